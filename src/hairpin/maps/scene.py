@@ -1,0 +1,183 @@
+"""The immutable description of a place to drive: a circuit, a logged scene or a town.
+
+Coordinates are float64 metres in the file's own right-handed frame. Angles are radians,
+counter-clockwise from +x. Elevation only serves to tell a bridge from the road below it.
+"""
+
+import dataclasses
+import hashlib
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hairpin.arrays import Bools, Floats, Ints
+
+
+class LaneKind(IntEnum):
+    DRIVING = 0
+    BIKE = 1
+    SIDEWALK = 2
+
+
+class EdgeKind(IntEnum):
+    BOUNDARY = 0
+    BARRIER = 1
+
+
+class MarkingKind(IntEnum):
+    SOLID_WHITE = 0
+    BROKEN_WHITE = 1
+    SOLID_YELLOW = 2
+    BROKEN_YELLOW = 3
+    KERB = 4
+    START_LINE = 5
+
+
+class Light(IntEnum):
+    UNKNOWN = 0
+    GREEN = 1
+    YELLOW = 2
+    RED = 3
+
+
+class AgentKind(IntEnum):
+    VEHICLE = 0
+    PEDESTRIAN = 1
+    CYCLIST = 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """Makes array fields read-only, since worlds share them."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+
+@dataclass(frozen=True, eq=False)
+class Lane(_Part):
+    """A strip of road in its direction of travel, with at least two points, none repeated."""
+
+    centre: Floats  # [n, 2]
+    left_width: Floats  # [n], from the centre to the left border
+    right_width: Floats  # [n]
+    elevation: Floats  # [n]
+    closed: bool = False  # the last point joins the first
+    kind: LaneKind = LaneKind.DRIVING
+    speed_limit: float | None = None  # m/s
+    successors: tuple[int, ...] = ()  # lanes that start where this one ends
+    neighbours: tuple[int, ...] = ()  # lanes alongside, in the same direction
+    junction: int | None = None  # shared by the lanes that cross one junction
+
+    @property
+    def length(self) -> float:
+        points = np.vstack([self.centre, self.centre[:1]]) if self.closed else self.centre
+        return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Edge(_Part):
+    """The end of the drivable area, which lies on its left. A barrier is a solid wall."""
+
+    points: Floats  # [n, 2], n >= 2; a loop repeats its first point
+    elevation: Floats  # [n]
+    kind: EdgeKind = EdgeKind.BOUNDARY
+
+
+@dataclass(frozen=True, eq=False)
+class Marking(_Part):
+    points: Floats  # [n, 2], n >= 2, along the middle of the paint
+    elevation: Floats  # [n]
+    kind: MarkingKind = MarkingKind.SOLID_WHITE
+    width: float = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Signal(_Part):
+    """A traffic light, as the stop line of one lane.
+
+    A logged signal replays `states`. Otherwise the phases of its junction, numbered from 0,
+    take turns at green.
+    """
+
+    lane: int
+    station: float  # metres along the lane
+    states: Ints | None = None  # [steps] of Light
+    junction: int = 0
+    phase: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class StopSign(_Part):
+    lane: int
+    station: float  # metres along the lane
+
+
+@dataclass(frozen=True, eq=False)
+class Crosswalk(_Part):
+    outline: Floats  # [n, 2], n >= 3, without repeating the first point
+
+
+@dataclass(frozen=True, eq=False)
+class Cone(_Part):
+    x: float
+    y: float
+    radius: float = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Log(_Part):
+    """Recorded road users. Where `valid` is false, per-step values are 0."""
+
+    ids: Ints  # [agents]
+    kinds: Ints  # [agents] of AgentKind
+    sizes: Floats  # [agents, 3]: length, width, height
+    positions: Floats  # [agents, steps, 3]
+    headings: Floats  # [agents, steps], within [-pi, pi]
+    velocities: Floats  # [agents, steps, 2]
+    valid: Bools  # [agents, steps]
+    goals: Floats  # [agents, 2]
+    expert: Bools  # [agents]: marked as one that should only follow its log
+    recorder: int | None = None  # index of the recording car
+    to_predict: tuple[int, ...] = ()  # indices of the agents that Waymo's challenges score
+    interval: float = 0.1  # seconds between steps
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    name: str
+    format: str
+    lanes: tuple[Lane, ...]
+    edges: tuple[Edge, ...] = ()
+    markings: tuple[Marking, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    stop_signs: tuple[StopSign, ...] = ()
+    crosswalks: tuple[Crosswalk, ...] = ()
+    cones: tuple[Cone, ...] = ()
+    log: Log | None = None
+    is_track: bool = False  # one lane to race along
+    notices: tuple[str, ...] = ()  # what the reader had to assume or change
+
+    @property
+    def length(self) -> float:
+        """Metres of driving lane, which for a circuit is one lap."""
+        return sum(lane.length for lane in self.lanes if lane.kind == LaneKind.DRIVING)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the lanes and logged agents to the millimetre, whatever the file's name."""
+        digest = hashlib.sha256()
+        arrays = [lane.centre for lane in self.lanes]
+        if self.log is not None:
+            arrays.append(self.log.positions)
+        for array in arrays:
+            digest.update(np.round(array * 1000).astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def replace(self, **changes: Any) -> "Scene":
+        return dataclasses.replace(self, **changes)
