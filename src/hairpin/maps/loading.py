@@ -1,0 +1,140 @@
+"""From the paths that a user names to scenes."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hairpin.errors import InputError
+from hairpin.maps.cache import Listing, list_file, stored_scene
+from hairpin.maps.scene import Scene
+from hairpin.maps.settings import ReaderSettings
+
+logger = logging.getLogger("hairpin")
+
+_REASONS_SHOWN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class SceneRef:
+    """Enough about a scene to choose and split by, without holding it in memory."""
+
+    name: str
+    fingerprint: str
+    is_track: bool
+    has_log: bool
+    notices: tuple[str, ...]
+    path: Path
+    position: int  # among the scenes of its file
+    key: str = field(repr=False)  # of the file's entry in the cache
+    settings: ReaderSettings = field(repr=False)
+
+    def load(self) -> Scene:
+        """The scene from the cache, or from its file again if the cache has lost it."""
+        scene = stored_scene(self.key, self.position)
+        if scene is None and _listing(self.path, self.settings, refresh=True).key == self.key:
+            scene = stored_scene(self.key, self.position)
+        if scene is None:
+            raise InputError(f"{self.path}: the file has changed or gone since it was first read")
+        return scene.replace(name=self.name)
+
+
+def load_scenes(
+    paths: str | Path | Iterable[str | Path], settings: ReaderSettings | None = None
+) -> list[Scene]:
+    """The scenes in files and folders, in the order given. Formats are told by content.
+
+    A folder is searched recursively in sorted order, and its unusable files are skipped with one
+    warning. `InputError` is raised for a named file or folder that gives no scene.
+    """
+    return [ref.load() for ref in index_scenes(paths, settings)]
+
+
+def index_scenes(
+    paths: str | Path | Iterable[str | Path], settings: ReaderSettings | None = None
+) -> list[SceneRef]:
+    """Like `load_scenes`, but the scenes stay on disk. Only files new to the cache are parsed."""
+    settings = settings or ReaderSettings()
+    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not named or "" in named:
+        raise InputError("No map file or folder was given.")
+    refs: list[SceneRef] = []
+    skipped: list[tuple[Path, str]] = []
+    for path in (Path(os.path.expanduser(name)) for name in named):  # noqa: PTH111 (never raises)
+        found, problems = _index_path(path, settings)
+        refs += found
+        skipped += problems
+    if skipped:
+        logger.warning("Skipped %d unusable file(s) or record(s):%s", len(skipped), _list(skipped))
+    return refs
+
+
+def _index_path(
+    path: Path, settings: ReaderSettings
+) -> tuple[list[SceneRef], list[tuple[Path, str]]]:
+    """The scenes under one named path, and the files or records skipped with their causes."""
+    refs: list[SceneRef] = []
+    problems: list[tuple[Path, str]] = []
+    files = list(_files(path, set()))
+    for file in files:
+        listing = _listing(file, settings)
+        problems += [(file, cause) for cause in listing.problems]
+        for position, scene in enumerate(listing.scenes):
+            name = scene.name or _scene_name(file)
+            facts = (scene.fingerprint, scene.is_track, scene.has_log, scene.notices)
+            refs.append(SceneRef(name, *facts, file.absolute(), position, listing.key, settings))
+    if refs:
+        return refs, problems
+    if files == [path]:
+        raise InputError(f"{path}: {problems[0][1]}")
+    if not files:
+        raise InputError(f"{path}: the folder has no files")
+    raise InputError(f"{path}: no usable map among {len(files)} file(s):{_list(problems)}")
+
+
+def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """The visible files under `path`. Links to folders are followed, but each only once."""
+    try:
+        children = sorted(path.iterdir(), key=lambda child: child.name)
+    except OSError:
+        yield path  # a file, or else trying to read it will give the cause
+        return
+    if (real := path.resolve()) not in visited:
+        visited.add(real)
+        for child in children:
+            if not child.name.startswith("."):
+                yield from _files(child, visited)
+
+
+def _listing(path: Path, settings: ReaderSettings, *, refresh: bool = False) -> Listing:
+    try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError("not a regular file")  # opening a pipe would wait for ever
+        return list_file(path, settings, refresh=refresh)
+    except InputError as error:
+        return Listing(key="", problems=[str(error)])
+    except OSError as error:
+        return Listing(key="", problems=[(error.strerror or str(error)).lower()])
+
+
+def _scene_name(path: Path) -> str:
+    unzipped = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    # A name that is not valid Unicode could be neither printed nor written to JSON.
+    return unzipped.stem.encode(errors="replace").decode()
+
+
+def _list(problems: list[tuple[Path, str]]) -> str:
+    """One line for each kind of problem, the commonest first."""
+    kinds = defaultdict(list)
+    for path, cause in problems:
+        kinds[re.sub(r"\d+", "", cause)].append(f"{path}: {cause}")
+    lines = [
+        alike[0] + (f" (and {len(alike) - 1} more like it)" if len(alike) > 1 else "")
+        for alike in sorted(kinds.values(), key=len, reverse=True)
+    ]
+    if len(lines) > _REASONS_SHOWN:
+        lines[_REASONS_SHOWN:] = [f"and {len(lines) - _REASONS_SHOWN} other reason(s)"]
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,0 +1,72 @@
+"""Recognising a file's format from its content, and handing it to that format's reader.
+
+Readers raise `InputError` with the cause alone; their caller knows the file and names it.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from hairpin.errors import InputError
+from hairpin.maps.readers import deepracer, tfrecord
+from hairpin.maps.readers.centre_line import read_centre_line
+from hairpin.maps.readers.geojson import is_geojson, read_geojson
+from hairpin.maps.readers.source import MEGABYTE, check_size, decode_text, open_content
+from hairpin.maps.readers.survey import survey_scene
+from hairpin.maps.scene import Scene
+from hairpin.maps.settings import ReaderSettings
+
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
+    b"\x89PNG": "a PNG image",
+    b"\xff\xd8\xff": "a JPEG image",
+    b"%PDF": "a PDF document",
+    b"version https://git-lfs": "a Git LFS pointer; run 'git lfs pull' to fetch the file",
+}
+
+
+def check_file_size(path: Path, settings: ReaderSettings) -> None:
+    """Refuse an oversized file from its first bytes. TFRecords are limited by the record."""
+    with open_content(path) as stream:
+        if not tfrecord.is_record_header(stream.read(tfrecord.HEADER_SIZE)):
+            check_size(path.stat().st_size, settings.max_megabytes, "the file")
+
+
+def read_file(path: Path, name: str, settings: ReaderSettings) -> Iterator[Scene | InputError]:
+    """Yield the file's scenes, called `name` unless they are records that name themselves.
+
+    An intact record that makes no scene is yielded as its error, since the rest are still good.
+    """
+    with open_content(path) as stream:
+        content = stream.read(settings.max_megabytes * MEGABYTE + 1)
+    check_size(len(content), settings.max_megabytes, "the decompressed file")
+    yield _read_content(name, content, settings)
+
+
+def _read_content(name: str, content: bytes, settings: ReaderSettings) -> Scene:
+    for magic, description in _FOREIGN.items():
+        if content.startswith(magic):
+            raise InputError(f"not a map but {description}")
+    if content.startswith(deepracer.MAGIC):
+        return survey_scene(name, deepracer.read_deepracer(content), settings)
+    text = decode_text(content)
+    if text is None:
+        raise InputError("not a map: binary data in no known format")
+    start = text.lstrip()[:1]
+    if not start:
+        raise InputError("the file is empty")
+    if start in "{[":
+        return _read_json(name, text, settings)
+    return survey_scene(name, read_centre_line(text), settings)
+
+
+def _read_json(name: str, text: str, settings: ReaderSettings) -> Scene:
+    try:
+        document = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"the JSON is truncated or corrupt ({error})") from error
+    if isinstance(document, dict) and is_geojson(document):
+        return survey_scene(name, read_geojson(document), settings)
+    raise InputError("not a map: the JSON is neither a Waymo scene nor GeoJSON")

@@ -1,0 +1,137 @@
+"""What all track formats share: checking the points, closing the lap and fitting it to the car."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hairpin.arrays import Floats, Ints
+from hairpin.errors import InputError
+from hairpin.maps.geometry import curvatures, interpolate, stations
+from hairpin.maps.scene import Lane, Scene
+from hairpin.maps.settings import ReaderSettings
+from hairpin.maps.track import track_scene
+
+MIN_POINTS = 4
+_MAX_COORDINATE = 1e9
+_MIN_FILE_LENGTH, _MAX_LENGTH, _MAX_WIDTH = 1.0, 200_000.0, 200.0  # metres
+_LENGTH_IN_WIDTHS = (3, 30_000)
+_SAME_POINT = 1e-6  # as a share of the length
+
+_WIDEST_MODEL = 3.0  # metres; a 1.9 m car cannot race on less
+_LONGEST_MODEL, _SHORTEST_FULL_SIZE = 600.0, 100.0  # metres; F1TENTH laps reach 554 m
+_MODEL_BEND_RADIUS = 10.0  # metres
+_F1TENTH_WIDTH = 2.2  # metres
+_SHORTEST_ENLARGED_LAP = 25  # road widths
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A track as its file gives it, in the file's own scale."""
+
+    format: str
+    centre: Floats  # [n, 2]
+    widths: Floats | None = None  # [n, 2]: from the centre to the left and the right border
+    elevation: Floats | None = None  # [n]
+    is_race_line: bool = False
+    notices: tuple[str, ...] = ()
+
+
+def survey_scene(name: str, survey: Survey, settings: ReaderSettings) -> Scene:
+    _check_values(survey)
+    kept, closed = _lap(survey.centre)
+    notices = list(survey.notices)
+    scale = settings.scale or _scale_to_car(survey, settings.width)
+    if settings.scale is None and scale != 1:
+        notices.append(
+            f"Model-scale track, enlarged {scale:.3g} times to fit the car (maps.scale)."
+        )
+    if survey.widths is None:
+        widths = np.full((len(kept), 2), settings.width / 2)
+        notices.append(
+            f"No widths in the file: the road is {settings.width:g} m wide (maps.width)."
+        )
+    else:
+        widths = survey.widths[kept] * scale
+    if not closed:
+        notices.append("The ends do not meet, so this is an open road and not a lap.")
+    elevation = np.zeros(len(kept)) if survey.elevation is None else survey.elevation[kept] * scale
+    lane = Lane(survey.centre[kept] * scale, widths[:, 0], widths[:, 1], elevation, closed)
+    _check_proportions(lane)
+    return track_scene(name, survey.format, lane, verge=settings.verge, notices=tuple(notices))
+
+
+def _check_values(survey: Survey) -> None:
+    _check_count(len(survey.centre))
+    given = [part for part in (survey.centre, survey.widths, survey.elevation) if part is not None]
+    usable = (np.abs(np.column_stack(given)) < _MAX_COORDINATE).all(axis=1)
+    if not usable.all():
+        raise InputError(f"point {usable.argmin() + 1} has a NaN, infinite or absurdly large value")
+    if survey.widths is not None:
+        wrong = (survey.widths < 0).any(axis=1) | (survey.widths.sum(axis=1) == 0)
+        if wrong.any():
+            raise InputError(f"point {wrong.argmax() + 1} has a negative or zero width")
+    length = stations(survey.centre)[-1]
+    if length < _MIN_FILE_LENGTH:
+        raise InputError(
+            f"the track is only {length:.2g} m long; coordinates must be in metres, "
+            "or in degrees under the header longitude,latitude"
+        )
+
+
+def _check_count(count: int) -> None:
+    if count < MIN_POINTS:
+        raise InputError(f"a track needs at least {MIN_POINTS} distinct points, not {count}")
+
+
+def _check_proportions(lane: Lane) -> None:
+    widths = lane.left_width + lane.right_width
+    fewest, most = _LENGTH_IN_WIDTHS
+    in_proportion = fewest <= lane.length / np.median(widths) <= most
+    if lane.length > _MAX_LENGTH or widths.max() > _MAX_WIDTH or not in_proportion:
+        raise InputError(
+            f"a track {lane.length:,.0f} m long and up to {widths.max():.3g} m wide is not "
+            "plausible; check its values and their unit, maps.scale and maps.width"
+        )
+
+
+def _lap(centre: Floats) -> tuple[Ints, bool]:
+    """Indices of the points without repeats, and whether the last leads back to the first."""
+    along = stations(centre)
+    steps, length = np.diff(along), along[-1]
+    kept = np.flatnonzero(np.append(True, steps > _SAME_POINT * length))
+    gap = np.linalg.norm(centre[-1] - centre[0])
+    closed = bool(gap <= min(max(1.5 * steps.max(), length / 100), length / 2))
+    # A file may repeat its first point, or run on for a few points past it.
+    while closed and len(kept) >= MIN_POINTS and _reaches_start(centre, kept, length):
+        kept = kept[:-1]
+    _check_count(len(kept))
+    return kept, closed
+
+
+def _reaches_start(centre: Floats, kept: Ints, length: float) -> bool:
+    first, second, last = centre[kept[[0, 1, -1]]]
+    onward, beyond = second - first, last - first
+    distance = np.linalg.norm(beyond)
+    is_ahead = onward @ beyond > 0.95 * np.linalg.norm(onward) * distance
+    return bool(distance <= _SAME_POINT * length or (is_ahead and distance < length / 50))
+
+
+def _scale_to_car(survey: Survey, width: float) -> float:
+    """The factor that gives a model-scale track a road `width` metres wide; 1 for other tracks."""
+    if survey.widths is not None:
+        given = float(np.median(survey.widths.sum(axis=1)))
+        return width / given if given < _WIDEST_MODEL else 1.0
+    length = float(stations(survey.centre)[-1])
+    is_model = length < _SHORTEST_FULL_SIZE or (
+        length < _LONGEST_MODEL and (survey.is_race_line or _has_tiny_bends(survey.centre))
+    )
+    # Assuming F1TENTH's width gives its race lines the same factor as its centre lines.
+    return width * max(1 / _F1TENTH_WIDTH, _SHORTEST_ENLARGED_LAP / length) if is_model else 1.0
+
+
+def _has_tiny_bends(centre: Floats) -> bool:
+    """Whether a twentieth of the line is tighter than a full-size circuit's hairpins."""
+    along = stations(centre)
+    # Even spacing keeps jitter between dense points from counting as bends.
+    even = interpolate(np.linspace(0, along[-1], min(len(centre), 200)), along, centre)
+    return bool(np.quantile(np.abs(curvatures(even)), 0.95) > 1 / _MODEL_BEND_RADIUS)

@@ -1,0 +1,127 @@
+"""Numbers in delimited text, however a program, a spreadsheet or a person wrote them."""
+
+import csv
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hairpin.arrays import Floats
+from hairpin.errors import InputError
+
+MAX_LINES = 200_000
+# The comma comes last because it may also be a decimal mark.
+DELIMITERS = (";", "\t", "|", " ", ",")
+_SAMPLE_LINES = 200
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+
+
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping} '\u2019]\d{{3}})+)"
+    return re.compile(rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?")
+
+
+_WITH_POINT, _WITH_COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
+_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u200b": "", "\x1a": ""})
+
+
+class Row(NamedTuple):
+    line: int  # counted from 1, as editors do
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    preamble: list[str]  # the lines above the first row: titles, comments and perhaps a header
+    rows: list[Row]
+    delimiter: str
+
+    def numbers(self, columns: Iterable[int]) -> Floats:
+        """[rows, columns] finite values of the given columns. The others may hold anything."""
+        wanted = list(columns)
+        cells = [(row.line, _cell(row, column)) for row in self.rows for column in wanted]
+        pattern = _notation(cells, self.delimiter)
+        return np.array([_value(*cell, pattern) for cell in cells]).reshape(-1, len(wanted))
+
+
+def read_table(text: str) -> Table:
+    """Split `text` into rows, from the first line with two numbers. `#` starts a comment line."""
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(f"a track table may have at most {MAX_LINES:,} lines")
+    lines = text.translate(_TYPOGRAPHY).splitlines()
+    sample = [line for line in lines if line.strip() and not is_comment(line)][:_SAMPLE_LINES]
+    delimiter = max(DELIMITERS, key=lambda delimiter: _fit(sample, delimiter))
+    preamble: list[str] = []
+    rows: list[Row] = []
+    for number, line in enumerate(lines, start=1):
+        cells = split(line, delimiter)
+        if cells and not is_comment(line) and (rows or _numeric_share(cells) >= 0.5):
+            rows.append(Row(number, cells))
+        elif cells and not rows:
+            preamble.append(line)
+    if not rows:
+        raise InputError("not a map: the text has no rows of coordinates")
+    return Table(preamble, rows, delimiter)
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    """The trimmed cells of a line, less the empty ones that spreadsheets pad it with."""
+    if delimiter == " ":
+        line = " ".join(line.split())
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"not a map: the text is not a table ({error})") from error
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip(' \t"').startswith("#") and not line.lstrip(' \t"').startswith("#N/A")
+
+
+def _fit(lines: list[str], delimiter: str) -> float:
+    return sum(_numeric_share(split(line, delimiter)) for line in lines)
+
+
+def _numeric_share(cells: list[str]) -> float:
+    """The share of the filled cells that are numbers, or 0 if they are too few for a point."""
+    patterns = (_WITH_POINT, _WITH_COMMA, _NOT_FINITE)
+    count = sum(any(pattern.fullmatch(cell) for pattern in patterns) for cell in cells)
+    return count / sum(map(bool, cells)) if count >= 2 else 0.0
+
+
+def _cell(row: Row, column: int) -> str:
+    if column >= len(row.cells) or not row.cells[column]:
+        raise InputError(f"line {row.line} has no value in column {column + 1}")
+    return row.cells[column]
+
+
+def _notation(cells: list[tuple[int, str]], delimiter: str) -> re.Pattern[str]:
+    """Decimal points or decimal commas, going by the first cell that can only be one of them."""
+    for _, cell in cells:
+        point, comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
+        if bool(point) != bool(comma):
+            return _WITH_POINT if point else _WITH_COMMA
+    for line, cell in cells:
+        if "," in cell and _WITH_COMMA.fullmatch(cell):
+            if delimiter == ";":
+                return _WITH_COMMA
+            raise InputError(
+                f"line {line}: the comma in '{cell}' may mark decimals or thousands; "
+                "save the file with decimal points and without thousands separators"
+            )
+    return _WITH_POINT
+
+
+def _value(line: int, cell: str, pattern: re.Pattern[str]) -> float:
+    if pattern.fullmatch(cell):
+        plain = cell.replace(".", "").replace(",", ".") if pattern is _WITH_COMMA else cell
+        return float(re.sub("[, '\u2019]", "", plain))
+    if _WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell):
+        raise InputError(f"line {line}: '{cell}' has another decimal mark than the rows above")
+    raise InputError(f"line {line}: {cell[:40]!r} is not a finite number")
