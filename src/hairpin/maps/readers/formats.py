@@ -14,6 +14,9 @@ from hairpin.maps.readers.centre_line import read_centre_line
 from hairpin.maps.readers.geojson import is_geojson, read_geojson
 from hairpin.maps.readers.source import MEGABYTE, check_size, decode_text, open_content
 from hairpin.maps.readers.survey import survey_scene
+from hairpin.maps.readers.waymo.pufferdrive import read_pufferdrive
+from hairpin.maps.readers.waymo.scenario import read_scenarios
+from hairpin.maps.readers.waymo.scene_json import is_scene_json, read_scene_json
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
 
@@ -40,6 +43,11 @@ def read_file(path: Path, name: str, settings: ReaderSettings) -> Iterator[Scene
     An intact record that makes no scene is yielded as its error, since the rest are still good.
     """
     with open_content(path) as stream:
+        is_tfrecord = tfrecord.is_record_header(stream.read(tfrecord.HEADER_SIZE))
+        stream.seek(0)
+        if is_tfrecord:
+            yield from read_scenarios(tfrecord.read_records(stream, settings.max_megabytes))
+            return
         content = stream.read(settings.max_megabytes * MEGABYTE + 1)
     check_size(len(content), settings.max_megabytes, "the decompressed file")
     yield _read_content(name, content, settings)
@@ -53,6 +61,8 @@ def _read_content(name: str, content: bytes, settings: ReaderSettings) -> Scene:
         return survey_scene(name, deepracer.read_deepracer(content), settings)
     text = decode_text(content)
     if text is None:
+        if scene := read_pufferdrive(name, content):
+            return scene
         raise InputError("not a map: binary data in no known format")
     start = text.lstrip()[:1]
     if not start:
@@ -67,6 +77,8 @@ def _read_json(name: str, text: str, settings: ReaderSettings) -> Scene:
         document = orjson.loads(text)
     except orjson.JSONDecodeError as error:
         raise InputError(f"the JSON is truncated or corrupt ({error})") from error
+    if isinstance(document, dict) and is_scene_json(document):
+        return read_scene_json(name, document)
     if isinstance(document, dict) and is_geojson(document):
         return survey_scene(name, read_geojson(document), settings)
     raise InputError("not a map: the JSON is neither a Waymo scene nor GeoJSON")

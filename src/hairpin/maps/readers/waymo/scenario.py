@@ -1,0 +1,124 @@
+"""Waymo's own format: TFRecord files of Scenario messages."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from hairpin.arrays import Floats
+from hairpin.errors import InputError
+from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
+from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
+from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
+from hairpin.maps.readers.waymo.schema import message_type
+from hairpin.maps.scene import Scene
+
+_MILE_PER_HOUR = 0.44704  # m/s
+
+
+def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
+    """A scene for each record, named by its scenario id, or the reason why it makes none."""
+    for number, record in enumerate(records, start=1):
+        scenario = _parse("Scenario", record)
+        if scenario is None or not (scenario.scenario_id and scenario.timestamps_seconds):
+            raise InputError(_not_a_scenario(number, record))
+        try:
+            yield _scene(scenario)
+        except InputError as error:
+            yield InputError(f"record {number}: {error}")
+
+
+def _parse(name: str, record: bytes) -> Any:
+    """The message, or None if `record` cannot be one of that type."""
+    try:
+        return message_type(name).FromString(record)
+    except DecodeError:
+        return None
+
+
+def _not_a_scenario(number: int, record: bytes) -> str:
+    example = _parse("Example", record)
+    if example is not None and any(entry.key for entry in example.features.feature):
+        return (
+            f"record {number} is a tf.Example, not a Scenario; "
+            "use the files in the dataset's 'scenario' folder instead of 'tf_example'"
+        )
+    return f"record {number} of the TFRecord is not a Waymo Scenario"
+
+
+def _scene(scenario: Any) -> Scene:
+    log, notices = make_log(
+        [_track(track, scenario.current_time_index) for track in scenario.tracks],
+        scenario.sdc_track_index if scenario.HasField("sdc_track_index") else None,
+        [required.track_index for required in scenario.tracks_to_predict],
+    )
+    features = [feature for entry in scenario.map_features if (feature := _feature(entry))]
+    lights = _lights(scenario, log.valid.shape[1] if log else len(scenario.timestamps_seconds))
+    name = scenario.scenario_id.decode(errors="replace")
+    return waymo_scene(name, "waymo-tfrecord", features, log, lights, notices)
+
+
+def _track(track: Any, now: int) -> Track:
+    valid = np.array([state.valid for state in track.states], dtype=bool)
+    # Boxes vary from step to step. Waymo's challenges hold them at their size in the present.
+    nearest = min(np.flatnonzero(valid).tolist(), key=lambda step: abs(step - now), default=None)
+    box = None if nearest is None else track.states[nearest]
+    return Track(
+        id=track.id,
+        kind=OBJECT_TYPES.get(track.object_type),
+        size=(0.0, 0.0, 0.0) if box is None else (box.length, box.width, box.height),
+        positions=_columns(track.states, "center_x", "center_y", "center_z"),
+        headings=_columns(track.states, "heading")[:, 0],
+        velocities=_columns(track.states, "velocity_x", "velocity_y"),
+        valid=valid,
+    )
+
+
+def _feature(entry: Any) -> Feature | None:
+    if entry.HasField("lane"):
+        lane = entry.lane
+        alongside = (*lane.left_neighbors, *lane.right_neighbors)
+        return Feature(
+            FeatureKind.LANE,
+            _points(lane.polyline),
+            entry.id,
+            lane.type,
+            speed_limit=lane.speed_limit_mph * _MILE_PER_HOUR if lane.speed_limit_mph > 0 else None,
+            exits=tuple(lane.exit_lanes),
+            neighbours=tuple(neighbour.feature_id for neighbour in alongside),
+        )
+    if entry.HasField("road_line"):
+        line = entry.road_line
+        return Feature(FeatureKind.ROAD_LINE, _points(line.polyline), subtype=line.type)
+    if entry.HasField("road_edge"):
+        return Feature(FeatureKind.ROAD_EDGE, _points(entry.road_edge.polyline))
+    if entry.HasField("stop_sign"):
+        sign = entry.stop_sign
+        return Feature(FeatureKind.STOP_SIGN, _points([sign.position]), controls=tuple(sign.lane))
+    if entry.HasField("crosswalk"):
+        return Feature(FeatureKind.CROSSWALK, _points(entry.crosswalk.polygon))
+    return None
+
+
+def _lights(scenario: Any, steps: int) -> list[LoggedLight]:
+    lights: dict[int, LoggedLight] = {}
+    for step, moment in enumerate(scenario.dynamic_map_states[:steps]):
+        for seen in moment.lane_states:
+            if seen.lane not in lights:
+                stop_point = _points([seen.stop_point])[0, :2]
+                unknown = np.full(steps, SignalState.UNKNOWN)
+                lights[seen.lane] = LoggedLight(seen.lane, stop_point, unknown)
+            lights[seen.lane].states[step] = seen.state
+    return list(lights.values())
+
+
+def _points(points: Iterable[Any]) -> Floats:
+    return _columns(points, "x", "y", "z")
+
+
+def _columns(messages: Iterable[Any], *fields: str) -> Floats:
+    """[messages, fields]"""
+    rows = list(map(operator.attrgetter(*fields), messages))
+    return np.array(rows, dtype=np.float64).reshape(-1, len(fields))

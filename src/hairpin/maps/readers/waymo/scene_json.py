@@ -1,0 +1,112 @@
+"""Waymo scenes as the JSON of Nocturne and GPUDrive.
+
+Its dialects differ in the unit of headings, in what stands for an invalid step, and in which keys
+exist. No field says which dialect a file is in.
+"""
+
+import dataclasses
+import operator
+from typing import Any
+
+import numpy as np
+
+from hairpin.arrays import Floats
+from hairpin.errors import InputError
+from hairpin.maps.readers.waymo.agents import Track, check_steps, make_log
+from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
+from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
+from hairpin.maps.scene import AgentKind, Scene
+
+_AGENT_KINDS = {kind.name.lower(): kind for kind in AgentKind}
+_FEATURE_KINDS = {kind.name.lower(): kind for kind in FeatureKind}
+_SIGNAL_STATES = {state.name.lower(): state for state in SignalState}
+_FIRST_LINE_ELEMENT = 5  # map_element_id of road line type 0
+_MOVING = 3.0  # m/s; any slower, and the direction of travel is too noisy to go by
+_LARGEST_RADIANS = 5 * np.pi  # Waymo's headings are not wrapped
+
+
+def is_scene_json(document: dict[str, Any]) -> bool:
+    return "objects" in document and "roads" in document
+
+
+def read_scene_json(name: str, document: dict[str, Any]) -> Scene:
+    try:
+        return _scene(name, document)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"the Waymo scene lacks the key {error}") from error
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
+        raise InputError(f"the Waymo scene has a value of the wrong kind ({error})") from error
+
+
+def _scene(name: str, document: dict[str, Any]) -> Scene:
+    tracks = [_track(index, entry) for index, entry in enumerate(document["objects"])]
+    check_steps(tracks)
+    metadata = document.get("metadata") or {}
+    in_degrees = not metadata and bool(tracks) and _in_degrees(tracks)
+    if in_degrees:
+        tracks = [dataclasses.replace(t, headings=np.radians(t.headings)) for t in tracks]
+    recorder = int(metadata.get("sdc_track_index", -1))
+    to_predict = [int(entry["track_index"]) for entry in metadata.get("tracks_to_predict", ())]
+    log, notices = make_log(tracks, recorder, to_predict)
+    if in_degrees:
+        notices.append("Headings were read as degrees, as in Nocturne and early GPUDrive files.")
+    steps = len(tracks[0].valid) if tracks else 0
+    signals = (document.get("tl_states") or {}).items()
+    lights = [_light(int(lane), entry, steps) for lane, entry in signals if steps and entry["x"]]
+    features = [_feature(road) for road in document["roads"] if road["type"] in _FEATURE_KINDS]
+    return waymo_scene(name, "waymo-json", features, log, lights, notices)
+
+
+def _track(index: int, entry: dict[str, Any]) -> Track:
+    goal = entry.get("goalPosition")
+    return Track(
+        id=int(entry.get("id", index)),
+        kind=_AGENT_KINDS.get(entry["type"]),
+        size=(entry["length"], entry["width"], entry.get("height", 0.0)),
+        positions=_points(entry["position"]),
+        headings=np.array(entry["heading"], dtype=np.float64),
+        velocities=_points(entry["velocity"])[:, :2],
+        valid=np.array(entry["valid"], dtype=np.int64) != 0,
+        expert=bool(int(entry.get("mark_as_expert", False))),
+        goal=(goal["x"], goal["y"]) if goal else None,
+    )
+
+
+def _points(points: list[dict[str, float]]) -> Floats:
+    """[n, 3], at height 0 in dialects without one."""
+    values = np.zeros((len(points), 3))
+    for column, axis in enumerate("xyz" if points and "z" in points[0] else "xy"):
+        values[:, column] = list(map(operator.itemgetter(axis), points))
+    return values
+
+
+def _in_degrees(tracks: list[Track]) -> bool:
+    """Whether headings, read as degrees, point more nearly the way that objects move."""
+    headings = np.concatenate([track.headings[track.valid] for track in tracks])
+    velocities = np.concatenate([track.velocities[track.valid] for track in tracks])
+    if (np.abs(headings) > _LARGEST_RADIANS).any():
+        return True
+    moving = np.hypot(*velocities.T) > _MOVING
+    travel = np.arctan2(velocities[moving, 1], velocities[moving, 0])
+    as_degrees = np.cos(np.radians(headings[moving]) - travel).sum()
+    return bool(as_degrees > np.cos(headings[moving] - travel).sum())
+
+
+def _feature(road: dict[str, Any]) -> Feature:
+    kind = _FEATURE_KINDS[road["type"]]
+    subtype = int(road.get("map_element_id", 0))
+    if kind == FeatureKind.ROAD_LINE:
+        subtype -= _FIRST_LINE_ELEMENT
+    identifier = int(road["id"]) if "id" in road else None
+    return Feature(kind, _points(road["geometry"]), identifier, subtype)
+
+
+def _light(lane_id: int, entry: dict[str, Any], steps: int) -> LoggedLight:
+    states = np.full(steps, SignalState.UNKNOWN)
+    # A signal has entries only for the steps at which it was seen.
+    for step, state in zip(entry["time_index"], entry["state"], strict=True):
+        if 0 <= step < steps:
+            states[int(step)] = _SIGNAL_STATES.get(state, SignalState.UNKNOWN)
+    return LoggedLight(lane_id, np.array([entry["x"][0], entry["y"][0]], np.float64), states)
