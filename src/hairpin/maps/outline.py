@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from hairpin.arrays import Array, Floats, Ints
+from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import simplify, stations
 from hairpin.maps.scene import Edge
@@ -20,9 +20,10 @@ SIDE_MARGIN = 0.05  # m that a strip grows on each side, which seals cracks betw
 END_MARGIN = 0.25  # m that it grows at each end, where maps are less exact
 HEADROOM = 2.5  # m of height from which one tile passes over another
 TOLERANCE = 0.015  # m that thinning may move a border
-SMALLEST_ISLAND = 20.0  # m^2; smaller holes are gaps between the lanes of a junction
+SMALLEST_ISLAND = 120.0  # m^2; smaller holes are gaps between the lanes of a junction
 NARROWEST_ISLAND = 0.3  # m of mean width
 
+_OVERLAP = 0.003  # m that a tile reaches into the next one of its strip
 _STEPS_PER_TILE = 6  # at most, so that a tile has one height and few neighbours
 _BATCH = 512  # tiles clipped at once
 _MOST_PAIRS = 2_000_000  # of nearby tiles in a batch; CARLA's busiest junctions stay far below
@@ -36,16 +37,20 @@ class Strip(NamedTuple):
     elevation: Floats  # [n]
 
 
-def outline(strips: Sequence[Strip]) -> tuple[Edge, ...]:
-    """The edges of the union of `strips`, with the pavement on their left."""
+def outline(strips: Sequence[Strip], islands: Sequence[Floats] = ()) -> tuple[Edge, ...]:
+    """The edges of the union of `strips`, with the pavement on their left.
+
+    Small holes are paved over, unless they hold one of the points [2] in `islands`.
+    """
     tiles = np.concatenate([np.empty((0, 4, 3)), *map(_tiles, strips)])
     if not len(tiles):
         return ()
     origin = tiles[0, 0].copy()  # far from zero, as in UTM, crossings would lose their precision
     tiles = _convex(_in_general_position(tiles - origin))
     pieces = np.concatenate([_exposed(tiles, *batch) for batch in _overlaps(tiles)])
-    lines = [line + origin for line in _chains(pieces) if not _is_sliver(line[:, :2])]
-    thinned = [line[simplify(line, TOLERANCE)] for line in lines]
+    lines = [line + origin for line in _chains(pieces)]
+    marks = np.reshape(islands, (-1, 2))
+    thinned = [line[simplify(line, TOLERANCE)] for line in lines if _is_real(line[:, :2], marks)]
     return tuple(Edge(line[:, :2].copy(), line[:, 2].copy()) for line in thinned)
 
 
@@ -55,17 +60,18 @@ def _tiles(strip: Strip) -> Floats:
     kept = np.union1d(kept, np.arange(0, len(strip.left), _STEPS_PER_TILE))
     left = np.column_stack([strip.left, strip.elevation])[kept]
     right = np.column_stack([strip.right, strip.elevation])[kept]
+    widths = np.linalg.norm(left - right, axis=1)
+    across = (left - right) / np.maximum(widths, 1e-6)[:, None]
+    left, right = left + SIDE_MARGIN * across, right - SIDE_MARGIN * across
     tiles = np.stack([right[:-1], right[1:], left[1:], left[:-1]], axis=1)
 
-    across = (left - right)[:-1] + (left - right)[1:]
-    width = np.linalg.norm(across, axis=1, keepdims=True)
-    across /= np.maximum(width, 1e-12)
     along = across[:, [1, 0, 2]] * [1, -1, 0]
-    reach = np.tile([-0.002, 0.002, 0.002, -0.002], (len(tiles), 1))
-    reach[0, [0, 3]], reach[-1, [1, 2]] = -END_MARGIN, END_MARGIN
-    tiles += reach[:, :, None] * along[:, None]
-    tiles += SIDE_MARGIN * np.array([[-1], [-1], [1], [1]]) * across[:, None]
-    return tiles[width[:, 0] > SIDE_MARGIN]
+    growth = np.full((len(tiles), 2, 1), _OVERLAP)
+    growth[0, 0] = growth[-1, 1] = END_MARGIN
+    tiles[:, [0, 3]] -= (growth[:, 0] * along[:-1])[:, None]
+    tiles[:, [1, 2]] += (growth[:, 1] * along[1:])[:, None]
+    has_width: Bools = widths[:-1] + widths[1:] > SIDE_MARGIN
+    return tiles[has_width]
 
 
 def _in_general_position(tiles: Floats) -> Floats:
@@ -155,13 +161,23 @@ def _chains(pieces: Floats) -> Iterator[Floats]:
             yield np.vstack([pieces[chain, 0], end])
 
 
-def _is_sliver(points: Floats) -> bool:
+def _is_real(points: Floats, islands: Floats) -> bool:
+    """Whether a line is a road's edge, rather than the rim of a gap between strips."""
     length = stations(points)[-1]
     if not np.array_equal(points[0], points[-1]):
-        return bool(length < 1.0)
+        return bool(length > 1.0)
     spokes = points - points[0]
-    area = abs(_cross(spokes[:-1], spokes[1:]).sum()) / 2
-    return bool(area < max(SMALLEST_ISLAND, NARROWEST_ISLAND * length / 2))
+    area = _cross(spokes[:-1], spokes[1:]).sum() / 2  # negative for a hole
+    if abs(area) <= NARROWEST_ISLAND * length / 2:
+        return False
+    return bool(area > 0 or -area > SMALLEST_ISLAND or _surrounds(points, islands).any())
+
+
+def _surrounds(loop: Floats, points: Floats) -> Bools:
+    """[n] whether the loop winds round each point."""
+    spokes = (loop - points[:, None]) @ [1, 1j]
+    turned: Floats = np.angle(spokes[:, 1:] * spokes[:, :-1].conj()).sum(axis=1)
+    return np.abs(turned) > np.pi
 
 
 def _cross(a: Array, b: Array) -> Floats:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from hairpin.errors import InputError
-from hairpin.maps.outline import outline
 from hairpin.maps.readers.opendrive.elements import parse
 from hairpin.maps.readers.opendrive.links import read_links
 from hairpin.maps.readers.opendrive.network import WIDEST_JOINT, Network
 from hairpin.maps.readers.opendrive.paint import read_crosswalks, read_markings
+from hairpin.maps.readers.opendrive.pavement import read_edges
 from hairpin.maps.readers.opendrive.roads import blaming, read_roads
+from hairpin.maps.readers.opendrive.sidewalks import join_sidewalks
 from hairpin.maps.readers.opendrive.signals import read_signals
 from hairpin.maps.scene import Crosswalk, LaneKind, Marking, Scene
 
@@ -32,8 +33,8 @@ def read_opendrive(name: str, content: bytes) -> Scene:
     return Scene(
         name=name,
         format="opendrive",
-        lanes=tuple(network.lanes),
-        edges=outline([strip for road in roads.values() for strip in road.pavement()]),
+        lanes=join_sidewalks(network.lanes),
+        edges=read_edges(network),
         markings=tuple(markings),
         signals=signals,
         stop_signs=stop_signs,

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.outline import Strip
 from hairpin.maps.readers.opendrive.elements import Cubics, integer, number, text
 from hairpin.maps.readers.opendrive.reference_line import ReferenceLine
 
@@ -23,8 +21,6 @@ DRIVING_TYPES = frozenset(
     {"driving", "entry", "exit", "onRamp", "offRamp", "connectingRamp", "slipLane"}
     | {"mwyEntry", "mwyExit"}
 )
-_PAVED_TYPES = DRIVING_TYPES | {"bidirectional", "biking", "parking", "restricted", "shoulder"}
-_PAVED_TYPES |= {"stop", "bus", "taxi", "HOV"}
 
 _LONGEST_STEP = 0.98  # m between cross-sections, on any border
 _SHARPEST_STEP = 0.1  # rad between cross-sections
@@ -87,21 +83,6 @@ class Road:
             for section in self.sections
         ]
         return int(np.argmin(distances))
-
-    def pavement(self) -> Iterator[Strip]:
-        """Where a car can be: driving lanes, and the paved lanes that adjoin them."""
-        for section in self.sections:
-            lanes = [lane for lane in section.lanes.values() if lane.width.max() > 0.01]
-            # CARLA lays the shoulder round a junction's corner as a road of its own.
-            is_verge = not any(lane.type in DRIVING_TYPES for lane in lanes)
-            for is_paved, group in groupby(lanes, key=lambda lane: lane.type in _PAVED_TYPES):
-                run = list(group)
-                is_reachable = is_verge or any(lane.type in DRIVING_TYPES for lane in run)
-                if is_paved and is_reachable and not section.is_negligible:
-                    left = np.maximum(run[-1].inner, run[-1].outer)
-                    right = np.minimum(run[0].inner, run[0].outer)
-                    borders = self.line.position(section.s, np.array([left, right]))
-                    yield Strip(borders[0], borders[1], section.elevation)
 
     def _section(self, element: Element, start: float, end: float) -> Section:
         """Lays the section out twice: evenly, and then more densely where it bends."""
