@@ -118,10 +118,8 @@ def _content_digest(path: Path) -> str:
 
 @functools.cache
 def _reader_version() -> str:
-    """Changes with the code that decides what a file parses to."""
-    package = Path(__file__).parent
-    shared = [package / f"{name}.py" for name in ("geometry", "scene", "storage", "track")]
-    sources = shared + sorted((package / "readers").rglob("*.py"))
+    """Changes with the source of this package, any part of which a reader may rely on."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return _hash(b"".join(source.read_bytes() for source in sources))[:12]
 
 

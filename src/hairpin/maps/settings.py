@@ -12,5 +12,5 @@ class ReaderSettings(Settings):
     """Road width in metres of tracks whose file gives none, and of enlarged model tracks."""
     verge: float = Field(3.0, ge=0, le=50)
     """Metres between the edge of a track and its barriers."""
-    max_megabytes: int = Field(128, gt=0)
+    max_megabytes: int = Field(128, gt=0, le=2000)
     """Largest map file, or record of a TFRecord, that is read. Counted once decompressed."""

@@ -8,7 +8,7 @@ from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.geojson import project
 from hairpin.maps.readers.survey import Survey
-from hairpin.maps.readers.table import DELIMITERS, Table, is_comment, read_table, split
+from hairpin.maps.readers.table import DELIMITERS, Table, is_comment, is_number, read_table, split
 
 # Column names by meaning, in lower case and without punctuation. Each may end in "m", for metres.
 _NAMES = {
@@ -29,7 +29,8 @@ _HEADER_HINT = "name the columns in a header, such as x_m,y_m,w_tr_right_m,w_tr_
 def read_centre_line(text: str) -> Survey:
     table = read_table(text)
     notices = []
-    meanings = _header(table)
+    meanings, skipped = _header(table)
+    _check_no_point_among(skipped, table.delimiter)
     if meanings is None:
         meanings = _guess_columns(table)
         if "right" in meanings:
@@ -59,9 +60,9 @@ def read_centre_line(text: str) -> Survey:
     )
 
 
-def _header(table: Table) -> list[str | None] | None:
-    """The meaning of each column, from the last line above the rows that names coordinates."""
-    for line in reversed(table.preamble):
+def _header(table: Table) -> tuple[list[str | None] | None, list[str]]:
+    """The meaning of each column, if a line names them, and the lines where rows should begin."""
+    for index, line in reversed(list(enumerate(table.preamble))):
         # A header written as a comment often keeps its commas when the rows lose theirs.
         for delimiter in (table.delimiter, *reversed(DELIMITERS)):
             meanings = [_meaning(cell) for cell in split(line.lstrip("# "), delimiter)]
@@ -71,8 +72,16 @@ def _header(table: Table) -> list[str | None] | None:
                 continue
             if repeated := [meaning for meaning in known if known.count(meaning) > 1]:
                 raise InputError(f"the header has more than one column for {repeated[0]}")
-            return meanings
-    return None
+            return meanings, table.preamble[index + 1 :]
+    return None, table.preamble[-1:]
+
+
+def _check_no_point_among(lines: list[str], delimiter: str) -> None:
+    """A first row with a bad value looks like a title, and must not be dropped as one."""
+    for line in lines:
+        cells = [] if is_comment(line) else split(line, delimiter)
+        if any(is_number(cell) and not cell.isdigit() for cell in cells[:2]):
+            raise InputError(f"the row {line.strip()[:80]!r} lacks a number for x or y")
 
 
 def _meaning(name: str) -> str | None:

@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.survey import Survey
+from hairpin.maps.readers.survey import Survey, check_points
 
 MAGIC = b"\x93NUMPY"
 
@@ -20,8 +20,7 @@ def read_deepracer(content: bytes) -> Survey:
     centre = rows[:, :2]
     if rows.shape[1] == 2:
         return Survey("deepracer", centre)
-    if not np.isfinite(rows).all():
-        raise InputError("the array has NaN or infinite values")
+    check_points(rows)
     inner, outer = rows[:, 2:4] - centre, rows[:, 4:6] - centre
     widths = np.linalg.norm([inner, outer], axis=2).T
     # The inner border is on the left only when the lap runs counter-clockwise.

@@ -12,6 +12,7 @@ from hairpin.errors import InputError
 from hairpin.maps.readers import deepracer, tfrecord
 from hairpin.maps.readers.centre_line import read_centre_line
 from hairpin.maps.readers.geojson import is_geojson, read_geojson
+from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.source import MEGABYTE, check_size, decode_text, open_content
 from hairpin.maps.readers.survey import survey_scene
 from hairpin.maps.readers.waymo.pufferdrive import read_pufferdrive
@@ -67,6 +68,8 @@ def _read_content(name: str, content: bytes, settings: ReaderSettings) -> Scene:
     start = text.lstrip()[:1]
     if not start:
         raise InputError("the file is empty")
+    if start == "<":
+        return read_opendrive(name, content)
     if start in "{[":
         return _read_json(name, text, settings)
     return survey_scene(name, read_centre_line(text), settings)

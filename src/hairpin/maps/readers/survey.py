@@ -60,12 +60,17 @@ def survey_scene(name: str, survey: Survey, settings: ReaderSettings) -> Scene:
     return track_scene(name, survey.format, lane, verge=settings.verge, notices=tuple(notices))
 
 
+def check_points(rows: Floats) -> None:
+    """Refuse [points, values] that no arithmetic can be trusted with."""
+    usable = (np.abs(rows) < _MAX_COORDINATE).all(axis=1)
+    if not usable.all():
+        raise InputError(f"point {usable.argmin() + 1} has a NaN, infinite or absurdly large value")
+
+
 def _check_values(survey: Survey) -> None:
     _check_count(len(survey.centre))
     given = [part for part in (survey.centre, survey.widths, survey.elevation) if part is not None]
-    usable = (np.abs(np.column_stack(given)) < _MAX_COORDINATE).all(axis=1)
-    if not usable.all():
-        raise InputError(f"point {usable.argmin() + 1} has a NaN, infinite or absurdly large value")
+    check_points(np.column_stack(given))
     if survey.widths is not None:
         wrong = (survey.widths < 0).any(axis=1) | (survey.widths.sum(axis=1) == 0)
         if wrong.any():

@@ -15,6 +15,8 @@ MAX_LINES = 200_000
 # The comma comes last because it may also be a decimal mark.
 DELIMITERS = (";", "\t", "|", " ", ",")
 _SAMPLE_LINES = 200
+# A spreadsheet's error values, such as #N/A and #DIV/0!, are damaged cells and not comments.
+_COMMENT = re.compile(r'[\s"]*#(?!N/[AV]\b|[A-Z/0]+[!?])')
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
 
@@ -81,7 +83,11 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def is_comment(line: str) -> bool:
-    return line.lstrip(' \t"').startswith("#") and not line.lstrip(' \t"').startswith("#N/A")
+    return _COMMENT.match(line) is not None
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in (_WITH_POINT, _WITH_COMMA, _NOT_FINITE))
 
 
 def _fit(lines: list[str], delimiter: str) -> float:
@@ -90,8 +96,7 @@ def _fit(lines: list[str], delimiter: str) -> float:
 
 def _numeric_share(cells: list[str]) -> float:
     """The share of the filled cells that are numbers, or 0 if they are too few for a point."""
-    patterns = (_WITH_POINT, _WITH_COMMA, _NOT_FINITE)
-    count = sum(any(pattern.fullmatch(cell) for pattern in patterns) for cell in cells)
+    count = sum(map(is_number, cells))
     return count / sum(map(bool, cells)) if count >= 2 else 0.0
 
 
@@ -123,5 +128,7 @@ def _value(line: int, cell: str, pattern: re.Pattern[str]) -> float:
         plain = cell.replace(".", "").replace(",", ".") if pattern is _WITH_COMMA else cell
         return float(re.sub("[, '\u2019]", "", plain))
     if _WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell):
-        raise InputError(f"line {line}: '{cell}' has another decimal mark than the rows above")
+        raise InputError(
+            f"line {line}: '{cell}' has another decimal mark than the values before it"
+        )
     raise InputError(f"line {line}: {cell[:40]!r} is not a finite number")

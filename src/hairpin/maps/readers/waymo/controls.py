@@ -64,9 +64,11 @@ def place_signals(
     return tuple(signals), signs
 
 
-def place_stop_sign(point: Floats, named: Sequence[int], lanes: Sequence[Lane]) -> list[StopSign]:
-    """A stop line on each `named` lane; with none named, on those that the sign stands beside."""
-    if named:
+def place_stop_sign(
+    point: Floats, named: Sequence[int] | None, lanes: Sequence[Lane]
+) -> list[StopSign]:
+    """A stop line on each `named` lane; if None, on those that the sign stands beside."""
+    if named is not None:
         return [StopSign(lane, _project(point[:2], lanes[lane])[0]) for lane in named]
     return [StopSign(lane, 0.0) for lane in _lanes_beside(point[:2], lanes)]
 

@@ -50,7 +50,7 @@ class Feature:
     speed_limit: float | None = None  # m/s
     exits: tuple[int, ...] | None = None  # None where the format has no links
     neighbours: tuple[int, ...] = ()
-    controls: tuple[int, ...] = ()  # the lanes that a stop sign applies to
+    controls: tuple[int, ...] | None = None  # the lanes that a stop sign applies to, likewise
 
 
 def waymo_scene(
@@ -73,7 +73,7 @@ def waymo_scene(
     signals, flashing = place_signals(lights, lanes, index)
     signs = {sign.lane: sign for sign in flashing}
     for feature in usable(FeatureKind.STOP_SIGN, 1):
-        named = _indices(feature.controls, index)
+        named = None if feature.controls is None else _indices(feature.controls, index)
         signs |= {sign.lane: sign for sign in place_stop_sign(feature.points[0], named, lanes)}
     return Scene(
         name,
