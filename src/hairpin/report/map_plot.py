@@ -60,7 +60,8 @@ def plot_scenes(scenes: Sequence[Scene], path: Path) -> None:
     try:
         # The file is opened first, so that a bad path is refused before any drawing.
         with replacing(path) as partial, partial.open("wb") as file:
-            draw_scenes(scenes).savefig(file, format=file_type, dpi=_DOTS_PER_INCH)
+            figure = draw_scenes(scenes)
+            figure.savefig(file, format=file_type, dpi=_DOTS_PER_INCH, bbox_inches="tight")
     except OSError as error:
         raise InputError(f"{path}: cannot write the plot ({error.strerror})") from error
 
