@@ -1,1 +1,74 @@
-"""Hairpin."""
+"""Train driving policies in minutes on a laptop, and find out whether they drive.
+
+The names in `__all__` are the public Python interface. Everything else is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from hairpin.errors import HairpinError, InputError
+
+if TYPE_CHECKING:
+    from hairpin.evaluation.records import read_records
+    from hairpin.experiment.evaluating import evaluate
+    from hairpin.experiment.loading import load_policy
+    from hairpin.experiment.simulators import make_simulator
+    from hairpin.experiment.training import resume, train
+    from hairpin.maps.loading import load_scenes
+    from hairpin.maps.scene import Scene
+    from hairpin.maps.track_generator import generate_track
+    from hairpin.policy.base import Decision, Policy
+    from hairpin.sim.step import Step
+
+__version__ = "0.1.0"
+__all__ = [
+    "Decision",
+    "HairpinError",
+    "InputError",
+    "Policy",
+    "Scene",
+    "Step",
+    "evaluate",
+    "generate_track",
+    "load_policy",
+    "load_scenes",
+    "make_simulator",
+    "read_records",
+    "resume",
+    "train",
+]
+
+# Imported on first use: torch and Numba take seconds to load, and not every user needs both.
+_HOMES = {
+    "Decision": "policy.base",
+    "Policy": "policy.base",
+    "Scene": "maps.scene",
+    "Step": "sim.step",
+    "evaluate": "experiment.evaluating",
+    "generate_track": "maps.track_generator",
+    "load_policy": "experiment.loading",
+    "load_scenes": "maps.loading",
+    "make_simulator": "experiment.simulators",
+    "read_records": "evaluation.records",
+    "resume": "experiment.training",
+    "train": "experiment.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hairpin' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"hairpin.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+gymnasium.register(
+    "hairpin/Race-v0",
+    entry_point="hairpin.envs.gym_race:RaceEnv",
+    vector_entry_point="hairpin.envs.gym_race:RaceVectorEnv",
+)

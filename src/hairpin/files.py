@@ -1,12 +1,15 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+
+from hairpin.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -27,6 +30,17 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes | str) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def check_writable(path: Path) -> None:
+    """Raise InputError now for a file that could not be written after the work is done."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,13 @@
-"""The base of every layer's settings type."""
+"""The base of every layer's settings type, and its error messages."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
+
+from hairpin.errors import InputError
 
 
 class Settings(BaseModel):
@@ -9,3 +16,67 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+Tree = dict[str, Any]
+_Model = TypeVar("_Model", bound=Settings)
+
+
+def validated(model: type[_Model], values: Mapping[str, Any]) -> _Model:
+    """Build settings from users' values, or raise InputError naming each key that is wrong."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = [_explain(model, problem) for problem in error.errors()]
+        raise InputError(" ".join(dict.fromkeys(problems))) from error
+
+
+def nested(overrides: Mapping[str, Any]) -> Tree:
+    """Dotted keys as sections."""
+    tree: Tree = {}
+    for key, value in overrides.items():
+        *sections, name = key.split(".")
+        branch = {name: value}
+        for section in reversed(sections):
+            branch = {section: branch}
+        tree = overlaid(tree, branch)
+    return tree
+
+
+def overlaid(base: Tree, changes: Tree) -> Tree:
+    tree = dict(base)
+    for name, value in changes.items():
+        both_sections = isinstance(value, dict) and isinstance(base.get(name), dict)
+        tree[name] = overlaid(base[name], value) if both_sections else value
+    return tree
+
+
+def all_fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting under `model`, by its dotted key."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from all_fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    key, given = ".".join(map(str, problem["loc"])), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        while isinstance(given, dict) and given:
+            name, given = next(iter(given.items()))
+            key += f".{name}"
+        return f"There is no setting '{key}'. Did you mean '{_nearest_key(model, key)}'?"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}.".removeprefix(": ")
+    if problem["type"] == "model_type":
+        return f"{key} is a section, and cannot be set to {given!r}."
+    return f"{key} {problem['msg'].removeprefix('Input ')}, not {given!r}."
+
+
+def _nearest_key(model: type[BaseModel], key: str) -> str:
+    def likeness(known: str) -> float:
+        names = key.rpartition(".")[2], known.rpartition(".")[2]
+        return SequenceMatcher(None, key, known).ratio() + SequenceMatcher(None, *names).ratio()
+
+    return max((known for known, _ in all_fields(model)), key=likeness)

@@ -1,0 +1,5 @@
+import sys
+
+from hairpin.cli import main
+
+sys.exit(main())

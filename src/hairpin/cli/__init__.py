@@ -1,0 +1,54 @@
+"""The `hairpin` command. Each subcommand parses, calls and prints, and imports only when run."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Sequence
+
+import hairpin
+from hairpin.cli import bench, evaluate, maps, resume, train
+from hairpin.cli.arguments import Parser, split_overrides
+from hairpin.errors import HairpinError, InputError
+
+_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "maps": maps, "bench": bench}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 2 bad input, 1 anything else."""
+    try:
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except (HairpinError, OSError) as error:
+        print(f"hairpin: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("hairpin: interrupted.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="hairpin", description=(hairpin.__doc__ or "").partition("\n")[0])
+    parser.add_argument("--version", action="version", version=hairpin.__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def _run(arguments: Sequence[str]) -> None:
+    flags, overrides = split_overrides(arguments)
+    options = build_parser().parse_args(flags)
+    if overrides and not hasattr(options, "overrides"):
+        raise InputError(f"{options.command} takes no settings, such as --{next(iter(overrides))}.")
+    options.overrides = overrides
+
+    from hairpin.cli.display import Display
+
+    # Whatever users' environments print must not end up inside the JSON.
+    chatter = contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext()
+    with chatter, Display(quiet=options.json) as display:
+        summary = _COMMANDS[options.command].run(options, display)
+    if options.json:
+        print(json.dumps(summary, default=str))

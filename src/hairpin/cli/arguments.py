@@ -1,0 +1,82 @@
+"""What the commands' parsers share, and `--section.key VALUE`."""
+
+import argparse
+import difflib
+import re
+import tomllib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from hairpin.errors import InputError
+
+SETTINGS_HELP = "Any config key can be set as --section.key VALUE, such as --sim.sensor lidar."
+_NEGATIVE_NUMBER = re.compile(r"-\.?\d")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            name = unknown[0].partition("=")[0]
+            nearest = difflib.get_close_matches(name, self._option_string_actions, n=1)
+            self.error(f"'{name}' is not understood" + "".join(f"; try {x}" for x in nearest))
+        return options, unknown
+
+
+def add_trust_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust-code", action="store_true", help="import the code that a checkpoint names"
+    )
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The arguments meant for argparse, and config values by dotted key."""
+    flags: list[str] = []
+    overrides: dict[str, Any] = {}
+    rest = list(arguments)
+    while rest:
+        argument = rest.pop(0)
+        name, equals, text = argument.partition("=")
+        if name.startswith("--") and "." in name:
+            if not equals:
+                if not rest or rest[0].startswith("--"):
+                    raise InputError(f"{name} needs a value.")
+                text = rest.pop(0)
+            overrides[_key(name)] = _value(text)
+        elif _NEGATIVE_NUMBER.match(argument) and flags and flags[-1].startswith("--"):
+            flags[-1] += f"={argument}"  # argparse would take -5e-05 for a flag
+        else:
+            flags.append(argument)
+    return flags, overrides
+
+
+def _key(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
+def _value(text: str) -> Any:
+    """As TOML reads it, with Python's spellings of constants too; anything else is a string."""
+    constants = {"true": True, "false": False, "none": None, "null": None}
+    if text.lower() in constants:
+        return constants[text.lower()]
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return float(text) if re.fullmatch(r"[-+]?(\d+\.|\.\d+)([eE][-+]?\d+)?", text) else text
+    return value if isinstance(value, int | float | str | list | dict) else text
+
+
+def whole_number(text: str) -> int:
+    """Also as 1e6 or 50_000."""
+    try:
+        if float(text).is_integer():
+            return int(text) if text.isdigit() else int(float(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number") from error
+    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")

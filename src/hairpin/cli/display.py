@@ -1,0 +1,85 @@
+"""Progress and messages on standard error, and results on standard output."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+logger = logging.getLogger("hairpin")
+
+_PLAIN_INTERVAL, _LIVE_INTERVAL = 10.0, 0.25
+
+
+class Display(logging.Handler):
+    """A live bar on a terminal, and elsewhere a plain line now and then.
+
+    Nothing is read as markup, so users' names stay text.
+    """
+
+    def __init__(self, quiet: bool) -> None:
+        """`quiet` leaves out results, which the caller will print as JSON."""
+        super().__init__(logging.INFO)
+        plain = {"markup": False, "highlight": False, "emoji": False}
+        self.errors = Console(stderr=True, soft_wrap=True, **plain)  # type: ignore[arg-type]
+        width = None if sys.stdout.isatty() else 200
+        self.output = Console(quiet=quiet, width=width, **plain)  # type: ignore[arg-type]
+        self.bar: Progress | None = None
+        self.drawn_at = self.logged_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.level_before = logger.level
+        logger.setLevel(logging.INFO)
+        logger.addHandler(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._clear()
+        logger.removeHandler(self)
+        logger.setLevel(self.level_before)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (self.bar and hasattr(record, "is_progress")):
+            style = "yellow" if record.levelno >= logging.WARNING else None
+            self.errors.print(record.getMessage(), style=style)
+
+    def progress(self, share: float, text: str) -> None:
+        now = time.monotonic()
+        if self.errors.is_terminal and now - self.drawn_at >= _LIVE_INTERVAL:
+            self.drawn_at = now
+            if self.bar is None:
+                columns = BarColumn(12), TextColumn("{task.description}", markup=False)
+                self.bar = Progress(
+                    *columns, console=self.errors, transient=True, auto_refresh=False
+                )
+                self.bar.add_task("", total=1)
+                self.bar.start()
+            self.bar.update(self.bar.task_ids[0], completed=share, description=text, refresh=True)
+        if now - self.logged_at >= _PLAIN_INTERVAL:
+            self.logged_at = now
+            logger.info("%3.0f %%  %s", 100 * share, text, extra={"is_progress": True})
+
+    def say(self, text: str) -> None:
+        self._clear()
+        self.output.print(text, soft_wrap=True)
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
+        """`align` has `l` or `r` for each column."""
+        self._clear()
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        for heading, side in zip(headings, align, strict=True):
+            table.add_column(Text(heading), justify="left" if side == "l" else "right")
+        for row in rows:
+            table.add_row(*map(Text, row))
+        self.output.print(table)
+
+    def _clear(self) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+            self.bar = None

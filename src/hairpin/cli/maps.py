@@ -1,0 +1,72 @@
+"""Describe and plot maps."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hairpin.errors import InputError
+
+if TYPE_CHECKING:
+    from hairpin.cli.display import Display
+    from hairpin.maps.scene import Scene
+
+_GENERATED = "generated:"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Readers' settings are given as --maps.key VALUE, such as --maps.width 9."
+    parser.set_defaults(overrides={})
+    add = parser.add_argument
+    add("paths", metavar="PATH", nargs="+", help="files, folders, or generated:N for N tracks")
+    add("--plot", metavar="FILE", help="draw them into a PNG, SVG or PDF file")
+
+
+def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    scenes = _scenes(options.paths, options.overrides)
+    described = [
+        {
+            "name": scene.name,
+            "format": scene.format,
+            "lanes": len(scene.lanes),
+            "objects": len(scene.log.ids) if scene.log else 0,
+            "length_m": scene.length,
+            "fingerprint": scene.fingerprint,
+            "notices": list(scene.notices),
+        }
+        for scene in scenes
+    ]
+    if options.plot:
+        from hairpin.report.map_plot import plot_scenes
+
+        plot_scenes(scenes, Path(options.plot))
+    rows = [
+        [*(str(row[key]) for key in ("name", "format", "lanes", "objects")), f"{scene.length:,.0f}"]
+        for row, scene in zip(described, scenes, strict=True)
+    ]
+    display.table(("name", "format", "lanes", "objects", "length, m"), rows, "llrrr")
+    for scene in scenes:
+        for notice in scene.notices:
+            display.errors.print(f"{scene.name}: {notice}")
+    if options.plot:
+        display.say(f"Plot: {options.plot}")
+    return {"scenes": described}
+
+
+def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
+    from hairpin.maps.loading import load_scenes
+    from hairpin.maps.sets import MapSettings, unseen_maps
+    from hairpin.settings import Settings, nested, validated
+
+    class Tree(Settings):
+        maps: MapSettings = MapSettings()
+
+    settings = validated(Tree, nested(overrides)).maps
+    scenes: list[Scene] = []
+    for path in paths:
+        if not path.startswith(_GENERATED):
+            scenes += load_scenes(path, settings.reading)
+        elif (count := path.removeprefix(_GENERATED)).isdecimal() and int(count):
+            scenes += unseen_maps(settings, int(count))
+        else:
+            raise InputError(f"'{path}' should give a number of tracks, as in generated:12.")
+    return scenes

@@ -1,0 +1,1 @@
+"""The batched environment contract, and adapters between it and other libraries' interfaces."""

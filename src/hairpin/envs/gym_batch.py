@@ -1,0 +1,177 @@
+"""Any Gymnasium environment, under Hairpin's contract."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+from pydantic import Field, JsonValue
+
+from hairpin.arrays import Array
+from hairpin.errors import InputError
+from hairpin.maps.scene import Scene
+from hairpin.plugins import import_source, load_plugin
+from hairpin.settings import Settings
+from hairpin.sim.seeds import Seed, derive_seed, world_seeds
+from hairpin.sim.step import Observation, Step, checked_actions
+
+logger = logging.getLogger("hairpin")
+SINGLE_KEY = "obs"
+
+
+class EnvSettings(Settings):
+    id: str | None = None
+    """A Gymnasium id, `module:Id-v0`, or a class as `module:Name`, in place of the simulator."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for it."""
+    max_steps: int = Field(10_000, ge=1)
+    """Time limit for an environment that is registered without one."""
+
+
+def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]:
+    assert settings.id is not None
+    source, _, name = settings.id.rpartition(":")
+    kwargs: dict[str, Any] = {**settings.kwargs, **extra}
+    is_factory = source and hasattr(import_source(source), name)
+    try:
+        env = load_plugin(settings.id)(**kwargs) if is_factory else gymnasium.make(name, **kwargs)
+    except (gymnasium.error.Error, TypeError) as error:
+        raise InputError(f"Cannot make the environment {settings.id}: {error}") from error
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{settings.id} gave a {type(env).__name__}, not a gymnasium.Env.")
+    if env.spec is None or env.spec.max_episode_steps is None:
+        env = gymnasium.wrappers.TimeLimit(env, settings.max_steps)
+    return env
+
+
+class GymBatch:
+    """Copies of one environment, stepped in turn.
+
+    Every episode starts from a known seed, so that a state is saved as seeds and the actions since
+    them, and restored by playing those again. Nothing needs to be pickled.
+    """
+
+    scenes: Sequence[Scene] = ()
+
+    def __init__(self, settings: EnvSettings, worlds: int, seed: int = 0) -> None:
+        self.envs = [make_gym_env(settings) for _ in range(worlds)]
+        self.num_worlds = self.num_agents = worlds
+        self.action_space = self.envs[0].action_space
+        if not isinstance(self.action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
+            raise InputError(
+                f"{settings.id} takes {type(self.action_space).__name__} actions; Hairpin supports "
+                "Box, Discrete and MultiDiscrete."
+            )
+        given = self.envs[0].observation_space
+        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
+        self._is_dict = isinstance(given, spaces.Dict)
+        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
+        self.observation_space = spaces.Dict(dict(boxes))
+        self._obs, self._final_obs = (
+            {key: np.zeros((worlds, *box.shape), box.dtype) for key, box in boxes.items()}
+            for _ in range(2)
+        )
+        self._seeds: list[int] = world_seeds(seed, worlds).tolist()
+        self._actions: list[list[Array]] = [[] for _ in range(worlds)]
+        self._started = False
+
+    def reset(self, seed: Seed | None = None, scenes: Sequence[int] | None = None) -> Step:
+        if seed is not None:
+            self._seeds = world_seeds(seed, self.num_worlds).tolist()
+        for world in range(self.num_worlds):
+            self._begin(world, new_seed=seed is None and self._started)
+        self._started = True
+        return self._blank_step()
+
+    def step(self, actions: ArrayLike) -> Step:
+        given = checked_actions(actions, self.action_space, self.num_worlds)
+        if isinstance(self.action_space, spaces.Box):
+            given = np.clip(given, self.action_space.low, self.action_space.high)
+        step = self._blank_step()
+        for world, action in enumerate(given.copy()):
+            reward, terminated, truncated, info = self._act(world, action)
+            step.reward[world], step.terminated[world] = reward, terminated
+            step.truncated[world] = truncated and not terminated
+            step.first[world] = terminated or truncated
+            if step.first[world]:
+                if "is_success" in info:
+                    success = step.events.setdefault("success", np.zeros(self.num_worlds, bool))
+                    success[world] = info["is_success"]
+                for key, rows in self._obs.items():
+                    self._final_obs[key][world] = rows[world]
+                self._begin(world, new_seed=True)
+        return step
+
+    def save_state(self) -> dict[str, Array]:
+        actions = [action for history in self._actions for action in history]
+        return {
+            "seeds": np.array(self._seeds, np.uint64).view(np.int64),
+            "lengths": np.array([len(history) for history in self._actions]),
+            "actions": np.array(actions, self.action_space.dtype),
+            **{f"obs/{key}": rows.copy() for key, rows in self._obs.items()},
+        }
+
+    def load_state(self, state: dict[str, Array]) -> Step:
+        self.reset(state["seeds"].view(np.uint64).tolist())
+        for world, history in enumerate(np.split(state["actions"], state["lengths"].cumsum()[:-1])):
+            for action in history:
+                if any(self._act(world, action)[1:3]):
+                    self._begin(world, new_seed=True)
+                    break
+        if not all(np.array_equal(rows, state[f"obs/{key}"]) for key, rows in self._obs.items()):
+            logger.warning(
+                "The environment does not repeat itself for a seed, so training goes on from "
+                "other states than it stopped in."
+            )
+        return self._blank_step()
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _begin(self, world: int, new_seed: bool) -> None:
+        if new_seed:
+            self._seeds[world] = derive_seed(self._seeds[world], "next episode")
+        self._actions[world] = []
+        self._store(world, self.envs[world].reset(seed=self._seeds[world])[0])
+
+    def _act(self, world: int, action: Array) -> tuple[float, bool, bool, Mapping[str, Any]]:
+        self._actions[world].append(action)
+        obs, reward, terminated, truncated, info = self.envs[world].step(action.copy())
+        self._store(world, obs)
+        return float(reward), terminated, truncated, info
+
+    def _store(self, world: int, obs: Any) -> None:
+        for key, part in self._parts.items():
+            value = obs[key] if self._is_dict else obs
+            is_box = isinstance(part, spaces.Box)
+            self._obs[key][world] = value if is_box else spaces.flatten(part, value)
+
+    def _blank_step(self) -> Step:
+        reward = np.zeros(self.num_worlds, np.float32)
+        obs: Observation = self._obs
+        return Step(
+            obs=obs,
+            reward=reward,
+            terminated=np.zeros(self.num_worlds, bool),
+            truncated=np.zeros(self.num_worlds, bool),
+            first=np.array([not history for history in self._actions]),
+            active=np.ones(self.num_worlds, bool),
+            events={},
+            reward_terms={"env": reward},
+            final_obs=self._final_obs,
+            totals={},
+        )
+
+
+def _as_box(key: str, space: spaces.Space[Any]) -> spaces.Box:
+    """Bytes stay bytes; all else becomes float32, with discrete values one-hot."""
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+        return space
+    if not space.is_np_flattenable:
+        raise InputError(f"The observation '{key}' is a {space}, which has no fixed size.")
+    shape = space.shape if isinstance(space, spaces.Box) else (spaces.flatdim(space),)
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)

@@ -1,0 +1,172 @@
+"""The simulator as Gymnasium environments, single and batched."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from hairpin.arrays import Array, Pixels
+from hairpin.errors import InputError
+from hairpin.maps.scene import Scene
+from hairpin.maps.sets import MapSettings, given_maps, training_maps
+from hairpin.settings import validated
+from hairpin.sim.sensors.camera import Camera
+from hairpin.sim.settings import SimSettings
+from hairpin.sim.simulator import Simulator
+from hairpin.sim.step import Observation, Step
+
+_GENERATED_MAPS = 32
+Maps = str | Path | Sequence[str | Path | Scene] | None
+
+
+class _Adapter:
+    """What the single and the batched environment have in common."""
+
+    def __init__(
+        self, worlds: int, maps: Maps, state: bool, render_mode: str | None, **settings: Any
+    ) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        threads = settings.pop("threads", None)
+        chosen = validated(SimSettings, settings)
+        scenes = _generated_scenes() if maps is None else given_maps(maps, MapSettings())
+        self.sim = Simulator(scenes, chosen, worlds=worlds, threads=threads)
+        if self.sim.num_agents != worlds:
+            raise InputError("Gymnasium has one agent a world. For more, use make_simulator.")
+        self.key = None if state else chosen.sensor
+        whole = self.sim.observation_space
+        self.observation_space = whole if self.key is None else whole[self.key]
+        self.camera = Camera(self.sim.task, chosen.camera) if render_mode else None
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 1 / self.sim.step_seconds}
+
+    def copy(self, obs: Observation, rows: int | slice) -> Any:
+        if self.key is not None:
+            return obs[self.key][rows].copy()
+        return {key: value[rows].copy() for key, value in obs.items()}
+
+    def frames(self) -> Pixels | None:
+        return None if self.camera is None else self.camera.photograph()
+
+
+def _info(step: Step) -> dict[str, Array]:
+    return {**step.events, **step.totals, "is_success": step.events["success"]}
+
+
+class RaceEnv(gymnasium.Env[Any, Array]):
+    """`hairpin/Race-v0`. Keyword arguments beyond those named are `sim` settings.
+
+    The observation is the sensor's array; with `state=True`, a dict that adds the car's own state.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+
+    def __init__(
+        self,
+        maps: Maps = None,
+        state: bool = False,
+        render_mode: str | None = None,
+        **settings: Any,
+    ) -> None:
+        self._adapter = _Adapter(1, maps, state, render_mode, **settings)
+        self.simulator, self.render_mode = self._adapter.sim, render_mode
+        self.observation_space = self._adapter.observation_space
+        self.action_space, self.metadata = self.simulator.action_space, self._adapter.metadata
+        self._frames: Pixels | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """`options={"scene": i}` chooses the map."""
+        super().reset(seed=seed)
+        scenes = [options["scene"]] if options and "scene" in options else None
+        step = self.simulator.reset([_episode_seed(self.np_random)], scenes)
+        self._frames = self._adapter.frames()
+        return self._adapter.copy(step.obs, 0), {}
+
+    def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        step = self.simulator.step(np.asarray(action)[None])
+        if not step.ended[0]:  # by then the world shows its next episode
+            self._frames = self._adapter.frames()
+        obs = self._adapter.copy(step.final_obs if step.ended[0] else step.obs, 0)
+        info = {name: values[0].item() for name, values in _info(step).items()}
+        return obs, float(step.reward[0]), bool(step.terminated[0]), bool(step.truncated[0]), info
+
+    def render(self) -> Any:
+        return None if self._frames is None else self._frames[0].copy()
+
+    def close(self) -> None:
+        self.simulator.close()
+
+
+class RaceVectorEnv(VectorEnv[Any, Array, Array]):
+    """`gymnasium.make_vec("hairpin/Race-v0")`: one simulator, restarting in the same step."""
+
+    def __init__(
+        self,
+        num_envs: int,
+        maps: Maps = None,
+        state: bool = False,
+        render_mode: str | None = None,
+        **settings: Any,
+    ) -> None:
+        self._adapter = _Adapter(num_envs, maps, state, render_mode, **settings)
+        self.simulator, self.render_mode, self.num_envs = self._adapter.sim, render_mode, num_envs
+        self.metadata = {**self._adapter.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+        self.single_observation_space = self._adapter.observation_space
+        self.single_action_space = self.simulator.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """World `i` starts as a single environment would with `seed + i`."""
+        if options:
+            raise InputError(f"The batched environment takes no reset options: {sorted(options)}.")
+        if seed is None:
+            generators = [self.np_random] * self.num_envs
+        else:
+            seeds = seed if isinstance(seed, list) else list(range(seed, seed + self.num_envs))
+            super().reset(seed=seeds[0])
+            generators = [np.random.default_rng(each) for each in seeds]
+        step = self.simulator.reset([_episode_seed(generator) for generator in generators])
+        return self._adapter.copy(step.obs, slice(None)), {}
+
+    def step(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        step = self.simulator.step(actions)
+        ended = step.ended
+        infos: dict[str, Any] = _masked(_info(step), ~ended)
+        if ended.any():
+            final_obs = np.full(self.num_envs, None, object)
+            for world in np.flatnonzero(ended):
+                final_obs[world] = self._adapter.copy(step.final_obs, int(world))
+            infos |= {"final_obs": final_obs, "final_info": _masked(_info(step), ended)}
+            infos |= {"_final_obs": ended.copy(), "_final_info": ended.copy()}
+        obs = self._adapter.copy(step.obs, slice(None))
+        return obs, step.reward.astype(np.float64), step.terminated, step.truncated, infos
+
+    def render(self) -> Any:
+        frames = self._adapter.frames()
+        return None if frames is None else tuple(frames)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.simulator.close()
+
+
+def _masked(info: dict[str, Array], valid: Array) -> dict[str, Array]:
+    copies = {name: values.copy() for name, values in info.items()}
+    return copies | {f"_{name}": valid.copy() for name in info}
+
+
+def _episode_seed(generator: np.random.Generator) -> int:
+    return int(generator.integers(2**63))
+
+
+@cache
+def _generated_scenes() -> Sequence[Scene]:
+    return training_maps(MapSettings(generated=_GENERATED_MAPS), seed=0)

@@ -1,0 +1,1 @@
+"""Rollouts yield episode records; every figure is a function of those."""

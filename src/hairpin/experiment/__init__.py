@@ -1,0 +1,1 @@
+"""Config, presets, the run folder, and the loops that train and evaluate."""

@@ -1,0 +1,86 @@
+"""Speed measurements. They mean something only on a machine that is otherwise idle."""
+
+import importlib.util
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium
+
+from hairpin.errors import InputError, suggestion
+from hairpin.experiment.simulators import make_simulator
+from hairpin.experiment.training import train
+from hairpin.policy.scripted import PurePursuit
+
+logger = logging.getLogger("hairpin")
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str
+
+
+def run_benchmarks(name: str | None, seconds: float) -> list[Figure]:
+    if name is not None and name not in _BENCHMARKS:
+        raise InputError(f"There is no benchmark '{name}'. {suggestion(name, _BENCHMARKS)}")
+    if not 0 < seconds <= 3600:
+        raise InputError(f"seconds should be above 0 and at most 3600, not {seconds}.")
+    figures: list[Figure] = []
+    for each in [name] if name else _BENCHMARKS:
+        logger.info("Measuring %s.", each)
+        figures += _BENCHMARKS[each](seconds)
+    return figures
+
+
+def _sensor(sensor: str, seconds: float) -> Iterator[Figure]:
+    """Whole steps through Python, on one thread, with cars lapping between the barriers."""
+    few_maps = {"maps.generated": 64}
+    with make_simulator("race", worlds=64, sensor=sensor, threads=1, overrides=few_maps) as sim:
+        driver = PurePursuit()
+        driver.bind(sim)
+        step, spent, steps = sim.reset(), 0.0, 0
+        step = sim.step(driver.act(step.obs))
+        while spent < seconds:
+            actions = driver.act(step.obs)
+            began = time.perf_counter()
+            step = sim.step(actions)
+            spent += time.perf_counter() - began
+            steps += sim.num_agents
+    yield Figure(sensor, steps / spent, "steps/s on one core")
+
+
+def _training(seconds: float) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as folder:
+        rate = train("race", out=Path(folder) / "run", minutes=seconds / 10).steps_per_second
+    yield Figure("training", rate, "steps/s of the race preset, validation included")
+    if importlib.util.find_spec("stable_baselines3") is None:
+        logger.info("To compare with Stable-Baselines3: pip install stable-baselines3")
+        return
+    theirs = _stable_baselines_rate()
+    yield Figure("sb3", theirs, "steps/s of its default PPO on hairpin/Race-v0")
+    yield Figure("training / sb3", rate / theirs, "times")
+
+
+def _stable_baselines_rate() -> float:
+    """Over one whole rollout and update."""
+    from stable_baselines3 import PPO
+
+    logger.info("Measuring one update of Stable-Baselines3, which takes a minute or two.")
+    with gymnasium.make("hairpin/Race-v0") as env:
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+        model = PPO("CnnPolicy", env, device="cpu")
+        began = time.perf_counter()
+        model.learn(model.n_steps)
+        return float(model.num_timesteps / (time.perf_counter() - began))
+
+
+_BENCHMARKS: dict[str, Callable[[float], Iterator[Figure]]] = {
+    **{sensor: partial(_sensor, sensor) for sensor in ("camera", "lidar", "vector")},
+    "training": _training,
+}

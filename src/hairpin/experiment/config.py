@@ -1,0 +1,75 @@
+"""The one tree of settings that describes a run."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from hairpin.envs.gym_batch import EnvSettings
+from hairpin.learning.settings import PPOSettings
+from hairpin.maps.sets import MapSettings
+from hairpin.policy.settings import NetworkSettings
+from hairpin.settings import Settings
+from hairpin.sim.settings import SimSettings
+
+
+class CheckpointSettings(Settings):
+    count: int = Field(5, ge=1, le=10_000)
+    """Checkpoints spread evenly over the run, the last at its end. Each is screened."""
+    every_steps: int | None = Field(None, ge=1)
+    """A checkpoint each time this many steps have passed, in place of `count`."""
+    state_seconds: float = Field(10.0, ge=0)
+    """The state that `hairpin resume` needs is saved at checkpoints, and at least this often."""
+
+
+class ValidationSettings(Settings):
+    screen: int = Field(64, ge=1, le=4096)
+    """Episodes on which every checkpoint is tried."""
+    episodes: int = Field(256, ge=1, le=10**6)
+    """Episodes, the screen included, on which the finalists are compared."""
+    finalists: int = Field(2, ge=1, le=1000)
+    """The last checkpoint, and the best-screened others."""
+
+
+class EvaluationSettings(Settings):
+    episodes: int = Field(200, ge=1, le=10**6)
+    """Of `hairpin eval`."""
+    worlds: int = Field(128, ge=1, le=65536)
+    """Episodes run at once. Results do not depend on it."""
+
+
+class Config(Settings):
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides generated training maps, initial weights and every episode of training."""
+    minutes: float | None = Field(None, gt=0, le=10**6)
+    """Time for training and validation together."""
+    steps: int | None = Field(None, ge=1, le=10**15)
+    """Agent steps to train for, in place of `minutes`."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """For the simulator and the learner, which take turns. By default all cores, up to 8."""
+    warm_start: str | None = None
+    """A run or checkpoint to take the network and its weights from (`--from`)."""
+    maps: MapSettings = MapSettings()
+    env: EnvSettings = EnvSettings()
+    sim: SimSettings = SimSettings()
+    network: NetworkSettings = NetworkSettings()
+    ppo: PPOSettings = PPOSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    validation: ValidationSettings = ValidationSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.minutes is None) == (self.steps is None):
+            raise ValueError("Give either minutes or steps, and not both")
+        if self.env.id and (self.maps.train or self.maps.validation or self.maps.test):
+            raise ValueError(f"Maps are for Hairpin's simulator, and {self.env.id} takes none")
+        if self.env.kwargs and not self.env.id:
+            raise ValueError("env.kwargs are for the environment named by --env, and there is none")
+        return self
+
+    @property
+    def imported_code(self) -> list[str]:
+        """Users' code that the environment needs."""
+        if self.env.id:
+            return [self.env.id] if ":" in self.env.id else []
+        return list(self.sim.race.rewards.custom)

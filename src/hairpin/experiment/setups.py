@@ -1,0 +1,113 @@
+"""From a preset or TOML file, and overrides, to a validated config."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from hairpin.errors import InputError, suggestion
+from hairpin.experiment.config import Config
+from hairpin.settings import Tree, nested, overlaid, validated
+
+_PRESETS = resources.files("hairpin.experiment") / "presets"
+_BUDGETS = {"minutes", "steps"}
+_LARGEST_FILE = 2**20
+
+
+def preset_names() -> list[str]:
+    return sorted(file.name.removesuffix(".toml") for file in _PRESETS.iterdir())
+
+
+def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`overrides` has dotted keys or nested sections. Paths in it start at the working folder."""
+    preset, own = _read_setup(str(setup), Path(), ())
+    own = merged(own, _anchored(nested(overrides or {}), Path()))
+    if preset == "race" and isinstance(own.get("env"), dict) and own["env"].get("id"):
+        preset = "gym"  # the race preset's network and batch sizes are for its camera
+    config = validated(Config, merged(_preset(preset), own))
+    if preset == "gym" and not config.env.id:
+        raise InputError("The gym preset needs an environment: add --env ID.")
+    return config
+
+
+def overridden(config: Config | Tree, overrides: Mapping[str, Any]) -> Config:
+    tree = config.model_dump(mode="json") if isinstance(config, Config) else config
+    return validated(Config, merged(tree, _anchored(nested(overrides), Path())))
+
+
+def merged(base: Tree, changes: Tree) -> Tree:
+    """Giving minutes or steps replaces whichever of the two the base has."""
+    if any(changes.get(name) is not None for name in _BUDGETS):
+        base = {name: value for name, value in base.items() if name not in _BUDGETS}
+    return overlaid(base, changes)
+
+
+def read_toml(path: Path) -> Tree:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise InputError(f"{path} is over 1 MB, too large for a config.")
+        is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+        return tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _preset(name: str) -> Tree:
+    tree = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
+    return merged(_preset(tree.pop("extends")), tree) if "extends" in tree else tree
+
+
+def _read_setup(setup: str, folder: Path, extending: tuple[Path, ...]) -> tuple[str, Tree]:
+    """The preset at the root of a chain of `extends`, and what the files add to it."""
+    if setup in preset_names():
+        return setup, {}
+    path = folder / Path(setup).expanduser()
+    if not path.exists():
+        hint = "" if path.suffix else f" {suggestion(setup, preset_names())}"
+        raise InputError(f"{path} is neither a preset nor a file.{hint}")
+    if path.resolve() in extending:
+        raise InputError(f"{path} extends itself.")
+    tree = read_toml(path)
+    parent = str(tree.pop("extends", "race"))
+    preset, inherited = _read_setup(parent, path.parent, (*extending, path.resolve()))
+    return preset, merged(inherited, _anchored(tree, path.parent))
+
+
+def _anchored(tree: Tree, folder: Path) -> Tree:
+    """Make paths absolute, so that the run can be resumed and evaluated from anywhere."""
+
+    def anchor(path: Any) -> Any:
+        is_path = isinstance(path, str | Path) and str(path)
+        return str((folder / Path(path).expanduser()).resolve()) if is_path else path
+
+    def anchor_code(reference: Any) -> Any:
+        source, _, name = str(reference).rpartition(":")
+        return f"{anchor(source)}:{name}" if source.endswith(".py") else reference
+
+    def anchor_all(paths: Any) -> Any:
+        paths = [paths] if isinstance(paths, str | Path) else paths
+        return [anchor(path) for path in paths] if isinstance(paths, list | tuple) else paths
+
+    def anchor_keys(terms: Any) -> Any:
+        return {anchor_code(k): v for k, v in terms.items()} if isinstance(terms, dict) else terms
+
+    changes = {
+        "warm_start": anchor,
+        **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
+        **dict.fromkeys(["env.id", "network.encoder"], anchor_code),
+        "sim.race.rewards.custom": anchor_keys,
+    }
+
+    def visit(branch: Any, key: str) -> Any:
+        if key in changes:
+            return changes[key](branch)
+        if isinstance(branch, dict):
+            return {name: visit(x, f"{key}.{name}".lstrip(".")) for name, x in branch.items()}
+        return branch
+
+    return dict(visit(tree, ""))

@@ -1,0 +1,212 @@
+"""The training loop: budget, metrics, checkpoints and resumable state around a learner."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hairpin.errors import HairpinError
+from hairpin.experiment.config import Config
+from hairpin.experiment.interrupts import deferred_interrupts
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.selection import Candidate, CutShortError, Selection
+from hairpin.learning.ppo import PPO, DivergedError
+from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
+from hairpin.policy.neural import NetworkPolicy
+
+logger = logging.getLogger("hairpin")
+
+# Under `minutes`, the most that screens and the finalists' trial may each take of the run.
+_SCREENING_SHARE, _FINALS_SHARE = 0.15, 0.25
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    """`training` or `validating`."""
+    share: float
+    """Of the budget, from 0 to 1."""
+    steps: int
+    steps_per_second: float
+    seconds_left: float
+    episode_return: float | None
+    validation: dict[str, float]
+    """Of the latest checkpoint to have been tried."""
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    run: Path
+    steps: int
+    seconds: float
+    """Of training and validation, over all sittings."""
+    steps_per_second: float
+    weights_sha256: str
+    """Of the final weights."""
+    best_steps: int
+    validation: dict[str, float]
+    """Of the best checkpoint: the number of episodes and their means."""
+    interrupted: bool
+
+
+class Trainer:
+    def __init__(
+        self,
+        run: RunFolder,
+        config: Config,
+        learner: PPO,
+        policy: NetworkPolicy,
+        selection: Selection,
+        on_progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.run, self.config, self.learner, self.policy = run, config, learner, policy
+        self.selection, self.on_progress = selection, on_progress
+        self.budget = 60 * config.minutes if config.minutes else None
+        self.share = self.saved_at = self.iteration_seconds = 0.0
+        self.checkpoints_due, self.trained, self.finished = 0, False, False
+        self.episode_return: float | None = None
+        self.origin = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.origin
+
+    def train(self) -> TrainingResult:
+        """From the start, or from the state saved in the run folder."""
+        self._restore()
+        if self.finished:
+            logger.info("%s had already finished.", self.run.path)
+            self.selection.publish()
+            return self._result(self.saved_at)
+        with deferred_interrupts() as self.interrupt:
+            while not (self.trained or self.interrupt.is_set()):
+                self._iterate()
+            self._checkpoint(screen=False)
+            self._validate(self.selection.try_finalists)
+            self.finished = self.trained and not self.interrupt.is_set()
+            if self.finished and (best := self.selection.best) and best.waves:
+                self._log_validation(best, "Best")
+            self._save()
+        return self._result(self.saved_at)
+
+    def _iterate(self) -> None:
+        began, steps = self.seconds, self.config.steps
+        try:
+            figures = self.learner.iterate(self.share, steps and steps - self.learner.steps)
+        except DivergedError as error:
+            saved = self.selection.candidates
+            kept = f"{self.run.checkpoint(saved[-1].steps)} is intact" if saved else "none was made"
+            raise HairpinError(
+                f"{error} Training stopped at step {self.learner.steps:,}. Last good checkpoint: "
+                f"{kept}."
+            ) from error
+        self.iteration_seconds = self.seconds - began
+        self.episode_return = figures.get("rollout/ep_rew_mean")
+        clock = {
+            "time/fps": self.learner.steps / self.seconds,
+            "time/iterations": self.learner.iterations,
+            "time/time_elapsed": self.seconds,
+            "time/total_timesteps": self.learner.steps,
+        }
+        self.run.log_metrics(self.learner.steps, figures | clock)
+        self._update_share()
+        self._report("training")
+        settings = self.config.checkpoint
+        due = int(self.share * settings.count)
+        due = self.learner.steps // settings.every_steps if settings.every_steps else due
+        if due > self.checkpoints_due and not self.trained:
+            self.checkpoints_due = due
+            spent = self.selection.seconds
+            self._checkpoint(screen=not self.budget or spent < _SCREENING_SHARE * self.seconds)
+            self._update_share()
+        elif self.seconds - self.saved_at >= settings.state_seconds:
+            self._save()
+
+    def _update_share(self) -> None:
+        """Under `minutes`, learning ends in time for the finalists' trial."""
+        if self.budget is None:
+            assert self.config.steps is not None
+            self.share = self.learner.steps / self.config.steps
+        else:
+            needed = self.selection.seconds_needed
+            if not self.selection.wave_seconds:
+                needed = _FINALS_SHARE * self.budget / 2
+            learning = self.budget - min(needed, _FINALS_SHARE * self.budget)
+            self.share = max(self.share, (self.seconds + self.iteration_seconds) / learning)
+        self.trained = self.share >= 1
+
+    def _checkpoint(self, screen: bool) -> None:
+        path = self.run.checkpoint(self.learner.steps)
+        path.parent.mkdir(exist_ok=True)
+        save_checkpoint(path, self.policy, self.learner.steps)
+        candidate = self.selection.enter(self.learner.steps)
+        if screen:
+            self._validate(lambda must_stop: self.selection.screen(candidate, must_stop))
+            if candidate.waves:
+                self._log_validation(candidate, "Checkpoint")
+        self._save()
+
+    def _validate(self, work: Callable[[Callable[[], bool]], None]) -> None:
+        def must_stop() -> bool:
+            self._report("validating")
+            # The margin leaves time for saving.
+            return self.interrupt.is_set() or self.seconds > (self.budget or float("inf")) - 0.2
+
+        try:
+            work(must_stop)
+        except CutShortError:
+            if not self.interrupt.is_set():
+                logger.info("Time ran out before all validation episodes had been run.")
+
+    def _log_validation(self, candidate: Candidate, title: str) -> None:
+        figures = {"episodes": candidate.episodes, **candidate.means()}
+        self.run.log_metrics(candidate.steps, {f"validation/{k}": v for k, v in figures.items()})
+        means = ", ".join(f"{name} {value:.3f}" for name, value in candidate.means().items())
+        steps = f"{candidate.steps:,}"
+        logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
+
+    def _report(self, activity: str) -> None:
+        if self.on_progress is None:
+            return
+        seconds, steps = self.seconds, self.learner.steps
+        share = min(seconds / self.budget if self.budget else self.share, 1.0)
+        left = seconds * (1 - share) / max(share, 1e-9)
+        tried = [each for each in self.selection.candidates if each.waves]
+        latest = tried[-1].means() if tried else {}
+        rate = steps / seconds
+        self.on_progress(Progress(activity, share, steps, rate, left, self.episode_return, latest))
+
+    def _save(self) -> None:
+        learner, tensors = self.learner.save_state()
+        self.saved_at = self.seconds
+        loop = {name: getattr(self, name) for name in _SAVED}
+        header = {"loop": loop, "learner": learner, "selection": self.selection.save_state()}
+        self.run.save_state(header, tensors)
+        self.selection.publish()
+
+    def _restore(self) -> None:
+        if (saved := self.run.rewind()) is not None:
+            header, tensors = saved
+            self.learner.load_state(header["learner"], tensors)
+            self.selection.load_state(header["selection"])
+            for name in _SAVED:
+                setattr(self, name, header["loop"][name])
+            logger.info("Resuming at step %s.", f"{self.learner.steps:,}")
+        self.origin = time.perf_counter() - self.saved_at
+
+    def _result(self, seconds: float) -> TrainingResult:
+        best = self.selection.best or Candidate(self.learner.steps)
+        return TrainingResult(
+            run=self.run.path,
+            steps=self.learner.steps,
+            seconds=seconds,
+            steps_per_second=self.learner.steps / seconds,
+            weights_sha256=weights_sha256(self.policy.network),
+            best_steps=best.steps,
+            validation={"episodes": best.episodes, **best.means()},
+            interrupted=not self.finished,
+        )
+
+
+_SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")

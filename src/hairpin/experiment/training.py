@@ -1,0 +1,162 @@
+"""Setting up a run, new or resumed. All input is checked before anything is written."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hairpin.envs.contract import Environment
+from hairpin.errors import InputError
+from hairpin.experiment.config import Config
+from hairpin.experiment.loading import load_policy, make_environment
+from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
+from hairpin.experiment.selection import Selection
+from hairpin.experiment.setups import load_config, overridden
+from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
+from hairpin.learning.ppo import PPO
+from hairpin.maps.sets import Split, fingerprints, split_maps
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.threads import torch_threads
+from hairpin.sim.seeds import derive_seed
+from hairpin.sim.threads import available_cores
+
+logger = logging.getLogger("hairpin")
+
+Paths = str | Path | Sequence[str | Path]
+_MOST_THREADS = 8  # the networks are too small to gain from more
+
+
+def train(
+    setup: str | Path = "race",
+    *,
+    out: str | Path | None = None,
+    maps: Paths | None = None,
+    val_maps: Paths | None = None,
+    test_maps: Paths | None = None,
+    env: str | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    warm_start: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> TrainingResult:
+    """Train a preset or TOML file into the folder `out`, by default a new one under `runs`.
+
+    `overrides` sets any other config key, as in `{"ppo.learning_rate": 1e-4}`.
+    """
+    named = {"maps.train": maps, "maps.validation": val_maps, "maps.test": test_maps}
+    named_too = {"env.id": env, "minutes": minutes, "steps": steps, "seed": seed}
+    given = {**named, **named_too, "warm_start": warm_start}
+    config = load_config(
+        setup, {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
+    )
+    # Rounding depends on the number of threads, so a resumed run must use the same.
+    config = overridden(
+        config, {"threads": config.threads or min(available_cores(), _MOST_THREADS)}
+    )
+    run = RunFolder(out or unused_path(Path("runs") / f"{Path(setup).stem}-{timestamp()}"))
+    run.require_unused()
+    source = _warm_start(config, trust_code)
+    if source is not None and source.network.settings != config.network:
+        logger.warning("The network settings of %s replace this setup's.", source.name)
+        config = config.model_copy(update={"network": source.network.settings})
+    config_text(config)  # refuses now what could not be saved later
+    with _assembled(run, config, source, on_progress) as (trainer, used), run.claimed():
+        run.create(config, used)
+        with run.logging():
+            logger.info("Training in %s.", run.path)
+            return trainer.train()
+
+
+def resume(
+    run: str | Path, *, on_progress: Callable[[Progress], None] | None = None
+) -> TrainingResult:
+    """Continue a run that was interrupted or killed, to the end of its budget."""
+    folder = RunFolder(run)
+    config = folder.read_config()
+    with folder.claimed(), folder.logging():
+        has_state = any(path.exists() for path in folder.states)
+        source = None if has_state else _warm_start(config, trust_code=True)
+        with _assembled(folder, config, source, on_progress) as (trainer, used):
+            before = folder.read_facts()["maps"]
+            if any(before.get(purpose) != used[purpose] for purpose in ("training", "validation")):
+                raise InputError(
+                    f"The maps of {run} have changed since it began. Restore them, or train a new "
+                    f"run with --from {run}."
+                )
+            trainer.policy.trained_on |= frozenset(before["inherited"])
+            return trainer.train()
+
+
+@contextmanager
+def _assembled(
+    run: RunFolder,
+    config: Config,
+    source: NetworkPolicy | None,
+    on_progress: Callable[[Progress], None] | None,
+) -> Iterator[tuple[Trainer, dict[str, list[str]]]]:
+    """A trainer at step 0, and the fingerprints of its maps by purpose."""
+    split = Split((), ()) if config.env.id else split_maps(config.maps, config.seed)
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        torch.manual_seed(config.seed)
+
+        def opened(*arguments: Any) -> Environment:
+            return stack.enter_context(closing(make_environment(config, *arguments, learning=True)))
+
+        env = opened(split.training, config.ppo.worlds, derive_seed(config.seed, "training"))
+        worlds = min(config.validation.screen, config.validation.episodes)
+        validation_env = opened(split.validation, worlds)
+        _compile(validation_env)
+        policy = _new_policy(config, env, source)
+        used = {
+            "training": [scene.fingerprint for scene in split.training],
+            "validation": [scene.fingerprint for scene in split.validation],
+            "inherited": sorted(source.trained_on) if source else [],
+        }
+        policy.trained_on = fingerprints([*split.training, *split.validation])
+        policy.trained_on |= frozenset(used["inherited"])
+        seed = derive_seed(config.seed, "learner")
+        learner = PPO(env, policy.network, config.ppo, seed, config.threads or 1)
+        notes = ["Validation differs from training by seed only."] if split.shares_maps else []
+        selection = Selection(run, validation_env, config.validation, notes)
+        yield Trainer(run, config, learner, policy, selection, on_progress), used
+
+
+def _compile(env: Environment) -> None:
+    """Take one step now, so that compiling the simulator is not charged to the run's minutes."""
+    env.reset()
+    env.action_space.seed(0)
+    env.step(np.stack([env.action_space.sample()] * env.num_agents))
+
+
+def _new_policy(config: Config, env: Environment, source: NetworkPolicy | None) -> NetworkPolicy:
+    with torch_threads(1):
+        network = ActorCritic(env.observation_space, env.action_space, config.network)
+    has_camera = not config.env.id and config.sim.sensor == "camera"
+    policy = NetworkPolicy(network, config.sim.camera.view if has_camera else None)
+    policy.setup = config.model_dump(mode="json")
+    if source is not None:
+        source.bind(env)
+        theirs, ours = ((sorted(p.observation_space), p.view) for p in (source, policy))
+        if theirs != ours:
+            raise InputError(f"{source.name} observes {theirs}, but this run observes {ours}.")
+        network.load_state_dict(source.network.state_dict())
+    return policy
+
+
+def _warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
+    if config.warm_start is None:
+        return None
+    if "builtin:" in config.warm_start:
+        raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
+    source = load_policy(config.warm_start, trust_code=trust_code)
+    assert isinstance(source, NetworkPolicy)
+    return source

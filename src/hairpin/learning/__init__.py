@@ -1,0 +1,1 @@
+"""Ways to learn a policy. Each algorithm reads in one file."""

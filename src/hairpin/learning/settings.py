@@ -1,0 +1,52 @@
+import math
+from typing import Literal
+
+from pydantic import Field
+
+from hairpin.settings import Settings
+
+Schedule = Literal["constant", "linear", "cosine"]
+
+
+def remaining(schedule: Schedule, progress: float) -> float:
+    """The share of a scheduled value that is left at `progress` from 0 to 1 through a run."""
+    progress = min(progress, 1.0)
+    shares = {
+        "constant": 1,
+        "linear": 1 - progress,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+    }
+    return float(shares[schedule])
+
+
+class PPOSettings(Settings):
+    worlds: int = Field(16, ge=1, le=65536)
+    """Environments that are stepped together."""
+    rollout_steps: int = Field(128, ge=1, le=10**6)
+    """Steps of each world between updates."""
+    minibatch: int = Field(128, ge=1)
+    """Samples a gradient step. With an LSTM, whole rollouts of as many agents as come nearest."""
+    epochs: int = Field(8, ge=1, le=1000)
+    """Passes over each rollout."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """Of Adam, at the start."""
+    learning_rate_schedule: Schedule = "linear"
+    """How it falls to 0 over the run's steps or minutes."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """Discount a step."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """Of generalised advantage estimation."""
+    clip_range: float = Field(0.2, gt=0, le=10)
+    """Change of an action's probability, as a share, beyond which an update gains nothing."""
+    clip_range_schedule: Schedule = "constant"
+    """As for the learning rate."""
+    entropy_weight: float = Field(0.0, ge=-1, le=10)
+    """Bonus for the policy's entropy. Negative values push it towards acting deterministically."""
+    entropy_weight_schedule: Schedule = "constant"
+    """As for the learning rate."""
+    value_weight: float = Field(0.5, ge=0, le=100)
+    """Of the critic's squared error, measured in standard deviations of the returns."""
+    max_grad_norm: float = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this."""
+    target_kl: float | None = Field(None, gt=0)
+    """An update stops early once a minibatch's KL divergence exceeds 1.5 times this."""

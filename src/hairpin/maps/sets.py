@@ -1,0 +1,126 @@
+"""Which maps a run trains on, chooses its checkpoint on, and is tested on."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from hairpin.maps.loading import load_scenes
+from hairpin.maps.scene import Scene
+from hairpin.maps.settings import ReaderSettings
+from hairpin.maps.track_generator import generate_track
+
+logger = logging.getLogger("hairpin")
+
+# Generator seeds of each purpose. Test and validation maps are the same for every run.
+_MOST_GENERATED = 100_000
+_FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, _MOST_GENERATED, 2 * _MOST_GENERATED
+_FEWEST_TO_SPLIT, _VALIDATION_SHARE, _MOST_HELD_OUT = 5, 0.1, 256
+_NOTICES_SHOWN = 6
+
+
+class MapSettings(ReaderSettings):
+    train: tuple[str, ...] = ()
+    """Files and folders to train on (`--maps`). With none, maps are generated."""
+    validation: tuple[str, ...] = ()
+    """To choose the best checkpoint on (`--val-maps`). By default a tenth of `train` is held out."""
+    test: tuple[str, ...] = ()
+    """For `hairpin eval` (`--test-maps`). With none, unseen maps are generated."""
+    generated: int = Field(256, ge=1, le=_MOST_GENERATED)
+    """How many maps are generated for training."""
+    generated_validation: int = Field(64, ge=1, le=_MOST_GENERATED)
+    """The same for validation."""
+    generated_test: int = Field(200, ge=1, le=_MOST_GENERATED)
+    """The same for testing, where no more are made than there are episodes."""
+    cones: int = Field(0, ge=0, le=1000)
+    """Cones standing on the road of each generated track."""
+
+    @property
+    def reading(self) -> ReaderSettings:
+        """Only what bears on reading, since parsed scenes are cached under it."""
+        return ReaderSettings(**{name: getattr(self, name) for name in ReaderSettings.model_fields})
+
+
+@dataclass(frozen=True)
+class Split:
+    training: Sequence[Scene]
+    validation: Sequence[Scene]
+
+    @property
+    def shares_maps(self) -> bool:
+        return bool(fingerprints(self.training) & fingerprints(self.validation))
+
+
+def split_maps(settings: MapSettings, seed: int) -> Split:
+    """Maps for training and validation that, where there are enough, share none with the others."""
+    tested = fingerprints(read_maps(settings.test, settings)) if settings.test else frozenset()
+    training = _without(training_maps(settings, seed), tested, "Training and testing")
+    if settings.validation:
+        validation = read_maps(settings.validation, settings)
+        validation = _without(validation, tested, "Validation and testing")
+    elif not settings.train:
+        validation = _generated(settings, _FIRST_VALIDATION, settings.generated_validation)
+    else:
+        validation = _held_out(training)
+    training = _without(training, fingerprints(validation), "Training and validation")
+    return Split(training, validation)
+
+
+def training_maps(settings: MapSettings, seed: int) -> Sequence[Scene]:
+    if settings.train:
+        return read_maps(settings.train, settings)
+    return _generated(settings, _FIRST_TRAINING + seed * _MOST_GENERATED, settings.generated)
+
+
+def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:
+    if settings.test:
+        return read_maps(settings.test, settings)
+    return _generated(settings, _FIRST_TEST, min(settings.generated_test, episodes))
+
+
+def read_maps(paths: Iterable[str], settings: MapSettings) -> list[Scene]:
+    """Load maps, and pass on what their readers had to assume."""
+    scenes = load_scenes(paths, settings.reading)
+    notices = [f"{scene.name}: {notice}" for scene in scenes for notice in scene.notices]
+    for notice in notices[:_NOTICES_SHOWN]:
+        logger.warning("%s", notice)
+    if len(notices) > _NOTICES_SHOWN:
+        more = len(notices) - _NOTICES_SHOWN
+        logger.warning("`hairpin maps` lists %d more such notices.", more)
+    return scenes
+
+
+def given_maps(
+    maps: str | Path | Scene | Sequence[str | Path | Scene], settings: MapSettings
+) -> list[Scene]:
+    """Scenes as they are, and paths read."""
+    given = [maps] if isinstance(maps, str | Path | Scene) else maps
+    groups = [[x] if isinstance(x, Scene) else read_maps([str(x)], settings) for x in given]
+    return [scene for group in groups for scene in group]
+
+
+def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
+    return frozenset(scene.fingerprint for scene in scenes)
+
+
+def _generated(settings: MapSettings, first_seed: int, count: int) -> list[Scene]:
+    return [generate_track(first_seed + index, cones=settings.cones) for index in range(count)]
+
+
+def _held_out(scenes: Sequence[Scene]) -> Sequence[Scene]:
+    """Chosen by content, so that neither names nor order matter."""
+    distinct = sorted(fingerprints(scenes))
+    if len(distinct) < _FEWEST_TO_SPLIT:
+        return scenes
+    count = min(max(round(len(distinct) * _VALIDATION_SHARE), 1), _MOST_HELD_OUT)
+    chosen = set(distinct[:count])
+    return [scene for scene in scenes if scene.fingerprint in chosen]
+
+
+def _without(scenes: Sequence[Scene], taken: frozenset[str], purposes: str) -> Sequence[Scene]:
+    left = [scene for scene in scenes if scene.fingerprint not in taken]
+    if not left:
+        logger.warning("%s have too few maps to keep apart, and differ by seed only.", purposes)
+    return left or scenes

@@ -1,0 +1,1 @@
+"""Policies: networks, scripted drivers and their checkpoints."""

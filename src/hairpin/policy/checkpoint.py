@@ -1,0 +1,98 @@
+"""A policy in one file, with what it observes, how it acts and how it was trained."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from hairpin.errors import InputError
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.settings import NetworkSettings
+from hairpin.policy.tensor_file import read_tensors, write_tensors
+from hairpin.sim.sensors.camera import FrameView
+
+_KIND = "checkpoint"
+
+
+def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
+    observes = {
+        key: {"shape": space.shape, "dtype": str(space.dtype)}
+        for key, space in policy.observation_space.items()
+    }
+    header = {
+        "steps": steps,
+        "observes": observes,
+        "acts": _describe_actions(policy.action_space),
+        "view": policy.view and policy.view.model_dump(),
+        "network": policy.network.settings.model_dump(mode="json"),
+        "setup": policy.setup,
+        "trained_on": sorted(policy.trained_on),
+    }
+    write_tensors(path, _KIND, header, policy.network.state_dict())
+
+
+def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
+    header, weights = read_tensors(path, _KIND)
+    try:
+        settings = NetworkSettings.model_validate(header["network"])
+        if settings.encoder and not trust_code:
+            raise untrusted_code(str(path), settings.encoder)
+        observes = {key: _observation_box(**box) for key, box in header["observes"].items()}
+        with torch.random.fork_rng(devices=[]):  # loading should not disturb the caller's numbers
+            network = ActorCritic(spaces.Dict(observes), _action_space(header["acts"]), settings)
+        network.load_state_dict(weights)
+        policy = NetworkPolicy(network, header["view"] and FrameView(**header["view"]))
+        policy.setup, policy.trained_on = header["setup"], frozenset(header["trained_on"])
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} does not hold the network it describes ({cause}).") from error
+    if not all(weight.isfinite().all() for weight in weights.values()):
+        raise InputError(f"{path} holds weights that are NaN or infinite.")
+    policy.name = str(path)
+    return policy
+
+
+def untrusted_code(owner: str, reference: str) -> InputError:
+    return InputError(
+        f"{owner} needs the code {reference}. If you trust it, allow the import with --trust-code "
+        "(in Python, trust_code=True)."
+    )
+
+
+def weights_sha256(network: torch.nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(network.state_dict().items()):
+        digest.update(name.encode() + tensor.contiguous().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _observation_box(shape: list[int], dtype: str) -> spaces.Space[Any]:
+    if dtype == "uint8":
+        return spaces.Box(0, 255, shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+
+def _describe_actions(space: spaces.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Box):
+        # As text, since JSON has no infinity.
+        low, high = space.low.astype(str).tolist(), space.high.astype(str).tolist()
+        return {"type": "box", "low": low, "high": high, "dtype": str(space.dtype)}
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    choices = {"counts": counts.tolist(), "start": space.start.tolist()}
+    return {"type": "discrete", **choices, "dtype": str(space.dtype)}
+
+
+def _action_space(acts: dict[str, Any]) -> spaces.Space[Any]:
+    dtype = np.dtype(acts["dtype"]).type
+    if acts["type"] == "box":
+        return spaces.Box(np.array(acts["low"], dtype), np.array(acts["high"], dtype), dtype=dtype)
+    if isinstance(acts["counts"], int):
+        return spaces.Discrete(acts["counts"], start=acts["start"], dtype=dtype)
+    return spaces.MultiDiscrete(acts["counts"], start=acts["start"], dtype=dtype)

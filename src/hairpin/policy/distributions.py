@@ -1,0 +1,163 @@
+"""Action distributions, as functions of a network's output [n, size].
+
+A sample is in the distribution's own units; `to_action` turns it into the environment's. All
+randomness comes from a NumPy generator, whose state is small, portable and easy to save.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hairpin.arrays import Array
+from hairpin.errors import InputError
+
+Continuous = Literal["gaussian", "beta"]
+
+
+class Distribution(nn.Module, ABC):
+    size: int
+
+    @abstractmethod
+    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor: ...
+
+    @abstractmethod
+    def best(self, output: Tensor) -> Tensor:
+        """The sample that a deterministic policy takes."""
+
+    @abstractmethod
+    def log_prob(self, output: Tensor, sample: Tensor) -> Tensor:
+        """[n], summed over the action's dimensions, as is `entropy`."""
+
+    @abstractmethod
+    def entropy(self, output: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def describe(self, output: Tensor) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def to_action(self, sample: Array) -> Array: ...
+
+
+def distribution_for(space: spaces.Space[Any], continuous: Continuous, std: float) -> Distribution:
+    if isinstance(space, spaces.Box):
+        return Gaussian(space, std) if continuous == "gaussian" else Beta(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Categorical(space)
+    raise InputError(f"There is no policy for {type(space).__name__} actions.")
+
+
+class _InBox(Distribution):
+    """-1 and 1 stand for the box's bounds. Dimensions that lack one are taken as they are."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self.space, self.dimensions = space, math.prod(space.shape)
+        self.bounded = np.isfinite(space.low) & np.isfinite(space.high)
+        low, high = np.where(self.bounded, space.low, -1), np.where(self.bounded, space.high, 1)
+        self.middle, self.reach = (high + low) / 2, (high - low) / 2
+
+    def to_action(self, sample: Array) -> Array:
+        action = self.middle + self.reach * sample.reshape(-1, *self.space.shape)
+        return np.asarray(action.clip(self.space.low, self.space.high), self.space.dtype)
+
+
+class Gaussian(_InBox):
+    """With a learned spread that does not depend on the observation."""
+
+    def __init__(self, space: spaces.Box, std: float) -> None:
+        super().__init__(space)
+        self.size = self.dimensions
+        self.log_std = nn.Parameter(torch.full((self.size,), math.log(std)))
+
+    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor:
+        noise = torch.from_numpy(rng.standard_normal(output.shape, np.float32))
+        return output + noise * self.log_std.exp()
+
+    def best(self, output: Tensor) -> Tensor:
+        return output
+
+    def log_prob(self, output: Tensor, sample: Tensor) -> Tensor:
+        deviations = (sample - output) * torch.exp(-self.log_std)
+        constant = self.log_std.sum() + self.size * math.log(2 * math.pi) / 2
+        return -0.5 * deviations.square().sum(1) - constant
+
+    def entropy(self, output: Tensor) -> Tensor:
+        entropy = self.log_std.sum() + self.size * math.log(2 * math.pi * math.e) / 2
+        return entropy.expand(len(output))
+
+    def describe(self, output: Tensor) -> dict[str, Tensor]:
+        return {"mean": output, "std": self.log_std.exp().expand_as(output)}
+
+
+class Beta(_InBox):
+    """Stretched over [-1, 1]. Both parameters exceed 1, so the density has a single peak."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space)
+        if not self.bounded.all():
+            raise InputError("network.distribution = 'beta' needs actions with finite bounds.")
+        self.size = 2 * self.dimensions
+
+    def on_unit_interval(self, output: Tensor) -> Any:
+        alpha, beta = (1 + nn.functional.softplus(output)).chunk(2, dim=1)
+        return torch.distributions.Beta(alpha, beta, validate_args=False)
+
+    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor:
+        alpha, beta = self.describe(output).values()
+        unit = rng.beta(alpha.numpy(), beta.numpy()).clip(1e-6, 1 - 1e-6)
+        return torch.from_numpy(2 * unit - 1).float()
+
+    def best(self, output: Tensor) -> Tensor:
+        alpha, beta = self.describe(output).values()
+        return (alpha - beta) / (alpha + beta)
+
+    def log_prob(self, output: Tensor, sample: Tensor) -> Tensor:
+        log_density: Tensor = self.on_unit_interval(output).log_prob((sample + 1) / 2)
+        return (log_density - math.log(2)).sum(1)
+
+    def entropy(self, output: Tensor) -> Tensor:
+        entropy: Tensor = self.on_unit_interval(output).entropy()
+        return (entropy + math.log(2)).sum(1)
+
+    def describe(self, output: Tensor) -> dict[str, Tensor]:
+        unit = self.on_unit_interval(output)
+        return {"alpha": unit.concentration1, "beta": unit.concentration0}
+
+
+class Categorical(Distribution):
+    """One independent choice for each dimension. Samples are [n, dimensions], counted from 0."""
+
+    def __init__(self, space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any]) -> None:
+        super().__init__()
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        self.space, self.counts = space, [int(count) for count in np.ravel(counts)]
+        self.size = sum(self.counts)
+
+    def _log_probs(self, output: Tensor) -> list[Tensor]:
+        return [logits.log_softmax(1) for logits in output.split_with_sizes(self.counts, 1)]
+
+    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor:
+        return self.best(output + torch.from_numpy(rng.gumbel(size=output.shape)))
+
+    def best(self, output: Tensor) -> Tensor:
+        return torch.stack([each.argmax(1) for each in output.split_with_sizes(self.counts, 1)], 1)
+
+    def log_prob(self, output: Tensor, sample: Tensor) -> Tensor:
+        chosen = [each.gather(1, sample[:, [i]]) for i, each in enumerate(self._log_probs(output))]
+        return torch.cat(chosen, 1).sum(1)
+
+    def entropy(self, output: Tensor) -> Tensor:
+        log_probs = torch.cat(self._log_probs(output), 1)
+        return -(log_probs.exp() * log_probs).sum(1)
+
+    def describe(self, output: Tensor) -> dict[str, Tensor]:
+        return {"probabilities": torch.cat(self._log_probs(output), 1).exp()}
+
+    def to_action(self, sample: Array) -> Array:
+        action = sample.reshape(-1, *(self.space.shape or ())) + self.space.start
+        return np.asarray(action, self.space.dtype)

@@ -1,0 +1,124 @@
+"""From observations to features."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hairpin.errors import InputError
+from hairpin.policy.settings import NetworkSettings
+
+Layers = Sequence[tuple[int, int, int]]
+
+
+def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
+    nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def perceptron(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequential:
+    layers = nn.Sequential()
+    for width in widths:
+        layers.append(initialised(nn.Linear(inputs, width)))
+        layers.append(nn.ReLU(inplace=True) if activation == "relu" else nn.Tanh())
+        inputs = width
+    return layers
+
+
+class Encoder(nn.Module):
+    """Convolutions for each image, and everything else flattened, side by side."""
+
+    def __init__(self, space: spaces.Dict, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.keys = sorted(space)
+        self.parts = nn.ModuleList()
+        for key in self.keys:
+            shape = space[key].shape or ()
+            if len(shape) == 3:
+                is_bytes = space[key].dtype == np.uint8
+                self.parts.append(ImageEncoder(key, shape, is_bytes, settings))
+            else:
+                size = math.prod(shape)
+                self.parts.append(Standardiser(size) if settings.normalise else nn.Identity())
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        features = [
+            part(obs[key] if isinstance(part, ImageEncoder) else _flat(obs[key]))
+            for key, part in zip(self.keys, self.parts, strict=True)
+        ]
+        return features[0] if len(features) == 1 else torch.cat(features, 1)
+
+    def absorb(self, obs: Mapping[str, Tensor]) -> None:
+        """Update the running statistics."""
+        for key, part in zip(self.keys, self.parts, strict=True):
+            if isinstance(part, Standardiser):
+                part.absorb(_flat(obs[key]))
+
+
+def _flat(values: Tensor) -> Tensor:
+    return values.reshape(len(values), -1).float()
+
+
+class Standardiser(nn.Module):
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) * torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
+
+    def absorb(self, values: Tensor) -> None:
+        self.count += len(values)
+        share = len(values) / int(self.count)
+        variance, mean = torch.var_mean(values, 0, correction=0)
+        self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
+        self.mean.lerp_(mean, share)
+
+
+class ImageEncoder(nn.Module):
+    """Channels may come first or last: the shorter of those two axes is taken for them."""
+
+    def __init__(
+        self, key: str, shape: tuple[int, ...], is_bytes: bool, settings: NetworkSettings
+    ) -> None:
+        super().__init__()
+        self.channels_last, self.is_bytes = shape[2] <= shape[0], is_bytes
+        channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
+        layers = settings.convolutions
+        self.convolutions = nn.Sequential()
+        for filters, kernel, stride in (
+            _layers_for(min(height, width)) if layers is None else layers
+        ):
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            if min(height, width) < 1:
+                raise InputError(f"network.convolutions leave nothing of '{key}', a {shape} image.")
+            self.convolutions.append(initialised(nn.Conv2d(channels, filters, kernel, stride)))
+            self.convolutions.append(nn.ReLU(inplace=True))
+            channels = filters
+        self.dense = perceptron(channels * height * width, [settings.image_features], "relu")
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = images.float().mul_(2 / 255).sub_(1) if self.is_bytes else images.float()
+        # Channels stay last in memory throughout, which is what CPUs convolve fastest.
+        maps = self.convolutions(images.permute(0, 3, 1, 2) if self.channels_last else images)
+        features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+        return features
+
+
+def _layers_for(size: int) -> Layers:
+    if size >= 64:
+        return (16, 8, 4), (32, 4, 2), (32, 3, 2)
+    if size >= 16:
+        return (16, 4, 2), (32, 3, 2)
+    return ((16, min(size, 3), 1),)

@@ -1,0 +1,107 @@
+"""The actor-critic network: encoder, shared trunk, optional LSTM, and two heads."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hairpin.arrays import Array
+from hairpin.errors import InputError
+from hairpin.plugins import load_plugin
+from hairpin.policy.distributions import distribution_for
+from hairpin.policy.encoders import Encoder, initialised, perceptron
+from hairpin.policy.settings import NetworkSettings
+
+
+class Prediction(NamedTuple):
+    output: Tensor  # [n, distribution.size]
+    value: Tensor  # [n], in units of reward
+    state: Tensor  # [n, state_size]
+
+
+class ActorCritic(nn.Module):
+    value_mean: Tensor
+    value_scale: Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Dict,
+        action_space: spaces.Space[Any],
+        settings: NetworkSettings,
+    ) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        self.settings, self.state_size = settings, 2 * settings.lstm
+        self.encoder = _encoder(observation_space, settings)
+        width = _feature_count(self.encoder, observation_space)
+        self.trunk = perceptron(width, settings.trunk, settings.activation)
+        width = (width, *settings.trunk)[-1]
+        self.lstm = nn.LSTMCell(width, settings.lstm) if settings.lstm else None
+        width = settings.lstm or width
+        self.distribution = distribution_for(
+            action_space, settings.distribution, settings.initial_std
+        )
+        self.actor = perceptron(width, settings.heads, settings.activation)
+        self.critic = perceptron(width, settings.heads, settings.activation)
+        width = (width, *settings.heads)[-1]
+        self.actor.append(initialised(nn.Linear(width, self.distribution.size), 0.01))
+        self.critic.append(initialised(nn.Linear(width, 1), 1.0))
+        self.register_buffer("value_mean", torch.zeros(()))
+        self.register_buffer("value_scale", torch.ones(()))
+
+    def forward(self, obs: Mapping[str, Tensor], state: Tensor) -> Prediction:
+        features, state = self.remember(self.features(obs), state)
+        return Prediction(*self.heads(features), state)
+
+    def features(self, obs: Mapping[str, Tensor]) -> Tensor:
+        features: Tensor = self.trunk(self.encoder(obs))
+        return features
+
+    def remember(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of the LSTM, if there is one: its output and next state."""
+        if self.lstm is None:
+            return features, state
+        hidden, cell = self.lstm(features, state.chunk(2, 1))
+        return hidden, torch.cat([hidden, cell], 1)
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        value = self.critic(features).squeeze(1) * self.value_scale + self.value_mean
+        return self.actor(features), value
+
+    @torch.no_grad()
+    def rescale_value(self, mean: Tensor, scale: Tensor) -> None:
+        """Change the units that the critic works in, but none of its predictions (PopArt)."""
+        last = self.critic[-1]
+        assert isinstance(last, nn.Linear)
+        last.weight.mul_(self.value_scale / scale)
+        last.bias.copy_((last.bias * self.value_scale + self.value_mean - mean) / scale)
+        self.value_mean.copy_(mean)
+        self.value_scale.copy_(scale)
+
+
+def as_tensors(obs: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {key: torch.from_numpy(value) for key, value in obs.items()}
+
+
+def _encoder(space: spaces.Dict, settings: NetworkSettings) -> nn.Module:
+    if settings.encoder is None:
+        return Encoder(space, settings)
+    try:
+        encoder = load_plugin(settings.encoder)(space, **settings.encoder_kwargs)
+    except TypeError as error:
+        raise InputError(f"Cannot make the encoder {settings.encoder}: {error}") from error
+    if not isinstance(encoder, nn.Module):
+        raise InputError(f"{settings.encoder} gave a {type(encoder).__name__}, not a torch module.")
+    return encoder
+
+
+@torch.no_grad()
+def _feature_count(encoder: nn.Module, space: spaces.Dict) -> int:
+    blank = {key: np.zeros((2, *(box.shape or ())), box.dtype) for key, box in space.items()}
+    features = encoder.eval()(as_tensors(blank))
+    if not isinstance(features, Tensor) or features.ndim != 2:
+        raise InputError("network.encoder must return one tensor of shape [batch, features].")
+    return features.shape[1]

@@ -1,0 +1,109 @@
+"""A trained network as a deterministic policy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from hairpin.arrays import Array, Floats
+from hairpin.envs.contract import Environment
+from hairpin.errors import InputError
+from hairpin.policy.base import Decision, Policy
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.threads import torch_threads
+from hairpin.sim.sensors.camera import FrameView
+
+BATCH = 64
+"""Rounding varies with the shape of a batch and with threads, so both are always the same."""
+
+
+class NetworkPolicy(Policy):
+    def __init__(self, network: ActorCritic, view: FrameView | None = None) -> None:
+        """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
+        self.network, self.view, self.state_size = network, view, network.state_size
+        self.observation_space, self.action_space = network.observation_space, network.action_space
+
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        shapes = {key: space.shape or () for key, space in env.observation_space.items()}
+        self._check_shapes(shapes, "the environment")
+        if not _same_space(env.action_space, self.action_space):
+            raise InputError(
+                f"{self.name} acts in {self.action_space}, but the environment takes "
+                f"{env.action_space}."
+            )
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
+        agents = len(state)
+        if self.network.training:
+            self.network.eval()
+        with torch.inference_mode(), torch_threads(1):
+            batches = [
+                self._predict(obs, state, slice(start, start + BATCH))
+                for start in range(0, agents, BATCH)
+            ]
+            output, value, state_after = (torch.cat(each) for each in zip(*batches, strict=True))
+            distribution = self.network.distribution
+            best = torch.cat([distribution.best(each) for each in output.split(BATCH)])
+            described = distribution.describe(output[:agents])
+        return Decision(
+            action=distribution.to_action(best[:agents].numpy()),
+            state=state_after[:agents].numpy(),
+            distribution={name: each.numpy() for name, each in described.items()},
+            value=value[:agents].numpy(),
+        )
+
+    def _predict(self, obs: Mapping[str, Array], state: Floats, rows: slice) -> Any:
+        inputs = {}
+        for key, space in self.observation_space.items():
+            given = np.asarray(obs[key][rows])
+            if space.dtype == np.uint8 and given.dtype.kind == "f":
+                raise InputError(f"{self.name} needs '{key}' as uint8 from 0 to 255, not floats.")
+            values = torch.from_numpy(np.require(given, space.dtype, ["C", "W"]))
+            if values.shape[1:] != space.shape:
+                assert self.view is not None
+                values = shrink_frames(values, self.view)
+            inputs[key] = _padded(values)
+        return self.network(inputs, _padded(torch.from_numpy(state[rows])))
+
+    def _check_shapes(self, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
+        for key, space in self.observation_space.items():
+            if key not in shapes:
+                raise InputError(
+                    f"{self.name} observes '{key}', but {source} has only {sorted(shapes)}."
+                )
+            whole = space.shape
+            if key == "camera" and self.view is not None:
+                whole = (self.view.frame_height, self.view.frame_width, 3)
+            if shapes[key] not in (space.shape, whole):
+                raise InputError(
+                    f"{self.name} observes '{key}' of shape {whole}, but {source} has {shapes[key]}."
+                )
+
+
+def shrink_frames(frames: Tensor, view: FrameView) -> Tensor:
+    """uint8 [n, height, width, 3] to exactly the small frames that the camera draws for `view`."""
+    down, across = view.block_height, view.block_width
+    band = frames[:, view.top : view.top + view.rows * down, : view.columns * across]
+    rows = band[:, ::down].float()
+    for offset in range(1, down):
+        rows += band[:, offset::down]
+    # As a product, the sum across blocks is vectorised. It is exact: all terms are small integers.
+    sums = rows.reshape(-1, across * 3) @ torch.eye(3).repeat(across, 1)
+    count = down * across
+    means = sums.add_(count // 2 + 0.5).div_(count).to(torch.uint8)
+    return means.reshape(-1, view.rows, view.columns, 3)
+
+
+def _padded(rows: Tensor) -> Tensor:
+    if len(rows) == BATCH:
+        return rows
+    return torch.cat([rows, rows.new_zeros(BATCH - len(rows), *rows.shape[1:])])
+
+
+def _same_space(a: spaces.Space[Any], b: spaces.Space[Any]) -> bool:
+    return type(a) is type(b) and a == b

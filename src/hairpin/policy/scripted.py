@@ -1,0 +1,98 @@
+"""Built-in drivers, as baselines."""
+
+import zlib
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from gymnasium import spaces
+
+from hairpin.arrays import Array, Floats
+from hairpin.envs.contract import Environment
+from hairpin.errors import InputError, suggestion
+from hairpin.policy.base import Decision, Policy
+from hairpin.sim.race.pilot import pursue
+from hairpin.sim.race.task import Race
+from hairpin.sim.simulator import Simulator
+
+
+class Random(Policy):
+    """Uniform actions, drawn from the observation and the step, so that episodes repeat."""
+
+    state_size = 1
+    _space: spaces.Space[Array] = spaces.Box(-1, 1, (2,))
+
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        self._space = env.action_space
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        actions = []
+        for agent, steps in enumerate(state):
+            seen = b"".join(rows[agent].tobytes() for rows in obs.values())
+            self._space.seed(zlib.crc32(seen + steps.tobytes()))
+            actions.append(self._space.sample())
+        return Decision(np.array(actions), state + 1)
+
+
+class _Driver(Policy):
+    """Reads the simulator's state instead of observations."""
+
+    _sim: Simulator | None = None
+
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        if not isinstance(env, Simulator):
+            raise InputError(f"{self.name} drives only in Hairpin's own simulator.")
+        self._sim = env
+
+    @property
+    def sim(self) -> Simulator:
+        if self._sim is None:
+            raise InputError(f"{self.name} needs to see the world: call policy.bind(sim) first.")
+        return self._sim
+
+
+class Stationary(Policy):
+    """Holds the brake."""
+
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        if not isinstance(env, Simulator):
+            raise InputError(f"{self.name} drives only in Hairpin's own simulator.")
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        return Decision(np.tile(np.float32([0, -1]), (len(state), 1)), state)
+
+
+class PurePursuit(_Driver):
+    """Follows a track's centre line at a share of the reference speed."""
+
+    def __init__(self, pace: float = 0.9) -> None:
+        self.pace = pace
+
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        if not isinstance(self.sim.task, Race):
+            raise InputError(f"{self.name} drives only on race tracks.")
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        race = self.sim.task
+        assert isinstance(race, Race)
+        actions = np.zeros((*race.bodies.shape, 2), np.float32)
+        pursue(race.worlds, race.bodies, race.racers, race.courses, race.car, self.pace, actions)
+        return Decision(actions.reshape(-1, 2), state)
+
+
+_BUILTINS: dict[str, Callable[[], Policy]] = {
+    "random": Random,
+    "stationary": Stationary,
+    "pure-pursuit": PurePursuit,
+}
+
+
+def builtin_policy(name: str) -> Policy:
+    if name not in _BUILTINS:
+        raise InputError(f"There is no policy builtin:{name}. {suggestion(name, _BUILTINS)}")
+    policy = _BUILTINS[name]()
+    policy.name = f"builtin:{name}"
+    return policy

@@ -1,0 +1,1 @@
+"""The batched simulator: state, dynamics, contact, tasks and sensors."""

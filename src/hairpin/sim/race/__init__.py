@@ -1,0 +1,1 @@
+"""Racing: lap a track as fast as grip allows without leaving it."""

@@ -1,0 +1,97 @@
+"""The racing task: its state, and its reward terms."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from hairpin.arrays import Array, Bools, Floats
+from hairpin.errors import InputError
+from hairpin.plugins import load_plugin
+from hairpin.sim.atlas import Atlas
+from hairpin.sim.dynamics import CarSettings
+from hairpin.sim.jit import Records, as_record
+from hairpin.sim.obstacles import obstacles
+from hairpin.sim.race import rules
+from hairpin.sim.race.course import course
+from hairpin.sim.race.observation import RacerState, RaceVector
+from hairpin.sim.race.settings import RaceRewards, RaceSettings
+from hairpin.sim.state import BODY, WORLD
+from hairpin.sim.task import Measure, Sensor
+
+
+class Race:
+    events: tuple[str, ...] = (
+        *("success", "offroad", "collision", "stalled", "turned_back"),
+        *("hit", "lap_time"),
+    )
+    totals: tuple[str, ...] = ("seconds", "distance", "progress", "reference_seconds", "laps")
+
+    def __init__(
+        self, atlas: Atlas, worlds: int, settings: RaceSettings, car: CarSettings, repeat: int
+    ) -> None:
+        _check_tracks(atlas, settings.cars * rules.GRID_GAP * car.length)
+        self.atlas, self.slots, self.dt = atlas, settings.cars, 1 / settings.tick_rate
+        self.action_space: spaces.Space[Any] = spaces.Box(-1, 1, (2,))
+        self.car = car.record(self.dt)
+        self.rules = as_record(settings, repeat=repeat, start_anywhere=settings.start == "anywhere")
+        self.courses = atlas.table(partial(course, car=self.car))
+        self.obstacles = atlas.layer(obstacles, cell=8, reach=0)
+        self.terms = _reward_terms(settings.rewards)
+
+        self.worlds: Records = np.zeros(worlds, WORLD)
+        self.bodies: Records = np.zeros((worlds, self.slots), BODY)
+        self.racers: Records = np.zeros((worlds, self.slots), rules.RACER)
+        self.report: Records = np.zeros((worlds, self.slots), rules.REPORT)
+        self.state: tuple[Array, ...] = (self.worlds, self.bodies, self.racers)
+
+    def advance(self, span: slice, actions: Array) -> None:
+        state = self.worlds[span], self.bodies[span], self.racers[span]
+        fixed = self.courses, self.obstacles, self.car, self.rules
+        rules.advance(*state, actions, self.report[span], *fixed)
+
+    def begin(self, span: slice, starting: Bools) -> None:
+        if starting.any():
+            state = self.worlds[span], self.bodies[span], self.racers[span]
+            rules.begin(*state, starting, self.courses, self.obstacles, self.car, self.rules)
+
+    def reward_terms(self) -> dict[str, Floats]:
+        report = self.report.ravel()
+        return {name: weight * measure(report) for name, weight, measure in self.terms}
+
+    def own_state(self) -> Sensor:
+        return RacerState(self)
+
+    def vector(self) -> Sensor:
+        return RaceVector(self)
+
+
+def _check_tracks(atlas: Atlas, grid_length: float) -> None:
+    for scene in atlas.scenes:
+        if not scene.is_track:
+            raise InputError(f"{scene.name} is a road network, not a race track.")
+        if scene.length < 2 * grid_length:
+            raise InputError(
+                f"{scene.name} is {scene.length:.0f} m long, too short for the starting grid. "
+                "Raise maps.scale, or lower sim.race.cars or sim.car.length."
+            )
+
+
+def _reward_terms(weights: RaceRewards) -> list[tuple[str, np.float32, Measure]]:
+    def pace(report: Records) -> Array:
+        seconds = report["step_seconds"]
+        share = report["step_reference_seconds"] / np.maximum(seconds * weights.target_pace, 1e-9)
+        return np.asarray(seconds * (1 - (1 - np.minimum(share, 1)) ** 2))
+
+    measures: dict[str, Measure] = {
+        "progress": lambda report: report["step_progress"],
+        "pace": pace,
+        "failure": lambda report: report["terminated"] | report["offroad"] | report["collision"],
+        "off_centre": lambda report: report["step_seconds"] * report["off_centre"] ** 2,
+        "steering_change": lambda report: report["steering_change"] ** 2,
+    }
+    terms = [(name, getattr(weights, name), measure) for name, measure in measures.items()]
+    for reference, weight in weights.custom.items():
+        terms.append((reference, weight, load_plugin(reference)))
+    return [(name, np.float32(weight), measure) for name, weight, measure in terms if weight]

@@ -1,0 +1,169 @@
+"""A pinhole RGB camera on the car."""
+
+import math
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, model_validator
+
+from hairpin.arrays import Bools, Floats, Ints, Pixels
+from hairpin.settings import Settings
+from hairpin.sim.atlas import Layer
+from hairpin.sim.jit import Record, Records, as_record, kernel
+from hairpin.sim.sensors.drawing import draw_bodies, draw_scenery
+from hairpin.sim.sensors.raster import blank_canvas
+from hairpin.sim.sensors.scenery import scenery
+from hairpin.sim.sensors.shading import shade_row, shrink, store, trace_skyline
+from hairpin.sim.step import Observation
+from hairpin.sim.task import Task
+
+
+class FrameView(Settings):
+    """The part of a frame that a policy looks at: a band of rows, averaged in blocks."""
+
+    frame_height: int
+    frame_width: int
+    top: int
+    rows: int
+    block_height: int
+    columns: int
+    block_width: int
+
+
+class CameraSettings(Settings):
+    height: int = Field(120, ge=1, le=4096)
+    """Pixels."""
+    width: int = Field(160, ge=1, le=4096)
+    """Pixels."""
+    field_of_view: float = Field(1.6, ge=0.1, le=3.0)
+    """From side to side, radians."""
+    mount_x: float = Field(0.0, ge=-100, le=100)
+    """Metres ahead of the car's centre."""
+    mount_y: float = Field(0.0, ge=-100, le=100)
+    """Metres to its left."""
+    mount_z: float = Field(2.2, gt=0, le=100)
+    """Metres above the road."""
+    pitch: float = Field(0.2, ge=-1.0, le=math.pi / 2)
+    """Radians below the horizontal."""
+    yaw: float = Field(0.0, ge=-2 * math.pi, le=2 * math.pi)
+    """Radians to the left."""
+    crop_top: float = Field(0.35, ge=0, lt=1)
+    """Share of the frame's height that a policy ignores at the top."""
+    crop_bottom: float = Field(0.25, ge=0, lt=1)
+    """The same at the bottom."""
+    policy_height: int = Field(24, ge=1)
+    """A policy averages whole blocks of pixels, to at least this many rows if it has them."""
+    policy_width: int = Field(40, ge=1)
+    """The same for columns."""
+
+    @model_validator(mode="after")
+    def _leaves_something(self) -> Self:
+        if self.crop_top + self.crop_bottom >= 1:
+            raise ValueError("crop_top and crop_bottom leave nothing of the frame")
+        return self
+
+    @property
+    def view(self) -> FrameView:
+        top = min(round(self.crop_top * self.height), self.height - 1)
+        kept = max(self.height - round(self.crop_bottom * self.height) - top, 1)
+        # Sums over a block are kept in 16 bits.
+        down = min(max(kept // self.policy_height, 1), 16)
+        across = min(max(self.width // self.policy_width, 1), 16)
+        return self.band(top, kept, down, across)
+
+    def band(self, top: int, height: int, down: int = 1, across: int = 1) -> FrameView:
+        return FrameView(
+            frame_height=self.height,
+            frame_width=self.width,
+            top=top,
+            rows=height // down,
+            block_height=down,
+            columns=self.width // across,
+            block_width=across,
+        )
+
+
+class Camera:
+    def __init__(self, task: Task, settings: CameraSettings, policy_frames: bool = False) -> None:
+        """With `policy_frames` it draws only `settings.view`, to the same values as a policy."""
+        self.task = task
+        view = settings.view if policy_frames else settings.band(0, settings.height)
+        self.spaces: Mapping[str, spaces.Box] = {
+            "camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)
+        }
+        self.scenery = task.atlas.layer(scenery, cell=48, reach=0)
+        self.canvas_shape = view.rows * view.block_height, view.columns * view.block_width
+        half_view, centre_column = settings.field_of_view / 2, (settings.width - 1) / 2
+        focal = settings.width / 2 / math.tan(half_view)
+        self.bearings = np.arctan((centre_column - np.arange(self.canvas_shape[1])) / focal)
+        self.lens = as_record(
+            settings,
+            focal=focal,
+            block_height=view.block_height,
+            block_width=view.block_width,
+            centre_column=centre_column,
+            centre_row=(settings.height - 1) / 2 - view.top,
+            cos_pitch=math.cos(settings.pitch),
+            sin_pitch=math.sin(settings.pitch),
+            cos_half_view=math.cos(half_view),
+            sin_half_view=math.sin(half_view),
+            largest_cluster=float(self.scenery.rows["radius"].max(initial=0)),
+        )
+
+    def photograph(self) -> Pixels:
+        """[agents, height, width, 3] what every agent sees now."""
+        wanted = np.ones((len(self.task.worlds), self.task.slots), bool)
+        frames = np.zeros(wanted.shape + self.spaces["camera"].shape, np.uint8)
+        self.observe(slice(None), wanted, {"camera": frames})
+        return frames.reshape(-1, *frames.shape[2:])
+
+    def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
+        frames, width = out["camera"], self.canvas_shape[1]
+        scratch = blank_canvas(*self.canvas_shape), np.empty(width, np.float32)
+        _render(
+            self.task.worlds[span],
+            self.task.bodies[span],
+            wanted,
+            self.scenery,
+            self.lens,
+            self.bearings,
+            *scratch,
+            np.empty(4 * width, np.uint16),
+            frames.reshape(*frames.shape[:2], -1),
+        )
+
+
+@kernel
+def _render(
+    worlds: Records,
+    bodies: Records,
+    wanted: Bools,
+    layer: Layer,
+    lens: Record,
+    bearings: Floats,
+    canvas: Ints,
+    hills: Floats,
+    sums: Ints,
+    frames: Pixels,
+) -> None:
+    for w in range(len(worlds)):
+        for slot in range(wanted.shape[1]):
+            if not wanted[w, slot]:
+                continue
+            body, frame = bodies[w, slot], frames[w, slot]
+            heading = body.heading + lens.yaw
+            x = body.x + lens.mount_x * body.cos - lens.mount_y * body.sin
+            y = body.y + lens.mount_x * body.sin + lens.mount_y * body.cos
+            eye = x, y, math.cos(heading), math.sin(heading)
+            canvas[:] = 0
+            draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z)
+            draw_bodies(canvas, lens, eye, bodies[w], slot)
+            trace_skyline(heading, bearings, hills)
+            for row in range(len(canvas)):
+                shade_row(canvas[row], row, lens, eye, hills)
+            if len(frame) == 3 * canvas.size:
+                store(canvas.reshape(-1), frame)
+            else:
+                shrink(canvas, lens.block_height, lens.block_width, sums, frame)

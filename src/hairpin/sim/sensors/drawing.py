@@ -1,0 +1,160 @@
+"""Projecting scenery and bodies onto the canvas of one camera."""
+
+import math
+
+from hairpin.arrays import Ints
+from hairpin.maps.scene import AgentKind
+from hairpin.sim.atlas import Layer, cell_at, members_of
+from hairpin.sim.contact import LEVEL_GAP
+from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.sensors.raster import Vertex, fill_quad, pack_colour
+from hairpin.sim.sensors.scenery import SHADOW, SIGHT, UPRIGHT
+
+Eye = tuple[float, float, float, float]  # x, y, and the cosine and sine of the way it faces
+
+HAZE = (200.0, 216.0, 230.0)
+_STEEPEST_SLOPE = 0.12
+_PAINTWORK = (
+    (214.0, 40.0, 40.0),
+    (250.0, 190.0, 30.0),
+    (30.0, 110.0, 230.0),
+    (240.0, 240.0, 240.0),
+    (150.0, 60.0, 200.0),
+    (20.0, 180.0, 170.0),
+)
+_GLASS, _TYRE, _LAMP = (44.0, 58.0, 76.0), (26.0, 26.0, 28.0), (255.0, 70.0, 50.0)
+_SKIN, _SHADOW_COLOUR = (224.0, 176.0, 140.0), (44.0, 46.0, 52.0)
+
+
+@kernel
+def haze_at(distance: float) -> float:
+    """The share of a colour that the air replaces."""
+    return min(distance / SIGHT, 1.0) * 0.55
+
+
+@kernel
+def _hazy(colour: tuple[float, float, float], light: float, haze: float) -> int:
+    clear = light * (1 - haze)
+    red, green = colour[0] * clear + HAZE[0] * haze, colour[1] * clear + HAZE[1] * haze
+    return pack_colour(red, green, colour[2] * clear + HAZE[2] * haze)
+
+
+@kernel
+def _project(lens: Record, eye: Eye, x: float, y: float, z: float) -> Vertex:
+    dx, dy, below = x - eye[0], y - eye[1], lens.mount_z - z
+    ahead, left = dx * eye[2] + dy * eye[3], dy * eye[2] - dx * eye[3]
+    depth = ahead * lens.cos_pitch + below * lens.sin_pitch
+    down = below * lens.cos_pitch - ahead * lens.sin_pitch
+    column = lens.centre_column * depth - lens.focal * left
+    return column, lens.centre_row * depth + lens.focal * down, depth
+
+
+@kernel
+def _in_view(lens: Record, eye: Eye, x: float, y: float, radius: float, sight: float) -> bool:
+    """Whether a sphere centred on the ground is within sight and between the frame's sides."""
+    dx, dy = x - eye[0], y - eye[1]
+    ahead, left = dx * eye[2] + dy * eye[3], dy * eye[2] - dx * eye[3]
+    depth = ahead * lens.cos_pitch + lens.mount_z * lens.sin_pitch
+    outside = abs(left) * lens.cos_half_view - depth * lens.sin_half_view
+    return bool(outside < radius and dx * dx + dy * dy < (sight + radius) ** 2)
+
+
+@kernel
+def draw_scenery(canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int, z: float) -> None:
+    grid = layer.grids[scene]
+    left, bottom = cell_at(grid, eye[0] - SIGHT, eye[1] - SIGHT)
+    right, top = cell_at(grid, eye[0] + SIGHT, eye[1] + SIGHT)
+    cell_radius = 0.71 * grid.size + lens.largest_cluster
+    for row in range(bottom, top + 1):
+        for column in range(left, right + 1):
+            x, y = grid.x + (column + 0.5) * grid.size, grid.y + (row + 0.5) * grid.size
+            if _in_view(lens, eye, x, y, cell_radius, SIGHT):
+                start, stop = members_of(layer, grid, column, row)
+                for member in range(start, stop):
+                    cluster = layer.rows[layer.members[member]]
+                    if _in_view(lens, eye, cluster.x, cluster.y, cluster.radius, cluster.sight):
+                        _draw_cluster(canvas, lens, eye, cluster, z)
+
+
+@kernel
+def _draw_cluster(canvas: Ints, lens: Record, eye: Eye, cluster: Record, z: float) -> None:
+    distance = math.sqrt((cluster.x - eye[0]) ** 2 + (cluster.y - eye[1]) ** 2)
+    if abs(cluster.elevation - z) > LEVEL_GAP + _STEEPEST_SLOPE * distance:
+        return
+    for index in range(cluster.count):
+        corners, rgb, coat = cluster.corners[index], cluster.colours[index], cluster.coats[index]
+        a = _project(lens, eye, corners[0, 0], corners[0, 1], corners[0, 2])
+        b = _project(lens, eye, corners[1, 0], corners[1, 1], corners[1, 2])
+        c = _project(lens, eye, corners[2, 0], corners[2, 1], corners[2, 2])
+        d = _project(lens, eye, corners[3, 0], corners[3, 1], corners[3, 2])
+        haze = haze_at(max(a[2], 0.0)) if coat == UPRIGHT else 0.0  # the ground's comes by rows
+        colour = _hazy((float(rgb[0]), float(rgb[1]), float(rgb[2])), 1.0, haze)
+        fill_quad(canvas, a, b, c, d, colour, int(coat))
+
+
+@kernel
+def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int) -> None:
+    """The camera's own car is drawn only when the camera is mounted behind it."""
+    hidden = own if lens.mount_x > -bodies[own].length / 2 else -1
+    for index in range(len(bodies)):
+        body = bodies[index]
+        if not body.present or index == hidden or abs(body.z - bodies[own].z) > LEVEL_GAP:
+            continue
+        if not _in_view(lens, eye, body.x, body.y, body.length + body.height, SIGHT):
+            continue
+        paint = _PAINTWORK[index % len(_PAINTWORK)]
+        a, b = _corner(lens, eye, body, -1.05, -1.1, 0.0), _corner(lens, eye, body, -1.05, 1.1, 0.0)
+        c, d = _corner(lens, eye, body, 1.05, 1.1, 0.0), _corner(lens, eye, body, 1.05, -1.1, 0.0)
+        fill_quad(canvas, a, b, c, d, _hazy(_SHADOW_COLOUR, 1.0, 0.0), SHADOW)
+        if body.kind != AgentKind.VEHICLE:
+            _draw_box(canvas, lens, eye, body, (-0.9, 0.9, -0.8, 0.8, 0.0, 0.82), 0.0, paint)
+            _draw_box(canvas, lens, eye, body, (-0.3, 0.3, -0.35, 0.35, 0.82, 1.0), 0.0, _SKIN)
+            continue
+        _draw_box(canvas, lens, eye, body, (-0.97, 1.0, -0.95, 0.95, 0.17, 0.6), 0.02, paint)
+        _draw_box(canvas, lens, eye, body, (-0.72, 0.48, -0.86, 0.86, 0.6, 0.95), 0.2, _GLASS)
+        _draw_box(canvas, lens, eye, body, (-0.52, 0.28, -0.78, 0.78, 0.95, 1.0), 0.02, paint)
+        for side in (-0.8, 0.8):
+            right, left = side - 0.2, side + 0.2
+            for axle in (-0.6, 0.6):
+                wheel = (axle - 0.15, axle + 0.15, right, left, 0.0, 0.4)
+                _draw_box(canvas, lens, eye, body, wheel, 0.0, _TYRE)
+            lamp = (-1.0, -0.9, right * 0.85, left * 0.85, 0.42, 0.53)
+            _draw_box(canvas, lens, eye, body, lamp, 0.0, _LAMP)
+
+
+@kernel
+def _corner(lens: Record, eye: Eye, body: Record, ahead: float, left: float, up: float) -> Vertex:
+    """A point of a body's box, which runs from -1 to 1 `ahead` and `left`, and 0 to 1 `up`."""
+    ahead, left = ahead * body.length / 2, left * body.width / 2
+    x, y = body.x + ahead * body.cos - left * body.sin, body.y + ahead * body.sin + left * body.cos
+    return _project(lens, eye, x, y, up * body.height)
+
+
+@kernel
+def _draw_box(
+    canvas: Ints,
+    lens: Record,
+    eye: Eye,
+    body: Record,
+    extent: tuple[float, float, float, float, float, float],
+    taper: float,
+    colour: tuple[float, float, float],
+) -> None:
+    """Part of a body, in the coordinates of `_corner`, with its top shrunk by `taper`."""
+    back, front, right, left, foot, top = extent
+    a = _corner(lens, eye, body, back, right, foot)
+    b = _corner(lens, eye, body, back, left, foot)
+    c = _corner(lens, eye, body, front, left, foot)
+    d = _corner(lens, eye, body, front, right, foot)
+    back, front, right, left = back + taper, front - taper, right + taper / 2, left - taper / 2
+    e = _corner(lens, eye, body, back, right, top)
+    f = _corner(lens, eye, body, back, left, top)
+    g = _corner(lens, eye, body, front, left, top)
+    h = _corner(lens, eye, body, front, right, top)
+    haze = haze_at(math.hypot(body.x - eye[0], body.y - eye[1]))
+    ends, sides = _hazy(colour, 0.82, haze), _hazy(colour, 0.66, haze)
+    fill_quad(canvas, e, f, g, h, _hazy(colour, 1.0, haze), UPRIGHT)
+    fill_quad(canvas, a, b, f, e, ends, UPRIGHT)
+    fill_quad(canvas, c, d, h, g, ends, UPRIGHT)
+    fill_quad(canvas, b, c, g, f, sides, UPRIGHT)
+    fill_quad(canvas, d, a, e, h, sides, UPRIGHT)

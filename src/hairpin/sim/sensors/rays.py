@@ -1,0 +1,63 @@
+"""Casting a fan of rays from a body's centre.
+
+Results are kept as nearness, the inverse of distance. That needs one division a segment instead
+of one a ray, and leaves a loop over rays that compiles to a few vector instructions.
+"""
+
+import numpy as np
+
+from hairpin.arrays import Floats
+from hairpin.sim.contact import LEVEL_GAP
+from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.state import to_body_frame
+
+
+def ray_directions(count: int, field_of_view: float) -> Floats:
+    """[2, count] cosines and sines of rays from right to left; ray `count // 2` points ahead."""
+    angles = (np.arange(count) - count // 2) * field_of_view / count
+    return np.array([np.cos(angles), np.sin(angles)], np.float32)
+
+
+@kernel
+def cast(ax: float, ay: float, bx: float, by: float, directions: Floats, nearness: Floats) -> None:
+    """Raise the `nearness` of the rays that meet a segment given in the body's frame."""
+    area = ax * by - ay * bx
+    if abs(area) < np.float32(1e-9):  # seen edge on
+        return
+    scale = np.float32(1) / area
+    cosines, sines = directions[0], directions[1]
+    for ray in range(len(nearness)):
+        side_a = cosines[ray] * ay - sines[ray] * ax
+        side_b = cosines[ray] * by - sines[ray] * bx
+        # A crossing behind the origin comes out negative, and so never wins.
+        hit = (side_b - side_a) * scale if side_a * side_b <= 0 else np.float32(0)
+        nearness[ray] = max(nearness[ray], hit)
+
+
+@kernel
+def cast_at_segment(body: Record, segment: Record, directions: Floats, nearness: Floats) -> None:
+    ax, ay = to_body_frame(body, segment.ax, segment.ay)
+    bx, by = to_body_frame(body, segment.bx, segment.by)
+    cast(ax, ay, bx, by, directions, nearness)
+
+
+@kernel
+def cast_at_bodies(
+    bodies: Records, index: int, reach: float, directions: Floats, nearness: Floats
+) -> None:
+    """Cast from `bodies[index]` at the outlines of the others."""
+    body = bodies[index]
+    for other_index in range(len(bodies)):
+        other = bodies[other_index]
+        if not other.present or other_index == index or abs(other.z - body.z) > LEVEL_GAP:
+            continue
+        x, y = to_body_frame(body, other.x, other.y)
+        if x * x + y * y > (reach + other.length + other.width) ** 2:
+            continue
+        cos = (other.cos * body.cos + other.sin * body.sin) * np.float32(0.5)
+        sin = (other.sin * body.cos - other.cos * body.sin) * np.float32(0.5)
+        fx, fy = other.length * cos, other.length * sin
+        lx, ly = -other.width * sin, other.width * cos
+        for _ in range(4):
+            cast(x + fx + lx, y + fy + ly, x + fx - lx, y + fy - ly, directions, nearness)
+            fx, fy, lx, ly = lx, ly, -fx, -fy

@@ -1,0 +1,189 @@
+"""A scene as the flat-coloured quadrilaterals that the camera draws."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from hairpin.arrays import Floats, Ints
+from hairpin.maps.geometry import interpolate, left_normals, simplify, stations, tangents
+from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingKind, Scene
+from hairpin.maps.track import smooth_lane
+from hairpin.sim.atlas import origin_of
+from hairpin.sim.jit import Records, record_type
+
+_CLUSTER_SIZE, _CLUSTER_CELL = 8, 24.0
+# Neighbouring panels, which are culled together and lie together in memory.
+CLUSTER = record_type(
+    x="f4",  # a sphere, centred on the ground, that holds them all
+    y="f4",
+    radius="f4",
+    elevation="f4",  # only hides other levels: the world is drawn flat
+    sight="f4",  # not drawn from further away
+    count="i4",
+    coats=("u1", (_CLUSTER_SIZE,)),  # UPRIGHT, or flat on the ground where higher covers lower
+    colours=("u1", (_CLUSTER_SIZE, 3)),
+    corners=("f4", (_CLUSTER_SIZE, 4, 3)),  # convex, in order around the edge
+)
+_PANEL = record_type(
+    elevation="f8", sight="f8", coat="u1", colour=("f8", (3,)), corners=("f8", (4, 3))
+)
+UPRIGHT, PAVEMENT, ROAD, PAINT, TOP_PAINT, SHADOW = range(6)
+SIGHT, _DETAIL_SIGHT = 140.0, 60.0
+
+_Colour = tuple[int, int, int]
+_WHITE, _YELLOW, _RED, _BLACK = (236, 236, 232), (238, 200, 64), (208, 48, 44), (32, 32, 36)
+_ASPHALT, _CONCRETE, _ORANGE = (82, 84, 90), (168, 166, 160), (250, 112, 16)
+_BLUE, _BARK, _LEAVES = (40, 84, 176), (92, 66, 44), (36, 96, 52)
+# Colour of the stripes, of the gaps between them if painted, and the length of each in widths.
+_PATTERNS: dict[MarkingKind, tuple[_Colour, _Colour | None, float | None]] = {
+    MarkingKind.SOLID_WHITE: (_WHITE, None, None),
+    MarkingKind.BROKEN_WHITE: (_WHITE, None, 20),
+    MarkingKind.SOLID_YELLOW: (_YELLOW, None, None),
+    MarkingKind.BROKEN_YELLOW: (_YELLOW, None, 20),
+    MarkingKind.KERB: (_RED, _WHITE, 2.5),
+}
+_LONGEST_PANEL, _TOLERANCE = 20.0, 0.06
+_BARRIER_HEIGHT, _BARRIER_PANEL = 1.0, 5.0
+_TREE_GAP = 30.0
+
+
+def scenery(scene: Scene) -> Records:
+    lanes = [smooth_lane(scene.lanes[0])] if scene.is_track else scene.lanes
+    parts = [np.empty(0, _PANEL), *map(_road, lanes)]
+    for marking in scene.markings:
+        parts += _chequers(marking) if marking.kind == MarkingKind.START_LINE else _paint(marking)
+    parts += [_barrier(edge) for edge in scene.edges if edge.kind == EdgeKind.BARRIER]
+    parts += _cones(scene)
+    if scene.is_track:
+        parts += _trees(lanes[0], np.random.default_rng(zlib.crc32(scene.fingerprint.encode())))
+    return _clustered(np.concatenate(parts), origin_of(scene))
+
+
+def _panels(
+    corners: Floats, colour: _Colour | Floats, coat: int, sight: float, elevation: Floats | float
+) -> Records:
+    rows = np.zeros(len(corners), _PANEL)
+    rows["corners"][:, :, : corners.shape[2]] = corners
+    rows["colour"], rows["coat"], rows["sight"], rows["elevation"] = colour, coat, sight, elevation
+    return rows
+
+
+def _clustered(panels: Records, origin: Floats) -> Records:
+    panels["corners"][:, :, :2] -= origin
+    cells = panels["corners"].mean(axis=1)[:, :2] // _CLUSTER_CELL
+    keys = np.column_stack([panels["sight"], panels["elevation"] // 2, cells])
+    order = np.lexsort(keys.T)
+    group_starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=np.inf).any(axis=1))
+    indices = np.arange(len(panels))
+    within_group = indices - group_starts[np.searchsorted(group_starts, indices, "right") - 1]
+    starts = np.flatnonzero(within_group % _CLUSTER_SIZE == 0)
+    clusters = np.zeros(len(starts), CLUSTER)
+    clusters["count"] = counts = np.diff(starts, append=len(panels))
+    members = panels[order[starts[:, None] + np.arange(_CLUSTER_SIZE) % counts[:, None]]]
+    corners = members["corners"].reshape(len(starts), 4 * _CLUSTER_SIZE, 3)
+    centres = (corners.min(axis=1) + corners.max(axis=1)) * (0.5, 0.5, 0)
+    clusters["x"], clusters["y"] = centres[:, :2].T
+    clusters["radius"] = np.linalg.norm(corners - centres[:, None], axis=2).max(axis=1)
+    clusters["elevation"], clusters["sight"] = members["elevation"][:, 0], members["sight"][:, 0]
+    clusters["coats"], clusters["colours"] = members["coat"], members["colour"]
+    clusters["corners"] = members["corners"]
+    return clusters
+
+
+def _strip(left: Floats, right: Floats) -> Floats:
+    return np.stack([left[:-1], right[:-1], right[1:], left[1:]], axis=1)
+
+
+def _thinned(points: Floats) -> Ints:
+    """Indices of the points needed to keep a line's shape, in stretches of bounded length."""
+    cuts = np.flatnonzero(np.diff(stations(points[:, :2]) // _LONGEST_PANEL))
+    return np.union1d(simplify(points, _TOLERANCE), cuts)
+
+
+def _road(lane: Lane) -> Records:
+    normals = left_normals(lane.centre, lane.closed)
+    left = lane.centre + np.maximum(lane.left_width, 0.01)[:, None] * normals
+    right = lane.centre - np.maximum(lane.right_width, 0.01)[:, None] * normals
+    order = np.arange(len(left) + lane.closed) % len(left)
+    kept = order[_thinned(np.hstack([left, right])[order])]
+    colour, coat = (_CONCRETE, PAVEMENT) if lane.kind == LaneKind.SIDEWALK else (_ASPHALT, ROAD)
+    return _panels(_strip(left[kept], right[kept]), colour, coat, SIGHT, lane.elevation[kept[1:]])
+
+
+def _divided(line: Edge | Marking, length: float) -> Floats:
+    """[n, 3] points with elevation that cut a line into equal pieces of about `length`."""
+    along = stations(line.points)
+    even = np.linspace(0, along[-1], max(round(along[-1] / length), 1) + 1)
+    return interpolate(even, along, np.column_stack([line.points, line.elevation]))
+
+
+def _paint(marking: Marking) -> Iterator[Records]:
+    colour, gap_colour, stripe = _PATTERNS[marking.kind]
+    if stripe is None:
+        points = np.column_stack([marking.points, marking.elevation])[_thinned(marking.points)]
+    else:
+        points = _divided(marking, stripe * marking.width)
+    aside = left_normals(points[:, :2]) * marking.width / 2
+    quads = _strip(points[:, :2] + aside, points[:, :2] - aside)
+    rows = _panels(quads, colour, PAINT, _DETAIL_SIGHT, points[1:, 2])
+    if gap_colour is not None:
+        rows["colour"][1::2] = gap_colour
+    yield rows[::2] if stripe and gap_colour is None else rows
+
+
+def _chequers(marking: Marking) -> Iterator[Records]:
+    points = _divided(marking, marking.width / 2)[:, :2]
+    for row, side in enumerate((1, -1)):
+        quads = _strip(points, points + side * left_normals(points) * marking.width / 2)
+        rows = _panels(quads, _WHITE, TOP_PAINT, _DETAIL_SIGHT, marking.elevation[0])
+        rows["colour"][row::2] = _BLACK
+        yield rows
+
+
+def _barrier(edge: Edge) -> Records:
+    points = _divided(edge, _BARRIER_PANEL)
+    foot = points * (1, 1, 0)
+    top = foot + np.array([0, 0, _BARRIER_HEIGHT])
+    rows = _panels(_strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
+    rows["colour"][::2] = _BLUE
+    rows["colour"] *= 0.88 + 0.12 * tangents(points[:, :2])[1:, :1]  # lit from one side
+    return rows
+
+
+def _crossed(places: Floats, sizes: Floats, outline: tuple[float, float, float, float]) -> Floats:
+    """Two trapezia at right angles at each place, which look solid from any side.
+
+    `outline` is the half-width and height of the foot, then of the top, as multiples of `sizes`.
+    """
+    foot_width, foot, top_width, top = outline
+    across = np.array([-foot_width, foot_width, top_width, -top_width])
+    up, none = np.array([foot, foot, top, top]), np.zeros(4)
+    shapes = np.array([[across, none, up], [none, across, up]]).transpose(0, 2, 1)
+    bases = np.column_stack([places, np.zeros(len(places))])
+    corners: Floats = bases[:, None, None] + sizes[:, None, None, None] * shapes
+    return corners.reshape(-1, 4, 3)
+
+
+def _cones(scene: Scene) -> Iterator[Records]:
+    cones = np.array([(cone.x, cone.y, cone.radius) for cone in scene.cones]).reshape(-1, 3)
+    bands = {(1, 0, 0.6, 1.2): _ORANGE, (0.6, 1.2, 0.4, 1.8): _WHITE, (0.4, 1.8, 0.1, 2.7): _ORANGE}
+    for outline, colour in bands.items():
+        yield _panels(
+            _crossed(cones[:, :2], cones[:, 2], outline), colour, UPRIGHT, _DETAIL_SIGHT, 0
+        )
+
+
+def _trees(road: Lane, rng: np.random.Generator) -> Iterator[Records]:
+    beside = rng.integers(len(road.centre), size=int(road.length / _TREE_GAP))
+    places = road.centre[beside] + rng.uniform(-70, 70, (len(beside), 2))
+    distance, nearest = KDTree(road.centre).query(places)
+    places = places[distance > np.maximum(road.left_width, road.right_width)[nearest] + 14]
+    heights = rng.uniform(5, 10, len(places))
+    shades = np.repeat(rng.uniform(0.8, 1.2, len(places)), 2) * np.tile([1, 0.8], len(places))
+    crowns = _crossed(places, heights, (0.27, 0.16, 0.01, 1))
+    yield _panels(crowns, shades[:, None] * _LEAVES, UPRIGHT, SIGHT, 0)
+    yield _panels(
+        _crossed(places, heights, (0.04, 0, 0.03, 0.16)), _BARK, UPRIGHT, _DETAIL_SIGHT, 0
+    )

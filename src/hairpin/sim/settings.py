@@ -1,0 +1,28 @@
+"""Everything that decides what the simulator does."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from hairpin.settings import Settings
+from hairpin.sim.dynamics import CarSettings
+from hairpin.sim.race.settings import RaceSettings
+from hairpin.sim.sensors.camera import CameraSettings
+from hairpin.sim.sensors.lidar import LidarSettings
+
+SensorName = Literal["camera", "lidar", "vector"]
+
+
+class SimSettings(Settings):
+    sensor: SensorName = "camera"
+    """What agents observe. All but `vector` come with the agent's own `state`."""
+    action_repeat: int = Field(1, ge=1, le=100)
+    """Ticks for which each action is held."""
+    car: CarSettings = CarSettings()
+    race: RaceSettings = RaceSettings()
+    camera: CameraSettings = CameraSettings()
+    lidar: LidarSettings = LidarSettings()
+
+    @property
+    def step_seconds(self) -> float:
+        return self.action_repeat / self.race.tick_rate

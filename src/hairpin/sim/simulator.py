@@ -1,0 +1,243 @@
+"""Many worlds stepped together: a task, its sensors, and episodes that restart by themselves."""
+
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from hairpin.arrays import Array, Bools, Floats, Ints, Pixels
+from hairpin.errors import InputError
+from hairpin.maps.scene import Scene
+from hairpin.sim.atlas import Atlas
+from hairpin.sim.jit import Records, announce_compiling, kernel
+from hairpin.sim.race.task import Race
+from hairpin.sim.seeds import Seed, world_seeds
+from hairpin.sim.sensors.camera import Camera
+from hairpin.sim.sensors.lidar import Lidar
+from hairpin.sim.settings import SimSettings
+from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
+from hairpin.sim.step import Observation, Step, checked_actions
+from hairpin.sim.task import Sensor, Task
+from hairpin.sim.threads import WorldThreads
+
+_HIT_NAMES = np.array(HIT_NAMES)
+
+
+class Simulator:
+    """Agent `a` is slot `a % slots` of world `a // slots`.
+
+    An episode depends on its scene, its seed and the actions taken, and on nothing else: not on
+    the number of worlds or threads, nor on which world runs it.
+    """
+
+    def __init__(
+        self,
+        scenes: Sequence[Scene],
+        settings: SimSettings | None = None,
+        *,
+        worlds: int = 64,
+        seed: int = 0,
+        threads: int | None = None,
+        policy_frames: bool = False,
+    ) -> None:
+        """With `policy_frames`, the camera gives frames already cropped and shrunk for learning."""
+        if not scenes:
+            raise InputError("A simulator needs at least one map.")
+        if worlds < 1 or (threads is not None and threads < 1):
+            raise InputError(f"worlds and threads must be at least 1, not {worlds} and {threads}.")
+        self.scenes, self.settings = scenes, settings or SimSettings()
+        announce_compiling()
+        self.task = _make_task(Atlas(scenes), worlds, self.settings)
+        self.sensors = _make_sensors(self.task, self.settings, policy_frames)
+        self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
+        self.action_space = self.task.action_space
+        boxes = {key: box for sensor in self.sensors for key, box in sensor.spaces.items()}
+        self.observation_space = spaces.Dict(dict(boxes))
+
+        def buffers() -> Observation:
+            shape = (worlds, self.task.slots)
+            return {key: np.zeros(shape + box.shape, box.dtype) for key, box in boxes.items()}
+
+        self._obs, self._final_obs = buffers(), buffers()
+        self._agents = self.task.bodies[:, : self.task.slots]
+        self._threads = WorldThreads(worlds, threads)
+        self._seed: int | None = seed
+
+    @property
+    def step_seconds(self) -> float:
+        return self.settings.step_seconds
+
+    def reset(self, seed: Seed | None = None, scenes: Sequence[int] | None = None) -> Step:
+        """Start a new episode in every world.
+
+        `seed` is one number or one for each world; without it, worlds go on to their next episode.
+        `scenes` gives each world's index into `self.scenes`, for this episode only.
+        """
+        worlds = self.task.worlds
+        chosen = None if scenes is None else self._checked_scenes(scenes)
+        seed = self._seed if seed is None else seed
+        if seed is not None:
+            worlds["seed"] = world_seeds(seed, self.num_worlds)
+        self._seed = None
+        everywhere = np.ones(self.num_worlds, bool)
+        _draw_episodes(worlds, everywhere, len(self.scenes), seed is None)
+        if chosen is not None:
+            worlds["scene"] = chosen
+        self._threads.run(lambda span: self.task.begin(span, everywhere[span]))
+        return self._look_again()
+
+    def step(self, actions: ArrayLike) -> Step:
+        """Apply `actions` [num_agents, ...], clipped to the action space."""
+        self._require_reset()
+        task = self.task
+        given = checked_actions(actions, self.action_space, self.num_agents)
+        given = given.reshape(self.num_worlds, task.slots, *given.shape[1:])
+        task.report.view(np.uint8).fill(0)
+        self._threads.run(lambda span: task.advance(span, given[span]))
+        terms = task.reward_terms()
+        self._threads.run(self._restart_and_observe)
+        return self._step(terms)
+
+    def poses(self) -> Floats:
+        """[num_agents, 3] x, y and heading in the map file's own frame."""
+        origins = self.task.atlas.origins[self.task.worlds["scene"]]
+        x, y = self._agents["x"] + origins[:, :1], self._agents["y"] + origins[:, 1:]
+        return np.stack([x, y, self._agents["heading"]], axis=-1).reshape(-1, 3)
+
+    def snapshot(self) -> Pixels:
+        """[worlds, bytes] a copy of each world's whole state, random generator included."""
+        self._require_reset()
+        return np.hstack(self._state_bytes())
+
+    def restore(self, snapshot: Pixels, worlds: ArrayLike | None = None) -> Step:
+        """Put rows of a snapshot into `worlds` (indices or a mask; all by default).
+
+        The snapshot has one row for each of `worlds`, or a single row for them all, or one for
+        each world of the simulator, of which only those of `worlds` are used.
+        """
+        if worlds is not None:
+            self._require_reset()
+        targets = np.arange(self.num_worlds)
+        targets = targets if worlds is None else np.atleast_1d(targets[np.asarray(worlds)])
+        parts, rows = self._state_bytes(), np.atleast_2d(snapshot)
+        bounds = np.cumsum([0] + [part.shape[1] for part in parts])
+        if rows.dtype != np.uint8 or rows.shape[1:] != (bounds[-1],):
+            raise InputError("This is not a snapshot of a simulator with the same settings.")
+        if len(rows) not in (1, len(targets)):
+            if len(rows) != self.num_worlds:
+                raise InputError(f"Cannot restore {len(targets)} worlds from {len(rows)} rows.")
+            rows = rows[targets]
+        headers = rows[:, : bounds[1]].copy().view(self.task.worlds.dtype)
+        if headers["scene"].max(initial=0) >= len(self.scenes):
+            raise InputError("This snapshot comes from a simulator with other maps.")
+        for part, start in zip(parts, bounds, strict=False):
+            part[targets] = rows[:, start : start + part.shape[1]]
+        self._seed = None
+        return self._look_again()
+
+    def save_state(self) -> dict[str, Array]:
+        return {"worlds": self.snapshot()}
+
+    def load_state(self, state: dict[str, Array]) -> Step:
+        return self.restore(state["worlds"])
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _restart_and_observe(self, span: slice) -> None:
+        report = self.task.report[span]
+        ended = report["terminated"] | report["truncated"]
+        if ended.any():
+            self._observe(span, ended, self._final_obs)
+            finished = ~self._agents["active"][span].any(axis=1)
+            _draw_episodes(self.task.worlds[span], finished, len(self.scenes), True)
+            self.task.begin(span, finished)
+        self._observe(span, self._agents["active"][span].copy(), self._obs)
+
+    def _observe(self, span: slice, wanted: Bools, buffers: Observation) -> None:
+        out = {key: buffer[span] for key, buffer in buffers.items()}
+        for sensor in self.sensors:
+            sensor.observe(span, wanted, out)
+
+    def _look_again(self) -> Step:
+        """The current observations, with nothing having happened."""
+        self.task.report.view(np.uint8).fill(0)
+        active = self._agents["active"].copy()
+        self._threads.run(lambda span: self._observe(span, active[span], self._obs))
+        return self._step(self.task.reward_terms())
+
+    def _step(self, terms: dict[str, Floats]) -> Step:
+        def by_agent(buffers: Observation) -> Observation:
+            return {key: value.reshape(-1, *value.shape[2:]) for key, value in buffers.items()}
+
+        report = self.task.report.ravel()
+        events = {name: report[name] for name in self.task.events}
+        events["hit"] = _HIT_NAMES.take(events["hit"])
+        reward = np.zeros(self.num_agents, np.float32)
+        for term in terms.values():
+            reward += term
+        return Step(
+            obs=by_agent(self._obs),
+            reward=reward,
+            terminated=report["terminated"].copy(),
+            truncated=report["truncated"].copy(),
+            first=self._agents["fresh"].flatten(),
+            active=self._agents["active"].flatten(),
+            events=events,
+            reward_terms=terms,
+            final_obs=by_agent(self._final_obs),
+            totals={name: report[name] for name in self.task.totals},
+        )
+
+    def _state_bytes(self) -> list[Pixels]:
+        return [array.reshape(self.num_worlds, -1).view(np.uint8) for array in self.task.state]
+
+    def _require_reset(self) -> None:
+        if self._seed is not None:
+            raise InputError("Call reset() first.")
+
+    def _checked_scenes(self, scenes: Sequence[int]) -> Ints:
+        chosen = np.asarray(scenes)
+        fits = chosen.shape == (self.num_worlds,) and chosen.dtype.kind in "iu"
+        if not fits or chosen.min() < 0 or chosen.max() >= len(self.scenes):
+            raise InputError(
+                f"scenes must give each of the {self.num_worlds} worlds an index from 0 to "
+                f"{len(self.scenes) - 1}."
+            )
+        return chosen
+
+
+def _make_task(atlas: Atlas, worlds: int, settings: SimSettings) -> Task:
+    return Race(atlas, worlds, settings.race, settings.car, settings.action_repeat)
+
+
+def _make_sensors(task: Task, settings: SimSettings, policy_frames: bool) -> list[Sensor]:
+    match settings.sensor:
+        case "vector":
+            return [task.vector()]
+        case "lidar":
+            return [Lidar(task, settings.lidar), task.own_state()]
+        case "camera":
+            return [Camera(task, settings.camera, policy_frames), task.own_state()]
+
+
+@kernel
+def _draw_episodes(worlds: Records, starting: Bools, scenes: int, new_seed: bool) -> None:
+    for w in range(len(worlds)):
+        if starting[w]:
+            world = worlds[w]
+            if new_seed:
+                world.seed = random_bits(world)
+            world.rng = mix(world.seed)
+            world.scene, world.tick = integer(world, scenes), 0
