@@ -1,16 +1,21 @@
 """The `hairpin` command. Each subcommand parses, calls and prints, and imports only when run."""
 
 import contextlib
+import importlib
 import json
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 import hairpin
-from hairpin.cli import bench, evaluate, maps, resume, train
+from hairpin.cli import commands
 from hairpin.cli.arguments import Parser, split_overrides
 from hairpin.errors import HairpinError, InputError
 
-_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "maps": maps, "bench": bench}
+_COMMANDS = {
+    module.name: importlib.import_module(f"{commands.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(commands.__path__)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,9 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def build_parser() -> Parser:
     parser = Parser(prog="hairpin", description=(hairpin.__doc__ or "").partition("\n")[0])
     parser.add_argument("--version", action="version", version=hairpin.__version__)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in _COMMANDS.items():
-        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hairpin.envs.gym_batch import EnvSettings
+from hairpin.evaluation.settings import EvaluationSettings
 from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.policy.settings import NetworkSettings
@@ -28,13 +29,6 @@ class ValidationSettings(Settings):
     """Episodes, the screen included, on which the finalists are compared."""
     finalists: int = Field(2, ge=1, le=1000)
     """The last checkpoint, and the best-screened others."""
-
-
-class EvaluationSettings(Settings):
-    episodes: int = Field(200, ge=1, le=10**6)
-    """Of `hairpin eval`."""
-    worlds: int = Field(128, ge=1, le=65536)
-    """Episodes run at once. Results do not depend on it."""
 
 
 class Config(Settings):

@@ -25,7 +25,7 @@ class MapSettings(ReaderSettings):
     train: tuple[str, ...] = ()
     """Files and folders to train on (`--maps`). With none, maps are generated."""
     validation: tuple[str, ...] = ()
-    """To choose the best checkpoint on (`--val-maps`). By default a tenth of `train` is held out."""
+    """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
     """For `hairpin eval` (`--test-maps`). With none, unseen maps are generated."""
     generated: int = Field(256, ge=1, le=_MOST_GENERATED)

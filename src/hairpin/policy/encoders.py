@@ -12,6 +12,7 @@ from hairpin.errors import InputError
 from hairpin.policy.settings import NetworkSettings
 
 Layers = Sequence[tuple[int, int, int]]
+_IMAGES_SAMPLED = 256
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
@@ -58,6 +59,8 @@ class Encoder(nn.Module):
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
                 part.absorb(_flat(obs[key]))
+            elif isinstance(part, ImageEncoder):
+                part.absorb(obs[key])
 
 
 def _flat(values: Tensor) -> Tensor:
@@ -89,11 +92,15 @@ class Standardiser(nn.Module):
 class ImageEncoder(nn.Module):
     """Channels may come first or last: the shorter of those two axes is taken for them."""
 
+    mean: Tensor
+    scale: Tensor
+    count: Tensor
+
     def __init__(
         self, key: str, shape: tuple[int, ...], is_bytes: bool, settings: NetworkSettings
     ) -> None:
         super().__init__()
-        self.channels_last, self.is_bytes = shape[2] <= shape[0], is_bytes
+        self.channels_last = shape[2] <= shape[0]
         channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
         layers = settings.convolutions
         self.convolutions = nn.Sequential()
@@ -106,14 +113,26 @@ class ImageEncoder(nn.Module):
             self.convolutions.append(initialised(nn.Conv2d(channels, filters, kernel, stride)))
             self.convolutions.append(nn.ReLU(inplace=True))
             channels = filters
+        self.register_buffer("mean", torch.full(shape, 127.5 if is_bytes else 0.0))
+        self.register_buffer("scale", torch.tensor(1 / 64 if is_bytes else 1.0))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.dense = perceptron(channels * height * width, [settings.image_features], "relu")
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.float().mul_(2 / 255).sub_(1) if self.is_bytes else images.float()
+        images = images.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
         # Channels stay last in memory throughout, which is what CPUs convolve fastest.
         maps = self.convolutions(images.permute(0, 3, 1, 2) if self.channels_last else images)
         features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
         return features
+
+    def absorb(self, images: Tensor) -> None:
+        """Each pixel has its own mean, but all share one scale, which keeps their contrast."""
+        sample = images[:: max(len(images) // _IMAGES_SAMPLED, 1) | 1].float()
+        self.count += 1
+        share = 1 / int(self.count)
+        self.mean.lerp_(sample.mean(0), share)
+        variance = (sample - self.mean).square().mean() + 1e-6
+        self.scale.copy_(self.scale.pow(-2).lerp(variance, share).rsqrt())
 
 
 def _layers_for(size: int) -> Layers:

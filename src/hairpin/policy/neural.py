@@ -81,7 +81,7 @@ class NetworkPolicy(Policy):
                 whole = (self.view.frame_height, self.view.frame_width, 3)
             if shapes[key] not in (space.shape, whole):
                 raise InputError(
-                    f"{self.name} observes '{key}' of shape {whole}, but {source} has {shapes[key]}."
+                    f"{self.name} observes '{key}' as {whole}, but {source} has {shapes[key]}."
                 )
 
 

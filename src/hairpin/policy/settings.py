@@ -7,11 +7,11 @@ from hairpin.settings import Settings
 
 class NetworkSettings(Settings):
     encoder: str | None = None
-    """Your own `module:Name`, a torch module made as `Name(observation_space, **encoder_kwargs)`."""
+    """Your own torch module, `module:Name`, made as `Name(observation_space, **encoder_kwargs)`."""
     encoder_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for it."""
     convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = None
-    """Channels, kernel size and stride of each layer for images. By default they follow the size."""
+    """Channels, kernel size and stride of each layer for images. By default, to suit the image."""
     image_features: int = Field(128, ge=1, le=65536)
     """Width of the layer that follows the convolutions."""
     normalise: bool = True

@@ -50,7 +50,7 @@ def _clip(
 
 
 def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> Array:
-    """[agents, ...] what the agents of one episode did at one step; zeros for those that had left."""
+    """[agents, ...] what the agents of one episode did at one step; zeros for those gone."""
     actions = np.zeros((agents, *together[0].actions.shape[1:]), together[0].actions.dtype)
     for record in together:
         if step < len(record.actions):

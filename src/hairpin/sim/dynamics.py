@@ -32,7 +32,7 @@ class CarSettings(Settings):
     """At full brake, m/s²."""
     max_steering: float = Field(0.55, gt=0, le=1.2)
     """Angle of the front wheels at full lock, radians."""
-    understeer: float = Field(0.02, ge=0, le=1)
+    understeer: float = Field(0.008, ge=0, le=1)
     """Extra steering needed per m/s² of cornering, radians. It calms the wheel at speed."""
     steering_lag: float = Field(0.1, ge=0, le=5)
     """Time constant of the steering, seconds."""

@@ -12,7 +12,7 @@ Seed = int | Sequence[int]
 
 
 def world_seeds(seed: Seed, count: int) -> Ints:
-    """[count] episode seeds: as given, or drawn from one so that more worlds only append to them."""
+    """[count] episode seeds: as given, or drawn from one so that more worlds only append."""
     given = np.asarray(seed)
     if given.dtype.kind not in "iu" or (given < 0).any() or given.shape not in ((), (count,)):
         raise InputError(f"seed must be a whole number from 0, or a list of {count} of them.")

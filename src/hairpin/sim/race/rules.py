@@ -19,6 +19,7 @@ from hairpin.sim.state import (
     place,
     remember_action,
     uniform,
+    wrap_angle,
 )
 
 RACER = record_type(
@@ -55,6 +56,7 @@ REPORT = record_type(
     step_reference_seconds="f4",
     steering_change="f4",
     off_centre="f4",  # share of the way to the left (positive) or right edge
+    heading_error="f4",  # radians left of the track's direction
     speed="f4",
     # The episode so far
     seconds="f8",
@@ -66,6 +68,7 @@ REPORT = record_type(
 
 GRID_GAP = 2.0  # car lengths between starting places
 _FURTHEST_BACK = 2.0  # car lengths behind the furthest point, which count as turning back
+_FACING_BACK = math.radians(100)
 _START_ATTEMPTS = 50
 
 
@@ -198,7 +201,8 @@ def _follow(
         racer.stall_mark, racer.stall_tick = racer.furthest, world.tick
     racer.distance += math.hypot(body.x - body.last_x, body.y - body.last_y)
 
-    facing_back = body.cos * here.cos + body.sin * here.sin < -0.2
+    report.heading_error = wrap_angle(body.heading - math.atan2(here.sin, here.cos))
+    facing_back = abs(report.heading_error) > _FACING_BACK
     report.turned_back = facing_back or reached < racer.furthest - _FURTHEST_BACK * body.length
     report.off_centre = racer.offset / max(here.left if racer.offset > 0 else here.right, 1e-3)
     report.step_seconds += car.dt

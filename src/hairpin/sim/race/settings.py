@@ -12,13 +12,15 @@ class RaceRewards(Settings):
     """Per metre of track not covered before."""
     pace: float = 2.0
     """Per second at the target pace. Concave, so that the last of the speed is worth the least."""
-    target_pace: float = Field(1.15, gt=0)
+    target_pace: float = Field(1.05, gt=0)
     """The pace beyond which going faster earns nothing more from the `pace` term."""
-    failure: float = -3.0
+    overspeed: float = -4.0
+    """Per second, times the pace beyond the target. It tells of a missed braking point at once."""
+    failure: float = -6.0
     """Per step with a failure: off the road, contact, stalling or turning back."""
-    off_centre: float = -0.5
-    """Per second, times the squared share of the way from the centre line to the edge."""
-    steering_change: float = -0.02
+    off_centre: float = -3.0
+    """Per second of pace, times the squared share of the way from the centre line to the edge."""
+    steering_change: float = 0.0
     """Times the squared change of the steering action."""
     custom: dict[str, float] = Field(default_factory=dict)
     """Weights of your own terms, by `module:function`."""

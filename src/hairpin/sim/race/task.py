@@ -20,6 +20,9 @@ from hairpin.sim.race.settings import RaceRewards, RaceSettings
 from hairpin.sim.state import BODY, WORLD
 from hairpin.sim.task import Measure, Sensor
 
+# Penalties grow with the ground gained, so that stopping, which ends the episode, never pays.
+_GAINED = "step_reference_seconds"
+
 
 class Race:
     events: tuple[str, ...] = (
@@ -84,11 +87,16 @@ def _reward_terms(weights: RaceRewards) -> list[tuple[str, np.float32, Measure]]
         share = report["step_reference_seconds"] / np.maximum(seconds * weights.target_pace, 1e-9)
         return np.asarray(seconds * (1 - (1 - np.minimum(share, 1)) ** 2))
 
+    def overspeed(report: Records) -> Array:
+        excess = report["step_reference_seconds"] - report["step_seconds"] * weights.target_pace
+        return np.asarray(np.maximum(excess, 0))
+
     measures: dict[str, Measure] = {
         "progress": lambda report: report["step_progress"],
         "pace": pace,
+        "overspeed": overspeed,
         "failure": lambda report: report["terminated"] | report["offroad"] | report["collision"],
-        "off_centre": lambda report: report["step_seconds"] * report["off_centre"] ** 2,
+        "off_centre": lambda report: report[_GAINED] * report["off_centre"] ** 2,
         "steering_change": lambda report: report["steering_change"] ** 2,
     }
     terms = [(name, getattr(weights, name), measure) for name, measure in measures.items()]

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hairpin
-from hairpin.cli.train import show_progress, show_result
+from hairpin.cli.commands.train import show_progress, show_result
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
