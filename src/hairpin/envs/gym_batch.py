@@ -147,8 +147,9 @@ class GymBatch:
     def _store(self, world: int, obs: Any) -> None:
         for key, part in self._parts.items():
             value = obs[key] if self._is_dict else obs
-            is_box = isinstance(part, spaces.Box)
-            self._obs[key][world] = value if is_box else spaces.flatten(part, value)
+            if not isinstance(part, spaces.Box):
+                value = spaces.flatten(part, value)
+            self._obs[key][world] = value
 
     def _blank_step(self) -> Step:
         reward = np.zeros(self.num_worlds, np.float32)

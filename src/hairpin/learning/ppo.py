@@ -55,6 +55,17 @@ class Rollout:
     initial_state: Tensor  # [agents, state_size]
 
 
+def _check_finite(rewards: Floats, rollout: Rollout) -> None:
+    """Running statistics take these in without a gradient step, and so without its check."""
+    if not np.isfinite(rewards).all():
+        raise DivergedError("The environment gave a reward that is NaN or infinite.")
+    for key, rows in rollout.obs.items():
+        if rows.is_floating_point() and not rows.isfinite().all():
+            raise DivergedError(f"The environment gave NaN or infinity in the observation '{key}'.")
+    if not rollout.advantages.isfinite().all():
+        raise DivergedError("The critic gave a value that is NaN or infinite.")
+
+
 class PPO:
     def __init__(
         self, env: Environment, network: ActorCritic, settings: PPOSettings, seed: int, threads: int
@@ -109,8 +120,6 @@ class PPO:
         taken = len(seen)
         rewards, values, next_values = rewards[:taken], values[:taken], next_values[:taken]
         active, ended = active[:taken], ended[:taken]
-        if not np.isfinite(rewards).all():
-            raise DivergedError("The environment gave a reward that is NaN or infinite.")
         following = np.vstack([values[1:], np.zeros_like(values[:1])])
         agents = np.flatnonzero(self.step.active)
         following[-1, agents] = self._predict(self.step.obs, agents)[1].value
@@ -127,6 +136,7 @@ class PPO:
             ended=ended,
             initial_state=initial_state,
         )
+        _check_finite(rewards, rollout)
         return rollout, {name: total / len(rollout.values) for name, total in terms.items()}
 
     def _predict(self, obs: Observation, agents: Ints) -> tuple[dict[str, Tensor], Prediction]:
@@ -183,7 +193,8 @@ class PPO:
         if "std" in (described := network.distribution.describe(output.detach())):
             figures["std"] = described["std"].detach().mean()
         known = {"learning_rate": rate, "clip_range": clip, "n_updates": self.epochs}
-        return {f"train/{name}": float(value) for name, value in {**figures, **known}.items()}
+        known |= {name: float(value) for name, value in figures.items()}
+        return {f"train/{name}": float(value) for name, value in known.items()}
 
     def _follow_returns(self, returns: Tensor) -> None:
         """Keep the critic's targets near unit scale, whatever the scale of the rewards."""

@@ -20,7 +20,7 @@ def tangents(points: Floats, closed: bool = False) -> Floats:
     if closed:
         steps = np.roll(points, -1, axis=0) - np.roll(points, 1, axis=0)
     else:
-        steps = np.gradient(points, axis=0)
+        steps = np.asarray(np.gradient(points, axis=0))
     lengths: Floats = np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-12)
     return steps / lengths
 

@@ -58,8 +58,8 @@ def split_maps(settings: MapSettings, seed: int) -> Split:
     tested = fingerprints(read_maps(settings.test, settings)) if settings.test else frozenset()
     training = _without(training_maps(settings, seed), tested, "Training and testing")
     if settings.validation:
-        validation = read_maps(settings.validation, settings)
-        validation = _without(validation, tested, "Validation and testing")
+        given = read_maps(settings.validation, settings)
+        validation = _without(given, tested, "Validation and testing")
     elif not settings.train:
         validation = _generated(settings, _FIRST_VALIDATION, settings.generated_validation)
     else:

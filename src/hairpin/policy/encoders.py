@@ -16,7 +16,7 @@ _IMAGES_SAMPLED = 256
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
-    nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+    nn.init.orthogonal_(layer.weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
     return layer

@@ -48,7 +48,7 @@ class NetworkPolicy(Policy):
             ]
             output, value, state_after = (torch.cat(each) for each in zip(*batches, strict=True))
             distribution = self.network.distribution
-            best = torch.cat([distribution.best(each) for each in output.split(BATCH)])
+            best = torch.cat([distribution.best(each) for each in output.chunk(len(batches))])
             described = distribution.describe(output[:agents])
         return Decision(
             action=distribution.to_action(best[:agents].numpy()),

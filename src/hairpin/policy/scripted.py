@@ -61,7 +61,7 @@ class Stationary(Policy):
             raise InputError(f"{self.name} drives only in Hairpin's own simulator.")
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        return Decision(np.tile(np.float32([0, -1]), (len(state), 1)), state)
+        return Decision(np.full((len(state), 2), (0, -1), np.float32), state)
 
 
 class PurePursuit(_Driver):

@@ -59,7 +59,7 @@ class Atlas:
 def origin_of(scene: Scene) -> Floats:
     """A point within the scene. Files' coordinates reach millions of metres, past float32."""
     if scene.lanes:
-        return np.round(scene.lanes[len(scene.lanes) // 2].centre[0])
+        return np.round(scene.lanes[len(scene.lanes) // 2].centre[0, :])
     assert scene.log is not None, "a scene has lanes or logged agents"
     return np.round(scene.log.positions[scene.log.valid][0, :2])
 

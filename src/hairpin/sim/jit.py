@@ -10,6 +10,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from filelock import FileLock
+from numba.core.caching import FunctionCache
 
 from hairpin.arrays import Array
 from hairpin.files import cache_folder
@@ -21,6 +23,25 @@ Records: TypeAlias = Array
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 logger = logging.getLogger("hairpin")
+
+
+class _SharedCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache under a lock.
+
+    Without it, two processes that compile one kernel for different types can pick the same file,
+    and leave an index that gives the code for one type to the other.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._lock():
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with self._lock():
+            super().save_overload(signature, compiled)
+
+    def _lock(self) -> FileLock:
+        return FileLock(Path(self.cache_path) / "index.lock")
 
 
 def kernel(function: _Function) -> _Function:
@@ -35,7 +56,7 @@ def kernel(function: _Function) -> _Function:
     if folder is not None and not numba.config.DISABLE_JIT:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            dispatcher.enable_caching()
+            dispatcher._cache = _SharedCache(function)
         finally:
             numba.config.CACHE_DIR = users_folder
     return cast(_Function, dispatcher)

@@ -120,8 +120,7 @@ class Simulator:
         """
         if worlds is not None:
             self._require_reset()
-        targets = np.arange(self.num_worlds)
-        targets = targets if worlds is None else np.atleast_1d(targets[np.asarray(worlds)])
+        targets = np.arange(self.num_worlds) if worlds is None else self._checked_worlds(worlds)
         parts, rows = self._state_bytes(), np.atleast_2d(snapshot)
         bounds = np.cumsum([0] + [part.shape[1] for part in parts])
         if rows.dtype != np.uint8 or rows.shape[1:] != (bounds[-1],):
@@ -160,7 +159,7 @@ class Simulator:
         ended = report["terminated"] | report["truncated"]
         if ended.any():
             self._observe(span, ended, self._final_obs)
-            finished = ~self._agents["active"][span].any(axis=1)
+            finished = np.asarray(~self._agents["active"][span].any(axis=1))
             _draw_episodes(self.task.worlds[span], finished, len(self.scenes), True)
             self.task.begin(span, finished)
         self._observe(span, self._agents["active"][span].copy(), self._obs)
@@ -206,6 +205,15 @@ class Simulator:
     def _require_reset(self) -> None:
         if self._seed is not None:
             raise InputError("Call reset() first.")
+
+    def _checked_worlds(self, worlds: ArrayLike) -> Ints:
+        given = np.atleast_1d(worlds)
+        try:
+            return np.asarray(np.arange(self.num_worlds)[given if given.size else []])
+        except IndexError as error:
+            raise InputError(
+                f"worlds must be indices or a mask of the {self.num_worlds} worlds: {error}."
+            ) from error
 
     def _checked_scenes(self, scenes: Sequence[int]) -> Ints:
         chosen = np.asarray(scenes)

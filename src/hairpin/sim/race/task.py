@@ -8,11 +8,11 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats
 from hairpin.errors import InputError
-from hairpin.plugins import load_plugin
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.jit import Records, as_record
 from hairpin.sim.obstacles import obstacles
+from hairpin.sim.own_rewards import own_measure
 from hairpin.sim.race import rules
 from hairpin.sim.race.course import course
 from hairpin.sim.race.observation import RacerState, RaceVector
@@ -50,9 +50,8 @@ class Race:
         self.state: tuple[Array, ...] = (self.worlds, self.bodies, self.racers)
 
     def advance(self, span: slice, actions: Array) -> None:
-        state = self.worlds[span], self.bodies[span], self.racers[span]
-        fixed = self.courses, self.obstacles, self.car, self.rules
-        rules.advance(*state, actions, self.report[span], *fixed)
+        given = self.worlds[span], self.bodies[span], self.racers[span], actions, self.report[span]
+        rules.advance(*given, self.courses, self.obstacles, self.car, self.rules)
 
     def begin(self, span: slice, starting: Bools) -> None:
         if starting.any():
@@ -101,5 +100,5 @@ def _reward_terms(weights: RaceRewards) -> list[tuple[str, np.float32, Measure]]
     }
     terms = [(name, getattr(weights, name), measure) for name, measure in measures.items()]
     for reference, weight in weights.custom.items():
-        terms.append((reference, weight, load_plugin(reference)))
+        terms.append((reference, weight, own_measure(reference)))
     return [(name, np.float32(weight), measure) for name, weight, measure in terms if weight]

@@ -131,7 +131,7 @@ def shrink(canvas: Ints, down: int, across: int, sums: Ints, out: Pixels) -> Non
             for index in range(len(sums)):
                 sums[index] += channels[index]
         for left in range(0, len(by_pixel), across):
-            total, column = (count // 2) * 0x100010001, uint64(left)
+            total, column = np.int64(count // 2 * 0x100010001), uint64(left)
             while column < uint64(left + across):
                 total += np.int64(by_pixel[column])
                 column += uint64(1)

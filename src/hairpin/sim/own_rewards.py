@@ -1,0 +1,27 @@
+"""Users' own reward terms, held to what the built-in ones promise."""
+
+import numpy as np
+
+from hairpin.arrays import Array
+from hairpin.errors import InputError
+from hairpin.plugins import load_plugin
+from hairpin.sim.jit import Records
+from hairpin.sim.task import Measure
+
+
+def own_measure(reference: str) -> Measure:
+    """The function that `reference` names, giving float32 [agents] and 0 for those not acting."""
+    function = load_plugin(reference)
+    if not callable(function):
+        raise InputError(f"The reward term {reference} is not a function.")
+
+    def measure(report: Records) -> Array:
+        amounts = np.asarray(function(report.copy()))
+        if amounts.shape != report.shape or amounts.dtype.kind not in "biuf":
+            raise InputError(
+                f"The reward term {reference} must return one number for each agent, of shape "
+                f"{report.shape}, not {amounts.dtype} {amounts.shape}."
+            )
+        return np.where(report["step_seconds"] > 0, amounts, 0).astype(np.float32)
+
+    return measure
