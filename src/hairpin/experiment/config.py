@@ -15,7 +15,7 @@ from hairpin.sim.settings import SimSettings
 
 class CheckpointSettings(Settings):
     count: int = Field(5, ge=1, le=10_000)
-    """Checkpoints spread evenly over the run, the last at its end. Each is screened."""
+    """Checkpoints spread evenly over the run, the last at its end."""
     every_steps: int | None = Field(None, ge=1)
     """A checkpoint each time this many steps have passed, in place of `count`."""
     state_seconds: float = Field(10.0, ge=0)
@@ -24,9 +24,9 @@ class CheckpointSettings(Settings):
 
 class ValidationSettings(Settings):
     screen: int = Field(64, ge=1, le=4096)
-    """Episodes on which every checkpoint is tried."""
+    """Episodes on which a checkpoint is first tried. Under `minutes`, only some are."""
     episodes: int = Field(256, ge=1, le=10**6)
-    """Episodes, the screen included, on which the finalists are compared."""
+    """The most episodes, the screen included, on which close finalists are compared."""
     finalists: int = Field(2, ge=1, le=1000)
     """The last checkpoint, and the best-screened others."""
 

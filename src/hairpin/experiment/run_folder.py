@@ -171,4 +171,4 @@ def config_text(config: Config) -> str:
     try:
         return tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
     except TypeError as error:
-        raise InputError(f"Keyword arguments must be values that TOML has: {error}.") from error
+        raise InputError("Keyword arguments cannot be none, which TOML cannot store.") from error

@@ -1,4 +1,4 @@
-"""Choosing the best checkpoint: a cheap screen of each, then a full trial of the finalists."""
+"""Choosing the best checkpoint: cheap screens, then more episodes while the choice is open."""
 
 import json
 import time
@@ -17,6 +17,9 @@ from hairpin.files import write_atomically
 from hairpin.policy.checkpoint import load_checkpoint
 
 _SCORED = ("success", "pace", "return")
+# A policy with a success rate of 0.95 gets through this many episodes less than one time in 20.
+_CONVINCING_STREAK = 59
+_CLEAR_LEAD = 3.0  # standard errors
 
 
 class CutShortError(Exception):
@@ -30,11 +33,15 @@ class Candidate:
     """For each wave of validation episodes that it has run, their readings of each metric."""
     episodes: int = 0
 
+    is_last: bool = False
+    """Whether training ended with it."""
+
+    def readings(self, waves: int | None = None) -> dict[str, list[float]]:
+        found = {name: [x for wave in self.waves[:waves] for x in wave[name]] for name in _SCORED}
+        return {name: values for name, values in found.items() if values}
+
     def means(self, waves: int | None = None) -> dict[str, float]:
-        readings = {
-            name: [x for wave in self.waves[:waves] for x in wave[name]] for name in _SCORED
-        }
-        return {name: float(np.mean(values)) for name, values in readings.items() if values}
+        return {name: float(np.mean(values)) for name, values in self.readings(waves).items()}
 
     def merit(self, waves: int) -> tuple[float, ...]:
         """Success, then pace; return where the task has neither. Later training breaks ties."""
@@ -45,6 +52,23 @@ class Candidate:
             means.get("pace", means.get("return", worst)),
             self.steps,
         )
+
+
+def contenders(group: list[Candidate], waves: int) -> list[Candidate]:
+    """Those that may yet prove the best, going by their first `waves` waves."""
+    leader = max(group, key=lambda each: each.merit(waves))
+    ahead = leader.readings(waves)
+    name = "success" if "success" in ahead else "return"
+    flawless = name == "success" and all(ahead[name])
+    if leader.is_last and flawless and len(ahead[name]) >= _CONVINCING_STREAK:
+        return [leader]
+
+    def is_beaten(rival: Candidate) -> bool:
+        ours, theirs = np.array(ahead[name]), np.array(rival.readings(waves).get(name, [0.0]))
+        error = np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs))
+        return min(len(ours), len(theirs)) > 1 and ours.mean() - theirs.mean() > _CLEAR_LEAD * error
+
+    return [each for each in group if not is_beaten(each)]
 
 
 class Selection:
@@ -62,9 +86,14 @@ class Selection:
 
     @property
     def best(self) -> Candidate | None:
-        """Among those tried most thoroughly, since a screen alone is often merely lucky."""
+        """Among those tried most thoroughly, since a screen alone is often merely lucky.
+
+        The last checkpoint is nearly always the best, so only episodes can unseat it.
+        """
         if not self.candidates:
             return None
+        if (last := self.candidates[-1]).is_last and not last.waves:
+            return last
         depth = max(len(each.waves) for each in self.candidates)
         tried = [each for each in self.candidates if len(each.waves) == depth]
         return max(tried, key=lambda each: each.merit(depth))
@@ -75,9 +104,10 @@ class Selection:
         finalists = min(self.settings.finalists, len(self.candidates) + 1)
         return 1.1 * self.wave_seconds * (1 + finalists * (len(self.waves) - 1))
 
-    def enter(self, steps: int) -> Candidate:
+    def enter(self, steps: int, is_last: bool) -> Candidate:
         if not self.candidates or self.candidates[-1].steps != steps:
             self.candidates.append(Candidate(steps))
+        self.candidates[-1].is_last = is_last
         return self.candidates[-1]
 
     def screen(self, candidate: Candidate, must_stop: Callable[[], bool]) -> None:
@@ -89,8 +119,12 @@ class Selection:
         self.screen(last, must_stop)
         screened = sorted((c for c in earlier if c.waves), key=lambda c: c.merit(1), reverse=True)
         finalists = [last, *screened[: self.settings.finalists - 1]]
-        for index in range(len(last.waves), len(self.waves)):
-            self._run_wave(finalists, index, must_stop)
+        for index in range(1, len(self.waves)):
+            finalists = contenders(finalists, index)
+            if len(finalists) == 1:
+                break
+            if len(finalists[0].waves) == index:  # a resumed run may have got further
+                self._run_wave(finalists, index, must_stop)
 
     def publish(self) -> None:
         """Write the ranking, and copy its winner to the run's best checkpoint."""
@@ -123,8 +157,10 @@ class Selection:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
                 results.append(run_episodes(self.env, policy, self.waves[index], on_step))
         finally:
-            self.seconds += time.perf_counter() - began
-        self.wave_seconds = (time.perf_counter() - began) / len(group)
+            spent = time.perf_counter() - began
+            self.seconds += spent
+            # The longest so far, since better policies last longer.
+            self.wave_seconds = max(self.wave_seconds, spent / len(group))
         for candidate, records in zip(group, results, strict=True):
             readings = {name: map(METRICS[name].read, records) for name in _SCORED}
             wave = {name: [float(x) for x in xs if x is not None] for name, xs in readings.items()}

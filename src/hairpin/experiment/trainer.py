@@ -1,9 +1,12 @@
 """The training loop: budget, metrics, checkpoints and resumable state around a learner."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from hairpin.errors import HairpinError
@@ -17,8 +20,10 @@ from hairpin.policy.neural import NetworkPolicy
 
 logger = logging.getLogger("hairpin")
 
-# Under `minutes`, the most that screens and the finalists' trial may each take of the run.
-_SCREENING_SHARE, _FINALS_SHARE = 0.15, 0.25
+# Under `minutes`, the shares of the run that screens and the finalists' trial aim to stay within,
+# and the most that a single screen may take in a run too short for those.
+_SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.05, 0.09, 0.2
+_SAVING_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -83,9 +88,10 @@ class Trainer:
             while not (self.trained or self.interrupt.is_set()):
                 self._iterate()
             self._checkpoint(screen=False)
-            self._validate(self.selection.try_finalists)
+            if self.trained:
+                self._validate(self.selection.try_finalists)
             self.finished = self.trained and not self.interrupt.is_set()
-            if self.finished and (best := self.selection.best) and best.waves:
+            if self.finished and (best := self.selection.best):
                 self._log_validation(best, "Best")
             self._save()
         return self._result(self.saved_at)
@@ -129,37 +135,44 @@ class Trainer:
             assert self.config.steps is not None
             self.share = self.learner.steps / self.config.steps
         else:
-            needed = self.selection.seconds_needed
-            if not self.selection.wave_seconds:
-                needed = _FINALS_SHARE * self.budget / 2
-            learning = self.budget - min(needed, _FINALS_SHARE * self.budget)
+            learning = self.budget - self._finals_seconds(self.budget)
             self.share = max(self.share, (self.seconds + self.iteration_seconds) / learning)
         self.trained = self.share >= 1
+
+    def _finals_seconds(self, budget: float) -> float:
+        saving, wave = min(_SAVING_SECONDS, _FINALS_SHARE * budget), self.selection.wave_seconds
+        if wave > _LONGEST_SCREEN * budget:
+            return saving
+        trial = min(self.selection.seconds_needed or math.inf, _FINALS_SHARE * budget)
+        return max(trial, 1.2 * wave) + saving
 
     def _checkpoint(self, screen: bool) -> None:
         path = self.run.checkpoint(self.learner.steps)
         path.parent.mkdir(exist_ok=True)
         save_checkpoint(path, self.policy, self.learner.steps)
-        candidate = self.selection.enter(self.learner.steps)
+        candidate = self.selection.enter(self.learner.steps, is_last=self.trained)
         if screen:
-            self._validate(lambda must_stop: self.selection.screen(candidate, must_stop))
+            self._validate(partial(self.selection.screen, candidate), _LONGEST_SCREEN)
             if candidate.waves:
                 self._log_validation(candidate, "Checkpoint")
         self._save()
 
-    def _validate(self, work: Callable[[Callable[[], bool]], None]) -> None:
+    def _validate(self, work: Callable[[Callable[[], bool]], None], share: float = 1.0) -> None:
+        """Under `minutes`, it is cut short after `share` of them, or at their end."""
+        budget = self.budget or math.inf
+        deadline = min(self.seconds + share * budget, budget - _SAVING_SECONDS)
+
         def must_stop() -> bool:
             self._report("validating")
-            # The margin leaves time for saving.
-            return self.interrupt.is_set() or self.seconds > (self.budget or float("inf")) - 0.2
+            return self.interrupt.is_set() or self.seconds > deadline
 
-        try:
+        with suppress(CutShortError):
             work(must_stop)
-        except CutShortError:
-            if not self.interrupt.is_set():
-                logger.info("Time ran out before all validation episodes had been run.")
 
     def _log_validation(self, candidate: Candidate, title: str) -> None:
+        if not candidate.waves:
+            logger.info("There was no time to validate the last checkpoint. It stands as the best.")
+            return
         figures = {"episodes": candidate.episodes, **candidate.means()}
         self.run.log_metrics(candidate.steps, {f"validation/{k}": v for k, v in figures.items()})
         means = ", ".join(f"{name} {value:.3f}" for name, value in candidate.means().items())

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hairpin.errors import InputError
+from hairpin.files import check_writable
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -22,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    if options.plot:
+        check_writable(Path(options.plot))
     scenes = _scenes(options.paths, options.overrides)
     described = [
         {

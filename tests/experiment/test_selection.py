@@ -1,0 +1,119 @@
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+
+from hairpin.envs.gym_batch import EnvSettings, GymBatch
+from hairpin.experiment import selection as module
+from hairpin.experiment.config import ValidationSettings
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.selection import Candidate, CutShortError, Selection
+from hairpin.policy.base import Decision, Policy
+
+
+class Lottery(gymnasium.Env):
+    """One step, which succeeds with the chance given as the first action, and pays the second."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Box(0, 1, (2,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        won = self.np_random.random() < action[0]
+        return np.zeros(1, np.float32), action[1], True, False, {"is_success": won}
+
+
+class Constant(Policy):
+    def __init__(self, action):
+        self.action = np.float32(action)
+
+    def forward(self, obs, state):
+        return Decision(action=np.tile(self.action, (len(state), 1)), state=state)
+
+
+def never():
+    return False
+
+
+@pytest.fixture
+def screened(tmp_path, monkeypatch):
+    """Makes a selection among checkpoints 1, 2... of known chance and pay, the last untried."""
+    gymnasium.register("Lottery-v0", Lottery, disable_env_checker=True)
+    monkeypatch.setattr(
+        module, "load_checkpoint", lambda path, trust_code: Constant(json.loads(path.read_text()))
+    )
+
+    def make(*actions):
+        run, env = RunFolder(tmp_path), GymBatch(EnvSettings(id="Lottery-v0"), 64)
+        selection = Selection(run, env, ValidationSettings(), [])
+        for steps, action in enumerate(actions, 1):
+            run.checkpoint(steps).parent.mkdir(exist_ok=True)
+            run.checkpoint(steps).write_text(json.dumps(action))
+            candidate = selection.enter(steps, is_last=steps == len(actions))
+            if not candidate.is_last:
+                selection.screen(candidate, never)
+        return selection
+
+    yield make
+    del gymnasium.registry["Lottery-v0"]
+
+
+def episodes(selection):
+    return [candidate.episodes for candidate in selection.candidates]
+
+
+def test_the_last_checkpoint_wins_when_there_is_no_time_to_try_it(screened):
+    selection = screened((0.2, 1), (1, 1))
+    with pytest.raises(CutShortError):
+        selection.try_finalists(lambda: True)
+    selection.publish()
+    assert episodes(selection) == [64, 0]
+    assert selection.run.best.read_bytes() == selection.run.checkpoint(2).read_bytes()
+
+
+def test_an_untried_checkpoint_in_mid_run_does_not_win(screened):
+    selection = screened((0.9, 1), (1, 1))
+    selection.enter(2, is_last=False)
+    assert selection.best.steps == 1
+
+
+@pytest.mark.parametrize(
+    ("actions", "winner"),
+    [([(0.97, 1), (1, 1)], 2), ([(0.2, 1), (0.9, 0)], 2), ([(0.3, 0), (0.9, 0), (0.3, 1)], 2)],
+    ids=["flawless", "far ahead", "collapsed"],
+)
+def test_a_plain_choice_costs_only_screens(screened, actions, winner):
+    selection = screened(*actions)
+    selection.try_finalists(never)
+    assert selection.best.steps == winner
+    assert set(episodes(selection)) == {64}
+
+
+@pytest.mark.parametrize(("chances", "winner"), [((0.99, 0.95), 1), ((0.95, 0.99), 2)])
+def test_095_is_told_from_099_whatever_the_return(screened, chances, winner):
+    selection = screened(*[(chance, chance < 0.97) for chance in chances])
+    selection.try_finalists(never)
+    assert selection.best.steps == winner
+
+
+def test_an_open_choice_gets_every_episode_and_goes_on_after_a_restart(screened):
+    selection = screened((0.9, 0.7), (0.9, 0.6))
+    with pytest.raises(CutShortError):
+        selection.try_finalists(lambda: selection.candidates[0].episodes == 128)
+    assert episodes(selection) == [128, 128]
+    selection.load_state(json.loads(json.dumps(selection.save_state())))
+    selection.try_finalists(never)
+    assert episodes(selection) == [256, 256]
+    assert selection.best.steps == 1
+
+
+def test_pace_comes_after_success_and_before_return():
+    def candidate(success, pace, pay):
+        return Candidate(1, [{"success": [success], "pace": [pace], "return": [pay]}])
+
+    ranked = [candidate(0.9, 1.2, 9), candidate(1, 0.8, 5), candidate(1, 0.9, 1)]
+    assert ranked[0].merit(1) < ranked[1].merit(1) < ranked[2].merit(1)

@@ -1,0 +1,237 @@
+import json
+import signal
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import hairpin
+from hairpin import HairpinError, InputError
+from hairpin.experiment import selection, trainer
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.learning.ppo import PPO
+from hairpin.policy.checkpoint import weights_sha256
+
+SMALL = {"ppo.worlds": 4, "ppo.rollout_steps": 16, "ppo.epochs": 2, "threads": 1}
+SMALL |= {"validation.screen": 2, "validation.episodes": 4, "checkpoint.count": 2}
+RACE = {"sim.sensor": "vector", "sim.race.ticks": 30}
+RACE |= {"maps.generated": 2, "maps.generated_validation": 2}
+
+
+def train(out, env="CartPole-v1", overrides=None, **options):
+    options = options if "minutes" in options else {"steps": 256, **options}
+    overrides = SMALL | ({} if env else RACE) | (overrides or {})
+    return hairpin.train("race", out=out, env=env, overrides=overrides, **options)
+
+
+def rows(run, key):
+    lines = (run / "metrics.jsonl").read_text().splitlines()
+    return [row for row in map(json.loads, lines) if key in row]
+
+
+def interrupt_at(steps):
+    def on_progress(progress):
+        if progress.steps == steps and progress.activity == "training":
+            signal.raise_signal(signal.SIGINT)
+
+    return on_progress
+
+
+class Wage(gymnasium.Env):
+    """Pays `wage` a step for 5 steps, and NaN once it has been stepped `lifetime` times."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, wage=1.0, lifetime=10**9, spoils="reward"):
+        self.wage, self.lifetime, self.spoils = wage, lifetime, spoils
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.lifetime -= 1
+        spoilt = {self.spoils: np.nan} if self.lifetime < 0 else {}
+        obs = np.float32([spoilt.get("obs", 0)])
+        return obs, spoilt.get("reward", self.wage), False, False, {}
+
+
+@pytest.fixture
+def wage():
+    gymnasium.register("Wage-v0", Wage, max_episode_steps=5, disable_env_checker=True)
+    yield "Wage-v0"
+    del gymnasium.registry["Wage-v0"]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("finished"))
+
+
+@pytest.mark.parametrize("steps", [1, 130])
+def test_steps_are_met_within_one_step_of_each_world(tmp_path, steps):
+    assert steps <= train(tmp_path, steps=steps).steps < steps + 4
+
+
+def test_figures_have_the_names_that_sb3_gives_them(finished):
+    sb3 = {
+        "rollout": "ep_rew_mean ep_len_mean",
+        "time": "fps iterations time_elapsed total_timesteps",
+        "train": "approx_kl clip_fraction clip_range entropy_loss explained_variance "
+        "learning_rate loss n_updates policy_gradient_loss value_loss",
+    }
+    logged = rows(finished.run, "time/fps")
+    assert [row["step"] for row in logged] == [64, 128, 192, 256]
+    assert {f"{group}/{name}" for group in sb3 for name in sb3[group].split()} <= set(logged[-1])
+    assert logged[-1]["rollout/ep_rew_mean"] == logged[-1]["rollout/ep_len_mean"]  # CartPole's rule
+
+
+def test_the_run_folder_holds_checkpoints_the_best_and_a_log(finished):
+    run = RunFolder(finished.run)
+    assert sorted(run.checkpoint(0).parent.iterdir()) == [run.checkpoint(128), run.checkpoint(256)]
+    assert (
+        weights_sha256(hairpin.load_policy(run.checkpoint(256)).network) == finished.weights_sha256
+    )
+    assert run.best.read_bytes() == run.checkpoint(finished.best_steps).read_bytes()
+    ranking = json.loads(run.ranking_file.read_text())["checkpoints"]
+    assert finished.validation["return"] == max(row["return"] for row in ranking)
+    (log,) = (run.path / "logs").iterdir()
+    assert f"Best at step {finished.best_steps}" in log.read_text()
+    assert run.read_facts()["versions"]["torch"] == torch.__version__
+
+
+def test_checkpoints_can_come_at_an_interval_of_steps(tmp_path):
+    train(tmp_path, overrides={"checkpoint.every_steps": 64})
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 4
+
+
+def test_the_seed_alone_decides_the_weights(tmp_path, finished):
+    assert train(tmp_path / "same").weights_sha256 == finished.weights_sha256
+    assert train(tmp_path / "other", seed=1).weights_sha256 != finished.weights_sha256
+
+
+@pytest.mark.parametrize(("minutes", "share", "is_tried"), [(3, 0.16, True), (0.25, 0.45, False)])
+def test_validation_keeps_to_its_share_of_the_minutes(
+    tmp_path, monkeypatch, wage, minutes, share, is_tried
+):
+    """On a made-up clock, where an update takes 2 s and a wave of tied episodes 5 s."""
+    clock = {"learning": 0.0, "validating": 0.0}
+    iterate, run_episodes = PPO.iterate, selection.run_episodes
+
+    def slow_iterate(*arguments):
+        clock["learning"] += 2
+        return iterate(*arguments)
+
+    def slow_episodes(env, policy, plan, on_step):
+        def tick(finished):
+            clock["validating"] += 1
+            on_step(finished)
+
+        return run_episodes(env, policy, plan, tick)
+
+    monkeypatch.setattr(PPO, "iterate", slow_iterate)
+    monkeypatch.setattr(selection, "run_episodes", slow_episodes)
+    for module in (selection, trainer):
+        fake = type("Clock", (), {"perf_counter": lambda: sum(clock.values())})
+        monkeypatch.setattr(module, "time", fake)
+    quick = {"ppo.rollout_steps": 2, "ppo.epochs": 1, "checkpoint.state_seconds": 1000}
+    overrides = quick | {"checkpoint.count": 5, "validation.episodes": 8}
+    result = train(tmp_path, wage, overrides, minutes=minutes)
+    assert 0.9 * 60 * minutes <= result.seconds <= 60 * minutes
+    assert clock["validating"] <= share * 60 * minutes
+    assert result.best_steps == result.steps
+    assert (result.validation["episodes"] > 0) == is_tried
+
+
+def test_an_environment_gets_its_keyword_arguments(tmp_path, wage):
+    result = train(tmp_path, wage, {"env.kwargs.wage": -3})
+    assert rows(tmp_path, "time/fps")[-1]["rollout/ep_rew_mean"] == -15
+    assert result.validation["return"] == -15
+
+
+@pytest.mark.parametrize("spoils", ["reward", "obs"])
+def test_nan_stops_the_run_and_leaves_the_last_good_checkpoint(tmp_path, wage, spoils):
+    with pytest.raises(HairpinError, match=r"NaN.*step-0+128.safetensors is intact"):
+        train(tmp_path, wage, {"env.kwargs": {"lifetime": 40, "spoils": spoils}})
+    action = hairpin.load_policy(tmp_path).act(np.zeros((1, 1), np.float32))
+    assert np.isfinite(action).all()
+
+
+def test_a_warm_start_takes_the_weights_and_nothing_else(tmp_path, finished):
+    changes = {"ppo.learning_rate": 1e-9}
+    result = train(tmp_path, steps=4, seed=5, warm_start=finished.run, overrides=changes)
+    (row,) = rows(tmp_path, "time/fps")
+    assert (row["step"], row["train/learning_rate"], row["train/n_updates"]) == (4, 1e-9, 2)
+    assert "rollout/ep_rew_mean" not in row
+    before, after = (hairpin.load_policy(x.run).network for x in (finished, result))
+    name = next(name for name, weight in before.named_parameters() if weight.ndim == 2)
+    torch.testing.assert_close(after.get_parameter(name), before.get_parameter(name))
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused_before_any_work(tmp_path, finished):
+    with pytest.raises(InputError, match=r"observes 'obs' as \(4,\), but .* has \(3,\)"):
+        train(tmp_path / "run", "Pendulum-v1", warm_start=finished.run)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "overrides"),
+    [("Pendulum-v1", {"network.lstm": 8, "env.kwargs.max_episode_steps": 20}), (None, {})],
+    ids=["gym with an LSTM", "race"],
+)
+def test_ctrl_c_saves_and_resuming_ends_with_the_same_weights(tmp_path, env, overrides):
+    whole = train(tmp_path / "whole", env, overrides)
+    part = train(tmp_path / "parts", env, overrides, on_progress=interrupt_at(64))
+    assert (part.interrupted, part.steps) == (True, 64)
+    assert weights_sha256(hairpin.load_policy(part.run).network) == part.weights_sha256
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    rest = hairpin.resume(part.run)
+    assert (rest.interrupted, rest.weights_sha256) == (False, whole.weights_sha256)
+    assert rest.validation == whole.validation
+
+
+def test_resuming_a_finished_run_changes_nothing(finished):
+    before = (finished.run / "metrics.jsonl").read_bytes()
+    assert hairpin.resume(finished.run) == finished
+    assert (finished.run / "metrics.jsonl").read_bytes() == before
+
+
+def test_a_damaged_state_gives_way_to_the_one_before(tmp_path, finished, caplog):
+    train(tmp_path, on_progress=interrupt_at(192))
+    newest, _ = RunFolder(tmp_path).states
+    newest.write_bytes(newest.read_bytes()[:1000])
+    assert hairpin.resume(tmp_path).weights_sha256 == finished.weights_sha256
+    assert "Going on from the state before it" in caplog.text
+    assert [row["step"] for row in rows(tmp_path, "time/fps")] == [64, 128, 192, 256]
+
+
+@pytest.mark.parametrize("content", [None, b"junk"], ids=["missing", "damaged"])
+def test_with_no_usable_state_nothing_is_lost(tmp_path, content):
+    train(tmp_path, on_progress=interrupt_at(192))
+    run = RunFolder(tmp_path)
+    for state in run.states:
+        state.write_bytes(content) if content else state.unlink()
+    before = run.best.read_bytes(), run.metrics_file.read_bytes()
+    with pytest.raises(InputError, match=r"state.*(missing|damaged)"):
+        hairpin.resume(tmp_path)
+    assert (run.best.read_bytes(), run.metrics_file.read_bytes()) == before
+
+
+def test_a_run_in_progress_cannot_be_resumed(finished):
+    with RunFolder(finished.run).claimed(), pytest.raises(InputError, match="Another process"):
+        hairpin.resume(finished.run)
+
+
+def test_changed_maps_are_noticed_on_resuming(tmp_path):
+    def draw(radius):
+        angles = np.linspace(0, 2 * np.pi, 100, endpoint=False)
+        points = radius * np.c_[np.cos(angles), np.sin(angles)]
+        np.savetxt(tmp_path / "ring.csv", points, delimiter=",")
+
+    draw(100)
+    train(tmp_path / "run", None, maps=tmp_path / "ring.csv", on_progress=interrupt_at(64))
+    assert "by seed only" in RunFolder(tmp_path / "run").ranking_file.read_text()
+    draw(110)
+    with pytest.raises(InputError, match=r"maps of .* have changed"):
+        hairpin.resume(tmp_path / "run")
