@@ -196,6 +196,16 @@ def test_lane_and_paint_types_are_kept(read, name):
     assert [marking.kind for marking in scene.markings] == [MarkingKind.BROKEN_YELLOW]
 
 
+def test_what_the_realism_metric_needs_is_kept(read):
+    [text] = read(scene_json(heading=7.0) | {"scenario_id": "abc123"})
+    assert text.signals[0].stop_points.tolist() == [[0, 25], [0, 0], [0, 25]]
+    assert text.log.unwrapped_headings.tolist() == [[7, 7, 0]]
+    [record] = read(tfrecord(scenario(roads=[(10, "lane", 1, ROADS[1][3]), ROADS[2]])))
+    assert record.signals[0].stop_points.tolist() == [[0, 25]] * 3
+    assert [lane.freeway for lane in record.lanes] == [True, False]
+    assert text.log.scenario_id == record.log.scenario_id == "abc123"
+
+
 def test_a_scenario_has_speed_limits_and_neighbours(read):
     lane = read(FORMATS["tfrecord"])[0].lanes[0]
     assert lane.speed_limit == pytest.approx(11.176)

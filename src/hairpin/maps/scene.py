@@ -73,6 +73,7 @@ class Lane(_Part):
     successors: tuple[int, ...] = ()  # lanes that start where this one ends
     neighbours: tuple[int, ...] = ()  # lanes alongside, in the same direction
     junction: int | None = None  # shared by the lanes that cross one junction
+    freeway: bool = False  # known only where the file tells freeways from streets
 
     @property
     def length(self) -> float:
@@ -110,6 +111,7 @@ class Signal(_Part):
     states: Ints | None = None  # [steps] of Light
     junction: int = 0
     phase: int = 0
+    stop_points: Floats | None = None  # [steps, 2] as logged; 0 where the signal was not seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,8 @@ class Log(_Part):
     recorder: int | None = None  # index of the recording car
     to_predict: tuple[int, ...] = ()  # indices of the agents that Waymo's challenges score
     interval: float = 0.1  # seconds between steps
+    unwrapped_headings: Floats | None = None  # the file's own, if any lies outside [-pi, pi]
+    scenario_id: str = ""  # Waymo's, where the file has it
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,10 @@ class Track:
 
 
 def make_log(
-    tracks: Sequence[Track], recorder: int | None = None, to_predict: Sequence[int] = ()
+    tracks: Sequence[Track],
+    recorder: int | None = None,
+    to_predict: Sequence[int] = (),
+    scenario_id: str = "",
 ) -> tuple[Log | None, list[str]]:
     """The log, with its notices. Every track keeps its index, even one that is never valid."""
     if not tracks:
@@ -46,6 +49,7 @@ def make_log(
     sizes = np.array([track.size for track in tracks], dtype=np.float64)
     positions = _masked([track.positions for track in tracks], valid, "position")
     headings = _masked([track.headings for track in tracks], valid, "heading")
+    outside = abs(headings) > np.pi
     goals = np.array([_goal(track) for track in tracks], dtype=np.float64)
     check_magnitude(sizes, "an object's size")
     check_magnitude(goals, "an object's goal")
@@ -59,9 +63,7 @@ def make_log(
         kinds=np.array(kinds, dtype=np.int64),
         sizes=np.where(sizes > 0, sizes, [_TYPICAL_SIZES[kind] for kind in kinds]),
         positions=positions,
-        headings=np.where(
-            abs(headings) > np.pi, (headings + np.pi) % (2 * np.pi) - np.pi, headings
-        ),
+        headings=np.where(outside, (headings + np.pi) % (2 * np.pi) - np.pi, headings),
         velocities=_masked([track.velocities for track in tracks], valid, "velocity"),
         valid=valid,
         goals=goals,
@@ -69,6 +71,8 @@ def make_log(
         # Converters that drop objects write -1, or leave an index that no longer exists.
         recorder=recorder if recorder in range(len(tracks)) else None,
         to_predict=tuple(index for index in to_predict if index in range(len(tracks))),
+        unwrapped_headings=headings if outside.any() else None,
+        scenario_id=scenario_id,
     )
     return log, notices
 

@@ -42,8 +42,12 @@ _LIGHTS = {
 @dataclass(frozen=True, eq=False)
 class LoggedLight:
     lane_id: int
-    stop_point: Floats  # [2]
+    stop_points: Floats  # [steps, 2]; 0 where the light was not seen
     states: Ints  # [steps] of SignalState
+
+    @classmethod
+    def unseen(cls, lane_id: int, steps: int) -> "LoggedLight":
+        return cls(lane_id, np.zeros((steps, 2)), np.full(steps, SignalState.UNKNOWN))
 
 
 def place_signals(
@@ -52,13 +56,15 @@ def place_signals(
     """The signals, and a stop sign for each flashing red. `index` maps feature ids to lanes."""
     signals, signs = [], []
     for light in lights:
-        check_magnitude(light.stop_point, "a signal's stop point")
-        lane = index.get(light.lane_id) if index else _lane_at(light.stop_point, lanes)
+        check_magnitude(light.stop_points, "a signal's stop point")
+        first_seen = light.stop_points[light.stop_points.any(axis=1).argmax()]
+        lane = index.get(light.lane_id) if index else _lane_at(first_seen, lanes)
         if lane is None:
             continue
-        station, _ = _project(light.stop_point, lanes[lane])
+        station, _ = _project(first_seen, lanes[lane])
         shown = [np.isin(light.states, states) for states in _LIGHTS.values()]
-        signals.append(Signal(lane, station, np.select(shown, list(_LIGHTS), Light.UNKNOWN)))
+        colours = np.select(shown, list(_LIGHTS), Light.UNKNOWN)
+        signals.append(Signal(lane, station, colours, stop_points=light.stop_points))
         if (light.states == SignalState.FLASHING_STOP).any():
             signs.append(StopSign(lane, station))
     return tuple(signals), signs

@@ -16,7 +16,7 @@ from hairpin.maps.scene import Crosswalk, Edge, Lane, LaneKind, Log, Marking, Ma
 
 # Waymo gives no lane widths. These are usual ones on the roads that it drives, in metres.
 _LANE_WIDTHS = {LaneKind.DRIVING: 3.7, LaneKind.BIKE: 1.5}
-_BIKE_LANE = 3
+_FREEWAY, _BIKE_LANE = 1, 3
 _SAME_POINT, _SAME_END = 1e-3, 0.1  # metres
 _SINGLE, _DOUBLE = 0.15, 0.4  # metres across the paint
 _PAINTS = {
@@ -114,6 +114,7 @@ def _lanes(centres: list[Feature], index: dict[int, int]) -> Iterator[Lane]:
             speed_limit=feature.speed_limit,
             successors=tuple(touching) if feature.exits is None else _indices(feature.exits, index),
             neighbours=_indices(feature.neighbours, index),
+            freeway=feature.subtype == _FREEWAY,
         )
 
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
-from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
+from hairpin.maps.readers.waymo.controls import LoggedLight
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
 from hairpin.maps.readers.waymo.schema import message_type
 from hairpin.maps.scene import Scene
@@ -49,14 +49,15 @@ def _not_a_scenario(number: int, record: bytes) -> str:
 
 
 def _scene(scenario: Any) -> Scene:
+    name = scenario.scenario_id.decode(errors="replace")
     log, notices = make_log(
         [_track(track, scenario.current_time_index) for track in scenario.tracks],
         scenario.sdc_track_index if scenario.HasField("sdc_track_index") else None,
         [required.track_index for required in scenario.tracks_to_predict],
+        scenario_id=name,
     )
     features = [feature for entry in scenario.map_features if (feature := _feature(entry))]
     lights = _lights(scenario, log.valid.shape[1] if log else len(scenario.timestamps_seconds))
-    name = scenario.scenario_id.decode(errors="replace")
     return waymo_scene(name, "waymo-tfrecord", features, log, lights, notices)
 
 
@@ -107,9 +108,8 @@ def _lights(scenario: Any, steps: int) -> list[LoggedLight]:
     for step, moment in enumerate(scenario.dynamic_map_states[:steps]):
         for seen in moment.lane_states:
             if seen.lane not in lights:
-                stop_point = _points([seen.stop_point])[0, :2]
-                unknown = np.full(steps, SignalState.UNKNOWN)
-                lights[seen.lane] = LoggedLight(seen.lane, stop_point, unknown)
+                lights[seen.lane] = LoggedLight.unseen(seen.lane, steps)
+            lights[seen.lane].stop_points[step] = seen.stop_point.x, seen.stop_point.y
             lights[seen.lane].states[step] = seen.state
     return list(lights.values())
 

@@ -49,7 +49,7 @@ def _scene(name: str, document: dict[str, Any]) -> Scene:
         tracks = [dataclasses.replace(t, headings=np.radians(t.headings)) for t in tracks]
     recorder = int(metadata.get("sdc_track_index", -1))
     to_predict = [int(entry["track_index"]) for entry in metadata.get("tracks_to_predict", ())]
-    log, notices = make_log(tracks, recorder, to_predict)
+    log, notices = make_log(tracks, recorder, to_predict, str(document.get("scenario_id") or ""))
     if in_degrees:
         notices.append("Headings were read as degrees, as in Nocturne and early GPUDrive files.")
     steps = len(tracks[0].valid) if tracks else 0
@@ -104,9 +104,11 @@ def _feature(road: dict[str, Any]) -> Feature:
 
 
 def _light(lane_id: int, entry: dict[str, Any], steps: int) -> LoggedLight:
-    states = np.full(steps, SignalState.UNKNOWN)
+    light = LoggedLight.unseen(lane_id, steps)
     # A signal has entries only for the steps at which it was seen.
-    for step, state in zip(entry["time_index"], entry["state"], strict=True):
+    columns = (entry[key] for key in ("time_index", "state", "x", "y"))
+    for step, state, x, y in zip(*columns, strict=True):
         if 0 <= step < steps:
-            states[int(step)] = _SIGNAL_STATES.get(state, SignalState.UNKNOWN)
-    return LoggedLight(lane_id, np.array([entry["x"][0], entry["y"][0]], np.float64), states)
+            light.states[int(step)] = _SIGNAL_STATES.get(state, SignalState.UNKNOWN)
+            light.stop_points[int(step)] = x, y
+    return light

@@ -5,12 +5,12 @@ enumerations are read as the integers that they are on the wire.
 """
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _PACKAGE = "hairpin"
-# For each message, its fields as "number type name"; a type ending in [] is repeated.
 _MESSAGES = {
     "Scenario": (
         "1 double[] timestamps_seconds",
@@ -67,26 +67,34 @@ _MESSAGES = {
 
 
 def message_type(name: str) -> Any:
-    descriptor = _pool().FindMessageTypeByName(f"{_PACKAGE}.{name}")
-    return message_factory.GetMessageClass(descriptor)
+    return _scenario_types()[name]
+
+
+def declare(messages: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """A class for each message, given its fields as "number type name". `type[]` is repeated."""
+    file = descriptor_pb2.FileDescriptorProto(name="waymo.proto", package=_PACKAGE, syntax="proto2")
+    for name, fields in messages.items():
+        file.message_type.add(name=name, field=[_field(*field.split()) for field in fields])
+    # A private pool, so that Waymo's own package can be imported beside this one.
+    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return {name: classes[f"{_PACKAGE}.{name}"] for name in messages}
 
 
 @functools.cache
-def _pool() -> Any:
-    """A private pool, so that Waymo's own package can be imported beside this one."""
-    file = descriptor_pb2.FileDescriptorProto(name="waymo.proto", package=_PACKAGE, syntax="proto2")
-    for name, fields in _MESSAGES.items():
-        file.message_type.add(name=name, field=[_field(*field.split()) for field in fields])
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+def _scenario_types() -> dict[str, Any]:
+    return declare(_MESSAGES)
 
 
 def _field(number: str, declared: str, name: str) -> Any:
     kind = declared.removesuffix("[]")
     label = "LABEL_OPTIONAL" if kind == declared else "LABEL_REPEATED"
-    if kind in _MESSAGES:
+    if kind[0].isupper():
         typing = {"type": "TYPE_MESSAGE", "type_name": f".{_PACKAGE}.{kind}"}
     else:
         typing = {"type": f"TYPE_{kind.upper()}"}
-    return descriptor_pb2.FieldDescriptorProto(name=name, number=int(number), label=label, **typing)
+    field = descriptor_pb2.FieldDescriptorProto(
+        name=name, number=int(number), label=label, **typing
+    )
+    if declared == "float[]":
+        field.options.packed = True  # for writing; either form is read
+    return field
