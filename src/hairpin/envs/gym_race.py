@@ -42,7 +42,15 @@ class _Adapter:
         whole = self.sim.observation_space
         self.observation_space = whole if self.key is None else whole[self.key]
         self.camera = Camera(self.sim.task, chosen.camera) if render_mode else None
+        self.seeded = False
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 1 / self.sim.step_seconds}
+
+    def reset(self, generators: Sequence[np.random.Generator], scenes: list[int] | None) -> Step:
+        """Seed the worlds, one from each generator. With none, they go on to their next episode."""
+        seeds = [int(generator.integers(2**63)) for generator in generators]
+        step = self.sim.reset(seeds or None, scenes)
+        self.seeded = True
+        return step
 
     def copy(self, obs: Observation, rows: int | slice) -> Any:
         if self.key is not None:
@@ -77,6 +85,7 @@ class RaceEnv(gymnasium.Env[Any, Array]):
         self.observation_space = self._adapter.observation_space
         self.action_space, self.metadata = self.simulator.action_space, self._adapter.metadata
         self._frames: Pixels | None = None
+        self._step: Step | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -84,15 +93,22 @@ class RaceEnv(gymnasium.Env[Any, Array]):
         """`options={"scene": i}` chooses the map."""
         super().reset(seed=seed)
         scenes = [options["scene"]] if options and "scene" in options else None
-        step = self.simulator.reset([_episode_seed(self.np_random)], scenes)
+        step, self._step = self._step, None
+        if seed is not None or not self._adapter.seeded:
+            step = self._adapter.reset([self.np_random], scenes)
+        elif scenes or step is None or not step.ended[0]:  # else the next episode has begun
+            step = self._adapter.reset([], scenes)
         self._frames = self._adapter.frames()
         return self._adapter.copy(step.obs, 0), {}
 
     def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self.simulator.step(np.asarray(action)[None])
-        if not step.ended[0]:  # by then the world shows its next episode
+        self._step = step = self.simulator.step(np.asarray(action)[None])
+        seen = step.final_obs if step.ended[0] else step.obs
+        if self.render_mode and "camera" in seen:
+            self._frames = seen["camera"].copy()
+        elif not step.ended[0]:  # by then the world shows its next episode
             self._frames = self._adapter.frames()
-        obs = self._adapter.copy(step.final_obs if step.ended[0] else step.obs, 0)
+        obs = self._adapter.copy(seen, 0)
         info = {name: values[0].item() for name, values in _info(step).items()}
         return obs, float(step.reward[0]), bool(step.terminated[0]), bool(step.truncated[0]), info
 
@@ -125,16 +141,16 @@ class RaceVectorEnv(VectorEnv[Any, Array, Array]):
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """World `i` starts as a single environment would with `seed + i`."""
+        """World `i` behaves as a single environment would with `seed + i`."""
         if options:
             raise InputError(f"The batched environment takes no reset options: {sorted(options)}.")
         if seed is None:
-            generators = [self.np_random] * self.num_envs
+            generators = [] if self._adapter.seeded else [self.np_random] * self.num_envs
         else:
             seeds = seed if isinstance(seed, list) else list(range(seed, seed + self.num_envs))
             super().reset(seed=seeds[0])
             generators = [np.random.default_rng(each) for each in seeds]
-        step = self.simulator.reset([_episode_seed(generator) for generator in generators])
+        step = self._adapter.reset(generators, None)
         return self._adapter.copy(step.obs, slice(None)), {}
 
     def step(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
@@ -161,10 +177,6 @@ class RaceVectorEnv(VectorEnv[Any, Array, Array]):
 def _masked(info: dict[str, Array], valid: Array) -> dict[str, Array]:
     copies = {name: values.copy() for name, values in info.items()}
     return copies | {f"_{name}": valid.copy() for name in info}
-
-
-def _episode_seed(generator: np.random.Generator) -> int:
-    return int(generator.integers(2**63))
 
 
 @cache

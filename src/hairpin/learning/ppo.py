@@ -101,7 +101,7 @@ class PPO:
             active[t] = self.step.active
             agents = np.flatnonzero(active[t])
             obs, prediction = self._predict(self.step.obs, agents)
-            sample = self.network.distribution.sample(prediction.output, self.rng)
+            sample = self._sample(prediction.output)
             self.memory[agents] = prediction.state
             self.step = step = self.env.step(self._actions(sample, agents))
             rewards[t], values[t, agents], ended[t] = step.reward, prediction.value, step.ended
@@ -144,9 +144,14 @@ class PPO:
         chosen = as_tensors({key: obs[key].take(agents, axis=0) for key in keys})
         return chosen, self.network(chosen, self.memory[agents])
 
-    def _actions(self, sample: Tensor, agents: Ints) -> Array:
-        if not sample.isfinite().all():
+    def _sample(self, output: Tensor) -> Tensor:
+        sample = self.network.distribution.sample(output, self.rng)
+        # A discrete choice looks sound even when it was made among NaNs.
+        if not (output.isfinite().all() and sample.isfinite().all()):
             raise DivergedError("The policy gave an action that is NaN or infinite.")
+        return sample
+
+    def _actions(self, sample: Tensor, agents: Ints) -> Array:
         chosen = self.network.distribution.to_action(sample.numpy())
         actions = np.zeros((self.env.num_agents, *chosen.shape[1:]), chosen.dtype)
         actions[agents] = chosen

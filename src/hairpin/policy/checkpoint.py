@@ -49,7 +49,7 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
         policy.setup, policy.trained_on = header["setup"], frozenset(header["trained_on"])
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{path} does not hold the network it describes ({cause}).") from error
     if not all(weight.isfinite().all() for weight in weights.values()):
