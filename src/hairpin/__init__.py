@@ -12,8 +12,10 @@ from hairpin.errors import HairpinError, InputError
 
 if TYPE_CHECKING:
     from hairpin.evaluation.records import read_records
+    from hairpin.experiment.comparing import compare
     from hairpin.experiment.evaluating import evaluate
     from hairpin.experiment.loading import load_policy
+    from hairpin.experiment.replaying import replay
     from hairpin.experiment.simulators import make_simulator
     from hairpin.experiment.training import resume, train
     from hairpin.maps.loading import load_scenes
@@ -30,12 +32,14 @@ __all__ = [
     "Policy",
     "Scene",
     "Step",
+    "compare",
     "evaluate",
     "generate_track",
     "load_policy",
     "load_scenes",
     "make_simulator",
     "read_records",
+    "replay",
     "resume",
     "train",
 ]
@@ -46,12 +50,14 @@ _HOMES = {
     "Policy": "policy.base",
     "Scene": "maps.scene",
     "Step": "sim.step",
+    "compare": "experiment.comparing",
     "evaluate": "experiment.evaluating",
     "generate_track": "maps.track_generator",
     "load_policy": "experiment.loading",
     "load_scenes": "maps.loading",
     "make_simulator": "experiment.simulators",
     "read_records": "evaluation.records",
+    "replay": "experiment.replaying",
     "resume": "experiment.training",
     "train": "experiment.training",
 }

@@ -19,16 +19,15 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 bad input, 1 anything else."""
+    """Exit status: 0 done, 2 bad input, 3 a requirement not met, 1 anything else."""
     try:
-        _run(sys.argv[1:] if arguments is None else arguments)
+        return _run(sys.argv[1:] if arguments is None else arguments)
     except (HairpinError, OSError) as error:
         print(f"hairpin: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("hairpin: interrupted.", file=sys.stderr)
         return 1
-    return 0
 
 
 def build_parser() -> Parser:
@@ -42,18 +41,19 @@ def build_parser() -> Parser:
     return parser
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(arguments: Sequence[str]) -> int:
     flags, overrides = split_overrides(arguments)
     options = build_parser().parse_args(flags)
     if overrides and not hasattr(options, "overrides"):
         raise InputError(f"{options.command} takes no settings, such as --{next(iter(overrides))}.")
-    options.overrides = overrides
+    options.overrides, command = overrides, _COMMANDS[options.command]
 
     from hairpin.cli.display import Display
 
     # Whatever users' environments print must not end up inside the JSON.
     chatter = contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext()
     with chatter, Display(quiet=options.json) as display:
-        summary = _COMMANDS[options.command].run(options, display)
+        summary = command.run(options, display)
     if options.json:
         print(json.dumps(summary, default=str))
+    return int(command.exit_status(summary)) if hasattr(command, "exit_status") else 0

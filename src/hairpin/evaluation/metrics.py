@@ -1,28 +1,99 @@
 """Figures from episode records."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from hairpin.evaluation.records import EpisodeRecord
-from hairpin.evaluation.statistics import Estimate, mean_estimate, share_estimate
+import numpy as np
+
+from hairpin.errors import InputError, suggestion
+from hairpin.evaluation.records import EpisodeRecord, Event
+from hairpin.evaluation.statistics import Estimate, mean_estimate, rate_estimate, share_estimate
+
+Reader = Callable[[EpisodeRecord], float | None]
+"""Gives None for a record to which it does not apply."""
+Kind = Literal["mean", "share", "rate"]
+Unit = Literal["episodes", "maps"]
+"""What counts as one independent draw. The agents of an episode never do."""
+
+_ANY, _SHARE = (-math.inf, math.inf), (0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class Metric:
+    """The total `amount` of all records over their total `exposure`."""
+
     meaning: str
-    read: Callable[[EpisodeRecord], float | None]
-    """None for an episode to which the metric does not apply."""
-    is_share: bool = False
+    amount: Reader
+    higher_is_better: bool | None
+    """None where neither is better in itself."""
+    kind: Kind = "mean"
+    """A `share` has amounts of 0 or 1, and a `rate` counts events."""
+    exposure: Reader = lambda record: 1.0
+    bounds: tuple[float, float] = (0.0, math.inf)
+
+    def parts(self, record: EpisodeRecord) -> tuple[float, float] | None:
+        amount, exposure = self.amount(record), self.exposure(record)
+        return None if amount is None or exposure is None else (float(amount), exposure)
+
+    def read(self, record: EpisodeRecord) -> float | None:
+        """The figure for one record alone."""
+        parts = self.parts(record)
+        return parts[0] / parts[1] if parts and parts[1] > 0 else None
+
+    def estimate(self, records: Sequence[EpisodeRecord], unit: Unit) -> Estimate | None:
+        known = [(*parts, draw_of(each, unit)) for each in records if (parts := self.parts(each))]
+        if not any(exposure > 0 for _, exposure, _ in known):
+            return None
+        amounts, exposures, draws = zip(*known, strict=True)
+        if self.kind == "share":
+            return share_estimate(amounts, draws)
+        estimate = rate_estimate if self.kind == "rate" else mean_estimate
+        found, (least, most) = estimate(amounts, draws, exposures), self.bounds
+        return Estimate(found.mean, max(found.low, least), min(found.high, most))
 
 
-def _happened(event: str) -> Callable[[EpisodeRecord], float | None]:
-    return lambda record: record.count(event) > 0 if "distance" in record.totals else None
+def draw_of(record: EpisodeRecord, unit: Unit) -> str | int:
+    return record.fingerprint if unit == "maps" else record.episode
 
 
-def _per_second(total: str) -> Callable[[EpisodeRecord], float | None]:
-    return lambda record: (
-        record.totals[total] / record.totals["seconds"] if total in record.totals else None
-    )
+def _total(name: str) -> Reader:
+    return lambda record: record.totals.get(name)
+
+
+def _kilometres(record: EpisodeRecord) -> float | None:
+    return record.totals["distance"] / 1000 if "distance" in record.totals else None
+
+
+def _count(*events: str) -> Reader:
+    """Applies where the first of the events is watched for."""
+    return lambda record: sum(map(record.count, events)) if events[0] in record.watched else None
+
+
+def _share_with(event: str) -> Metric:
+    def happened(record: EpisodeRecord) -> bool | None:
+        return record.count(event) > 0 if event in record.watched else None
+
+    return Metric("share of episodes", happened, False, "share", bounds=_SHARE)
+
+
+def _per_km(meaning: str, event: str, higher_is_better: bool = False) -> Metric:
+    """Not on race tracks, where the first incident ends the episode and the share says it all."""
+
+    def kilometres(record: EpisodeRecord) -> float | None:
+        return None if "laps" in record.totals else _kilometres(record)
+
+    return Metric(meaning, _count(event), higher_is_better, "rate", kilometres)
+
+
+def _share_of_time(meaning: str, total: str) -> Metric:
+    return Metric(meaning, _total(total), False, exposure=_total("seconds"), bounds=_SHARE)
+
+
+def _pace(record: EpisodeRecord) -> float | None:
+    reference = record.totals.get("reference_seconds")
+    return None if reference is None else reference / record.totals["seconds"]
 
 
 def _best_lap(record: EpisodeRecord) -> float | None:
@@ -31,25 +102,62 @@ def _best_lap(record: EpisodeRecord) -> float | None:
 
 
 METRICS = {
-    "success": Metric("share of episodes", lambda record: record.success, is_share=True),
-    "pace": Metric("1 is the centre line at the limit of grip", _per_second("reference_seconds")),
-    "speed": Metric("m/s", _per_second("distance")),
-    "offroad": Metric("share of episodes", _happened("offroad"), is_share=True),
-    "collision": Metric("share of episodes", _happened("collision"), is_share=True),
-    "laps": Metric("completed in an episode", lambda record: record.totals.get("laps")),
-    "lap_time": Metric("seconds, best of each episode with a lap", _best_lap),
-    "return": Metric("sum of rewards", lambda record: record.episode_return),
-    "steps": Metric("length of an episode", lambda record: len(record.actions)),
+    "success": Metric("share of episodes", lambda r: r.success, True, "share", bounds=_SHARE),
+    "pace": Metric("1 is the centre line at the limit of grip", _pace, True, bounds=_ANY),
+    "speed": Metric("m/s", _total("distance"), None, exposure=_total("seconds")),
+    "offroad": _share_with("offroad"),
+    "collision": _share_with("collision"),
+    "at_fault": _share_with("at_fault"),
+    "red_light": _share_with("red_light"),
+    "overspeed": _share_with("overspeed"),
+    "infractions_per_km": Metric(
+        "collisions, departures and red lights",
+        _count("collision", "offroad", "red_light"),
+        False,
+        "rate",
+        _kilometres,
+    ),
+    "offroad_per_km": _per_km("road departures", "offroad"),
+    "collision_per_km": _per_km("collisions", "collision"),
+    "at_fault_per_km": _per_km("collisions caused", "at_fault"),
+    "red_light_per_km": _per_km("red lights run", "red_light"),
+    "overspeed_per_km": _per_km("spells over the speed limit", "overspeed"),
+    "goals_per_km": _per_km("goals reached", "goal", higher_is_better=True),
+    "goals": Metric("reached in an episode", _count("goal"), True),
+    "overspeed_time": _share_of_time("share of time over the speed limit", "overspeed_seconds"),
+    "uncomfortable_time": _share_of_time("share of time in discomfort", "uncomfortable_seconds"),
+    "progress": Metric("share of the logged path", _total("progress_share"), True, bounds=_ANY),
+    "ade": Metric("metres from the logged driver, on average", _total("ade"), False),
+    "fde": Metric("metres from the logged driver, at the end", _total("fde"), False),
+    "laps": Metric("completed in an episode", _total("laps"), True),
+    "lap_time": Metric("seconds, best of each episode with a lap", _best_lap, False),
+    "return": Metric("sum of rewards", lambda record: record.episode_return, True, bounds=_ANY),
+    "steps": Metric("length of an episode", lambda record: len(record.actions), None),
 }
 
 
-def summarise(records: Sequence[EpisodeRecord]) -> dict[str, Estimate]:
-    """Every metric that applies. The agents of one episode count as one independent draw."""
-    estimates = {}
-    for name, metric in METRICS.items():
-        readings = [(metric.read(record), record.episode) for record in records]
-        known = [(value, group) for value, group in readings if value is not None]
-        if known:
-            estimate = share_estimate if metric.is_share else mean_estimate
-            estimates[name] = estimate(*zip(*known, strict=True))
-    return estimates
+def summarise(
+    records: Sequence[EpisodeRecord], unit: Unit = "episodes", names: Iterable[str] = METRICS
+) -> dict[str, Estimate]:
+    """Those of the metrics that apply."""
+    estimates = {name: METRICS[name].estimate(records, unit) for name in names}
+    return {name: estimate for name, estimate in estimates.items() if estimate is not None}
+
+
+def check_metric(name: str) -> None:
+    if name not in METRICS:
+        raise InputError(f"There is no metric '{name}'. {suggestion(name, METRICS)}")
+
+
+def possible_metrics(events: Collection[str], totals: Collection[str]) -> list[str]:
+    """Those that an environment with these events and totals can give, known before it is run."""
+    eventful = EpisodeRecord(
+        *(0, 0, "", "", 0, ""),
+        success=True if "success" in events else None,
+        episode_return=0.0,
+        totals=dict.fromkeys(totals, 1.0),
+        events=tuple(Event(0, name, 1.0) for name in events),
+        actions=np.zeros(1),
+        watched=tuple(events),
+    )
+    return [name for name, metric in METRICS.items() if metric.parts(eventful)]

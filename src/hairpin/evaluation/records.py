@@ -1,9 +1,11 @@
 """What is kept of an episode: enough to score it, and to replay it exactly."""
 
 import base64
+import csv
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from hairpin.errors import InputError
 from hairpin.files import replacing
 
 FORMAT = 1
+_FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
 
 
 class Event(NamedTuple):
@@ -35,7 +38,7 @@ class EpisodeRecord:
     """Of the scene. Like its name, empty for an environment without maps."""
     seed: int
     outcome: str
-    """`success`, the failure that ended it, or else `terminated` or `time_limit`."""
+    """`success`, the failure that ended it, or else `terminated`, `time_limit` or `cut_short`."""
     success: bool | None
     """None for a task that does not define it."""
     episode_return: float
@@ -43,23 +46,62 @@ class EpisodeRecord:
     events: tuple[Event, ...]
     actions: Array
     """[steps, ...]"""
+    watched: tuple[str, ...] = ()
+    """Every event that the environment reports, to tell none from not looked for."""
 
     def count(self, event: str) -> int:
         return sum(each.name == event for each in self.events)
 
 
-def write_records(path: Path, records: Iterable[EpisodeRecord]) -> None:
-    """JSON Lines. Actions are packed as base64, which keeps every bit in a third of the room."""
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        for record in records:
-            actions = record.actions.astype(record.actions.dtype.newbyteorder("<"))
-            packed = base64.b64encode(actions.tobytes()).decode()
-            row = {"format": FORMAT, **asdict(record), "steps": len(actions)}
-            row["actions"] = {"dtype": actions.dtype.str, "shape": actions.shape, "base64": packed}
-            file.write(json.dumps(row) + "\n")
+def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> Array:
+    """[agents, ...] what the agents of one episode did at one step; zeros for those gone."""
+    actions = np.zeros((agents, *together[0].actions.shape[1:]), together[0].actions.dtype)
+    for record in together:
+        if step < len(record.actions):
+            actions[record.agent] = record.actions[step]
+    return actions
+
+
+def write_records(path: Path, records: Sequence[EpisodeRecord]) -> None:
+    """JSON Lines, or for a name that ends in `.csv` a table, which leaves out the actions."""
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        if path.suffix.lower() == ".csv":
+            rows = [_table_row(record) for record in records]
+            table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+            table.writeheader()
+            table.writerows(rows)
+        else:
+            file.writelines(json.dumps(_json_row(record)) + "\n" for record in records)
+
+
+def _json_row(record: EpisodeRecord) -> dict[str, Any]:
+    """Actions are packed as base64, which keeps every bit in a third of the room."""
+    actions = record.actions.astype(record.actions.dtype.newbyteorder("<"))
+    packed = base64.b64encode(actions.tobytes()).decode()
+    row = {"format": FORMAT, **vars(record), "steps": len(actions)}
+    return row | {"actions": {"dtype": actions.dtype.str, "shape": actions.shape, "base64": packed}}
+
+
+def _table_row(record: EpisodeRecord) -> dict[str, Any]:
+    names = "episode", "agent", "scene", "fingerprint", "seed", "outcome"
+    row = {name: _inert(getattr(record, name)) for name in names}
+    row["success"] = None if record.success is None else int(record.success)
+    row |= {"return": record.episode_return, "steps": len(record.actions), **record.totals}
+    return row | {f"{name}_events": record.count(name) for name in record.watched}
+
+
+def _inert(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text, such as a map's name, as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    # Where lists are separated by semicolons or tabs, a spreadsheet starts a new cell after one.
+    return _FORMULA_START.sub("'", cell)
 
 
 def read_records(path: str | Path) -> list[EpisodeRecord]:
+    """From JSON Lines, as `hairpin eval` writes them."""
+    if Path(path).suffix.lower() == ".csv":
+        raise InputError(f"{path} is a table without actions. Only JSON Lines can be read back.")
     try:
         with Path(path).open(encoding="utf-8") as file:
             return [_record(json.loads(line), path) for line in file]
@@ -75,5 +117,6 @@ def _record(row: dict[str, Any], path: str | Path) -> EpisodeRecord:
     packed = row.pop("actions")
     actions = np.frombuffer(base64.b64decode(packed["base64"]), packed["dtype"])
     events = tuple(Event(*event) for event in row.pop("events"))
+    row["watched"] = tuple(row["watched"])
     del row["steps"]
     return EpisodeRecord(**row, events=events, actions=actions.reshape(packed["shape"]))

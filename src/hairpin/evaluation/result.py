@@ -1,28 +1,59 @@
 """The outcome of an evaluation."""
 
-import math
-from collections import Counter
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from hairpin.evaluation.metrics import summarise
+from hairpin.evaluation.metrics import METRICS, Unit, summarise
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.statistics import Estimate
+from hairpin.evaluation.suites import Suite
+from hairpin.evaluation.verdict import Verdict, judge, parse_rules
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    suite: str
+    definition: Suite
     policy: str
-    records: list[EpisodeRecord]
+    records: list[EpisodeRecord] = field(repr=False)
     seconds: float
+    seed: int = 0
+    independent: Unit = "episodes"
+    seen: frozenset[str] = frozenset()
+    """Fingerprints of those of the maps that the policy was trained or chosen on."""
     notes: tuple[str, ...] = ()
     """What a reader of the figures should know, such as that the maps were not unseen."""
+    training_maps: "Evaluation | None" = None
+    """The same policy and settings on maps that it was trained on."""
+    baselines: Mapping[str, "Evaluation"] = field(default_factory=dict)
+
+    @property
+    def suite(self) -> str:
+        return self.definition.name
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
-        return summarise(self.records)
+        return summarise(self.records, self.independent, self.definition.metrics or METRICS)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        figures, required = summarise(self.records, self.independent), self.definition.require
+        rules = parse_rules(required) or self.definition.thresholds_for(figures)
+        return judge(rules, figures, required=bool(required))
+
+    @cached_property
+    def per_map(self) -> list["Evaluation"]:
+        """The episodes of each map alone. Their intervals speak of that map only."""
+        groups = defaultdict(list)
+        for record in self.records:
+            groups[record.fingerprint].append(record)
+        groups.pop("", None)
+        return [
+            replace(self, records=records, independent=self._unit_within(records))
+            for records in groups.values()
+        ]
 
     @property
     def episodes(self) -> int:
@@ -41,11 +72,32 @@ class Evaluation:
         return sum(len(record.actions) for record in self.records) / self.seconds
 
     def summary(self) -> dict[str, Any]:
-        """All but the records, as JSON, which has null for an unbounded end of an interval."""
-        metrics = {
-            name: {key: x if math.isfinite(x) else None for key, x in asdict(estimate).items()}
-            for name, estimate in self.metrics.items()
+        """All but the records, as JSON."""
+        names = "suite policy seed maps independent outcomes seconds steps_per_second"
+        training = self.training_maps
+        return {
+            **{name: getattr(self, name) for name in names.split()},
+            "agents": len(self.records),
+            "seen_maps": len(self.seen),
+            **self._figures(),
+            "verdict": self.verdict.summary(),
+            "notes": list(self.notes),
+            "training_maps": training and {"maps": training.maps, **training._figures()},
+            "baselines": {name: each._figures() for name, each in self.baselines.items()},
+            "per_map": [each._map_figures() for each in self.per_map],
         }
-        names = "suite", "policy", "episodes", "maps", "outcomes", "seconds", "steps_per_second"
-        facts = {name: getattr(self, name) for name in names}
-        return {**facts, "metrics": metrics, "notes": list(self.notes)}
+
+    def _figures(self) -> dict[str, Any]:
+        metrics = {name: estimate.summary() for name, estimate in self.metrics.items()}
+        return {"episodes": self.episodes, "metrics": metrics}
+
+    def _map_figures(self) -> dict[str, Any]:
+        name, fingerprint = self.records[0].scene, self.records[0].fingerprint
+        facts = {"name": name, "fingerprint": fingerprint, "seen": fingerprint in self.seen}
+        return facts | self._figures()
+
+    def _unit_within(self, records: list[EpisodeRecord]) -> Unit:
+        """Where the seed changes nothing, the episodes of a map are one episode repeated."""
+        distinct = {(each.agent, each.episode_return, *each.totals.values()) for each in records}
+        repeated = len(distinct) == len({each.agent for each in records})
+        return self.independent if repeated else "episodes"

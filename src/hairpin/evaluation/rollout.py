@@ -4,20 +4,26 @@ Episodes are fixed beforehand and none is dropped or added, so that short ones, 
 failures, count for neither more nor less than long ones.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hairpin.arrays import Array
+from hairpin.arrays import Array, Bools
 from hairpin.envs.contract import Environment
 from hairpin.evaluation.records import EpisodeRecord, Event
+from hairpin.evaluation.sampling import Sampler
+from hairpin.evaluation.settings import MAX_STEPS
 from hairpin.policy.base import Policy
+from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.seeds import derive_seed, world_seeds
-from hairpin.sim.step import Step
+from hairpin.sim.step import Step, checked_actions
 
 FAILURES = ("collision", "offroad", "turned_back", "stalled")
+CUT_SHORT = "cut_short"
 
 
 class Assignment(NamedTuple):
@@ -45,76 +51,109 @@ def run_episodes(
     policy: Policy,
     plan: Sequence[Assignment],
     on_step: Callable[[int], None] = lambda finished: None,
+    *,
+    sampled: bool = False,
+    max_steps: int = MAX_STEPS,
 ) -> list[EpisodeRecord]:
-    """`on_step` hears how many of the episodes have finished, and may raise to abandon them."""
+    """`on_step` hears how many of the episodes have finished, and may raise to abandon them.
+
+    Only networks have a distribution to be `sampled` from. Other policies act as ever.
+    """
     policy.bind(env)
-    records = []
+    records: list[EpisodeRecord] = []
+    watched: set[str] = set()
     for first in range(0, len(plan), env.num_worlds):
-        wave = _Wave(env, plan[first : first + env.num_worlds])
+        wave = _Wave(env, plan[first : first + env.num_worlds], policy, sampled)
         while wave.running.any():
-            wave.advance(policy)
+            wave.advance(max_steps)
             on_step(first + wave.finished)
         records += wave.records()
-    return records
+        watched |= wave.watched
+    # Known only now, as a Gymnasium environment may speak of success only when there is one.
+    names, has_success = tuple(sorted(watched)), "success" in watched
+    return [replace(r, watched=names, success=r.success if has_success else None) for r in records]
+
+
+class _Ending(NamedTuple):
+    steps: int
+    outcome: str
+    totals: dict[str, float]
 
 
 class _Wave:
-    def __init__(self, env: Environment, plan: Sequence[Assignment]) -> None:
+    def __init__(
+        self, env: Environment, plan: Sequence[Assignment], policy: Policy, sampled: bool
+    ) -> None:
         self.env, self.plan, self.slots = env, plan, env.num_agents // env.num_worlds
+        self.policy, self.sampler = policy, None
+        if sampled and isinstance(policy, NetworkPolicy):
+            self.sampler = Sampler(policy, [each.seed for each in plan], env.num_worlds, self.slots)
         self.step = start(env, plan)
-        self.running = self.step.active.copy()
+        self.running: Bools = self.step.active.copy()
         self.running[len(plan) * self.slots :] = False
         self.agents = np.flatnonzero(self.running)
         self.actions: list[Array] = []
         self.returns = np.zeros(env.num_agents)
+        self.watched: set[str] = set()
         self.events: dict[int, list[Event]] = defaultdict(list)
-        self.endings: dict[int, tuple[int, bool, bool | None, dict[str, float]]] = {}
+        self.endings: dict[int, _Ending] = {}
 
     @property
     def finished(self) -> int:
         return len(self.plan) - int(self.running.reshape(-1, self.slots).any(axis=1).sum())
 
-    def advance(self, policy: Policy) -> None:
-        actions = np.asarray(policy.act(self.step.obs, self.step.first))
+    def advance(self, max_steps: int) -> None:
+        if self.sampler:
+            actions = self.sampler.act(self.step.obs, self.running)
+        else:
+            actions = np.asarray(self.policy.act(self.step.obs, self.step.first))
+        # Recorded before the step, since the actions may be a view of arrays that it overwrites.
+        self.actions.append(self._checked(actions)[self.agents])
         self.step = step = self.env.step(actions)
         self.returns[self.running] += step.reward[self.running]
+        index = len(self.actions) - 1
         for name, values in step.events.items():
+            self.watched.add(name)
             happened = values != "" if values.dtype.kind == "U" else values != 0
             for agent in np.flatnonzero(happened & self.running).tolist():
-                self.events[agent].append(Event(len(self.actions), name, values[agent].item()))
-        self.actions.append(actions[self.agents].astype(self.env.action_space.dtype))
-        for agent in np.flatnonzero(step.ended & self.running).tolist():
-            success = bool(step.events["success"][agent]) if "success" in step.events else None
+                self.events[agent].append(Event(index, name, values[agent].item()))
+        ending = self.running & (step.ended | (len(self.actions) >= max_steps))
+        for agent in np.flatnonzero(ending).tolist():
             totals = {name: float(values[agent]) for name, values in step.totals.items()}
-            self.endings[agent] = len(self.actions), bool(step.terminated[agent]), success, totals
+            known = {name: total for name, total in totals.items() if not math.isnan(total)}
+            self.endings[agent] = _Ending(len(self.actions), self._outcome(agent), known)
             self.running[agent] = False
 
     def records(self) -> list[EpisodeRecord]:
         records = []
         all_actions = np.stack(self.actions, axis=1) if self.actions else ()
         for agent, actions in zip(self.agents.tolist(), all_actions, strict=True):
-            assignment = self.plan[agent // self.slots]
+            assignment, ending = self.plan[agent // self.slots], self.endings[agent]
             scene = self.env.scenes[assignment.scene] if self.env.scenes else None
-            steps, terminated, success, totals = self.endings[agent]
             record = EpisodeRecord(
                 episode=assignment.episode,
                 agent=agent % self.slots,
                 scene=scene.name if scene else "",
                 fingerprint=scene.fingerprint if scene else "",
                 seed=assignment.seed,
-                outcome="success" if success else _failure(self.events[agent], terminated),
-                success=success,
+                outcome=ending.outcome,
+                success=ending.outcome == "success",
                 episode_return=float(self.returns[agent]),
-                totals=totals,
+                totals=ending.totals,
                 events=tuple(self.events[agent]),
-                actions=actions[:steps].copy(),
+                actions=actions[: ending.steps].copy(),
             )
             records.append(record)
         return records
 
+    def _checked(self, actions: Array) -> Array:
+        return checked_actions(actions, self.env.action_space, self.env.num_agents)
 
-def _failure(events: Sequence[Event], terminated: bool) -> str:
-    failures = [event for event in events if event.name in FAILURES]
-    if failures:
-        return max(failures, key=lambda event: (event.step, -FAILURES.index(event.name))).name
-    return "terminated" if terminated else "time_limit"
+    def _outcome(self, agent: int) -> str:
+        if not self.step.ended[agent]:
+            return CUT_SHORT
+        if any(event.name == "success" for event in self.events[agent]):
+            return "success"
+        if failures := [event for event in self.events[agent] if event.name in FAILURES]:
+            return max(failures, key=lambda event: (event.step, -FAILURES.index(event.name))).name
+        return "terminated" if self.step.terminated[agent] else "time_limit"

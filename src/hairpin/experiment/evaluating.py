@@ -1,123 +1,110 @@
-"""Evaluating a policy on the maps and in the setup that it, or the user, names."""
+"""Evaluating a policy on the maps and in the setup that it, the suite or the user names."""
 
-import json
-import logging
-import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError
 from hairpin.evaluation.records import write_records
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import assign, run_episodes
-from hairpin.experiment.config import Config
-from hairpin.experiment.loading import load_policy, make_environment
-from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
-from hairpin.experiment.setups import load_config, overridden
+from hairpin.evaluation.verdict import parse_rules
+from hairpin.experiment.kept import keep
+from hairpin.experiment.loading import load_policy
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.training import Paths
-from hairpin.files import check_writable, write_atomically
-from hairpin.maps.sets import fingerprints, unseen_maps
+from hairpin.experiment.trials import OnProgress, Request, Trial, run_trials
+from hairpin.files import check_writable
 from hairpin.policy.base import Policy
-from hairpin.policy.checkpoint import untrusted_code
 from hairpin.report.film import check_filmable, film_driving, film_gym_env
 
-logger = logging.getLogger("hairpin")
-
-SUITES = ("unseen",)
+PolicySource = Policy | str | Path
 
 
 def evaluate(
-    policy: Policy | str | Path,
+    policy: PolicySource,
     *,
-    suite: str = "unseen",
+    suite: str | Path = "unseen",
     maps: Paths | None = None,
     episodes: int | None = None,
     seed: int = 0,
+    conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    require: str | Iterable[str] = (),
     records: str | Path | None = None,
     video: str | Path | None = None,
     trust_code: bool = False,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Evaluation:
-    """Run a policy, deterministically, through episodes that `seed` and the maps alone decide.
+    """Run a policy through a suite's episodes, which `seed` and the maps alone decide.
 
-    The result is also kept in the policy's run folder, when it is named by one. `on_progress`
-    hears how many episodes have finished, and how many there are.
+    `require` has rules such as `"success>=0.95"` for the result's `verdict`. The result is also
+    kept in the policy's run folder, when it is named by one. `on_progress` hears how many
+    episodes have finished, and how many there are.
     """
-    if suite not in SUITES:
-        raise InputError(f"There is no suite '{suite}'. {suggestion(suite, SUITES)}")
-    if seed < 0:
-        raise InputError(f"seed should be 0 or more, not {seed}.")
-    driver = policy if isinstance(policy, Policy) else load_policy(policy, trust_code=trust_code)
-    given = {"maps.test": maps, "evaluation.episodes": episodes, "env.id": env}
-    changes = {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
-    config = _config_for(driver, setup, changes, trust_code)
-    for path in filter(None, [records, video]):
-        check_writable(Path(path))
-    if video and config.env.id:
-        check_filmable(config.env)
+    chosen = load_suite(suite, require)
+    flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
+    request = Request.of(chosen, seed, setup, overrides, trust_code, **flags)
+    trial = Trial.of(request, as_policy(policy, trust_code))
+    baselines = [trial.for_rival(as_policy(name, trust_code)) for name in chosen.baselines]
+    if wanted := [*chosen.metrics, *(rule.metric for rule in parse_rules(chosen.require))]:
+        trial.check(wanted)
+    for baseline in baselines:
+        baseline.check()
+    check_outputs(trial, records, video)
+    familiar, notes = _training_trial(trial)
 
-    count = config.evaluation.episodes
-    scenes = () if config.env.id else unseen_maps(config.maps, count)
-    plan = assign(count, len(scenes), seed, "test")
-    with closing(make_environment(config, scenes, min(config.evaluation.worlds, count))) as world:
-        began, report = time.perf_counter(), on_progress or (lambda done, count: None)
-        found = run_episodes(world, driver, plan, lambda done: report(done, count))
-        seconds = time.perf_counter() - began
-    notes = _notes(driver, fingerprints(scenes[:count]), len(scenes) - count)
-    result = Evaluation(suite, driver.name, found, seconds, notes)
-
-    if not isinstance(policy, Policy) and RunFolder(policy).best.exists():
-        _keep(result, config, RunFolder(policy))
-    if records:
-        write_records(Path(records), found)
-    if video and config.env.id:
-        film_gym_env(Path(video), found[0], config.env)
-    elif video:
-        film_driving(Path(video), found, scenes, config.sim)
+    result, *others = run_trials([trial, *baselines, *familiar], on_progress)
+    result = replace(
+        result,
+        notes=result.notes + notes,
+        training_maps=others.pop() if familiar else None,
+        baselines={each.policy: each for each in others},
+    )
+    write_outputs(result, trial, policy, records, video)
     return result
 
 
-def _config_for(
-    policy: Policy, setup: str | Path | None, changes: Mapping[str, Any], trust_code: bool
-) -> Config:
-    if setup is not None or policy.setup is None:
-        return load_config(setup or "race", changes)
-    # How the policy was trained has no bearing on how many cores this machine has.
-    stored = overridden(policy.setup, {"threads": None, "maps.train": (), "maps.validation": ()})
-    if changes.get("env.id", stored.env.id) != stored.env.id:
-        stored = stored.model_copy(update={"env": type(stored.env)()})
-    config = overridden(stored, changes)
-    for reference in config.imported_code:
-        if reference in stored.imported_code and not (trust_code or "env.id" in changes):
-            raise untrusted_code(policy.name, reference)
-    return config
+def as_policy(source: PolicySource, trust_code: bool) -> Policy:
+    return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
 
 
-def _notes(policy: Policy, used: frozenset[str], unused: int) -> tuple[str, ...]:
-    notes = []
-    if seen := len(used & policy.trained_on):
-        notes.append(
-            f"Not unseen: the policy was trained or chosen on {seen} of these {len(used)} maps, "
-            "and its episodes there differ by seed only."
-        )
-    if unused > 0:
-        notes.append(f"{unused} maps were not driven: there are fewer episodes than maps.")
-    return tuple(notes)
+def check_outputs(trial: Trial, records: str | Path | None, video: str | Path | None) -> None:
+    if records and video and Path(records).resolve() == Path(video).resolve():
+        raise InputError(f"The records and the video cannot both be {video}.")
+    for path in filter(None, [records, video]):
+        check_writable(Path(path))
+    if video and trial.config.env.id:
+        check_filmable(trial.config.env)
 
 
-def _keep(result: Evaluation, config: Config, run: RunFolder) -> None:
-    folder = unused_path(run.path / "evaluations" / f"{timestamp()}-{result.suite}")
+def write_outputs(
+    result: Evaluation,
+    trial: Trial,
+    source: PolicySource,
+    records: str | Path | None,
+    video: str | Path | None,
+) -> None:
+    if not isinstance(source, Policy) and (run := RunFolder(source)).best.exists():
+        keep(result, trial.config, run.path)
+    if records:
+        write_records(Path(records), result.records)
+    if video and trial.config.env.id:
+        film_gym_env(Path(video), result.records[0], trial.config.env)
+    elif video:
+        film_driving(Path(video), result.records, trial.scenes, trial.config.sim)
+
+
+def _training_trial(trial: Trial) -> tuple[list[Trial], tuple[str, ...]]:
+    """The trial on training maps if there is one, or else a note if there should have been."""
     try:
-        folder.mkdir(parents=True)
-        write_atomically(folder / "config.toml", config_text(config))
-        write_records(folder / "episodes.jsonl", result.records)
-        write_atomically(folder / "summary.json", json.dumps(result.summary(), indent=1))
-    except OSError as error:
-        logger.warning("The results could not be kept in %s: %s.", folder, error.strerror)
-    else:
-        logger.info("Episode records: %s", folder / "episodes.jsonl")
+        if (familiar := trial.on_training_maps()) is None:
+            return [], ()
+        if familiar.scenes[0].is_track != trial.scenes[0].is_track:
+            raise InputError("They are for another task.")
+    except InputError as error:
+        return [], (f"No figures for the training maps. {error}",)
+    return [familiar], ()

@@ -1,59 +1,85 @@
-"""Measure a policy on maps it has not seen."""
+"""Measure a policy on maps it has not seen, or by another suite."""
 
 import argparse
-import math
 from typing import TYPE_CHECKING, Any
 
 import hairpin
-from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
+from hairpin.cli import judging
+from hairpin.cli.judging import counted, interval, number
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
     from hairpin.evaluation.result import Evaluation
 
+_MOST_MAPS_LISTED, _WORST_MAPS_LISTED, _METRICS_PER_MAP = 20, 5, 3
+
+exit_status = judging.verdict_status
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = SETTINGS_HELP
-    parser.set_defaults(overrides={})
-    add = parser.add_argument
-    add("policy", metavar="POLICY", help="a run folder, a checkpoint, or builtin:NAME")
-    add("--suite", metavar="NAME", default="unseen", help="default: unseen")
-    add("--maps", metavar="PATH", nargs="+", help="default: the run's test maps, or generated ones")
-    add("--episodes", metavar="N", type=whole_number, help="default: evaluation.episodes")
-    add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")
-    add("--setup", metavar="SETUP", help="a preset or TOML file in place of the policy's own")
-    add("--env", metavar="ID", help="a Gymnasium environment in place of the policy's own")
-    add("--records", metavar="FILE", help="write the episode records here, as JSON Lines")
-    add("--video", metavar="FILE", help="write an MP4 of the first failures and the first success")
-    add_trust_flag(parser)
+    parser.add_argument("policy", metavar="POLICY", help=judging.POLICY_HELP)
+    judging.add_evaluation_flags(parser, 'such as "success>=0.95"')
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = "suite maps episodes seed setup env overrides records video trust_code"
-    result = hairpin.evaluate(
-        options.policy,
-        **{name: getattr(options, name) for name in names.split()},
-        on_progress=lambda done, count: display.progress(done / count, f"{done}/{count} episodes"),
-    )
-    _show(display, result)
-    if options.video:
-        display.say(f"Video: {options.video}")
-    return {**result.summary(), "video": options.video}
-
-
-def _show(display: "Display", result: "Evaluation") -> None:
-    from hairpin.evaluation.metrics import METRICS
-
-    maps = f" on {result.maps} map{'s' * (result.maps > 1)}" if result.maps else ""
-    speed = f"{result.seconds:.0f} s, {result.steps_per_second:,.0f} steps/s"
-    display.say(f"{result.policy}: {result.episodes:,} episodes{maps} ({speed})")
-    rows = []
-    for name, figure in result.metrics.items():
-        digits = 3 if abs(figure.mean) < 10 else 1
-        mean, low, high = (f"{x:.{digits}f}" for x in (figure.mean, figure.low, figure.high))
-        interval = f"{low} to {high}" if math.isfinite(figure.low) else "unknown"
-        rows.append((name, mean, interval, METRICS[name].meaning))
-    display.table(("metric", "mean", "95 % interval", ""), rows, "lrrl")
+    result = hairpin.evaluate(options.policy, **judging.evaluation_options(options, display))
+    summary = result.summary()
+    display.say(f"{result.policy}: {judging.scope(summary)}")
+    _show_metrics(display, result)
+    _show_maps(display, result)
     display.say("Outcomes: " + ", ".join(f"{n} {name}" for name, n in result.outcomes.items()))
+    if failed := sorted({each.episode for each in result.records if each.success is False}):
+        more = f" and {len(failed) - 10} more" if len(failed) > 10 else ""
+        display.say(f"Failed episodes: {', '.join(map(str, failed[:10]))}{more}")
+    if result.independent == "maps" and result.maps < result.episodes:
+        display.say("Episodes that share a map count as one draw, so more maps narrow intervals.")
     for note in result.notes:
         display.say(note)
+    if options.video:
+        display.say(f"Video: {options.video}")
+    judging.show_verdict(display, result.verdict)
+    return {**summary, "video": options.video}
+
+
+def _show_metrics(display: "Display", result: "Evaluation") -> None:
+    from hairpin.evaluation.metrics import METRICS
+
+    beside = {"training maps": result.training_maps} if result.training_maps else {}
+    beside |= result.baselines
+    rows = []
+    for name, figure in result.metrics.items():
+        own = number(figure.mean), interval(figure.low, figure.high, figure.mean)
+        others = [_cell(each, name) for each in beside.values()]
+        rows.append((name, *own, *others, METRICS[name].meaning))
+    display.table(
+        ("metric", "mean", "95 % interval", *beside, ""), rows, f"lrr{'r' * len(beside)}l"
+    )
+
+
+def _show_maps(display: "Display", result: "Evaluation") -> None:
+    """All the maps if they are few, and otherwise the worst."""
+    from hairpin.evaluation.metrics import METRICS
+
+    maps, names = result.per_map, list(result.metrics)[:_METRICS_PER_MAP]
+    if not names or len(maps) < 2:
+        return
+    heading = "map"
+    if len(maps) > _MOST_MAPS_LISTED:
+        if len(maps) == len(result.records):
+            return  # the failed episodes, which are listed, say as much
+        sign = -1 if METRICS[names[0]].higher_is_better is False else 1
+        maps = [each for each in maps if names[0] in each.metrics]
+        maps.sort(key=lambda each: sign * each.metrics[names[0]].mean)
+        maps, heading = maps[:_WORST_MAPS_LISTED], f"worst of {counted(result.maps, 'map')}"
+    rows = []
+    for each in maps:
+        first = each.records[0]
+        label = first.scene + " (seen)" * (first.fingerprint in result.seen)
+        rows.append((label, str(each.episodes), *(_cell(each, name) for name in names)))
+    display.table((heading, "episodes", *names), rows, "lr" + "r" * len(names))
+
+
+def _cell(result: "Evaluation", name: str) -> str:
+    if (figure := result.metrics.get(name)) is None:
+        return ""
+    return f"{number(figure.mean)} ({interval(figure.low, figure.high, figure.mean)})"

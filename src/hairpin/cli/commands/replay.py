@@ -1,0 +1,36 @@
+"""Play a recorded episode again, exactly, as a video."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+import hairpin
+from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
+
+if TYPE_CHECKING:
+    from hairpin.cli.display import Display
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = SETTINGS_HELP
+    parser.set_defaults(overrides={})
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run (its latest evaluation), an evaluation, or records")
+    add("--episode", metavar="ID", type=whole_number, required=True, help="counted from 0")
+    add("--agent", metavar="N", type=whole_number, help="to follow (default: the first to fail)")
+    add("--video", metavar="FILE", help="the MP4 to write (default: beside the records)")
+    add("--maps", metavar="PATH", nargs="+", help="where the maps are, if not where they were")
+    add("--setup", metavar="SETUP", help="that a records file was made with (default: race)")
+    add_trust_flag(parser)
+
+
+def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    names = "agent video maps setup overrides trust_code"
+    given = {name: getattr(options, name) for name in names.split()}
+    result = hairpin.replay(options.run, options.episode, **given)
+    record, steps = result.record, len(result.record.actions)
+    place = f" on {record.scene}" if record.scene else ""
+    display.say(f"Episode {record.episode}{place} of {result.source}")
+    display.say(f"Reproduced exactly: {record.outcome} after {steps:,} steps.")
+    display.say(f"Video: {result.video}")
+    facts = {name: getattr(record, name) for name in ("episode", "agent", "scene", "outcome")}
+    return {**facts, "steps": steps, "records": result.source, "video": result.video}

@@ -1,0 +1,78 @@
+"""The flags and the printing that `eval` and `compare` share."""
+
+import argparse
+import math
+from typing import TYPE_CHECKING, Any
+
+from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
+
+if TYPE_CHECKING:
+    from hairpin.cli.display import Display
+    from hairpin.evaluation.verdict import Verdict
+
+POLICY_HELP = "a run folder, a checkpoint, or builtin:NAME"
+_OPTIONS = "suite maps episodes seed conditioning setup env overrides require records video"
+
+
+def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> None:
+    parser.epilog = SETTINGS_HELP
+    parser.set_defaults(overrides={})
+    add = parser.add_argument
+    add("--suite", metavar="NAME", default="unseen", help="or a TOML file (default: unseen)")
+    add("--maps", metavar="PATH", nargs="+", help="default: the run's test maps, or generated ones")
+    add("--episodes", metavar="N", type=whole_number, help="default: evaluation.episodes")
+    add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")
+    add("--conditioning", metavar="NAME", help="the driving style asked of a traffic policy")
+    add("--setup", metavar="SETUP", help="a preset or TOML file in place of the policy's own")
+    add("--env", metavar="ID", help="a Gymnasium environment in place of the policy's own")
+    rule_help = f"{example_rule}. Exit status 3 unless its whole interval meets it. Repeatable"
+    add("--require", metavar="RULE", action="append", default=[], help=rule_help)
+    add("--records", metavar="FILE", help="write the episode records here, as JSON Lines or .csv")
+    add("--video", metavar="FILE", help="write an MP4 of the first failures and the first success")
+    add_trust_flag(parser)
+
+
+def evaluation_options(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    def on_progress(done: int, count: int) -> None:
+        display.progress(done / count, f"{done}/{count} episodes")
+
+    given = {name: getattr(options, name) for name in _OPTIONS.split()}
+    return {**given, "trust_code": options.trust_code, "on_progress": on_progress}
+
+
+def verdict_status(summary: dict[str, Any]) -> int:
+    verdict = summary["verdict"]
+    return 3 if verdict["required"] and verdict["outcome"] != "pass" else 0
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def scope(summary: dict[str, Any]) -> str:
+    maps = f" on {counted(summary['maps'], 'map')}" if summary["maps"] else ""
+    speed = f"{summary['seconds']:.0f} s, {summary['steps_per_second']:,.0f} steps/s"
+    return f"suite {summary['suite']}, {counted(summary['episodes'], 'episode')}{maps} ({speed})"
+
+
+def number(value: float, like: float | None = None, sign: str = "") -> str:
+    """With the decimals that suit a figure the size of `like`."""
+    return f"{value:{sign}z.{3 if abs(value if like is None else like) < 10 else 1}f}"
+
+
+def interval(low: float, high: float, like: float, sign: str = "") -> str:
+    if not math.isfinite(high - low):
+        return "unknown"
+    return f"{number(low, like, sign)} to {number(high, like, sign)}"
+
+
+def show_verdict(display: "Display", verdict: "Verdict", subject: str = "") -> None:
+    if not verdict.figures:
+        return
+    basis = "" if verdict.required else ", by the suite's thresholds"
+    display.say(f"Verdict{basis}: {verdict.outcome}")
+    for rule, figure in verdict.figures.items():
+        outcome, why = rule.judge(figure), "no episode gave this figure"
+        if figure is not None:
+            why = f"interval {interval(figure.low, figure.high, figure.mean)}"
+        display.say(f"  {subject}{rule}: {outcome} ({why})")

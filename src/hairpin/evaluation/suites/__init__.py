@@ -1,0 +1,47 @@
+"""A suite says which episodes to run and which metrics to read. The built-in ones lie here."""
+
+import tomllib
+from collections.abc import Collection
+from importlib import resources
+from typing import Any
+
+from pydantic import Field
+
+from hairpin.evaluation.verdict import Rule, parse_rules
+from hairpin.settings import Settings, Tree
+
+_FOLDER = resources.files(__name__)
+
+
+class Suite(Settings):
+    name: str
+    setup: str | None = None
+    """For a policy that carries none. By default, the one that the maps imply."""
+    maps: tuple[str, ...] = ()
+    """In place of the policy's test maps."""
+    episodes: int | None = Field(None, ge=1, le=10**6)
+    config: dict[str, Any] = Field(default_factory=dict)
+    """Changes to the policy's setup. Those on the command line win over them."""
+    metrics: tuple[str, ...] = ()
+    """By default, all that the task gives."""
+    baselines: tuple[str, ...] = ()
+    """Policies to run on the same episodes, and show alongside."""
+    require: tuple[str, ...] = ()
+    """Rules, as for `--require`."""
+    thresholds: tuple[tuple[str, ...], ...] = ()
+    """For the verdict when nothing is required: the first list whose metrics the task gives."""
+
+    def thresholds_for(self, metrics: Collection[str]) -> tuple[Rule, ...]:
+        for rules in map(parse_rules, self.thresholds):
+            if all(rule.metric in metrics for rule in rules):
+                return rules
+        return ()
+
+
+def suite_names() -> list[str]:
+    files = [file.name for file in _FOLDER.iterdir()]
+    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
+
+
+def builtin_suite(name: str) -> Tree:
+    return tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))

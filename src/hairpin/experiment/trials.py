@@ -1,0 +1,209 @@
+"""From what a user asks of an evaluation to the very episodes that it will run."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from hairpin.errors import InputError
+from hairpin.evaluation.metrics import Unit, possible_metrics
+from hairpin.evaluation.records import EpisodeRecord
+from hairpin.evaluation.result import Evaluation
+from hairpin.evaluation.rollout import CUT_SHORT, assign, run_episodes
+from hairpin.evaluation.suites import Suite
+from hairpin.experiment.config import Config
+from hairpin.experiment.loading import make_environment
+from hairpin.experiment.setups import load_config, overridden
+from hairpin.maps.scene import Scene
+from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
+from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import untrusted_code
+from hairpin.settings import Tree, nested, overlaid
+
+OnProgress = Callable[[int, int], None]
+"""Hears how many episodes have finished, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: Suite
+    seed: int
+    setup: str | Path | None
+    changes: Tree
+    """To the setup: the suite's, and over them the caller's."""
+    trust_code: bool
+
+    @classmethod
+    def of(
+        cls,
+        suite: Suite,
+        seed: int,
+        setup: str | Path | None,
+        overrides: Mapping[str, Any] | None,
+        trust_code: bool,
+        **flags: Any,
+    ) -> Self:
+        if not isinstance(seed, int) or seed < 0:
+            raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
+        changes = suite.config
+        own = {"maps": suite.maps or None, "episodes": suite.episodes}
+        for layer in (_flag_keys(own), overrides or {}, _flag_keys(flags)):
+            changes = overlaid(changes, nested(layer))
+        return cls(suite, seed, setup, changes, trust_code)
+
+    def config_for(self, policy: Policy) -> Config:
+        if self.setup is not None or policy.setup is None:
+            return load_config(self.setup or self.suite.setup or "race", self.changes)
+        # How the policy was trained has no bearing on how many cores this machine has.
+        unrelated = {"threads": None, "maps.train": (), "maps.validation": ()}
+        stored = overridden(policy.setup, unrelated)
+        env = self.changes.get("env")
+        named = env.get("id") if isinstance(env, dict) else None
+        if named and named != stored.env.id:
+            stored = stored.model_copy(update={"env": type(stored.env)()})
+        config = overridden(stored, self.changes)
+        for reference in config.imported_code:
+            if reference in stored.imported_code and not (self.trust_code or named):
+                raise untrusted_code(policy.name, reference)
+        return config
+
+
+def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
+    keys = {
+        "maps": "maps.test",
+        "episodes": "evaluation.episodes",
+        "env": "env.id",
+        "conditioning": "sim.traffic.conditioning",
+    }
+    return {keys[name]: value for name, value in flags.items() if value is not None}
+
+
+def scenes_to_test(config: Config) -> Sequence[Scene]:
+    return () if config.env.id else unseen_maps(config.maps, config.evaluation.episodes)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One policy, and episodes that the seed and the maps alone decide."""
+
+    request: Request
+    policy: Policy
+    config: Config
+    scenes: Sequence[Scene]
+    purpose: str = "test"
+
+    @classmethod
+    def of(cls, request: Request, policy: Policy) -> Self:
+        config = request.config_for(policy)
+        scenes = scenes_to_test(config)
+        has_setup = request.setup or request.suite.setup or policy.setup
+        if scenes and not scenes[0].is_track and not has_setup:
+            config = load_config("traffic" if scenes[0].log else "town", request.changes)
+        return cls(request, policy, config, scenes)
+
+    @property
+    def episodes(self) -> int:
+        settings = self.config.evaluation
+        if self.scenes and settings.most_per_map:
+            return min(settings.episodes, settings.most_per_map * len(self.scenes))
+        return settings.episodes
+
+    @property
+    def independent(self) -> Unit:
+        """Generated and logged maps stand for others like them. Named circuits and towns do not."""
+        settings = self.config.evaluation
+        if not self.scenes:
+            return "episodes"
+        if settings.independent != "auto":
+            return settings.independent
+        is_sample = not self.config.maps.test or any(scene.log for scene in self.scenes)
+        repeats = self.scenes[0].is_track and self.config.sim.race.start == "line"
+        return "maps" if is_sample or repeats else "episodes"
+
+    def for_rival(self, policy: Policy) -> Self:
+        """The same episodes in the same world, seen and acted in as the other policy learnt to."""
+        if policy.setup is None or self.config.env.id:
+            return replace(self, policy=policy)
+        own = replace(self.request, trust_code=True).config_for(policy).sim  # none is imported
+        names = {"sensor", "action_repeat", own.sensor} & set(type(own).model_fields)
+        sim = self.config.sim.model_copy(update={name: getattr(own, name) for name in names})
+        return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
+
+    def on_training_maps(self) -> Self | None:
+        """Raises InputError when the policy has training maps that cannot be had."""
+        count = min(self.config.evaluation.training_episodes, self.episodes)
+        if not (count and self.scenes and self.policy.setup and self.policy.trained_on):
+            return None
+        learnt = overridden(self.policy.setup, {})
+        if learnt.maps.train:
+            found = split_maps(learnt.maps, learnt.seed).training
+        else:
+            fewer = {"generated": min(learnt.maps.generated, count)}
+            found = training_maps(learnt.maps.model_copy(update=fewer), learnt.seed)
+        scenes = [scene for scene in found if scene.fingerprint in self.policy.trained_on]
+        if not scenes:
+            raise InputError("They have changed since the policy was trained.")
+        changes = {"maps.test": learnt.maps.train, "evaluation.episodes": count}
+        config = overridden(self.config, changes)
+        return replace(self, config=config, scenes=scenes, purpose="training maps")
+
+    def check(self, metrics: Collection[str] = ()) -> None:
+        """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
+        with closing(make_environment(self.config, self.scenes[:1], 1)) as env:
+            self.policy.bind(env)
+            if not metrics:
+                return
+            step = env.reset(0)
+            # A Gymnasium environment speaks of success only when an episode ends, if at all.
+            events = ["success"] if self.config.env.id else list(step.events)
+            possible = possible_metrics(events, step.totals)
+        if missing := [name for name in metrics if name not in possible]:
+            raise InputError(f"This task has no '{missing[0]}'. It has: {', '.join(possible)}.")
+
+    def run(self, on_step: Callable[[int], None]) -> Evaluation:
+        settings, scenes = self.config.evaluation, self.scenes[: self.episodes]
+        plan = assign(self.episodes, len(scenes), self.request.seed, self.purpose)
+        worlds = min(settings.worlds, self.episodes)
+        with closing(make_environment(self.config, scenes, worlds)) as env:
+            began, manner = time.perf_counter(), settings.sampled
+            records = run_episodes(
+                env, self.policy, plan, on_step, sampled=manner, max_steps=settings.max_steps
+            )
+            seconds = time.perf_counter() - began
+        if not records:
+            raise InputError("None of the maps has an agent for the policy to drive.")
+        seen = fingerprints(scenes) & self.policy.trained_on
+        facts = self.request.seed, self.independent, seen, tuple(self._notes(records, len(seen)))
+        return Evaluation(self.request.suite, self.policy.name, records, seconds, *facts)
+
+    def _notes(self, records: Sequence[EpisodeRecord], seen: int) -> list[str]:
+        notes, used = [], self.scenes[: self.episodes]
+        if seen:
+            notes.append(
+                f"Not unseen: {self.policy.name} was trained or chosen on {seen} of these "
+                f"{len(fingerprints(used))} maps, and its episodes there differ by seed only."
+            )
+        if unused := len(self.scenes) - len(used):
+            notes.append(f"{unused} maps were not driven: there are fewer episodes than maps.")
+        driven = {record.fingerprint for record in records}
+        if empty := [scene.name for scene in used if scene.fingerprint not in driven]:
+            notes.append(f"No agent to drive in {len(empty)} maps: {', '.join(empty)}.")
+        if cut := sum(record.outcome == CUT_SHORT for record in records):
+            limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
+            notes.append(f"{cut} episodes of {self.policy.name} were cut short by {limit}.")
+        return notes
+
+
+def run_trials(trials: Sequence[Trial], on_progress: OnProgress | None) -> list[Evaluation]:
+    total, done, results = sum(trial.episodes for trial in trials), 0, []
+
+    def on_step(finished: int) -> None:
+        if on_progress:
+            on_progress(done + finished, total)
+
+    for trial in trials:
+        results.append(trial.run(on_step))
+        done += trial.episodes
+    return results
