@@ -1,4 +1,5 @@
 import json
+import shlex
 import tomllib
 from pathlib import Path
 
@@ -53,6 +54,17 @@ def test_a_terminal_gets_a_live_bar(capsys, monkeypatch):
     err = capsys.readouterr().err
     assert "\r" in err
     assert "64 steps" in err
+
+
+def test_the_stored_command_repeats_the_run(capsys):
+    Path("it's mine.toml").write_text("[ppo]\ngamma = 0.5")
+    settings = "--env CartPole-v1 --network.heads [8] --ppo.entropy_weight -5e-05 --seed 2 --json"
+    assert main(["train", "it's mine.toml", *f"{SMALL} {settings} --out a".split()]) == 0
+    first = json.loads(capsys.readouterr().out)
+    _, *arguments = shlex.split(json.loads(Path("a/run.json").read_text())["command"])
+    assert main([*arguments, "--out", "b", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["weights_sha256"] == first["weights_sha256"]
+    assert Path("a/config.toml").read_text() == Path("b/config.toml").read_text()
 
 
 def test_no_run_or_other_file_is_overwritten(capsys):

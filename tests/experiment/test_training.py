@@ -218,6 +218,14 @@ def test_with_no_usable_state_nothing_is_lost(tmp_path, content):
     assert (run.best.read_bytes(), run.metrics_file.read_bytes()) == before
 
 
+def test_a_damaged_line_of_metrics_does_not_stop_resuming(tmp_path, finished, caplog):
+    train(tmp_path, on_progress=interrupt_at(192))
+    with (tmp_path / "metrics.jsonl").open("r+b") as file:
+        file.write(bytes(20))
+    assert hairpin.resume(tmp_path).weights_sha256 == finished.weights_sha256
+    assert "Line 1 of" in caplog.text
+
+
 def test_a_run_in_progress_cannot_be_resumed(finished):
     with RunFolder(finished.run).claimed(), pytest.raises(InputError, match="Another process"):
         hairpin.resume(finished.run)

@@ -5,6 +5,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from typing import NamedTuple
 import gymnasium
 
 from hairpin.errors import InputError, suggestion
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups import load_config
 from hairpin.experiment.simulators import make_simulator
 from hairpin.experiment.training import train
 from hairpin.policy.scripted import PurePursuit
@@ -71,7 +74,7 @@ def _stable_baselines_rate() -> float:
     from stable_baselines3 import PPO
 
     logger.info("Measuring one update of Stable-Baselines3, which takes a minute or two.")
-    with gymnasium.make("hairpin/Race-v0") as env:
+    with closing(gymnasium.make("hairpin/Race-v0")) as env:
         env.reset(seed=0)
         env.step(env.action_space.sample())
         model = PPO("CnnPolicy", env, device="cpu")
@@ -80,7 +83,29 @@ def _stable_baselines_rate() -> float:
         return float(model.num_timesteps / (time.perf_counter() - began))
 
 
+def _background(seconds: float) -> Iterator[Figure]:
+    """The race preset without its scheduled jobs and with them, each for 36 times `seconds`."""
+    jobs, rates = load_config("race").jobs, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for mode in ("off", "process"):
+            # Validation would blur the rates, and jobs that finish after training do not count.
+            bare = {"checkpoint.count": 1, "validation.screen": 1, "validation.episodes": 1}
+            changes = bare | {"background.mode": mode, "background.wait_seconds": 0}
+            run = RunFolder(Path(folder) / mode)
+            train("race", out=run.path, minutes=0.6 * seconds, overrides=changes)
+            rows = run.read_metrics()
+            end = max(index for index, row in enumerate(rows) if "time/fps" in row)
+            rates[mode], minutes = rows[end]["time/fps"], rows[end]["time/time_elapsed"] / 60
+    yield Figure("without jobs", rates["off"], "steps/s of the race preset")
+    yield Figure("with jobs", rates["process"], "steps/s with its scheduled evaluations")
+    yield Figure("throughput kept", 100 * rates["process"] / rates["off"], "%")
+    for name in jobs:
+        done = sum(f"{name}/episodes" in row for row in rows[:end])
+        yield Figure(f"{name} jobs", done / minutes, "completed a minute, during training")
+
+
 _BENCHMARKS: dict[str, Callable[[float], Iterator[Figure]]] = {
     **{sensor: partial(_sensor, sensor) for sensor in ("camera", "lidar", "vector")},
     "training": _training,
+    "background": _background,
 }

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from hairpin.envs.gym_batch import EnvSettings
 from hairpin.evaluation.settings import EvaluationSettings
+from hairpin.experiment.background.settings import BackgroundSettings, Job, Schedule
 from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.policy.settings import NetworkSettings
@@ -31,6 +32,13 @@ class ValidationSettings(Settings):
     """The last checkpoint, and the best-screened others."""
 
 
+class TrackerSettings(Settings):
+    tensorboard: bool = True
+    """Whether to write TensorBoard files into the run folder."""
+    wandb: str = ""
+    """The Weights & Biases project to log to, if any. Needs the `wandb` extra."""
+
+
 class Config(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides generated training maps, initial weights and every episode of training."""
@@ -50,6 +58,10 @@ class Config(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    schedule: Schedule = Field(default_factory=dict)
+    """Evaluations to run during training: a table for each job."""
+    background: BackgroundSettings = BackgroundSettings()
+    trackers: TrackerSettings = TrackerSettings()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -60,6 +72,12 @@ class Config(Settings):
         if self.env.kwargs and not self.env.id:
             raise ValueError("env.kwargs are for the environment named by --env, and there is none")
         return self
+
+    @property
+    def jobs(self) -> dict[str, Job]:
+        """Those of the schedule that will be run."""
+        is_on = self.background.mode != "off"
+        return {name: job for name, job in self.schedule.items() if is_on and job.enabled}
 
     @property
     def imported_code(self) -> list[str]:

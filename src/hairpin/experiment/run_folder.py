@@ -3,6 +3,8 @@
 import json
 import logging
 import platform
+import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -24,7 +26,7 @@ from hairpin.settings import validated
 logger = logging.getLogger("hairpin")
 
 FORMAT = 1
-_STATE_KIND = "training state"
+_STATE_KIND, _SCRATCH = "training state", ".scratch-"
 _LIBRARIES = ("hairpin", "torch", "numba", "numpy", "gymnasium")
 
 
@@ -52,6 +54,13 @@ class RunFolder:
     def checkpoint(self, steps: int) -> Path:
         return self.path / "checkpoints" / f"step-{steps:012d}.safetensors"
 
+    def job_result(self, name: str, steps: int) -> Path:
+        return self.path / "background" / name / f"step-{steps:012d}"
+
+    def new_scratch(self) -> Path:
+        """Unique, since a killed trainer's may still be being cleared as the next one starts."""
+        return self.path.resolve() / f"{_SCRATCH}{uuid.uuid4().hex[:8]}"
+
     def require_unused(self) -> None:
         if self.config_file.exists():
             raise InputError(
@@ -61,12 +70,13 @@ class RunFolder:
         if self.path.exists() and not (self.path.is_dir() and self._holds_only_leftovers()):
             raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
 
-    def create(self, config: Config, maps: Mapping[str, list[str]]) -> None:
+    def create(self, config: Config, maps: Mapping[str, list[str]], command: str) -> None:
         """The config comes last: a folder that has one can be resumed."""
         self.require_unused()
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
-        facts = {"format": FORMAT, "versions": versions, "maps": maps}
+        facts: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "command": command}
+        facts |= {"versions": versions, "maps": maps}
         write_atomically(self.facts_file, json.dumps(facts, indent=1))
         write_atomically(self.config_file, config_text(config))
 
@@ -104,6 +114,8 @@ class RunFolder:
             for pattern in (f".*{PARTIAL_SUFFIX}", f"checkpoints/.*{PARTIAL_SUFFIX}"):
                 for leftover in self.path.glob(pattern):
                     leftover.unlink()
+            for leftover in self.path.glob(f"{_SCRATCH}*"):
+                shutil.rmtree(leftover, ignore_errors=True)
             yield
         finally:
             lock.release()
@@ -127,6 +139,17 @@ class RunFolder:
     def log_metrics(self, steps: int, figures: Mapping[str, float]) -> None:
         with self.metrics_file.open("ab") as file:
             file.write(json.dumps({"step": steps, **figures}).encode() + b"\n")
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """Without a last line that is still being written."""
+        content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
+        rows = []
+        for number, line in enumerate(content.split(b"\n")[:-1], 1):
+            try:
+                rows.append(json.loads(line))
+            except ValueError:
+                logger.warning("Line %d of %s is damaged, and left out.", number, self.metrics_file)
+        return rows
 
     def save_state(self, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         newest, previous = self.states

@@ -1,7 +1,8 @@
 """From a preset or TOML file, and overrides, to a validated config."""
 
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -93,19 +94,25 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
         paths = [paths] if isinstance(paths, str | Path) else paths
         return [anchor(path) for path in paths] if isinstance(paths, list | tuple) else paths
 
+    def anchor_suite(suite: Any) -> Any:
+        return anchor(suite) if str(suite).endswith(".toml") else suite
+
     def anchor_keys(terms: Any) -> Any:
         return {anchor_code(k): v for k, v in terms.items()} if isinstance(terms, dict) else terms
 
-    changes = {
+    changes: dict[str, Callable[[Any], Any]] = {
         "warm_start": anchor,
         **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
         **dict.fromkeys(["env.id", "network.encoder"], anchor_code),
         "sim.race.rewards.custom": anchor_keys,
+        "schedule.*.maps": anchor_all,
+        "schedule.*.suite": anchor_suite,
+        "schedule.*.overrides": lambda x: visit(nested(x), "") if isinstance(x, dict) else x,
     }
 
     def visit(branch: Any, key: str) -> Any:
-        if key in changes:
-            return changes[key](branch)
+        if change := changes.get(re.sub(r"^schedule\.[^.]+", "schedule.*", key)):
+            return change(branch)
         if isinstance(branch, dict):
             return {name: visit(x, f"{key}.{name}".lstrip(".")) for name, x in branch.items()}
         return branch

@@ -4,16 +4,18 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from hairpin.errors import HairpinError
+from hairpin.experiment.background.scheduler import Scheduler
 from hairpin.experiment.config import Config
 from hairpin.experiment.interrupts import deferred_interrupts
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.selection import Candidate, CutShortError, Selection
+from hairpin.experiment.tracking import Tracking
 from hairpin.learning.ppo import PPO, DivergedError
 from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
 from hairpin.policy.neural import NetworkPolicy
@@ -29,7 +31,7 @@ _SAVING_SECONDS = 0.2
 @dataclass(frozen=True)
 class Progress:
     activity: str
-    """`training` or `validating`."""
+    """`training`, `validating`, or at the very end `waiting for evaluations`."""
     share: float
     """Of the budget, from 0 to 1."""
     steps: int
@@ -84,17 +86,29 @@ class Trainer:
             logger.info("%s had already finished.", self.run.path)
             self.selection.publish()
             return self._result(self.saved_at)
-        with deferred_interrupts() as self.interrupt:
-            while not (self.trained or self.interrupt.is_set()):
-                self._iterate()
-            self._checkpoint(screen=False)
-            if self.trained:
-                self._validate(self.selection.try_finalists)
-            self.finished = self.trained and not self.interrupt.is_set()
-            if self.finished and (best := self.selection.best):
-                self._log_validation(best, "Best")
-            self._save()
+        with closing(Tracking(self.run, self.config)) as self.tracking:
+            now = self.learner.steps, self.saved_at
+            jobs = Scheduler(self.run, self.config, self.tracking, *now)
+            with closing(jobs) as self.jobs, deferred_interrupts() as self.interrupt:
+                while not (self.trained or self.interrupt.is_set()):
+                    self._iterate()
+                self._conclude()
         return self._result(self.saved_at)
+
+    def _conclude(self) -> None:
+        def must_stop() -> bool:
+            self._report("waiting for evaluations")
+            return self.interrupt.is_set()
+
+        self._checkpoint(screen=False)
+        if self.trained:
+            self._validate(self.selection.try_finalists)
+        self.finished = self.trained and not self.interrupt.is_set()
+        if self.finished and (best := self.selection.best):
+            self._log_validation(best, "Best")
+        self._save()
+        self.jobs.finish(must_stop)
+        self._write_state()  # without the wait, which is not part of the run's time
 
     def _iterate(self) -> None:
         began, steps = self.seconds, self.config.steps
@@ -115,9 +129,12 @@ class Trainer:
             "time/time_elapsed": self.seconds,
             "time/total_timesteps": self.learner.steps,
         }
-        self.run.log_metrics(self.learner.steps, figures | clock)
+        self.tracking.log(self.learner.steps, figures | clock)
         self._update_share()
         self._report("training")
+        if not self.trained:
+            self.jobs.submit_due(self.learner.steps, self.seconds, self._snapshot)
+        has_results = self.jobs.collect()  # which resuming would drop, unless a state follows them
         settings = self.config.checkpoint
         due = int(self.share * settings.count)
         due = self.learner.steps // settings.every_steps if settings.every_steps else due
@@ -126,7 +143,7 @@ class Trainer:
             spent = self.selection.seconds
             self._checkpoint(screen=not self.budget or spent < _SCREENING_SHARE * self.seconds)
             self._update_share()
-        elif self.seconds - self.saved_at >= settings.state_seconds:
+        elif has_results or self.seconds - self.saved_at >= settings.state_seconds:
             self._save()
 
     def _update_share(self) -> None:
@@ -146,10 +163,13 @@ class Trainer:
         trial = min(self.selection.seconds_needed or math.inf, _FINALS_SHARE * budget)
         return max(trial, 1.2 * wave) + saving
 
+    def _snapshot(self, path: Path) -> None:
+        save_checkpoint(path, self.policy, self.learner.steps)
+
     def _checkpoint(self, screen: bool) -> None:
         path = self.run.checkpoint(self.learner.steps)
         path.parent.mkdir(exist_ok=True)
-        save_checkpoint(path, self.policy, self.learner.steps)
+        self._snapshot(path)
         candidate = self.selection.enter(self.learner.steps, is_last=self.trained)
         if screen:
             self._validate(partial(self.selection.screen, candidate), _LONGEST_SCREEN)
@@ -174,7 +194,7 @@ class Trainer:
             logger.info("There was no time to validate the last checkpoint. It stands as the best.")
             return
         figures = {"episodes": candidate.episodes, **candidate.means()}
-        self.run.log_metrics(candidate.steps, {f"validation/{k}": v for k, v in figures.items()})
+        self.tracking.log(candidate.steps, {f"validation/{k}": v for k, v in figures.items()})
         means = ", ".join(f"{name} {value:.3f}" for name, value in candidate.means().items())
         steps = f"{candidate.steps:,}"
         logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
@@ -191,8 +211,11 @@ class Trainer:
         self.on_progress(Progress(activity, share, steps, rate, left, self.episode_return, latest))
 
     def _save(self) -> None:
-        learner, tensors = self.learner.save_state()
         self.saved_at = self.seconds
+        self._write_state()
+
+    def _write_state(self) -> None:
+        learner, tensors = self.learner.save_state()
         loop = {name: getattr(self, name) for name in _SAVED}
         header = {"loop": loop, "learner": learner, "selection": self.selection.save_state()}
         self.run.save_state(header, tensors)

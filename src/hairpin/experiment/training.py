@@ -11,11 +11,14 @@ import torch
 
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
+from hairpin.experiment.background.jobs import JobRunner
+from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
 from hairpin.experiment.selection import Selection
 from hairpin.experiment.setups import load_config, overridden
+from hairpin.experiment.trackers import check_trackers
 from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
 from hairpin.learning.ppo import PPO
 from hairpin.maps.sets import Split, fingerprints, split_maps
@@ -54,13 +57,11 @@ def train(
     named = {"maps.train": maps, "maps.validation": val_maps, "maps.test": test_maps}
     named_too = {"env.id": env, "minutes": minutes, "steps": steps, "seed": seed}
     given = {**named, **named_too, "warm_start": warm_start}
-    config = load_config(
-        setup, {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
-    )
+    changes = {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
+    config = load_config(setup, changes)
     # Rounding depends on the number of threads, so a resumed run must use the same.
-    config = overridden(
-        config, {"threads": config.threads or min(available_cores(), _MOST_THREADS)}
-    )
+    changes["threads"] = config.threads or min(available_cores(), _MOST_THREADS)
+    config = overridden(config, {"threads": changes["threads"]})
     run = RunFolder(out or unused_path(Path("runs") / f"{Path(setup).stem}-{timestamp()}"))
     run.require_unused()
     source = _warm_start(config, trust_code)
@@ -69,7 +70,7 @@ def train(
         config = config.model_copy(update={"network": source.network.settings})
     config_text(config)  # refuses now what could not be saved later
     with _assembled(run, config, source, on_progress) as (trainer, used), run.claimed():
-        run.create(config, used)
+        run.create(config, used, train_command(setup, changes, trust_code))
         with run.logging():
             logger.info("Training in %s.", run.path)
             return trainer.train()
@@ -103,6 +104,7 @@ def _assembled(
     on_progress: Callable[[Progress], None] | None,
 ) -> Iterator[tuple[Trainer, dict[str, list[str]]]]:
     """A trainer at step 0, and the fingerprints of its maps by purpose."""
+    check_trackers(config.trackers)
     split = Split((), ()) if config.env.id else split_maps(config.maps, config.seed)
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
@@ -116,6 +118,7 @@ def _assembled(
         validation_env = opened(split.validation, worlds)
         _compile(validation_env)
         policy = _new_policy(config, env, source)
+        JobRunner(config).check(policy)
         used = {
             "training": [scene.fingerprint for scene in split.training],
             "validation": [scene.fingerprint for scene in split.validation],

@@ -9,14 +9,16 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", metavar="NAME", nargs="?", help="camera, lidar, vector or training (default: all)")
-    add("--seconds", type=float, default=5.0, help="for each sensor; training takes 6 times this")
+    names = "camera, lidar, vector, training or background (default: all)"
+    add("name", metavar="NAME", nargs="?", help=names)
+    lengths = "for each sensor; training takes 6 times this, and background 72 times"
+    add("--seconds", type=float, default=5.0, help=lengths)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     from hairpin.experiment.benchmarks import run_benchmarks
 
     figures = run_benchmarks(options.name, options.seconds)
-    rows = [(figure.name, f"{figure.value:,.0f}", figure.unit) for figure in figures]
+    rows = [(x.name, f"{x.value:,.{0 if x.value >= 100 else 1}f}", x.unit) for x in figures]
     display.table(("benchmark", "result", ""), rows, "lrl")
     return {"benchmarks": {x.name: {"value": x.value, "unit": x.unit} for x in figures}}

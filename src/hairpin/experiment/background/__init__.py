@@ -1,0 +1,1 @@
+"""Evaluating snapshots of the weights while training goes on."""
