@@ -23,8 +23,7 @@ def test_the_own_reward_term_charges_for_speed_beyond_its_limit(rig):
     sim.reset()
     for speed, excess in [(10, 0), (20, 5)]:
         rig.put(sim, *sim.poses()[0], speed=speed)
-        terms = sim.step([[0, 0]]).reward_terms
-        (charge,) = (term[0] for name, term in terms.items() if name.endswith(":speeding"))
+        charge = sim.step([[0, 0]]).reward_terms["speeding"][0]
         assert charge == pytest.approx(-0.5 * excess * sim.step_seconds, rel=0.05)
 
 

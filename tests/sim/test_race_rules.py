@@ -188,8 +188,8 @@ def test_an_own_term_is_weighted_and_pays_only_agents_that_acted(rig, tmp_path):
     sim = rig.sim(rig.straight(), race={"rewards": METRES | {"custom": {term: 3.0}}})
     assert sim.reset().reward[0] == 0
     run = rig.drive(sim, (0, 1), 10)
-    np.testing.assert_allclose(run[f"reward/{term}"], 3 * (1 + run["seconds"]), rtol=1e-6)
-    np.testing.assert_allclose(run["reward"], run[f"reward/{term}"] + run["reward/progress"])
+    np.testing.assert_allclose(run["reward/term"], 3 * (1 + run["seconds"]), rtol=1e-6)
+    np.testing.assert_allclose(run["reward"], run["reward/term"] + run["reward/progress"])
 
 
 @pytest.mark.parametrize("source", ["3", "lambda report: None", "lambda report: np.ones((1, 2))"])

@@ -100,5 +100,7 @@ def _reward_terms(weights: RaceRewards) -> list[tuple[str, np.float32, Measure]]
     }
     terms = [(name, getattr(weights, name), measure) for name, measure in measures.items()]
     for reference, weight in weights.custom.items():
-        terms.append((reference, weight, own_measure(reference)))
+        name = reference.rpartition(":")[2]
+        is_taken = any(name == term[0] for term in terms)
+        terms.append((reference if is_taken else name, weight, own_measure(reference)))
     return [(name, np.float32(weight), measure) for name, weight, measure in terms if weight]
