@@ -34,7 +34,8 @@ def run_benchmarks(name: str | None, seconds: float) -> list[Figure]:
     if not 0 < seconds <= 3600:
         raise InputError(f"seconds should be above 0 and at most 3600, not {seconds}.")
     figures: list[Figure] = []
-    for each in [name] if name else _BENCHMARKS:
+    quick = [each for each in _BENCHMARKS if each != "background"]
+    for each in [name] if name else quick:
         logger.info("Measuring %s.", each)
         figures += _BENCHMARKS[each](seconds)
     return figures

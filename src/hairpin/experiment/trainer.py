@@ -202,7 +202,7 @@ class Trainer:
     def _report(self, activity: str) -> None:
         if self.on_progress is None:
             return
-        seconds, steps = self.seconds, self.learner.steps
+        seconds, steps = self.saved_at if self.finished else self.seconds, self.learner.steps
         share = min(seconds / self.budget if self.budget else self.share, 1.0)
         left = seconds * (1 - share) / max(share, 1e-9)
         tried = [each for each in self.selection.candidates if each.waves]

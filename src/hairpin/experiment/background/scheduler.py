@@ -70,6 +70,7 @@ class Scheduler:
         deadline = time.monotonic() + self.settings.wait_seconds
         while self.feeder.is_alive() and time.monotonic() < deadline and not must_stop():
             self.feeder.join(0.05)
+            self.collect()
         self.collect()
         self._stop_feeder()
         while not self.outcomes.empty():
