@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from hairpin.experiment.training import resume, train
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.scene import Scene
+    from hairpin.maps.town_generator import generate_town
     from hairpin.maps.track_generator import generate_track
     from hairpin.policy.base import Decision, Policy
     from hairpin.sim.step import Step
+    from hairpin.sim.traffic.terms import Term
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,8 +34,10 @@ __all__ = [
     "Policy",
     "Scene",
     "Step",
+    "Term",
     "compare",
     "evaluate",
+    "generate_town",
     "generate_track",
     "load_policy",
     "load_scenes",
@@ -50,8 +54,10 @@ _HOMES = {
     "Policy": "policy.base",
     "Scene": "maps.scene",
     "Step": "sim.step",
+    "Term": "sim.traffic.terms",
     "compare": "experiment.comparing",
     "evaluate": "experiment.evaluating",
+    "generate_town": "maps.town_generator",
     "generate_track": "maps.track_generator",
     "load_policy": "experiment.loading",
     "load_scenes": "maps.loading",

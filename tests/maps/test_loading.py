@@ -136,7 +136,7 @@ def test_other_content_settings_or_readers_are_parsed_afresh(tmp_path, parsed, m
     assert load_scenes(path)[0].length == 1200
     assert load_scenes(write_square(path, 400))[0].length == 1600
     assert load_scenes(path, ReaderSettings(scale=2))[0].length == 3200
-    monkeypatch.setattr(cache, "_reader_version", lambda: "next")
+    monkeypatch.setattr(cache, "reader_version", lambda: "next")
     load_scenes(path)
     assert len(parsed) == 4
 

@@ -1,17 +1,32 @@
 """The one tree of settings that describes a run."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from hairpin.envs.gym_batch import EnvSettings
+from hairpin.errors import InputError
 from hairpin.evaluation.settings import EvaluationSettings
 from hairpin.experiment.background.settings import BackgroundSettings, Job, Schedule
 from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
+from hairpin.maps.variants import VariantName
 from hairpin.policy.settings import NetworkSettings
-from hairpin.settings import Settings
+from hairpin.settings import Settings, overlaid, validated
 from hairpin.sim.settings import SimSettings
+
+
+class TrainingSettings(Settings):
+    """Ways in which the worlds that are learned from differ from those that are measured in."""
+
+    sim: dict[str, JsonValue] = Field(default_factory=dict)
+    """Values that take the place of those under `sim`, such as shorter episodes."""
+    variants: tuple[VariantName, ...] = ()
+    """Each doubles the maps: `mirrored`, or `reversed` in direction and time."""
+    pool: int = Field(512, ge=1)
+    """The most maps held in memory. With more than this, they take turns."""
+    resample_steps: int = Field(1000, ge=1)
+    """Steps of each world between one pool of maps and the next."""
 
 
 class CheckpointSettings(Settings):
@@ -30,6 +45,8 @@ class ValidationSettings(Settings):
     """The most episodes, the screen included, on which close finalists are compared."""
     finalists: int = Field(2, ge=1, le=1000)
     """The last checkpoint, and the best-screened others."""
+    conditioning: str | None = None
+    """For traffic, in place of `sim.traffic.conditioning`."""
 
 
 class TrackerSettings(Settings):
@@ -55,6 +72,7 @@ class Config(Settings):
     sim: SimSettings = SimSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
+    training: TrainingSettings = TrainingSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -71,7 +89,22 @@ class Config(Settings):
             raise ValueError(f"Maps are for Hairpin's simulator, and {self.env.id} takes none")
         if self.env.kwargs and not self.env.id:
             raise ValueError("env.kwargs are for the environment named by --env, and there is none")
+        self.for_training()
         return self
+
+    def for_training(self) -> Self:
+        try:
+            return self._with_sim(self.training.sim)
+        except InputError as error:
+            raise ValueError(f"Under training.sim: {str(error).rstrip('.')}") from error
+
+    def for_validation(self) -> Self:
+        name = self.validation.conditioning or self.sim.traffic.conditioning
+        return self._with_sim({"traffic": {"conditioning": name}})
+
+    def _with_sim(self, changes: dict[str, Any]) -> Self:
+        sim = validated(SimSettings, overlaid(self.sim.model_dump(mode="json"), changes))
+        return self.model_copy(update={"sim": sim})
 
     @property
     def jobs(self) -> dict[str, Job]:
@@ -84,4 +117,4 @@ class Config(Settings):
         """Users' code that the environment needs."""
         if self.env.id:
             return [self.env.id] if ":" in self.env.id else []
-        return list(self.sim.race.rewards.custom)
+        return [*self.sim.race.rewards.custom, *self.sim.traffic.custom_rewards]

@@ -1,17 +1,21 @@
 """From what a user names to policies and environments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
+from hairpin.envs.pool import ScenePool
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.maps.scene import Scene
+from hairpin.maps.variants import with_variants
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.scripted import builtin_policy
+from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator
 
 _BUILTIN = "builtin:"
@@ -43,7 +47,21 @@ def make_environment(
     """For `learning`, the camera draws only the small frames that the network takes in."""
     if config.env.id:
         return GymBatch(config.env, worlds, seed)
+    return _simulators(config, worlds, learning)(scenes, seed=seed)
+
+
+def make_training_environment(config: Config, scenes: Sequence[Scene]) -> Environment:
+    """With the `training` settings applied."""
+    config, training = config.for_training(), config.training
+    scenes, seed = with_variants(scenes, training.variants), derive_seed(config.seed, "training")
+    if len(scenes) <= training.pool:
+        return make_environment(config, scenes, config.ppo.worlds, seed, learning=True)
+    make = _simulators(config, config.ppo.worlds, learning=True)
+    return ScenePool(scenes, make, training.pool, training.resample_steps, seed)
+
+
+def _simulators(config: Config, worlds: int, learning: bool) -> Callable[..., Simulator]:
     threads = config.threads and min(config.threads, max(worlds // 8, 1))
-    return Simulator(
-        scenes, config.sim, worlds=worlds, seed=seed, threads=threads, policy_frames=learning
+    return partial(
+        Simulator, settings=config.sim, worlds=worlds, threads=threads, policy_frames=learning
     )

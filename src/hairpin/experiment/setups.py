@@ -100,11 +100,16 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
     def anchor_keys(terms: Any) -> Any:
         return {anchor_code(k): v for k, v in terms.items()} if isinstance(terms, dict) else terms
 
+    def anchor_each_code(references: Any) -> Any:
+        given = [references] if isinstance(references, str) else references
+        return [anchor_code(each) for each in given] if isinstance(given, list | tuple) else given
+
     changes: dict[str, Callable[[Any], Any]] = {
         "warm_start": anchor,
         **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
         **dict.fromkeys(["env.id", "network.encoder"], anchor_code),
         "sim.race.rewards.custom": anchor_keys,
+        "sim.traffic.custom_rewards": anchor_each_code,
         "schedule.*.maps": anchor_all,
         "schedule.*.suite": anchor_suite,
         "schedule.*.overrides": lambda x: visit(nested(x), "") if isinstance(x, dict) else x,

@@ -14,13 +14,14 @@ from hairpin.errors import InputError
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
-from hairpin.experiment.loading import load_policy, make_environment
+from hairpin.experiment.loading import load_policy, make_environment, make_training_environment
 from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
 from hairpin.experiment.selection import Selection
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.trackers import check_trackers
 from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
 from hairpin.learning.ppo import PPO
+from hairpin.maps.collection import entries_of
 from hairpin.maps.sets import Split, fingerprints, split_maps
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
@@ -109,22 +110,22 @@ def _assembled(
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.manual_seed(config.seed)
-
-        def opened(*arguments: Any) -> Environment:
-            return stack.enter_context(closing(make_environment(config, *arguments, learning=True)))
-
-        env = opened(split.training, config.ppo.worlds, derive_seed(config.seed, "training"))
+        env = stack.enter_context(closing(make_training_environment(config, split.training)))
         worlds = min(config.validation.screen, config.validation.episodes)
-        validation_env = opened(split.validation, worlds)
+        validation_env = make_environment(
+            config.for_validation(), split.validation, worlds, learning=True
+        )
+        stack.enter_context(closing(validation_env))
         _compile(validation_env)
         policy = _new_policy(config, env, source)
+        policy.bind(validation_env)  # training.sim may not change what is observed
         JobRunner(config).check(policy)
         used = {
-            "training": [scene.fingerprint for scene in split.training],
-            "validation": [scene.fingerprint for scene in split.validation],
+            "training": [scene.fingerprint for scene in entries_of(split.training)],
+            "validation": [scene.fingerprint for scene in entries_of(split.validation)],
             "inherited": sorted(source.trained_on) if source else [],
         }
-        policy.trained_on = fingerprints([*split.training, *split.validation])
+        policy.trained_on = fingerprints(split.training) | fingerprints(split.validation)
         policy.trained_on |= frozenset(used["inherited"])
         seed = derive_seed(config.seed, "learner")
         learner = PPO(env, policy.network, config.ppo, seed, config.threads or 1)

@@ -49,7 +49,7 @@ def list_file(path: Path, settings: ReaderSettings, *, refresh: bool = False) ->
     # Settings may be a subclass, whose other fields have no bearing on parsing.
     chosen = settings.model_dump_json(include=set(ReaderSettings.model_fields))
     key = _hash(f"{_content_digest(path)} {chosen}".encode())
-    entry = f"scenes/{_reader_version()}/{key}.json"
+    entry = f"scenes/{reader_version()}/{key}.json"
     listing = None if refresh else _decode_listing(_read(entry), key)
     if listing is None:
         listing = _parse(path, settings, key)
@@ -97,7 +97,7 @@ def _decode_listing(content: bytes, key: str) -> Listing | None:
 
 
 def _scene_entry(key: str, position: int) -> str:
-    return f"scenes/{_reader_version()}/{key}-{position}.safetensors"
+    return f"scenes/{reader_version()}/{key}-{position}.safetensors"
 
 
 def _content_digest(path: Path) -> str:
@@ -117,7 +117,7 @@ def _content_digest(path: Path) -> str:
 
 
 @functools.cache
-def _reader_version() -> str:
+def reader_version() -> str:
     """Changes with the source of this package, any part of which a reader may rely on."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return _hash(b"".join(source.read_bytes() for source in sources))[:12]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hairpin.errors import InputError
-from hairpin.maps.cache import Listing, list_file, stored_scene
+from hairpin.maps.cache import Listing, list_file, reader_version, stored_scene
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
 
@@ -31,6 +31,10 @@ class SceneRef:
     position: int  # among the scenes of its file
     key: str = field(repr=False)  # of the file's entry in the cache
     settings: ReaderSettings = field(repr=False)
+
+    @property
+    def identity(self) -> str:
+        return f"{reader_version()}-{self.key}-{self.position}"
 
     def load(self) -> Scene:
         """The scene from the cache, or from its file again if the cache has lost it."""

@@ -3,13 +3,18 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
-from hairpin.maps.loading import load_scenes
+from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.loading import index_scenes
+from hairpin.maps.log_generator import generate_log
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
+from hairpin.maps.town_generator import generate_town
 from hairpin.maps.track_generator import generate_track
 
 logger = logging.getLogger("hairpin")
@@ -28,6 +33,8 @@ class MapSettings(ReaderSettings):
     """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
     """For `hairpin eval` (`--test-maps`). With none, unseen maps are generated."""
+    generator: Literal["tracks", "towns", "logs"] = "tracks"
+    """What is generated: race tracks, towns, or nine-second logs of traffic in towns."""
     generated: int = Field(256, ge=1, le=_MOST_GENERATED)
     """How many maps are generated for training."""
     generated_validation: int = Field(64, ge=1, le=_MOST_GENERATED)
@@ -80,33 +87,35 @@ def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:
     return _generated(settings, _FIRST_TEST, min(settings.generated_test, episodes))
 
 
-def read_maps(paths: Iterable[str], settings: MapSettings) -> list[Scene]:
-    """Load maps, and pass on what their readers had to assume."""
-    scenes = load_scenes(paths, settings.reading)
+def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
+    """List maps, and pass on what their readers had to assume."""
+    scenes = index_scenes(paths, settings.reading)
     notices = [f"{scene.name}: {notice}" for scene in scenes for notice in scene.notices]
     for notice in notices[:_NOTICES_SHOWN]:
         logger.warning("%s", notice)
     if len(notices) > _NOTICES_SHOWN:
         more = len(notices) - _NOTICES_SHOWN
         logger.warning("`hairpin maps` lists %d more such notices.", more)
-    return scenes
+    return LazyScenes(scenes)
 
 
 def given_maps(
     maps: str | Path | Scene | Sequence[str | Path | Scene], settings: MapSettings
-) -> list[Scene]:
+) -> Sequence[Scene]:
     """Scenes as they are, and paths read."""
     given = [maps] if isinstance(maps, str | Path | Scene) else maps
     groups = [[x] if isinstance(x, Scene) else read_maps([str(x)], settings) for x in given]
-    return [scene for group in groups for scene in group]
+    return LazyScenes(entry for group in groups for entry in entries_of(group))
 
 
 def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
-    return frozenset(scene.fingerprint for scene in scenes)
+    return frozenset(entry.fingerprint for entry in entries_of(scenes))
 
 
 def _generated(settings: MapSettings, first_seed: int, count: int) -> list[Scene]:
-    return [generate_track(first_seed + index, cones=settings.cones) for index in range(count)]
+    tracks = partial(generate_track, cones=settings.cones)
+    generate = {"tracks": tracks, "towns": generate_town, "logs": generate_log}[settings.generator]
+    return [generate(first_seed + index) for index in range(count)]
 
 
 def _held_out(scenes: Sequence[Scene]) -> Sequence[Scene]:
@@ -116,11 +125,11 @@ def _held_out(scenes: Sequence[Scene]) -> Sequence[Scene]:
         return scenes
     count = min(max(round(len(distinct) * _VALIDATION_SHARE), 1), _MOST_HELD_OUT)
     chosen = set(distinct[:count])
-    return [scene for scene in scenes if scene.fingerprint in chosen]
+    return LazyScenes(entry for entry in entries_of(scenes) if entry.fingerprint in chosen)
 
 
 def _without(scenes: Sequence[Scene], taken: frozenset[str], purposes: str) -> Sequence[Scene]:
-    left = [scene for scene in scenes if scene.fingerprint not in taken]
+    left = LazyScenes(entry for entry in entries_of(scenes) if entry.fingerprint not in taken)
     if not left:
         logger.warning("%s have too few maps to keep apart, and differ by seed only.", purposes)
     return left or scenes

@@ -32,7 +32,7 @@ def perceptron(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequen
 
 
 class Encoder(nn.Module):
-    """Convolutions for each image, and everything else flattened, side by side."""
+    """Convolutions for images, pooling for sets, and all else flattened, side by side."""
 
     def __init__(self, space: spaces.Dict, settings: NetworkSettings) -> None:
         super().__init__()
@@ -43,13 +43,15 @@ class Encoder(nn.Module):
             if len(shape) == 3:
                 is_bytes = space[key].dtype == np.uint8
                 self.parts.append(ImageEncoder(key, shape, is_bytes, settings))
+            elif len(shape) == 2 and key in settings.sets:
+                self.parts.append(SetEncoder(shape[1], settings.set_features))
             else:
                 size = math.prod(shape)
                 self.parts.append(Standardiser(size) if settings.normalise else nn.Identity())
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
         features = [
-            part(obs[key] if isinstance(part, ImageEncoder) else _flat(obs[key]))
+            part(obs[key] if isinstance(part, ImageEncoder | SetEncoder) else _flat(obs[key]))
             for key, part in zip(self.keys, self.parts, strict=True)
         ]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
@@ -87,6 +89,18 @@ class Standardiser(nn.Module):
         variance, mean = torch.var_mean(values, 0, correction=0)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
+
+
+class SetEncoder(nn.Module):
+    """The largest response of any row to each feature. Rows of zeros are padding."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.rows = perceptron(inputs, [width, width], "relu")
+
+    def forward(self, rows: Tensor) -> Tensor:
+        features: Tensor = self.rows(rows.float()) * rows.any(2, keepdim=True)
+        return features.max(1).values
 
 
 class ImageEncoder(nn.Module):

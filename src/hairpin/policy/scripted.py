@@ -13,6 +13,9 @@ from hairpin.policy.base import Decision, Policy
 from hairpin.sim.race.pilot import pursue
 from hairpin.sim.race.task import Race
 from hairpin.sim.simulator import Simulator
+from hairpin.sim.traffic.idm import drive_all
+from hairpin.sim.traffic.state import FOLLOW_LOG
+from hairpin.sim.traffic.task import Traffic
 
 
 class Random(Policy):
@@ -52,16 +55,62 @@ class _Driver(Policy):
         return self._sim
 
 
-class Stationary(Policy):
-    """Holds the brake."""
+class Stationary(_Driver):
+    """Holds the brake, though not so hard as to reverse."""
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        controls = np.full((len(state), 2), (0, -0.85), np.float32)
+        task = self._sim and self._sim.task
+        return Decision(task.as_actions(controls) if isinstance(task, Traffic) else controls, state)
+
+
+class ConstantVelocity(_Driver):
+    """Goes straight on, with just the throttle that makes up for drag."""
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        task, car = self.sim.task, self.sim.settings.car
+        speeds = task.bodies["speed"][:, : task.slots].ravel()
+        engine = np.minimum(car.acceleration, car.power / np.maximum(np.abs(speeds), 1e-3))
+        controls = np.zeros((len(speeds), 2), np.float32)
+        if not (isinstance(task, Traffic) and task.settings.dynamics == "jerk"):
+            controls[:, 1] = car.drag * speeds * np.abs(speeds) / engine
+        return Decision(task.as_actions(controls) if isinstance(task, Traffic) else controls, state)
+
+
+class _InTraffic(_Driver):
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        if not isinstance(self.sim.task, Traffic):
+            raise InputError(f"{self.name} drives only in traffic: use --setup traffic or town.")
+
+    @property
+    def traffic(self) -> Traffic:
+        assert isinstance(self.sim.task, Traffic)
+        return self.sim.task
+
+
+class Idm(_InTraffic):
+    """Follows its route, or in a logged scene the human's path, by the rules of the road."""
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        traffic = self.traffic
+        controls = np.zeros((*traffic.report.shape, 2), np.float32)
+        drive_all(traffic.crowd, traffic.map, traffic.car, traffic.rules, controls)
+        return Decision(traffic.as_actions(controls.reshape(-1, 2)), state)
+
+
+class FollowLog(_InTraffic):
+    """Moves exactly as the recorded humans did, whatever the car could do."""
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        if not isinstance(env, Simulator):
-            raise InputError(f"{self.name} drives only in Hairpin's own simulator.")
+        if "ade" not in self.traffic.totals:
+            raise InputError(f"{self.name} needs logged scenes, and these agents are spawned.")
+        if self.traffic.settings.discrete:
+            raise InputError(f"{self.name} cannot act through sim.traffic.discrete actions.")
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        return Decision(np.full((len(state), 2), (0, -1), np.float32), state)
+        return Decision(np.full((len(state), 2), FOLLOW_LOG, np.float32), state)
 
 
 class PurePursuit(_Driver):
@@ -86,6 +135,9 @@ class PurePursuit(_Driver):
 _BUILTINS: dict[str, Callable[[], Policy]] = {
     "random": Random,
     "stationary": Stationary,
+    "constant-velocity": ConstantVelocity,
+    "log": FollowLog,
+    "idm": Idm,
     "pure-pursuit": PurePursuit,
 }
 

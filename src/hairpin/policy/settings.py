@@ -14,6 +14,10 @@ class NetworkSettings(Settings):
     """Channels, kernel size and stride of each layer for images. By default, to suit the image."""
     image_features: int = Field(128, ge=1, le=65536)
     """Width of the layer that follows the convolutions."""
+    sets: tuple[str, ...] = ("agents", "roads")
+    """Observations whose rows come in no order. Rows are encoded alike, and the results pooled."""
+    set_features: int = Field(32, ge=1, le=65536)
+    """Width of that encoding."""
     normalise: bool = True
     """Whether to standardise vector observations by their running mean and deviation."""
     trunk: tuple[PositiveInt, ...] = ()

@@ -1,16 +1,20 @@
 """Scenes as the flat arrays that kernels read. Worlds hold an index into them, never a copy."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hairpin.arrays import Floats, Ints
+from hairpin.arrays import Bools, Floats, Ints
+from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import Scene
-from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.compiled import compiled
+from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 
 _GRID = record_type(x="f4", y="f4", size="f4", columns="i4", rows="i4", first_cell="i8")
 _MOST_CELLS = 2**18
+Build = Callable[[Scene], Records]
 
 
 class Table(NamedTuple):
@@ -27,33 +31,65 @@ class Layer(NamedTuple):
     """
 
     rows: Records
+    starts: Ints
     grids: Records
     cell_starts: Ints
     members: Ints
 
 
 class Atlas:
+    """Tables of stored scenes are built once, and read from the cache from then on."""
+
     def __init__(self, scenes: Sequence[Scene]) -> None:
-        self.scenes = scenes
-        self.origins: Floats = np.array([origin_of(scene) for scene in scenes])
+        self.scenes, self._entries = scenes, entries_of(scenes)
+        self.origins: Floats = self.table(origin_of, np.dtype(float)).rows.reshape(-1, 2)
 
-    def table(self, build: Callable[[Scene], Records]) -> Table:
-        parts = [build(scene) for scene in self.scenes]
-        return Table(np.concatenate(parts), _starts(parts))
+    def table(self, build: Build, dtype: np.dtype[Any]) -> Table:
+        def arrays(scene: Scene) -> list[Records]:
+            return [build(scene)]
 
-    def layer(self, build: Callable[[Scene], Records], *, cell: float, reach: float) -> Layer:
-        """List each row in the cells within `reach` of its segment (ax, ay)-(bx, by).
+        parts = [compiled(x, _recipe(build), arrays, [dtype])[0] for x in self._entries]
+        return Table(_joined(parts, dtype), _starts(parts))
+
+    def layer(
+        self,
+        build: Build,
+        dtype: np.dtype[Any],
+        *,
+        cell: float,
+        reach: float,
+        listed: Callable[[Records], Bools] | None = None,
+    ) -> Layer:
+        """List each row, or each `listed` one, in the cells within `reach` of (ax, ay)-(bx, by).
 
         Rows that have a point (x, y) instead are listed once, in the cell that holds it.
         """
-        rows, starts = self.table(build)
-        parts = [_index(part, cell, reach) for part in np.split(rows, starts[1:-1])]
-        grids, counts, members = zip(*parts, strict=True)
-        stacked = np.concatenate(grids)
+
+        def arrays(scene: Scene) -> list[Records]:
+            rows = build(scene)
+            chosen = np.arange(len(rows)) if listed is None else np.flatnonzero(listed(rows))
+            grid, counts, members = _index(rows[chosen], cell, reach)
+            return [rows, grid, counts, chosen[members].astype(np.int32)]
+
+        recipe, types = f"{_recipe(build)} {cell} {reach}", [dtype, _GRID, np.int32, np.int32]
+        parts = [compiled(entry, recipe, arrays, types) for entry in self._entries]
+        rows, grids, counts, members = zip(*parts, strict=True)
+        starts, stacked = _starts(rows), _joined(grids, _GRID)
         stacked["first_cell"] = _starts(counts)[:-1]
-        cell_starts = np.append(0, np.cumsum(np.concatenate(counts))).astype(np.int32)
+        cell_starts = np.cumsum(np.concatenate([np.zeros(1, np.int32), *counts]), dtype=np.int32)
         indices = [part + np.int32(start) for part, start in zip(members, starts, strict=False)]
-        return Layer(rows, stacked, cell_starts, np.concatenate(indices))
+        return Layer(_joined(rows, dtype), starts, stacked, cell_starts, np.concatenate(indices))
+
+
+def _recipe(build: Build) -> str:
+    if isinstance(build, partial):
+        return f"{_recipe(build.func)} {build.keywords}"
+    return f"{build.__module__}.{build.__qualname__}"
+
+
+def _joined(parts: Sequence[Records], dtype: np.dtype[Any]) -> Records:
+    """As bytes, since NumPy copies records field by field."""
+    return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(dtype)
 
 
 def origin_of(scene: Scene) -> Floats:
@@ -102,6 +138,11 @@ def _list_in_cells(
                     if len(members):
                         members[cursors[cell]] = index
                     cursors[cell] += 1
+
+
+@inlined
+def rows_of(table: Table | Layer, scene: int) -> Records:
+    return table.rows[table.starts[scene] : table.starts[scene + 1]]
 
 
 @kernel

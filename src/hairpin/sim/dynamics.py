@@ -9,6 +9,9 @@ from hairpin.sim.jit import Record, as_record, kernel
 from hairpin.sim.state import wrap_angle
 
 WHEELBASE_SHARE = 0.6
+_INTO_REVERSE = -0.9  # lighter braking holds a car that has stopped
+_JERK, _BRAKING_JERK = 4.0, 15.0  # m/s³ at full action
+_STEERING_RATE = 0.6  # radians a second, when driving by jerk
 
 
 class CarSettings(Settings):
@@ -23,7 +26,7 @@ class CarSettings(Settings):
     top_speed: float = Field(25.0, gt=0, le=150)
     """Speed at which drag cancels full throttle, m/s."""
     reverse_speed: float = Field(0.0, ge=0, le=20)
-    """Braking at a standstill reverses, up to this speed in m/s."""
+    """Full brake at a standstill reverses, up to this speed in m/s."""
     acceleration: float = Field(6.0, gt=0, le=100)
     """At full throttle and low speed, m/s²."""
     power: float = Field(60.0, gt=0, le=5000)
@@ -65,11 +68,12 @@ def engine_limit(car: Record, speed: float) -> float:
 
 
 @kernel
-def drive(body: Record, car: Record, steering: float, throttle: float) -> None:
+def drive(body: Record, car: Record, steering: float, throttle: float, gain: float) -> None:
     """Advance one tick with the controls held at `steering` and `throttle`.
 
     The path's curvature is tan(wheel angle) / (wheelbase + understeer * speed²). When cornering
     and the pedal together ask for more than `grip`, both are scaled back and the car runs wide.
+    `gain` multiplies what the engine gives.
     """
     body.steering += (steering - body.steering) * car.steering_response
     body.pedal += (throttle - body.pedal) * car.pedal_response
@@ -79,7 +83,9 @@ def drive(body: Record, car: Record, steering: float, throttle: float) -> None:
     curvature = min(max(curvature, -car.grip / squared), car.grip / squared)
 
     braking = body.pedal * speed < 0
-    push = body.pedal * (car.braking if braking else engine_limit(car, abs(speed)))
+    push = body.pedal * (car.braking if braking else gain * engine_limit(car, abs(speed)))
+    if speed == 0 and _INTO_REVERSE < body.pedal < 0:
+        push = 0.0
     demand = math.sqrt(push**2 + (curvature * squared) ** 2)
     if demand > car.grip:
         push *= car.grip / demand
@@ -89,6 +95,43 @@ def drive(body: Record, car: Record, steering: float, throttle: float) -> None:
     if new_speed * speed < 0:  # brakes stop the car; they do not throw it the other way
         new_speed = 0.0
     roll(body, new_speed, curvature, car.dt)
+
+
+@kernel
+def drive_by_jerk(body: Record, car: Record, lateral: float, forward: float, gain: float) -> None:
+    """Advance one tick with the two accelerations changing at shares of their highest rates."""
+    speed, wheelbase = body.speed, WHEELBASE_SHARE * body.length
+    push = body.acceleration + forward * (_JERK if forward > 0 else _BRAKING_JERK) * car.dt
+    push = min(max(push, -car.braking), gain * engine_limit(car, abs(speed)))
+    angle = body.steering * car.max_steering
+    curvature = math.tan(angle) / wheelbase + lateral * _JERK * car.dt / max(speed * speed, 1.0)
+    sharpest, turn = car.grip / max(speed * speed, 1e-6), _STEERING_RATE * car.dt
+    wanted = math.atan(min(max(curvature, -sharpest), sharpest) * wheelbase)
+    angle = min(max(wanted, angle - turn, -car.max_steering), angle + turn, car.max_steering)
+    new_speed = min(max(speed + push * car.dt, -car.reverse_speed), car.top_speed)
+    if new_speed * speed < 0 or (speed == 0 and push < 0 and forward > _INTO_REVERSE):
+        new_speed = 0.0
+    roll(body, new_speed, math.tan(angle) / wheelbase, car.dt)
+    body.steering, body.pedal = angle / car.max_steering, body.acceleration / car.braking
+
+
+@kernel
+def controls_for(body: Record, car: Record, curvature: float, push: float) -> tuple[float, float]:
+    """Steering and throttle for a curvature and an acceleration, without ever reversing."""
+    push += car.drag * body.speed**2
+    throttle = push / (engine_limit(car, abs(body.speed)) if push > 0 else car.braking)
+    throttle = min(max(throttle, 0.9 * _INTO_REVERSE), 1.0) if body.speed >= 0 else 0.5
+    return steering_for(body, car, curvature), throttle
+
+
+@kernel
+def jerks_for(body: Record, car: Record, curvature: float, push: float) -> tuple[float, float]:
+    """The same for `drive_by_jerk`."""
+    present = math.tan(body.steering * car.max_steering) / (WHEELBASE_SHARE * body.length)
+    lateral = (curvature - present) * max(body.speed**2, 1.0) / (_JERK * car.dt)
+    change = (push - body.acceleration) / car.dt
+    forward = change / (_JERK if change > 0 else _BRAKING_JERK)
+    return min(max(lateral, -1.0), 1.0), min(max(forward, 0.9 * _INTO_REVERSE), 1.0)
 
 
 @kernel

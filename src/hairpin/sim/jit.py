@@ -44,6 +44,11 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
         return FileLock(Path(self.cache_path) / "index.lock")
 
 
+def inlined(function: _Function) -> _Function:
+    """A kernel that becomes part of its callers, which is how one can return a view of an array."""
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that releases the GIL and never allocates, nor meets NaN or infinity.
 
@@ -67,7 +72,7 @@ def source_digest() -> str:
     """Changes with any of the code that kernels and compiled scenes are made from."""
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     package = Path(__file__).parents[1]
-    for path in [*sorted(package.glob("sim/**/*.py")), package / "maps" / "scene.py"]:
+    for path in [*sorted(package.glob("sim/**/*.py")), *sorted(package.glob("maps/*.py"))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -91,7 +96,7 @@ def kernel_cache() -> Path | None:
 def announce_compiling() -> None:
     folder = kernel_cache()
     if folder is None or not any(folder.rglob("*.nbi")):
-        logger.info("Compiling the simulator for this machine, which takes about half a minute.")
+        logger.info("Compiling the simulator for this machine, which takes up to a minute.")
 
 
 def record_type(**fields: Any) -> np.dtype[np.void]:

@@ -10,8 +10,11 @@ from hairpin.sim.task import Measure
 
 
 def own_measure(reference: str) -> Measure:
-    """The function that `reference` names, giving float32 [agents] and 0 for those not acting."""
-    function = load_plugin(reference)
+    return checked_measure(load_plugin(reference), reference)
+
+
+def checked_measure(function: Measure, reference: str) -> Measure:
+    """`function`, giving float32 [agents] and 0 for those not acting."""
     if not callable(function):
         raise InputError(f"The reward term {reference} is not a function.")
 

@@ -9,20 +9,29 @@ from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.race.settings import RaceSettings
 from hairpin.sim.sensors.camera import CameraSettings
 from hairpin.sim.sensors.lidar import LidarSettings
+from hairpin.sim.traffic.points import PointsSettings
+from hairpin.sim.traffic.settings import TrafficSettings
+from hairpin.sim.traffic.state import TICK_SECONDS
 
-SensorName = Literal["camera", "lidar", "vector"]
+SensorName = Literal["camera", "lidar", "vector", "points"]
 
 
 class SimSettings(Settings):
+    task: Literal["race", "traffic"] = "race"
+    """Which of the two sections of those names applies."""
     sensor: SensorName = "camera"
     """What agents observe. All but `vector` come with the agent's own `state`."""
     action_repeat: int = Field(1, ge=1, le=100)
     """Ticks for which each action is held."""
     car: CarSettings = CarSettings()
     race: RaceSettings = RaceSettings()
+    traffic: TrafficSettings = TrafficSettings()
     camera: CameraSettings = CameraSettings()
     lidar: LidarSettings = LidarSettings()
+    points: PointsSettings = PointsSettings()
 
     @property
     def step_seconds(self) -> float:
-        return self.action_repeat / self.race.tick_rate
+        return self.action_repeat / (
+            self.race.tick_rate if self.task == "race" else 1 / TICK_SECONDS
+        )

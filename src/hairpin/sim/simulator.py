@@ -22,8 +22,11 @@ from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
 from hairpin.sim.step import Observation, Step, checked_actions
 from hairpin.sim.task import Sensor, Task
 from hairpin.sim.threads import WorldThreads
+from hairpin.sim.traffic.points import Points
+from hairpin.sim.traffic.task import Traffic
 
 _HIT_NAMES = np.array(HIT_NAMES)
+_MOST_DRAWS = 1000
 
 
 class Simulator:
@@ -42,15 +45,19 @@ class Simulator:
         seed: int = 0,
         threads: int | None = None,
         policy_frames: bool = False,
+        slots: int | None = None,
     ) -> None:
-        """With `policy_frames`, the camera gives frames already cropped and shrunk for learning."""
+        """With `policy_frames`, the camera gives frames already cropped and shrunk for learning.
+
+        Traffic has as many `slots` a world as its busiest scene needs, unless a number is given.
+        """
         if not scenes:
             raise InputError("A simulator needs at least one map.")
         if worlds < 1 or (threads is not None and threads < 1):
             raise InputError(f"worlds and threads must be at least 1, not {worlds} and {threads}.")
         self.scenes, self.settings = scenes, settings or SimSettings()
         announce_compiling()
-        self.task = _make_task(Atlas(scenes), worlds, self.settings)
+        self.task = _make_task(Atlas(scenes), worlds, self.settings, slots)
         self.sensors = _make_sensors(self.task, self.settings, policy_frames)
         self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
         self.action_space = self.task.action_space
@@ -83,10 +90,12 @@ class Simulator:
             worlds["seed"] = world_seeds(seed, self.num_worlds)
         self._seed = None
         everywhere = np.ones(self.num_worlds, bool)
-        _draw_episodes(worlds, everywhere, len(self.scenes), seed is None)
-        if chosen is not None:
+        if chosen is None:
+            self._threads.run(lambda span: self._begin(span, everywhere[span], seed is None))
+        else:
+            _draw_episodes(worlds, everywhere, len(self.scenes), seed is None)
             worlds["scene"] = chosen
-        self._threads.run(lambda span: self.task.begin(span, everywhere[span]))
+            self._threads.run(lambda span: self.task.begin(span, everywhere[span]))
         return self._look_again()
 
     def step(self, actions: ArrayLike) -> Step:
@@ -159,10 +168,26 @@ class Simulator:
         ended = report["terminated"] | report["truncated"]
         if ended.any():
             self._observe(span, ended, self._final_obs)
-            finished = np.asarray(~self._agents["active"][span].any(axis=1))
-            _draw_episodes(self.task.worlds[span], finished, len(self.scenes), True)
-            self.task.begin(span, finished)
-        self._observe(span, self._agents["active"][span].copy(), self._obs)
+        active = self._agents["active"][span].copy()
+        if (finished := np.asarray(~active.any(axis=1))).any():
+            self._begin(span, finished, True)
+            active[finished] = self._agents["active"][span][finished]
+        self._observe(span, active, self._obs)
+
+    def _begin(self, span: slice, starting: Bools, new_seed: bool) -> None:
+        """Draw episodes, and draw again for any that turns out to have nobody to control."""
+        for attempt in range(_MOST_DRAWS):
+            worlds = self.task.worlds[span]
+            _draw_episodes(worlds, starting, len(self.scenes), new_seed or attempt > 0)
+            self.task.begin(span, starting)
+            starting = starting.copy()
+            starting[starting] = ~self._agents["active"][span][starting].any(axis=1)
+            if not starting.any():
+                return
+        raise InputError(
+            f"{_MOST_DRAWS} episodes in a row had nobody to control. The scenes have no such "
+            "agents, or their lanes no room for a vehicle and sim.traffic.spawn.goal_distance."
+        )
 
     def _observe(self, span: slice, wanted: Bools, buffers: Observation) -> None:
         out = {key: buffer[span] for key, buffer in buffers.items()}
@@ -226,7 +251,9 @@ class Simulator:
         return chosen
 
 
-def _make_task(atlas: Atlas, worlds: int, settings: SimSettings) -> Task:
+def _make_task(atlas: Atlas, worlds: int, settings: SimSettings, slots: int | None) -> Task:
+    if settings.task == "traffic":
+        return Traffic(atlas, worlds, settings.traffic, settings.car, settings.action_repeat, slots)
     return Race(atlas, worlds, settings.race, settings.car, settings.action_repeat)
 
 
@@ -236,6 +263,10 @@ def _make_sensors(task: Task, settings: SimSettings, policy_frames: bool) -> lis
             return [task.vector()]
         case "lidar":
             return [Lidar(task, settings.lidar), task.own_state()]
+        case "points":
+            if not isinstance(task, Traffic):
+                raise InputError("The points sensor is for traffic, not for racing.")
+            return [Points(task, settings.points), task.own_state()]
         case "camera":
             return [Camera(task, settings.camera, policy_frames), task.own_state()]
 

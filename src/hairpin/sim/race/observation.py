@@ -8,9 +8,9 @@ from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats
 from hairpin.maps.scene import Scene
-from hairpin.sim.atlas import Layer, Table, members_near
+from hairpin.sim.atlas import Layer, Table, members_near, rows_of
 from hairpin.sim.jit import Record, Records, kernel
-from hairpin.sim.obstacles import obstacles
+from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.race.course import station_ahead
 from hairpin.sim.sensors.rays import cast_at_bodies, cast_at_segment, ray_directions
 from hairpin.sim.state import ACTION_HISTORY, to_body_frame
@@ -48,7 +48,8 @@ class RaceVector:
             "vector": spaces.Box(-_BOUND, _BOUND, (RAYS_AT + _RAYS,))
         }
         self.directions = ray_directions(_RAYS, math.radians(120))
-        self.cones = race.atlas.layer(_cones, cell=32, reach=_RAY_RANGE * race.car["length"])
+        reach = _RAY_RANGE * race.car["length"]
+        self.cones = race.atlas.layer(_cones, SEGMENT, cell=32, reach=reach)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         race = self.race
@@ -90,7 +91,7 @@ def _observe_vectors(
 ) -> None:
     for w in range(len(worlds)):
         scene = worlds[w].scene
-        track = courses.rows[courses.starts[scene] : courses.starts[scene + 1]]
+        track = rows_of(courses, scene)
         for slot in range(bodies.shape[1]):
             if not wanted[w, slot]:
                 continue

@@ -1,7 +1,7 @@
 """Pure pursuit of the centre line, with full knowledge of the track."""
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import Table
+from hairpin.sim.atlas import Table, rows_of
 from hairpin.sim.dynamics import steering_for
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.race.course import station_ahead
@@ -20,7 +20,7 @@ def pursue(
 ) -> None:
     for w in range(len(worlds)):
         scene = worlds[w].scene
-        track = courses.rows[courses.starts[scene] : courses.starts[scene + 1]]
+        track = rows_of(courses, scene)
         for slot in range(bodies.shape[1]):
             body, station = bodies[w, slot], racers[w, slot].station
             aim = track[station_ahead(track, station, body.length + 0.35 * abs(body.speed))]

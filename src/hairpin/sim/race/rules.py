@@ -7,7 +7,7 @@ start line again therefore earn nothing.
 import math
 
 from hairpin.arrays import Bools, Floats
-from hairpin.sim.atlas import Layer, Table
+from hairpin.sim.atlas import Layer, Table, rows_of
 from hairpin.sim.contact import body_touched, obstacle_touched
 from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, Records, kernel, record_type
@@ -87,7 +87,7 @@ def begin(
         if not starting[w]:
             continue
         world = worlds[w]
-        track = courses.rows[courses.starts[world.scene] : courses.starts[world.scene + 1]]
+        track = rows_of(courses, world.scene)
         for _ in range(_START_ATTEMPTS):
             # On an open track, half of it is left to drive.
             places = len(track) - 1 if track[0].closed else len(track) // 4
@@ -141,7 +141,7 @@ def advance(
 ) -> None:
     for w in range(len(worlds)):
         world, cars = worlds[w], bodies[w]
-        track = courses.rows[courses.starts[world.scene] : courses.starts[world.scene + 1]]
+        track = rows_of(courses, world.scene)
         for slot in range(len(cars)):
             body = cars[slot]
             body.present = body.active  # a finished car stayed only for its last observation
@@ -161,7 +161,7 @@ def advance(
 def _move(cars: Records, racers: Records, obstacles: Layer, scene: int, car: Record) -> None:
     for body in cars:
         if body.active:
-            drive(body, car, body.actions[0, 0], body.actions[0, 1])
+            drive(body, car, body.actions[0, 0], body.actions[0, 1], 1.0)
         else:
             body.present = False
     for slot in range(len(cars)):

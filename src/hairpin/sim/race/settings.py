@@ -12,7 +12,7 @@ class RaceRewards(Settings):
     """Per metre of track not covered before."""
     pace: float = 2.0
     """Per second at the target pace. Concave, so that the last of the speed is worth the least."""
-    target_pace: float = Field(1.05, gt=0)
+    target_pace: float = Field(1.0, gt=0)
     """The pace beyond which going faster earns nothing more from the `pace` term."""
     overspeed: float = -4.0
     """Per second, times the pace beyond the target. It tells of a missed braking point at once."""

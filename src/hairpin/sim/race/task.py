@@ -11,10 +11,10 @@ from hairpin.errors import InputError
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.jit import Records, as_record
-from hairpin.sim.obstacles import obstacles
+from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.own_rewards import own_measure
 from hairpin.sim.race import rules
-from hairpin.sim.race.course import course
+from hairpin.sim.race.course import STATION, course
 from hairpin.sim.race.observation import RacerState, RaceVector
 from hairpin.sim.race.settings import RaceRewards, RaceSettings
 from hairpin.sim.state import BODY, WORLD
@@ -39,8 +39,8 @@ class Race:
         self.action_space: spaces.Space[Any] = spaces.Box(-1, 1, (2,))
         self.car = car.record(self.dt)
         self.rules = as_record(settings, repeat=repeat, start_anywhere=settings.start == "anywhere")
-        self.courses = atlas.table(partial(course, car=self.car))
-        self.obstacles = atlas.layer(obstacles, cell=8, reach=0)
+        self.courses = atlas.table(partial(course, car=self.car), STATION)
+        self.obstacles = atlas.layer(obstacles, SEGMENT, cell=8, reach=0)
         self.terms = _reward_terms(settings.rewards)
 
         self.worlds: Records = np.zeros(worlds, WORLD)
@@ -54,9 +54,8 @@ class Race:
         rules.advance(*given, self.courses, self.obstacles, self.car, self.rules)
 
     def begin(self, span: slice, starting: Bools) -> None:
-        if starting.any():
-            state = self.worlds[span], self.bodies[span], self.racers[span]
-            rules.begin(*state, starting, self.courses, self.obstacles, self.car, self.rules)
+        state = self.worlds[span], self.bodies[span], self.racers[span]
+        rules.begin(*state, starting, self.courses, self.obstacles, self.car, self.rules)
 
     def reward_terms(self) -> dict[str, Floats]:
         report = self.report.ravel()

@@ -14,7 +14,7 @@ from hairpin.sim.atlas import Layer
 from hairpin.sim.jit import Record, Records, as_record, kernel
 from hairpin.sim.sensors.drawing import draw_bodies, draw_scenery
 from hairpin.sim.sensors.raster import blank_canvas
-from hairpin.sim.sensors.scenery import scenery
+from hairpin.sim.sensors.scenery import CLUSTER, scenery
 from hairpin.sim.sensors.shading import shade_row, shrink, store, trace_skyline
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
@@ -93,7 +93,7 @@ class Camera:
         self.spaces: Mapping[str, spaces.Box] = {
             "camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)
         }
-        self.scenery = task.atlas.layer(scenery, cell=48, reach=0)
+        self.scenery = task.atlas.layer(scenery, CLUSTER, cell=48, reach=0)
         self.canvas_shape = view.rows * view.block_height, view.columns * view.block_width
         half_view, centre_column = settings.field_of_view / 2, (settings.width - 1) / 2
         focal = settings.width / 2 / math.tan(half_view)

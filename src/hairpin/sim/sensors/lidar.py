@@ -11,7 +11,7 @@ from hairpin.settings import Settings
 from hairpin.sim.atlas import Layer, members_near
 from hairpin.sim.contact import on_same_level
 from hairpin.sim.jit import Records, kernel
-from hairpin.sim.obstacles import obstacles
+from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.sensors.rays import cast_at_bodies, cast_at_segment, ray_directions
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
@@ -31,7 +31,8 @@ class Lidar:
         self.task, self.range = task, settings.range
         self.spaces: Mapping[str, spaces.Box] = {"lidar": spaces.Box(0, 1, (settings.rays,))}
         self.directions = ray_directions(settings.rays, settings.field_of_view)
-        self.obstacles = task.atlas.layer(obstacles, cell=max(self.range / 3, 8), reach=self.range)
+        cell = max(self.range / 3, 8)
+        self.obstacles = task.atlas.layer(obstacles, SEGMENT, cell=cell, reach=self.range)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         state = self.task.worlds[span], self.task.bodies[span]

@@ -52,12 +52,20 @@ def cast_at_bodies(
         if not other.present or other_index == index or abs(other.z - body.z) > LEVEL_GAP:
             continue
         x, y = to_body_frame(body, other.x, other.y)
-        if x * x + y * y > (reach + other.length + other.width) ** 2:
-            continue
-        cos = (other.cos * body.cos + other.sin * body.sin) * np.float32(0.5)
-        sin = (other.sin * body.cos - other.cos * body.sin) * np.float32(0.5)
-        fx, fy = other.length * cos, other.length * sin
-        lx, ly = -other.width * sin, other.width * cos
-        for _ in range(4):
-            cast(x + fx + lx, y + fy + ly, x + fx - lx, y + fy - ly, directions, nearness)
-            fx, fy, lx, ly = lx, ly, -fx, -fy
+        if x * x + y * y <= (reach + other.length + other.width) ** 2:
+            cast_at_box(body, other, x, y, directions, nearness)
+
+
+@kernel
+def cast_at_box(
+    body: Record, other: Record, x: float, y: float, directions: Floats, nearness: Floats
+) -> None:
+    """Cast at the two nearer sides of `other`, which is at (x, y) in the frame of `body`."""
+    cos = (other.cos * body.cos + other.sin * body.sin) * np.float32(0.5)
+    sin = (other.sin * body.cos - other.cos * body.sin) * np.float32(0.5)
+    # From its centre towards its nearer end, and towards its nearer flank.
+    length = other.length if x * cos + y * sin < 0 else -other.length
+    width = other.width if y * cos - x * sin < 0 else -other.width
+    ex, ey, fx, fy = length * cos, length * sin, -width * sin, width * cos
+    cast(x + ex + fx, y + ey + fy, x + ex - fx, y + ey - fy, directions, nearness)
+    cast(x + ex + fx, y + ey + fy, x - ex + fx, y - ey + fy, directions, nearness)

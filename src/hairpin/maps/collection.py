@@ -1,0 +1,61 @@
+"""Sequences of scenes that are too many to hold in memory."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Protocol, overload
+
+from hairpin.maps.scene import Scene
+
+_KEPT_IN_MEMORY = 128
+
+
+class Stored(Protocol):
+    """A scene on disk, and what is known of it without loading it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def is_track(self) -> bool: ...
+    @property
+    def identity(self) -> str:
+        """Changes with anything about the scene but its name."""
+
+    def load(self) -> Scene: ...
+
+
+Entry = Scene | Stored
+
+
+class LazyScenes(Sequence[Scene]):
+    """Loads each scene when it is asked for, and keeps only the most recent."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries = list(entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Scene: ...
+    @overload
+    def __getitem__(self, index: slice) -> "LazyScenes": ...
+    def __getitem__(self, index: int | slice) -> "Scene | LazyScenes":
+        if isinstance(index, slice):
+            return LazyScenes(self.entries[index])
+        return loaded(self.entries[index])
+
+
+def entries_of(scenes: Iterable[Scene]) -> Sequence[Entry]:
+    """For names and fingerprints, and for choosing among scenes, without loading any."""
+    return scenes.entries if isinstance(scenes, LazyScenes) else list(scenes)
+
+
+def loaded(entry: Entry) -> Scene:
+    return entry if isinstance(entry, Scene) else _load(entry)
+
+
+@lru_cache(_KEPT_IN_MEMORY)
+def _load(stored: Stored) -> Scene:
+    return stored.load()

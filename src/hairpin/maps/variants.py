@@ -1,0 +1,113 @@
+"""More scenes to train on, made from the ones there are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, loaded
+from hairpin.maps.scene import Scene
+
+VariantName = Literal["mirrored", "reversed"]
+
+
+def with_variants(scenes: Sequence[Scene], names: Sequence[VariantName]) -> Sequence[Scene]:
+    """Each name doubles the scenes."""
+    entries = list(entries_of(scenes))
+    for name in dict.fromkeys(names):
+        entries += [_variant(entry, name) for entry in entries]
+    return LazyScenes(entries)
+
+
+def mirrored(scene: Scene) -> Scene:
+    """With y negated, so that traffic keeps to the other side."""
+    flip, log = np.array([1.0, -1.0]), scene.log
+    if log is not None:
+        positions, velocities = log.positions * (*flip, 1), log.velocities * flip
+        log = replace(log, positions=positions, velocities=velocities, goals=log.goals * flip)
+        log = replace(log, headings=-log.headings, unwrapped_headings=None)
+    return scene.replace(
+        lanes=tuple(
+            replace(x, centre=x.centre * flip, left_width=x.right_width, right_width=x.left_width)
+            for x in scene.lanes
+        ),
+        # Turned round, so that the road stays on their left.
+        edges=tuple(
+            replace(x, points=x.points[::-1] * flip, elevation=x.elevation[::-1])
+            for x in scene.edges
+        ),
+        markings=tuple(replace(x, points=x.points * flip) for x in scene.markings),
+        signals=tuple(replace(x, stop_points=None) for x in scene.signals),
+        crosswalks=tuple(replace(x, outline=x.outline * flip) for x in scene.crosswalks),
+        cones=tuple(replace(x, y=-x.y) for x in scene.cones),
+        log=log,
+    )
+
+
+def reversed_in_time(scene: Scene) -> Scene:
+    """With everyone driving forwards from where they ended to where they began.
+
+    Stop lines are dropped, since they would now be on the way out of junctions.
+    """
+    log = scene.log
+    if log is not None:
+        valid = log.valid[:, ::-1]
+        turned = np.where(log.headings > 0, log.headings - np.pi, log.headings + np.pi)
+        log = replace(
+            log,
+            positions=log.positions[:, ::-1],
+            headings=turned[:, ::-1] * valid,
+            unwrapped_headings=None,
+            velocities=-log.velocities[:, ::-1],
+            valid=valid,
+            goals=log.positions[np.arange(len(valid)), log.valid.argmax(axis=1), :2],
+        )
+    predecessors: list[list[int]] = [[] for _ in scene.lanes]
+    for index, lane in enumerate(scene.lanes):
+        for successor in lane.successors:
+            predecessors[successor].append(index)
+    lanes = tuple(
+        replace(
+            lane,
+            centre=lane.centre[::-1],
+            left_width=lane.right_width[::-1],
+            right_width=lane.left_width[::-1],
+            elevation=lane.elevation[::-1],
+            successors=tuple(before),
+        )
+        for lane, before in zip(scene.lanes, predecessors, strict=True)
+    )
+    return scene.replace(lanes=lanes, signals=(), stop_signs=(), log=log)
+
+
+_MAKERS = {"mirrored": mirrored, "reversed": reversed_in_time}
+
+
+def _variant(entry: Entry, name: VariantName) -> Entry:
+    return _MAKERS[name](entry) if isinstance(entry, Scene) else _StoredVariant(entry, name)
+
+
+@dataclass(frozen=True)
+class _StoredVariant:
+    original: Stored
+    variant: VariantName
+
+    @property
+    def name(self) -> str:
+        return self.original.name
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.original.fingerprint}-{self.variant}"
+
+    @property
+    def is_track(self) -> bool:
+        return self.original.is_track
+
+    @property
+    def identity(self) -> str:
+        return f"{self.original.identity}-{self.variant}"
+
+    def load(self) -> Scene:
+        return _MAKERS[self.variant](loaded(self.original))

@@ -1,0 +1,71 @@
+"""The ranges that coefficients are drawn from, and how they are shown to the policy."""
+
+import dataclasses
+import logging
+import re
+
+import numpy as np
+
+from hairpin.arrays import Floats, Ints
+from hairpin.errors import InputError, suggestion
+from hairpin.plugins import load_plugin
+from hairpin.sim.own_rewards import checked_measure
+from hairpin.sim.traffic.settings import TrafficSettings
+from hairpin.sim.traffic.terms import TERMS, Pin, Term
+
+logger = logging.getLogger("hairpin")
+
+_BUILT_IN = ("safe", "bold")
+_MUST_BE_POSITIVE = ("goal_radius", "throttle_gain", "steering_gain", "acceleration_gain")
+
+
+class Conditioning:
+    """Pins narrow what is `drawn`, and never the `trained` ranges, which scale the observation."""
+
+    def __init__(self, settings: TrafficSettings) -> None:
+        self.terms = [*TERMS, *map(_custom_term, settings.custom_rewards)]
+        names = [term.name for term in self.terms]
+        if len(set(names)) < len(names):
+            raise InputError(f"Two reward terms are called '{max(names, key=names.count)}'.")
+        ranges = dict(settings.rewards)
+        self.trained: Floats = np.array(
+            [ranges.get(term.name, (term.low, term.high)) for term in self.terms], np.float32
+        )
+        self.observed: Ints = np.flatnonzero(self.trained[:, 0] < self.trained[:, 1])
+        self.drawn: Floats = self.trained.copy()
+        for name, pin in self._pins(settings).items():
+            self._pin(names.index(name), pin)
+        for name in _MUST_BE_POSITIVE:
+            if self.drawn[names.index(name), 0] <= 0:
+                raise InputError(f"sim.traffic.rewards.{name} should be greater than 0.")
+
+    def _pins(self, settings: TrafficSettings) -> dict[str, Pin]:
+        names = [term.name for term in self.terms]
+        for owner, values in settings.conditionings.items():
+            for name in values.keys() - names:
+                hint = suggestion(name, names)
+                raise InputError(f"The conditioning '{owner}' pins '{name}', no term. {hint}")
+        chosen = settings.conditioning
+        if chosen is None:
+            return {}
+        if chosen not in (known := {*_BUILT_IN, *settings.conditionings}):
+            raise InputError(f"There is no conditioning '{chosen}'. {suggestion(chosen, known)}")
+        usual = {t.name: getattr(t, chosen) if chosen in _BUILT_IN else t.safe for t in self.terms}
+        return usual | settings.conditionings.get(chosen, {})
+
+    def _pin(self, index: int, pin: Pin) -> None:
+        low, high = self.trained[index]
+        places = {"low": low, "high": high, "middle": (low + high) / 2}
+        self.drawn[index] = value = places[pin] if isinstance(pin, str) else np.float32(pin)
+        if not low <= value <= high:
+            message = "%s is pinned at %g, outside the range of training, %g to %g."
+            logger.warning(message, self.terms[index].name, value, low, high)
+
+
+def _custom_term(reference: str) -> Term:
+    term = load_plugin(reference)
+    if not isinstance(term, Term) or term.measure is None:
+        raise InputError(f"{reference} should be a hairpin.Term with a measure.")
+    if not re.fullmatch(r"\w+", term.name) or not -np.inf < term.low <= term.high < np.inf:
+        raise InputError(f"{reference} needs a one-word name and a range from low to high.")
+    return dataclasses.replace(term, measure=checked_measure(term.measure, reference))

@@ -1,0 +1,123 @@
+"""What one tick of a controlled agent's driving amounted to."""
+
+from hairpin.sim.atlas import Layer, cell_at, members_of, project
+from hairpin.sim.contact import bodies_touch, obstacle_touched, on_same_level
+from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
+from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
+from hairpin.sim.traffic.route import speed_limit
+from hairpin.sim.traffic.state import TICK_SECONDS, Map
+from hairpin.sim.traffic.stops import RED, SIGN, line_crossed, showing
+
+_HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
+_SPEEDING = 2.0  # m/s over the limit
+_STANDING = 0.1  # m/s
+
+
+@kernel
+def judge_contact(bodies: Records, index: int, driver: Record, report: Record) -> bool:
+    """Whether a body touches another. It is at fault unless it stands, or is struck from behind."""
+    body, partner = bodies[index], -1
+    for other in range(len(bodies)):
+        if bodies[other].present and other != index and bodies_touch(body, bodies[other]):
+            partner = other
+            if other == driver.partner:
+                break
+    if partner >= 0 and partner != driver.partner:
+        struck = bodies[partner]
+        ahead = to_body_frame(body, struck.x, struck.y)[0]
+        from_behind = (ahead if body.speed > 0 else -ahead) < -body.length / 2
+        report.collision, report.hit = True, HIT_BODY + struck.kind
+        passive = from_behind and abs(struck.speed) > _STANDING
+        report.at_fault |= abs(body.speed) > _STANDING and not passive
+    driver.partner = partner
+    report.touching |= partner >= 0
+    return partner >= 0
+
+
+@kernel
+def judge_edges(obstacles: Layer, scene: int, body: Record, driver: Record, report: Record) -> bool:
+    """Whether a vehicle touches a road edge. It is off the road then, and when beyond one."""
+    if body.kind != VEHICLE:
+        return False
+    hit = obstacle_touched(obstacles, scene, body)
+    touching = hit != HIT_NOTHING
+    if touching:
+        _note_crossing(obstacles, scene, body, driver)
+        report.hit, driver.left_road = hit, True
+    offroad = touching or driver.outside
+    report.offroad |= offroad and not driver.offroad
+    # One that its log starts in a car park is not punished for being there.
+    report.off_road |= offroad and driver.left_road
+    driver.offroad = offroad
+    return touching
+
+
+@kernel
+def _note_crossing(obstacles: Layer, scene: int, body: Record, driver: Record) -> None:
+    """Follow which side of the edges a body's centre is on."""
+    grid, latest = obstacles.grids[scene], -1.0
+    left, bottom = cell_at(grid, min(body.x, body.last_x), min(body.y, body.last_y))
+    right, top = cell_at(grid, max(body.x, body.last_x), max(body.y, body.last_y))
+    for row in range(bottom, top + 1):
+        start = members_of(obstacles, grid, left, row)[0]
+        for member in range(start, members_of(obstacles, grid, right, row)[1]):
+            edge = obstacles.rows[obstacles.members[member]]
+            ex, ey = edge.bx - edge.ax, edge.by - edge.ay
+            was = ex * (body.last_y - edge.ay) - ey * (body.last_x - edge.ax)
+            now = ex * (body.y - edge.ay) - ey * (body.x - edge.ax)
+            if (was < 0) == (now < 0) or not on_same_level(body, edge):
+                continue
+            share = was / (was - now)
+            x = body.last_x + share * (body.x - body.last_x)
+            y = body.last_y + share * (body.y - body.last_y)
+            if project(x, y, edge.ax, edge.ay, edge.bx, edge.by)[1] < 1e-4 and share > latest:
+                driver.outside, latest = now < 0, share
+
+
+@kernel
+def judge_stop_lines(
+    world: Record,
+    episode: Record,
+    body: Record,
+    driver: Record,
+    report: Record,
+    fixed: Map,
+    rules: Record,
+) -> None:
+    crossed = line_crossed(fixed.stops, world.scene, body, driver)
+    if crossed >= 0 and body.kind != PEDESTRIAN:
+        shown = showing(fixed.stops.rows[crossed], world, episode, fixed.lights, rules)
+        heeded = driver.stopped_for == crossed - fixed.stops.starts[world.scene]
+        report.red_light |= shown == RED
+        report.stop_sign |= shown == SIGN and not heeded
+        driver.stopped_for = -1
+
+
+@kernel
+def judge_driving(
+    body: Record, driver: Record, report: Record, nodes: Records, rules: Record
+) -> None:
+    metres = ((body.x - body.last_x) ** 2 + (body.y - body.last_y) ** 2) ** 0.5
+    driver.distance += metres
+    report.step_distance += metres if body.speed >= 0 else -metres
+    report.speed, report.lane_cos = body.speed, driver.lane_cos
+
+    limit = speed_limit(nodes[driver.lane], rules) if driver.lane >= 0 else rules.speed_limit
+    report.excess_speed = max(abs(body.speed) - limit, 0.0) if limit else 0.0
+    speeding = report.excess_speed > _SPEEDING
+    report.overspeed |= speeding and not driver.speeding
+    driver.speeding = speeding
+    driver.overspeed_seconds += TICK_SECONDS * speeding
+
+    harsh = int(abs(body.acceleration) > _HARSH) + int(abs(body.lateral_acceleration) > _HARSH)
+    harsh += int(driver.jerk > _HARSH_JERK)
+    report.step_discomfort += TICK_SECONDS * harsh
+    driver.uncomfortable_seconds += TICK_SECONDS * (harsh > 0)
+
+
+@kernel
+def reaches_goal(body: Record, driver: Record, radius: float) -> bool:
+    """At any moment of the tick. On a route, passing the goal on an earlier stretch is not it."""
+    squared = project(driver.goal_x, driver.goal_y, body.last_x, body.last_y, body.x, body.y)[1]
+    return bool(squared <= radius**2 and (not driver.routed or driver.remaining < 2 * radius + 5))

@@ -1,0 +1,162 @@
+"""Lanes as a graph of short straight nodes, and the stop lines on them.
+
+After the lanes' nodes come chains that only one agent follows: the path of each logged agent.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, connected_components
+
+from hairpin.arrays import Bools, Floats, Ints
+from hairpin.maps.geometry import interpolate, simplify, stations
+from hairpin.maps.scene import Lane, Log, Scene
+from hairpin.sim.atlas import origin_of
+from hairpin.sim.jit import Records, record_type
+from hairpin.sim.traffic.stops import stop_lines
+
+MOST_BRANCHES = 4
+PATH = 3  # a node's kind is a LaneKind, or this
+
+NODE = record_type(
+    ax="f4",
+    ay="f4",
+    bx="f4",
+    by="f4",
+    az="f4",
+    bz="f4",
+    cos="f4",
+    sin="f4",
+    length="f4",
+    half_width="f4",
+    limit="f4",  # m/s, or 0 if unknown
+    bend="f4",  # unsigned curvature, 1/m
+    stop="i4",  # the stop line at its end, or -1
+    branches="i4",
+    next=("i4", (MOST_BRANCHES,)),  # indices within the scene, the straightest first
+    kind="i4",
+    role="i4",  # whose path it is, or -1
+    before="f8",  # metres of the nodes before it, which are sorted by kind
+)
+_LONGEST, _TOLERANCE, _SHORTEST = 8.0, 0.05, 0.02
+_PATH_SPACING, _PATH_RUN_OUT = 1.5, 30.0
+
+
+def network(scene: Scene) -> Records:
+    origin, stops = origin_of(scene), stop_lines(scene)
+    chains = [
+        _lane_nodes(lane, origin, stops, np.flatnonzero(stops["lane"] == index))
+        for index, lane in enumerate(scene.lanes)
+    ]
+    successors = _preferred_successors(scene.lanes, chains)
+    if scene.log is not None:
+        chains += [_path_nodes(scene.log, role, origin, stops) for role in movers(scene.log)]
+    order = np.argsort([chain["kind"][0] for chain in chains], kind="stable")
+    firsts = np.zeros(len(chains), int)
+    firsts[order] = np.cumsum([0] + [len(chains[index]) for index in order[:-1]])
+    for index, chain in enumerate(chains):
+        onward = successors[index] if index < len(successors) else []
+        chain["branches"], chain["branches"][-1] = 1, len(onward)
+        chain["next"][:, 0] = firsts[index] + np.arange(1, len(chain) + 1)
+        chain["next"][-1, : len(onward)] = firsts[onward]
+    nodes = np.concatenate([np.empty(0, NODE), *(chains[index] for index in order)], dtype=NODE)
+    nodes["before"] = np.cumsum(nodes["length"], dtype=float) - nodes["length"]
+    return nodes
+
+
+def is_lane(nodes: Records) -> Bools:
+    return np.asarray(nodes["kind"] != PATH)
+
+
+def movers(log: Log) -> Ints:
+    """The agents whose logs lead somewhere."""
+    starts = log.positions[np.arange(len(log.ids)), log.valid.argmax(axis=1), :2]
+    reach = np.linalg.norm(log.positions[..., :2] - starts[:, None], axis=2) * log.valid
+    return np.flatnonzero(reach.max(axis=1) > _PATH_SPACING)
+
+
+def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Records:
+    points = np.column_stack([lane.centre - origin, lane.elevation])
+    points = np.column_stack([points, (lane.left_width + lane.right_width) / 2])
+    points = np.vstack([points, points[:1]]) if lane.closed else points
+    nodes = _chain(points, stops["station"][own], own)
+    nodes["kind"], nodes["limit"], nodes["role"] = lane.kind, lane.speed_limit or 0, -1
+    return nodes
+
+
+def _path_nodes(log: Log, role: int, origin: Floats, stops: Records) -> Records:
+    """A logged path without its jitter, run on straight so that there is always a point ahead."""
+    logged = log.positions[role, log.valid[role]] - (*origin, log.sizes[role, 2] / 2)
+    kept = [logged[0]]
+    for point in logged:
+        if np.hypot(*(point - kept[-1])[:2]) > _PATH_SPACING:
+            kept.append(point)
+    onward = (kept[-1] - kept[-2]) * (1, 1, 0)
+    kept.append(kept[-1] + onward / np.linalg.norm(onward) * _PATH_RUN_OUT)
+    points = np.column_stack([kept, np.full(len(kept), log.sizes[role, 1])])
+    nodes = _chain(points, *_crossings(points[:, :2], stops))
+    nodes["kind"], nodes["role"] = PATH, role
+    nodes["limit"] = max(np.linalg.norm(log.velocities[role], axis=1).max(), 1.0)
+    return nodes
+
+
+def _crossings(points: Floats, stops: Records) -> tuple[Floats, Ints]:
+    """Where along a line it crosses stop lines in their direction, and which those are."""
+    dx = points[:, :1] - (stops["ax"] + stops["bx"]) / 2
+    dy = points[:, 1:] - (stops["ay"] + stops["by"]) / 2
+    past, aside = dx * stops["cos"] + dy * stops["sin"], dy * stops["cos"] - dx * stops["sin"]
+    within = np.minimum(np.abs(aside[:-1]), np.abs(aside[1:])) < stops["half_width"]
+    stretch, which = np.nonzero((past[:-1] < 0) & (past[1:] >= 0) & within)
+    return stations(points)[stretch] - past[stretch, which], which
+
+
+def _chain(points: Floats, stop_stations: Floats, stops: Ints) -> Records:
+    """Nodes along `points` [n, 4] (x, y, z, half width), one of which ends at each stop line."""
+    along = stations(points[:, :2])
+    corners = along[simplify(points[:, :3] * (1, 1, 0.1), _TOLERANCE)]
+    stop_stations = np.clip(stop_stations, min(_SHORTEST, along[-1]), along[-1])
+    corners = np.union1d(corners, stop_stations)
+    corners = corners[np.append(np.diff(corners) > 1e-4, True) | (corners == 0)]
+    pieces = np.append(0, np.ceil(np.diff(corners) / _LONGEST).cumsum())
+    cuts = np.interp(np.arange(pieces[-1] + 1), pieces, corners)
+    ends = interpolate(cuts, along, points)
+    steps = np.diff(ends[:, :2], axis=0)
+    headings = np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))
+    nodes = np.zeros(len(steps), NODE)
+    nodes["ax"], nodes["ay"], nodes["az"], nodes["half_width"] = ends[:-1].T
+    nodes["bx"], nodes["by"], nodes["bz"] = ends[1:, :3].T
+    nodes["cos"], nodes["sin"] = np.cos(headings), np.sin(headings)
+    nodes["length"] = np.maximum(np.linalg.norm(steps, axis=1), 1e-4)
+    # Turning over a few metres, so that a kink between short nodes is not taken for a hairpin.
+    middles = (cuts[:-1] + cuts[1:]) / 2
+    turned = np.interp(middles + 2, middles, headings) - np.interp(middles - 2, middles, headings)
+    nodes["bend"], nodes["stop"] = np.abs(turned) / 4, -1
+    nodes["stop"][np.abs(cuts[1:, None] - stop_stations).argmin(axis=0)] = stops
+    return nodes
+
+
+def _preferred_successors(lanes: Sequence[Lane], chains: Sequence[Records]) -> list[list[int]]:
+    """Straightest first, and no way into a dead end where there is another."""
+    links = [[index] if lane.closed else list(lane.successors) for index, lane in enumerate(lanes)]
+    endless = _lead_to_a_loop(links)
+    preferred = []
+    for chain, onward in zip(chains, links, strict=True):
+        onward = [lane for lane in onward if endless[lane]] or onward
+        cos, sin = chain["cos"][-1], chain["sin"][-1]
+        turn = {i: -(chains[i]["cos"][-1] * cos + chains[i]["sin"][-1] * sin) for i in onward}
+        preferred.append(sorted(turn, key=turn.__getitem__)[:MOST_BRANCHES])
+    return preferred
+
+
+def _lead_to_a_loop(links: Sequence[Sequence[int]]) -> Bools:
+    count = len(links)
+    pairs = [(to, lane) for lane, onward in enumerate(links) for to in onward]
+
+    def graph() -> csr_array:
+        ends = np.array(pairs, int).reshape(-1, 2).T
+        return csr_array((np.ones(len(pairs)), tuple(ends)), (count + 1, count + 1))
+
+    parts = connected_components(graph(), connection="strong")[1]
+    pairs += [(count, lane) for to, lane in pairs if parts[to] == parts[lane]]
+    return np.isin(np.arange(count), breadth_first_order(graph(), count)[0])

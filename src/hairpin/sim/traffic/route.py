@@ -1,0 +1,114 @@
+"""Routes: walks through the graph of nodes that a seed decides, and so take no room to store."""
+
+import math
+
+import numpy as np
+
+from hairpin.sim.atlas import Layer, members_near
+from hairpin.sim.contact import LEVEL_GAP
+from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.state import mix
+
+_SIDEWALK = 2
+LANE_REACH = 3.0  # metres from a lane's centre within which a body is on it
+
+
+@kernel
+def following(nodes: Records, node: int, forks: int, seed: np.uint64) -> tuple[int, int]:
+    """The next node of a route, or -1 at a dead end, and the number of forks passed by then."""
+    here = nodes[node]
+    if here.branches <= 1:
+        return (int(here.next[0]) if here.branches else -1), forks
+    draw = mix(seed + np.uint64(forks)) % np.uint64(here.branches) if seed else np.uint64(0)
+    return int(here.next[draw]), forks + 1
+
+
+@kernel
+def walk(
+    nodes: Records, node: int, forks: int, seed: np.uint64, metres: float
+) -> tuple[int, int, float]:
+    """Go `metres` from a node's start: the node, forks and metres into it that are reached.
+
+    At a dead end the metres exceed the node's length.
+    """
+    while metres > nodes[node].length:
+        onward, passed = following(nodes, node, forks, seed)
+        if onward < 0:
+            break
+        metres -= nodes[node].length
+        node, forks = onward, passed
+    return node, forks, metres
+
+
+@kernel
+def point_on(node: Record, metres: float) -> tuple[float, float]:
+    return node.ax + metres * node.cos, node.ay + metres * node.sin
+
+
+@kernel
+def beside(node: Record, x: float, y: float) -> tuple[float, float]:
+    """Metres along a node's line, and to its left."""
+    dx, dy = x - node.ax, y - node.ay
+    return dx * node.cos + dy * node.sin, dy * node.cos - dx * node.sin
+
+
+@kernel
+def height_on(node: Record, metres: float) -> float:
+    return float(node.az + (node.bz - node.az) * min(max(metres / node.length, 0.0), 1.0))
+
+
+@kernel
+def keep_up(nodes: Records, body: Record, driver: Record) -> None:
+    """Move a driver's place on its route to abreast of its body. It never goes back a node."""
+    for _ in range(len(nodes)):
+        driver.along = beside(nodes[driver.node], body.x, body.y)[0]
+        if driver.along <= nodes[driver.node].length:
+            return
+        onward, forks = following(nodes, driver.node, driver.forks, driver.route_seed)
+        if onward < 0:
+            return
+        driver.travelled += nodes[driver.node].length
+        driver.node, driver.forks = onward, forks
+
+
+@kernel
+def lane_under(layer: Layer, scene: int, body: Record, on_foot: bool) -> int:
+    """The node that a body is on, or -1. Where lanes overlap, the one that goes its way."""
+    best, least = -1, 1e9
+    start, end = members_near(layer, scene, body.x, body.y)
+    for member in range(start, end):
+        node = layer.rows[layer.members[member]]
+        along, aside = beside(node, body.x, body.y)
+        squared = aside * aside + max(-along, along - node.length, np.float32(0)) ** 2
+        cost = squared + 4 * (1 - body.cos * node.cos - body.sin * node.sin)
+        near = squared < LANE_REACH**2 and cost < least and (node.kind == _SIDEWALK) == on_foot
+        if near and abs(height_on(node, along) - body.z) < LEVEL_GAP:
+            best, least = layer.members[member] - layer.starts[scene], cost
+    return best
+
+
+@kernel
+def measure_lane(nodes: Records, lane: int, body: Record, driver: Record) -> None:
+    driver.lane = lane
+    if lane < 0:
+        driver.lane_along, driver.lane_offset, driver.lane_cos, driver.lane_sin = 0.0, 0.0, 1.0, 0.0
+        return
+    node = nodes[lane]
+    driver.lane_along, driver.lane_offset = beside(node, body.x, body.y)
+    driver.lane_cos = body.cos * node.cos + body.sin * node.sin
+    driver.lane_sin = body.sin * node.cos - body.cos * node.sin
+
+
+@kernel
+def speed_limit(node: Record, rules: Record) -> float:
+    """In m/s, or 0 where neither the lane nor the settings give one."""
+    if node.limit and rules.speed_limit:
+        return float(min(node.limit, rules.speed_limit))
+    return float(max(node.limit, rules.speed_limit))
+
+
+@kernel
+def distance_to_goal(body: Record, driver: Record) -> float:
+    if driver.routed:
+        return float(driver.goal_at - driver.travelled - driver.along)
+    return math.sqrt((driver.goal_x - body.x) ** 2 + (driver.goal_y - body.y) ** 2)

@@ -1,0 +1,182 @@
+"""Beginning episodes: casting the log's agents or spawning new ones, and starting one afresh."""
+
+import math
+
+from hairpin.arrays import Bools, Floats
+from hairpin.sim.atlas import rows_of
+from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.state import come_to_life, integer, place, uniform
+from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, VEHICLE, replay
+from hairpin.sim.traffic.network import PATH
+from hairpin.sim.traffic.route import (
+    beside,
+    distance_to_goal,
+    keep_up,
+    lane_under,
+    measure_lane,
+)
+from hairpin.sim.traffic.spawn import draw_size, spawn
+from hairpin.sim.traffic.state import IDM, LOG, NOBODY, POLICY, TICK_SECONDS, Crowd, Map
+
+CONTROL_MODES = ("vehicles", "agents", "recorder", "everyone")
+_VEHICLES, _AGENTS, _RECORDER, _EVERYONE = range(4)
+
+
+@kernel
+def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Floats) -> None:
+    """The state of the `starting` worlds is all zeros, but for their headers."""
+    for w in range(len(crowd.worlds)):
+        if not starting[w]:
+            continue
+        world, episode = crowd.worlds[w], crowd.episodes[w]
+        roles, frames = rows_of(fixed.roles, world.scene), rows_of(fixed.frames, world.scene)
+        logged = len(roles) > 0 and rules.from_log
+        spawning = not logged or uniform(world, 0.0, 1.0) < rules.spawned_share
+        episode.ticks = rules.ticks
+        if logged:
+            steps = len(frames) // len(roles)
+            delay = integer(world, rules.latest_start + 1)
+            episode.first_step = max(min(rules.start_step + delay, steps - 2), 0)
+            episode.ticks = max(steps - 1 - episode.first_step, 1)
+        if spawning:
+            _enlist(crowd, w, rules)
+        spawned = episode.bodies
+        if logged:
+            _cast(crowd, w, roles, frames[episode.first_step * len(roles) :], fixed, rules)
+        for index in range(episode.bodies):
+            body, driver = crowd.bodies[w, index], crowd.drivers[w, index]
+            body.active = body.fresh = driver.control == POLICY
+            if index < spawned and not restart(crowd, w, index, fixed, rules):
+                body.active, body.fresh, driver.control = False, False, NOBODY
+            episode.scripted |= driver.control == IDM
+            if body.active:
+                for term in range(len(drawn)):
+                    value = uniform(world, drawn[term, 0], drawn[term, 1])
+                    crowd.coefficients[w, index, term] = value
+                driver.first_remaining = driver.remaining
+
+
+@kernel
+def is_controlled(role: Record, frame: Record, control: int) -> bool:
+    if control == _RECORDER:
+        return bool(frame.valid and role.recorder)
+    if control == _EVERYONE or not frame.valid:
+        return bool(frame.valid)
+    far = (frame.x - role.goal_x) ** 2 + (frame.y - role.goal_y) ** 2 > ARRIVED**2
+    return bool(far and not role.expert and (role.kind == VEHICLE or control == _AGENTS))
+
+
+@kernel
+def _enlist(crowd: Crowd, w: int, rules: Record) -> None:
+    """Give the first bodies their kinds, sizes and drivers, but no places yet."""
+    world, episode = crowd.worlds[w], crowd.episodes[w]
+    vehicles = rules.vehicles_low + integer(world, rules.vehicles_high - rules.vehicles_low + 1)
+    cyclists = rules.cyclists_low + integer(world, rules.cyclists_high - rules.cyclists_low + 1)
+    walkers = integer(world, rules.pedestrians_high - rules.pedestrians_low + 1)
+    episode.bodies = vehicles + cyclists + rules.pedestrians_low + walkers
+    controlled = vehicles if rules.control == _VEHICLES else episode.bodies
+    controlled = min(1 if rules.control == _RECORDER else controlled, rules.slots)
+    for index in range(episode.bodies):
+        rider = CYCLIST if index < vehicles + cyclists else PEDESTRIAN
+        draw_size(world, crowd.bodies[w, index], VEHICLE if index < vehicles else rider, rules)
+        crowd.drivers[w, index].control = POLICY if index < controlled else IDM
+        crowd.drivers[w, index].role = -1
+
+
+@kernel
+def _cast(crowd: Crowd, w: int, roles: Records, frames: Records, fixed: Map, rules: Record) -> None:
+    """Add the log's agents, the controlled ones first, unless spawned ones have their places."""
+    episode = crowd.episodes[w]
+    replaced = episode.bodies > 0
+    for controlled in (True, False):
+        for index in range(len(roles)):
+            role, frame = roles[index], frames[index]
+            wanted = is_controlled(role, frame, rules.control)
+            if wanted != controlled or (wanted and replaced):
+                continue
+            body, driver = crowd.bodies[w, episode.bodies], crowd.drivers[w, episode.bodies]
+            body.length, body.width, body.height = role.length, role.width, role.height
+            body.kind, driver.role = role.kind, index
+            by_idm = rules.others_by_idm and frame.valid and role.moves and role.kind == VEHICLE
+            driver.control = IDM if by_idm else LOG
+            if wanted and episode.bodies < rules.slots:
+                driver.control = POLICY
+            if driver.control == LOG:
+                replay(body, frame)
+            else:
+                restart(crowd, w, episode.bodies, fixed, rules)
+            episode.bodies += 1
+
+
+@kernel
+def restart(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> bool:
+    """Put a logged agent back where it started, or a spawned one in a new place, if it can."""
+    world, episode = crowd.worlds[w], crowd.episodes[w]
+    body, driver, nodes = (
+        crowd.bodies[w, index],
+        crowd.drivers[w, index],
+        rows_of(fixed.nodes, world.scene),
+    )
+    fresh = body.fresh
+    driver.partner = driver.stopped_for = -1
+    driver.offroad = driver.outside = driver.left_road = driver.speeding = False
+    driver.idle_ticks = 0
+    if driver.role >= 0:
+        _start_as_logged(world, episode, body, driver, fixed, rules)
+    else:
+        bodies = crowd.bodies[w, : episode.bodies]
+        if not spawn(world, episode, bodies, index, driver, nodes, fixed.obstacles, rules):
+            return False
+    body.fresh = fresh
+    find_lane(world, body, driver, nodes, fixed)
+    driver.remaining = distance_to_goal(body, driver)
+    return True
+
+
+@kernel
+def find_lane(world: Record, body: Record, driver: Record, nodes: Records, fixed: Map) -> None:
+    lane = driver.node
+    if not driver.routed and driver.control == POLICY:
+        lane = lane_under(fixed.nodes, world.scene, body, body.kind == PEDESTRIAN)
+    measure_lane(nodes, lane, body, driver)
+
+
+@kernel
+def _start_as_logged(
+    world: Record, episode: Record, body: Record, driver: Record, fixed: Map, rules: Record
+) -> None:
+    roles, frames = rows_of(fixed.roles, world.scene), rows_of(fixed.frames, world.scene)
+    role, frame = roles[driver.role], frames[episode.first_step * len(roles) + driver.role]
+    come_to_life(body, body.active)
+    place(body, frame.x, frame.y, frame.heading)
+    body.z, body.speed, driver.outside = frame.z, frame.speed, frame.outside
+    driver.goal_x, driver.goal_y, driver.routed = role.goal_x, role.goal_y, False
+    if rules.nudge and driver.control == POLICY:
+        body.speed *= 1 + uniform(world, -0.3, 0.3) * rules.nudge
+        driver.goal_x += uniform(world, -0.7, 0.7) * rules.nudge
+        driver.goal_y += uniform(world, -0.7, 0.7) * rules.nudge
+    driver.route_seed, driver.forks, driver.travelled = 0, 0, 0.0
+    driver.node = -1
+    if role.moves:
+        _join_path(
+            rows_of(fixed.nodes, world.scene), body, driver, episode.first_step * TICK_SECONDS
+        )
+
+
+@kernel
+def _join_path(nodes: Records, body: Record, driver: Record, seconds: float) -> None:
+    """Find the driver's logged path, which only IDM follows, and its place on it."""
+    low, high = 0, len(nodes)
+    while low < high:
+        middle = (low + high) // 2
+        earlier = nodes[middle].kind < PATH or nodes[middle].role < driver.role
+        low, high = (middle + 1, high) if earlier else (low, middle)
+    driver.node, least = low, 1e9
+    for index in range(low, len(nodes) if seconds else low):
+        if nodes[index].role != driver.role:
+            break
+        along, aside = beside(nodes[index], body.x, body.y)
+        distance = math.hypot(max(-along, along - nodes[index].length, 0.0), aside)
+        if distance < least:
+            driver.node, least = index, distance
+    keep_up(nodes, body, driver)

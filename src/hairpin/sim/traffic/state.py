@@ -1,0 +1,117 @@
+"""What traffic keeps for each world and each road user, and reports of each step."""
+
+from typing import NamedTuple
+
+from hairpin.sim.atlas import Layer, Table
+from hairpin.sim.jit import Records, record_type
+
+TICK_SECONDS = 0.1
+NOBODY, POLICY, LOG, IDM, PARKED = range(5)
+FOLLOW_LOG = -32768.0
+"""As both parts of an action, this moves an agent just as its log does."""
+
+EPISODE = record_type(
+    bodies="i4",  # in use, from the first
+    first_step="i4",  # of the log
+    ticks="i4",
+    scripted="?",  # has IDM drivers
+)
+
+DRIVER = record_type(
+    route_seed="u8",  # decides every fork of the route; 0 takes the straightest way
+    control="u1",
+    routed="?",  # has a route, rather than only a goal
+    role="i4",  # in the log, or -1
+    # On the route:
+    node="i4",  # -1 without one
+    forks="i4",  # passed so far
+    along="f4",  # metres into the node
+    travelled="f4",  # metres of route before the node
+    goal_at="f4",  # metres of route before the goal
+    goal_x="f4",
+    goal_y="f4",
+    remaining="f4",  # metres to the goal, by the route if there is one
+    # The route's lane, or else the one that the body is on:
+    lane="i4",  # a node, or -1
+    lane_along="f4",
+    lane_offset="f4",
+    lane_cos="f4",  # of the angle from the lane to the body
+    lane_sin="f4",
+    stopped_for="i4",  # the last stop sign at which it came to rest, or -1
+    idle_ticks="i4",
+    # The last tick:
+    partner="i4",  # the body that it touched, or -1
+    jerk="f4",
+    response="u1",  # an index into RESPONSES
+    offroad="?",
+    outside="?",  # its centre is beyond a road edge
+    speeding="?",
+    # The episode so far:
+    left_road="?",
+    failed="?",
+    arrived="?",
+    succeeded="?",
+    distance="f4",
+    overspeed_seconds="f4",
+    uncomfortable_seconds="f4",
+    first_remaining="f4",
+    error_sum="f4",  # distances from the log
+    error_steps="i4",
+    last_error="f4",
+)
+
+REPORT = record_type(
+    terminated="?",
+    truncated="?",
+    acted="?",
+    # Events, each at the onset of an incident
+    success="?",
+    collision="?",
+    at_fault="?",
+    offroad="?",
+    red_light="?",
+    stop_sign="?",
+    overspeed="?",
+    goal="?",
+    hit="u1",
+    # This step
+    touching="?",
+    off_road="?",
+    step_seconds="f4",
+    step_distance="f4",  # negative in reverse
+    step_progress="f4",
+    step_discomfort="f4",  # seconds, counted for each of three limits that was exceeded
+    speed="f4",
+    excess_speed="f4",
+    lane_error="f4",  # metres left of the preferred line
+    lane_cos="f4",  # 1 where there is no lane
+    # The episode so far
+    seconds="f4",
+    distance="f4",
+    overspeed_seconds="f4",
+    uncomfortable_seconds="f4",
+    progress_share="f4",
+    ade="f4",
+    fde="f4",
+)
+
+
+class Map(NamedTuple):
+    """All that is fixed about the scenes."""
+
+    nodes: Layer
+    stops: Layer
+    lights: Table
+    obstacles: Layer
+    roles: Table
+    frames: Table
+
+
+class Crowd(NamedTuple):
+    """All that changes, with worlds first."""
+
+    worlds: Records
+    episodes: Records
+    bodies: Records
+    drivers: Records
+    coefficients: Records

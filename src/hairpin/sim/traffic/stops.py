@@ -1,0 +1,115 @@
+"""Stop lines, and the colour of their lights."""
+
+import numpy as np
+
+from hairpin.maps.geometry import interpolate, stations, tangents
+from hairpin.maps.scene import Light, Scene, Signal
+from hairpin.sim.atlas import Layer, Table, members_near, origin_of
+from hairpin.sim.contact import LEVEL_GAP
+from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.state import mix
+from hairpin.sim.traffic.state import TICK_SECONDS
+
+SIGN = 4  # what a stop line shows is a Light, or this
+STOP_REACH = 12.0  # metres from a body's centre within which its front can cross a line
+
+STOP = record_type(
+    ax="f4",  # across the lane, from left to right
+    ay="f4",
+    bx="f4",
+    by="f4",
+    z="f4",
+    cos="f4",  # of the lane's direction
+    sin="f4",
+    half_width="f4",
+    lane="i4",
+    station="f4",
+    is_sign="?",
+    junction="i4",
+    phase="i4",
+    phases="i4",
+    first_state="i4",  # among the scene's logged states
+    states="i4",  # 0 for a light that follows the controller
+)
+LOGGED_STATE = record_type(light="u1")
+GREEN, YELLOW, RED = int(Light.GREEN), int(Light.YELLOW), int(Light.RED)
+
+
+def stop_lines(scene: Scene) -> Records:
+    """The scene's signals, then its stop signs."""
+    lines = [*scene.signals, *scene.stop_signs]
+    rows, origin, logged = np.zeros(len(lines), STOP), origin_of(scene), 0
+    for row, line in zip(rows, lines, strict=True):
+        lane = scene.lanes[line.lane]
+        columns = [lane.centre - origin, tangents(lane.centre), lane.elevation, lane.left_width]
+        values = np.column_stack([*columns, lane.right_width])
+        at = interpolate(np.array([line.station]), stations(lane.centre), values)[0]
+        x, y, cos, sin, row["z"], left, right = at
+        row["cos"], row["sin"] = cos, sin = (cos, sin) / np.maximum(np.hypot(cos, sin), 1e-9)
+        row["ax"], row["ay"] = x - left * sin, y + left * cos
+        row["bx"], row["by"] = x + right * sin, y - right * cos
+        row["half_width"], row["lane"], row["station"] = (left + right) / 2, line.lane, line.station
+        if not isinstance(line, Signal):
+            row["is_sign"] = True
+        elif line.states is not None:
+            row["first_state"], row["states"] = logged, len(line.states)
+            logged += len(line.states)
+        else:
+            phases = 1 + max(s.phase for s in scene.signals if s.junction == line.junction)
+            row["junction"], row["phase"], row["phases"] = line.junction, line.phase, phases
+    return rows
+
+
+def logged_lights(scene: Scene) -> Records:
+    states = [signal.states for signal in scene.signals if signal.states is not None]
+    return np.concatenate([[], *states]).astype(np.uint8).view(LOGGED_STATE)
+
+
+@kernel
+def showing(stop: Record, world: Record, episode: Record, lights: Table, rules: Record) -> int:
+    """A Light, or SIGN. Past the end of its log, a light keeps its last state."""
+    if stop.is_sign:
+        return SIGN
+    if stop.states:
+        step = min(episode.first_step + world.tick, stop.states - 1)
+        return int(lights.rows[lights.starts[world.scene] + stop.first_state + step].light)
+    turn = rules.green + rules.yellow + rules.all_red
+    cycle = turn * stop.phases
+    start = float(mix(world.seed + np.uint64(stop.junction + 1)) >> np.uint64(40)) * 2.0**-24
+    time = (start * cycle + world.tick * TICK_SECONDS + cycle - stop.phase * turn) % cycle
+    if time < rules.green:
+        return GREEN
+    return YELLOW if time < rules.green + rules.yellow else RED
+
+
+@kernel
+def before_line(stop: Record, x: float, y: float) -> tuple[float, float]:
+    """Metres that a point has yet to go to a stop line, and metres aside from its middle."""
+    dx, dy = (stop.ax + stop.bx) / 2 - x, (stop.ay + stop.by) / 2 - y
+    return dx * stop.cos + dy * stop.sin, abs(dy * stop.cos - dx * stop.sin)
+
+
+@kernel
+def line_crossed(stops: Layer, scene: int, body: Record, driver: Record) -> int:
+    """The row of a stop line that a body's front crossed in the last tick, or -1.
+
+    Also notes a stop sign at which the body has come to rest.
+    """
+    start, end = members_near(stops, scene, body.x, body.y)
+    for member in range(start, end):
+        index = stops.members[member]
+        stop = stops.rows[index]
+        if body.cos * stop.cos + body.sin * stop.sin < 0.5 or abs(stop.z - body.z) > LEVEL_GAP:
+            continue
+        nose = body.length / 2
+        gap, aside = before_line(stop, body.x + nose * body.cos, body.y + nose * body.sin)
+        if aside > stop.half_width:
+            continue
+        if stop.is_sign and 0 < gap < 6 and abs(body.speed) < 0.1:
+            driver.stopped_for = index - stops.starts[scene]
+        if gap <= 0:
+            x = body.last_x + nose * np.cos(body.last_heading)
+            y = body.last_y + nose * np.sin(body.last_heading)
+            if before_line(stop, x, y)[0] > 0:
+                return int(index)
+    return -1

@@ -1,0 +1,181 @@
+"""The traffic task: its state, its actions and its rewards."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from hairpin.arrays import Array, Bools, Floats
+from hairpin.errors import InputError
+from hairpin.sim.atlas import Atlas, rows_of
+from hairpin.sim.dynamics import CarSettings
+from hairpin.sim.jit import Record, Records, as_record, kernel
+from hairpin.sim.obstacles import SEGMENT, obstacles
+from hairpin.sim.state import BODY, WORLD
+from hairpin.sim.task import Sensor
+from hairpin.sim.traffic import logs, rules, starts, stops
+from hairpin.sim.traffic.conditioning import Conditioning
+from hairpin.sim.traffic.network import NODE, is_lane, network
+from hairpin.sim.traffic.observation import OwnState, TrafficVector
+from hairpin.sim.traffic.route import LANE_REACH
+from hairpin.sim.traffic.settings import TrafficSettings
+from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, TICK_SECONDS, Crowd, Map
+
+_EVENTS = ("collision", "at_fault", "offroad", "red_light", "stop_sign", "overspeed", "goal", "hit")
+_TOTALS = ("seconds", "distance", "overspeed_seconds", "uncomfortable_seconds")
+
+
+class Traffic:
+    dt = TICK_SECONDS
+
+    def __init__(
+        self,
+        atlas: Atlas,
+        worlds: int,
+        settings: TrafficSettings,
+        car: CarSettings,
+        repeat: int,
+        slots: int | None = None,
+    ) -> None:
+        """Worlds have as many `slots` as the busiest scene needs, unless a number is given."""
+        self.atlas, self.settings, self.car = atlas, settings, car.record(self.dt)
+        self.conditioning = Conditioning(settings)
+        self.map = _map_of(atlas)
+        logged = np.diff(self.map.roles.starts) * (settings.start == "log")
+        spawns = not logged.all() or settings.variety.spawned_share > 0
+        self.rules = _rules(settings, repeat)
+        self.slots = slots or self._slots_needed(spawns)
+        self.rules["slots"] = min(self.slots, settings.most_controlled)
+
+        endless = settings.at_goal == "new_goal"
+        self.events: tuple[str, ...] = _EVENTS if endless else ("success", *_EVENTS)
+        self.totals: tuple[str, ...] = _TOTALS + (() if endless else ("progress_share",))
+        self.totals += () if spawns else ("ade", "fde")
+        self.action_space: spaces.Space[Any] = spaces.Box(-1, 1, (2,))
+        self._choices = None
+        if settings.discrete is not None:
+            levels = np.meshgrid(*(np.linspace(-1, 1, count) for count in settings.discrete))
+            self._choices = np.column_stack([each.ravel() for each in levels]).astype(np.float32)
+            self.action_space = spaces.Discrete(len(self._choices))
+
+        shape = worlds, max(logged.max() + spawns * settings.spawn.most, self.slots)
+        self.worlds: Records = np.zeros(worlds, WORLD)
+        self.bodies: Records = np.zeros(shape, BODY)
+        self.report: Records = np.zeros((worlds, self.slots), REPORT)
+        self.crowd = Crowd(
+            self.worlds,
+            np.zeros(worlds, EPISODE),
+            self.bodies,
+            np.zeros(shape, DRIVER),
+            np.zeros((worlds, self.slots, len(self.conditioning.terms)), np.float32),
+        )
+        self.state: tuple[Array, ...] = tuple(self.crowd)
+
+    def crowd_in(self, span: slice) -> Crowd:
+        return Crowd(*(array[span] for array in self.crowd))
+
+    def advance(self, span: slice, actions: Array) -> None:
+        controls = actions if self._choices is None else self._choices[actions]
+        crowd, report = self.crowd_in(span), self.report[span]
+        rules.advance(crowd, controls, report, self.map, self.car, self.rules)
+
+    def begin(self, span: slice, starting: Bools) -> None:
+        crowd = self.crowd_in(span)
+        for array in crowd[1:]:
+            array.reshape(len(array), -1).view(np.uint8)[starting] = 0
+        starts.begin(crowd, starting, self.map, self.rules, self.conditioning.drawn)
+
+    def as_actions(self, controls: Floats) -> Array:
+        """[agents, 2] steering and throttle as the nearest that the action space has."""
+        if self._choices is None:
+            return controls
+        return np.asarray(np.abs(controls[:, None] - self._choices).sum(axis=2).argmin(axis=1))
+
+    def reward_terms(self) -> dict[str, Floats]:
+        """Most slots are idle, so terms are measured only for the agents that acted."""
+        report, terms = self.report.ravel(), self.conditioning.terms
+        acted = np.flatnonzero(report["acted"])
+        rows = report.view(np.uint8).reshape(len(report), -1).take(acted, axis=0).view(REPORT)[:, 0]
+        weights = self.crowd.coefficients.reshape(len(report), -1).take(acted, axis=0)
+        rewards = {}
+        for index, term in enumerate(terms):
+            if term.measure is not None and self.conditioning.drawn[index].any():
+                rewards[term.name] = np.zeros(len(report), np.float32)
+                rewards[term.name][acted] = weights[:, index] * term.measure(rows)
+        return rewards
+
+    def own_state(self) -> Sensor:
+        return OwnState(self)
+
+    def vector(self) -> Sensor:
+        return TrafficVector(self)
+
+    def _slots_needed(self, spawns: bool) -> int:
+        settings = self.settings
+        needed = _most_controlled(self.map, self.rules) if settings.start == "log" else 0
+        if spawns:
+            spawned = {"vehicles": settings.spawn.vehicles[1], "recorder": 1}
+            needed = max(needed, spawned.get(settings.control, settings.spawn.most))
+        if not needed:
+            raise InputError(
+                f"None of the {len(self.atlas.scenes)} scenes has an agent to control at step "
+                f"{settings.start_step} (sim.traffic.control is '{settings.control}')."
+            )
+        return min(needed, settings.most_controlled)
+
+
+def _map_of(atlas: Atlas) -> Map:
+    return Map(
+        nodes=atlas.layer(network, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
+        stops=atlas.layer(stops.stop_lines, stops.STOP, cell=16, reach=stops.STOP_REACH),
+        lights=atlas.table(stops.logged_lights, stops.LOGGED_STATE),
+        obstacles=atlas.layer(obstacles, SEGMENT, cell=8, reach=0),
+        roles=atlas.table(logs.roles, logs.ROLE),
+        frames=atlas.table(logs.frames, logs.FRAME),
+    )
+
+
+def _rules(settings: TrafficSettings, repeat: int) -> Record:
+    spawn = settings.spawn
+    ranges = {name: value for name, value in spawn if isinstance(value, tuple)}
+    ends = {
+        f"{name}_{end}": value
+        for name, pair in ranges.items()
+        for end, value in zip(("low", "high"), pair, strict=True)
+    }
+    at_goal = {"leave": "remove", "continue": "ignore"}.get(settings.at_goal, settings.at_goal)
+    return as_record(
+        settings,
+        **dict(settings.signals),
+        **dict(settings.variety),
+        **ends,
+        speed=spawn.speed,
+        routes=spawn.routes,
+        repeat=repeat,
+        slots=0,
+        from_log=settings.start == "log",
+        control=starts.CONTROL_MODES.index(settings.control),
+        others_by_idm=settings.others == "idm",
+        by_jerk=settings.dynamics == "jerk",
+        speed_limit=settings.speed_limit or 0.0,
+        endless=settings.at_goal == "new_goal",
+        at_goal=rules.RESPONSES.index(at_goal),
+        on_collision=rules.RESPONSES.index(settings.on_collision),
+        on_offroad=rules.RESPONSES.index(settings.on_offroad),
+    )
+
+
+@kernel
+def _most_controlled(fixed: Map, rules: Record) -> int:
+    most = 0
+    for scene in range(len(fixed.roles.starts) - 1):
+        roles, frames = rows_of(fixed.roles, scene), rows_of(fixed.frames, scene)
+        last = len(frames) // max(len(roles), 1) - 2
+        for step in range(min(rules.start_step, last), last + 1):
+            if step > rules.start_step + rules.latest_start:
+                break
+            count, now = 0, frames[max(step, 0) * len(roles) :]
+            for index in range(len(roles)):
+                count += starts.is_controlled(roles[index], now[index], rules.control)
+            most = max(most, count)
+    return most
