@@ -1,0 +1,46 @@
+import csv
+import dataclasses
+
+import numpy as np
+import pytest
+
+from hairpin import InputError, read_records
+from hairpin.evaluation.records import write_records
+
+
+def test_json_lines_keep_every_bit(record, tmp_path):
+    actions = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
+    written = dataclasses.replace(record(3, "goal", scene="Nür\u2028\n", ade=0.1), actions=actions)
+    write_records(tmp_path / "records.jsonl", [written])
+    (read,) = read_records(tmp_path / "records.jsonl")
+    assert read.actions.tobytes() == actions.tobytes()
+    assert vars(read) | {"actions": 0} == vars(written) | {"actions": 0}
+
+
+def test_a_table_has_a_row_for_each_record_and_no_formula(record, tmp_path):
+    names = {"=1+1": "'=1+1", "+1": "'+1", "-x": "'-x", "@A1": "'@A1", " =2": "' =2"}
+    names |= {"a;=3": "a;'=3", 'Spa, "wet"-2': 'Spa, "wet"-2'}
+    records = [record(i, "goal", "goal", scene=x, score=-1.5) for i, x in enumerate(names)]
+    write_records(tmp_path / "records.CSV", [*records, record(9, success=True, ade=2.0)])
+    with (tmp_path / "records.CSV").open(newline="", encoding="utf-8") as file:
+        *rows, last = csv.DictReader(file)
+    assert [row["scene"] for row in rows] == list(names.values())
+    assert [rows[0][key] for key in ("return", "goal_events", "success")] == ["-1.5", "2", ""]
+    assert (last["success"], last["ade"], last["collision_events"]) == ("1", "2.0", "0")
+    with pytest.raises(InputError, match="Only JSON Lines"):
+        read_records(tmp_path / "records.CSV")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:-30], "Cannot read"),
+        (lambda text: "[1]", "Cannot read"),
+        (lambda text: text.replace('"format": 1', '"format": 9'), "format 9"),
+    ],
+)
+def test_damaged_records_are_refused(record, tmp_path, damage, cause):
+    write_records(path := tmp_path / "records.jsonl", [record(0)])
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(InputError, match=cause):
+        read_records(path)
