@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -41,8 +42,7 @@ def test_the_worse_policy_is_called_worse_and_fails_a_requirement(command):
 
 
 def test_an_open_question_says_how_many_episodes_it_needs(command):
-    out = command("compare builtin:stationary builtin:pure-pursuit --sim.sensor vector "
-                  "--sim.race.ticks 70 --episodes 3")  # fmt: skip
+    out = command(f"compare builtin:stationary builtin:pure-pursuit {PILOTS} --episodes 3")
     assert "would settle differences of this size, with maps in proportion: success" in out
 
 
@@ -92,3 +92,14 @@ def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, c
     monkeypatch.setattr(Trial, "run", lambda *_: pytest.fail("episodes were run"))
     assert cause in command(f"compare {arguments}", 2)
     assert not list(Path().glob("*/evaluations"))
+
+
+def test_a_narrow_terminal_gets_every_figure_whole(command, monkeypatch):
+    wide = command("compare vector lidar")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "60")
+    narrow = re.sub(r"\x1b\[[\d;]*m", "", command("compare vector lidar"))
+    assert narrow.count("infractions_per_km ") > wide.count("infractions_per_km ")
+    intervals = re.findall(r"\S+ to \S+", wide)
+    assert intervals
+    assert all(interval in narrow for interval in intervals)

@@ -102,7 +102,9 @@ def test_sampling_carries_the_state_of_a_network_too():
 @pytest.mark.parametrize("kind", ["gaussian", "beta", "discrete"])
 def test_sampled_actions_are_distributed_as_in_training(kind):
     with lottery(50, discrete=kind == "discrete") as env:
-        policy = network(env, distribution="beta" if kind == "beta" else "gaussian", initial_std=0.3)
+        policy = network(
+            env, distribution="beta" if kind == "beta" else "gaussian", initial_std=0.3
+        )
         with torch.no_grad():
             for weights in policy.network.parameters():
                 weights += 0.1 * torch.randn_like(weights)

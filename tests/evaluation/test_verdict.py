@@ -90,8 +90,8 @@ def test_a_comparison_names_the_direction_of_each_metric(record, evaluation):
         return [evaluation(records, metrics=("success", "ade", "speed", "collision"))]
 
     result = Comparison(run(0), run(1), parse_rules(["ade<0", "success>=-0.1"]))
-    directions = {name: each.direction for name, each in result.metrics.items()}
-    assert directions == dict(success="worse", ade="better", speed="higher", collision="unclear")
+    directions = [each.direction for each in result.metrics.values()]
+    assert directions == ["worse", "better", "higher", "unclear"]
     success = result.metrics["success"]
     assert (success.a, success.b, success.difference, success.percent) == (1, 0.5, -0.5, -50)
     verdict = json.loads(json.dumps(result.summary(), allow_nan=False))["verdict"]

@@ -2,6 +2,8 @@
 
 import argparse
 import math
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from hairpin.evaluation.verdict import Verdict
 
 POLICY_HELP = "a run folder, a checkpoint, or builtin:NAME"
+_COLUMN_GAP = 3
 _OPTIONS = "suite maps episodes seed conditioning setup env overrides require records video"
 
 
@@ -64,6 +67,21 @@ def interval(low: float, high: float, like: float, sign: str = "") -> str:
     if not math.isfinite(high - low):
         return "unknown"
     return f"{number(low, like, sign)} to {number(high, like, sign)}"
+
+
+def show_table(
+    display: "Display", grid: Sequence[Sequence[str]], align: str, optional: int = 0
+) -> None:
+    """`grid` starts with its headings. No figure is wrapped or cut to fit a narrow terminal.
+
+    Columns that do not fit go to a further table, unless they are among the last `optional`.
+    """
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*grid, strict=True)]
+    fit = max(sum(total - 1 <= display.output.width for total in accumulate(widths)), 2)
+    headings, *rows = (row[:fit] for row in grid)
+    display.table(headings, rows, align[:fit])
+    if fit < len(widths) - optional:
+        show_table(display, [[row[0], *row[fit:]] for row in grid], "l" + align[fit:], optional)
 
 
 def show_verdict(display: "Display", verdict: "Verdict", subject: str = "") -> None:

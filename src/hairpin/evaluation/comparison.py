@@ -111,7 +111,8 @@ class Comparison:
         else:
             direction = "better" if (found.mean > 0) == metric.higher_is_better else "worse"
         percent = 100 * found.mean / abs(paired.a) if paired.a else None
-        figures = paired.a, paired.b, found.mean, found.low, found.high
+        widest = metric.bounds[1] - metric.bounds[0]
+        figures = paired.a, paired.b, found.mean, max(found.low, -widest), min(found.high, widest)
         return Difference(*figures, percent, paired.p, p_holm, direction, needed)
 
 

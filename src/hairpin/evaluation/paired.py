@@ -86,7 +86,7 @@ def _mcnemar(a: Floats, b: Floats) -> Paired:
     centre = (gained - lost) / (draws + 2)
     variance = ((gained + lost + 2) / (draws + 2) - centre**2) / (draws + 2)
     low, high = (centre + side * Z * math.sqrt(variance) for side in (-1, 1))
-    estimate = Estimate((gained - lost) / draws, max(low, -1.0), min(high, 1.0))
+    estimate = Estimate((gained - lost) / draws, low, high)
     return Paired(float(a.mean()), float(b.mean()), estimate, p, variance)
 
 

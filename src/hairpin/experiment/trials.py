@@ -167,9 +167,9 @@ class Trial:
         plan = assign(self.episodes, len(scenes), self.request.seed, self.purpose)
         worlds = min(settings.worlds, self.episodes)
         with closing(make_environment(self.config, scenes, worlds)) as env:
-            began, manner = time.perf_counter(), settings.sampled
+            began, sampled, limit = time.perf_counter(), settings.sampled, settings.max_steps
             records = run_episodes(
-                env, self.policy, plan, on_step, sampled=manner, max_steps=settings.max_steps
+                env, self.policy, plan, on_step, sampled=sampled, max_steps=limit
             )
             seconds = time.perf_counter() - began
         if not records:
@@ -186,13 +186,13 @@ class Trial:
                 f"{len(fingerprints(used))} maps, and its episodes there differ by seed only."
             )
         if unused := len(self.scenes) - len(used):
-            notes.append(f"{unused} maps were not driven: there are fewer episodes than maps.")
+            notes.append(f"Maps not driven, as there are fewer episodes than maps: {unused}.")
         driven = {record.fingerprint for record in records}
         if empty := [scene.name for scene in used if scene.fingerprint not in driven]:
-            notes.append(f"No agent to drive in {len(empty)} maps: {', '.join(empty)}.")
-        if cut := sum(record.outcome == CUT_SHORT for record in records):
+            notes.append(f"Maps with no agent to drive ({len(empty)}): {', '.join(empty)}.")
+        if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
             limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
-            notes.append(f"{cut} episodes of {self.policy.name} were cut short by {limit}.")
+            notes.append(f"Episodes of {self.policy.name} cut short by {limit}: {cut}.")
         return notes
 
 

@@ -31,7 +31,8 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     display.say(f"A: {', '.join(summary['a'])}\nB: {', '.join(summary['b'])}")
     display.say(f"Both on {judging.scope(summary)}")
     headings = "metric", "A", "B", "B - A", "change", "95 % interval", "p", "Holm p", "B is"
-    display.table(headings, [_row(*item) for item in result.metrics.items()], "lrrrrrrrl")
+    rows = [_row(*item) for item in result.metrics.items()]
+    judging.show_table(display, [headings, *rows], "lrrrrrrrl")
     for line in (*_conclusions(result), *result.notes):
         display.say(line)
     judging.show_verdict(display, result.verdict, "B - A in ")

@@ -51,9 +51,8 @@ def _show_metrics(display: "Display", result: "Evaluation") -> None:
         own = number(figure.mean), interval(figure.low, figure.high, figure.mean)
         others = [_cell(each, name) for each in beside.values()]
         rows.append((name, *own, *others, METRICS[name].meaning))
-    display.table(
-        ("metric", "mean", "95 % interval", *beside, ""), rows, f"lrr{'r' * len(beside)}l"
-    )
+    headings = "metric", "mean", "95 % interval", *beside, ""
+    judging.show_table(display, [headings, *rows], f"lrr{'r' * len(beside)}l", optional=1)
 
 
 def _show_maps(display: "Display", result: "Evaluation") -> None:
@@ -70,13 +69,16 @@ def _show_maps(display: "Display", result: "Evaluation") -> None:
         sign = -1 if METRICS[names[0]].higher_is_better is False else 1
         maps = [each for each in maps if names[0] in each.metrics]
         maps.sort(key=lambda each: sign * each.metrics[names[0]].mean)
+        if maps[0].metrics[names[0]].mean == maps[-1].metrics[names[0]].mean:
+            return
         maps, heading = maps[:_WORST_MAPS_LISTED], f"worst of {counted(result.maps, 'map')}"
     rows = []
     for each in maps:
         first = each.records[0]
         label = first.scene + " (seen)" * (first.fingerprint in result.seen)
         rows.append((label, str(each.episodes), *(_cell(each, name) for name in names)))
-    display.table((heading, "episodes", *names), rows, "lr" + "r" * len(names))
+    grid = [(heading, "episodes", *names), *rows]
+    judging.show_table(display, grid, "lr" + "r" * len(names), optional=len(names) - 1)
 
 
 def _cell(result: "Evaluation", name: str) -> str:
