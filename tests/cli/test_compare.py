@@ -99,7 +99,7 @@ def test_a_narrow_terminal_gets_every_figure_whole(command, monkeypatch):
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "60")
     narrow = re.sub(r"\x1b\[[\d;]*m", "", command("compare vector lidar"))
-    assert narrow.count("infractions_per_km ") > wide.count("infractions_per_km ")
+    assert narrow.count("collision ") > wide.count("collision ") == 1
     intervals = re.findall(r"\S+ to \S+", wide)
     assert intervals
     assert all(interval in narrow for interval in intervals)

@@ -47,7 +47,7 @@ WORSE = {returns: -1.0, returns_of_runs: -1.5, episodes: -0.15, agents: -0.17, r
 @pytest.mark.parametrize("experiment", WORSE)
 def test_equal_policies_differ_about_one_time_in_twenty(experiment):
     rng = np.random.default_rng(0)
-    assert 0.025 < np.mean([experiment(rng, 0).p < 0.05 for _ in range(TRIALS)]) < 0.07
+    assert 0.02 < np.mean([experiment(rng, 0).p < 0.05 for _ in range(TRIALS)]) < 0.07
 
 
 @pytest.mark.parametrize("experiment", WORSE)
@@ -56,7 +56,7 @@ def test_a_worse_policy_is_found_worse_and_its_loss_is_covered(experiment):
     found = [experiment(rng, loss) for _ in range(TRIALS)]
     assert np.mean([each.p < 0.05 and each.difference.mean < 0 for each in found]) > 0.9
     covered = [each.difference.low <= loss <= each.difference.high for each in found]
-    assert 0.93 < np.mean(covered) < 0.975
+    assert 0.93 < np.mean(covered) < 0.985
 
 
 def test_more_episodes_do_not_hide_the_luck_of_training():

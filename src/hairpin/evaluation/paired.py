@@ -60,12 +60,13 @@ def paired_difference(a: Side, b: Side, kind: Kind) -> Paired:
     if kind != "mean":
         # As if one more event had gone each way: seeing none does not show that there are none.
         by_draw += sum(float(side.exposures.sum()) ** -2 for side in (a, b))
-    parts = [(by_draw, draws - 1)]
-    parts += [(_between_runs(table), len(table) - 1) for table in (first, second) if len(table) > 1]
-    variance = sum(part for part, _ in parts)
+    groups = [_between_runs(table) for table in (first, second) if len(table) > 1]
+    variance = by_draw + sum(each.own for each in groups)
     if variance == 0:
         return Paired(*means, Estimate(*[difference] * 3), float(difference == 0), 0.0)
-    freedom = 1 / sum((part / variance) ** 2 / count for part, count in parts)  # Satterthwaite
+    measured = [(by_draw, draws - 1), *((each.seen, each.freedom) for each in groups)]
+    freedom = 1 / sum((part / variance) ** 2 / count for part, count in measured)  # Satterthwaite
+    freedom = max(freedom, 1)
     error = math.sqrt(variance)
     margin, p = student(freedom) * error, 2 * float(stdtr(freedom, -abs(difference) / error))
     estimate = Estimate(difference, difference - margin, difference + margin)
@@ -97,9 +98,17 @@ def _linearised(side: Side) -> Floats:
     return np.asarray(ratios + (side.amounts - ratios * side.exposures) / exposure)
 
 
-def _between_runs(table: Floats) -> float:
-    """The variance of the mean that comes of the runs, less what the draws already account for."""
+class _Spread(NamedTuple):
+    seen: float
+    """The variance of a side's mean, judged by how its runs differ."""
+    own: float
+    """Less the part that the spread of the draws already accounts for."""
+    freedom: int
+
+
+def _between_runs(table: Floats) -> _Spread:
     runs, draws = table.shape
+    seen = float(np.var(table.mean(axis=1), ddof=1)) / runs
     residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
-    noise = float((residuals**2).sum()) / ((runs - 1) * (draws - 1)) / draws
-    return max(float(np.var(table.mean(axis=1), ddof=1) - noise), 0.0) / len(table)
+    noise = float((residuals**2).sum()) / ((runs - 1) * (draws - 1)) / table.size
+    return _Spread(seen, max(seen - noise, 0.0), runs - 1)

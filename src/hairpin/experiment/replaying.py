@@ -1,14 +1,15 @@
 """Finding a recorded episode, checking that it plays out the same, and filming it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hairpin.arrays import Pixels
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.playback import departure
-from hairpin.evaluation.records import EpisodeRecord, read_records
+from hairpin.evaluation.records import EpisodeRecord, joint_actions, read_records
 from hairpin.experiment.config import Config
 from hairpin.experiment.kept import CONFIG, RECORDS, KeptEvaluation, kept_evaluations, scenes_of
 from hairpin.experiment.loading import make_environment
@@ -17,7 +18,10 @@ from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.training import Paths
 from hairpin.files import check_writable
 from hairpin.policy.checkpoint import untrusted_code
-from hairpin.report.film import check_filmable, film_driving, film_gym_env
+from hairpin.report.dashboard import Dashboard
+from hairpin.report.film import check_filmable, film_gym_env
+from hairpin.report.video import write_video
+from hairpin.sim.simulator import Simulator
 
 
 @dataclass(frozen=True)
@@ -67,11 +71,22 @@ def replay(
                 f"Episode {episode} does not play out as recorded: {cause}. The settings or the "
                 "version differ, or the environment does not repeat itself for a seed."
             )
-    if config.env.id:
-        film_gym_env(path, record, config.env)
-    else:
-        film_driving(path, together, scenes, config.sim)
+        if isinstance(env, Simulator):
+            write_video(path, _frames(env, record, together), 1 / env.step_seconds)
+        else:
+            film_gym_env(path, record, config.env)
     return Replay(record, source, path)
+
+
+def _frames(
+    sim: Simulator, record: EpisodeRecord, together: Sequence[EpisodeRecord]
+) -> Iterator[Pixels]:
+    """Every step of one agent's episode, then its outcome for a second."""
+    step, dashboard = sim.reset([record.seed], [0]), Dashboard(sim, record)
+    for index in range(len(record.actions)):
+        yield (frame := dashboard.frame(step.obs, index))
+        step = sim.step(joint_actions(together, index, sim.num_agents))
+    yield from [dashboard.with_outcome(frame)] * round(1 / sim.step_seconds)
 
 
 def _records_file(path: Path) -> Path:
