@@ -109,6 +109,7 @@ METRICS = {
     "collision": _share_with("collision"),
     "at_fault": _share_with("at_fault"),
     "red_light": _share_with("red_light"),
+    "stop_sign": _share_with("stop_sign"),
     "overspeed": _share_with("overspeed"),
     "infractions_per_km": Metric(
         "collisions, departures and red lights",
@@ -121,6 +122,7 @@ METRICS = {
     "collision_per_km": _per_km("collisions", "collision"),
     "at_fault_per_km": _per_km("collisions caused", "at_fault"),
     "red_light_per_km": _per_km("red lights run", "red_light"),
+    "stop_sign_per_km": _per_km("stop signs run", "stop_sign"),
     "overspeed_per_km": _per_km("spells over the speed limit", "overspeed"),
     "goals_per_km": _per_km("goals reached", "goal", higher_is_better=True),
     "goals": Metric("reached in an episode", _count("goal"), True),

@@ -8,7 +8,7 @@ from hairpin.evaluation.records import EpisodeRecord, joint_actions
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.policy.base import Decision, Policy
 
-_COMPARED = ("outcome", "events", "totals", "episode_return")
+_COMPARED = ("outcome", "events", "episode_return")
 
 
 class _Playback(Policy):
@@ -40,4 +40,7 @@ def departure(env: Environment, together: Sequence[EpisodeRecord]) -> str | None
         for name in _COMPARED:
             if getattr(now, name) != getattr(was, name):
                 return f"agent {was.agent} differs in its {name.removeprefix('episode_')}"
+        # A logged scene alone has totals that it lacks among maps without a log.
+        if not was.totals.items() <= now.totals.items():
+            return f"agent {was.agent} differs in its totals"
     return None

@@ -17,6 +17,7 @@ from hairpin.experiment.run_folder import config_text, timestamp, unused_path
 from hairpin.experiment.setups import read_toml
 from hairpin.experiment.trials import scenes_to_test
 from hairpin.files import write_atomically
+from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.settings import validated
 
@@ -82,12 +83,12 @@ def kept_evaluations(run: str | Path) -> list[KeptEvaluation]:
     return [KeptEvaluation(summary.parent) for summary in summaries]
 
 
-def scenes_of(records: Sequence[EpisodeRecord], config: Config) -> list[Scene]:
+def scenes_of(records: Sequence[EpisodeRecord], config: Config) -> Sequence[Scene]:
     """The maps that `records` were driven on, found by content among the config's test maps."""
-    found = {scene.fingerprint: scene for scene in scenes_to_test(config)}
+    found = {entry.fingerprint: entry for entry in entries_of(scenes_to_test(config))}
     wanted = {record.fingerprint: record.scene for record in records if record.fingerprint}
     for fingerprint, name in wanted.items():
         if fingerprint not in found:
             where = ", ".join(config.maps.test) or "the generated maps"
             raise InputError(f"The map {name}, as it was driven, is not in {where}.")
-    return [found[fingerprint] for fingerprint in wanted]
+    return LazyScenes(found[fingerprint] for fingerprint in wanted)

@@ -16,6 +16,7 @@ from hairpin.evaluation.suites import Suite
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.setups import load_config, overridden
+from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
 from hairpin.policy.base import Policy
@@ -118,8 +119,9 @@ class Trial:
             return "episodes"
         if settings.independent != "auto":
             return settings.independent
-        is_sample = not self.config.maps.test or any(scene.log for scene in self.scenes)
-        repeats = self.scenes[0].is_track and self.config.sim.race.start == "line"
+        sim, used = self.config.sim, self.scenes[: self.episodes]
+        is_sample = not self.config.maps.test or any(scene.log for scene in used)
+        repeats = sim.task == "race" and sim.race.start == "line"
         return "maps" if is_sample or repeats else "episodes"
 
     def for_rival(self, policy: Policy) -> Self:
@@ -128,7 +130,10 @@ class Trial:
             return replace(self, policy=policy)
         own = replace(self.request, trust_code=True).config_for(policy).sim  # none is imported
         names = {"sensor", "action_repeat", own.sensor} & set(type(own).model_fields)
-        sim = self.config.sim.model_copy(update={name: getattr(own, name) for name in names})
+        controls = {"discrete": own.traffic.discrete, "dynamics": own.traffic.dynamics}
+        kept = {name: getattr(own, name) for name in names}
+        kept["traffic"] = self.config.sim.traffic.model_copy(update=controls)
+        sim = self.config.sim.model_copy(update=kept)
         return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
 
     def on_training_maps(self) -> Self | None:
@@ -142,7 +147,7 @@ class Trial:
         else:
             fewer = {"generated": min(learnt.maps.generated, count)}
             found = training_maps(learnt.maps.model_copy(update=fewer), learnt.seed)
-        scenes = [scene for scene in found if scene.fingerprint in self.policy.trained_on]
+        scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in self.policy.trained_on)
         if not scenes:
             raise InputError("They have changed since the policy was trained.")
         changes = {"maps.test": learnt.maps.train, "evaluation.episodes": count}
@@ -188,7 +193,7 @@ class Trial:
         if unused := len(self.scenes) - len(used):
             notes.append(f"Maps not driven, as there are fewer episodes than maps: {unused}.")
         driven = {record.fingerprint for record in records}
-        if empty := [scene.name for scene in used if scene.fingerprint not in driven]:
+        if empty := [each.name for each in entries_of(used) if each.fingerprint not in driven]:
             notes.append(f"Maps with no agent to drive ({len(empty)}): {', '.join(empty)}.")
         if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
             limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
