@@ -124,6 +124,14 @@ def test_a_gymnasium_run_has_returns_and_a_table_of_records(command):
     assert "no episode gave this figure" in command("eval cartpole --require success>0.1", 3)
 
 
+def test_traffic_is_judged_by_the_scene(command):
+    summary = command("eval builtin:log --setup traffic --episodes 2 --json")
+    assert summary["agents"] > summary["episodes"] == summary["maps"] == 2
+    assert summary["metrics"]["ade"]["mean"] < 1
+    assert summary["metrics"]["success"]["low"] < 0.5
+    assert {"red_light", "collision_per_km", "goals_per_km"} <= set(summary["metrics"])
+
+
 def test_python_takes_a_policy_and_reports_progress():
     heard = []
     policy = hairpin.load_policy("vector")

@@ -114,3 +114,15 @@ def test_only_agents_that_both_sides_have_a_reading_for_are_compared(record, eva
     b = [record(0, ade=2), record(1, ade=3), record(2)]
     ade = Comparison([evaluation(a)], [evaluation(b)]).metrics["ade"]
     assert (ade.a, ade.b) == (1.5, 2.5)
+
+
+def test_driving_the_same_scenes_again_proves_nothing_more(record, evaluation):
+    def figures(repeats):
+        events = [("collision",) * (i % 10 == 0) for i in range(10 * repeats)]
+        records = [record(i, *each, scene=f"log-{i % 10}") for i, each in enumerate(events)]
+        result = evaluation(records, independent="maps")
+        same = Comparison([result], [result]).metrics
+        names = "offroad_per_km", "collision_per_km"
+        return [each[name].high for each in (result.metrics, same) for name in names]
+
+    assert figures(20) == pytest.approx(figures(1))

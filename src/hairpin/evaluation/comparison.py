@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hairpin.evaluation.metrics import METRICS, Metric, draw_of
+from hairpin.evaluation.metrics import METRICS, Metric, draw_of, episodes_per_draw
 from hairpin.evaluation.paired import Paired, Side, holm, paired_difference
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.statistics import ALPHA, Estimate, json_safe
@@ -97,7 +97,9 @@ class Comparison:
             return None
         a, b = slice(len(self.a)), slice(len(self.a), None)
         sides = Side(amounts[a], exposures[a]), Side(amounts[b], exposures[b])
-        return paired_difference(*sides, metric.kind)
+        return paired_difference(
+            *sides, metric.kind, episodes_per_draw(shared, runs[0].independent)
+        )
 
     def _difference(self, metric: Metric, paired: Paired, p_holm: float, tests: int) -> Difference:
         found, needed = paired.difference, None

@@ -49,13 +49,18 @@ class Metric:
         amounts, exposures, draws = zip(*known, strict=True)
         if self.kind == "share":
             return share_estimate(amounts, draws)
-        estimate = rate_estimate if self.kind == "rate" else mean_estimate
-        found, (least, most) = estimate(amounts, draws, exposures), self.bounds
+        if self.kind == "rate":
+            return rate_estimate(amounts, draws, exposures, episodes_per_draw(records, unit))
+        found, (least, most) = mean_estimate(amounts, draws, exposures), self.bounds
         return Estimate(found.mean, max(found.low, least), min(found.high, most))
 
 
 def draw_of(record: EpisodeRecord, unit: Unit) -> str | int:
     return record.fingerprint if unit == "maps" else record.episode
+
+
+def episodes_per_draw(records: Sequence[EpisodeRecord], unit: Unit) -> float:
+    return len({each.episode for each in records}) / len({draw_of(each, unit) for each in records})
 
 
 def _total(name: str) -> Reader:

@@ -47,8 +47,11 @@ class Paired:
         return self.draw_variance / allowed if allowed > 0 and self.draw_variance > 0 else None
 
 
-def paired_difference(a: Side, b: Side, kind: Kind) -> Paired:
-    """b - a: by McNemar's test for independent outcomes of two runs, and otherwise a t-test."""
+def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Paired:
+    """b - a: by McNemar's test for independent outcomes of two runs, and otherwise a t-test.
+
+    A draw has `repeats` episodes, in all of which an event not yet seen might recur.
+    """
     if kind == "share" and all(len(x.amounts) == 1 and (x.exposures == 1).all() for x in (a, b)):
         return _mcnemar(a.amounts[0], b.amounts[0])
     first, second = _linearised(a), _linearised(b)
@@ -59,7 +62,7 @@ def paired_difference(a: Side, b: Side, kind: Kind) -> Paired:
     by_draw = float(np.var(second.mean(axis=0) - first.mean(axis=0), ddof=1)) / draws
     if kind != "mean":
         # As if one more event had gone each way: seeing none does not show that there are none.
-        by_draw += sum(float(side.exposures.sum()) ** -2 for side in (a, b))
+        by_draw += sum((repeats / float(side.exposures.sum())) ** 2 for side in (a, b))
     groups = [_between_runs(table) for table in (first, second) if len(table) > 1]
     variance = by_draw + sum(each.own for each in groups)
     if variance == 0:

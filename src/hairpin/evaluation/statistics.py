@@ -64,16 +64,21 @@ def share_estimate(outcomes: ArrayLike, groups: ArrayLike) -> Estimate:
     return Estimate(share, min(each.low for each in both), max(each.high for each in both))
 
 
-def rate_estimate(counts: ArrayLike, groups: ArrayLike, exposures: ArrayLike) -> Estimate:
-    """The exact Poisson interval, on as many independent events as the counts are worth."""
+def rate_estimate(
+    counts: ArrayLike, groups: ArrayLike, exposures: ArrayLike, repeats: float = 1.0
+) -> Estimate:
+    """The exact Poisson interval, on as many independent events as the counts are worth.
+
+    A group has `repeats` episodes, in all of which an event not yet seen might recur.
+    """
     pooled = _pool(counts, groups, exposures)
     events = float(np.sum(np.asarray(counts)))
     if events == 0:
-        return Estimate(0.0, 0.0, -math.log(ALPHA / 2) / pooled.exposure)
+        return Estimate(0.0, 0.0, -math.log(ALPHA / 2) * repeats / pooled.exposure)
     if pooled.groups == 1:
         return Estimate(pooled.mean, 0.0, math.inf)
-    # Variance over mean, which is 1 for events that come singly. The ones keep it above 0.
-    burst = ((pooled.margin * pooled.exposure / Z) ** 2 + 1) / (events + 1)
+    # Variance over mean, which is 1 for events that come singly. One more event keeps it above 0.
+    burst = ((pooled.margin * pooled.exposure / Z) ** 2 + repeats**2) / (events + repeats)
     low, high = gammaincinv([events / burst, events / burst + 1], [ALPHA / 2, 1 - ALPHA / 2])
     scale = burst / pooled.exposure
     return Estimate(pooled.mean, float(low * scale), float(high * scale))
