@@ -13,12 +13,15 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", ORT_DISAB
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from hairpin.envs.gym_batch import EnvSettings, GymBatch
-from hairpin.maps.scene import Lane, Scene
+from hairpin.maps.scene import AgentKind, Edge, Lane, Log, Scene
+from hairpin.maps.town_generator import generate_town
 from hairpin.maps.track import track_scene
 from hairpin.maps.track_generator import generate_track
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
+from hairpin.sim.traffic.state import FOLLOW_LOG
+from hairpin.sim.traffic.terms import TERMS
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +52,16 @@ def toy():
 @pytest.fixture(scope="session")
 def rig():
     return Rig
+
+
+@pytest.fixture(scope="session")
+def street():
+    return Street
+
+
+@pytest.fixture(scope="session")
+def town():
+    return generate_town(0)
 
 
 class Rig:
@@ -103,9 +116,9 @@ class Rig:
         return copy.deepcopy(sim.restore(sim.snapshot()))
 
     @staticmethod
-    def pilot(sim):
-        """A function that gives the actions of the pure-pursuit driver."""
-        policy = builtin_policy("pure-pursuit")
+    def pilot(sim, name="pure-pursuit"):
+        """A function that gives the actions of a built-in driver."""
+        policy = builtin_policy(name)
         policy.bind(sim)
         return lambda: policy.act({"agents": np.zeros(sim.num_agents)})
 
@@ -119,7 +132,7 @@ class Rig:
         rows = []
         for _ in range(limit):
             given = actions() if callable(actions) else actions
-            step = sim.step(np.broadcast_to(given, (sim.num_agents, 2)))
+            step = sim.step(np.broadcast_to(given, (sim.num_agents, *sim.action_space.shape)))
             named = {name: getattr(step, name) for name in ("reward", "terminated", "truncated")}
             named |= {**step.events, **step.totals, "pose": sim.poses()}
             named |= {f"reward/{name}": term for name, term in step.reward_terms.items()}
@@ -128,3 +141,74 @@ class Rig:
                 rows[-1]["pose"][:] = np.nan  # the world may already show its next episode
                 break
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+class Street:
+    """Hand-made traffic scenes, and simulators that owe nothing to presets or default ranges."""
+
+    AS_LOGGED = (FOLLOW_LOG, FOLLOW_LOG)
+
+    @staticmethod
+    def lane(*points, z=0.0, **options):
+        half = np.full(len(points), 1.75)
+        return Lane(np.array(points, float), half, half, np.full(len(points), z), **options)
+
+    @staticmethod
+    def edge(*points, z=0.0):
+        return Edge(np.array(points, float), np.full(len(points), z))
+
+    @staticmethod
+    def road(length=600.0, speed_limit=10.0, **parts):
+        """One lane from the origin along +x, with edges 5 m to each side."""
+        lane = Street.lane((0, 0), (length, 0), speed_limit=speed_limit)
+        edges = Street.edge((-50, -5), (length, -5)), Street.edge((length, 5), (-50, 5))
+        return Scene("road", "test", **{"lanes": (lane,), "edges": edges, **parts})
+
+    @staticmethod
+    def agent(x, y=0.0, speed=0.0, heading=0.0, **options):
+        """Goes straight on. Options: kind, size, z, expert, goal, and the slice of steps `seen`."""
+        usual = {"kind": AgentKind.VEHICLE, "size": (4, 2, 2), "z": 0, "seen": slice(None)}
+        given = {"x": x, "y": y, "speed": speed, "heading": heading}
+        return {**usual, "expert": False, "goal": None, **given, **options}
+
+    @staticmethod
+    def logged(*agents, on=None, steps=91, recorder=0):
+        def each(key):
+            return np.array([agent[key] for agent in agents])
+
+        headings, sizes = each("heading").astype(float), each("size").astype(float)
+        valid = np.zeros((len(agents), steps), bool)
+        velocities = (
+            each("speed")[:, None] * np.c_[np.cos(headings), np.sin(headings), 0 * headings]
+        )
+        starts = np.c_[each("x"), each("y"), each("z") + sizes[:, 2] / 2]
+        positions = starts[:, None] + velocities[:, None] * np.arange(steps)[:, None] / 10
+        goals = np.zeros((len(agents), 2))
+        for index, agent in enumerate(agents):
+            valid[index, agent["seen"]] = True
+            goals[index] = agent["goal"] or positions[index, valid[index]][-1, :2]
+        moves = positions * valid[..., None], headings[:, None] * valid
+        states = *moves, velocities[:, None, :2] * valid[..., None], valid
+        log = Log(
+            np.arange(len(agents)), each("kind"), sizes, *states, goals, each("expert"), recorder
+        )
+        return (on or Street.road()).replace(log=log)
+
+    @staticmethod
+    def sim(scenes, rewards=None, options=None, **traffic):
+        """Terms are 0 and gains 1 unless given. The car has no lag, and next to no drag."""
+        terms = {term.name: float(term.name.endswith("_gain")) for term in TERMS}
+        terms |= {"goal_radius": 2, **(rewards or {})}
+        car = {"top_speed": 150, "acceleration": 4, "power": 1000, "reverse_speed": 3}
+        car |= {"steering_lag": 0, "pedal_lag": 0}
+        traffic = {"rewards": terms, **traffic}
+        return Rig.sim(scenes, task="traffic", car=car, traffic=traffic, **(options or {}))
+
+    @staticmethod
+    def everyone(sim, world=0):
+        """[present, 6] x, y, heading, length, width and speed, the controlled agents first."""
+        bodies = sim.task.bodies[world]
+        names = "x", "y", "heading", "length", "width", "speed"
+        rows = np.column_stack([bodies[name] for name in names]).astype(float)
+        rows[:, :2] += sim.task.atlas.origins[sim.task.worlds["scene"][world]]
+        return rows[bodies["present"]]

@@ -50,7 +50,8 @@ def compare(
     first, second = _labelled("a", a), _labelled("b", b)
     sources = first | second
     policies = [as_policy(source, trust_code) for source in sources.values()]
-    lead = Trial.of(request, next((each for each in policies if each.setup), policies[0]))
+    host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
+    lead = Trial.of(request, host)
     trials = [lead.for_rival(policy) for policy in policies]
     outputs = [(_marked(records, label), _marked(video, label)) for label in sources]
     for trial, paths in zip(trials, outputs, strict=True):

@@ -1,5 +1,6 @@
 """From what a user names to policies and environments."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,15 +11,19 @@ from hairpin.envs.pool import ScenePool
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.maps.variants import with_variants
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.seeds import derive_seed
-from hairpin.sim.simulator import Simulator
+from hairpin.sim.simulator import Simulator, has_agents
+
+logger = logging.getLogger("hairpin")
 
 _BUILTIN = "builtin:"
+_NAMES_SHOWN = 6
 
 
 def load_policy(source: str | Path, *, trust_code: bool = False) -> Policy:
@@ -53,11 +58,24 @@ def make_environment(
 def make_training_environment(config: Config, scenes: Sequence[Scene]) -> Environment:
     """With the `training` settings applied."""
     config, training = config.for_training(), config.training
-    scenes, seed = with_variants(scenes, training.variants), derive_seed(config.seed, "training")
+    scenes = with_variants(_with_agents(scenes, config), training.variants)
+    seed = derive_seed(config.seed, "training")
     if len(scenes) <= training.pool:
         return make_environment(config, scenes, config.ppo.worlds, seed, learning=True)
     make = _simulators(config, config.ppo.worlds, learning=True)
     return ScenePool(scenes, make, training.pool, training.resample_steps, seed)
+
+
+def _with_agents(scenes: Sequence[Scene], config: Config) -> Sequence[Scene]:
+    """If none has any, all are kept, and the simulator says what is wrong."""
+    usable = [(entry, has_agents(entry, config.sim)) for entry in entries_of(scenes)]
+    empty = [entry.name for entry, is_usable in usable if not is_usable]
+    if len(empty) in (0, len(scenes)):
+        return scenes
+    names = ", ".join(empty[:_NAMES_SHOWN]) + (", ..." if len(empty) > _NAMES_SHOWN else ".")
+    message = "%d of %d training maps have nobody to control, and are left out: %s"
+    logger.warning(message, len(empty), len(scenes), names)
+    return LazyScenes(entry for entry, is_usable in usable if is_usable)
 
 
 def _simulators(config: Config, worlds: int, learning: bool) -> Callable[..., Simulator]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_ma
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid
+from hairpin.sim.simulator import has_agents
 
 OnProgress = Callable[[int, int], None]
 """Hears how many episodes have finished, and how many there are."""
@@ -56,7 +58,7 @@ class Request:
 
     def config_for(self, policy: Policy) -> Config:
         if self.setup is not None or policy.setup is None:
-            return load_config(self.setup or self.suite.setup or "race", self.changes)
+            return load_config(self.setup or self.suite.setup or policy.preset, self.changes)
         # How the policy was trained has no bearing on how many cores this machine has.
         unrelated = {"threads": None, "maps.train": (), "maps.validation": ()}
         stored = overridden(policy.setup, unrelated)
@@ -156,7 +158,9 @@ class Trial:
 
     def check(self, metrics: Collection[str] = ()) -> None:
         """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
-        with closing(make_environment(self.config, self.scenes[:1], 1)) as env:
+        drivable = (each for each in entries_of(self.scenes) if has_agents(each, self.config.sim))
+        scenes = LazyScenes(islice(drivable, 1)) or self.scenes
+        with closing(make_environment(self.config, scenes, 1)) as env:
             self.policy.bind(env)
             if not metrics:
                 return

@@ -30,6 +30,8 @@ class Policy(ABC):
     state_size = 0
     setup: dict[str, Any] | None = None
     """The resolved config that the policy was trained with, if any."""
+    preset = "race"
+    """Where it drives when neither a setup nor the maps say."""
     trained_on: frozenset[str] = frozenset()
     """Fingerprints of the maps that shaped it, in training or in choosing its checkpoint."""
     _state: Floats | None = None

@@ -54,14 +54,22 @@ class _Driver(Policy):
             raise InputError(f"{self.name} needs to see the world: call policy.bind(sim) first.")
         return self._sim
 
+    def _as_actions(self, controls: Floats) -> Array:
+        task = self._sim and self._sim.task
+        if not (isinstance(task, Traffic) and task.settings.discrete):
+            return controls
+        # The nearest level may be the full brake, which reverses a car that has stopped.
+        stopped = task.bodies["speed"][:, : task.slots].ravel() <= 0
+        controls[stopped, 1] = np.maximum(controls[stopped, 1], 0)
+        return task.as_actions(controls)
+
 
 class Stationary(_Driver):
     """Holds the brake, though not so hard as to reverse."""
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         controls = np.full((len(state), 2), (0, -0.85), np.float32)
-        task = self._sim and self._sim.task
-        return Decision(task.as_actions(controls) if isinstance(task, Traffic) else controls, state)
+        return Decision(self._as_actions(controls), state)
 
 
 class ConstantVelocity(_Driver):
@@ -74,10 +82,12 @@ class ConstantVelocity(_Driver):
         controls = np.zeros((len(speeds), 2), np.float32)
         if not (isinstance(task, Traffic) and task.settings.dynamics == "jerk"):
             controls[:, 1] = car.drag * speeds * np.abs(speeds) / engine
-        return Decision(task.as_actions(controls) if isinstance(task, Traffic) else controls, state)
+        return Decision(self._as_actions(controls), state)
 
 
 class _InTraffic(_Driver):
+    preset = "traffic"
+
     def bind(self, env: Environment) -> None:
         super().bind(env)
         if not isinstance(self.sim.task, Traffic):
@@ -96,7 +106,7 @@ class Idm(_InTraffic):
         traffic = self.traffic
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
         drive_all(traffic.crowd, traffic.map, traffic.car, traffic.rules, controls)
-        return Decision(traffic.as_actions(controls.reshape(-1, 2)), state)
+        return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 
 
 class FollowLog(_InTraffic):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Bools, Floats, Ints, Pixels
 from hairpin.errors import InputError
+from hairpin.maps.collection import Entry
 from hairpin.maps.scene import Scene
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.jit import Records, announce_compiling, kernel
@@ -22,6 +23,7 @@ from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
 from hairpin.sim.step import Observation, Step, checked_actions
 from hairpin.sim.task import Sensor, Task
 from hairpin.sim.threads import WorldThreads
+from hairpin.sim.traffic.census import has_someone_to_control
 from hairpin.sim.traffic.points import Points
 from hairpin.sim.traffic.task import Traffic
 
@@ -249,6 +251,10 @@ class Simulator:
                 f"{len(self.scenes) - 1}."
             )
         return chosen
+
+
+def has_agents(scene: Entry, settings: SimSettings) -> bool:
+    return settings.task == "race" or has_someone_to_control(scene, settings.traffic)
 
 
 def _make_task(atlas: Atlas, worlds: int, settings: SimSettings, slots: int | None) -> Task:

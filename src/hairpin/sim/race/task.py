@@ -71,7 +71,10 @@ class Race:
 def _check_tracks(atlas: Atlas, grid_length: float) -> None:
     for scene in atlas.scenes:
         if not scene.is_track:
-            raise InputError(f"{scene.name} is a road network, not a race track.")
+            preset = "traffic" if scene.log else "town"
+            raise InputError(
+                f"{scene.name} is a road network, not a race track. Use the `{preset}` preset."
+            )
         if scene.length < 2 * grid_length:
             raise InputError(
                 f"{scene.name} is {scene.length:.0f} m long, too short for the starting grid. "

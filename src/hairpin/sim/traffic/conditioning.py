@@ -68,4 +68,7 @@ def _custom_term(reference: str) -> Term:
         raise InputError(f"{reference} should be a hairpin.Term with a measure.")
     if not re.fullmatch(r"\w+", term.name) or not -np.inf < term.low <= term.high < np.inf:
         raise InputError(f"{reference} needs a one-word name and a range from low to high.")
+    for pin in (term.safe, term.bold):
+        if pin not in ("low", "high", "middle") and not isinstance(pin, int | float):
+            raise InputError(f"{reference} is pinned at {pin!r}: use low, high, middle or a value.")
     return dataclasses.replace(term, measure=checked_measure(term.measure, reference))

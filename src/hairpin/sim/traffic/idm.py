@@ -11,7 +11,7 @@ from hairpin.sim.state import to_body_frame
 from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN
 from hairpin.sim.traffic.route import following, point_on, speed_limit, walk
 from hairpin.sim.traffic.state import Crowd, Map
-from hairpin.sim.traffic.stops import RED, SIGN, YELLOW, showing
+from hairpin.sim.traffic.stops import RED, SIGN, YELLOW, is_heeded, showing
 
 _ACCELERATION, _BRAKING, _CORNERING = 2.0, 2.5, 2.2  # m/s², all comfortable
 _GAP, _HEADWAY = 2.0, 1.2  # metres at a standstill, and seconds
@@ -95,7 +95,7 @@ def _road_ahead(
             stop = fixed.stops.rows[fixed.stops.starts[world.scene] + here.stop]
             shown = showing(stop, world, crowd.episodes[w], fixed.lights, rules)
             can_stop = body.speed**2 < 2 * _HARDEST_FOR_YELLOW * gap
-            unheeded_sign = shown == SIGN and driver.stopped_for != here.stop
+            unheeded_sign = shown == SIGN and not is_heeded(stop, driver)
             if shown == RED or (shown == YELLOW and can_stop) or unheeded_sign:
                 return wanted, gap
         node, forks = following(nodes, node, forks, driver.route_seed)

@@ -7,7 +7,7 @@ from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
 from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import speed_limit
 from hairpin.sim.traffic.state import TICK_SECONDS, Map
-from hairpin.sim.traffic.stops import RED, SIGN, line_crossed, showing
+from hairpin.sim.traffic.stops import RED, SIGN, is_heeded, line_crossed, note_rest, showing
 
 _HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
 _SPEEDING = 2.0  # m/s over the limit
@@ -85,13 +85,13 @@ def judge_stop_lines(
     fixed: Map,
     rules: Record,
 ) -> None:
-    crossed = line_crossed(fixed.stops, world.scene, body, driver)
+    crossed = line_crossed(fixed.stops, world.scene, body)
     if crossed >= 0 and body.kind != PEDESTRIAN:
-        shown = showing(fixed.stops.rows[crossed], world, episode, fixed.lights, rules)
-        heeded = driver.stopped_for == crossed - fixed.stops.starts[world.scene]
+        stop = fixed.stops.rows[crossed]
+        shown = showing(stop, world, episode, fixed.lights, rules)
         report.red_light |= shown == RED
-        report.stop_sign |= shown == SIGN and not heeded
-        driver.stopped_for = -1
+        report.stop_sign |= shown == SIGN and not is_heeded(stop, driver)
+    note_rest(body, driver)
 
 
 @kernel

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats
 from hairpin.errors import InputError
-from hairpin.maps.scene import AgentKind, Scene
+from hairpin.maps.scene import AgentKind, Log, Scene
 from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Record, Records, kernel, record_type
 from hairpin.sim.state import wrap_angle
@@ -53,6 +53,13 @@ def frames(scene: Scene) -> Records:
     log = scene.log
     if log is None:
         return np.empty(0, FRAME)
+    rows, judged = poses(scene, log), log.valid & (log.kinds == VEHICLE)[:, None]
+    rows["outside"][judged] = _beyond_edges(scene, log.positions[judged])
+    return rows.T.ravel()
+
+
+def poses(scene: Scene, log: Log) -> Records:
+    """[agents, steps] frames, all but whether they are outside the road."""
     rows = np.zeros(log.valid.shape, FRAME)
     rows["x"], rows["y"] = np.moveaxis(log.positions[..., :2] - origin_of(scene), 2, 0)
     rows["z"] = log.positions[..., 2] - log.sizes[:, 2:] / 2
@@ -61,9 +68,7 @@ def frames(scene: Scene) -> Records:
     )
     rows["speed"] = log.velocities[..., 0] * rows["cos"] + log.velocities[..., 1] * rows["sin"]
     rows["valid"] = log.valid
-    judged = log.valid & (log.kinds == VEHICLE)[:, None]
-    rows["outside"][judged] = _beyond_edges(scene, log.positions[judged])
-    return rows.T.ravel()
+    return rows
 
 
 def _beyond_edges(scene: Scene, points: Floats) -> Bools:

@@ -18,7 +18,7 @@ from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.traffic.route import following, point_on, speed_limit
 from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map
-from hairpin.sim.traffic.stops import GREEN, RED, SIGN, YELLOW, showing
+from hairpin.sim.traffic.stops import GREEN, RED, SIGN, YELLOW, is_heeded, showing
 
 if TYPE_CHECKING:
     from hairpin.sim.traffic.task import Traffic
@@ -103,7 +103,7 @@ def _observe_states(
                 if stop >= 0:
                     line = fixed.stops.rows[fixed.stops.starts[world.scene] + stop]
                     shown = showing(line, world, episode, fixed.lights, rules)
-                    _write_stop(body, GREEN if stop == driver.stopped_for else shown, gap, vector)
+                    _write_stop(body, GREEN if is_heeded(line, driver) else shown, gap, vector)
             for place in range(len(observed)):
                 term = observed[place]
                 low, high = trained[term, 0], trained[term, 1]

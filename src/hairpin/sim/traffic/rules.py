@@ -43,7 +43,7 @@ from hairpin.sim.traffic.state import (
     Crowd,
     Map,
 )
-from hairpin.sim.traffic.stops import line_crossed
+from hairpin.sim.traffic.stops import note_rest
 from hairpin.sim.traffic.terms import (
     ACCELERATION_GAIN,
     CENTRE_BIAS,
@@ -251,7 +251,7 @@ def _keep_scripted_going(crowd: Crowd, w: int, nodes: Records, fixed: Map, rules
             continue
         keep_up(nodes, body, driver)
         body.z = height_on(nodes[driver.node], driver.along)
-        line_crossed(fixed.stops, crowd.worlds[w].scene, body, driver)
+        note_rest(body, driver)
         driver.idle_ticks = driver.idle_ticks + 1 if body.speed < 0.1 else 0
         over = driver.along > nodes[driver.node].length or driver.idle_ticks > _PATIENCE
         if over and (driver.role >= 0 or not restart(crowd, w, index, fixed, rules)):

@@ -50,7 +50,7 @@ class SpawnSettings(Settings):
     """Of vehicles, metres."""
     speed: float = Field(0.0, ge=0, le=2)
     """The highest starting speed, as a share of what the lane allows."""
-    goal_distance: Sizes = (30, 150)
+    goal_distance: Sizes = (30.0, 150.0)
     """Metres along the lanes."""
     routes: bool = True
     """Whether agents are told the way to their goal."""

@@ -35,6 +35,8 @@ def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Float
         episode.ticks = rules.ticks
         if logged:
             steps = len(frames) // len(roles)
+            if rules.start_step > max(steps - 2, 0):  # the log is over, and nobody is there
+                continue
             delay = integer(world, rules.latest_start + 1)
             episode.first_step = max(min(rules.start_step + delay, steps - 2), 0)
             episode.ticks = max(steps - 1 - episode.first_step, 1)
@@ -53,7 +55,6 @@ def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Float
                 for term in range(len(drawn)):
                     value = uniform(world, drawn[term, 0], drawn[term, 1])
                     crowd.coefficients[w, index, term] = value
-                driver.first_remaining = driver.remaining
 
 
 @kernel
@@ -118,7 +119,7 @@ def restart(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> bool
         rows_of(fixed.nodes, world.scene),
     )
     fresh = body.fresh
-    driver.partner = driver.stopped_for = -1
+    driver.partner, driver.rested = -1, False
     driver.offroad = driver.outside = driver.left_road = driver.speeding = False
     driver.idle_ticks = 0
     if driver.role >= 0:
@@ -129,7 +130,7 @@ def restart(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> bool
             return False
     body.fresh = fresh
     find_lane(world, body, driver, nodes, fixed)
-    driver.remaining = distance_to_goal(body, driver)
+    driver.remaining = driver.first_remaining = distance_to_goal(body, driver)
     return True
 
 

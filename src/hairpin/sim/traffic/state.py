@@ -37,7 +37,9 @@ DRIVER = record_type(
     lane_offset="f4",
     lane_cos="f4",  # of the angle from the lane to the body
     lane_sin="f4",
-    stopped_for="i4",  # the last stop sign at which it came to rest, or -1
+    rested="?",  # has stood still nearby, with its front at this point:
+    rest_x="f4",
+    rest_y="f4",
     idle_ticks="i4",
     # The last tick:
     partner="i4",  # the body that it touched, or -1

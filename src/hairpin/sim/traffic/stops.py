@@ -90,11 +90,25 @@ def before_line(stop: Record, x: float, y: float) -> tuple[float, float]:
 
 
 @kernel
-def line_crossed(stops: Layer, scene: int, body: Record, driver: Record) -> int:
-    """The row of a stop line that a body's front crossed in the last tick, or -1.
+def note_rest(body: Record, driver: Record) -> None:
+    x, y = body.x + body.length / 2 * body.cos, body.y + body.length / 2 * body.sin
+    if abs(body.speed) < 0.1:
+        driver.rested, driver.rest_x, driver.rest_y = True, x, y
+    elif (x - driver.rest_x) ** 2 + (y - driver.rest_y) ** 2 > STOP_REACH**2:
+        driver.rested = False
 
-    Also notes a stop sign at which the body has come to rest.
-    """
+
+@kernel
+def is_heeded(stop: Record, driver: Record) -> bool:
+    """Whether a driver has stopped for a sign. It goes by place: lanes that fork have one each."""
+    if not (stop.is_sign and driver.rested):
+        return False
+    return -1 < before_line(stop, driver.rest_x, driver.rest_y)[0] < 6
+
+
+@kernel
+def line_crossed(stops: Layer, scene: int, body: Record) -> int:
+    """The row of a stop line that a body's front crossed in the last tick, or -1."""
     start, end = members_near(stops, scene, body.x, body.y)
     for member in range(start, end):
         index = stops.members[member]
@@ -103,11 +117,7 @@ def line_crossed(stops: Layer, scene: int, body: Record, driver: Record) -> int:
             continue
         nose = body.length / 2
         gap, aside = before_line(stop, body.x + nose * body.cos, body.y + nose * body.sin)
-        if aside > stop.half_width:
-            continue
-        if stop.is_sign and 0 < gap < 6 and abs(body.speed) < 0.1:
-            driver.stopped_for = index - stops.starts[scene]
-        if gap <= 0:
+        if gap <= 0 and aside <= stop.half_width:
             x = body.last_x + nose * np.cos(body.last_heading)
             y = body.last_y + nose * np.sin(body.last_heading)
             if before_line(stop, x, y)[0] > 0:

@@ -7,13 +7,14 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats
 from hairpin.errors import InputError
-from hairpin.sim.atlas import Atlas, rows_of
+from hairpin.sim.atlas import Atlas
 from hairpin.sim.dynamics import CarSettings
-from hairpin.sim.jit import Record, Records, as_record, kernel
+from hairpin.sim.jit import Record, Records, as_record
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.state import BODY, WORLD
 from hairpin.sim.task import Sensor
 from hairpin.sim.traffic import logs, rules, starts, stops
+from hairpin.sim.traffic.census import most_controlled
 from hairpin.sim.traffic.conditioning import Conditioning
 from hairpin.sim.traffic.network import NODE, is_lane, network
 from hairpin.sim.traffic.observation import OwnState, TrafficVector
@@ -112,7 +113,7 @@ class Traffic:
 
     def _slots_needed(self, spawns: bool) -> int:
         settings = self.settings
-        needed = _most_controlled(self.map, self.rules) if settings.start == "log" else 0
+        needed = most_controlled(self.atlas.scenes, settings) if settings.start == "log" else 0
         if spawns:
             spawned = {"vehicles": settings.spawn.vehicles[1], "recorder": 1}
             needed = max(needed, spawned.get(settings.control, settings.spawn.most))
@@ -163,19 +164,3 @@ def _rules(settings: TrafficSettings, repeat: int) -> Record:
         on_collision=rules.RESPONSES.index(settings.on_collision),
         on_offroad=rules.RESPONSES.index(settings.on_offroad),
     )
-
-
-@kernel
-def _most_controlled(fixed: Map, rules: Record) -> int:
-    most = 0
-    for scene in range(len(fixed.roles.starts) - 1):
-        roles, frames = rows_of(fixed.roles, scene), rows_of(fixed.frames, scene)
-        last = len(frames) // max(len(roles), 1) - 2
-        for step in range(min(rules.start_step, last), last + 1):
-            if step > rules.start_step + rules.latest_start:
-                break
-            count, now = 0, frames[max(step, 0) * len(roles) :]
-            for index in range(len(roles)):
-                count += starts.is_controlled(roles[index], now[index], rules.control)
-            most = max(most, count)
-    return most
