@@ -27,6 +27,23 @@ def test_the_own_reward_term_charges_for_speed_beyond_its_limit(rig):
         assert charge == pytest.approx(-0.5 * excess * sim.step_seconds, rel=0.05)
 
 
+def test_the_own_term_is_observed_and_pinned_and_charges_for_noise(rig, street):
+    def simulator(setup, **traffic):
+        changes = {"sim.action_repeat": 1, "sim.traffic": {"spawn": {"vehicles": 1}, **traffic}}
+        return hairpin.make_simulator(setup, [street.road()], worlds=1, overrides=changes)
+
+    sim, plain = (
+        simulator(ROOT / "examples" / "own_term.toml", conditioning="night"),
+        simulator("town"),
+    )
+    assert (
+        sim.observation_space["vector"].shape[0] == plain.observation_space["vector"].shape[0] + 1
+    )
+    sim.reset()
+    rig.put(sim, *sim.poses()[0], speed=12)
+    assert sim.step([[0, 0]]).reward_terms["noise"][0] == pytest.approx(-0.1 * 0.4, rel=0.05)
+
+
 def test_the_own_encoder_trains_and_loads_only_with_trust(tmp_path):
     setup = ROOT / "examples" / "own_encoder.toml"
     run = hairpin.train(setup, out=tmp_path / "run", steps=32, overrides=TINY).run

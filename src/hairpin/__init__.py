@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hairpin.experiment.loading import load_policy
     from hairpin.experiment.replaying import replay
     from hairpin.experiment.simulators import make_simulator
+    from hairpin.experiment.traffic_envs import parallel_env
     from hairpin.experiment.training import resume, train
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.scene import Scene
@@ -42,6 +43,7 @@ __all__ = [
     "load_policy",
     "load_scenes",
     "make_simulator",
+    "parallel_env",
     "read_records",
     "replay",
     "resume",
@@ -62,6 +64,7 @@ _HOMES = {
     "load_policy": "experiment.loading",
     "load_scenes": "maps.loading",
     "make_simulator": "experiment.simulators",
+    "parallel_env": "experiment.traffic_envs",
     "read_records": "evaluation.records",
     "replay": "experiment.replaying",
     "resume": "experiment.training",
@@ -83,4 +86,9 @@ gymnasium.register(
     "hairpin/Race-v0",
     entry_point="hairpin.envs.gym_race:RaceEnv",
     vector_entry_point="hairpin.envs.gym_race:RaceVectorEnv",
+)
+gymnasium.register(
+    "hairpin/Traffic-v0",
+    entry_point="hairpin.experiment.traffic_envs:TrafficEnv",
+    vector_entry_point="hairpin.experiment.traffic_envs:TrafficVectorEnv",
 )

@@ -28,6 +28,12 @@ def test_json_describes_each_scene(capsys, ring):
     assert scene["format"] != generated[0]["format"]
 
 
+def test_towns_and_logs_can_be_generated_too(capsys):
+    town, log = described(capsys, "generated-towns:1", "generated-logs:1")
+    assert min(town["lanes"], log["lanes"]) > 50
+    assert town["objects"] == 0 < log["objects"]
+
+
 def test_settings_reach_the_readers(capsys, ring):
     (scene,) = described(capsys, ring, "--maps.scale", "2")
     assert scene["length_m"] == pytest.approx(400 * np.pi, rel=1e-3)

@@ -11,14 +11,15 @@ if TYPE_CHECKING:
     from hairpin.cli.display import Display
     from hairpin.maps.scene import Scene
 
-_GENERATED = "generated:"
+_GENERATORS = {"generated": None, "generated-towns": "towns", "generated-logs": "logs"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Readers' settings are given as --maps.key VALUE, such as --maps.width 9."
     parser.set_defaults(overrides={})
     add = parser.add_argument
-    add("paths", metavar="PATH", nargs="+", help="files, folders, or generated:N for N tracks")
+    generated = "generated:N for N tracks, generated-towns:N or generated-logs:N"
+    add("paths", metavar="PATH", nargs="+", help=f"files, folders, {generated}")
     add("--plot", metavar="FILE", help="draw them into a PNG, SVG or PDF file")
 
 
@@ -66,10 +67,13 @@ def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
     settings = validated(Tree, nested(overrides)).maps
     scenes: list[Scene] = []
     for path in paths:
-        if not path.startswith(_GENERATED):
+        kind, colon, count = path.partition(":")
+        if not (colon and kind in _GENERATORS):
             scenes += load_scenes(path, settings.reading)
-        elif (count := path.removeprefix(_GENERATED)).isdecimal() and int(count):
-            scenes += unseen_maps(settings, int(count))
-        else:
-            raise InputError(f"'{path}' should give a number of tracks, as in generated:12.")
+            continue
+        generator = _GENERATORS[kind] or settings.generator
+        if not (count.isdecimal() and int(count)):
+            raise InputError(f"'{path}' should give a number of {generator}, as in {kind}:12.")
+        chosen = settings.model_copy(update={"generator": generator, "test": ()})
+        scenes += unseen_maps(chosen, int(count))
     return scenes

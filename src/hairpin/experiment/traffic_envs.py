@@ -1,0 +1,62 @@
+"""`hairpin/Traffic-v0` and the PettingZoo environment, whose simulators come from a setup.
+
+Keyword arguments beyond those named are `sim` settings.
+"""
+
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hairpin.envs.gym_race import Maps
+from hairpin.envs.gym_sim import SimEnv, SimVectorEnv
+from hairpin.errors import InputError
+from hairpin.experiment.simulators import make_simulator
+from hairpin.settings import Tree, overlaid
+from hairpin.sim.simulator import Simulator
+
+if TYPE_CHECKING:
+    from hairpin.envs.parallel import ParallelSimEnv
+
+_GENERATED_MAPS = 32
+_ONE_CAR = {"traffic": {"control": "recorder", "most_controlled": 1}}
+
+
+class TrafficEnv(SimEnv):
+    def __init__(self, state: bool = False, render_mode: str | None = None, **options: Any) -> None:
+        super().__init__(_simulator(1, _ONE_CAR, **options), state, render_mode)
+
+
+class TrafficVectorEnv(SimVectorEnv):
+    def __init__(
+        self, num_envs: int, state: bool = False, render_mode: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(_simulator(num_envs, _ONE_CAR, **options), state, render_mode)
+
+
+def parallel_env(
+    setup: str | Path = "traffic",
+    maps: Maps = None,
+    *,
+    state: bool = False,
+    render_mode: str | None = None,
+    **settings: Any,
+) -> "ParallelSimEnv":
+    """A PettingZoo parallel environment: one world of a preset, TOML file or run folder."""
+    if importlib.util.find_spec("pettingzoo") is None:
+        raise InputError("parallel_env needs an extra: pip install 'hairpin[pettingzoo]'")
+    from hairpin.envs.parallel import ParallelSimEnv
+
+    return ParallelSimEnv(_simulator(1, {}, setup, maps, **settings), state, render_mode)
+
+
+def _simulator(
+    worlds: int,
+    usual: Tree,
+    /,
+    setup: str | Path = "traffic",
+    maps: Maps = None,
+    threads: int | None = None,
+    **settings: Any,
+) -> Simulator:
+    overrides = {"sim": overlaid(usual, settings), "maps.generated": _GENERATED_MAPS}
+    return make_simulator(setup, maps, worlds, threads=threads, overrides=overrides)
