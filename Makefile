@@ -18,6 +18,7 @@ lint: .venv/dev.installed
 demo: .venv/hairpin.installed
 	$(BIN)/hairpin train race --out $(DEMO)
 	$(BIN)/hairpin eval $(DEMO) --video $(DEMO)/demo.mp4
+	$(BIN)/hairpin report $(DEMO)
 	@echo "Watch it drive: $(DEMO)/demo.mp4"
 
 .venv/pyvenv.cfg:

@@ -15,6 +15,7 @@ from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment, make_training_environment
+from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
 from hairpin.experiment.selection import Selection
 from hairpin.experiment.setups import load_config, overridden
@@ -74,7 +75,7 @@ def train(
         run.create(config, used, train_command(setup, changes, trust_code))
         with run.logging():
             logger.info("Training in %s.", run.path)
-            return trainer.train()
+            return _trained(trainer)
 
 
 def resume(
@@ -94,7 +95,15 @@ def resume(
                     f"run with --from {run}."
                 )
             trainer.policy.trained_on |= frozenset(before["inherited"])
-            return trainer.train()
+            return _trained(trainer)
+
+
+def _trained(trainer: Trainer) -> TrainingResult:
+    """Whoever interrupts a run wants it to stop now, and so gets no report."""
+    result = trainer.train()
+    if not result.interrupted:
+        write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
+    return result
 
 
 @contextmanager

@@ -110,7 +110,7 @@ def _frame(axes: Axes, scene: Scene) -> float:
 
 def _draw_road(axes: Axes, scene: Scene, lanes: list[Lane], metre: float) -> None:
     for kind, colour in _SURFACES.items():
-        outlines = [_outline(lane) for lane in lanes if lane.kind == kind]
+        outlines = [lane_outline(lane) for lane in lanes if lane.kind == kind]
         _fill(axes, outlines, color=colour, linewidth=0.3)
     _fill(axes, [walk.outline for walk in scene.crosswalks], color="white", alpha=0.55, linewidth=0)
     for edge_kind, colour in _EDGES.items():
@@ -124,7 +124,7 @@ def _draw_road(axes: Axes, scene: Scene, lanes: list[Lane], metre: float) -> Non
             _stroke(axes, lines, color=colour, linewidth=widths, linestyle=style)
 
 
-def _outline(lane: Lane) -> Floats:
+def lane_outline(lane: Lane) -> Floats:
     normals = left_normals(lane.centre, lane.closed)
     left = lane.centre + lane.left_width[:, None] * normals
     right = lane.centre - lane.right_width[:, None] * normals

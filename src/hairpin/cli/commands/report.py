@@ -1,0 +1,24 @@
+"""Write one self-contained HTML page on a run, or on several."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from hairpin.cli.arguments import add_trust_flag
+
+if TYPE_CHECKING:
+    from hairpin.cli.display import Display
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", metavar="RUN", nargs="+", help="run folders, finished or still training")
+    add("--out", metavar="FILE", help="default: report.html in the run, or here for several runs")
+    add_trust_flag(parser)
+
+
+def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    from hairpin.experiment.reporting import write_report
+
+    page = write_report(options.runs, options.out, trust_code=options.trust_code)
+    display.say(f"Report: {page}")
+    return {"report": page, "runs": options.runs}

@@ -1,0 +1,118 @@
+"""Gathering what run folders hold, finished or not, into one page."""
+
+import json
+import logging
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hairpin.errors import InputError
+from hairpin.experiment.config import Config
+from hairpin.experiment.evidence import Inquiry
+from hairpin.experiment.kept import kept_evaluations
+from hairpin.experiment.run_folder import RunFolder, config_text
+from hairpin.files import check_writable, write_atomically
+from hairpin.maps.scene import Scene
+from hairpin.report.page import render_page
+from hairpin.report.page.curves import curves_of
+from hairpin.report.page.data import RunData, Summary
+
+logger = logging.getLogger("hairpin")
+
+REPORT = "report.html"
+_FINAL_SECONDS = 8.0
+
+
+def write_report(
+    runs: str | Path | Sequence[str | Path],
+    path: str | Path | None = None,
+    *,
+    trust_code: bool = False,
+) -> Path:
+    """Write one page on the runs: by default `report.html` in the run, or here for several."""
+    given = [runs] if isinstance(runs, str | Path) else runs
+    folders = list({(run := RunFolder(each)).path.resolve(): run for each in given}.values())
+    if not folders:
+        raise InputError("Name at least one run to report on.")
+    inquiries = [Inquiry(run, run.read_config(), trust_code) for run in folders]
+    page = Path(path or (folders[0].path / REPORT if len(folders) == 1 else REPORT)).expanduser()
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{page}: the name of a report must end in .html.")
+    check_writable(page)
+    _write(page, inquiries)
+    return page
+
+
+def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence[Scene]) -> None:
+    """For the process that trained the run, whose result no failure here may cost."""
+    deadline = time.monotonic() + _FINAL_SECONDS
+    try:
+        _write(run.path / REPORT, [Inquiry(run, config, True, deadline, validation_maps)])
+        logger.info("Report: %s", run.path / REPORT)
+    except KeyboardInterrupt:
+        logger.warning("The run is saved, without its report. `hairpin report` writes one.")
+    except Exception:
+        logger.exception("The run is saved, without its report.")
+
+
+def _write(page: Path, inquiries: Sequence[Inquiry]) -> None:
+    names = _names([each.run for each in inquiries])
+    text = render_page([_gather(*each) for each in zip(inquiries, names, strict=True)])
+    write_atomically(page, text.encode(errors="replace"))  # file names need not be Unicode
+
+
+def _gather(inquiry: Inquiry, name: str) -> RunData:
+    run, config, facts = inquiry.run, inquiry.config, inquiry.run.read_facts()
+    rows, evidence = _logged(run, inquiry.gaps), inquiry.evidence()
+    # Of the finalists, only the winner is logged.
+    for tried in filter(lambda candidate: candidate.waves, inquiry.candidates):
+        figures = {"episodes": tried.episodes, **tried.means()}
+        rows.append({"step": tried.steps} | {f"validation/{k}": v for k, v in figures.items()})
+    return RunData(
+        name=name,
+        config=config.model_dump(mode="json"),
+        config_text=config_text(config),
+        versions=facts.get("versions", {}),
+        command=facts.get("command") or shlex.join(["hairpin", "train", str(run.config_file)]),
+        test_command=shlex.join(["hairpin", "eval", str(run.path)]),
+        curves=curves_of(rows),
+        finished=inquiry.finished,
+        best_steps=inquiry.best.steps if inquiry.best else None,
+        evidence=evidence,
+        evaluations=_summaries(run, inquiry.gaps),
+        gaps=list(dict.fromkeys(inquiry.gaps)),
+    )
+
+
+def _logged(run: RunFolder, gaps: list[str]) -> list[dict[str, Any]]:
+    """A last line without its newline is still being written."""
+    content = run.metrics_file.read_bytes() if run.metrics_file.exists() else b""
+    rows = []
+    for line in content.split(b"\n")[:-1]:
+        try:
+            row = json.loads(line)
+            rows.append({**row, "step": int(row["step"])})
+        except (ValueError, TypeError, KeyError, OverflowError):
+            gaps.append(f"Damaged lines of {run.metrics_file} were left out of the curves.")
+    return rows
+
+
+def _summaries(run: RunFolder, gaps: list[str]) -> dict[str, Summary]:
+    summaries: dict[str, Summary] = {}
+    for kept in kept_evaluations(run.path):
+        try:
+            summaries[kept.folder.name] = kept.summary
+        except InputError as error:
+            gaps.append(str(error))
+    return summaries
+
+
+def _names(runs: Sequence[RunFolder]) -> list[str]:
+    """The folders' names, with as many of their parents as it takes to tell them apart."""
+    parts = [run.path.resolve().parts for run in runs]
+    depth = 1
+    while len({each[-depth:] for each in parts}) < len(parts):
+        depth += 1
+    return [str(Path(*each[-depth:])) for each in parts]

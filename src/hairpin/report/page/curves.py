@@ -1,0 +1,102 @@
+"""Logged figures as curves, and the charts that overlay them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hairpin.evaluation.metrics import METRICS
+from hairpin.report.page.data import Curve
+from hairpin.report.page.wording import is_share, metric_title
+
+MOST_POINTS = 240
+_TRAINING = {
+    "rollout/success_rate": "success",
+    "rollout/ep_rew_mean": "return",
+    "rollout/ep_len_mean": "steps",
+}
+_LEADING = (
+    *("success", "return", "pace", "infractions_per_km", "train/approx_kl", "entropy"),
+    *("train/explained_variance", "steps", "time/fps", "train/value_loss"),
+)
+_MOST_LEADING = 6
+_TITLES = {
+    "train/approx_kl": "KL divergence per update",
+    "train/explained_variance": "Variance explained by the critic",
+    "train/std": "Spread of actions (std)",
+    "time/fps": "Steps a second",
+}
+_COUNTERS = ("episodes", "failed", "iterations", "n_updates", "time_elapsed", "total_timesteps")
+
+
+def curves_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
+    """Rows may come in any order. Of two figures for one step, the later stands."""
+    found: dict[str, dict[float, float]] = defaultdict(dict)
+    for row in rows:
+        for name, value in row.items():
+            if name != "step" and isinstance(value, int | float) and math.isfinite(value):
+                found[name][row["step"]] = value
+    return {name: Curve(*np.array(sorted(each.items()), float).T) for name, each in found.items()}
+
+
+def thinned(curve: Curve) -> Curve:
+    """The ends, and the lowest and highest point of each stretch, so that no spike is lost."""
+    count = len(curve.steps)
+    if count <= MOST_POINTS:
+        return curve
+    kept = {0, count - 1}
+    for stretch in np.array_split(np.arange(count), MOST_POINTS // 2 - 1):
+        values = curve.values[stretch]
+        kept |= {stretch[values.argmin()], stretch[values.argmax()]}
+    return Curve(curve.steps[sorted(kept)], curve.values[sorted(kept)])
+
+
+def charts(runs: Sequence[Mapping[str, Curve]]) -> list[dict[str, Any]]:
+    """One for each quantity, with a line for each run and each source of it."""
+    lines = defaultdict(list)
+    for run, curves in enumerate(runs):
+        for name, curve in curves.items():
+            if name.rpartition("/")[2] in _COUNTERS:
+                continue
+            quantity, source = _classify(name)
+            steps, values = thinned(curve)
+            sign = -1 if quantity == "entropy" else 1
+            points = {"x": steps.astype(int).tolist(), "y": significant(sign * values)}
+            lines[quantity].append({"run": run, "source": source, **points})
+    order = [name for name in _LEADING if name in lines] + sorted(set(lines) - set(_LEADING))
+    return [
+        {
+            "title": _title(name),
+            "leading": place < _MOST_LEADING,
+            "share": is_share(name),
+            "lines": lines[name],
+        }
+        for place, name in enumerate(order)
+    ]
+
+
+def significant(values: Iterable[float]) -> list[float | None]:
+    return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
+
+
+def _classify(name: str) -> tuple[str, str]:
+    """The quantity, and where it was measured."""
+    prefix, _, metric = name.partition("/")
+    if name == "train/entropy_loss":
+        return "entropy", "training"
+    if prefix in ("rollout", "train", "reward", "time"):
+        return _TRAINING.get(name, name), "training"
+    if prefix == "validation":
+        return metric, "validation"
+    return metric if prefix == "eval" and metric in METRICS else name, "background"
+
+
+def _title(quantity: str) -> str:
+    prefix, _, name = quantity.rpartition("/")
+    if quantity in _TITLES:
+        return _TITLES[quantity]
+    if prefix in ("", "train"):
+        return metric_title(name)
+    return f"{metric_title(prefix)}: {name.replace('_', ' ')}"

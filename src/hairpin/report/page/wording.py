@@ -1,0 +1,122 @@
+"""Figures and verdicts in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hairpin.evaluation.metrics import METRICS
+from hairpin.evaluation.verdict import parse_rule
+from hairpin.report.page.data import Evidence, Summary
+
+Figure = Mapping[str, Any]
+"""`mean`, `low` and `high`, each of which may be None."""
+
+_TITLES = {
+    "ade": "ADE",
+    "fde": "FDE",
+    "offroad": "Off road",
+    "offroad_per_km": "Off road per km",
+    "steps": "Episode length",
+}
+_SIGNS = {">=": "at least", "<=": "at most", ">": "over", "<": "under"}
+_REASONS = {
+    "pass": "The whole interval meets it.",
+    "fail": "The whole interval misses it.",
+    "inconclusive": "The interval straddles it; more episodes or maps would settle it.",
+}
+_HEADLINE = (
+    *("success", "pace", "driving_score", "realism", "collision", "offroad"),
+    *("infractions_per_km", "speed", "return", "steps"),
+)
+
+
+def metric_title(name: str) -> str:
+    return _TITLES.get(name) or name.replace("_", " ").capitalize()
+
+
+def is_share(metric: str) -> bool:
+    return metric in METRICS and METRICS[metric].bounds == (0, 1)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def outcome_name(outcome: str, on_map: bool) -> str:
+    """On a map, only a vehicle that is late for its goal ends with no event to say why."""
+    if on_map and outcome == "terminated":
+        return "missed goal"
+    return "off road" if outcome == "offroad" else outcome.replace("_", " ")
+
+
+def duration(seconds: int) -> str:
+    minutes, rest = divmod(seconds, 60)
+    return f"{minutes:,} min {rest} s" if minutes else f"{rest} s"
+
+
+def amount(value: float | None, metric: str) -> str:
+    if value is None:
+        return "unknown"
+    if is_share(metric):
+        # Rounding must not turn one failure in thousands into perfection.
+        percent = min(max(100 * value, 0.1), 99.9) if 0 < value < 1 else 100 * value
+        return f"{percent:.1f}".removesuffix(".0") + "\N{NO-BREAK SPACE}%"
+    decimals = 2 if abs(value) < 10 else 1 if abs(value) < 1000 else 0
+    return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def interval(figure: Figure, metric: str) -> str:
+    if figure["low"] is None or figure["high"] is None:
+        return "no interval"
+    low = amount(figure["low"], metric).removesuffix("\N{NO-BREAK SPACE}%")
+    return f"{low} to {amount(figure['high'], metric)}"
+
+
+def headline_metrics(*summaries: Summary) -> list[str]:
+    """Up to four: those that were judged, then the most telling."""
+    judged = [rule["metric"] for each in summaries for rule in each["verdict"]["requirements"]]
+    known = [name for each in summaries for name in each["metrics"]]
+    return [name for name in dict.fromkeys([*judged, *_HEADLINE, *known]) if name in known][:4]
+
+
+def verdict_of(summary: Summary | None) -> str:
+    """`pass`, `fail`, `inconclusive`, or `none` where there was nothing to judge by."""
+    judged = summary is not None and summary["verdict"]["requirements"]
+    return summary["verdict"]["outcome"] if summary and judged else "none"
+
+
+def finding(evidence: Evidence) -> str:
+    summary = evidence.summary
+    metrics, episodes = summary["metrics"], counted(summary["episodes"], "episode")
+    if evidence.kind == "validation":
+        kind = "validation map"
+    else:
+        kind = "map" if summary["seen_maps"] else "unseen map"
+    where = f" on {counted(summary['maps'], kind)}" if summary["maps"] else ""
+    if "success" in metrics and (outcomes := summary["outcomes"]):
+        successes, agents = outcomes.get("success", 0), sum(outcomes.values())
+        if agents > summary["episodes"]:
+            return f"{successes:,} of {agents:,} vehicles succeeded, in {episodes}{where}."
+        return f"It succeeded in {successes:,} of {episodes}{where}."
+    for name in headline_metrics(summary)[:1]:
+        mean = amount(metrics[name]["mean"], name)
+        return f"{metric_title(name)}: {mean} over {episodes}{where}."
+    return f"It ran {episodes}{where}."
+
+
+def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
+    """A rule in words, and where its figure and threshold lie on a scale from 0 to 100."""
+    rule = parse_rule(judged["rule"])
+    marks = {name: judged[name] for name in ("low", "mean", "high")} | {"threshold": rule.threshold}
+    wanted = f"{_SIGNS[rule.sign]} {amount(rule.threshold, rule.metric)}"
+    words = {"text": f"{metric_title(rule.metric)} must be {wanted}.", **judged}
+    if None in marks.values():
+        return words | {"reason": "There is no interval to judge it by.", "scale": None}
+    least = min(0, *marks.values())
+    most = 1 if is_share(rule.metric) else least + 1.15 * (max(marks.values()) - least or 1)
+    scale = {name: round(100 * (x - least) / (most - least), 2) for name, x in marks.items()}
+    wanted_part = (scale["threshold"], 100) if ">" in rule.sign else (0, scale["threshold"])
+    return words | {
+        "reason": _REASONS[judged["outcome"]],
+        "scale": scale | {"wanted": wanted_part},
+        "ends": (amount(least, rule.metric), amount(most, rule.metric)),
+    }
