@@ -121,7 +121,7 @@ class Inquiry:
         with self._or_else("There are no maps or playback to show."):
             settings = config.evaluation.model_copy(update={"sampled": False})
             greedy = config.model_copy(update={"evaluation": settings})
-            evidence = replace(evidence, drives=self._drives(records, scenes, greedy))
+            return replace(evidence, drives=self._drives(records, scenes, greedy))
         return evidence
 
     def _validation_readings(self) -> Evidence | None:
@@ -148,8 +148,12 @@ class Inquiry:
     ) -> Drives:
         episodes = choose_episodes(records, config.sim.task == "race")
         wanted = {together[0].fingerprint for together in episodes}
-        shown = [scenes[i] for i, each in enumerate(entries_of(scenes)) if each.fingerprint in wanted]
-        with Simulator(shown, config.sim, worlds=len(episodes), threads=1, policy_frames=True) as sim:
+        shown = [
+            scenes[i] for i, each in enumerate(entries_of(scenes)) if each.fingerprint in wanted
+        ]
+        with Simulator(
+            shown, config.sim, worlds=len(episodes), threads=1, policy_frames=True
+        ) as sim:
             policy, sampled = self._policy_for(sim), config.evaluation.sampled
             drives = replay_drives(sim, episodes, policy, sampled, self._check_time)
         if policy and any(clip.values is None for clip in drives.clips.values()):

@@ -72,7 +72,9 @@ def road_layers(scene: Scene, frame: Frame) -> dict[str, str]:
     return {name: data for name, lines in layers.items() if (data := frame.path(lines))}
 
 
-def speed_layers(paths: Iterable[Floats], frame: Frame, top_speed: float, step_seconds: float) -> dict[int, str]:
+def speed_layers(
+    paths: Iterable[Floats], frame: Frame, top_speed: float, step_seconds: float
+) -> dict[int, str]:
     """Paths [n, 3] of x, y and speed, cut into `SHADES` equal bands of speed up to `top_speed`."""
     bands = defaultdict(list)
     for path in (part for whole in paths for part in _unbroken(whole, step_seconds)):

@@ -31,7 +31,9 @@ def mishap(record: EpisodeRecord) -> Event | None:
     if record.success or not record.scene:
         return None
     causes = _INFRACTIONS if record.success is None else (record.outcome,)
-    ending = None if record.success is None else Event(len(record.actions) - 1, record.outcome, True)
+    ending = (
+        None if record.success is None else Event(len(record.actions) - 1, record.outcome, True)
+    )
     return next((event for event in record.events if event.name in causes), ending)
 
 
@@ -134,12 +136,13 @@ class _Camera:
         self.goals: dict[int, Floats] = {}
 
     def shoot(self, index: int, step: Step) -> None:
-        rolling = np.flatnonzero((self.starts <= index) & (index < self.ends))
+        rolling = np.flatnonzero((self.starts <= index) & (index < self.ends)).tolist()
         for row in rolling:
-            self.bodies[row].append(self.sim.task.bodies[self._place(row)[0]].copy())
+            world, slot = self._place(row)
+            self.bodies[row].append(self.sim.task.bodies[world].copy())
             if isinstance(self.sim.task, Traffic):
-                driver = self.sim.task.crowd.drivers[self._place(row)]
-                self.goals[row] = np.array([driver["goal_x"], driver["goal_y"]])
+                drivers = self.sim.task.crowd.drivers
+                self.goals[row] = np.array([drivers[f"goal_{axis}"][world, slot] for axis in "xy"])
         if self.policy is None or not (len(rolling) or self.policy.state_size):
             return
         obs = {key: rows[self.agents] for key, rows in step.obs.items()}

@@ -136,7 +136,9 @@ def _body(frames: Floats, frame: Frame) -> dict[str, Any]:
     return {
         "size": [round(100 * length), round(100 * width)],
         "kind": int(kind),
-        "poses": [pose if seen else None for pose, seen in zip(poses.tolist(), present, strict=True)],
+        "poses": [
+            pose if seen else None for pose, seen in zip(poses.tolist(), present, strict=True)
+        ],
     }
 
 
