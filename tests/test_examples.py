@@ -55,7 +55,9 @@ def test_the_own_encoder_trains_and_loads_only_with_trust(tmp_path):
     assert np.isfinite(policy.act(step.obs, step.first)).all()
 
 
-@pytest.mark.parametrize(("page", "heading"), [("racing", "Python"), ("gymnasium", "Batches")])
+@pytest.mark.parametrize(
+    ("page", "heading"), [("racing", "Python"), ("traffic", "Python"), ("gymnasium", "Batches")]
+)
 def test_the_loops_in_the_manual_run(page, heading):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     names = {}

@@ -41,10 +41,13 @@ def generate_log(seed: int) -> Scene:
     """Nine seconds of traffic in part of a town without stop lines. Nearby seeds share a town."""
     town, rng = _town(seed // _LOGS_A_TOWN), np.random.default_rng(seed)
     middle = town.lanes[rng.integers(len(town.lanes))].centre[0]
+    roads, sidewalks = (_near(middle, town, x) for x in (LaneKind.DRIVING, LaneKind.SIDEWALK))
     tracks: list[_Track] = []
     for attempt in range(_ATTEMPTS):
         on_foot = attempt > 0 and rng.random() < _PEDESTRIAN_SHARE
-        track = _track(town, middle, on_foot, attempt > 0 and rng.random() < _PARKED_SHARE, rng)
+        parked = attempt > 0 and rng.random() < _PARKED_SHARE
+        lanes, chances = sidewalks if on_foot else roads
+        track = _track(town, lanes[rng.choice(len(lanes), p=chances)], parked, rng)
         if not any(track.meets(other) for other in tracks):
             tracks.append(track)
     kinds, sizes, places, directions, speeds = map(np.array, zip(*tracks, strict=True))
@@ -69,15 +72,16 @@ def _town(seed: int) -> Scene:
     return generate_town(seed).replace(signals=(), stop_signs=())
 
 
-def _track(
-    town: Scene, middle: Floats, on_foot: bool, parked: bool, rng: np.random.Generator
-) -> _Track:
-    kind = LaneKind.SIDEWALK if on_foot else LaneKind.DRIVING
+def _near(middle: Floats, town: Scene, kind: LaneKind) -> tuple[list[Lane], Floats]:
+    """The lanes of a kind, and the chance that an agent starts on each."""
     lanes = [lane for lane in town.lanes if lane.kind == kind]
     gaps = np.array([np.hypot(*(lane.centre[len(lane.centre) // 2] - middle)) for lane in lanes])
     weights = np.array([len(lane.centre) for lane in lanes]) * (gaps < gaps.min() + _RADIUS)
-    first = lanes[rng.choice(len(lanes), p=weights / weights.sum())]
-    path = _path(town, first, rng)
+    return lanes, weights / weights.sum()
+
+
+def _track(town: Scene, first: Lane, parked: bool, rng: np.random.Generator) -> _Track:
+    path, on_foot = _path(town, first, rng), first.kind == LaneKind.SIDEWALK
     along = stations(path)
     cruise = rng.uniform(0.8, 1.6) if on_foot else rng.uniform(0.5, 1.1) * (first.speed_limit or 10)
     allowed = np.minimum(np.sqrt(_CORNERING / np.maximum(np.abs(curvatures(path)), 1e-6)), cruise)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, loaded
-from hairpin.maps.scene import Scene
+from hairpin.maps.scene import Lane, Scene
 
 VariantName = Literal["mirrored", "reversed"]
 
@@ -28,10 +29,7 @@ def mirrored(scene: Scene) -> Scene:
         log = replace(log, positions=positions, velocities=velocities, goals=log.goals * flip)
         log = replace(log, headings=-log.headings, unwrapped_headings=None)
     return scene.replace(
-        lanes=tuple(
-            replace(x, centre=x.centre * flip, left_width=x.right_width, right_width=x.left_width)
-            for x in scene.lanes
-        ),
+        lanes=_mirrored_lanes(scene.lanes),
         # Turned round, so that the road stays on their left.
         edges=tuple(
             replace(x, points=x.points[::-1] * flip, elevation=x.elevation[::-1])
@@ -63,11 +61,25 @@ def reversed_in_time(scene: Scene) -> Scene:
             valid=valid,
             goals=log.positions[np.arange(len(valid)), log.valid.argmax(axis=1), :2],
         )
-    predecessors: list[list[int]] = [[] for _ in scene.lanes]
-    for index, lane in enumerate(scene.lanes):
+    return scene.replace(lanes=_reversed_lanes(scene.lanes), signals=(), stop_signs=(), log=log)
+
+
+# Scenes in a row that share their lanes, as generated logs do, share them afterwards too.
+@lru_cache(1)
+def _mirrored_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
+    return tuple(
+        replace(x, centre=x.centre * (1, -1), left_width=x.right_width, right_width=x.left_width)
+        for x in lanes
+    )
+
+
+@lru_cache(1)
+def _reversed_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
+    predecessors: list[list[int]] = [[] for _ in lanes]
+    for index, lane in enumerate(lanes):
         for successor in lane.successors:
             predecessors[successor].append(index)
-    lanes = tuple(
+    return tuple(
         replace(
             lane,
             centre=lane.centre[::-1],
@@ -76,9 +88,8 @@ def reversed_in_time(scene: Scene) -> Scene:
             elevation=lane.elevation[::-1],
             successors=tuple(before),
         )
-        for lane, before in zip(scene.lanes, predecessors, strict=True)
+        for lane, before in zip(lanes, predecessors, strict=True)
     )
-    return scene.replace(lanes=lanes, signals=(), stop_signs=(), log=log)
 
 
 _MAKERS = {"mirrored": mirrored, "reversed": reversed_in_time}

@@ -4,6 +4,7 @@ After the lanes' nodes come chains that only one agent follows: the path of each
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,7 +12,7 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.maps.geometry import interpolate, simplify, stations
-from hairpin.maps.scene import Lane, Log, Scene
+from hairpin.maps.scene import Lane, Log, Scene, Signal, StopSign
 from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.traffic.stops import stop_lines
@@ -45,11 +46,8 @@ _PATH_SPACING, _PATH_RUN_OUT = 1.5, 30.0
 
 def network(scene: Scene) -> Records:
     origin, stops = origin_of(scene), stop_lines(scene)
-    chains = [
-        _lane_nodes(lane, origin, stops, np.flatnonzero(stops["lane"] == index))
-        for index, lane in enumerate(scene.lanes)
-    ]
-    successors = _preferred_successors(scene.lanes, chains)
+    lanes, successors = _lane_graph(scene.lanes, scene.signals, scene.stop_signs)
+    chains = [chain.copy() for chain in lanes]
     if scene.log is not None:
         chains += [_path_nodes(scene.log, role, origin, stops) for role in movers(scene.log)]
     order = np.argsort([chain["kind"][0] for chain in chains], kind="stable")
@@ -74,6 +72,22 @@ def movers(log: Log) -> Ints:
     starts = log.positions[np.arange(len(log.ids)), log.valid.argmax(axis=1), :2]
     reach = np.linalg.norm(log.positions[..., :2] - starts[:, None], axis=2) * log.valid
     return np.flatnonzero(reach.max(axis=1) > _PATH_SPACING)
+
+
+@lru_cache(1)  # generated logs come in runs that share a town
+def _lane_graph(
+    lanes: tuple[Lane, ...], signals: tuple[Signal, ...], signs: tuple[StopSign, ...]
+) -> tuple[list[Records], list[list[int]]]:
+    """Each lane's nodes, and the lanes that follow it."""
+    if not lanes:
+        return [], []
+    roads = Scene("", "", lanes, signals=signals, stop_signs=signs)
+    origin, stops = origin_of(roads), stop_lines(roads)
+    chains = [
+        _lane_nodes(lane, origin, stops, np.flatnonzero(stops["lane"] == index))
+        for index, lane in enumerate(lanes)
+    ]
+    return chains, _preferred_successors(lanes, chains)
 
 
 def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Records:
