@@ -4,19 +4,22 @@ import json
 import math
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
+from hairpin.arrays import Array, Floats
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.metrics import Unit
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import assign, run_episodes
+from hairpin.evaluation.rollout import Assignment, assign, run_episodes
 from hairpin.evaluation.statistics import Estimate, mean_estimate, share_estimate
 from hairpin.evaluation.verdict import judge
 from hairpin.experiment.config import Config
@@ -30,13 +33,22 @@ from hairpin.maps.scene import Scene
 from hairpin.maps.sets import split_maps
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
+from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.tensor_file import read_tensors
 from hairpin.report.page.data import Drives, Evidence
 from hairpin.report.page.drives import choose_episodes, replay_drives
+from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 
-_MOST_DRIVEN = 64  # one batch of the network, which costs no more than one episode
-_MOST_TOWNS = 4
+_MOST_RACES, _MOST_LOGS, _MOST_TOWNS = 8, 32, 4  # episodes that take a few seconds to drive
+
+
+class _Unpadded(NetworkPolicy):
+    """Several times faster for a few agents, at the price of a change in rounding."""
+
+    def _predict(self, obs: Mapping[str, Array], state: Floats, rows: slice) -> Any:
+        inputs = {key: torch.tensor(obs[key][rows]) for key in self.observation_space}
+        return self.network(inputs, torch.tensor(state[rows]))
 
 
 @dataclass
@@ -93,36 +105,51 @@ class Inquiry:
             evidence = replace(evidence, records=kept.records)
             if not kept.config.env.id:
                 self._check_trust(kept.config)
-                drives = self._drives(kept.records, kept.scenes, kept.config)
+                sampled = kept.config.evaluation.sampled
+                drives = self._drives(kept.records, kept.scenes, kept.config.sim, sampled)
                 evidence = replace(evidence, drives=drives)
         return evidence
 
     def _validated_again(self) -> Evidence:
-        """Training keeps no records, so the first of its validation episodes are driven anew."""
+        """Training keeps no records, so some of its validation episodes are driven anew."""
         config, began = self.config.for_validation(), time.perf_counter()
         self._check_trust(config)
-        policy = load_policy(self.run.path, trust_code=self.trust_code)
-        maps = config.maps.model_copy(update={"generated": 1})
-        scenes = self.validation_maps or split_maps(maps, config.seed).validation
-        if [each.fingerprint for each in entries_of(scenes)] != self._maps("validation"):
+        policy, maps = self._policy(), config.maps.model_copy(update={"generated": 1})
+        known = self.validation_maps or split_maps(maps, config.seed).validation
+        if [each.fingerprint for each in entries_of(known)] != self._maps("validation"):
             raise InputError("The validation maps have changed since the run began.")
-        most = _MOST_DRIVEN
-        if config.sim.task == "traffic":
-            most = min(len(scenes), most if config.sim.traffic.start == "log" else _MOST_TOWNS)
-        count = min(config.validation.screen, config.validation.episodes, most)
-        plan = assign(count, len(scenes), 0, "validation")
-        with closing(make_environment(config, scenes[:count], count, learning=True)) as env:
+        chosen = self._worth_driving(len(known))
+        used = sorted({each.scene for each in chosen})
+        scenes = [known[index] for index in used]
+        plan = [each._replace(scene=used.index(each.scene)) for each in chosen]
+        with closing(make_environment(config, scenes, len(plan), learning=True)) as env:
             records = run_episodes(env, policy, plan, lambda _: self._check_time())
         if not records:
             raise InputError("None of the validation maps has an agent to drive.")
         seconds = time.perf_counter() - began
         result = Evaluation(load_suite("unseen"), policy.name, records, seconds, 0, self._unit)
         evidence = Evidence("validation", result.summary() | {"notes": self._notes()}, records)
+        if self._successes and (whole := self._validation_readings()):
+            evidence = replace(whole, records=records)
         with self._or_else("There are no maps or playback to show."):
-            settings = config.evaluation.model_copy(update={"sampled": False})
-            greedy = config.model_copy(update={"evaluation": settings})
-            return replace(evidence, drives=self._drives(records, scenes, greedy))
+            return replace(evidence, drives=self._drives(records, scenes, config.sim, False))
         return evidence
+
+    def _worth_driving(self, maps: int) -> list[Assignment]:
+        """Failures first where they are known, which leaves the verdict to all of the episodes."""
+        sim, successes = self.config.sim, self._successes
+        plan = assign(len(successes) or self.config.validation.episodes, maps, 0, "validation")
+        if successes:
+            plan.sort(key=lambda each: successes[each.episode])
+        if sim.task == "race":
+            return plan[:_MOST_RACES]
+        return plan[: min(maps, _MOST_LOGS if sim.traffic.start == "log" else _MOST_TOWNS)]
+
+    @cached_property
+    def _successes(self) -> list[float]:
+        """Of the best checkpoint's validation episodes, if each had one agent."""
+        found = self.best.readings().get("success", []) if self.best else []
+        return found if self.best and len(found) == self.best.episodes else []
 
     def _validation_readings(self) -> Evidence | None:
         """The figures on which the best checkpoint was chosen."""
@@ -139,22 +166,27 @@ class Inquiry:
             else:  # it is not known which agents shared an episode
                 figures[name] = Estimate(float(np.mean(values)), -math.inf, math.inf)
         verdict = judge(load_suite("unseen").thresholds_for(figures), figures, required=False)
-        summary = {"episodes": episodes, "maps": maps, "outcomes": {}, "notes": self._notes()}
+        outcomes = Counter(
+            "success" if each else "failure" for each in sorted(self._successes)[::-1]
+        )
+        summary = {"episodes": episodes, "maps": maps, "outcomes": outcomes, "notes": self._notes()}
         metrics = {name: figure.summary() for name, figure in figures.items()}
         return Evidence("validation", summary | {"metrics": metrics, "verdict": verdict.summary()})
 
     def _drives(
-        self, records: Sequence[EpisodeRecord], scenes: Sequence[Scene], config: Config
+        self,
+        records: Sequence[EpisodeRecord],
+        scenes: Sequence[Scene],
+        settings: SimSettings,
+        sampled: bool,
     ) -> Drives:
-        episodes = choose_episodes(records, config.sim.task == "race")
+        episodes = choose_episodes(records, settings.task == "race")
         wanted = {together[0].fingerprint for together in episodes}
         shown = [
             scenes[i] for i, each in enumerate(entries_of(scenes)) if each.fingerprint in wanted
         ]
-        with Simulator(
-            shown, config.sim, worlds=len(episodes), threads=1, policy_frames=True
-        ) as sim:
-            policy, sampled = self._policy_for(sim), config.evaluation.sampled
+        with Simulator(shown, settings, worlds=len(episodes), threads=1, policy_frames=True) as sim:
+            policy = self._policy_for(sim)
             drives = replay_drives(sim, episodes, policy, sampled, self._check_time)
         if policy and any(clip.values is None for clip in drives.clips.values()):
             self.gaps.append(
@@ -165,10 +197,18 @@ class Inquiry:
 
     def _policy_for(self, sim: Simulator) -> Policy | None:
         with self._or_else("Playback has no values."):
-            policy = load_policy(self.run.path, trust_code=self.trust_code)
+            policy = self._policy()
             policy.bind(sim)
             return policy
         return None
+
+    def _policy(self) -> Policy:
+        """For a simulator whose camera draws the policy's own small frames."""
+        policy = load_policy(self.run.path, trust_code=self.trust_code)
+        if type(policy) is NetworkPolicy:
+            name, policy = policy.name, _Unpadded(policy.network)
+            policy.name = name
+        return policy
 
     @cached_property
     def _state(self) -> dict[str, Any] | None:
