@@ -53,8 +53,8 @@ class ScenePool:
             step.final_obs[key][cut] = rows[cut]
         self._go_to(self._round + 1)
         fresh = self._sim.reset()
-        looking_ahead = {"obs": fresh.obs, "first": fresh.first, "active": fresh.active}
-        return dataclasses.replace(step, truncated=step.truncated | cut, **looking_ahead)
+        step = dataclasses.replace(step, obs=fresh.obs, first=fresh.first, active=fresh.active)
+        return dataclasses.replace(step, truncated=step.truncated | cut)
 
     def save_state(self) -> dict[str, Array]:
         return {**self._sim.save_state(), "pool": np.array([self._round, self._age])}

@@ -23,6 +23,7 @@ class Stored(Protocol):
         """Changes with anything about the scene but its name."""
 
     def load(self) -> Scene: ...
+    def __hash__(self) -> int: ...
 
 
 Entry = Scene | Stored

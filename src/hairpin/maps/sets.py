@@ -1,7 +1,7 @@
 """Which maps a run trains on, chooses its checkpoint on, and is tested on."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -113,9 +113,12 @@ def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
 
 
 def _generated(settings: MapSettings, first_seed: int, count: int) -> list[Scene]:
-    tracks = partial(generate_track, cones=settings.cones)
-    generate = {"tracks": tracks, "towns": generate_town, "logs": generate_log}[settings.generator]
-    return [generate(first_seed + index) for index in range(count)]
+    generators: dict[str, Callable[[int], Scene]] = {
+        "tracks": partial(generate_track, cones=settings.cones),
+        "towns": generate_town,
+        "logs": generate_log,
+    }
+    return [generators[settings.generator](first_seed + index) for index in range(count)]
 
 
 def _held_out(scenes: Sequence[Scene]) -> Sequence[Scene]:

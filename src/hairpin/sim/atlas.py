@@ -10,7 +10,7 @@ from hairpin.arrays import Bools, Floats, Ints
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import Scene
 from hairpin.sim.compiled import compiled
-from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
+from hairpin.sim.jit import Record, Records, inlined, kernel, record_type, view_kernel
 
 _GRID = record_type(x="f4", y="f4", size="f4", columns="i4", rows="i4", first_cell="i8")
 _MOST_CELLS = 2**18
@@ -71,7 +71,7 @@ class Atlas:
             grid, counts, members = _index(rows[chosen], cell, reach)
             return [rows, grid, counts, chosen[members].astype(np.int32)]
 
-        recipe, types = f"{_recipe(build)} {cell} {reach}", [dtype, _GRID, np.int32, np.int32]
+        recipe, types = f"{_recipe(build)} {cell} {reach}", (dtype, _GRID, np.int32, np.int32)
         parts = [compiled(entry, recipe, arrays, types) for entry in self._entries]
         rows, grids, counts, members = zip(*parts, strict=True)
         starts, stacked = _starts(rows), _joined(grids, _GRID)
@@ -140,12 +140,12 @@ def _list_in_cells(
                     cursors[cell] += 1
 
 
-@inlined
+@view_kernel
 def rows_of(table: Table | Layer, scene: int) -> Records:
     return table.rows[table.starts[scene] : table.starts[scene + 1]]
 
 
-@kernel
+@inlined
 def project(x: float, y: float, ax: float, ay: float, bx: float, by: float) -> tuple[float, float]:
     """How far along a segment (0 to 1) its point nearest to (x, y) is, and the squared distance."""
     ex, ey, dx, dy = bx - ax, by - ay, x - ax, y - ay
@@ -153,7 +153,7 @@ def project(x: float, y: float, ax: float, ay: float, bx: float, by: float) -> t
     return share, (dx - share * ex) ** 2 + (dy - share * ey) ** 2
 
 
-@kernel
+@inlined
 def cell_at(grid: Record, x: float, y: float) -> tuple[int, int]:
     """Column and row of the cell that holds a point, or else of the nearest one."""
     column = min(max((x - grid.x) / grid.size, 0.0), grid.columns - 1)
@@ -161,14 +161,14 @@ def cell_at(grid: Record, x: float, y: float) -> tuple[int, int]:
     return int(column), int(row)
 
 
-@kernel
+@inlined
 def members_of(layer: Layer, grid: Record, column: int, row: int) -> tuple[int, int]:
     """The range of `layer.members` that one cell lists."""
     cell = grid.first_cell + row * grid.columns + column
     return layer.cell_starts[cell], layer.cell_starts[cell + 1]
 
 
-@kernel
+@inlined
 def members_near(layer: Layer, scene: int, x: float, y: float) -> tuple[int, int]:
     """A range of `layer.members` that includes every row within the layer's reach of a point."""
     grid = layer.grids[scene]

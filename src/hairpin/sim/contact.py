@@ -7,7 +7,7 @@ Every reported contact is therefore a real overlap, and no speed carries a body 
 import math
 
 from hairpin.sim.atlas import Layer, cell_at, members_of, project
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, wrap_angle
 
 LEVEL_GAP = 3.0  # metres of height between things that pass over and under each other
@@ -15,7 +15,7 @@ LEVEL_GAP = 3.0  # metres of height between things that pass over and under each
 Pose = tuple[float, float, float, float]  # x, y, and the cosine and sine of the heading
 
 
-@kernel
+@inlined
 def pose_during_tick(body: Record, share: float) -> Pose:
     if share >= 1.0:
         return float(body.x), float(body.y), float(body.cos), float(body.sin)
@@ -25,7 +25,7 @@ def pose_during_tick(body: Record, share: float) -> Pose:
     return x, y, math.cos(heading), math.sin(heading)
 
 
-@kernel
+@inlined
 def box_meets_segment(pose: Pose, length: float, width: float, segment: Record) -> bool:
     """Separating-axis test on the box's two axes and the segment's normal."""
     x, y, cos, sin = pose
@@ -55,13 +55,13 @@ def boxes_meet(a: Record, a_pose: Pose, b: Record, b_pose: Pose) -> bool:
     )
 
 
-@kernel
+@inlined
 def _poses_needed(dx: float, dy: float, thickness: float) -> int:
     """How many poses to test when two things, together `thickness` thick, shift by (dx, dy)."""
     return min(int(math.sqrt(dx * dx + dy * dy) / max(thickness / 2, 0.05)) + 1, 1000)
 
 
-@kernel
+@inlined
 def bodies_touch(a: Record, b: Record) -> bool:
     """Whether two bodies overlapped during the last tick."""
     dx = (a.x - a.last_x) - (b.x - b.last_x)
@@ -87,7 +87,7 @@ def body_touched(bodies: Records, index: int) -> int:
     return HIT_NOTHING
 
 
-@kernel
+@inlined
 def on_same_level(body: Record, segment: Record) -> bool:
     if abs(segment.az - body.z) < LEVEL_GAP and abs(segment.bz - body.z) < LEVEL_GAP:
         return True
@@ -95,7 +95,7 @@ def on_same_level(body: Record, segment: Record) -> bool:
     return bool(abs(segment.az + share * (segment.bz - segment.az) - body.z) < LEVEL_GAP)
 
 
-@kernel
+@inlined
 def obstacle_touched(obstacles: Layer, scene: int, body: Record) -> int:
     """The HIT code of an obstacle that a body touched during the last tick."""
     grid = obstacles.grids[scene]

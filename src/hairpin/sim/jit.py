@@ -44,19 +44,24 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
         return FileLock(Path(self.cache_path) / "index.lock")
 
 
-def inlined(function: _Function) -> _Function:
-    """A kernel that becomes part of its callers, which is how one can return a view of an array."""
+def view_kernel(function: _Function) -> _Function:
+    """For returning part of an array, which Numba allows only by pasting the code into callers."""
     return cast(_Function, numba.njit(inline="always")(function))
 
 
-def kernel(function: _Function) -> _Function:
+def inlined(function: _Function) -> _Function:
+    """A kernel for inner loops. A call would copy every array's header onto the stack."""
+    return kernel(function, forceinline=True)
+
+
+def kernel(function: _Function, **extra: bool) -> _Function:
     """Compile a function that releases the GIL and never allocates, nor meets NaN or infinity.
 
     Without allocation Numba can drop reference counting, which would otherwise cost an atomic
     operation for each array passed between kernels.
     """
     options = {"nogil": True, "fastmath": True, "error_model": "numpy", "_nrt": False}
-    dispatcher = numba.njit(**options)(function)
+    dispatcher = numba.njit(**options, **extra)(function)
     folder = kernel_cache()
     if folder is not None and not numba.config.DISABLE_JIT:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)

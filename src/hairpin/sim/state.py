@@ -5,7 +5,7 @@ Positions are float32 metres from their scene's origin; `Atlas.origins` leads ba
 
 import numpy as np
 
-from hairpin.sim.jit import Record, kernel, record_type
+from hairpin.sim.jit import Record, inlined, kernel, record_type
 
 ACTION_HISTORY = 3
 
@@ -90,7 +90,7 @@ def come_to_life(body: Record, active: bool) -> None:
     body.active = body.fresh = active
 
 
-@kernel
+@inlined
 def remember_action(body: Record, steering: float, throttle: float) -> None:
     for age in range(ACTION_HISTORY - 1, 0, -1):
         body.actions[age, 0] = body.actions[age - 1, 0]
@@ -100,13 +100,13 @@ def remember_action(body: Record, steering: float, throttle: float) -> None:
     body.fresh = False
 
 
-@kernel
+@inlined
 def to_body_frame(body: Record, x: float, y: float) -> tuple[float, float]:
     """Metres ahead of a body's centre, and to its left."""
     dx, dy = x - body.x, y - body.y
     return dx * body.cos + dy * body.sin, dy * body.cos - dx * body.sin
 
 
-@kernel
+@inlined
 def wrap_angle(angle: float) -> float:
     return float(angle - 2 * np.pi * np.floor(angle / (2 * np.pi) + 0.5))

@@ -8,7 +8,8 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.sim.contact import LEVEL_GAP
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.sensors.simd import FAN, raise_fan
 from hairpin.sim.state import to_body_frame
 
 
@@ -18,13 +19,16 @@ def ray_directions(count: int, field_of_view: float) -> Floats:
     return np.array([np.cos(angles), np.sin(angles)], np.float32)
 
 
-@kernel
+@inlined
 def cast(ax: float, ay: float, bx: float, by: float, directions: Floats, nearness: Floats) -> None:
     """Raise the `nearness` of the rays that meet a segment given in the body's frame."""
     area = ax * by - ay * bx
     if abs(area) < np.float32(1e-9):  # seen edge on
         return
     scale = np.float32(1) / area
+    if len(nearness) == FAN:
+        raise_fan(directions, nearness, ax, ay, bx, by, scale)
+        return
     cosines, sines = directions[0], directions[1]
     for ray in range(len(nearness)):
         side_a = cosines[ray] * ay - sines[ray] * ax
@@ -34,7 +38,7 @@ def cast(ax: float, ay: float, bx: float, by: float, directions: Floats, nearnes
         nearness[ray] = max(nearness[ray], hit)
 
 
-@kernel
+@inlined
 def cast_at_segment(body: Record, segment: Record, directions: Floats, nearness: Floats) -> None:
     ax, ay = to_body_frame(body, segment.ax, segment.ay)
     bx, by = to_body_frame(body, segment.bx, segment.by)
@@ -56,7 +60,7 @@ def cast_at_bodies(
             cast_at_box(body, other, x, y, directions, nearness)
 
 
-@kernel
+@inlined
 def cast_at_box(
     body: Record, other: Record, x: float, y: float, directions: Floats, nearness: Floats
 ) -> None:

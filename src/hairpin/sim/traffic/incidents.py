@@ -2,7 +2,7 @@
 
 from hairpin.sim.atlas import Layer, cell_at, members_of, project
 from hairpin.sim.contact import bodies_touch, obstacle_touched, on_same_level
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
 from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import speed_limit
@@ -14,7 +14,7 @@ _SPEEDING = 2.0  # m/s over the limit
 _STANDING = 0.1  # m/s
 
 
-@kernel
+@inlined
 def judge_contact(bodies: Records, index: int, driver: Record, report: Record) -> bool:
     """Whether a body touches another. It is at fault unless it stands, or is struck from behind."""
     body, partner = bodies[index], -1
@@ -35,7 +35,7 @@ def judge_contact(bodies: Records, index: int, driver: Record, report: Record) -
     return partner >= 0
 
 
-@kernel
+@inlined
 def judge_edges(obstacles: Layer, scene: int, body: Record, driver: Record, report: Record) -> bool:
     """Whether a vehicle touches a road edge. It is off the road then, and when beyond one."""
     if body.kind != VEHICLE:
@@ -75,7 +75,7 @@ def _note_crossing(obstacles: Layer, scene: int, body: Record, driver: Record) -
                 driver.outside, latest = now < 0, share
 
 
-@kernel
+@inlined
 def judge_stop_lines(
     world: Record,
     episode: Record,
@@ -94,7 +94,7 @@ def judge_stop_lines(
     note_rest(body, driver)
 
 
-@kernel
+@inlined
 def judge_driving(
     body: Record, driver: Record, report: Record, nodes: Records, rules: Record
 ) -> None:
@@ -116,7 +116,7 @@ def judge_driving(
     driver.uncomfortable_seconds += TICK_SECONDS * (harsh > 0)
 
 
-@kernel
+@inlined
 def reaches_goal(body: Record, driver: Record, radius: float) -> bool:
     """At any moment of the tick. On a route, passing the goal on an earlier stretch is not it."""
     squared = project(driver.goal_x, driver.goal_y, body.last_x, body.last_y, body.x, body.y)[1]

@@ -9,7 +9,7 @@ from hairpin.arrays import Bools, Floats
 from hairpin.errors import InputError
 from hairpin.maps.scene import AgentKind, Log, Scene
 from hairpin.sim.atlas import origin_of
-from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.state import wrap_angle
 from hairpin.sim.traffic.network import movers
 from hairpin.sim.traffic.state import TICK_SECONDS
@@ -90,7 +90,7 @@ def _beyond_edges(scene: Scene, points: Floats) -> Bools:
     return np.asarray(along[:, 0] * offsets[:, 1] < along[:, 1] * offsets[:, 0])
 
 
-@kernel
+@inlined
 def replay(body: Record, frame: Record) -> None:
     """Move a body to a frame of its log. One that has just appeared has come from nowhere."""
     if frame.valid:
@@ -114,7 +114,7 @@ def replay_as_driven(body: Record, frame: Record) -> None:
         body.lateral_acceleration = body.speed * turn / TICK_SECONDS
 
 
-@kernel
+@inlined
 def note_error(body: Record, driver: Record, frame: Record) -> None:
     """Add one step to the distance between a body and its log."""
     if frame.valid:

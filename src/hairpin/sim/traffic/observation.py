@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +11,7 @@ from gymnasium import spaces
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.sim.atlas import Layer, members_near, rows_of
 from hairpin.sim.contact import LEVEL_GAP, on_same_level
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.sensors.rays import cast, cast_at_box
 from hairpin.sim.state import to_body_frame
@@ -31,7 +31,7 @@ NEIGHBOURS, NEIGHBOUR_SIZE, RAYS = 6, 10, 32
 BOUND = 8.0
 _RAY_RANGE, _BODY_RAY_RANGE, _SIGHT = 30.0, 16.0, 60.0  # metres
 _FORESIGHT = 3.0  # seconds
-_f = np.float32
+_f: Any = np.float32  # a bare constant would make the arithmetic double precision
 
 
 class OwnState:
@@ -71,7 +71,7 @@ def ray_angles() -> Floats:
     return np.asarray(even - 0.6 * np.sin(even))
 
 
-@kernel
+@inlined
 def _bounded(value: float) -> float:
     return min(max(value, -BOUND), BOUND)
 
@@ -111,7 +111,7 @@ def _observe_states(
                 vector[COEFFICIENTS_AT + place] = _bounded(2 * share - 1)
 
 
-@kernel
+@inlined
 def _write_own(body: Record, driver: Record, seconds: float, vector: Floats) -> None:
     vector[0], vector[1], vector[2] = _bounded(body.speed / 10), body.steering, body.pedal
     vector[3], vector[4] = _bounded(body.length / 5), _bounded(body.width / 2)
@@ -125,7 +125,7 @@ def _write_own(body: Record, driver: Record, seconds: float, vector: Floats) -> 
     vector[GOAL_AT + 6] = min(max(driver.remaining, 0.0) / max(seconds, 0.5) / 10, 5.0)
 
 
-@kernel
+@inlined
 def _write_lane(node: Record, driver: Record, rules: Record, vector: Floats) -> None:
     vector[LANE_AT], vector[LANE_AT + 1] = 1, driver.routed
     vector[LANE_AT + 2] = _bounded(driver.lane_offset)
@@ -133,7 +133,7 @@ def _write_lane(node: Record, driver: Record, rules: Record, vector: Floats) -> 
     vector[LANE_AT + 5] = _bounded(speed_limit(node, rules) / 10)
 
 
-@kernel
+@inlined
 def _write_way(nodes: Records, body: Record, driver: Record, vector: Floats) -> tuple[int, float]:
     """Points ahead on the route, or without one on the straightest lanes.
 
@@ -159,7 +159,7 @@ def _write_way(nodes: Records, body: Record, driver: Record, vector: Floats) -> 
     return stop, gap
 
 
-@kernel
+@inlined
 def _write_stop(body: Record, shown: int, gap: float, vector: Floats) -> None:
     nearness = 8 / (8 + gap)
     vector[STOP_AT] = nearness
@@ -201,7 +201,7 @@ def _observe_around(
                 nearness[ray] = _f(2) / (_f(2) + max(_f(1) / nearness[ray] - own, _f(0)))
 
 
-@kernel
+@inlined
 def _scan_edges(
     body: Record, edges: Layer, scene: int, directions: Floats, nearness: Floats
 ) -> None:
@@ -214,7 +214,7 @@ def _scan_edges(
             cast(ax, ay, bx, by, directions, nearness)
 
 
-@kernel
+@inlined
 def _encounter(body: Record, other: Record) -> tuple[float, float, float, float, float]:
     """Another's place and relative velocity in a body's frame, and seconds until it is nearest."""
     x, y = to_body_frame(body, other.x, other.y)
@@ -224,7 +224,7 @@ def _encounter(body: Record, other: Record) -> tuple[float, float, float, float,
     return x, y, vx, vy, min(max(seconds, _f(0)), _f(_FORESIGHT))
 
 
-@kernel
+@inlined
 def _scan_bodies(
     bodies: Records, index: int, directions: Floats, nearness: Floats, ranks: Floats, chosen: Ints
 ) -> int:
@@ -254,7 +254,7 @@ def _scan_bodies(
     return found
 
 
-@kernel
+@inlined
 def _write_neighbour(body: Record, other: Record, row: Floats) -> None:
     x, y, vx, vy, seconds = _encounter(body, other)
     row[0], row[1] = x / (abs(x) + _f(10)), y / (abs(y) + _f(5))

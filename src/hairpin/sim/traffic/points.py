@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,7 +14,7 @@ from hairpin.maps.scene import Scene
 from hairpin.settings import Settings
 from hairpin.sim.atlas import Layer, cell_at, members_of, origin_of
 from hairpin.sim.contact import LEVEL_GAP
-from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.traffic.observation import BOUND
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge.
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
 ROW_SIZE, _LONGEST, _CELL = 7, 10.0, 10.0
-_f = np.float32
+_f: Any = np.float32  # a bare constant would make the arithmetic double precision
 
 
 class PointsSettings(Settings):
@@ -55,7 +55,7 @@ class Points:
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         most = out["agents"].shape[2]
         scratch = np.empty(most, np.float32), np.empty(most, np.int64)
-        roads = self.pieces, self.spiral, np.float32(self.range)
+        roads = self.pieces, self.spiral, _f(self.range)
         _observe(self.traffic.crowd_in(span), wanted, *roads, *scratch, out["agents"], out["roads"])
 
 
@@ -106,13 +106,13 @@ def _observe(
                 _clear(roads[w, slot, found:].reshape(-1))
 
 
-@kernel
+@inlined
 def _clear(values: Floats) -> None:
     for index in range(len(values)):
         values[index] = 0
 
 
-@kernel
+@inlined
 def _nearest(bodies: Records, index: int, reach: float, distances: Floats, chosen: Ints) -> int:
     body, found = bodies[index], 0
     for other_index in range(len(bodies)):
@@ -132,7 +132,7 @@ def _nearest(bodies: Records, index: int, reach: float, distances: Floats, chose
     return found
 
 
-@kernel
+@inlined
 def _write_agent(body: Record, other: Record, reach: float, row: Floats) -> None:
     x, y = to_body_frame(body, other.x, other.y)
     row[0], row[1] = x / reach, y / reach
@@ -142,7 +142,7 @@ def _write_agent(body: Record, other: Record, reach: float, row: Floats) -> None
     row[6] = min(max(other.speed * _f(0.05), _f(-BOUND)), _f(BOUND))
 
 
-@kernel
+@inlined
 def _write_roads(
     body: Record, pieces: Layer, scene: int, spiral: Ints, reach: float, rows: Floats
 ) -> int:

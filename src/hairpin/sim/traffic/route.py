@@ -6,14 +6,14 @@ import numpy as np
 
 from hairpin.sim.atlas import Layer, members_near
 from hairpin.sim.contact import LEVEL_GAP
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import mix
 
 _SIDEWALK = 2
 LANE_REACH = 3.0  # metres from a lane's centre within which a body is on it
 
 
-@kernel
+@inlined
 def following(nodes: Records, node: int, forks: int, seed: np.uint64) -> tuple[int, int]:
     """The next node of a route, or -1 at a dead end, and the number of forks passed by then."""
     here = nodes[node]
@@ -40,24 +40,24 @@ def walk(
     return node, forks, metres
 
 
-@kernel
+@inlined
 def point_on(node: Record, metres: float) -> tuple[float, float]:
     return node.ax + metres * node.cos, node.ay + metres * node.sin
 
 
-@kernel
+@inlined
 def beside(node: Record, x: float, y: float) -> tuple[float, float]:
     """Metres along a node's line, and to its left."""
     dx, dy = x - node.ax, y - node.ay
     return dx * node.cos + dy * node.sin, dy * node.cos - dx * node.sin
 
 
-@kernel
+@inlined
 def height_on(node: Record, metres: float) -> float:
     return float(node.az + (node.bz - node.az) * min(max(metres / node.length, 0.0), 1.0))
 
 
-@kernel
+@inlined
 def keep_up(nodes: Records, body: Record, driver: Record) -> None:
     """Move a driver's place on its route to abreast of its body. It never goes back a node."""
     for _ in range(len(nodes)):
@@ -71,7 +71,7 @@ def keep_up(nodes: Records, body: Record, driver: Record) -> None:
         driver.node, driver.forks = onward, forks
 
 
-@kernel
+@inlined
 def lane_under(layer: Layer, scene: int, body: Record, on_foot: bool) -> int:
     """The node that a body is on, or -1. Where lanes overlap, the one that goes its way."""
     best, least = -1, 1e9
@@ -87,7 +87,7 @@ def lane_under(layer: Layer, scene: int, body: Record, on_foot: bool) -> int:
     return best
 
 
-@kernel
+@inlined
 def measure_lane(nodes: Records, lane: int, body: Record, driver: Record) -> None:
     driver.lane = lane
     if lane < 0:
@@ -99,7 +99,7 @@ def measure_lane(nodes: Records, lane: int, body: Record, driver: Record) -> Non
     driver.lane_sin = body.sin * node.cos - body.cos * node.sin
 
 
-@kernel
+@inlined
 def speed_limit(node: Record, rules: Record) -> float:
     """In m/s, or 0 where neither the lane nor the settings give one."""
     if node.limit and rules.speed_limit:
@@ -107,7 +107,7 @@ def speed_limit(node: Record, rules: Record) -> float:
     return float(max(node.limit, rules.speed_limit))
 
 
-@kernel
+@inlined
 def distance_to_goal(body: Record, driver: Record) -> float:
     if driver.routed:
         return float(driver.goal_at - driver.travelled - driver.along)

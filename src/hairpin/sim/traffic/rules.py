@@ -5,7 +5,7 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.sim.atlas import rows_of
 from hairpin.sim.dynamics import controls_for, drive, drive_by_jerk
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import place, random_bits, remember_action
 from hairpin.sim.traffic.idm import intention
 from hairpin.sim.traffic.incidents import (
@@ -101,7 +101,7 @@ def _decide(crowd: Crowd, w: int, fixed: Map, car: Record, rules: Record) -> Non
             remember_action(body, steering, throttle)
 
 
-@kernel
+@inlined
 def _move(
     bodies: Records,
     drivers: Records,
@@ -129,7 +129,7 @@ def _move(
             driver.jerk = max(change) / TICK_SECONDS
 
 
-@kernel
+@inlined
 def _obey(body: Record, coefficients: Floats, car: Record, rules: Record) -> None:
     steering = min(max(body.actions[0, 0] * coefficients[STEERING_GAIN], -1.0), 1.0)
     throttle = min(max(body.actions[0, 1] * coefficients[THROTTLE_GAIN], -1.0), 1.0)
@@ -142,7 +142,7 @@ def _obey(body: Record, coefficients: Floats, car: Record, rules: Record) -> Non
         drive(body, car, steering, throttle, gain)
 
 
-@kernel
+@inlined
 def _judge(
     crowd: Crowd, w: int, slot: int, report: Record, nodes: Records, fixed: Map, rules: Record
 ) -> None:
@@ -174,7 +174,7 @@ def _judge(
     driver.succeeded |= report.goal
 
 
-@kernel
+@inlined
 def _respond(crowd: Crowd, w: int, slot: int, report: Record, fixed: Map, rules: Record) -> None:
     world, episode = crowd.worlds[w], crowd.episodes[w]
     body, driver = crowd.bodies[w, slot], crowd.drivers[w, slot]

@@ -4,7 +4,7 @@ import math
 
 from hairpin.arrays import Bools, Floats
 from hairpin.sim.atlas import rows_of
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import come_to_life, integer, place, uniform
 from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, VEHICLE, replay
 from hairpin.sim.traffic.network import PATH
@@ -134,7 +134,7 @@ def restart(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> bool
     return True
 
 
-@kernel
+@inlined
 def find_lane(world: Record, body: Record, driver: Record, nodes: Records, fixed: Map) -> None:
     lane = driver.node
     if not driver.routed and driver.control == POLICY:
