@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -29,6 +29,15 @@ from hairpin.sim.traffic.task import Traffic
 
 _HIT_NAMES = np.array(HIT_NAMES)
 _MOST_DRAWS = 1000
+
+
+class _Flags(NamedTuple):
+    """[worlds, slots] copies of those in the bodies and the report."""
+
+    active: Bools
+    fresh: Bools
+    terminated: Bools
+    truncated: Bools
 
 
 class Simulator:
@@ -72,6 +81,11 @@ class Simulator:
 
         self._obs, self._final_obs = buffers(), buffers()
         self._agents = self.task.bodies[:, : self.task.slots]
+        # Most slots of traffic are idle, and even a glance at each one's records would take long.
+        self._flags = _Flags(*np.zeros((4, worlds, self.task.slots), bool))
+        self._acted: Ints = np.empty(0, int)
+        self._struck = self._acted
+        self._hits = np.zeros(self.num_agents, _HIT_NAMES.dtype)
         self._threads = WorldThreads(worlds, threads)
         self._seed: int | None = seed
 
@@ -106,9 +120,10 @@ class Simulator:
         task = self.task
         given = checked_actions(actions, self.action_space, self.num_agents)
         given = given.reshape(self.num_worlds, task.slots, *given.shape[1:])
-        task.report.view(np.uint8).fill(0)
+        self._clear_report()
+        self._acted = np.flatnonzero(self._flags.active)
         self._threads.run(lambda span: task.advance(span, given[span]))
-        terms = task.reward_terms()
+        terms = task.reward_terms(self._acted)
         self._threads.run(self._restart_and_observe)
         return self._step(terms)
 
@@ -166,15 +181,20 @@ class Simulator:
         self.close()
 
     def _restart_and_observe(self, span: slice) -> None:
-        report = self.task.report[span]
-        ended = report["terminated"] | report["truncated"]
-        if ended.any():
-            self._observe(span, ended, self._final_obs)
-        active = self._agents["active"][span].copy()
-        if (finished := np.asarray(~active.any(axis=1))).any():
+        flags = _Flags(*(each[span] for each in self._flags))
+        finished = np.empty(len(flags.active), bool)
+        if _note_endings(self.task.report[span], flags, finished):
+            self._observe(span, flags.terminated | flags.truncated, self._final_obs)
+        if finished.any():
             self._begin(span, finished, True)
-            active[finished] = self._agents["active"][span][finished]
-        self._observe(span, active, self._obs)
+            flags.active[finished] = flags.fresh[finished] = self._agents["active"][span][finished]
+        self._observe(span, flags.active, self._obs)
+
+    def _clear_report(self) -> None:
+        self.task.report.reshape(self.num_agents, 1).view(np.uint8)[self._acted] = 0
+        self._flags.terminated.fill(False)
+        self._flags.truncated.fill(False)
+        self._acted = self._acted[:0]
 
     def _begin(self, span: slice, starting: Bools, new_seed: bool) -> None:
         """Draw episodes, and draw again for any that turns out to have nobody to control."""
@@ -198,10 +218,11 @@ class Simulator:
 
     def _look_again(self) -> Step:
         """The current observations, with nothing having happened."""
-        self.task.report.view(np.uint8).fill(0)
-        active = self._agents["active"].copy()
+        self._clear_report()
+        active, fresh = self._flags[:2]
+        active[:], fresh[:] = self._agents["active"], self._agents["fresh"]
         self._threads.run(lambda span: self._observe(span, active[span], self._obs))
-        return self._step(self.task.reward_terms())
+        return self._step(self.task.reward_terms(self._acted))
 
     def _step(self, terms: dict[str, Floats]) -> Step:
         def by_agent(buffers: Observation) -> Observation:
@@ -209,17 +230,21 @@ class Simulator:
 
         report = self.task.report.ravel()
         events = {name: report[name] for name in self.task.events}
-        events["hit"] = _HIT_NAMES.take(events["hit"])
+        codes = events["hit"][self._acted]
+        self._hits[self._struck] = ""
+        self._struck = self._acted[codes > 0]
+        self._hits[self._struck] = _HIT_NAMES[codes[codes > 0]]
+        events["hit"] = self._hits
         reward = np.zeros(self.num_agents, np.float32)
         for term in terms.values():
             reward += term
         return Step(
             obs=by_agent(self._obs),
             reward=reward,
-            terminated=report["terminated"].copy(),
-            truncated=report["truncated"].copy(),
-            first=self._agents["fresh"].flatten(),
-            active=self._agents["active"].flatten(),
+            terminated=self._flags.terminated.flatten(),
+            truncated=self._flags.truncated.flatten(),
+            first=self._flags.fresh.flatten(),
+            active=self._flags.active.flatten(),
             events=events,
             reward_terms=terms,
             final_obs=by_agent(self._final_obs),
@@ -275,6 +300,23 @@ def _make_sensors(task: Task, settings: SimSettings, policy_frames: bool) -> lis
             return [Points(task, settings.points), task.own_state()]
         case "camera":
             return [Camera(task, settings.camera, policy_frames), task.own_state()]
+
+
+@kernel
+def _note_endings(report: Records, flags: _Flags, finished: Bools) -> bool:
+    """Update the flags after a step, mark the worlds that are over, and say if any agent ended."""
+    any_ended = False
+    for w in range(len(report)):
+        finished[w] = True
+        for slot in range(report.shape[1]):
+            if flags.active[w, slot]:
+                row = report[w, slot]
+                flags.terminated[w, slot], flags.truncated[w, slot] = row.terminated, row.truncated
+                ended = row.terminated or row.truncated
+                flags.active[w, slot], flags.fresh[w, slot] = not ended, False
+                finished[w] &= ended
+                any_ended |= ended
+    return any_ended
 
 
 @kernel

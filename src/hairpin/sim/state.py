@@ -35,6 +35,7 @@ BODY = record_type(
     width="f4",
     height="f4",
     actions=("f4", (ACTION_HISTORY, 2)),  # newest first
+    role="i4",  # its index in the scene's log, or -1
     kind="u1",  # AgentKind
     present="?",  # can be seen and touched
     active="?",  # is waiting for an action

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from gymnasium import spaces
 
-from hairpin.arrays import Array, Bools, Floats
+from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.jit import Records
 from hairpin.sim.step import Observation
@@ -49,8 +49,8 @@ class Task(Protocol):
     def begin(self, span: slice, starting: Bools) -> None:
         """Start an episode in the `starting` worlds, whose seed and scene are already chosen."""
 
-    def reward_terms(self) -> dict[str, Floats]:
-        """[worlds * slots] for each term, from the report."""
+    def reward_terms(self, acted: Ints) -> dict[str, Floats]:
+        """[worlds * slots] for each term, from the report. It is zero but for those that `acted`."""
 
     def own_state(self) -> Sensor:
         """What an agent knows of itself, to go with a sensor that only looks outwards."""

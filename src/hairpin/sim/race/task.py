@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from hairpin.arrays import Array, Bools, Floats
+from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.dynamics import CarSettings
@@ -57,7 +57,7 @@ class Race:
         state = self.worlds[span], self.bodies[span], self.racers[span]
         rules.begin(*state, starting, self.courses, self.obstacles, self.car, self.rules)
 
-    def reward_terms(self) -> dict[str, Floats]:
+    def reward_terms(self, acted: Ints) -> dict[str, Floats]:
         report = self.report.ravel()
         return {name: weight * measure(report) for name, weight, measure in self.terms}
 

@@ -9,8 +9,10 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel
-from hairpin.sim.sensors.simd import FAN, raise_fan
+from hairpin.sim.packs import Pack, larger, zero_where_positive
 from hairpin.sim.state import to_body_frame
+
+Ends = tuple[float, float, float, float]  # of a segment, in a body's frame: ax, ay, bx, by
 
 
 def ray_directions(count: int, field_of_view: float) -> Floats:
@@ -26,9 +28,6 @@ def cast(ax: float, ay: float, bx: float, by: float, directions: Floats, nearnes
     if abs(area) < np.float32(1e-9):  # seen edge on
         return
     scale = np.float32(1) / area
-    if len(nearness) == FAN:
-        raise_fan(directions, nearness, ax, ay, bx, by, scale)
-        return
     cosines, sines = directions[0], directions[1]
     for ray in range(len(nearness)):
         side_a = cosines[ray] * ay - sines[ray] * ax
@@ -39,6 +38,16 @@ def cast(ax: float, ay: float, bx: float, by: float, directions: Floats, nearnes
 
 
 @inlined
+def cast_pack(ends: Ends, cos: Pack, sin: Pack, nearness: Pack) -> Pack:
+    """`cast` for rays that are kept in registers."""
+    ax, ay, bx, by = ends
+    area = ax * by - ay * bx
+    scale = area / (area * area + np.float32(1e-12))
+    side_a, side_b = cos * ay - sin * ax, cos * by - sin * bx
+    return larger(zero_where_positive((side_b - side_a) * scale, side_a * side_b), nearness)
+
+
+@kernel
 def cast_at_segment(body: Record, segment: Record, directions: Floats, nearness: Floats) -> None:
     ax, ay = to_body_frame(body, segment.ax, segment.ay)
     bx, by = to_body_frame(body, segment.bx, segment.by)
@@ -57,19 +66,19 @@ def cast_at_bodies(
             continue
         x, y = to_body_frame(body, other.x, other.y)
         if x * x + y * y <= (reach + other.length + other.width) ** 2:
-            cast_at_box(body, other, x, y, directions, nearness)
+            for ax, ay, bx, by in nearer_sides(body, other):
+                cast(ax, ay, bx, by, directions, nearness)
 
 
 @inlined
-def cast_at_box(
-    body: Record, other: Record, x: float, y: float, directions: Floats, nearness: Floats
-) -> None:
-    """Cast at the two nearer sides of `other`, which is at (x, y) in the frame of `body`."""
+def nearer_sides(body: Record, other: Record) -> tuple[Ends, Ends]:
+    """The two sides of `other` that hide the rest from `body`."""
+    x, y = to_body_frame(body, other.x, other.y)
     cos = (other.cos * body.cos + other.sin * body.sin) * np.float32(0.5)
     sin = (other.sin * body.cos - other.cos * body.sin) * np.float32(0.5)
     # From its centre towards its nearer end, and towards its nearer flank.
     length = other.length if x * cos + y * sin < 0 else -other.length
     width = other.width if y * cos - x * sin < 0 else -other.width
     ex, ey, fx, fy = length * cos, length * sin, -width * sin, width * cos
-    cast(x + ex + fx, y + ey + fy, x + ex - fx, y + ey - fy, directions, nearness)
-    cast(x + ex + fx, y + ey + fy, x - ex + fx, y - ey + fy, directions, nearness)
+    x, y = x + ex + fx, y + ey + fy
+    return (x, y, x - fx - fx, y - fy - fy), (x, y, x - ex - ex, y - ey - ey)

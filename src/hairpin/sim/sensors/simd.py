@@ -1,6 +1,6 @@
-"""The operations of sensors for which LLVM does not find the vector code by itself.
+"""The two operations of the camera for which LLVM does not find the vector code by itself.
 
-They are written as portable LLVM vectors, so every processor gets its own instructions. None
+They are written as portable LLVM vectors, so every processor gets its own instructions. Neither
 checks bounds.
 """
 
@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES, FAN = 8, 32
+LANES = 8
 _I8, _I32, _F32 = ir.IntType(8), ir.IntType(32), ir.FloatType()
 _WORDS, _FLOATS = ir.VectorType(_I32, LANES), ir.VectorType(_F32, LANES)
 
@@ -59,36 +59,6 @@ def pack_pixels(_: Any, pixels: Any, out: Any, index: Any) -> Any:
     return types.void(pixels, out, types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def raise_fan(
-    _: Any, directions: Any, nearness: Any, ax: Any, ay: Any, bx: Any, by: Any, scale: Any
-) -> Any:
-    """The loop of `rays.cast`, for exactly FAN rays."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        fan = ir.VectorType(_F32, FAN)
-
-        def address(argument: int, index: int) -> Any:
-            kind, array = signature.args[argument], arguments[argument]
-            return _address(context, builder, kind, array, _I32(index), fan)
-
-        def side(x: Any, y: Any) -> Any:
-            products = builder.fmul(cos, y, flags=["fast"]), builder.fmul(sin, x, flags=["fast"])
-            return builder.fsub(*products, flags=["fast"])
-
-        cos, sin = builder.load(address(0, 0), align=4), builder.load(address(0, FAN), align=4)
-        ax, ay, bx, by, scale = (_splat(builder, value, FAN) for value in arguments[2:])
-        side_a, side_b, zeros = side(ax, ay), side(bx, by), fan([0.0] * FAN)
-        meets = builder.fcmp_ordered("<=", builder.fmul(side_a, side_b), zeros)
-        new = builder.select(meets, builder.fmul(builder.fsub(side_b, side_a), scale), zeros)
-        old = builder.load(address(1, 0), align=4)
-        builder.store(
-            builder.select(builder.fcmp_ordered(">", new, old), new, old), address(1, 0), 4
-        )
-
-    return types.void(directions, nearness, *[types.float32] * 5), generate
-
-
 def _first_lanes(builder: Any, count: Any) -> Any:
     """A mask, from a table: a comparison would turn into a masked store, which is slow on AMD."""
     masks = ir.ArrayType(_I32, 2 * LANES)([-1] * LANES + [0] * LANES)
@@ -99,9 +69,9 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.load(builder.bitcast(address, _WORDS.as_pointer()), align=4)
 
 
-def _splat(builder: Any, value: Any, lanes: int = LANES) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)([0] * lanes))
+def _splat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _I32(0))
+    return builder.shuffle_vector(vector, vector, _WORDS([0] * LANES))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:

@@ -1,10 +1,13 @@
 """What one tick of a controlled agent's driving amounted to."""
 
+from hairpin.arrays import Floats
 from hairpin.sim.atlas import Layer, cell_at, members_of, project
 from hairpin.sim.contact import bodies_touch, obstacle_touched, on_same_level
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.packs import PACK, bits_at_most, lowest_bit
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
 from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
+from hairpin.sim.traffic.roster import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.traffic.route import speed_limit
 from hairpin.sim.traffic.state import TICK_SECONDS, Map
 from hairpin.sim.traffic.stops import RED, SIGN, is_heeded, line_crossed, note_rest, showing
@@ -15,14 +18,20 @@ _STANDING = 0.1  # m/s
 
 
 @inlined
-def judge_contact(bodies: Records, index: int, driver: Record, report: Record) -> bool:
+def judge_contact(
+    bodies: Records, index: int, roster: Floats, present: int, driver: Record, report: Record
+) -> bool:
     """Whether a body touches another. It is at fault unless it stands, or is struck from behind."""
-    body, partner = bodies[index], -1
-    for other in range(len(bodies)):
-        if bodies[other].present and other != index and bodies_touch(body, bodies[other]):
-            partner = other
-            if other == driver.partner:
-                break
+    body, partner, own_reach = bodies[index], -1, reach_of(bodies[index])
+    for first in range(0, present, PACK):
+        dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
+        reach = column(roster, REACH, first) + own_reach
+        near = bits_at_most(dx * dx + dy * dy, reach * reach)
+        while near:
+            other, near = int(roster[INDEX, first + lowest_bit(near)]), near & (near - 1)
+            touch = other != index and bodies_touch(body, bodies[other])
+            if touch and (partner < 0 or other == driver.partner):
+                partner = other
     if partner >= 0 and partner != driver.partner:
         struck = bodies[partner]
         ahead = to_body_frame(body, struck.x, struck.y)[0]

@@ -13,9 +13,22 @@ from hairpin.sim.atlas import Layer, members_near, rows_of
 from hairpin.sim.contact import LEVEL_GAP, on_same_level
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.obstacles import SEGMENT, obstacles
-from hairpin.sim.sensors.rays import cast, cast_at_box
+from hairpin.sim.packs import PACK, Pack, bits_at_most, larger, load, lowest_bit, smaller, store
+from hairpin.sim.sensors.rays import cast_pack, nearer_sides
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
+from hairpin.sim.traffic.roster import (
+    INDEX,
+    REACH,
+    VX,
+    VY,
+    X,
+    Y,
+    Z,
+    blank_roster,
+    call_roll,
+    column,
+)
 from hairpin.sim.traffic.route import following, point_on, speed_limit
 from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map
 from hairpin.sim.traffic.stops import GREEN, RED, SIGN, YELLOW, is_heeded, showing
@@ -27,10 +40,11 @@ LOOK_AHEAD = (3.0, 7.0, 13.0, 22.0, 40.0)  # metres along the route
 GOAL_AT, LANE_AT, ROUTE_AT = 6, 13, 19
 STOP_AT = ROUTE_AT + 2 * len(LOOK_AHEAD)
 COEFFICIENTS_AT = STOP_AT + 6
-NEIGHBOURS, NEIGHBOUR_SIZE, RAYS = 6, 10, 32
+NEIGHBOURS, NEIGHBOUR_SIZE, RAYS = 6, 10, 2 * PACK
 BOUND = 8.0
-_RAY_RANGE, _BODY_RAY_RANGE, _SIGHT = 30.0, 16.0, 60.0  # metres
+_RAY_RANGE, _BODY_RAY_RANGE, _SIGHT = 26.0, 12.0, 60.0  # metres
 _FORESIGHT = 3.0  # seconds
+_UNSEEN, _MOST_BODIES = 2048, 4096  # together they fit the 24 bits of a float32
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
 
 
@@ -53,14 +67,14 @@ class TrafficVector:
         self.traffic, self.own = traffic, OwnState(traffic)
         size = self.own.size + NEIGHBOURS * NEIGHBOUR_SIZE + RAYS
         self.spaces: Mapping[str, spaces.Box] = {"vector": spaces.Box(-BOUND, BOUND, (size,))}
-        coarse = partial(obstacles, tolerance=0.1)
-        self.edges = traffic.atlas.layer(coarse, SEGMENT, cell=10, reach=_RAY_RANGE)
+        coarse = partial(obstacles, tolerance=0.12)
+        self.edges = traffic.atlas.layer(coarse, SEGMENT, cell=8, reach=_RAY_RANGE)
         self.directions = np.array([np.cos(ray_angles()), np.sin(ray_angles())], np.float32)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         vectors = out["vector"]
         self.own.observe(span, wanted, {"state": vectors})
-        scratch = np.empty(NEIGHBOURS, np.float32), np.empty(NEIGHBOURS, np.int64)
+        scratch = blank_roster(self.traffic.bodies.shape[1]), np.empty(PACK, np.float32)
         crowd = self.traffic.crowd_in(span)
         _observe_around(crowd, wanted, self.edges, self.directions, *scratch, vectors)
 
@@ -89,7 +103,7 @@ def _observe_states(
     for w in range(len(crowd.worlds)):
         world, episode = crowd.worlds[w], crowd.episodes[w]
         nodes = rows_of(fixed.nodes, world.scene)
-        for slot in range(min(wanted.shape[1], episode.bodies)):
+        for slot in range(episode.controlled):
             if not wanted[w, slot]:
                 continue
             body, driver, vector = crowd.bodies[w, slot], crowd.drivers[w, slot], out[w, slot]
@@ -174,44 +188,124 @@ def _observe_around(
     crowd: Crowd,
     wanted: Bools,
     edges: Layer,
-    directions: Floats,
-    ranks: Floats,
-    chosen: Ints,
+    fan: Floats,
+    roster: Floats,
+    keys: Floats,
     out: Floats,
 ) -> None:
     rays_at = out.shape[2] - RAYS
     for w in range(len(crowd.worlds)):
-        bodies = crowd.bodies[w, : crowd.episodes[w].bodies]
-        for slot in range(min(wanted.shape[1], len(bodies))):
+        bodies, present = crowd.bodies[w, : crowd.episodes[w].bodies], -1
+        for slot in range(crowd.episodes[w].controlled):
             if not wanted[w, slot]:
                 continue
-            body, nearness = bodies[slot], out[w, slot, rays_at:]
-            for ray in range(RAYS):
-                nearness[ray] = 1 / _RAY_RANGE
-            found = _scan_bodies(bodies, slot, directions, nearness, ranks, chosen)
+            present = call_roll(bodies, roster) if present < 0 else present
             rows = out[w, slot, rays_at - NEIGHBOURS * NEIGHBOUR_SIZE : rays_at]
-            for index in range(len(rows)):
-                rows[index] = 0
-            for place in range(found):
-                _write_neighbour(body, bodies[chosen[place]], rows[place * NEIGHBOUR_SIZE :])
-            _scan_edges(body, edges, crowd.worlds[w].scene, directions, nearness)
-            for ray in range(RAYS):
-                cos, sin = abs(directions[0, ray]), abs(directions[1, ray])
-                own = _f(0.5) / max(cos / body.length, sin / body.width)
-                nearness[ray] = _f(2) / (_f(2) + max(_f(1) / nearness[ray] - own, _f(0)))
+            _write_neighbours(bodies, slot, roster, present, keys, rows)
+            scene, room = crowd.worlds[w].scene, out[w, slot, rays_at:]
+            _write_room(bodies, slot, roster, present, edges, scene, fan, room)
 
 
 @inlined
-def _scan_edges(
-    body: Record, edges: Layer, scene: int, directions: Floats, nearness: Floats
+def _write_room(
+    bodies: Records,
+    index: int,
+    roster: Floats,
+    present: int,
+    edges: Layer,
+    scene: int,
+    fan: Floats,
+    room: Floats,
 ) -> None:
-    start, end = members_near(edges, scene, body.x, body.y)
-    for member in range(start, end):
-        edge = edges.rows[edges.members[member]]
-        ax, ay = to_body_frame(body, edge.ax, edge.ay)
-        bx, by = to_body_frame(body, edge.bx, edge.by)
+    """From 1 where a ray is blocked at the body's own outline, falling with the room beyond."""
+    body = bodies[index]
+    right_cos, left_cos = load(fan, 0), load(fan, PACK)
+    right_sin, left_sin = load(fan, RAYS), load(fan, RAYS + PACK)
+    right = left = right_cos * 0 + 1 / _RAY_RANGE
+    for first in range(0, present, PACK):
+        dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
+        reach = column(roster, REACH, first) + _BODY_RAY_RANGE
+        near = bits_at_most(dx * dx + dy * dy, reach * reach) & _on_level(roster, first, body)
+        while near:
+            other, near = int(roster[INDEX, first + lowest_bit(near)]), near & (near - 1)
+            if other != index:
+                for ends in nearer_sides(body, bodies[other]):
+                    right = cast_pack(ends, right_cos, right_sin, right)
+                    left = cast_pack(ends, left_cos, left_sin, left)
+    start, stop = members_near(edges, scene, body.x, body.y)
+    for member in range(np.uint64(start), np.uint64(stop)):
+        edge = edges.rows[np.uint32(edges.members[member])]
         if on_same_level(body, edge):
-            cast(ax, ay, bx, by, directions, nearness)
+            ends = to_body_frame(body, edge.ax, edge.ay) + to_body_frame(body, edge.bx, edge.by)
+            right = cast_pack(ends, right_cos, right_sin, right)
+            left = cast_pack(ends, left_cos, left_sin, left)
+    store(room, 0, _blockage(body, right_cos, right_sin, right))
+    store(room, PACK, _blockage(body, left_cos, left_sin, left))
+
+
+@inlined
+def _blockage(body: Record, cos: Pack, sin: Pack, nearness: Pack) -> Pack:
+    own = 0.5 / larger(_size(cos) / body.length, _size(sin) / body.width)
+    return 2 / (2 + larger(1 / nearness - own, 0))
+
+
+@inlined
+def _size(values: Pack) -> Pack:
+    return larger(values, 0 - values)
+
+
+@inlined
+def _on_level(roster: Floats, first: int, body: Record) -> int:
+    return int(bits_at_most(_size(column(roster, Z, first) - body.z), LEVEL_GAP))
+
+
+@inlined
+def _write_neighbours(
+    bodies: Records, index: int, roster: Floats, present: int, keys: Floats, rows: Floats
+) -> None:
+    """Those that are close or will pass close, the most pressing first."""
+    body, far = bodies[index], _f(_UNSEEN)
+    a = b = c = d = e = f = far
+    for first in range(0, present, PACK):
+        ranks, seen = _ranks(body, roster, first)
+        store(keys, 0, ranks)
+        while seen:
+            place, seen = lowest_bit(seen), seen & (seen - 1)
+            other = roster[INDEX, first + place]
+            # The whole part orders them, and the fraction says who it is.
+            key = far if other == index else np.floor(keys[place]) + other * _f(1 / _MOST_BODIES)
+            # An insertion sort without branches, which would be mispredicted half the time.
+            a, key = min(a, key), max(a, key)
+            b, key = min(b, key), max(b, key)
+            c, key = min(c, key), max(c, key)
+            d, key = min(d, key), max(d, key)
+            e, key = min(e, key), max(e, key)
+            f = min(f, key)
+    keys[0], keys[1], keys[2], keys[3], keys[4], keys[5] = a, b, c, d, e, f
+    for place in range(NEIGHBOURS):
+        row = rows[place * NEIGHBOUR_SIZE :]
+        if keys[place] < far:
+            other_index = int((keys[place] - np.floor(keys[place])) * _MOST_BODIES)
+            _write_neighbour(body, bodies[other_index], row)
+        else:
+            for feature in range(NEIGHBOUR_SIZE):
+                row[feature] = 0
+
+
+@inlined
+def _ranks(body: Record, roster: Floats, first: int) -> tuple[Pack, int]:
+    """How little each of a pack of bodies matters, and a bit for each that is in sight."""
+    dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
+    vx = column(roster, VX, first) - body.speed * body.cos
+    vy = column(roster, VY, first) - body.speed * body.sin
+    seconds = smaller(larger((0 - dx * vx - dy * vy) / (vx * vx + vy * vy + 0.01), 0), _FORESIGHT)
+    x, y = dx + vx * seconds, dy + vy * seconds
+    # A metre aside counts for more than one ahead, where the lane leads.
+    miss = 0.3 * _size(x * body.cos + y * body.sin) + _size(y * body.cos - x * body.sin)
+    ahead, aside = dx * body.cos + dy * body.sin, _size(dy * body.cos - dx * body.sin)
+    ranks = 16 * miss + 4 * larger(larger(ahead, -1.6 * ahead), aside)
+    seen = bits_at_most(dx * dx + dy * dy, _SIGHT**2) & _on_level(roster, first, body)
+    return smaller(ranks, _UNSEEN - 1), seen
 
 
 @inlined
@@ -222,36 +316,6 @@ def _encounter(body: Record, other: Record) -> tuple[float, float, float, float,
     vy = other.speed * (other.sin * body.cos - other.cos * body.sin)
     seconds = -(x * vx + y * vy) / (vx * vx + vy * vy + _f(0.01))
     return x, y, vx, vy, min(max(seconds, _f(0)), _f(_FORESIGHT))
-
-
-@inlined
-def _scan_bodies(
-    bodies: Records, index: int, directions: Floats, nearness: Floats, ranks: Floats, chosen: Ints
-) -> int:
-    """Cast rays at the near ones, and choose those that are close or will pass close."""
-    body, found = bodies[index], 0
-    for other_index in range(len(bodies)):
-        other = bodies[other_index]
-        if not other.present or other_index == index:
-            continue
-        squared = (other.x - body.x) ** 2 + (other.y - body.y) ** 2
-        if squared > _SIGHT**2 or abs(other.z - body.z) > LEVEL_GAP:
-            continue
-        x, y, vx, vy, seconds = _encounter(body, other)
-        if squared < (_BODY_RAY_RANGE + other.length / 2) ** 2:
-            cast_at_box(body, other, x, y, directions, nearness)
-        # A metre aside counts for more than one ahead, where the lane leads.
-        miss = _f(0.3) * abs(x + vx * seconds) + abs(y + vy * seconds)
-        rank = miss + _f(0.25) * math.sqrt(squared) + (_f(2) if x < -body.length else _f(0))
-        if found == NEIGHBOURS and rank >= ranks[NEIGHBOURS - 1]:
-            continue
-        found = min(found + 1, NEIGHBOURS)
-        place = found - 1
-        while place > 0 and ranks[place - 1] > rank:
-            ranks[place], chosen[place] = ranks[place - 1], chosen[place - 1]
-            place -= 1
-        ranks[place], chosen[place] = rank, other_index
-    return found
 
 
 @inlined

@@ -74,17 +74,34 @@ def keep_up(nodes: Records, body: Record, driver: Record) -> None:
 @inlined
 def lane_under(layer: Layer, scene: int, body: Record, on_foot: bool) -> int:
     """The node that a body is on, or -1. Where lanes overlap, the one that goes its way."""
-    best, least = -1, 1e9
+    best, least = np.int64(-1), 1e9
     start, end = members_near(layer, scene, body.x, body.y)
-    for member in range(start, end):
-        node = layer.rows[layer.members[member]]
+    for member in range(np.uint64(start), np.uint64(end)):
+        index = np.uint32(layer.members[member])
+        node = layer.rows[index]
         along, aside = beside(node, body.x, body.y)
         squared = aside * aside + max(-along, along - node.length, np.float32(0)) ** 2
         cost = squared + 4 * (1 - body.cos * node.cos - body.sin * node.sin)
-        near = squared < LANE_REACH**2 and cost < least and (node.kind == _SIDEWALK) == on_foot
-        if near and abs(height_on(node, along) - body.z) < LEVEL_GAP:
-            best, least = layer.members[member] - layer.starts[scene], cost
-    return best
+        # Without branches, the processor fetches all the nodes from memory at once.
+        level = abs(node.az - body.z) < LEVEL_GAP
+        fits = (squared < LANE_REACH**2) & ((node.kind == _SIDEWALK) == on_foot) & level
+        cost = cost if fits else 1e9
+        best, least = (np.int64(index) if cost < least else best), min(cost, least)
+    return int(best - layer.starts[scene]) if best >= 0 else -1
+
+
+@inlined
+def lane_kept(nodes: Records, lane: int, body: Record) -> int:
+    """`lane` or the node after it, if the body is still squarely on that. Otherwise -1."""
+    if lane < 0:
+        return -1
+    along, aside = beside(nodes[lane], body.x, body.y)
+    if along > nodes[lane].length and nodes[lane].branches == 1:
+        lane = nodes[lane].next[0]
+        along, aside = beside(nodes[lane], body.x, body.y)
+    node = nodes[lane]
+    aligned = body.cos * node.cos + body.sin * node.sin > 0.97
+    return lane if 0 <= along <= node.length and abs(aside) < 1.0 and aligned else -1
 
 
 @inlined

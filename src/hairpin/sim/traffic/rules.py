@@ -22,6 +22,7 @@ from hairpin.sim.traffic.logs import (
     replay,
     replay_as_driven,
 )
+from hairpin.sim.traffic.roster import call_roll
 from hairpin.sim.traffic.route import (
     beside,
     distance_to_goal,
@@ -62,28 +63,41 @@ _FASTEST_ON_FOOT, _FASTEST_BY_BICYCLE = 3.0, 12.0
 
 @kernel
 def advance(
-    crowd: Crowd, actions: Floats, report: Records, fixed: Map, car: Record, rules: Record
+    crowd: Crowd,
+    actions: Floats,
+    report: Records,
+    fixed: Map,
+    car: Record,
+    rules: Record,
+    roster: Floats,
 ) -> None:
     for w in range(len(crowd.worlds)):
         world, episode = crowd.worlds[w], crowd.episodes[w]
         bodies, drivers = crowd.bodies[w, : episode.bodies], crowd.drivers[w]
-        slots, nodes = min(episode.bodies, actions.shape[1]), rows_of(fixed.nodes, world.scene)
+        slots, nodes = episode.controlled, rows_of(fixed.nodes, world.scene)
         roles, frames = rows_of(fixed.roles, world.scene), rows_of(fixed.frames, world.scene)
         for slot in range(slots):
             if bodies[slot].active:
                 remember_action(bodies[slot], actions[w, slot, 0], actions[w, slot, 1])
-                report[w, slot].acted = True
         for _ in range(min(rules.repeat, episode.ticks - world.tick)):
             if episode.scripted:
                 _decide(crowd, w, fixed, car, rules)
             world.tick += 1
             now = frames[(episode.first_step + world.tick) * len(roles) :]
-            _move(bodies, drivers, actions[w], crowd.coefficients[w], now, car, rules)
+            driven = bodies[: episode.driven]
+            _move(driven, drivers, actions[w], crowd.coefficients[w], now, car, rules)
+            for index in range(len(driven), len(bodies)):
+                replay(bodies[index], now[bodies[index].role])
+            present = call_roll(bodies, roster)
             for slot in range(slots):
                 if bodies[slot].active:
-                    _judge(crowd, w, slot, report[w, slot], nodes, fixed, rules)
-                    if drivers[slot].role >= 0 and len(now):
-                        note_error(bodies[slot], drivers[slot], now[drivers[slot].role])
+                    body, driver, row = bodies[slot], drivers[slot], report[w, slot]
+                    _judge(crowd, w, slot, row, nodes, fixed, rules)
+                    if body.present and judge_contact(bodies, slot, roster, present, driver, row):
+                        driver.failed = True
+                        driver.response = max(driver.response, rules.on_collision)
+                    if body.role >= 0 and len(now):
+                        note_error(body, driver, now[body.role])
             for slot in range(slots):
                 if bodies[slot].active:
                     _respond(crowd, w, slot, report[w, slot], fixed, rules)
@@ -115,14 +129,14 @@ def _move(
         body, driver = bodies[index], drivers[index]
         if driver.control == LOG:
             if len(frames):
-                replay(body, frames[driver.role])
+                replay(body, frames[body.role])
         elif driver.control == IDM:
             drive(body, car, body.actions[0, 0], body.actions[0, 1], 1.0)
         elif driver.control == POLICY:
             before = body.acceleration, body.lateral_acceleration
             as_logged = actions[index, 0] == FOLLOW_LOG and actions[index, 1] == FOLLOW_LOG
-            if as_logged and driver.role >= 0 and len(frames):
-                replay_as_driven(body, frames[driver.role])
+            if as_logged and body.role >= 0 and len(frames):
+                replay_as_driven(body, frames[body.role])
             else:
                 _obey(body, coefficients[index], car, rules)
             change = abs(body.acceleration - before[0]), abs(body.lateral_acceleration - before[1])
@@ -169,8 +183,6 @@ def _judge(
         driver.response = _NEW_GOAL
     if judge_edges(fixed.obstacles, world.scene, body, driver, report):
         driver.failed, driver.response = True, max(driver.response, rules.on_offroad)
-    if judge_contact(crowd.bodies[w, : episode.bodies], slot, driver, report):
-        driver.failed, driver.response = True, max(driver.response, rules.on_collision)
     driver.succeeded |= report.goal
 
 
@@ -236,10 +248,10 @@ def _finish(
     world: Record, episode: Record, body: Record, driver: Record, report: Record, fixed: Map
 ) -> None:
     report.success = driver.succeeded and not driver.failed
-    if driver.role >= 0:  # it is compared with the rest of its log from where it is
+    if body.role >= 0:  # it is compared with the rest of its log from where it is
         roles, frames = rows_of(fixed.roles, world.scene), rows_of(fixed.frames, world.scene)
         for step in range(episode.first_step + world.tick + 1, len(frames) // len(roles)):
-            note_error(body, driver, frames[step * len(roles) + driver.role])
+            note_error(body, driver, frames[step * len(roles) + body.role])
 
 
 @kernel
@@ -254,5 +266,5 @@ def _keep_scripted_going(crowd: Crowd, w: int, nodes: Records, fixed: Map, rules
         note_rest(body, driver)
         driver.idle_ticks = driver.idle_ticks + 1 if body.speed < 0.1 else 0
         over = driver.along > nodes[driver.node].length or driver.idle_ticks > _PATIENCE
-        if over and (driver.role >= 0 or not restart(crowd, w, index, fixed, rules)):
+        if over and (body.role >= 0 or not restart(crowd, w, index, fixed, rules)):
             body.present, driver.control = False, NOBODY

@@ -12,6 +12,7 @@ from hairpin.sim.traffic.route import (
     beside,
     distance_to_goal,
     keep_up,
+    lane_kept,
     lane_under,
     measure_lane,
 )
@@ -51,7 +52,9 @@ def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Float
             if index < spawned and not restart(crowd, w, index, fixed, rules):
                 body.active, body.fresh, driver.control = False, False, NOBODY
             episode.scripted |= driver.control == IDM
+            episode.driven = episode.driven if driver.control == LOG else index + 1
             if body.active:
+                episode.controlled = index + 1
                 for term in range(len(drawn)):
                     value = uniform(world, drawn[term, 0], drawn[term, 1])
                     crowd.coefficients[w, index, term] = value
@@ -81,7 +84,7 @@ def _enlist(crowd: Crowd, w: int, rules: Record) -> None:
         rider = CYCLIST if index < vehicles + cyclists else PEDESTRIAN
         draw_size(world, crowd.bodies[w, index], VEHICLE if index < vehicles else rider, rules)
         crowd.drivers[w, index].control = POLICY if index < controlled else IDM
-        crowd.drivers[w, index].role = -1
+        crowd.bodies[w, index].role = -1
 
 
 @kernel
@@ -97,7 +100,7 @@ def _cast(crowd: Crowd, w: int, roles: Records, frames: Records, fixed: Map, rul
                 continue
             body, driver = crowd.bodies[w, episode.bodies], crowd.drivers[w, episode.bodies]
             body.length, body.width, body.height = role.length, role.width, role.height
-            body.kind, driver.role = role.kind, index
+            body.kind, body.role = role.kind, index
             by_idm = rules.others_by_idm and frame.valid and role.moves and role.kind == VEHICLE
             driver.control = IDM if by_idm else LOG
             if wanted and episode.bodies < rules.slots:
@@ -121,8 +124,8 @@ def restart(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> bool
     fresh = body.fresh
     driver.partner, driver.rested = -1, False
     driver.offroad = driver.outside = driver.left_road = driver.speeding = False
-    driver.idle_ticks = 0
-    if driver.role >= 0:
+    driver.idle_ticks, driver.lane = 0, -1
+    if body.role >= 0:
         _start_as_logged(world, episode, body, driver, fixed, rules)
     else:
         bodies = crowd.bodies[w, : episode.bodies]
@@ -138,7 +141,9 @@ def restart(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> bool
 def find_lane(world: Record, body: Record, driver: Record, nodes: Records, fixed: Map) -> None:
     lane = driver.node
     if not driver.routed and driver.control == POLICY:
-        lane = lane_under(fixed.nodes, world.scene, body, body.kind == PEDESTRIAN)
+        lane = lane_kept(nodes, driver.lane, body)
+        if lane < 0:
+            lane = lane_under(fixed.nodes, world.scene, body, body.kind == PEDESTRIAN)
     measure_lane(nodes, lane, body, driver)
 
 
@@ -147,7 +152,7 @@ def _start_as_logged(
     world: Record, episode: Record, body: Record, driver: Record, fixed: Map, rules: Record
 ) -> None:
     roles, frames = rows_of(fixed.roles, world.scene), rows_of(fixed.frames, world.scene)
-    role, frame = roles[driver.role], frames[episode.first_step * len(roles) + driver.role]
+    role, frame = roles[body.role], frames[episode.first_step * len(roles) + body.role]
     come_to_life(body, body.active)
     place(body, frame.x, frame.y, frame.heading)
     body.z, body.speed, driver.outside = frame.z, frame.speed, frame.outside
@@ -170,11 +175,11 @@ def _join_path(nodes: Records, body: Record, driver: Record, seconds: float) -> 
     low, high = 0, len(nodes)
     while low < high:
         middle = (low + high) // 2
-        earlier = nodes[middle].kind < PATH or nodes[middle].role < driver.role
+        earlier = nodes[middle].kind < PATH or nodes[middle].role < body.role
         low, high = (middle + 1, high) if earlier else (low, middle)
     driver.node, least = low, 1e9
     for index in range(low, len(nodes) if seconds else low):
-        if nodes[index].role != driver.role:
+        if nodes[index].role != body.role:
             break
         along, aside = beside(nodes[index], body.x, body.y)
         distance = math.hypot(max(-along, along - nodes[index].length, 0.0), aside)

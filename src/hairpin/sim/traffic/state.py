@@ -12,6 +12,8 @@ FOLLOW_LOG = -32768.0
 
 EPISODE = record_type(
     bodies="i4",  # in use, from the first
+    controlled="i4",  # the policy's are among this many first bodies
+    driven="i4",  # all bodies after this many follow their logs
     first_step="i4",  # of the log
     ticks="i4",
     scripted="?",  # has IDM drivers
@@ -21,7 +23,6 @@ DRIVER = record_type(
     route_seed="u8",  # decides every fork of the route; 0 takes the straightest way
     control="u1",
     routed="?",  # has a route, rather than only a goal
-    role="i4",  # in the log, or -1
     # On the route:
     node="i4",  # -1 without one
     forks="i4",  # passed so far
@@ -65,7 +66,6 @@ DRIVER = record_type(
 REPORT = record_type(
     terminated="?",
     truncated="?",
-    acted="?",
     # Events, each at the onset of an incident
     success="?",
     collision="?",

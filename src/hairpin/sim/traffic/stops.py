@@ -3,10 +3,10 @@
 import numpy as np
 
 from hairpin.maps.geometry import interpolate, stations, tangents
-from hairpin.maps.scene import Light, Scene, Signal
+from hairpin.maps.scene import Light, Scene, Signal, StopSign
 from hairpin.sim.atlas import Layer, Table, members_near, origin_of
 from hairpin.sim.contact import LEVEL_GAP
-from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.jit import Record, Records, inlined, record_type
 from hairpin.sim.state import mix
 from hairpin.sim.traffic.state import TICK_SECONDS
 
@@ -37,7 +37,7 @@ GREEN, YELLOW, RED = int(Light.GREEN), int(Light.YELLOW), int(Light.RED)
 
 def stop_lines(scene: Scene) -> Records:
     """The scene's signals, then its stop signs."""
-    lines = [*scene.signals, *scene.stop_signs]
+    lines: list[Signal | StopSign] = [*scene.signals, *scene.stop_signs]
     rows, origin, logged = np.zeros(len(lines), STOP), origin_of(scene), 0
     for row, line in zip(rows, lines, strict=True):
         lane = scene.lanes[line.lane]
@@ -65,7 +65,7 @@ def logged_lights(scene: Scene) -> Records:
     return np.concatenate([[], *states]).astype(np.uint8).view(LOGGED_STATE)
 
 
-@kernel
+@inlined
 def showing(stop: Record, world: Record, episode: Record, lights: Table, rules: Record) -> int:
     """A Light, or SIGN. Past the end of its log, a light keeps its last state."""
     if stop.is_sign:
@@ -82,14 +82,14 @@ def showing(stop: Record, world: Record, episode: Record, lights: Table, rules: 
     return YELLOW if time < rules.green + rules.yellow else RED
 
 
-@kernel
+@inlined
 def before_line(stop: Record, x: float, y: float) -> tuple[float, float]:
     """Metres that a point has yet to go to a stop line, and metres aside from its middle."""
     dx, dy = (stop.ax + stop.bx) / 2 - x, (stop.ay + stop.by) / 2 - y
     return dx * stop.cos + dy * stop.sin, abs(dy * stop.cos - dx * stop.sin)
 
 
-@kernel
+@inlined
 def note_rest(body: Record, driver: Record) -> None:
     x, y = body.x + body.length / 2 * body.cos, body.y + body.length / 2 * body.sin
     if abs(body.speed) < 0.1:
@@ -98,7 +98,7 @@ def note_rest(body: Record, driver: Record) -> None:
         driver.rested = False
 
 
-@kernel
+@inlined
 def is_heeded(stop: Record, driver: Record) -> bool:
     """Whether a driver has stopped for a sign. It goes by place: lanes that fork have one each."""
     if not (stop.is_sign and driver.rested):
@@ -106,7 +106,7 @@ def is_heeded(stop: Record, driver: Record) -> bool:
     return -1 < before_line(stop, driver.rest_x, driver.rest_y)[0] < 6
 
 
-@kernel
+@inlined
 def line_crossed(stops: Layer, scene: int, body: Record) -> int:
     """The row of a stop line that a body's front crossed in the last tick, or -1."""
     start, end = members_near(stops, scene, body.x, body.y)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from hairpin.arrays import Array, Bools, Floats
+from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.dynamics import CarSettings
@@ -18,6 +18,7 @@ from hairpin.sim.traffic.census import most_controlled
 from hairpin.sim.traffic.conditioning import Conditioning
 from hairpin.sim.traffic.network import NODE, is_lane, network
 from hairpin.sim.traffic.observation import OwnState, TrafficVector
+from hairpin.sim.traffic.roster import blank_roster
 from hairpin.sim.traffic.route import LANE_REACH
 from hairpin.sim.traffic.settings import TrafficSettings
 from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, TICK_SECONDS, Crowd, Map
@@ -78,7 +79,8 @@ class Traffic:
     def advance(self, span: slice, actions: Array) -> None:
         controls = actions if self._choices is None else self._choices[actions]
         crowd, report = self.crowd_in(span), self.report[span]
-        rules.advance(crowd, controls, report, self.map, self.car, self.rules)
+        roster = blank_roster(self.bodies.shape[1])
+        rules.advance(crowd, controls, report, self.map, self.car, self.rules, roster)
 
     def begin(self, span: slice, starting: Bools) -> None:
         crowd = self.crowd_in(span)
@@ -92,10 +94,9 @@ class Traffic:
             return controls
         return np.asarray(np.abs(controls[:, None] - self._choices).sum(axis=2).argmin(axis=1))
 
-    def reward_terms(self) -> dict[str, Floats]:
+    def reward_terms(self, acted: Ints) -> dict[str, Floats]:
         """Most slots are idle, so terms are measured only for the agents that acted."""
         report, terms = self.report.ravel(), self.conditioning.terms
-        acted = np.flatnonzero(report["acted"])
         rows = report.view(np.uint8).reshape(len(report), -1).take(acted, axis=0).view(REPORT)[:, 0]
         weights = self.crowd.coefficients.reshape(len(report), -1).take(acted, axis=0)
         rewards = {}
