@@ -11,6 +11,7 @@ import torch
 
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
+from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
@@ -100,6 +101,7 @@ def resume(
 
 def _trained(trainer: Trainer) -> TrainingResult:
     """Whoever interrupts a run wants it to stop now, and so gets no report."""
+    keep_freed_memory()
     result = trainer.train()
     if not result.interrupted:
         write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)

@@ -50,7 +50,7 @@ class Task(Protocol):
         """Start an episode in the `starting` worlds, whose seed and scene are already chosen."""
 
     def reward_terms(self, acted: Ints) -> dict[str, Floats]:
-        """[worlds * slots] for each term, from the report. It is zero but for those that `acted`."""
+        """[worlds * slots] for each term, from the report; zero but for those that `acted`."""
 
     def own_state(self) -> Sensor:
         """What an agent knows of itself, to go with a sensor that only looks outwards."""
