@@ -60,7 +60,7 @@ def _check_finite(rewards: Floats, rollout: Rollout) -> None:
     if not np.isfinite(rewards).all():
         raise DivergedError("The environment gave a reward that is NaN or infinite.")
     for key, rows in rollout.obs.items():
-        if rows.is_floating_point() and not rows.isfinite().all():
+        if rows.is_floating_point() and not torch.stack(rows.aminmax()).isfinite().all():
             raise DivergedError(f"The environment gave NaN or infinity in the observation '{key}'.")
     if not rollout.advantages.isfinite().all():
         raise DivergedError("The critic gave a value that is NaN or infinite.")

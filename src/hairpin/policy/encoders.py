@@ -86,7 +86,8 @@ class Standardiser(nn.Module):
     def absorb(self, values: Tensor) -> None:
         self.count += len(values)
         share = len(values) / int(self.count)
-        variance, mean = torch.var_mean(values, 0, correction=0)
+        mean = values.mean(0)
+        variance = (values - mean).square_().mean(0)  # several times quicker than torch.var_mean
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
 

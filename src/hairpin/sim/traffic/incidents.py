@@ -10,7 +10,7 @@ from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.roster import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.traffic.route import speed_limit
 from hairpin.sim.traffic.state import TICK_SECONDS, Map
-from hairpin.sim.traffic.stops import RED, SIGN, is_heeded, line_crossed, note_rest, showing
+from hairpin.sim.traffic.stops import RED, SIGN, is_heeded, line_reached, note_rest, showing
 
 _HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
 _SPEEDING = 2.0  # m/s over the limit
@@ -94,12 +94,13 @@ def judge_stop_lines(
     fixed: Map,
     rules: Record,
 ) -> None:
-    crossed = line_crossed(fixed.stops, world.scene, body)
-    if crossed >= 0 and body.kind != PEDESTRIAN:
-        stop = fixed.stops.rows[crossed]
+    reached, crossed = line_reached(fixed.stops, world.scene, body)
+    if reached >= 0 and body.kind != PEDESTRIAN:
+        stop = fixed.stops.rows[reached]
         shown = showing(stop, world, episode, fixed.lights, rules)
-        report.red_light |= shown == RED
-        report.stop_sign |= shown == SIGN and not is_heeded(stop, driver)
+        report.red_light |= crossed and shown == RED
+        report.step_creep += max(body.speed, 0.0) * TICK_SECONDS if shown == RED else 0.0
+        report.stop_sign |= crossed and shown == SIGN and not is_heeded(stop, driver)
     note_rest(body, driver)
 
 

@@ -179,7 +179,7 @@ def _write_stop(body: Record, shown: int, gap: float, vector: Floats) -> None:
     vector[STOP_AT] = nearness
     if shown in (RED, YELLOW, SIGN):
         vector[STOP_AT + (1 if shown == RED else 2 if shown == YELLOW else 3)] = 1
-        vector[STOP_AT + 4] = nearness
+        vector[STOP_AT + 4] = nearness**3
         vector[STOP_AT + 5] = min(body.speed**2 / (2 * gap + 0.2) / 4, 2.0)  # braking needed
 
 

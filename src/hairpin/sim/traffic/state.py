@@ -82,6 +82,7 @@ REPORT = record_type(
     step_seconds="f4",
     step_distance="f4",  # negative in reverse
     step_progress="f4",
+    step_creep="f4",  # metres driven just short of a red light
     step_discomfort="f4",  # seconds, counted for each of three limits that was exceeded
     speed="f4",
     excess_speed="f4",

@@ -12,6 +12,7 @@ from hairpin.sim.traffic.state import TICK_SECONDS
 
 SIGN = 4  # what a stop line shows is a Light, or this
 STOP_REACH = 12.0  # metres from a body's centre within which its front can cross a line
+_JUST_SHORT = 2.5  # metres
 
 STOP = record_type(
     ax="f4",  # across the lane, from left to right
@@ -107,8 +108,12 @@ def is_heeded(stop: Record, driver: Record) -> bool:
 
 
 @inlined
-def line_crossed(stops: Layer, scene: int, body: Record) -> int:
-    """The row of a stop line that a body's front crossed in the last tick, or -1."""
+def line_reached(stops: Layer, scene: int, body: Record) -> tuple[int, bool]:
+    """The row of a stop line that a body's front is just short of, or crossed in the last tick.
+
+    It is -1 if there is none, and comes with whether it was crossed.
+    """
+    reached = -1
     start, end = members_near(stops, scene, body.x, body.y)
     for member in range(start, end):
         index = stops.members[member]
@@ -117,9 +122,17 @@ def line_crossed(stops: Layer, scene: int, body: Record) -> int:
             continue
         nose = body.length / 2
         gap, aside = before_line(stop, body.x + nose * body.cos, body.y + nose * body.sin)
-        if gap <= 0 and aside <= stop.half_width:
+        if gap <= _JUST_SHORT and aside <= stop.half_width:
             x = body.last_x + nose * np.cos(body.last_heading)
             y = body.last_y + nose * np.sin(body.last_heading)
             if before_line(stop, x, y)[0] > 0:
-                return int(index)
-    return -1
+                if gap <= 0:
+                    return int(index), True
+                reached = int(index)
+    return reached, False
+
+
+@inlined
+def line_crossed(stops: Layer, scene: int, body: Record) -> int:
+    reached, crossed = line_reached(stops, scene, body)
+    return reached if crossed else -1

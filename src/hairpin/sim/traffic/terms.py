@@ -36,6 +36,11 @@ def _impact(event: str) -> Measure:
     return lambda step: step[event] * (1 + np.abs(step["speed"]) / 20)
 
 
+def _running_red(step: Records) -> Array:
+    # Without a margin, a waiting car learns to creep up to the line, and now and then over it.
+    return np.asarray(step["red_light"] + step["step_creep"] / 10)
+
+
 def _misalignment(step: Records) -> Array:
     return np.asarray(step["step_seconds"] * (1 - step["lane_cos"]))
 
@@ -67,8 +72,8 @@ TERMS = (
          _impact("touching"), "low", "high"),
     Term("offroad", "Per step on or beyond a road edge, doubled at 20 m/s.", -4, -0.5,
          _impact("off_road"), "low", "high"),
-    Term("red_light", "For crossing a stop line on red.", -4, 0,
-         lambda step: step["red_light"], "low", "high"),
+    Term("red_light", "For crossing a stop line on red; a tenth of it per metre just short.", -4, 0,
+         _running_red, "low", "high"),
     Term("stop_sign", "For crossing a stop sign's line without having stopped.", 0, 0,
          lambda step: step["stop_sign"], "low", "high"),
     Term("overspeed", "Per second, times the m/s over the limit.", -0.15, 0,
