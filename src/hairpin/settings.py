@@ -1,10 +1,10 @@
 """The base of every layer's settings type, and its error messages."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
 from hairpin.errors import InputError
@@ -16,6 +16,22 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _has_no_switch_for_a_number(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        value = validate(given)
+        if _took_switch_for_number(given, value):
+            raise ValueError("a number is needed, not true or false")
+        return value
+
+
+def _took_switch_for_number(given: Any, value: Any) -> bool:
+    if isinstance(given, dict) and isinstance(value, dict):
+        return any(_took_switch_for_number(given.get(key), x) for key, x in value.items())
+    if isinstance(given, list | tuple) and isinstance(value, list | tuple):
+        return any(map(_took_switch_for_number, given, value))
+    return isinstance(given, bool) and not isinstance(value, bool)
 
 
 Tree = dict[str, Any]

@@ -96,6 +96,11 @@ def _share_of_time(meaning: str, total: str) -> Metric:
     return Metric(meaning, _total(total), False, exposure=_total("seconds"), bounds=_SHARE)
 
 
+def _not_at_fault(record: EpisodeRecord) -> bool | None:
+    is_judged = "at_fault" in record.watched
+    return record.count("collision") > record.count("at_fault") if is_judged else None
+
+
 def _pace(record: EpisodeRecord) -> float | None:
     reference = record.totals.get("reference_seconds")
     return None if reference is None else reference / record.totals["seconds"]
@@ -106,6 +111,25 @@ def _best_lap(record: EpisodeRecord) -> float | None:
     return min(laps, default=None)
 
 
+def _scored(meaning: str, names: str, form: str, higher_is_better: bool) -> dict[str, Metric]:
+    """Figures from 0 to 1 that a whole scene is given."""
+    return {
+        name: Metric(meaning, _total(name), higher_is_better, bounds=_SHARE)
+        for name in map(form.format, names.split())
+    }
+
+
+_REALISM_FEATURES = (
+    "linear_speed linear_acceleration angular_speed angular_acceleration object_distance "
+    "time_to_collision collision edge_distance offroad red_light"
+)
+REALISM_METRICS = {
+    **_scored("weighted mean of the likelihoods", "realism", "{}", True),
+    **_scored("the same for one group", "kinematic interactive map", "{}_realism", True),
+    **_scored("of what the log did", _REALISM_FEATURES, "{}_likelihood", True),
+    **_scored("share of scored agents", "collision offroad red_light", "simulated_{}", False),
+    "min_ade": Metric("the same for the best rollout", _total("min_ade"), False),
+}
 METRICS = {
     "success": Metric("share of episodes", lambda r: r.success, True, "share", bounds=_SHARE),
     "pace": Metric("1 is the centre line at the limit of grip", _pace, True, bounds=_ANY),
@@ -113,6 +137,7 @@ METRICS = {
     "offroad": _share_with("offroad"),
     "collision": _share_with("collision"),
     "at_fault": _share_with("at_fault"),
+    "not_at_fault": Metric("share of episodes", _not_at_fault, False, "share", bounds=_SHARE),
     "red_light": _share_with("red_light"),
     "stop_sign": _share_with("stop_sign"),
     "overspeed": _share_with("overspeed"),
@@ -133,13 +158,16 @@ METRICS = {
     "goals": Metric("reached in an episode", _count("goal"), True),
     "overspeed_time": _share_of_time("share of time over the speed limit", "overspeed_seconds"),
     "uncomfortable_time": _share_of_time("share of time in discomfort", "uncomfortable_seconds"),
-    "progress": Metric("share of the logged path", _total("progress_share"), True, bounds=_ANY),
+    "progress": Metric(
+        "share of the way to the goal", _total("progress_share"), True, bounds=_SHARE
+    ),
     "ade": Metric("metres from the logged driver, on average", _total("ade"), False),
     "fde": Metric("metres from the logged driver, at the end", _total("fde"), False),
     "laps": Metric("completed in an episode", _total("laps"), True),
     "lap_time": Metric("seconds, best of each episode with a lap", _best_lap, False),
     "return": Metric("sum of rewards", lambda record: record.episode_return, True, bounds=_ANY),
     "steps": Metric("length of an episode", lambda record: len(record.actions), None),
+    **REALISM_METRICS,
 }
 
 

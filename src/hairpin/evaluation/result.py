@@ -1,7 +1,7 @@
 """The outcome of an evaluation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -28,6 +28,12 @@ class Evaluation:
     training_maps: "Evaluation | None" = None
     """The same policy and settings on maps that it was trained on."""
     baselines: Mapping[str, "Evaluation"] = field(default_factory=dict)
+    left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Names of the maps that could not be used, by the reason."""
+    deviations: Mapping[str, float] = field(default_factory=dict)
+    """Standard deviations between scenes, from a suite that scores whole scenes."""
+    steps: int | None = None
+    """Agent steps, where they are not the actions of the records."""
 
     @property
     def suite(self) -> str:
@@ -69,7 +75,7 @@ class Evaluation:
 
     @property
     def steps_per_second(self) -> float:
-        return sum(len(record.actions) for record in self.records) / self.seconds
+        return (self.steps or sum(len(record.actions) for record in self.records)) / self.seconds
 
     def summary(self) -> dict[str, Any]:
         """All but the records, as JSON."""
@@ -82,6 +88,8 @@ class Evaluation:
             **self._figures(),
             "verdict": self.verdict.summary(),
             "notes": list(self.notes),
+            "left_out": {reason: list(names) for reason, names in self.left_out.items()},
+            "deviations": dict(self.deviations),
             "training_maps": training and {"maps": training.maps, **training._figures()},
             "baselines": {name: each._figures() for name, each in self.baselines.items()},
             "per_map": [each._map_figures() for each in self.per_map],

@@ -22,3 +22,10 @@ class EvaluationSettings(Settings):
     """An episode that is still running after this many steps is cut short, without success."""
     worlds: int = Field(128, ge=1, le=65536)
     """Episodes run at once. Results do not depend on it."""
+
+
+class WosacSettings(Settings):
+    weights: Literal[2024, 2025] = 2025
+    """The year of the challenge whose weights make up `realism`."""
+    true_goals: bool = True
+    """Tell each agent where its log ends. Otherwise nothing of the logged future is used."""

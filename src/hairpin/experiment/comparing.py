@@ -10,10 +10,17 @@ from hairpin.errors import InputError
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.config import Config
-from hairpin.experiment.evaluating import PolicySource, as_policy, check_outputs, write_outputs
+from hairpin.experiment.evaluating import check_outputs, write_outputs
 from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.training import Paths
-from hairpin.experiment.trials import OnProgress, Request, Trial, run_trials
+from hairpin.experiment.trials import (
+    OnProgress,
+    PolicySource,
+    Request,
+    Trial,
+    run_trials,
+    trial_type,
+)
 from hairpin.policy.base import Policy
 from hairpin.settings import all_fields
 
@@ -49,9 +56,10 @@ def compare(
     request = Request.of(chosen, seed, setup, overrides, trust_code, **flags)
     first, second = _labelled("a", a), _labelled("b", b)
     sources = first | second
-    policies = [as_policy(source, trust_code) for source in sources.values()]
+    kind = trial_type(chosen)
+    policies = [kind.policy_from(source, trust_code) for source in sources.values()]
     host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
-    lead = Trial.of(request, host)
+    lead = kind.of(request, host)
     trials = [lead.for_rival(policy) for policy in policies]
     outputs = [(_marked(records, label), _marked(video, label)) for label in sources]
     for trial, paths in zip(trials, outputs, strict=True):

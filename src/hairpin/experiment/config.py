@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
-from hairpin.evaluation.settings import EvaluationSettings
+from hairpin.evaluation.settings import EvaluationSettings, WosacSettings
 from hairpin.experiment.background.settings import BackgroundSettings, Job, Schedule
 from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
@@ -76,6 +76,7 @@ class Config(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    wosac: WosacSettings = WosacSettings()
     schedule: Schedule = Field(default_factory=dict)
     """Evaluations to run during training: a table for each job."""
     background: BackgroundSettings = BackgroundSettings()

@@ -10,16 +10,20 @@ from hairpin.evaluation.records import write_records
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.kept import keep
-from hairpin.experiment.loading import load_policy
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.training import Paths
-from hairpin.experiment.trials import OnProgress, Request, Trial, run_trials
+from hairpin.experiment.trials import (
+    OnProgress,
+    PolicySource,
+    Request,
+    Trial,
+    run_trials,
+    trial_type,
+)
 from hairpin.files import check_writable
 from hairpin.policy.base import Policy
-from hairpin.report.film import check_filmable, film_driving, film_gym_env
-
-PolicySource = Policy | str | Path
+from hairpin.report.film import film_driving, film_gym_env
 
 
 def evaluate(
@@ -36,6 +40,7 @@ def evaluate(
     require: str | Iterable[str] = (),
     records: str | Path | None = None,
     video: str | Path | None = None,
+    submission: str | Path | None = None,
     trust_code: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Evaluation:
@@ -43,18 +48,24 @@ def evaluate(
 
     `require` has rules such as `"success>=0.95"` for the result's `verdict`. The result is also
     kept in the policy's run folder, when it is named by one. `on_progress` hears how many
-    episodes have finished, and how many there are.
+    episodes have finished, and how many there are. The suite `wosac` writes its rollouts to
+    `submission`, and also takes such a file as `policy`.
     """
     chosen = load_suite(suite, require)
     flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
     request = Request.of(chosen, seed, setup, overrides, trust_code, **flags)
-    trial = Trial.of(request, as_policy(policy, trust_code))
-    baselines = [trial.for_rival(as_policy(name, trust_code)) for name in chosen.baselines]
+    kind = trial_type(chosen)
+    lead = kind.of(request, kind.policy_from(policy, trust_code))
+    trial, baselines = lead.for_rival(lead.policy), lead.baselines()
     if wanted := [*chosen.metrics, *(rule.metric for rule in parse_rules(chosen.require))]:
         trial.check(wanted)
     for baseline in baselines:
         baseline.check()
     check_outputs(trial, records, video)
+    if submission:
+        if records and Path(records).resolve() == Path(submission).resolve():
+            raise InputError(f"The records and the submission cannot both be {submission}.")
+        trial = trial.submitting(Path(submission))
     familiar, notes = _training_trial(trial)
 
     result, *others = run_trials([trial, *baselines, *familiar], on_progress)
@@ -68,17 +79,13 @@ def evaluate(
     return result
 
 
-def as_policy(source: PolicySource, trust_code: bool) -> Policy:
-    return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
-
-
 def check_outputs(trial: Trial, records: str | Path | None, video: str | Path | None) -> None:
     if records and video and Path(records).resolve() == Path(video).resolve():
         raise InputError(f"The records and the video cannot both be {video}.")
     for path in filter(None, [records, video]):
         check_writable(Path(path))
-    if video and trial.config.env.id:
-        check_filmable(trial.config.env)
+    if video:
+        trial.check_video()
 
 
 def write_outputs(

@@ -90,7 +90,7 @@ class Inquiry:
         return next((each for each in self.candidates if each.steps == steps), Candidate(steps))
 
     def evidence(self) -> Evidence | None:
-        for kept in reversed(kept_evaluations(self.run.path)):
+        for kept in reversed([x for x in kept_evaluations(self.run.path) if x.has_episodes]):
             with self._or_else(""):
                 return self._tested(kept)
         if self.run.best.exists() and not self.config.env.id:

@@ -25,21 +25,24 @@ logger = logging.getLogger("hairpin")
 
 FORMAT = 1
 SUMMARY, RECORDS, CONFIG = "summary.json", "episodes.jsonl", "config.toml"
+SCORES = "scores.jsonl"
+"""In place of `RECORDS`, for records of whole scenes, which have no actions to replay."""
 
 
 def keep(result: Evaluation, config: Config, run: Path) -> None:
     """The summary comes last: a folder that has one is complete."""
     suite = re.sub(r"[^\w.-]+", "_", result.suite)[:64]
     folder = unused_path(run / "evaluations" / f"{timestamp()}-{suite}")
+    records = folder / (RECORDS if result.definition.engine == "episodes" else SCORES)
     try:
         folder.mkdir(parents=True)
         write_atomically(folder / CONFIG, config_text(config))
-        write_records(folder / RECORDS, result.records)
+        write_records(records, result.records)
         write_atomically(folder / SUMMARY, json.dumps({"format": FORMAT, **result.summary()}))
     except OSError as error:
         logger.warning("The results could not be kept in %s: %s.", folder, error.strerror)
     else:
-        logger.info("Episode records: %s", folder / RECORDS)
+        logger.info("Episode records: %s", records)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ class KeptEvaluation:
     """Each part is read on first use, and raises InputError if it is missing or damaged."""
 
     folder: Path
+
+    @property
+    def has_episodes(self) -> bool:
+        return not (self.folder / SCORES).exists()
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -65,7 +72,7 @@ class KeptEvaluation:
 
     @cached_property
     def records(self) -> list[EpisodeRecord]:
-        return read_records(self.folder / RECORDS)
+        return read_records(self.folder / (RECORDS if self.has_episodes else SCORES))
 
     @cached_property
     def scenes(self) -> Sequence[Scene]:

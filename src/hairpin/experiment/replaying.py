@@ -11,7 +11,14 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.playback import departure
 from hairpin.evaluation.records import EpisodeRecord, joint_actions, read_records
 from hairpin.experiment.config import Config
-from hairpin.experiment.kept import CONFIG, RECORDS, KeptEvaluation, kept_evaluations, scenes_of
+from hairpin.experiment.kept import (
+    CONFIG,
+    RECORDS,
+    SCORES,
+    KeptEvaluation,
+    kept_evaluations,
+    scenes_of,
+)
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups import load_config, overridden
@@ -51,6 +58,8 @@ def replay(
     source = _records_file(Path(run).expanduser())
     together = _episode(read_records(source), episode, source)
     record = _followed(together, agent)
+    if not len(record.actions):
+        raise InputError(f"{source} holds the scores of whole scenes, and no actions to replay.")
     changes = {**(overrides or {}), **({} if maps is None else {"maps.test": maps})}
     config = _config(source, setup, changes, trust_code)
     name = f"episode-{episode}" + (f"-agent-{record.agent}" if len(together) > 1 else "")
@@ -94,7 +103,9 @@ def _records_file(path: Path) -> Path:
         return path
     if (path / RECORDS).is_file():
         return path / RECORDS
-    if kept := kept_evaluations(path):
+    if not KeptEvaluation(path).has_episodes:
+        return path / SCORES
+    if kept := [each for each in kept_evaluations(path) if each.has_episodes]:
         return kept[-1].folder / RECORDS
     RunFolder(path).read_config()
     raise InputError(f"{path} has no evaluation to replay. Make one with `hairpin eval`.")

@@ -23,7 +23,7 @@ def preset_names() -> list[str]:
 def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """`overrides` has dotted keys or nested sections. Paths in it start at the working folder."""
     preset, own = _read_setup(str(setup), Path(), ())
-    own = merged(own, _anchored(nested(overrides or {}), Path()))
+    own = merged(own, anchored(nested(overrides or {}), Path()))
     if preset == "race" and isinstance(own.get("env"), dict) and own["env"].get("id"):
         preset = "gym"  # the race preset's network and batch sizes are for its camera
     config = validated(Config, merged(_preset(preset), own))
@@ -34,7 +34,7 @@ def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -
 
 def overridden(config: Config | Tree, overrides: Mapping[str, Any]) -> Config:
     tree = config.model_dump(mode="json") if isinstance(config, Config) else config
-    return validated(Config, merged(tree, _anchored(nested(overrides), Path())))
+    return validated(Config, merged(tree, anchored(nested(overrides), Path())))
 
 
 def merged(base: Tree, changes: Tree) -> Tree:
@@ -76,10 +76,10 @@ def _read_setup(setup: str, folder: Path, extending: tuple[Path, ...]) -> tuple[
     tree = read_toml(path)
     parent = str(tree.pop("extends", "race"))
     preset, inherited = _read_setup(parent, path.parent, (*extending, path.resolve()))
-    return preset, merged(inherited, _anchored(tree, path.parent))
+    return preset, merged(inherited, anchored(tree, path.parent))
 
 
-def _anchored(tree: Tree, folder: Path) -> Tree:
+def anchored(tree: Tree, folder: Path) -> Tree:
     """Make paths absolute, so that the run can be resumed and evaluated from anywhere."""
 
     def anchor(path: Any) -> Any:

@@ -8,7 +8,7 @@ from hairpin.errors import InputError, suggestion
 from hairpin.evaluation.metrics import check_metric
 from hairpin.evaluation.suites import Suite, builtin_suite, suite_names
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.experiment.setups import _anchored, preset_names, read_toml
+from hairpin.experiment.setups import anchored, preset_names, read_toml
 from hairpin.settings import Tree, nested, overlaid, validated
 
 _LISTS = ("maps", "metrics", "baselines", "require")
@@ -57,5 +57,5 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
     if "setup" in tree and tree["setup"] not in preset_names():
         tree["setup"] = placed(tree["setup"])
     if isinstance(tree.get("config"), dict):
-        tree["config"] = _anchored(nested(tree["config"]), folder)
+        tree["config"] = anchored(nested(tree["config"]), folder)
     return tree

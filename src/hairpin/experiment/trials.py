@@ -1,32 +1,45 @@
 """From what a user asks of an evaluation to the very episodes that it will run."""
 
-import time
+import importlib.util
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 from hairpin.errors import InputError
+from hairpin.evaluation.logged import (
+    for_humans,
+    recorder_problem,
+    repeats_exactly,
+    starts_as_logged,
+)
 from hairpin.evaluation.metrics import Unit, possible_metrics
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import CUT_SHORT, assign, run_episodes
+from hairpin.evaluation.rollout import CUT_SHORT, Assignment, assign, run_episodes
+from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.config import Config
-from hairpin.experiment.loading import make_environment
+from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
+from hairpin.policy.scripted import FollowLog
+from hairpin.report.film import check_filmable
 from hairpin.settings import Tree, nested, overlaid
 from hairpin.sim.simulator import has_agents
 
 OnProgress = Callable[[int, int], None]
 """Hears how many episodes have finished, and how many there are."""
+PolicySource = Policy | str | Path
+_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,7 @@ class Request:
         # How the policy was trained has no bearing on how many cores this machine has.
         unrelated = {"threads": None, "maps.train": (), "maps.validation": ()}
         stored = overridden(policy.setup, unrelated)
+        self._check_task(policy.name, stored.env.id or stored.sim.task)
         env = self.changes.get("env")
         named = env.get("id") if isinstance(env, dict) else None
         if named and named != stored.env.id:
@@ -71,6 +85,12 @@ class Request:
             if reference in stored.imported_code and not (self.trust_code or named):
                 raise untrusted_code(policy.name, reference)
         return config
+
+    def _check_task(self, policy: str, learnt: str) -> None:
+        sim = self.suite.config.get("sim")
+        if isinstance(sim, dict) and (task := sim.get("task", learnt)) != learnt:
+            suite = self.suite.name
+            raise InputError(f"The suite {suite} is for {task}, but {policy} learnt {learnt}.")
 
 
 def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,12 +126,54 @@ class Trial:
             config = load_config("traffic" if scenes[0].log else "town", request.changes)
         return cls(request, policy, config, scenes)
 
-    @property
+    @staticmethod
+    def policy_from(source: PolicySource, trust_code: bool) -> Policy:
+        return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
+
+    @cached_property
     def episodes(self) -> int:
+        """A logged scene that would only repeat itself is driven once."""
+        asked, maps = self._episodes_asked, len(self.scenes)
+        may_repeat = 0 < maps < asked and not self.config.evaluation.sampled
+        return maps if may_repeat and repeats_exactly(self.scenes, self.config.sim) else asked
+
+    @property
+    def _episodes_asked(self) -> int:
         settings = self.config.evaluation
         if self.scenes and settings.most_per_map:
             return min(settings.episodes, settings.most_per_map * len(self.scenes))
         return settings.episodes
+
+    @property
+    def used(self) -> Sequence[Scene]:
+        return self.scenes[: self.episodes]
+
+    @cached_property
+    def unusable(self) -> dict[int, str]:
+        """What is wrong with any of the `used` maps, by index. Raises InputError if all have it."""
+        suite, problems = self.request.suite, {}
+        for index, scene in enumerate(self.used if self.config.sim.task == "traffic" else ()):
+            if suite.logged and scene.log is None:
+                raise InputError(
+                    f"{scene.name} has no logged traffic, which the suite {suite.name} needs. "
+                    "Name logged scenes with --maps."
+                )
+            if problem := self.problem_with(scene):
+                problems[index] = problem
+        if problems and len(problems) == len(self.used):
+            raise InputError(" ".join(left_out_notes(self.left_out(problems), "No map is left")))
+        return problems
+
+    def problem_with(self, scene: Scene) -> str | None:
+        traffic = self.config.sim.traffic
+        is_alone = traffic.control == "recorder" and traffic.start == "log"
+        return recorder_problem(scene, traffic) if is_alone else None
+
+    def left_out(self, problems: Mapping[int, str]) -> dict[str, list[str]]:
+        names, entries = defaultdict(list), entries_of(self.scenes)
+        for index, problem in problems.items():
+            names[problem].append(entries[index].name)
+        return dict(names)
 
     @property
     def independent(self) -> Unit:
@@ -121,13 +183,16 @@ class Trial:
             return "episodes"
         if settings.independent != "auto":
             return settings.independent
-        sim, used = self.config.sim, self.scenes[: self.episodes]
+        sim, used = self.config.sim, self.used
         is_sample = not self.config.maps.test or any(scene.log for scene in used)
         repeats = sim.task == "race" and sim.race.start == "line"
         return "maps" if is_sample or repeats else "episodes"
 
     def for_rival(self, policy: Policy) -> Self:
         """The same episodes in the same world, seen and acted in as the other policy learnt to."""
+        if isinstance(policy, FollowLog):
+            sim = for_humans(self.config.sim, to_the_end=self.request.suite.logged)
+            return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
         if policy.setup is None or self.config.env.id:
             return replace(self, policy=policy)
         own = replace(self.request, trust_code=True).config_for(policy).sim  # none is imported
@@ -137,6 +202,15 @@ class Trial:
         kept["traffic"] = self.config.sim.traffic.model_copy(update=controls)
         sim = self.config.sim.model_copy(update=kept)
         return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
+
+    def baselines(self) -> list[Self]:
+        """The suite's, but for the policy itself and for a log that these episodes do not have."""
+        names = [name for name in self.request.suite.baselines if name != self.policy.name]
+        has_log = self.request.suite.logged or (
+            self.scenes and starts_as_logged(self.used, self.config.sim)
+        )
+        rivals = (self.policy_from(name, self.request.trust_code) for name in names)
+        return [self.for_rival(x) for x in rivals if has_log or not isinstance(x, FollowLog)]
 
     def on_training_maps(self) -> Self | None:
         """Raises InputError when the policy has training maps that cannot be had."""
@@ -158,7 +232,8 @@ class Trial:
 
     def check(self, metrics: Collection[str] = ()) -> None:
         """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
-        drivable = (each for each in entries_of(self.scenes) if has_agents(each, self.config.sim))
+        usable = (each for i, each in enumerate(entries_of(self.used)) if i not in self.unusable)
+        drivable = (each for each in usable if has_agents(each, self.config.sim))
         scenes = LazyScenes(islice(drivable, 1)) or self.scenes
         with closing(make_environment(self.config, scenes, 1)) as env:
             self.policy.bind(env)
@@ -168,41 +243,87 @@ class Trial:
             # A Gymnasium environment speaks of success only when an episode ends, if at all.
             events = ["success"] if self.config.env.id else list(step.events)
             possible = possible_metrics(events, step.totals)
-        if missing := [name for name in metrics if name not in possible]:
-            raise InputError(f"This task has no '{missing[0]}'. It has: {', '.join(possible)}.")
+        check_possible(metrics, possible)
+
+    def check_video(self) -> None:
+        if self.config.env.id:
+            check_filmable(self.config.env)
+
+    def submitting(self, path: Path) -> Self:
+        """The same, but that running it also writes a challenge submission."""
+        raise InputError(
+            f"Only the suite wosac writes a submission, not {self.request.suite.name}."
+        )
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
-        settings, scenes = self.config.evaluation, self.scenes[: self.episodes]
-        plan = assign(self.episodes, len(scenes), self.request.seed, self.purpose)
-        worlds = min(settings.worlds, self.episodes)
-        with closing(make_environment(self.config, scenes, worlds)) as env:
-            began, sampled, limit = time.perf_counter(), settings.sampled, settings.max_steps
-            records = run_episodes(
-                env, self.policy, plan, on_step, sampled=sampled, max_steps=limit
-            )
-            seconds = time.perf_counter() - began
+        settings, scenes = self.config.evaluation, self.used
+        with closing(make_environment(self.config, scenes, self._worlds)) as env:
+            sampled, limit = settings.sampled, settings.max_steps
+            with stopwatch() as took:
+                records = run_episodes(
+                    env, self.policy, self.plan(), on_step, sampled=sampled, max_steps=limit
+                )
         if not records:
             raise InputError("None of the maps has an agent for the policy to drive.")
-        seen = fingerprints(scenes) & self.policy.trained_on
-        facts = self.request.seed, self.independent, seen, tuple(self._notes(records, len(seen)))
-        return Evaluation(self.request.suite, self.policy.name, records, seconds, *facts)
+        return self.result(records, took.seconds)
+
+    @property
+    def _worlds(self) -> int:
+        return min(self.config.evaluation.worlds, len(self.plan()))
+
+    def plan(self) -> list[Assignment]:
+        episodes = assign(self.episodes, len(self.used), self.request.seed, self.purpose)
+        return [each for each in episodes if each.scene not in self.unusable]
+
+    def result(self, records: list[EpisodeRecord], seconds: float) -> Evaluation:
+        driven, maps = {record.fingerprint for record in records}, entries_of(self.used)
+        empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
+        left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)
+        seen = fingerprints(self.used) & self.policy.trained_on
+        notes = *self._notes(records, len(seen)), *left_out_notes(left_out, "Maps left out")
+        facts = records, seconds, self.request.seed, self.independent, seen, notes
+        return Evaluation(self.request.suite, self.policy.name, *facts, left_out=left_out)
 
     def _notes(self, records: Sequence[EpisodeRecord], seen: int) -> list[str]:
-        notes, used = [], self.scenes[: self.episodes]
+        notes = []
         if seen:
             notes.append(
                 f"Not unseen: {self.policy.name} was trained or chosen on {seen} of these "
-                f"{len(fingerprints(used))} maps, and its episodes there differ by seed only."
+                f"{len(fingerprints(self.used))} maps, and its episodes there differ by seed only."
             )
-        if unused := len(self.scenes) - len(used):
+        if unused := len(self.scenes) - len(self.used):
             notes.append(f"Maps not driven, as there are fewer episodes than maps: {unused}.")
-        driven = {record.fingerprint for record in records}
-        if empty := [each.name for each in entries_of(used) if each.fingerprint not in driven]:
-            notes.append(f"Maps with no agent to drive ({len(empty)}): {', '.join(empty)}.")
+        was_asked = "episodes" in self.request.changes.get("evaluation", {})
+        if was_asked and self.episodes < self._episodes_asked:
+            notes.append("Each logged scene was run once, since more would add nothing.")
         if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
             limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
             notes.append(f"Episodes of {self.policy.name} cut short by {limit}: {cut}.")
         return notes
+
+
+def trial_type(suite: Suite) -> type[Trial]:
+    if suite.engine == "episodes":
+        return Trial
+    module = "hairpin.experiment.realism"  # by name, so that it and its metric can be deleted
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"The suite {suite.name} needs realism, which this installation lacks.")
+    found: type[Trial] = importlib.import_module(module).RealismTrial
+    return found
+
+
+def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:
+    if missing := [name for name in metrics if name not in possible]:
+        raise InputError(f"This task has no '{missing[0]}'. It has: {', '.join(possible)}.")
+
+
+def left_out_notes(left_out: Mapping[str, Sequence[str]], opening: str) -> list[str]:
+    notes = []
+    for problem, names in left_out.items():
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        listed = ", ".join(names[:_NAMES_SHOWN]) + more
+        notes.append(f"{opening}: {len(names)} with {problem} ({listed}).")
+    return notes
 
 
 def run_trials(trials: Sequence[Trial], on_progress: OnProgress | None) -> list[Evaluation]:

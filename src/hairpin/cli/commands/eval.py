@@ -19,15 +19,20 @@ exit_status = judging.verdict_status
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", metavar="POLICY", help=judging.POLICY_HELP)
     judging.add_evaluation_flags(parser, 'such as "success>=0.95"')
+    parser.add_argument(
+        "--submission", metavar="FILE", help="wosac: write the rollouts. POLICY may be such a file"
+    )
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    result = hairpin.evaluate(options.policy, **judging.evaluation_options(options, display))
+    given = judging.evaluation_options(options, display)
+    result = hairpin.evaluate(options.policy, submission=options.submission, **given)
     summary = result.summary()
     display.say(f"{result.policy}: {judging.scope(summary)}")
     _show_metrics(display, result)
     _show_maps(display, result)
-    display.say("Outcomes: " + ", ".join(f"{n} {name}" for name, n in result.outcomes.items()))
+    if result.definition.engine == "episodes":
+        display.say("Outcomes: " + ", ".join(f"{n} {name}" for name, n in result.outcomes.items()))
     if failed := sorted({each.episode for each in result.records if each.success is False}):
         more = f" and {len(failed) - 10} more" if len(failed) > 10 else ""
         display.say(f"Failed episodes: {', '.join(map(str, failed[:10]))}{more}")
@@ -37,6 +42,8 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         display.say(note)
     if options.video:
         display.say(f"Video: {options.video}")
+    if options.submission:
+        display.say(f"Submission: {options.submission}")
     judging.show_verdict(display, result.verdict)
     return {**summary, "video": options.video}
 
@@ -50,9 +57,12 @@ def _show_metrics(display: "Display", result: "Evaluation") -> None:
     for name, figure in result.metrics.items():
         own = number(figure.mean), interval(figure.low, figure.high, figure.mean)
         others = [_cell(each, name) for each in beside.values()]
+        if result.deviations:
+            others.insert(0, number(result.deviations[name]) if name in result.deviations else "")
         rows.append((name, *own, *others, METRICS[name].meaning))
-    headings = "metric", "mean", "95 % interval", *beside, ""
-    judging.show_table(display, [headings, *rows], f"lrr{'r' * len(beside)}l", optional=1)
+    figures = "mean", "95 % interval", *["scenes' SD"] * bool(result.deviations), *beside
+    grid = [("metric", *figures, ""), *rows]
+    judging.show_table(display, grid, f"l{'r' * len(figures)}l", optional=1)
 
 
 def _show_maps(display: "Display", result: "Evaluation") -> None:
@@ -64,7 +74,7 @@ def _show_maps(display: "Display", result: "Evaluation") -> None:
         return
     heading = "map"
     if len(maps) > _MOST_MAPS_LISTED:
-        if len(maps) == len(result.records):
+        if len(maps) == len(result.records) and "success" in result.metrics:
             return  # the failed episodes, which are listed, say as much
         sign = -1 if METRICS[names[0]].higher_is_better is False else 1
         maps = [each for each in maps if names[0] in each.metrics]
@@ -84,4 +94,6 @@ def _show_maps(display: "Display", result: "Evaluation") -> None:
 def _cell(result: "Evaluation", name: str) -> str:
     if (figure := result.metrics.get(name)) is None:
         return ""
+    if len(result.records) == 1:
+        return number(figure.mean)
     return f"{number(figure.mean)} ({interval(figure.low, figure.high, figure.mean)})"

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Collection
 from importlib import resources
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -17,6 +17,10 @@ class Suite(Settings):
     name: str
     setup: str | None = None
     """For a policy that carries none. By default, the one that the maps imply."""
+    engine: Literal["episodes", "realism"] = "episodes"
+    """What gives the figures: driven episodes, or rollouts scored for realism."""
+    logged: bool = False
+    """A test against the logged humans: every map needs a log, which `builtin:log` never leaves."""
     maps: tuple[str, ...] = ()
     """In place of the policy's test maps."""
     episodes: int | None = Field(None, ge=1, le=10**6)
@@ -25,7 +29,7 @@ class Suite(Settings):
     metrics: tuple[str, ...] = ()
     """By default, all that the task gives."""
     baselines: tuple[str, ...] = ()
-    """Policies to run on the same episodes, and show alongside."""
+    """Policies to run on the same episodes, and show alongside. `builtin:log` only on logs."""
     require: tuple[str, ...] = ()
     """Rules, as for `--require`."""
     thresholds: tuple[tuple[str, ...], ...] = ()

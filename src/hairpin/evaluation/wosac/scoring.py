@@ -1,5 +1,6 @@
 """From a scene and its rollouts to realism, and from many scenes to means with their spread."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,7 +98,9 @@ def summarise(scores: Sequence[SceneScore]) -> Summary:
     metrics, deviations = {}, {}
     for name in dict.fromkeys(name for score in scores for name in score.metrics):
         values = [score.metrics[name] for score in scores if name in score.metrics]
-        metrics[name] = mean_estimate(values, range(len(values)))
+        found = mean_estimate(values, range(len(values)))
+        most = math.inf if name in ("ade", "min_ade") else 1.0
+        metrics[name] = Estimate(found.mean, max(found.low, 0.0), min(found.high, most))
         if len(values) > 1:
             deviations[name] = float(np.std(values, ddof=1))
     counts = Counter(note for score in scores for note in score.notes)

@@ -13,12 +13,12 @@ from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.kept import RECORDS, SUMMARY
 from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trials import Request, Trial, scenes_to_test
+from hairpin.experiment.trials import Request, scenes_to_test, trial_type
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings, split_maps
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
-from hairpin.report.film import check_filmable
+from hairpin.settings import nested, overlaid
 
 SNAPSHOT, VIDEO = "weights.safetensors", "video.mp4"
 
@@ -32,14 +32,20 @@ class JobRunner:
         """Raise InputError now for what would fail each time that a job fell due."""
         for name, job in self.config.schedule.items():
             try:
-                request = self._request(name)  # even if off: `--schedule.evl.enabled false`
                 if name not in self.config.jobs:
+                    if job.suite is None:  # finds the slip in `--schedule.evl.enabled false`
+                        load_suite(job.suite_for(name))
                     continue
+                request = self._request(name)
                 config = request.config_for(policy)
-                if _names_maps(request):
-                    scenes_to_test(config)
-                if job.films(name) and config.env.id:
-                    check_filmable(config.env)
+                scenes = scenes_to_test(config) if _names_maps(request) else ()
+                if request.suite.logged and not scenes:
+                    scenes = self._validation(config)
+                trial = trial_type(request.suite)(request, policy, config, scenes)
+                if request.suite.logged:
+                    trial.plan()  # refuses maps that have no logs
+                if job.films(name):
+                    trial.check_video()
             except InputError as error:
                 raise InputError(f"schedule.{name}: {error}") from error
 
@@ -64,7 +70,7 @@ class JobRunner:
         config = request.config_for(policy)
         scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
         # A purpose of its own gives it seeds that neither testing nor selection uses.
-        trial = Trial(request, policy, config, scenes, purpose="background")
+        trial = trial_type(request.suite)(request, policy, config, scenes, purpose="background")
         video = folder / VIDEO if self.config.schedule[name].films(name) else None
         result = trial.run(on_step)
         write_outputs(result, trial, policy, folder / RECORDS, video)
@@ -73,6 +79,9 @@ class JobRunner:
     def _request(self, name: str) -> Request:
         job = self.config.schedule[name]
         suite, changes = load_suite(job.suite_for(name)), {"threads": 1, **job.overrides}
+        if conditioning := self.config.validation.conditioning:
+            usual = nested({"sim.traffic.conditioning": conditioning})
+            suite = suite.model_copy(update={"config": overlaid(usual, suite.config)})
         flags = {"maps": job.maps or None, "episodes": job.episodes}
         return Request.of(suite, 0, None, changes, trust_code=True, **flags)
 

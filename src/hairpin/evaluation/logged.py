@@ -1,0 +1,49 @@
+"""What is peculiar to evaluating on logged scenes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from hairpin.maps.scene import Scene
+from hairpin.sim.settings import SimSettings
+from hairpin.sim.traffic.logs import ARRIVED
+from hairpin.sim.traffic.settings import TrafficSettings, VarietySettings
+
+
+def starts_as_logged(scenes: Iterable[Scene], sim: SimSettings) -> bool:
+    """Whether every agent of every episode has a human to be compared with."""
+    traffic = sim.traffic
+    spawns = traffic.start == "spawn" or traffic.variety.spawned_share > 0
+    return sim.task == "traffic" and not spawns and all(scene.log for scene in scenes)
+
+
+def repeats_exactly(scenes: Iterable[Scene], sim: SimSettings) -> bool:
+    """Whether the simulator draws nothing, so that every seed gives a scene the same episode."""
+    traffic = sim.traffic
+    ranges = traffic.custom_rewards or any(low < high for _, (low, high) in traffic.rewards)
+    if (ranges and traffic.conditioning is None) or traffic.at_goal == "new_goal":
+        return False
+    return traffic.variety == VarietySettings() and all(
+        starts_as_logged([scene], sim) and all(each.states is not None for each in scene.signals)
+        for scene in scenes
+    )
+
+
+def recorder_problem(scene: Scene, traffic: TrafficSettings) -> str | None:
+    """Why the recording car cannot be tested. One that starts at its goal would always succeed."""
+    if (log := scene.log) is None:
+        return None
+    if log.recorder is None:
+        return "no recording car"
+    start = slice(traffic.start_step, traffic.start_step + 1)
+    places = log.positions[log.recorder, start, :2][log.valid[log.recorder, start]]
+    if not (np.linalg.norm(places - log.goals[log.recorder], axis=1) > ARRIVED).any():
+        return f"a recording car that is absent at the start, or within {ARRIVED:g} m of its goal"
+    return None
+
+
+def for_humans(sim: SimSettings, to_the_end: bool) -> SimSettings:
+    """The settings for `builtin:log`, which `to_the_end` leaves neither at a goal nor a contact."""
+    stays = {"at_goal": "continue", "on_collision": "ignore", "on_offroad": "ignore"}
+    changes = {"discrete": None, **(stays if to_the_end else {})}
+    return sim.model_copy(update={"traffic": sim.traffic.model_copy(update=changes)})

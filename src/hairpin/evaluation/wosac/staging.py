@@ -1,0 +1,109 @@
+"""The scene that a policy's rollouts are made in, and the agents that the policy does not drive.
+
+A policy knows how to take a vehicle to a goal. Everyone else gets a script, made from where they
+are at `CURRENT_STEP` and from their goal, and the scripts take the place of the logged future.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from hairpin.arrays import Bools, Floats, Ints
+from hairpin.evaluation.wosac.rollouts import (
+    CURRENT_STEP,
+    FUTURE_STEPS,
+    INTERVAL,
+    history,
+    simulated_agents,
+)
+from hairpin.maps.scene import AgentKind, Log, Scene
+from hairpin.sim.traffic.logs import ARRIVED
+from hairpin.sim.traffic.settings import MOST_AGENTS
+
+# A world starts afresh on the last step of its log, so the poses of the one before must be the end.
+_TIMES = INTERVAL * np.arange(FUTURE_STEPS + 2)
+_SECONDS = INTERVAL * FUTURE_STEPS
+_NEAR = ARRIVED + 0.01  # so that the simulator, in float32, finds every goal beyond it far too
+_BRAKING = 7.5  # m/s², about what the simulator's cars stop with at their goals
+_LEVEL_WEIGHT = np.array([1.0, 1.0, 3.0])  # keeps an agent from the lanes of a bridge above it
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    scene: Scene
+    """Its log starts at `CURRENT_STEP`, has only `simulated_agents`, and no logged future."""
+    driven: Ints
+    """Those of its agents that are for the policy. The rest are marked as experts."""
+    scripts: Floats
+    """[agents, FUTURE_STEPS, 4] poses, which count for the agents that are not driven."""
+
+
+def stage(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bool) -> Stage:
+    """With `true_paths`, driven agents keep their logs, for a driver that follows a path.
+
+    Without `true_goals`, an agent's goal is where its velocity leads, and lights never change.
+    """
+    now = _from_now(history(scene), simulated_agents(scene))
+    start = now.positions[:, 0]
+    goals = now.goals if true_goals else start[:, :2] + now.velocities[:, 0] * _SECONDS
+    has_goal = np.linalg.norm(goals - start[:, :2], axis=1) > _NEAR
+    wanted = has_goal & ((now.kinds == AgentKind.VEHICLE) | (not only_vehicles))
+    wanted &= wanted.cumsum() <= MOST_AGENTS
+
+    places, headings = _scripts(now, goals, has_goal)
+    positions = np.dstack([places, elevations(scene, start, places)])
+    velocities = np.gradient(places, INTERVAL, axis=1)
+    valid = np.ones(headings.shape, bool)
+    scripts = np.dstack([positions, headings])[:, 1:-1]
+    tracks = {"positions": positions, "headings": headings, "velocities": velocities}
+    tracks["valid"] = valid
+    for name, track in tracks.items():
+        logged = getattr(now, name)[:, : FUTURE_STEPS + 1 if true_paths else 1]
+        track[wanted, : logged.shape[1]] = logged[wanted]
+    valid[wanted, -1] = not true_paths
+    log = replace(now, **tracks, goals=goals, expert=~wanted)
+
+    known = slice(CURRENT_STEP, None if true_goals else CURRENT_STEP + 1)
+    signals = tuple(
+        each if each.states is None else replace(each, states=each.states[known], stop_points=None)
+        for each in scene.signals
+    )
+    return Stage(scene.replace(log=log, signals=signals), np.flatnonzero(wanted), scripts)
+
+
+def elevations(scene: Scene, start: Floats, places: Floats) -> Floats:
+    """[n, steps] z along `places` [n, steps, 2]: that of `start` [n, 3], plus the lanes' rise."""
+    if not scene.lanes:
+        return np.repeat(start[:, 2:], places.shape[1], axis=1)
+    points = np.vstack([np.column_stack([x.centre, x.elevation]) for x in scene.lanes])
+    tree = KDTree(points * _LEVEL_WEIGHT)
+    first = level = points[tree.query(start * _LEVEL_WEIGHT)[1], 2]
+    levels, last = np.empty(places.shape[:2]), start[:, :2]
+    for step in range(places.shape[1]):
+        moved, level = (places[:, step] != last).any(axis=1), level.copy()
+        last = places[:, step]
+        nearest = tree.query(np.column_stack([last, level])[moved] * _LEVEL_WEIGHT)[1]
+        level[moved] = points[nearest, 2]
+        levels[:, step] = level
+    return np.asarray(start[:, 2:] + levels - first[:, None])
+
+
+def _from_now(log: Log, agents: Ints) -> Log:
+    lasting = {name: getattr(log, name)[agents] for name in ("ids", "kinds", "sizes", "goals")}
+    names = "positions", "headings", "velocities", "valid"
+    tracks = {name: getattr(log, name)[agents, CURRENT_STEP:] for name in names}
+    return Log(**lasting, **tracks, expert=log.expert[agents])
+
+
+def _scripts(now: Log, goals: Floats, has_goal: Bools) -> tuple[Floats, Floats]:
+    """Places [agents, times, 2] and headings: straight to the goal in time, or else to a halt."""
+    start, velocity = now.positions[:, 0, :2], now.velocities[:, 0]
+    way = np.where(has_goal[:, None], goals - start, velocity)
+    length, speed = (np.linalg.norm(each, axis=1, keepdims=True) for each in (way, velocity))
+    onward = np.minimum(np.maximum(speed, length / _SECONDS) * _TIMES, length)
+    braked = np.minimum(_TIMES, speed / _BRAKING)
+    metres = np.where(has_goal[:, None], onward, speed * braked - _BRAKING * braked**2 / 2)
+    places = start[:, None] + metres[..., None] * (way / np.maximum(length, 1e-9))[:, None]
+    headings = np.where(has_goal, np.arctan2(way[:, 1], way[:, 0]), now.headings[:, 0])
+    return places, np.repeat(headings[:, None], len(_TIMES), axis=1)

@@ -1,0 +1,223 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hairpin
+from hairpin.evaluation import wosac
+from hairpin.experiment import trials
+from hairpin.experiment.kept import kept_evaluations
+
+pytestmark = pytest.mark.usefixtures("drivers")
+
+SMALL = {"threads": 1, "ppo.worlds": 2, "ppo.rollout_steps": 8, "checkpoint.count": 1}
+SMALL |= {"validation.screen": 1, "validation.episodes": 1, "training.variants": []}
+SMALL |= {"maps.generated": 1, "maps.generated_validation": 1, "maps.generated_test": 2}
+SMALL |= {"sim.traffic.ticks": 10, "network.trunk": [8], "evaluation.training_episodes": 0}
+
+
+@pytest.fixture(scope="module")
+def _trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drivers")
+    for preset in "traffic", "town":
+        hairpin.train(preset, out=folder / f"{preset}-run", steps=16, overrides=SMALL)
+    return folder
+
+
+@pytest.fixture
+def drivers(_trained, tmp_path, monkeypatch):
+    """Work in a folder with the barely trained runs `traffic-run` and `town-run`."""
+    shutil.copytree(_trained, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def use_scenes(monkeypatch):
+    """Hand-made scenes, by name, take the place of the test maps."""
+
+    def use(**scenes):
+        named = [scene.replace(name=name) for name, scene in scenes.items()]
+        monkeypatch.setattr(trials, "scenes_to_test", lambda config: named)
+        return named
+
+    return use
+
+
+def means(summary):
+    return {name: figure["mean"] for name, figure in summary["metrics"].items()}
+
+
+@pytest.mark.parametrize("run", ["town-run", "traffic-run"])
+def test_safe_has_its_own_world_whatever_the_run_learnt_in(command, run):
+    summary = command(f"eval {run} --suite safe --episodes 2 --sim.traffic.ticks 20 --json")
+    assert (summary["episodes"], summary["agents"]) == (2, 64)
+    wanted = "collision offroad overspeed red_light uncomfortable_time goals speed"
+    assert set(wanted.split()) <= set(summary["metrics"])
+    traffic = kept_evaluations(run)[-1].config.sim.traffic
+    assert (traffic.conditioning, traffic.start, traffic.at_goal) == ("safe", "spawn", "new_goal")
+
+
+def test_standing_still_is_not_safe(command):
+    line = "eval builtin:stationary --suite safe --episodes 2 --sim.traffic.ticks 5"
+    assert "speed>=4: fail" in command(line)
+
+
+def test_human_replay_splits_collisions_by_fault_among_moving_humans(command, street, use_scenes):
+    agent = street.agent
+    use_scenes(
+        rammed=street.logged(agent(30, speed=5), agent(0, speed=20)),
+        ramming=street.logged(agent(30), agent(0, speed=10), recorder=1),
+        following=street.logged(agent(10, speed=10), agent(0, speed=10), recorder=1),
+    )
+    summary = command("eval builtin:constant-velocity --suite human-replay --json")
+    assert summary["agents"] == summary["episodes"] == 3
+    names = "success", "at_fault", "not_at_fault"
+    found = [[means(each)[name] for name in names] for each in summary["per_map"]]
+    assert found == [[0, 0, 1], [0, 1, 0], [1, 0, 0]]
+    assert means(summary["per_map"][1])["fde"] == pytest.approx(90 - 26, abs=1)
+    human = means(summary["baselines"]["builtin:log"])
+    assert (human["ade"], human["fde"], human["collision"]) == (0, 0, pytest.approx(2 / 3))
+
+
+def test_errors_run_over_the_whole_log_and_the_human_has_none(command, street, use_scenes):
+    use_scenes(late=street.logged(street.agent(0, speed=10, goal=(21.5, 0))))
+    summary = command("compare builtin:log builtin:constant-velocity --suite human-replay --json")
+    left_at_20 = np.maximum(np.arange(1, 91) - 20, 0)
+    ade, fde = summary["metrics"]["ade"], summary["metrics"]["fde"]
+    assert (ade["a"], fde["a"]) == (0, 0)
+    assert (ade["b"], fde["b"]) == pytest.approx((left_at_20.mean(), 70), abs=0.01)
+
+
+def test_scenes_that_cannot_be_used_are_counted_and_named(command, street, use_scenes):
+    moving, parked = street.agent(0, speed=5), street.agent(100)
+    unmarked = street.logged(moving, recorder=None)
+    use_scenes(good=street.logged(moving, parked), unmarked=unmarked, idle=street.logged(parked))
+    summary = command("eval builtin:log --suite human-replay --json")
+    assert (summary["episodes"], means(summary)["ade"], summary["baselines"]) == (1, 0, {})
+    assert list(summary["left_out"].values()) == [["unmarked"], ["idle"]]
+    assert "1 with no recording car (unmarked)" in summary["notes"][0]
+    assert "1 with no agent to drive (idle)" in command("eval builtin:log")
+    use_scenes(unmarked=unmarked)
+    assert "No map is left: 1 with no rec" in command("eval builtin:log --suite human-replay", 2)
+
+
+@pytest.mark.parametrize("run", ["town-run", "traffic-run"])
+def test_human_replay_takes_any_traffic_run(command, run):
+    summary = command(f"eval {run} --suite human-replay --json")
+    assert summary["agents"] == summary["maps"] == 2
+    assert means(summary)["ade"] > means(summary["baselines"]["builtin:log"])["ade"] == 0
+
+
+def test_a_logged_scene_is_driven_once_unless_something_is_drawn(command):
+    usual, more = (command(f"eval traffic-run {x} --json") for x in ("", "--episodes 9"))
+    assert usual["episodes"] == more["episodes"] == 2
+    assert usual["metrics"] == more["metrics"]
+    assert (usual["notes"], "run once" in more["notes"][0]) == ([], True)
+    assert means(usual["baselines"]["builtin:log"])["success"] > means(usual)["success"]
+    for drawn in "--evaluation.sampled true", "--sim.traffic.variety.nudge 1":
+        assert command(f"eval traffic-run --episodes 3 {drawn} --json")["episodes"] == 3
+    assert command("eval town-run --episodes 1 --json")["baselines"] == {}
+
+
+def test_the_log_stands_beside_a_policy_with_discrete_actions(command):
+    line = "eval builtin:stationary --setup traffic --episodes 1 --sim.traffic.discrete [3,3]"
+    assert "builtin:log" in command(line)
+
+
+def test_rollouts_written_as_a_submission_score_the_same(command):
+    summary = command("eval traffic-run --suite wosac --submission out/own.bin --json")
+    assert list(summary["baselines"]) == ["builtin:log", "builtin:stationary"]
+    assert "true goal" in " ".join(summary["notes"])
+    scores = [means(each)["realism"] for each in summary["per_map"]]
+    assert summary["deviations"]["realism"] == pytest.approx(np.std(scores, ddof=1))
+    assert all(figure["low"] >= 0 for figure in summary["metrics"].values())
+    assert means(summary)["min_ade"] < means(summary)["ade"]
+
+    line = "eval out/own.bin --suite wosac --maps.generated_test 3"
+    again = command(f"{line} --json")
+    assert again["metrics"] == summary["metrics"]
+    assert "true goal" not in " ".join(again["notes"])
+    assert "cannot also be written" in command(f"{line} --submission out/own.bin", 2)
+    rivals = "compare traffic-run out/own.bin --suite wosac --maps.generated_test 3"
+    assert "no rollouts for log-2" in command(rivals, 2)
+    assert "no evaluation to replay" in command("replay traffic-run --episode 0", 2)
+    scored = kept_evaluations("traffic-run")[-1].folder.as_posix()
+    assert "no actions to replay" in command(f"replay {scored} --episode 0", 2)
+
+
+def test_realism_is_compared_on_each_scene_once(command, street, use_scenes):
+    scenes = {f"at{speed}": street.logged(street.agent(0, speed=speed)) for speed in (8, 9, 10)}
+    short = street.logged(street.agent(0, speed=5), steps=11)
+    used = use_scenes(**scenes, again=scenes["at8"], short=short)
+    line = "compare builtin:stationary builtin:log --suite wosac --wosac.weights 2024 --episodes 9"
+    summary = command(f"{line} --require realism>0 --json")
+    frozen = [wosac.score_scene(x, wosac.BASELINES["stationary"](x), 2024) for x in used[:3]]
+    assert summary["episodes"] == 3
+    assert summary["metrics"]["realism"]["a"] == wosac.summarise(frozen).metrics["realism"].mean
+    notes = " ".join(summary["notes"])
+    assert "no logged future to score against (short)" in notes
+    assert "an earlier one (again)" in notes
+
+
+@pytest.mark.parametrize(("option", "realism"), [("", 0.25824), ("--wosac.weights 2024", 0.22835)])
+def test_waymos_submission_gets_waymos_score(command, data, option, realism):
+    waymo = (data / "waymo").as_posix()
+    line = f"eval {waymo}/sim_agents/test_submission.binproto --suite wosac --maps {waymo}/tfrecord"
+    assert means(command(f"{line} {option} --json"))["realism"] == pytest.approx(realism, abs=1e-5)
+
+
+def test_the_rest_works_without_realism(command, monkeypatch):
+    for module in "hairpin.experiment.realism", "hairpin.evaluation.wosac":
+        monkeypatch.setitem(sys.modules, module, None)
+    assert "this installation lacks" in command("eval traffic-run --suite wosac", 2)
+    assert "success" in command("eval traffic-run --suite human-replay")
+    source = Path(hairpin.__file__).parent
+    outside = (path for path in source.rglob("*.py") if path.parent.name != "wosac")
+    words = "evaluation.wosac", "import wosac"
+    users = [x.name for x in outside if any(word in x.read_text("utf-8") for word in words)]
+    assert users == ["realism.py"]
+
+
+def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
+    job = {"every_steps": 1, "episodes": 1}
+    bold = job | {"suite": "unseen", "overrides": {"sim.traffic.conditioning": "bold"}}
+    schedule = {"eval": job, "bold": bold, "human_replay": job, "wosac": job}
+    schedule["safe"] = job | {"overrides": {"sim.traffic.ticks": 5}}
+    schedule["off"] = {"enabled": False, "suite": "gone.toml"}
+    options = {"schedule": schedule, "background.mode": "inline", "validation.conditioning": "bold"}
+    hairpin.train("town", out="watched", steps=16, overrides=SMALL | options)
+    files = Path("watched/background").glob("*/*/summary.json")
+    found = {path.parts[2]: means(json.loads(path.read_bytes())) for path in files}
+    assert found["eval"] == found["bold"]
+    assert found["human_replay"]["ade"] > 0
+    assert 0 < found["wosac"]["realism"] < 1
+    assert "goals" in found["safe"]
+
+
+@pytest.mark.usefixtures("runs")
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("vector --suite safe", "is for traffic, but vector learnt race"),
+        ("cartpole --suite wosac", "learnt CartPole-v1"),
+        ("town-run --suite human-replay --maps.generator towns", "has no logged traffic"),
+        ("traffic-run --suite wosac --sim.sensor lidar", "traffic-run observes"),
+        ("traffic-run --suite wosac --wosac.weights 2023", "2024 or 2025"),
+        ("traffic-run --suite wosac --require success>0", "has no 'success'"),
+        ("traffic-run --suite wosac --video x.mp4", "films none"),
+        ("traffic-run --suite wosac --submission x --records x", "cannot both be"),
+        ("traffic-run --submission x", "Only the suite wosac"),
+        ("traffic-run --require realism>0", "has no 'realism'"),
+        ("traffic-run --evaluation.worlds true", "a number is needed"),
+        ("traffic-run --sim.traffic.spawn.vehicles true", "a number is needed"),
+        ("traffic-run --sim.traffic.conditionings.own.goal true", "a number is needed"),
+        ("traffic-run --sim.traffic.rewards.time [false,0]", "a number is needed"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, cause):
+    monkeypatch.setattr(trials, "stopwatch", None)
+    monkeypatch.setattr(wosac, "score_scene", None)
+    assert cause in command(f"eval {arguments}", 2)

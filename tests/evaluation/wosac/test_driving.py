@@ -1,0 +1,110 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from hairpin.evaluation.wosac.driving import Driver
+from hairpin.evaluation.wosac.staging import elevations
+from hairpin.maps.scene import Lane, Light, Signal
+from hairpin.policy.base import Decision, Policy
+from hairpin.policy.scripted import builtin_policy
+from hairpin.sim.settings import SimSettings
+
+CAR, AHEAD, PEDESTRIAN = range(3)
+
+
+class Pedal(Policy):
+    """Holds one throttle, and keeps what it saw."""
+
+    def __init__(self, throttle):
+        self.throttle, self.seen = throttle, []
+
+    def bind(self, env):
+        self.is_discrete = isinstance(env.action_space, spaces.Discrete)
+
+    def forward(self, obs, state):
+        self.seen.append(obs["vector"].copy())
+        action = 7 if self.is_discrete else np.float32([0, self.throttle])
+        return Decision(np.stack([action] * len(state)), state)
+
+
+def drive(scene, policy, true_goals=True, repeat=1, **traffic):
+    car = {"reverse_speed": 3, "top_speed": 150, "power": 1000}
+    traffic = {"conditioning": "safe", **traffic}
+    settings = SimSettings(
+        task="traffic", sensor="vector", action_repeat=repeat, car=car, traffic=traffic
+    )
+    rollouts = Driver(policy, settings, true_goals=true_goals, threads=1).rollouts(scene, 0)
+    assert rollouts.agent_ids.tolist() == [40, 7, 25]
+    return rollouts.poses[0]
+
+
+def with_log(scene, **changes):
+    return scene.replace(log=dataclasses.replace(scene.log, **changes))
+
+
+def with_goal(scene, agent, goal):
+    goals = scene.log.goals.copy()
+    goals[agent] = goal
+    return with_log(scene, goals=goals)
+
+
+@pytest.mark.parametrize("repeat", [1, 3])
+def test_poses_are_those_of_steps_11_to_90_in_the_files_frame(street, repeat):
+    policy = Pedal(0)
+    poses = drive(with_goal(street, CAR, (190, 0)), policy, repeat=repeat)
+    np.testing.assert_allclose(poses[CAR, :, :3], street.log.positions[0, 11:], atol=1.1)
+    np.testing.assert_allclose(np.diff(poses[CAR, :, 0], prepend=11), 1.1, atol=0.03)
+    assert (poses[PEDESTRIAN] == (50, 4, 0, 0)).all()
+    assert len(policy.seen) == len(range(0, 80, repeat))
+
+
+@pytest.mark.parametrize("traffic", [{}, {"dynamics": "jerk"}, {"discrete": (3, 3)}])
+def test_a_car_that_reaches_its_goal_comes_to_rest_and_stays(street, traffic):
+    along = drive(with_goal(street, CAR, (20, 0)), Pedal(1), **traffic)[CAR, :, 0]
+    assert np.ptp(along[40:]) < 0.1
+    assert 25 < along[-1] < 42
+
+
+def test_a_car_that_reverses_into_its_goal_comes_to_rest(street):
+    scene = with_log(with_goal(street, CAR, (5, 0)), velocities=0 * street.log.velocities)
+    assert drive(scene, Pedal(-1))[CAR, 50:, 0] == pytest.approx(6, abs=1)
+
+
+def test_pedestrians_walk_to_their_goal_and_those_without_one_brake(street):
+    poses = drive(with_goal(with_goal(street, 3, (50, -4)), AHEAD, (42, 0)), Pedal(0))
+    np.testing.assert_allclose(poses[PEDESTRIAN, :, 1], 4 - 0.1 * np.arange(1, 81), atol=1e-4)
+    assert poses[PEDESTRIAN, :, 3] == pytest.approx(-np.pi / 2)
+    assert poses[AHEAD, 20:, 0] == pytest.approx(41 + 11**2 / (2 * 7.5))
+
+
+@pytest.mark.parametrize("true_goals", [True, False])
+def test_the_policy_sees_no_more_of_the_future_than_is_said(street, true_goals):
+    red = np.full(91, Light.RED)
+    scene = street.replace(signals=(Signal(0, 140.0, red),))
+    positions = scene.log.positions.copy()
+    positions[:, 11:, 1] += 1
+    other = with_log(scene, positions=positions)
+    if not true_goals:
+        turning = np.where(np.arange(91) > 10, Light.GREEN, red)
+        other = with_goal(other, CAR, (60, 3)).replace(signals=(Signal(0, 140.0, turning),))
+    first, second = Pedal(0), Pedal(0)
+    np.testing.assert_array_equal(drive(scene, first, true_goals), drive(other, second, true_goals))
+    np.testing.assert_array_equal(first.seen, second.seen)
+
+
+def test_idm_follows_the_logged_path(street):
+    positions = street.log.positions.copy()
+    positions[0, 10:, 1] = 3 * np.sin(np.linspace(0, np.pi, 81))
+    poses = drive(with_log(street, positions=positions), builtin_policy("idm"))
+    assert poses[CAR, :, 1].max() == pytest.approx(3, abs=0.5)
+
+
+def test_height_follows_the_lane_and_not_the_bridge_above(street):
+    x = np.arange(100.0)
+    ramp = Lane(np.c_[x, 0 * x], 0 * x + 2, 0 * x + 2, 10 + x / 20)
+    bridge = Lane(np.c_[0 * x + 50.4, x - 50], 0 * x + 2, 0 * x + 2, 0 * x + 18)
+    places = np.c_[x + 0.4, 0 * x][None]
+    z = elevations(street.replace(lanes=(ramp, bridge)), np.array([[0.4, 0, 10.9]]), places)
+    np.testing.assert_allclose(z[0], 10.9 + x / 20)
