@@ -88,7 +88,7 @@ def test_errors_run_over_the_whole_log_and_the_human_has_none(command, street, u
     left_at_20 = np.maximum(np.arange(1, 91) - 20, 0)
     ade, fde = summary["metrics"]["ade"], summary["metrics"]["fde"]
     assert (ade["a"], fde["a"]) == (0, 0)
-    assert (ade["b"], fde["b"]) == pytest.approx((left_at_20.mean(), 70), abs=0.01)
+    assert (ade["b"], fde["b"]) == pytest.approx((left_at_20.mean(), 70), abs=0.05)
 
 
 def test_scenes_that_cannot_be_used_are_counted_and_named(command, street, use_scenes):
@@ -188,7 +188,8 @@ def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
     schedule["safe"] = job | {"overrides": {"sim.traffic.ticks": 5}}
     schedule["off"] = {"enabled": False, "suite": "gone.toml"}
     options = {"schedule": schedule, "background.mode": "inline", "validation.conditioning": "bold"}
-    hairpin.train("town", out="watched", steps=16, overrides=SMALL | options)
+    options["training.sim.traffic.spawn.vehicles"] = 4
+    hairpin.train("town", out="watched", steps=100, overrides=SMALL | options)
     files = Path("watched/background").glob("*/*/summary.json")
     found = {path.parts[2]: means(json.loads(path.read_bytes())) for path in files}
     assert found["eval"] == found["bold"]

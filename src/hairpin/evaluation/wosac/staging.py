@@ -5,6 +5,7 @@ are at `CURRENT_STEP` and from their goal, and the scripts take the place of the
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -26,13 +27,12 @@ _TIMES = INTERVAL * np.arange(FUTURE_STEPS + 2)
 _SECONDS = INTERVAL * FUTURE_STEPS
 _NEAR = ARRIVED + 0.01  # so that the simulator, in float32, finds every goal beyond it far too
 _BRAKING = 7.5  # m/s², about what the simulator's cars stop with at their goals
-_LEVEL_WEIGHT = np.array([1.0, 1.0, 3.0])  # keeps an agent from the lanes of a bridge above it
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     scene: Scene
-    """Its log starts at `CURRENT_STEP`, has only `simulated_agents`, and no logged future."""
+    """Its log starts at `CURRENT_STEP`, has only `simulated_agents`, and scripts for its future."""
     driven: Ints
     """Those of its agents that are for the policy. The rest are marked as experts."""
     scripts: Floats
@@ -56,8 +56,8 @@ def stage(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bo
     velocities = np.gradient(places, INTERVAL, axis=1)
     valid = np.ones(headings.shape, bool)
     scripts = np.dstack([positions, headings])[:, 1:-1]
-    tracks = {"positions": positions, "headings": headings, "velocities": velocities}
-    tracks["valid"] = valid
+    tracks: dict[str, Any] = {"positions": positions, "headings": headings}
+    tracks |= {"velocities": velocities, "valid": valid}
     for name, track in tracks.items():
         logged = getattr(now, name)[:, : FUTURE_STEPS + 1 if true_paths else 1]
         track[wanted, : logged.shape[1]] = logged[wanted]
@@ -77,13 +77,13 @@ def elevations(scene: Scene, start: Floats, places: Floats) -> Floats:
     if not scene.lanes:
         return np.repeat(start[:, 2:], places.shape[1], axis=1)
     points = np.vstack([np.column_stack([x.centre, x.elevation]) for x in scene.lanes])
-    tree = KDTree(points * _LEVEL_WEIGHT)
-    first = level = points[tree.query(start * _LEVEL_WEIGHT)[1], 2]
+    tree = KDTree(points)  # in 3-D, which keeps an agent from the lanes of a bridge above it
+    first = level = points[tree.query(start)[1], 2]
     levels, last = np.empty(places.shape[:2]), start[:, :2]
     for step in range(places.shape[1]):
         moved, level = (places[:, step] != last).any(axis=1), level.copy()
         last = places[:, step]
-        nearest = tree.query(np.column_stack([last, level])[moved] * _LEVEL_WEIGHT)[1]
+        nearest = tree.query(np.column_stack([last, level])[moved])[1]
         level[moved] = points[nearest, 2]
         levels[:, step] = level
     return np.asarray(start[:, 2:] + levels - first[:, None])
