@@ -25,7 +25,7 @@ class TrainingSettings(Settings):
     """Each doubles the maps: `mirrored`, or `reversed` in direction and time."""
     pool: int = Field(512, ge=1)
     """The most maps held in memory. With more than this, they take turns."""
-    resample_steps: int = Field(1000, ge=1)
+    resample_steps: int = Field(4000, ge=1)
     """Steps of each world between one pool of maps and the next."""
 
 

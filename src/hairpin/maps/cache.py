@@ -166,4 +166,4 @@ def _write(entry: str, content: bytes) -> None:
 def _write_under(root: Path, entry: str, content: bytes) -> None:
     path = root / entry
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+    write_atomically(path, content, durable=False)

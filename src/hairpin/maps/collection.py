@@ -6,7 +6,7 @@ from typing import Protocol, overload
 
 from hairpin.maps.scene import Scene
 
-_KEPT_IN_MEMORY = 128
+_KEPT_IN_MEMORY = 640  # a pool of the default size, whose tables are built one kind at a time
 
 
 class Stored(Protocol):

@@ -1,4 +1,4 @@
-"""Scenes' tables kept on disk, memory-mapped, so that each is built once."""
+"""Scenes' tables kept on disk, so that each is built once. They are read by memory mapping."""
 
 import hashlib
 import logging
@@ -37,7 +37,7 @@ def compiled(
     content = safetensors.numpy.save({str(i): x for i, x in enumerate(parts)}, _seal(parts))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content)
+        write_atomically(path, content, durable=False)
     except OSError as error:
         _warn_once(folder, str(error.strerror))
     return arrays
