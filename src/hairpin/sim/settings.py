@@ -7,13 +7,14 @@ from pydantic import Field
 from hairpin.settings import Settings
 from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.race.settings import RaceSettings
+from hairpin.sim.sensors.birdview import BirdviewSettings
 from hairpin.sim.sensors.camera import CameraSettings
 from hairpin.sim.sensors.lidar import LidarSettings
 from hairpin.sim.traffic.points import PointsSettings
 from hairpin.sim.traffic.settings import TrafficSettings
 from hairpin.sim.traffic.state import TICK_SECONDS
 
-SensorName = Literal["camera", "lidar", "vector", "points"]
+SensorName = Literal["camera", "lidar", "vector", "points", "birdview"]
 
 
 class SimSettings(Settings):
@@ -29,6 +30,7 @@ class SimSettings(Settings):
     camera: CameraSettings = CameraSettings()
     lidar: LidarSettings = LidarSettings()
     points: PointsSettings = PointsSettings()
+    birdview: BirdviewSettings = BirdviewSettings()
 
     @property
     def step_seconds(self) -> float:

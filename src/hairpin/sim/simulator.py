@@ -16,6 +16,7 @@ from hairpin.sim.atlas import Atlas
 from hairpin.sim.jit import Records, announce_compiling, kernel
 from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import Seed, world_seeds
+from hairpin.sim.sensors.birdview import Birdview
 from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.sensors.lidar import Lidar
 from hairpin.sim.settings import SimSettings
@@ -295,9 +296,11 @@ def _make_sensors(task: Task, settings: SimSettings, policy_frames: bool) -> lis
         case "lidar":
             return [Lidar(task, settings.lidar), task.own_state()]
         case "points":
-            if not isinstance(task, Traffic):
-                raise InputError("The points sensor is for traffic, not for racing.")
             return [Points(task, settings.points), task.own_state()]
+        case "birdview":
+            birdview = Birdview(task, settings.birdview, settings.action_repeat)
+            task.state += (birdview.past,)
+            return [birdview, task.own_state()]
         case "camera":
             return [Camera(task, settings.camera, policy_frames), task.own_state()]
 

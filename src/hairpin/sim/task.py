@@ -37,7 +37,10 @@ class Task(Protocol):
     bodies: Records
     """[worlds, bodies] of BODY."""
     state: tuple[Array, ...]
-    """Every array that changes while worlds run, worlds first, including the two above."""
+    """Every array that changes while worlds run, worlds first, including the two above.
+
+    A sensor that remembers adds its own.
+    """
     report: Records
     """[worlds, slots]: the last step. Has `terminated`, `truncated` and the fields named below."""
     events: tuple[str, ...]

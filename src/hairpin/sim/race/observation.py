@@ -24,7 +24,7 @@ LOOK_AHEAD = (1.0, 2.0, 3.5, 5.0, 7.0, 9.5, 12.5, 16.0, 20.0)  # car lengths
 PLACE_AT = STATE_SIZE  # offset, heading error, room on the left and on the right
 AHEAD_AT = PLACE_AT + 4
 RAYS_AT = AHEAD_AT + 2 * len(LOOK_AHEAD)
-_RAYS, _RAY_RANGE = 16, 10.0  # car lengths
+_RAYS, RAY_RANGE = 16, 10.0  # car lengths
 _BOUND = 4.0
 
 
@@ -48,7 +48,7 @@ class RaceVector:
             "vector": spaces.Box(-_BOUND, _BOUND, (RAYS_AT + _RAYS,))
         }
         self.directions = ray_directions(_RAYS, math.radians(120))
-        reach = _RAY_RANGE * race.car["length"]
+        reach = RAY_RANGE * race.car["length"]
         self.cones = race.atlas.layer(_cones, SEGMENT, cell=32, reach=reach)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
@@ -98,7 +98,7 @@ def _observe_vectors(
             body, vector = bodies[w, slot], out[w, slot]
             _write_state(body, car, vector)
             _write_road(body, racers[w, slot], track, vector)
-            nearness, reach = vector[RAYS_AT:], _RAY_RANGE * body.length
+            nearness, reach = vector[RAYS_AT:], RAY_RANGE * body.length
             nearness[:] = 1 / reach
             start, stop = members_near(cones, scene, body.x, body.y)
             for member in range(start, stop):

@@ -10,9 +10,10 @@ from pydantic import Field, model_validator
 
 from hairpin.arrays import Bools, Floats, Ints, Pixels
 from hairpin.settings import Settings
-from hairpin.sim.atlas import Layer
+from hairpin.sim.atlas import Layer, Table, rows_of
 from hairpin.sim.jit import Record, Records, as_record, kernel
-from hairpin.sim.sensors.drawing import draw_bodies, draw_scenery
+from hairpin.sim.sensors.drawing import draw_bodies, draw_scenery, draw_stops
+from hairpin.sim.sensors.lights import Lights
 from hairpin.sim.sensors.raster import blank_canvas
 from hairpin.sim.sensors.scenery import CLUSTER, scenery
 from hairpin.sim.sensors.shading import shade_row, shrink, store, trace_skyline
@@ -88,7 +89,7 @@ class CameraSettings(Settings):
 class Camera:
     def __init__(self, task: Task, settings: CameraSettings, policy_frames: bool = False) -> None:
         """With `policy_frames` it draws only `settings.view`, to the same values as a policy."""
-        self.task = task
+        self.task, self.lights = task, Lights(task)
         view = settings.view if policy_frames else settings.band(0, settings.height)
         self.spaces: Mapping[str, spaces.Box] = {
             "camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)
@@ -127,6 +128,8 @@ class Camera:
             self.task.bodies[span],
             wanted,
             self.scenery,
+            self.lights.stops,
+            self.lights.shown(span),
             self.lens,
             self.bearings,
             *scratch,
@@ -141,6 +144,8 @@ def _render(
     bodies: Records,
     wanted: Bools,
     layer: Layer,
+    stops: Table,
+    shown: Ints,
     lens: Record,
     bearings: Floats,
     canvas: Ints,
@@ -159,6 +164,7 @@ def _render(
             eye = x, y, math.cos(heading), math.sin(heading)
             canvas[:] = 0
             draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z)
+            draw_stops(canvas, lens, eye, rows_of(stops, worlds[w].scene), shown[w], body.z)
             draw_bodies(canvas, lens, eye, bodies[w], slot)
             trace_skyline(heading, bearings, hills)
             for row in range(len(canvas)):

@@ -8,12 +8,12 @@ from hairpin.sim.atlas import Layer, cell_at, members_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.sensors.raster import Vertex, fill_quad, pack_colour
-from hairpin.sim.sensors.scenery import SHADOW, SIGHT, UPRIGHT
+from hairpin.sim.sensors.scenery import SHADOW, SIGHT, TOP_PAINT, UPRIGHT
 
 Eye = tuple[float, float, float, float]  # x, y, and the cosine and sine of the way it faces
 
 HAZE = (200.0, 216.0, 230.0)
-_STEEPEST_SLOPE = 0.12
+STEEPEST_SLOPE = 0.12
 _PAINTWORK = (
     (214.0, 40.0, 40.0),
     (250.0, 190.0, 30.0),
@@ -24,6 +24,10 @@ _PAINTWORK = (
 )
 _GLASS, _TYRE, _LAMP = (44.0, 58.0, 76.0), (26.0, 26.0, 28.0), (255.0, 70.0, 50.0)
 _SKIN, _SHADOW_COLOUR = (224.0, 176.0, 140.0), (44.0, 46.0, 52.0)
+_SIGN, _WHITE = (200.0, 24.0, 32.0), (236.0, 236.0, 232.0)
+# By Light, and then for a stop sign.
+SIGNAL_COLOURS = (_WHITE, (24.0, 232.0, 96.0), (248.0, 200.0, 16.0), (248.0, 32.0, 32.0), _WHITE)
+_LAMP_BEYOND, _SIGNAL_SIGHT = 9.0, 60.0  # metres; a car that waits at the line still sees its lamp
 
 
 @kernel
@@ -60,6 +64,12 @@ def _in_view(lens: Record, eye: Eye, x: float, y: float, radius: float, sight: f
 
 
 @kernel
+def _on_another_level(eye: Eye, x: float, y: float, above: float) -> bool:
+    distance = math.sqrt((x - eye[0]) ** 2 + (y - eye[1]) ** 2)
+    return abs(above) > LEVEL_GAP + STEEPEST_SLOPE * distance
+
+
+@kernel
 def draw_scenery(canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int, z: float) -> None:
     grid = layer.grids[scene]
     left, bottom = cell_at(grid, eye[0] - SIGHT, eye[1] - SIGHT)
@@ -78,8 +88,7 @@ def draw_scenery(canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int,
 
 @kernel
 def _draw_cluster(canvas: Ints, lens: Record, eye: Eye, cluster: Record, z: float) -> None:
-    distance = math.sqrt((cluster.x - eye[0]) ** 2 + (cluster.y - eye[1]) ** 2)
-    if abs(cluster.elevation - z) > LEVEL_GAP + _STEEPEST_SLOPE * distance:
+    if _on_another_level(eye, cluster.x, cluster.y, cluster.elevation - z):
         return
     for index in range(cluster.count):
         corners, rgb, coat = cluster.corners[index], cluster.colours[index], cluster.coats[index]
@@ -98,7 +107,9 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
     hidden = own if lens.mount_x > -bodies[own].length / 2 else -1
     for index in range(len(bodies)):
         body = bodies[index]
-        if not body.present or index == hidden or abs(body.z - bodies[own].z) > LEVEL_GAP:
+        if not body.present or index == hidden:
+            continue
+        if _on_another_level(eye, body.x, body.y, body.z - bodies[own].z):
             continue
         if not _in_view(lens, eye, body.x, body.y, body.length + body.height, SIGHT):
             continue
@@ -107,8 +118,7 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
         c, d = _corner(lens, eye, body, 1.05, 1.1, 0.0), _corner(lens, eye, body, 1.05, -1.1, 0.0)
         fill_quad(canvas, a, b, c, d, _hazy(_SHADOW_COLOUR, 1.0, 0.0), SHADOW)
         if body.kind != AgentKind.VEHICLE:
-            _draw_box(canvas, lens, eye, body, (-0.9, 0.9, -0.8, 0.8, 0.0, 0.82), 0.0, paint)
-            _draw_box(canvas, lens, eye, body, (-0.3, 0.3, -0.35, 0.35, 0.82, 1.0), 0.0, _SKIN)
+            _draw_person(canvas, lens, eye, body, paint)
             continue
         _draw_box(canvas, lens, eye, body, (-0.97, 1.0, -0.95, 0.95, 0.17, 0.6), 0.02, paint)
         _draw_box(canvas, lens, eye, body, (-0.72, 0.48, -0.86, 0.86, 0.6, 0.95), 0.2, _GLASS)
@@ -120,6 +130,72 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
                 _draw_box(canvas, lens, eye, body, wheel, 0.0, _TYRE)
             lamp = (-1.0, -0.9, right * 0.85, left * 0.85, 0.42, 0.53)
             _draw_box(canvas, lens, eye, body, lamp, 0.0, _LAMP)
+
+
+@kernel
+def _draw_person(
+    canvas: Ints, lens: Record, eye: Eye, body: Record, clothes: tuple[float, float, float]
+) -> None:
+    rides = body.kind == AgentKind.CYCLIST
+    deep = 0.3 if rides else 0.6
+    _draw_box(canvas, lens, eye, body, (-deep, deep, -0.9, 0.9, 0.46, 0.85), 0.05, clothes)
+    _draw_box(canvas, lens, eye, body, (-deep / 2, deep / 2, -0.35, 0.35, 0.85, 1.0), 0.0, _SKIN)
+    for side in (-1.0, 1.0):
+        leg = (-deep / 2, deep / 2, 0.4 * side - 0.3, 0.4 * side + 0.3, 0.15 * rides, 0.46)
+        _draw_box(canvas, lens, eye, body, leg, 0.0, _GLASS)
+        if rides:
+            wheel = (0.62 * side - 0.38, 0.62 * side + 0.38, -0.2, 0.2, 0.0, 0.4)
+            _draw_box(canvas, lens, eye, body, wheel, 0.1, _TYRE)
+
+
+@kernel
+def draw_stops(canvas: Ints, lens: Record, eye: Eye, stops: Records, shown: Ints, z: float) -> None:
+    """Each stop line in its light's colour. Lamps and signs show only to those they are for."""
+    for index in range(len(stops)):
+        stop, colour = stops[index], SIGNAL_COLOURS[shown[index]]
+        if not _in_view(lens, eye, stop.ax, stop.ay, 2 * _LAMP_BEYOND, _SIGNAL_SIGHT):
+            continue
+        if _on_another_level(eye, stop.ax, stop.ay, stop.z - z):
+            continue
+        half = float(stop.half_width)
+        a, b = _by(lens, eye, stop, 0.0, half, 0.0), _by(lens, eye, stop, 0.0, -half, 0.0)
+        c, d = _by(lens, eye, stop, 0.7, -half, 0.0), _by(lens, eye, stop, 0.7, half, 0.0)
+        fill_quad(canvas, a, b, c, d, _hazy(colour, 1.0, 0.0), TOP_PAINT)
+        if eye[2] * stop.cos + eye[3] * stop.sin < 0.5:
+            continue
+        if stop.is_sign:
+            _draw_board(canvas, lens, eye, stop, (0.1, -half - 0.5, 0.05, 0.0, 1.6), _TYRE)
+            _draw_board(canvas, lens, eye, stop, (0.0, -half - 0.5, 0.45, 1.5, 2.4), _SIGN)
+            _draw_board(canvas, lens, eye, stop, (-0.3, -half - 0.5, 0.3, 1.87, 2.03), colour)
+        elif shown[index]:
+            _draw_board(canvas, lens, eye, stop, (_LAMP_BEYOND, 0.0, half, 5.3, 5.45), _TYRE)
+            _draw_board(canvas, lens, eye, stop, (_LAMP_BEYOND, 0.0, 0.62, 4.1, 5.35), _TYRE)
+            _draw_board(canvas, lens, eye, stop, (_LAMP_BEYOND - 0.5, 0.0, 0.45, 4.2, 5.1), colour)
+
+
+@kernel
+def _by(lens: Record, eye: Eye, stop: Record, beyond: float, left: float, up: float) -> Vertex:
+    """A point in metres from the middle of a stop line."""
+    x = (stop.ax + stop.bx) / 2 + beyond * stop.cos - left * stop.sin
+    return _project(lens, eye, x, (stop.ay + stop.by) / 2 + beyond * stop.sin + left * stop.cos, up)
+
+
+@kernel
+def _draw_board(
+    canvas: Ints,
+    lens: Record,
+    eye: Eye,
+    stop: Record,
+    extent: tuple[float, float, float, float, float],
+    colour: tuple[float, float, float],
+) -> None:
+    """An upright rectangle that faces the traffic, placed as for `_by`."""
+    beyond, middle, half, foot, top = extent
+    a = _by(lens, eye, stop, beyond, middle + half, foot)
+    b = _by(lens, eye, stop, beyond, middle - half, foot)
+    c = _by(lens, eye, stop, beyond, middle - half, top)
+    d = _by(lens, eye, stop, beyond, middle + half, top)
+    fill_quad(canvas, a, b, c, d, _hazy(colour, 1.0, 0.0), UPRIGHT)
 
 
 @kernel

@@ -6,12 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
-from hairpin.arrays import Floats, Ints
-from hairpin.maps.geometry import interpolate, left_normals, simplify, stations, tangents
+from hairpin.arrays import Floats
+from hairpin.maps.geometry import left_normals, tangents
 from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingKind, Scene
-from hairpin.maps.track import smooth_lane
 from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
+from hairpin.sim.sensors.paving import (
+    Patch,
+    carriageway,
+    divided,
+    lane_surface,
+    lanes_of,
+    long_line,
+    strip,
+    thinned,
+    zebra,
+)
 
 _CLUSTER_SIZE, _CLUSTER_CELL = 8, 24.0
 # Neighbouring panels, which are culled together and lie together in memory.
@@ -36,6 +46,7 @@ _Colour = tuple[int, int, int]
 _WHITE, _YELLOW, _RED, _BLACK = (236, 236, 232), (238, 200, 64), (208, 48, 44), (32, 32, 36)
 _ASPHALT, _CONCRETE, _ORANGE = (82, 84, 90), (168, 166, 160), (250, 112, 16)
 _BLUE, _BARK, _LEAVES = (40, 84, 176), (92, 66, 44), (36, 96, 52)
+_KERBSTONE, _WORN_WHITE = (196, 194, 188), (200, 200, 200)
 # Colour of the stripes, of the gaps between them if painted, and the length of each in widths.
 _PATTERNS: dict[MarkingKind, tuple[_Colour, _Colour | None, float | None]] = {
     MarkingKind.SOLID_WHITE: (_WHITE, None, None),
@@ -44,20 +55,22 @@ _PATTERNS: dict[MarkingKind, tuple[_Colour, _Colour | None, float | None]] = {
     MarkingKind.BROKEN_YELLOW: (_YELLOW, None, 20),
     MarkingKind.KERB: (_RED, _WHITE, 2.5),
 }
-_LONGEST_PANEL, _TOLERANCE = 20.0, 0.06
+_KERB_WIDTH = 0.3
 _BARRIER_HEIGHT, _BARRIER_PANEL = 1.0, 5.0
 _TREE_GAP = 30.0
 
 
 def scenery(scene: Scene) -> Records:
-    lanes = [smooth_lane(scene.lanes[0])] if scene.is_track else scene.lanes
-    parts = [np.empty(0, _PANEL), *map(_road, lanes)]
+    parts = [np.empty(0, _PANEL), *(_flat(patch, _ASPHALT, ROAD) for patch in carriageway(scene))]
     for marking in scene.markings:
         parts += _chequers(marking) if marking.kind == MarkingKind.START_LINE else _paint(marking)
     parts += [_barrier(edge) for edge in scene.edges if edge.kind == EdgeKind.BARRIER]
     parts += _cones(scene)
     if scene.is_track:
-        parts += _trees(lanes[0], np.random.default_rng(zlib.crc32(scene.fingerprint.encode())))
+        rng = np.random.default_rng(zlib.crc32(scene.fingerprint.encode()))
+        parts += _trees(lanes_of(scene)[0], rng)
+    else:
+        parts += _street_furniture(scene)
     return _clustered(np.concatenate(parts), origin_of(scene))
 
 
@@ -92,41 +105,33 @@ def _clustered(panels: Records, origin: Floats) -> Records:
     return clusters
 
 
-def _strip(left: Floats, right: Floats) -> Floats:
-    return np.stack([left[:-1], right[:-1], right[1:], left[1:]], axis=1)
+def _flat(patch: Patch, colour: _Colour, coat: int, sight: float = SIGHT) -> Records:
+    return _panels(patch.corners, colour, coat, sight, patch.elevation)
 
 
-def _thinned(points: Floats) -> Ints:
-    """Indices of the points needed to keep a line's shape, in stretches of bounded length."""
-    cuts = np.flatnonzero(np.diff(stations(points[:, :2]) // _LONGEST_PANEL))
-    return np.union1d(simplify(points, _TOLERANCE), cuts)
-
-
-def _road(lane: Lane) -> Records:
-    normals = left_normals(lane.centre, lane.closed)
-    left = lane.centre + np.maximum(lane.left_width, 0.01)[:, None] * normals
-    right = lane.centre - np.maximum(lane.right_width, 0.01)[:, None] * normals
-    order = np.arange(len(left) + lane.closed) % len(left)
-    kept = order[_thinned(np.hstack([left, right])[order])]
-    colour, coat = (_CONCRETE, PAVEMENT) if lane.kind == LaneKind.SIDEWALK else (_ASPHALT, ROAD)
-    return _panels(_strip(left[kept], right[kept]), colour, coat, SIGHT, lane.elevation[kept[1:]])
-
-
-def _divided(line: Edge | Marking, length: float) -> Floats:
-    """[n, 3] points with elevation that cut a line into equal pieces of about `length`."""
-    along = stations(line.points)
-    even = np.linspace(0, along[-1], max(round(along[-1] / length), 1) + 1)
-    return interpolate(even, along, np.column_stack([line.points, line.elevation]))
+def _street_furniture(scene: Scene) -> Iterator[Records]:
+    for lane in scene.lanes:
+        if lane.kind == LaneKind.SIDEWALK:
+            yield _flat(lane_surface(lane), _CONCRETE, PAVEMENT)
+    for edge in scene.edges:
+        kerb = long_line(edge.points, edge.elevation, _KERB_WIDTH, -_KERB_WIDTH / 2)
+        yield _flat(kerb, _KERBSTONE, PAINT, _DETAIL_SIGHT)
+    if scene.crosswalks and scene.lanes:
+        centres = KDTree(np.vstack([lane.centre for lane in scene.lanes]))
+        heights = np.concatenate([lane.elevation for lane in scene.lanes])
+        for crossing in scene.crosswalks:
+            height = heights[centres.query(crossing.outline.mean(axis=0))[1]]
+            yield _panels(zebra(crossing), _WORN_WHITE, PAINT, _DETAIL_SIGHT, height)
 
 
 def _paint(marking: Marking) -> Iterator[Records]:
     colour, gap_colour, stripe = _PATTERNS[marking.kind]
     if stripe is None:
-        points = np.column_stack([marking.points, marking.elevation])[_thinned(marking.points)]
+        points = np.column_stack([marking.points, marking.elevation])[thinned(marking.points)]
     else:
-        points = _divided(marking, stripe * marking.width)
+        points = divided(marking.points, marking.elevation, stripe * marking.width)
     aside = left_normals(points[:, :2]) * marking.width / 2
-    quads = _strip(points[:, :2] + aside, points[:, :2] - aside)
+    quads = strip(points[:, :2] + aside, points[:, :2] - aside)
     rows = _panels(quads, colour, PAINT, _DETAIL_SIGHT, points[1:, 2])
     if gap_colour is not None:
         rows["colour"][1::2] = gap_colour
@@ -134,19 +139,19 @@ def _paint(marking: Marking) -> Iterator[Records]:
 
 
 def _chequers(marking: Marking) -> Iterator[Records]:
-    points = _divided(marking, marking.width / 2)[:, :2]
+    points = divided(marking.points, marking.elevation, marking.width / 2)[:, :2]
     for row, side in enumerate((1, -1)):
-        quads = _strip(points, points + side * left_normals(points) * marking.width / 2)
+        quads = strip(points, points + side * left_normals(points) * marking.width / 2)
         rows = _panels(quads, _WHITE, TOP_PAINT, _DETAIL_SIGHT, marking.elevation[0])
         rows["colour"][row::2] = _BLACK
         yield rows
 
 
 def _barrier(edge: Edge) -> Records:
-    points = _divided(edge, _BARRIER_PANEL)
+    points = divided(edge.points, edge.elevation, _BARRIER_PANEL)
     foot = points * (1, 1, 0)
     top = foot + np.array([0, 0, _BARRIER_HEIGHT])
-    rows = _panels(_strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
+    rows = _panels(strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
     rows["colour"][::2] = _BLUE
     rows["colour"] *= 0.88 + 0.12 * tangents(points[:, :2])[1:, :1]  # lit from one side
     return rows

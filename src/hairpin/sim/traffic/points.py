@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -17,13 +17,11 @@ from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
+from hairpin.sim.task import Task
 from hairpin.sim.traffic.observation import BOUND
-from hairpin.sim.traffic.state import Crowd
+from hairpin.sim.traffic.task import Traffic
 
-if TYPE_CHECKING:
-    from hairpin.sim.traffic.task import Traffic
-
-# `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge.
+# `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge or a cone.
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
 ROW_SIZE, _LONGEST, _CELL = 7, 10.0, 10.0
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
@@ -41,13 +39,13 @@ class PointsSettings(Settings):
 class Points:
     """Rows that are not needed are zeros."""
 
-    def __init__(self, traffic: "Traffic", settings: PointsSettings) -> None:
-        self.traffic, self.range = traffic, settings.range
+    def __init__(self, task: Task, settings: PointsSettings) -> None:
+        self.task, self.range = task, settings.range
         self.spaces: Mapping[str, spaces.Box] = {
             "agents": spaces.Box(-BOUND, BOUND, (settings.agents, ROW_SIZE)),
             "roads": spaces.Box(-BOUND, BOUND, (settings.roads, ROW_SIZE)),
         }
-        self.pieces = traffic.atlas.layer(_pieces, _PIECE, cell=_CELL, reach=0)
+        self.pieces = task.atlas.layer(_pieces, _PIECE, cell=_CELL, reach=0)
         rings = math.ceil(settings.range / _CELL)
         offsets = np.mgrid[-rings : rings + 1, -rings : rings + 1].reshape(2, -1).T
         self.spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]
@@ -56,13 +54,19 @@ class Points:
         most = out["agents"].shape[2]
         scratch = np.empty(most, np.float32), np.empty(most, np.int64)
         roads = self.pieces, self.spiral, _f(self.range)
-        _observe(self.traffic.crowd_in(span), wanted, *roads, *scratch, out["agents"], out["roads"])
+        task, worlds, bodies = self.task, self.task.worlds[span], self.task.bodies[span]
+        counts = np.full(len(worlds), task.slots)
+        if isinstance(task, Traffic):
+            counts[:] = task.crowd.episodes["bodies"][span]
+        _observe(worlds, bodies, counts, wanted, *roads, *scratch, out["agents"], out["roads"])
 
 
 def _pieces(scene: Scene) -> Records:
     lines = [(lane.centre, lane.elevation, -1) for lane in scene.lanes]
     lines += [(marking.points, marking.elevation, 0) for marking in scene.markings]
     lines += [(edge.points, edge.elevation, 1) for edge in scene.edges]
+    across = np.array([(-1, 0), (1, 0)])
+    lines += [((cone.x, cone.y) + cone.radius * across, np.zeros(2), 1) for cone in scene.cones]
     parts, origin = [np.empty((0, 7))], origin_of(scene)
     for points, elevation, kind in lines:
         corners = np.column_stack([points - origin, elevation])[simplify(points, 0.1)]
@@ -83,7 +87,9 @@ def _pieces(scene: Scene) -> Records:
 
 @kernel
 def _observe(
-    crowd: Crowd,
+    worlds: Records,
+    all_bodies: Records,
+    counts: Ints,
     wanted: Bools,
     pieces: Layer,
     spiral: Ints,
@@ -93,15 +99,15 @@ def _observe(
     agents: Floats,
     roads: Floats,
 ) -> None:
-    for w in range(len(crowd.worlds)):
-        bodies = crowd.bodies[w, : crowd.episodes[w].bodies]
+    for w in range(len(worlds)):
+        bodies = all_bodies[w, : counts[w]]
         for slot in range(min(wanted.shape[1], len(bodies))):
             if wanted[w, slot]:
                 found = _nearest(bodies, slot, reach, distances, chosen)
                 for place in range(found):
                     _write_agent(bodies[slot], bodies[chosen[place]], reach, agents[w, slot, place])
                 _clear(agents[w, slot, found:].reshape(-1))
-                scene = crowd.worlds[w].scene
+                scene = worlds[w].scene
                 found = _write_roads(bodies[slot], pieces, scene, spiral, reach, roads[w, slot])
                 _clear(roads[w, slot, found:].reshape(-1))
 

@@ -1,0 +1,258 @@
+"""The surroundings from above, as masks with a history: the observation of the Roach expert."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Self
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, model_validator
+
+from hairpin.arrays import Bools, Floats, Ints, Pixels
+from hairpin.maps.scene import MarkingKind, Scene
+from hairpin.settings import Settings
+from hairpin.sim.atlas import Layer, Table, cell_at, members_of, origin_of, rows_of
+from hairpin.sim.contact import LEVEL_GAP
+from hairpin.sim.jit import Record, Records, as_record, kernel, record_type
+from hairpin.sim.sensors.drawing import STEEPEST_SLOPE
+from hairpin.sim.sensors.lights import Lights
+from hairpin.sim.sensors.paving import Patch, carriageway, long_line
+from hairpin.sim.sensors.plan import fill, stroke, to_pixel
+from hairpin.sim.sensors.routes import routes_ahead
+from hairpin.sim.state import wrap_angle
+from hairpin.sim.step import Observation
+from hairpin.sim.task import Task
+from hairpin.sim.traffic.logs import PEDESTRIAN
+from hairpin.sim.traffic.stops import SIGN, before_line, is_heeded
+from hairpin.sim.traffic.task import Traffic
+
+ROAD, ROUTE, MARKINGS, HISTORY_AT = range(4)  # then vehicles, pedestrians and stop lines by age
+BROKEN_WHITE = 120
+LIGHT_VALUES = (0, 80, 170, 255)  # by Light
+
+_TILE = record_type(
+    x="f4", y="f4", z="f4", radius="f4", channel="u1", value="u1", corners=("f4", (4, 2))
+)
+_POSE = record_type(x="f4", y="f4", z="f4", heading="f4", present="?")
+_ROUTE_POINTS, _ROUTE_GAP = 41, 2.0
+_ROUTE_WIDTH, _STOP_WIDTH, _SMALLEST, _SIGN_SIGHT = 3.2, 1.2, 1.6, 20.0  # metres
+_Seconds = Annotated[float, Field(ge=0, le=10)]
+
+
+class BirdviewSettings(Settings):
+    size: int = Field(48, ge=16, le=1024)
+    """Pixels on each side. Roach has 192."""
+    span: float = Field(38.4, ge=1, le=1000)
+    """Metres on each side."""
+    behind: float = Field(8.0, ge=0)
+    """Metres from the car's centre to the bottom."""
+    history: tuple[_Seconds, ...] = Field((1.5, 1.0, 0.5, 0.0), min_length=1)
+    """Seconds ago. Each has a channel of vehicles, one of pedestrians and one of stop lines."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.behind > self.span:
+            raise ValueError("behind exceeds span, which leaves the car outside the view")
+        if self.channels >= self.size:
+            raise ValueError(f"size should exceed the {self.channels} channels of this history")
+        return self
+
+    @property
+    def channels(self) -> int:
+        return HISTORY_AT + 3 * len(self.history)
+
+
+class Birdview:
+    def __init__(self, task: Task, settings: BirdviewSettings, repeat: int) -> None:
+        """`repeat` ticks pass between one observation and the next."""
+        self.task, self.repeat, self.lights = task, repeat, Lights(task)
+        shape = settings.channels, settings.size, settings.size
+        self.spaces: Mapping[str, spaces.Box] = {"birdview": spaces.Box(0, 255, shape, np.uint8)}
+        self.ages = np.array([round(seconds / task.dt) for seconds in settings.history])
+        worlds, bodies = task.bodies.shape
+        self.past: Records = np.zeros((worlds, self.ages.max() + 1, bodies), _POSE)
+        """Poses by tick, in a ring. They are part of each world's state."""
+        scale, half = settings.size / settings.span, settings.span / 2
+        tiles = partial(_tiles, line_width=1 / scale)
+        self.tiles = task.atlas.layer(tiles, _TILE, cell=16, reach=0)
+        self.view = as_record(
+            scale=scale,
+            column=half * scale - 0.5,
+            row=(settings.span - settings.behind) * scale - 0.5,
+            middle=half - settings.behind,
+            radius=half * math.sqrt(2),
+            largest_tile=float(self.tiles.rows["radius"].max(initial=0)),
+        )
+
+    def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
+        task, view, images = self.task, self.view, out["birdview"]
+        worlds, bodies, past = task.worlds[span], task.bodies[span], self.past[span]
+        _remember(worlds, bodies, self.repeat, past)
+        images[wanted] = 0
+        routes = routes_ahead(task, span, wanted, _ROUTE_POINTS, _ROUTE_GAP)
+        _draw_views(worlds, bodies, wanted, view, self.tiles, *routes, past, self.ages, images)
+        if isinstance(task, Traffic):
+            shown = np.stack([self.lights.shown(span, age) for age in self.ages], axis=1)
+            state = worlds, bodies, task.crowd.drivers[span]
+            _draw_stops(*state, wanted, view, self.lights.stops, shown, images)
+
+
+def _tiles(scene: Scene, line_width: float) -> Records:
+    """All that never moves. Cones are marked like the lines that are not to be crossed."""
+    patches = [(patch, ROAD, 255) for patch in carriageway(scene)]
+    for marking in scene.markings:
+        value = BROKEN_WHITE if marking.kind == MarkingKind.BROKEN_WHITE else 255
+        patches.append((long_line(marking.points, marking.elevation, line_width), MARKINGS, value))
+    for cone in scene.cones:
+        square = np.array([[(1, 1), (-1, 1), (-1, -1), (1, -1)]]) * max(cone.radius, line_width)
+        patches.append((Patch(square + np.array([cone.x, cone.y]), np.zeros(1)), MARKINGS, 255))
+    parts, origin = [np.empty(0, _TILE)], origin_of(scene)
+    for patch, channel, value in patches:
+        rows, corners = np.zeros(len(patch.corners), _TILE), patch.corners - origin
+        centres = corners.mean(axis=1)
+        (rows["x"], rows["y"]), rows["z"], rows["corners"] = centres.T, patch.elevation, corners
+        rows["radius"] = np.linalg.norm(corners - centres[:, None], axis=2).max(axis=1)
+        rows["channel"], rows["value"] = channel, value
+        parts.append(rows)
+    return np.concatenate(parts, dtype=_TILE)
+
+
+@kernel
+def _remember(worlds: Records, bodies: Records, repeat: int, past: Records) -> None:
+    """Ticks that went unobserved are traced back from the last one. Doing it twice is harmless."""
+    depth = past.shape[1]
+    for w in range(len(worlds)):
+        tick = worlds[w].tick
+        for age in range(min(repeat, tick, depth) if tick else depth):
+            back = age if tick else 0  # the start stands in for all that came before it
+            for index in range(bodies.shape[1]):
+                body, pose = bodies[w, index], past[w, (tick - age) % depth, index]
+                pose.x = body.x - back * (body.x - body.last_x)
+                pose.y = body.y - back * (body.y - body.last_y)
+                pose.heading = body.heading - back * wrap_angle(body.heading - body.last_heading)
+                pose.z, pose.present = body.z, body.present
+
+
+@kernel
+def _draw_views(
+    worlds: Records,
+    bodies: Records,
+    wanted: Bools,
+    view: Record,
+    tiles: Layer,
+    routes: Floats,
+    counts: Ints,
+    past: Records,
+    ages: Ints,
+    images: Pixels,
+) -> None:
+    for w in range(len(worlds)):
+        for slot in range(wanted.shape[1]):
+            if wanted[w, slot]:
+                body, image = bodies[w, slot], images[w, slot]
+                _draw_ground(image, view, body, tiles, worlds[w].scene)
+                _draw_route(image[ROUTE], view, body, routes[w, slot, : counts[w, slot]])
+                for age in range(len(ages)):
+                    poses = past[w, (worlds[w].tick - ages[age]) % past.shape[1]]
+                    on_wheels, on_foot = HISTORY_AT + age, HISTORY_AT + len(ages) + age
+                    _draw_others(image[on_wheels], image[on_foot], view, bodies[w], slot, poses)
+
+
+@kernel
+def _in_view(view: Record, body: Record, x: float, y: float, z: float, radius: float) -> bool:
+    dx, dy = x - body.x, y - body.y
+    off_x, off_y = dx - view.middle * body.cos, dy - view.middle * body.sin
+    if off_x * off_x + off_y * off_y > (view.radius + radius) ** 2:
+        return False
+    return bool(abs(z - body.z) < LEVEL_GAP + STEEPEST_SLOPE * math.sqrt(dx * dx + dy * dy))
+
+
+@kernel
+def _draw_ground(image: Pixels, view: Record, body: Record, tiles: Layer, scene: int) -> None:
+    grid, reach = tiles.grids[scene], view.radius + view.largest_tile
+    x, y = body.x + view.middle * body.cos, body.y + view.middle * body.sin
+    left, bottom = cell_at(grid, x - reach, y - reach)
+    right, top = cell_at(grid, x + reach, y + reach)
+    for row in range(bottom, top + 1):
+        start = members_of(tiles, grid, left, row)[0]
+        for member in range(start, members_of(tiles, grid, right, row)[1]):
+            tile = tiles.rows[tiles.members[member]]
+            if _in_view(view, body, tile.x, tile.y, tile.z, tile.radius):
+                a = to_pixel(view, body, tile.corners[0, 0], tile.corners[0, 1])
+                b = to_pixel(view, body, tile.corners[1, 0], tile.corners[1, 1])
+                c = to_pixel(view, body, tile.corners[2, 0], tile.corners[2, 1])
+                d = to_pixel(view, body, tile.corners[3, 0], tile.corners[3, 1])
+                fill(image[tile.channel], (a, b, c, d), tile.value)
+
+
+@kernel
+def _draw_route(channel: Pixels, view: Record, body: Record, route: Floats) -> None:
+    width = _ROUTE_WIDTH * view.scale
+    if len(route) == 1:
+        column, row = to_pixel(view, body, route[0, 0], route[0, 1])
+        stroke(channel, (column, row - width / 2), (column, row + width / 2), width, 255)
+    # Each piece spans two gaps, and so covers the crack between its neighbours in a bend.
+    for index in range(len(route) - 1):
+        ahead = route[min(index + 2, len(route) - 1)]
+        start = to_pixel(view, body, route[index, 0], route[index, 1])
+        stroke(channel, start, to_pixel(view, body, ahead[0], ahead[1]), width, 255)
+
+
+@kernel
+def _draw_others(
+    on_wheels: Pixels, on_foot: Pixels, view: Record, bodies: Records, own: int, poses: Records
+) -> None:
+    body = bodies[own]
+    for index in range(len(poses)):
+        pose, other = poses[index], bodies[index]
+        if index == own or not pose.present:
+            continue
+        if _in_view(view, body, pose.x, pose.y, pose.z, other.length + other.width):
+            growth = 2.0 if other.kind == PEDESTRIAN else 1.0
+            half = max(other.length * growth, _SMALLEST, 1 / view.scale) / 2
+            dx, dy = half * math.cos(pose.heading), half * math.sin(pose.heading)
+            back = to_pixel(view, body, pose.x - dx, pose.y - dy)
+            front = to_pixel(view, body, pose.x + dx, pose.y + dy)
+            width = max(other.width * growth, _SMALLEST) * view.scale
+            stroke(on_foot if other.kind == PEDESTRIAN else on_wheels, back, front, width, 255)
+
+
+@kernel
+def _draw_stops(
+    worlds: Records,
+    bodies: Records,
+    drivers: Records,
+    wanted: Bools,
+    view: Record,
+    stops: Table,
+    shown: Ints,
+    images: Pixels,
+) -> None:
+    ages = shown.shape[1]
+    for w in range(len(worlds)):
+        lines = rows_of(stops, worlds[w].scene)
+        for slot in range(wanted.shape[1]):
+            body, channels = bodies[w, slot], images[w, slot, HISTORY_AT + 2 * ages :]
+            for index in range(len(lines) if wanted[w, slot] else 0):
+                line = lines[index]
+                if not _in_view(view, body, line.ax, line.ay, line.z, 2 * line.half_width):
+                    continue
+                heeded = is_heeded(line, drivers[w, slot])
+                if line.is_sign and (heeded or not _faces(body, line)):
+                    continue
+                left = to_pixel(view, body, line.ax, line.ay)
+                right = to_pixel(view, body, line.bx, line.by)
+                width = (2 * line.half_width if line.is_sign else _STOP_WIDTH) * view.scale
+                for age in range(ages):
+                    light = shown[w, age, index]
+                    value = 255 if light == SIGN else LIGHT_VALUES[light]
+                    stroke(channels[age], left, right, width, value)
+
+
+@kernel
+def _faces(body: Record, sign: Record) -> bool:
+    """Whether a stop sign is the one that a body is coming to."""
+    gap, aside = before_line(sign, body.x, body.y)
+    aligned = body.cos * sign.cos + body.sin * sign.sin > 0.5
+    return bool(aligned and body.length / 2 < gap < _SIGN_SIGHT and aside < sign.half_width)

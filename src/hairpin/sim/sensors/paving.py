@@ -1,0 +1,146 @@
+"""The ground that a scene covers, as convex quadrilaterals that may overlap."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from hairpin.arrays import Floats, Ints
+from hairpin.maps.geometry import interpolate, left_normals, simplify, stations
+from hairpin.maps.scene import Crosswalk, Edge, Lane, LaneKind, Scene
+from hairpin.maps.track import smooth_lane
+
+_LONGEST_PANEL, _TOLERANCE = 20.0, 0.06
+_SAMPLE_GAP = 1.5  # metres along an edge
+_WIDEST = 14.0  # metres from an edge to the middle of the road
+_ROUGHNESS = 0.25  # metres that an edge may wander without narrowing the road beside it
+_REACH, _SLACK = 1.5, 0.8  # a share of the way to the middle, and metres that it may be off by
+_HEIGHT_WEIGHT = 3.0  # which puts the edges of a bridge out of reach of those below
+_ZEBRA = 0.6  # metres across a stripe
+
+
+class Patch(NamedTuple):
+    corners: Floats  # [n, 4, 2], in order around each
+    elevation: Floats  # [n]
+
+
+def lanes_of(scene: Scene) -> list[Lane]:
+    return [smooth_lane(scene.lanes[0])] if scene.is_track else list(scene.lanes)
+
+
+def carriageway(scene: Scene) -> Iterator[Patch]:
+    """Lanes, and all else between the road's edges, such as junctions and parking strips."""
+    yield from (lane_surface(lane) for lane in lanes_of(scene) if lane.kind != LaneKind.SIDEWALK)
+    if scene.edges and not scene.is_track:
+        lines = [divided(edge.points, edge.elevation, _SAMPLE_GAP) for edge in scene.edges]
+        tree = KDTree(np.vstack(lines) * (1, 1, _HEIGHT_WEIGHT))
+        yield from (_apron(edge, tree) for edge in scene.edges)
+
+
+def strip(left: Floats, right: Floats) -> Floats:
+    return np.stack([left[:-1], right[:-1], right[1:], left[1:]], axis=1)
+
+
+def thinned(points: Floats) -> Ints:
+    """Indices of the points needed to keep a line's shape, in stretches of bounded length."""
+    cuts = np.flatnonzero(np.diff(stations(points[:, :2]) // _LONGEST_PANEL))
+    return np.union1d(simplify(points, _TOLERANCE), cuts)
+
+
+def divided(points: Floats, elevation: Floats, length: float) -> Floats:
+    """[n, 3] points with elevation that cut a line into equal pieces of about `length`."""
+    along = stations(points)
+    even = np.linspace(0, along[-1], max(round(along[-1] / length), 1) + 1)
+    return interpolate(even, along, np.column_stack([points, elevation]))
+
+
+def lane_surface(lane: Lane) -> Patch:
+    normals = left_normals(lane.centre, lane.closed)
+    left = lane.centre + np.maximum(lane.left_width, 0.01)[:, None] * normals
+    right = lane.centre - np.maximum(lane.right_width, 0.01)[:, None] * normals
+    order = np.arange(len(left) + lane.closed) % len(left)
+    kept = order[thinned(np.hstack([left, right])[order])]
+    return Patch(strip(left[kept], right[kept]), lane.elevation[kept[1:]])
+
+
+def painted_line(points: Floats, elevation: Floats, width: float, aside: float = 0.0) -> Patch:
+    """A band whose middle is `aside` metres left of a line. Each piece is a rectangle."""
+    steps = np.diff(points, axis=0)
+    lengths = np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-9)
+    normals = steps[:, ::-1] * (-1, 1) / lengths
+    left, right = (aside + width / 2) * normals, (aside - width / 2) * normals
+    corners = points[:-1] + left, points[:-1] + right, points[1:] + right, points[1:] + left
+    return Patch(np.stack(corners, axis=1), elevation[1:])
+
+
+def long_line(points: Floats, elevation: Floats, width: float, aside: float = 0.0) -> Patch:
+    """Like `painted_line`, in as few pieces of bounded length as keep its shape."""
+    kept = thinned(points)
+    along = stations(points)
+    pieces = np.append(0, np.ceil(np.diff(along[kept]) / _LONGEST_PANEL).cumsum())
+    cuts = np.interp(np.arange(pieces[-1] + 1), pieces, along[kept])
+    ends = interpolate(cuts, along, np.column_stack([points, elevation]))
+    return painted_line(ends[:, :2], ends[:, 2], width, aside)
+
+
+def zebra(crossing: Crosswalk) -> Floats:
+    """[n, 4, 2] stripes across the outline's longest side."""
+    starts = crossing.outline
+    sides = np.roll(starts, -1, axis=0) - starts
+    lengths = np.linalg.norm(sides, axis=1)
+    along = sides[lengths.argmax()] / max(lengths.max(), 1e-9)
+    frame = np.array([along, (-along[1], along[0])])
+    (u, v), (du, dv) = (starts @ frame.T).T, (sides @ frame.T).T
+    borders = np.arange(u.min() + _ZEBRA / 2, min(u.max(), u.min() + 100), _ZEBRA)
+    borders = borders[: len(borders) // 2 * 2]
+    shares = (borders[:, None] - u) / np.where(du == 0, 1e-12, du)
+    cut, heights = (shares >= 0) & (shares <= 1), v + shares * dv
+    low = np.column_stack([borders, np.where(cut, heights, v.max()).min(axis=1)])
+    high = np.column_stack([borders, np.where(cut, heights, v.min()).max(axis=1)])
+    return np.asarray(strip(low, high)[::2] @ frame)
+
+
+def _apron(edge: Edge, edges: KDTree) -> Patch:
+    """From an edge to beyond the middle of the road, where it meets that of the other side."""
+    along = stations(edge.points)
+    even = np.linspace(0, along[-1], int(along[-1] / _SAMPLE_GAP) + 2)
+    at = np.union1d(even.round(3), along[simplify(edge.points, _TOLERANCE)].round(3))
+    if len(at) < 2:
+        return Patch(np.empty((0, 4, 2)), np.empty(0))
+    points = interpolate(at, along, np.column_stack([edge.points, edge.elevation]))
+    # Over a few metres, so that they fan out round a corner instead of jumping at it.
+    chords = interpolate(at + 1, along, edge.points) - interpolate(at - 1, along, edge.points)
+    normals = chords[:, ::-1] * (-1, 1) / np.maximum(np.hypot(*chords.T), 1e-9)[:, None]
+    radii = _inscribed_radii(points * (1, 1, _HEIGHT_WEIGHT), normals, edges)
+    outer, inner = points[:, :2], points[:, :2] + _REACH * radii[:, None] * normals
+    # The ends are splayed, to close the crack where one edge takes over from another.
+    inner[[0, -1]] += (0.6 * radii[:, None] * normals)[[0, -1], ::-1] * ((-1, 1), (1, -1))
+    kept = thinned(np.hstack([outer, inner * _TOLERANCE / _SLACK]))
+    return _convex(Patch(strip(inner[kept], outer[kept]), points[kept[1:], 2]))
+
+
+def _inscribed_radii(points: Floats, normals: Floats, edges: KDTree) -> Floats:
+    """[n] of the largest ball that touches each point on its left and has no edge inside."""
+    normals = np.column_stack([normals, np.zeros(len(normals))])
+    radii, shrinking = np.full(len(points), _WIDEST), np.arange(len(points))
+    while len(shrinking):
+        centres = points[shrinking] + radii[shrinking, None] * normals[shrinking]
+        distances, nearest = edges.query(centres)
+        inside = distances < radii[shrinking] - _ROUGHNESS
+        shrinking = shrinking[inside]
+        spokes = edges.data[nearest[inside]] - points[shrinking]
+        radii[shrinking] = (spokes**2).sum(axis=1) / (2 * spokes * normals[shrinking]).sum(axis=1)
+    return radii
+
+
+def _convex(patch: Patch) -> Patch:
+    """In a bend, the far sides cross over. Two triangles then cover much the same ground."""
+    sides = np.roll(patch.corners, -1, axis=1) - patch.corners
+    onward = np.roll(sides, -1, axis=1)
+    turns = sides[..., 0] * onward[..., 1] - sides[..., 1] * onward[..., 0]
+    sound = (turns > 0).all(axis=1)
+    a, b, c, d = patch.corners[~sound].transpose(1, 0, 2)
+    halves = [np.stack([far, b, (b + c) / 2, c], axis=1) for far in (a, d)]
+    heights = [patch.elevation[sound], patch.elevation[~sound], patch.elevation[~sound]]
+    return Patch(np.concatenate([patch.corners[sound], *halves]), np.concatenate(heights))
