@@ -13,6 +13,7 @@ from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.envs.contract import Environment
 from hairpin.errors import HairpinError
 from hairpin.learning.episodes import EpisodeStatistics
+from hairpin.learning.exploration import Exploration
 from hairpin.learning.settings import PPOSettings, remaining
 from hairpin.policy.encoders import Encoder
 from hairpin.policy.network import ActorCritic, Prediction, as_tensors
@@ -53,6 +54,7 @@ class Rollout:
     rows: Ints  # [steps, agents] index of each sample, or -1
     ended: Bools  # [steps, agents]
     initial_state: Tensor  # [agents, state_size]
+    hints: Tensor | None = None  # for the exploration loss
 
 
 def _check_finite(rewards: Floats, rollout: Rollout) -> None:
@@ -75,6 +77,10 @@ class PPO:
         self.rng = np.random.default_rng(seed)
         self.episodes = EpisodeStatistics(env.num_agents)
         self.memory = torch.zeros(env.num_agents, network.state_size)
+        explores = settings.exploration.weight > 0
+        self.exploration = (
+            Exploration(settings.exploration, network.distribution) if explores else None
+        )
         self.step = env.reset()
         self.steps = self.iterations = self.epochs = 0
 
@@ -94,7 +100,7 @@ class PPO:
         shape = (self.settings.rollout_steps, self.env.num_agents)
         rewards, values, next_values = np.zeros((3, *shape), np.float32)
         active, ended = np.zeros((2, *shape), bool)
-        seen, samples, outputs = [], [], []
+        seen, samples, outputs, marks = [], [], [], []
         terms: dict[str, float] = defaultdict(float)
         initial_state, steps_before = self.memory.clone(), self.steps
         for t in range(self.settings.rollout_steps):
@@ -111,6 +117,8 @@ class PPO:
             seen.append(obs)
             samples.append(sample)
             outputs.append(prediction.output)
+            if self.exploration:
+                marks.append(self.exploration.marks(step.events, self.env.num_agents))
             self.episodes.record(step, active[t])
             for name, term in step.reward_terms.items():
                 terms[f"reward/{name}"] += float(term.sum())
@@ -126,6 +134,7 @@ class PPO:
         next_values = np.where(ended, next_values, following)
         discounts = self.settings.gamma, self.settings.gae_lambda
         estimates = advantages(rewards, values, next_values, ended, *discounts)
+        hints = self.exploration.hints(np.array(marks), ended) if self.exploration else None
         rollout = Rollout(
             obs={key: torch.cat([obs[key] for obs in seen]) for key in seen[0]},
             samples=torch.cat(samples),
@@ -135,6 +144,7 @@ class PPO:
             rows=np.where(active, active.cumsum().reshape(active.shape) - 1, -1),
             ended=ended,
             initial_state=initial_state,
+            hints=None if hints is None else torch.from_numpy(hints[active]),
         )
         _check_finite(rewards, rollout)
         return rollout, {name: total / len(rollout.values) for name, total in terms.items()}
@@ -179,10 +189,15 @@ class PPO:
             entropy = network.distribution.entropy(output).mean()
             loss = settings.value_weight * value_loss / network.value_scale**2
             loss = loss - gain - bonus * entropy
+            losses = {}
+            if self.exploration and rollout.hints is not None:
+                divergence = self.exploration.loss(output, rollout.hints[rows])
+                loss = loss + settings.exploration.weight * divergence
+                losses["exploration_loss"] = divergence.detach()
             with torch.no_grad():
                 kl = (ratio - 1 - log_ratio).mean()
                 clipped = ((ratio - 1).abs() > clip).float().mean()
-                losses = {"policy_gradient_loss": -gain, "entropy_loss": -entropy}
+                losses |= {"policy_gradient_loss": -gain, "entropy_loss": -entropy}
                 losses |= {"value_loss": value_loss.detach(), "loss": loss.detach()}
                 history.append({**losses, "approx_kl": kl, "clip_fraction": clipped})
             if settings.target_kl is not None and kl > 1.5 * settings.target_kl:

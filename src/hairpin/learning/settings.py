@@ -1,7 +1,7 @@
 import math
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from hairpin.settings import Settings
 
@@ -17,6 +17,36 @@ def remaining(schedule: Schedule, progress: float) -> float:
         "cosine": (1 + math.cos(math.pi * progress)) / 2,
     }
     return float(shares[schedule])
+
+
+class Prior(Settings):
+    """Alpha and beta of a Beta distribution for each control. One that is left out has none."""
+
+    steering: tuple[PositiveFloat, PositiveFloat] | None = None
+    throttle: tuple[PositiveFloat, PositiveFloat] | None = None
+
+
+_SLOW_DOWN, _SPEED_UP = Prior(throttle=(1, 1.5)), Prior(throttle=(2.5, 1))
+_TURN = Prior(steering=(1, 1), throttle=(2.5, 1))
+
+
+class Priors(Settings):
+    """By event, in order of precedence."""
+
+    collision: Prior = _SLOW_DOWN
+    red_light: Prior = _SLOW_DOWN
+    stop_sign: Prior = _SLOW_DOWN
+    offroad: Prior = _TURN
+    turned_back: Prior = _TURN
+    stalled: Prior = _SPEED_UP
+
+
+class ExplorationSettings(Settings):
+    weight: float = Field(0.0, ge=0, le=100)
+    """Of the exploration loss, which needs `network.distribution = "beta"`. Roach has 0.05."""
+    steps: int = Field(100, ge=1, le=10**6)
+    """Before an event, counting its own, in which its prior applies."""
+    priors: Priors = Priors()
 
 
 class PPOSettings(Settings):
@@ -50,3 +80,4 @@ class PPOSettings(Settings):
     """Longer gradients are scaled down to this."""
     target_kl: float | None = Field(None, gt=0)
     """An update stops early once a minibatch's KL divergence exceeds 1.5 times this."""
+    exploration: ExplorationSettings = ExplorationSettings()
