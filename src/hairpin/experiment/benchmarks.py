@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups import load_config
 from hairpin.experiment.simulators import make_simulator
 from hairpin.experiment.training import train
+from hairpin.experiment.video_benchmark import time_video
 from hairpin.policy.scripted import PurePursuit
 
 logger = logging.getLogger("hairpin")
@@ -34,7 +36,7 @@ def run_benchmarks(name: str | None, seconds: float) -> list[Figure]:
     if not 0 < seconds <= 3600:
         raise InputError(f"seconds should be above 0 and at most 3600, not {seconds}.")
     figures: list[Figure] = []
-    quick = [each for each in _BENCHMARKS if each != "background"]
+    quick = [each for each in _BENCHMARKS if each not in ("background", "video")]
     for each in [name] if name else quick:
         logger.info("Measuring %s.", each)
         figures += _BENCHMARKS[each](seconds)
@@ -105,8 +107,18 @@ def _background(seconds: float) -> Iterator[Figure]:
         yield Figure(f"{name} jobs", done / minutes, "completed a minute, during training")
 
 
+def _video(seconds: float) -> Iterator[Figure]:
+    """Four tiles of 600 steps for each of `seconds`, with the preset's network in the panel."""
+    for preset, driver in ("race", "pure-pursuit"), ("town", "idm"):
+        rate, megabytes = time_video(preset, driver, math.ceil(600 * seconds))
+        yield Figure(f"{preset} video", rate, "times real time, for 4 tiles")
+        if megabytes is not None:
+            yield Figure(f"{preset} video memory", megabytes, "MB added, at the most")
+
+
 _BENCHMARKS: dict[str, Callable[[float], Iterator[Figure]]] = {
     **{sensor: partial(_sensor, sensor) for sensor in ("camera", "lidar", "vector")},
     "training": _training,
     "background": _background,
+    "video": _video,
 }

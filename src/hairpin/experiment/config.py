@@ -12,6 +12,7 @@ from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.maps.variants import VariantName
 from hairpin.policy.settings import NetworkSettings
+from hairpin.report.settings import VideoSettings
 from hairpin.settings import Settings, overlaid, validated
 from hairpin.sim.settings import SimSettings
 
@@ -77,6 +78,7 @@ class Config(Settings):
     validation: ValidationSettings = ValidationSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     wosac: WosacSettings = WosacSettings()
+    video: VideoSettings = VideoSettings()
     schedule: Schedule = Field(default_factory=dict)
     """Evaluations to run during training: a table for each job."""
     background: BackgroundSettings = BackgroundSettings()

@@ -23,7 +23,7 @@ from hairpin.experiment.trials import (
 )
 from hairpin.files import check_writable
 from hairpin.policy.base import Policy
-from hairpin.report.film import film_driving, film_gym_env
+from hairpin.report.film import choose_clips, film_driving, film_gym_env
 
 
 def evaluate(
@@ -102,7 +102,8 @@ def write_outputs(
     if video and trial.config.env.id:
         film_gym_env(Path(video), result.records[0], trial.config.env)
     elif video:
-        film_driving(Path(video), result.records, trial.scenes, trial.config.sim)
+        config, clips = trial.config, choose_clips(result.records, trial.config.video.tiles)
+        film_driving(Path(video), clips, trial.scenes, config.sim, config.video, trial.policy)
 
 
 def _training_trial(trial: Trial) -> tuple[list[Trial], tuple[str, ...]]:

@@ -1,15 +1,18 @@
 """Finding a recorded episode, checking that it plays out the same, and filming it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hairpin.arrays import Pixels
+import numpy as np
+
+from hairpin.envs.contract import Environment
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.playback import departure
-from hairpin.evaluation.records import EpisodeRecord, joint_actions, read_records
+from hairpin.evaluation.records import EpisodeRecord, read_records
 from hairpin.experiment.config import Config
 from hairpin.experiment.kept import (
     CONFIG,
@@ -24,11 +27,11 @@ from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.training import Paths
 from hairpin.files import check_writable
-from hairpin.policy.checkpoint import untrusted_code
-from hairpin.report.dashboard import Dashboard
-from hairpin.report.film import check_filmable, film_gym_env
-from hairpin.report.video import write_video
-from hairpin.sim.simulator import Simulator
+from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import load_checkpoint, untrusted_code
+from hairpin.report.film import Clip, check_filmable, film_driving, film_gym_env, most_telling
+
+logger = logging.getLogger("hairpin")
 
 
 @dataclass(frozen=True)
@@ -80,22 +83,32 @@ def replay(
                 f"Episode {episode} does not play out as recorded: {cause}. The settings or the "
                 "version differ, or the environment does not repeat itself for a seed."
             )
-        if isinstance(env, Simulator):
-            write_video(path, _frames(env, record, together), 1 / env.step_seconds)
-        else:
-            film_gym_env(path, record, config.env)
+        policy = None if config.env.id else _policy_that_drove(env, together, source, trust_code)
+    if config.env.id:
+        film_gym_env(path, record, config.env)
+    else:
+        film_driving(path, [Clip(record, together)], scenes, config.sim, config.video, policy)
     return Replay(record, source, path)
 
 
-def _frames(
-    sim: Simulator, record: EpisodeRecord, together: Sequence[EpisodeRecord]
-) -> Iterator[Pixels]:
-    """Every step of one agent's episode, then its outcome for a second."""
-    step, dashboard = sim.reset([record.seed], [0]), Dashboard(sim, record)
-    for index in range(len(record.actions)):
-        yield (frame := dashboard.frame(step.obs, index))
-        step = sim.step(joint_actions(together, index, sim.num_agents))
-    yield from [dashboard.with_outcome(frame)] * round(1 / sim.step_seconds)
+def _policy_that_drove(
+    env: Environment, together: Sequence[EpisodeRecord], source: Path, trust_code: bool
+) -> Policy | None:
+    """The best checkpoint of the run that kept the records, if it still begins as they do."""
+    run = RunFolder(source.resolve().parent.parent.parent)
+    if not run.best.exists():
+        return None
+    try:
+        policy = load_checkpoint(run.best, trust_code=trust_code)
+        policy.bind(env)
+    except InputError as error:
+        logger.info("The video will show no distributions or values. %s", error)
+        return None
+    actions = policy.act(env.reset([together[0].seed], [0]).obs)
+    if all(np.array_equal(actions[each.agent], each.actions[0]) for each in together):
+        return policy
+    logger.info("The video will show no distributions or values: %s acts otherwise.", run.best)
+    return None
 
 
 def _records_file(path: Path) -> Path:
@@ -120,7 +133,7 @@ def _episode(records: Sequence[EpisodeRecord], episode: int, source: Path) -> li
 
 def _followed(together: Sequence[EpisodeRecord], agent: int | None) -> EpisodeRecord:
     if agent is None:
-        return next((record for record in together if record.success is False), together[0])
+        return most_telling(together)
     by_slot = {record.agent: record for record in together}
     if agent not in by_slot:
         raise InputError(f"That episode has no agent {agent}, only {', '.join(map(str, by_slot))}.")

@@ -1,112 +1,148 @@
-"""One frame of a driving video: a chase view, what the policy saw, the map and the controls."""
+"""One tile of a driving video: a view of the world, captions on it, and the panel."""
 
-from functools import cache
+from collections import defaultdict
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
-from hairpin.arrays import Floats, Pixels
-from hairpin.evaluation.records import EpisodeRecord
-from hairpin.sim.sensors.camera import Camera, CameraSettings
+from hairpin.arrays import Pixels
+from hairpin.evaluation.records import EpisodeRecord, Event
+from hairpin.evaluation.rollout import FAILURES
+from hairpin.policy.base import Decision
+from hairpin.report.canvas import ACCENT, BACKGROUND, BAD, GOOD, TEXT, Canvas, Colour
+from hairpin.report.chase import Chase
+from hairpin.report.choices import describe
+from hairpin.report.overhead import Overhead
+from hairpin.report.panel import Panel
+from hairpin.report.settings import HEIGHT, PANEL_WIDTH, WIDTH, VideoSettings
+from hairpin.report.sight import decode
 from hairpin.sim.simulator import Simulator
-from hairpin.sim.step import Observation
+from hairpin.sim.step import Step
+from hairpin.sim.traffic.state import FOLLOW_LOG
 
-_HEIGHT, _CHASE_WIDTH, _PANEL_WIDTH, _MARGIN = 432, 560, 208, 16
-_BACKGROUND, _DIM, _TEXT = (22, 25, 31), (128, 136, 150), (236, 238, 242)
-_GOOD, _BAD, _ACCENT = (84, 200, 120), (240, 84, 72), (250, 190, 30)
-_Box = tuple[int, int, int, int]
-_LEFT, _RIGHT = _CHASE_WIDTH + _MARGIN, _CHASE_WIDTH + _PANEL_WIDTH - _MARGIN
-_SEEN_BOX: _Box = (_LEFT, 30, _RIGHT, 162)
-_MAP_BOX: _Box = (_LEFT, 286, _RIGHT, _HEIGHT - _MARGIN)
+TILE_WIDTH = WIDTH + PANEL_WIDTH
+INFRACTIONS = (*FAILURES, "red_light")
+_UNSPOKEN = ("hit", "at_fault", "success")
+_CAPTION_SECONDS, _MOST_CAPTIONS, _TITLE_HEIGHT = 3.0, 5, 22
+
+
+def first_failure(record: EpisodeRecord) -> int | None:
+    """The step of an agent's first infraction, or its last if it failed without one.
+
+    Where a task defines success, only that decides whether the agent failed.
+    """
+    if record.success:
+        return None
+    last = None if record.success is None else len(record.actions) - 1
+    return min((e.step for e in record.events if e.name in INFRACTIONS), default=last)
 
 
 class Dashboard:
-    """Draws one recorded agent while `sim`, which has a single world, replays its episode."""
+    """Follows one recorded agent while a world of `sim` replays its episode."""
 
-    def __init__(self, sim: Simulator, record: EpisodeRecord) -> None:
-        self.sim, self.record = sim, record
-        length = sim.settings.car.length
-        chase = CameraSettings(
-            height=_HEIGHT,
-            width=_CHASE_WIDTH,
-            field_of_view=1.35,
-            mount_x=-1.8 * length,
-            mount_z=0.85 * length,
-            pitch=0.2,
-        )
-        self.camera = Camera(sim.task, chase)
-        lane = sim.scenes[0].lanes[0]
-        self.low, self.high = lane.centre.min(axis=0), lane.centre.max(axis=0)
-        self.backdrop = Image.new("RGB", (_CHASE_WIDTH + _PANEL_WIDTH, _HEIGHT), _BACKGROUND)
-        draw = ImageDraw.Draw(self.backdrop)
-        outline = np.vstack([lane.centre, lane.centre[: int(lane.closed)]])
-        draw.line(self._on_map(outline).ravel().tolist(), _DIM, 3, "curve")
-        draw.text((_LEFT, 10), f"what the policy sees: {sim.settings.sensor}", _DIM, _font(12))
-        draw.text((_LEFT, 216), "steering", _DIM, _font(12))
-        draw.text((_LEFT, 248), "brake and throttle", _DIM, _font(12))
+    def __init__(
+        self,
+        sim: Simulator,
+        world: int,
+        record: EpisodeRecord,
+        settings: VideoSettings,
+        zoom: float,
+    ) -> None:
+        self.sim, self.record, self.agent = sim, record, world * sim.task.slots + record.agent
+        self.body = sim.task.bodies[world, record.agent]
+        self.canvas, self.is_race = Canvas(WIDTH, HEIGHT, zoom), sim.settings.task == "race"
+        self.view: Chase | Overhead
+        if settings.view == "chase" or (settings.view == "auto" and self.is_race):
+            self.view = Chase(sim, world, record.agent, self.canvas)
+        else:
+            self.view = Overhead(sim, world, record.agent, self.canvas, settings)
+        reach = 20 * sim.settings.car.length if self.is_race else 40.0
+        self.panel = Panel(zoom, sim.settings.sensor, reach)
+        self.earned: dict[str, float] = defaultdict(float)
+        self.title = self._title()
 
-    def frame(self, obs: Observation, step: int) -> Pixels:
-        """The world as it is before action number `step`."""
-        agent, image = self.record.agent, self.backdrop.copy()
-        image.paste(Image.fromarray(self.camera.photograph()[agent]))
-        draw = ImageDraw.Draw(image, "RGBA")
-        self._draw_seen(image, draw, obs[self.sim.settings.sensor][agent])
-        speed = float(self.sim.task.bodies[0, agent]["speed"])
-        draw.text((_LEFT, 172), f"{speed:.1f} m/s", _TEXT, _font(28))
-        steering, throttle = np.clip(self.record.actions[step], -1, 1)
-        _draw_bar(draw, 234, -steering, _ACCENT)
-        _draw_bar(draw, 266, throttle, _GOOD if throttle > 0 else _BAD)
-        x, y = self._on_map(self.sim.poses()[agent, :2])
-        draw.ellipse((x - 5, y - 5, x + 5, y + 5), _BAD, _TEXT)
+    def show_world(self, step: Step, index: int) -> None:
+        """Begin a frame, with things as they are before action number `index`."""
+        obs = {key: rows[self.agent] for key, rows in step.obs.items()}
+        self.seen = decode(self.sim, obs, self.body)
+        self.view.draw(self.seen, step)
+        canvas = self.canvas
+        canvas.rectangle((0, 0, WIDTH + 2, _TITLE_HEIGHT), BACKGROUND, 0.75)
+        canvas.text(8, 4, self.title, size=12)
+        canvas.text(WIDTH - 8, 4, f"{index * self.sim.step_seconds:.1f} s", size=12, align=1)
+        canvas.rectangle((6, HEIGHT - 42, 108, HEIGHT - 6), BACKGROUND, 0.6)
+        canvas.text(76, HEIGHT - 38, f"{self.body['speed']:z.1f}", size=24, align=1, bold=True)
+        canvas.text(80, HEIGHT - 27, "m/s", size=12)
+        self._show_events(index)
 
-        draw.rectangle((0, 0, _CHASE_WIDTH - 1, 29), (*_BACKGROUND, 170))
-        title = f"{self.record.scene[:28]}   episode {self.record.episode}"
-        draw.text((10, 7), title, _TEXT, _font(14))
-        laps = [e.value for e in self.record.events if e.name == "lap_time" and e.step < step]
-        clock = f"last lap {laps[-1]:.1f} s   " if laps else ""
-        clock += f"{step * self.sim.step_seconds:.1f} s"
-        draw.text((_CHASE_WIDTH - 10, 7), clock, _TEXT, _font(14), anchor="ra")
-        return np.asarray(image)
+    def is_news(self, index: int) -> bool:
+        """Whether this step is the last, or has an event."""
+        last = len(self.record.actions) - 1
+        return index == last or any(event.step == index for event in self.record.events)
 
-    def with_outcome(self, frame: Pixels) -> Pixels:
-        image = Image.fromarray(frame)
-        draw = ImageDraw.Draw(image, "RGBA")
-        hits = [f": {event.value}" for event in self.record.events if event.name == "hit"]
-        text = self.record.outcome.replace("_", " ")
-        text += hits[-1] if self.record.outcome == "collision" else ""
-        draw.rectangle((0, 70, _CHASE_WIDTH - 1, 130), (*_BACKGROUND, 200))
-        colour = _GOOD if self.record.success else _BAD
-        draw.text((_CHASE_WIDTH / 2, 100), text, colour, _font(34), anchor="mm")
-        return np.asarray(image)
+    def show_decision(self, index: int, decision: Decision | None, row: int) -> None:
+        """Begin the panel afresh, after `show_world`. `row` is the agent's in the `decision`."""
+        self.panel.show_seen(self.seen, self.body)
+        action, levels = self.record.actions[index], self.sim.settings.traffic.discrete
+        own = {name: rows[row] for name, rows in decision.distribution.items()} if decision else {}
+        value = None if decision is None or decision.value is None else float(decision.value[row])
+        as_logged = not self.is_race and np.all(action == FOLLOW_LOG)
+        choice = None if as_logged else describe(action, own, None if self.is_race else levels)
+        self.panel.show_choice(choice, value)
 
-    def _draw_seen(self, image: Image.Image, draw: ImageDraw.ImageDraw, seen: Floats) -> None:
-        left, top, right, bottom = _SEEN_BOX
-        if seen.ndim == 3:
-            scale = min((right - left) / seen.shape[1], (bottom - top) / seen.shape[0])
-            size = max(round(seen.shape[1] * scale), 1), max(round(seen.shape[0] * scale), 1)
-            image.paste(Image.fromarray(seen).resize(size, Image.Resampling.NEAREST), (left, top))
-            return
-        # Reversed, since rays run from right to left.
-        middle, columns = (top + bottom) / 2, np.linspace(right, left, len(seen))
-        for column, value in zip(columns, np.clip(seen, -1, 1), strict=True):
-            draw.line((column, middle, column, middle - value * (bottom - top) / 2), _ACCENT, 2)
+    def earn(self, step: Step) -> dict[str, float]:
+        terms = {name: float(rows[self.agent]) for name, rows in step.reward_terms.items()}
+        for name, amount in terms.items():
+            self.earned[name] += amount
+        return terms
 
-    def _on_map(self, points: Floats) -> Floats:
-        left, top, right, bottom = _MAP_BOX
-        scale = ((right - left, bottom - top) / np.maximum(self.high - self.low, 1e-6)).min()
-        offsets = (points - (self.low + self.high) / 2) * (scale, -scale)
-        return np.asarray(offsets + np.array([left + right, top + bottom]) / 2)
+    def show_outcome(self) -> None:
+        record, canvas = self.record, self.canvas
+        text = record.outcome.replace("_", " ")
+        if record.success is None:
+            count = sum(map(record.count, INFRACTIONS))
+            text = f"{count or 'no'} infraction{'s' * (count != 1)}"
+        elif causes := [event for event in record.events if event.name == record.outcome]:
+            text = self._caption(causes[-1])[0]
+        elif record.outcome == "terminated":
+            text = "out of time"
+        canvas.rectangle((0, HEIGHT - 148, WIDTH + 2, HEIGHT - 108), BACKGROUND, 0.8)
+        colour = GOOD if first_failure(record) is None else BAD
+        canvas.text(WIDTH / 2, HEIGHT - 142, text, colour, 24, align=0.5, bold=True)
 
+    def copy_to(self, frame: Pixels, with_panel: bool) -> None:
+        width = self.canvas.pixels.shape[1]
+        frame[:, :width] = self.canvas.pixels
+        if with_panel:
+            frame[:, width:] = self.panel.canvas.pixels
 
-def _draw_bar(
-    draw: ImageDraw.ImageDraw, top: int, value: float, colour: tuple[int, int, int]
-) -> None:
-    middle = (_LEFT + _RIGHT) / 2
-    start, end = sorted([middle, middle + value * (_RIGHT - middle)])
-    draw.rectangle((_LEFT, top, _RIGHT, top + 7), (52, 58, 70))
-    draw.rectangle((start, top, end, top + 7), colour)
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width, _ = self.canvas.pixels.shape
+        return height, width + self.panel.canvas.pixels.shape[1]
 
+    def _title(self) -> str:
+        record = self.record
+        whose = f"episode {record.episode}" + f", agent {record.agent}" * (self.sim.task.slots > 1)
+        name = record.scene[-80:]
+        while self.canvas.measure(f"{whose}  ·  {name}", 12) > WIDTH - 70:
+            name = f"…{name[2:]}"
+        return f"{whose}  ·  {name}"
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+    def _show_events(self, index: int) -> None:
+        oldest = index - _CAPTION_SECONDS / self.sim.step_seconds
+        recent = [e for e in self.record.events if oldest < e.step <= index]
+        recent = [event for event in recent if event.name not in _UNSPOKEN][-_MOST_CAPTIONS:]
+        for row, event in enumerate(recent):
+            (text, colour), top = self._caption(event), _TITLE_HEIGHT + 6 + 22 * row
+            right = 22 + self.canvas.measure(text, 12, bold=True)
+            self.canvas.rectangle((6, top, right, top + 19), BACKGROUND, 0.85)
+            self.canvas.rectangle((6, top, 9, top + 19), colour)
+            self.canvas.text(15, top + 2, text, colour, 12, bold=True)
+
+    def _caption(self, event: Event) -> tuple[str, Colour]:
+        if event.name == "lap_time":
+            return f"lap {event.value:.2f} s", TEXT
+        text = event.name.replace("_", " ")
+        hits = [e.value for e in self.record.events if e.name == "hit" and e.step == event.step]
+        text += f": {hits[0]}" if hits and event.name == "collision" else ""
+        return text, BAD if event.name in INFRACTIONS else GOOD if text == "goal" else ACCENT

@@ -1,6 +1,7 @@
 """H.264 video, streamed to disk a frame at a time."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,20 +11,39 @@ import numpy as np
 from hairpin.arrays import Pixels
 from hairpin.files import replacing
 
+# Any slower preset would take longer than drawing the frames does.
+_OPTIONS = {"preset": "ultrafast", "crf": "24", "x264-params": "deblock=0,0"}
+
 
 def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:
-    """`frames` are [height, width, 3], all of one size, to be played at `rate` a second."""
-    with replacing(path) as partial, av.open(str(partial), "w", format="mp4") as container:
-        options = {"preset": "veryfast", "crf": "23"}
-        stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1000), options)
+    """`frames` are [height, width, 3], all of one size, to be played at `rate` a second.
+
+    Each is encoded on another thread while the next is made, which may reuse the same array.
+    """
+    with (
+        replacing(path) as partial,
+        av.open(str(partial), "w", format="mp4") as container,
+        ThreadPoolExecutor(1) as encoder,
+    ):
+        stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1000), _OPTIONS)
         assert isinstance(stream, av.VideoStream)
-        stream.pix_fmt = "yuv420p"
-        for index, frame in enumerate(frames):
+        stream.pix_fmt, stream.codec_context.thread_count = "yuv420p", 1
+
+        def encode(pixels: Pixels) -> None:
+            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")))
+
+        encoding = None
+        for frame in frames:
             if frame.shape[0] % 2 or frame.shape[1] % 2:  # colour is stored for 2 x 2 blocks
                 padding = (0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)
                 frame = np.pad(frame, padding, mode="edge")
-            if index == 0:
+            if encoding is None:
                 stream.height, stream.width = frame.shape[:2]
-            picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
-            container.mux(stream.encode(picture))
+                held = np.empty(frame.shape, np.uint8)
+            else:
+                encoding.result()
+            np.copyto(held, frame)
+            encoding = encoder.submit(encode, held)
+        if encoding is not None:
+            encoding.result()
         container.mux(stream.encode())

@@ -1,0 +1,63 @@
+"""How fast a video is made, and in how much memory."""
+
+import logging
+import mmap
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+from hairpin.evaluation.rollout import assign, run_episodes
+from hairpin.experiment.setups import load_config
+from hairpin.maps.sets import unseen_maps
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.scripted import builtin_policy
+from hairpin.report.film import choose_clips, film_driving
+from hairpin.report.settings import VideoSettings
+from hairpin.sim.simulator import Simulator
+
+logger = logging.getLogger("hairpin")
+
+_TILES = 4
+_PAGES = Path("/proc/self/statm")
+
+
+def time_video(preset: str, driver: str, steps: int) -> tuple[float, float | None]:
+    """Times real time, and megabytes added. A scripted `driver` makes the episodes last."""
+    config = load_config(preset, {"sim.race.ticks": steps, "sim.traffic.ticks": steps})
+    scenes = unseen_maps(config.maps, _TILES)[:_TILES]
+    with Simulator(scenes, config.sim, worlds=_TILES, policy_frames=True) as sim:
+        records = run_episodes(sim, builtin_policy(driver), assign(_TILES, _TILES, 0, "video"))
+        network = ActorCritic(sim.observation_space, sim.action_space, config.network)
+    policy, clips = NetworkPolicy(network, config.sim.camera.view), choose_clips(records, _TILES)
+    with tempfile.TemporaryDirectory() as folder:
+        path, glimpse = Path(folder) / "video.mp4", VideoSettings(seconds=0.5, tile_width=320)
+        film_driving(path, clips[:1], scenes, config.sim, glimpse, policy)  # compiles the kernels
+        began = time.perf_counter()
+        added = _memory_added(
+            lambda: film_driving(path, clips, scenes, config.sim, VideoSettings(), policy)
+        )
+        spent = time.perf_counter() - began
+    shown = max(len(clip.followed.actions) for clip in clips) * config.sim.step_seconds
+    return shown / spent, added
+
+
+def _memory_added(work: Callable[[], None]) -> float | None:
+    """The most resident megabytes during `work`, less those before it."""
+    if not _PAGES.exists():
+        logger.info("Memory is not measured on this system.")
+        work()
+        return None
+
+    def resident() -> float:
+        return int(_PAGES.read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+    before = most = resident()
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(work)
+        while not wait([job], timeout=0.05).done:
+            most = max(most, resident())
+        job.result()
+    return most - before

@@ -1,0 +1,57 @@
+"""A recorded driving action, set against the distribution that the policy had for it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaln
+
+from hairpin.arrays import Array, Floats
+
+_GRID = (np.arange(47) - 23) / 23.5
+
+
+class Choice(NamedTuple):
+    controls: Floats
+    """[2] steering and throttle, from -1 to 1."""
+    densities: Floats | None = None
+    """[2, n] of each control over even steps from -1 to 1, with a peak of 1."""
+    parameters: tuple[str, ...] = ("", "")
+    log_probability: float | None = None
+
+
+def describe(
+    action: Array, distribution: Mapping[str, Floats], levels: tuple[int, int] | None
+) -> Choice:
+    """`distribution` is one agent's, and `levels` those of discrete steering and throttle."""
+    if levels is not None:
+        return _discrete(int(action), distribution.get("probabilities"), levels)
+    controls = np.clip(action, -1, 1)
+    at = np.column_stack([controls, np.tile(_GRID, (2, 1))])
+    if "std" in distribution:
+        mean, std = distribution["mean"][:, None], distribution["std"][:, None]
+        logs = -0.5 * ((at - mean) / std) ** 2 - np.log(std * np.sqrt(2 * np.pi))
+        labels = [f"μ {m:+.2f}  σ {s:.2f}" for m, s in zip(mean.flat, std.flat, strict=True)]  # noqa: RUF001
+    elif "alpha" in distribution:
+        alpha, beta = distribution["alpha"][:, None], distribution["beta"][:, None]
+        unit = np.clip((at + 1) / 2, 1e-6, 1 - 1e-6)
+        logs = (alpha - 1) * np.log(unit) + (beta - 1) * np.log1p(-unit)
+        logs -= betaln(alpha, beta) + np.log(2)
+        labels = [f"α {a:.1f}  β {b:.1f}" for a, b in zip(alpha.flat, beta.flat, strict=True)]  # noqa: RUF001
+    else:
+        return Choice(controls)
+    densities = np.exp(logs[:, 1:] - logs[:, 1:].max(axis=1, keepdims=True))
+    return Choice(controls, densities, tuple(labels), float(logs[:, 0].sum()))
+
+
+def _discrete(action: int, probabilities: Floats | None, levels: tuple[int, int]) -> Choice:
+    chosen = np.array(divmod(action, levels[0])[::-1])
+    controls = 2 * chosen / (np.array(levels) - 1) - 1
+    if probabilities is None:
+        return Choice(controls)
+    table = probabilities.reshape(levels[::-1])
+    marginals = table.sum(axis=0), table.sum(axis=1)
+    nearest = [np.rint((_GRID + 1) / 2 * (count - 1)).astype(int) for count in levels]
+    densities = np.array([p[at] / p.max() for p, at in zip(marginals, nearest, strict=True)])
+    labels = tuple(f"p {p[index]:.2f}" for p, index in zip(marginals, chosen, strict=True))
+    return Choice(controls, densities, labels, float(np.log(max(probabilities[action], 1e-30))))
