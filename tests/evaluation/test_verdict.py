@@ -68,10 +68,15 @@ def test_every_requirement_must_pass_and_one_failure_fails(record, evaluation):
     assert outcomes == ["pass", "inconclusive", "fail"]
 
 
-def test_a_town_is_judged_by_its_infractions(record, evaluation):
+def test_a_town_is_judged_by_its_infractions_and_its_speed(record, evaluation):
     verdict = evaluation([record(i, distance=1000) for i in range(5)]).summary()["verdict"]
     assert (verdict["outcome"], verdict["required"]) == ("pass", False)
-    assert [each["rule"] for each in verdict["requirements"]] == ["infractions_per_km<=1"]
+    assert [each["rule"] for each in verdict["requirements"]] == [
+        "infractions_per_km<=1",
+        "speed>=2",
+    ]
+    crawling = evaluation([record(i, distance=1000, seconds=1000) for i in range(5)])
+    assert crawling.verdict.outcome == "fail"
 
 
 def test_one_episode_repeated_on_a_map_is_one_draw_there(record, evaluation):

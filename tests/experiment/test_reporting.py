@@ -13,7 +13,6 @@ from hairpin.evaluation.records import write_records
 from hairpin.experiment import reporting
 from hairpin.experiment.kept import RECORDS, kept_evaluations
 from hairpin.experiment.reporting import write_report
-from hairpin.policy.tensor_file import read_tensors, write_tensors
 
 NAME = """</script><img src=x onerror="document.title='ran'"><!-- {{ 7 * 7 }} & co"""
 TINY = {"threads": 1, "background.mode": "off", "checkpoint.count": 2, "ppo.worlds": 8}
@@ -75,15 +74,12 @@ def test_training_ends_with_a_report_on_the_episodes_that_chose_its_checkpoint(u
     assert sum(returns) / 4 == pytest.approx(best["return"], abs=0.01)
 
 
-def test_the_validation_episodes_driven_again_are_those_that_failed(tmp_path):
-    many = {"validation.screen": 40, "validation.episodes": 40, "checkpoint.count": 1}
-    run = hairpin.train("race", out=tmp_path, steps=128, overrides=RACE | many).run
-    header, tensors = read_tensors(run / "state.safetensors", "training state")
-    header["selection"]["candidates"][0]["waves"][0]["success"] = [1.0] * 37 + [0.0] * 3
-    write_tensors(run / "state.safetensors", "training state", header, tensors)
-    text, data = read(write_report(run))
-    assert "in 37 of 40 episodes" in text
-    assert sorted(row[0] for row in data["episodes"][0]["rows"]) == [0, 1, 2, 3, 4, 37, 38, 39]
+@pytest.mark.parametrize("damaged", ["validation.json", "validation/*.jsonl"])
+def test_damaged_validation_is_named(untested, tmp_path, damaged):
+    run = copy_of(untested, tmp_path)
+    (file,) = run.glob(damaged)
+    file.write_text("{broken\n")
+    assert re.search(f'class="note">.*{file.name}', read(write_report(run))[0])
 
 
 def test_a_failing_report_does_not_cost_the_run(tmp_path, monkeypatch, caplog):
@@ -97,7 +93,7 @@ def test_a_slow_final_report_keeps_its_verdict(tmp_path, monkeypatch):
     monkeypatch.setattr(reporting, "_FINAL_SECONDS", -1)
     run = hairpin.train("race", out=tmp_path / "run", steps=128, overrides=RACE).run
     text, data = read(run / "report.html")
-    assert data["episodes"] == [None]
+    assert (len(data["episodes"][0]["rows"]), data["episodes"][0]["clips"]) == (4, {})
     assert "<h2>Fail</h2>" in text
     assert "`hairpin report` will wait" in text
 
@@ -119,7 +115,11 @@ def test_traffic_has_goals_and_other_road_users(tmp_path):
     few = {"maps.generated": 1, "maps.generated_validation": 1, "training.variants": []}
     run = hairpin.train("traffic", out=tmp_path, steps=256, overrides=TINY | few).run
     text, data = read(run / "report.html")
-    assert re.search(r"of \d+ vehicles succeeded, in 1 episode on 1 validation map", text)
+    assert re.search(r"of \d+ vehicles succeeded, in 4 episodes on 1 validation map", text)
+    (kept,) = (run / "validation").iterdir()
+    outcomes = {record.outcome for record in hairpin.read_records(kept)}
+    assert "missed_goal" in outcomes
+    assert "terminated" not in outcomes
     clips = data["episodes"][0]["clips"].values()
     assert min(len(clip["bodies"]) for clip in clips) > 1
     assert all(clip["goal"] and clip["traces"][0]["title"] == "Value" for clip in clips)

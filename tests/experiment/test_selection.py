@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from hairpin.envs.gym_batch import EnvSettings, GymBatch
+from hairpin.evaluation.records import EpisodeRecord, Event, read_records
 from hairpin.experiment import selection as module
 from hairpin.experiment.config import ValidationSettings
 from hairpin.experiment.run_folder import RunFolder
@@ -70,7 +71,7 @@ def test_the_last_checkpoint_wins_when_there_is_no_time_to_try_it(screened):
     selection = screened((0.2, 1), (1, 1))
     with pytest.raises(CutShortError):
         selection.try_finalists(lambda: True)
-    selection.publish()
+    selection.publish(finished=True)
     assert episodes(selection) == [64, 0]
     assert selection.run.best.read_bytes() == selection.run.checkpoint(2).read_bytes()
 
@@ -109,6 +110,37 @@ def test_an_open_choice_gets_every_episode_and_goes_on_after_a_restart(screened)
     selection.try_finalists(never)
     assert episodes(selection) == [256, 256]
     assert selection.best.steps == 1
+
+
+def test_records_are_kept_while_they_may_be_the_best_ones(screened):
+    def kept():
+        return sorted(selection.run.validation_folder.iterdir())
+
+    selection = screened((0.2, 0), (0.9, 0.7), (0.5, 0), (0.9, 0.6))
+    selection.publish(finished=False)
+    assert kept() == [selection.run.validation_records(steps, 0) for steps in (2, 3)]
+    saved = json.dumps(selection.save_state())
+    selection.try_finalists(never)
+    selection.load_state(json.loads(saved))  # as after a kill
+    selection.try_finalists(never)
+    selection.publish(finished=True)
+    assert kept() == [selection.run.validation_records(2, wave) for wave in range(4)]
+    records = [record for file in kept() for record in read_records(file)]
+    assert [record.episode for record in records] == list(range(256))
+    assert np.mean([record.success for record in records]) == selection.best.means()["success"]
+
+
+def test_without_success_the_rates_are_totals_over_all_waves():
+    def wave(metres, collisions):
+        totals = {"distance": metres, "seconds": 100.0}
+        events = (Event(0, "collision", True),) * collisions
+        facts = None, 1.0, totals, events, np.zeros(1), ("collision",)
+        return [EpisodeRecord(0, 0, "town", "town", 0, "time_limit", *facts)]
+
+    candidate = Candidate(1)
+    candidate.add_wave(wave(500.0, 3), 1)
+    candidate.add_wave(wave(1500.0, 1), 1)
+    assert candidate.figures() == {"return": 1, "infractions_per_km": 2, "speed": 10}
 
 
 def test_pace_comes_after_success_and_before_return():

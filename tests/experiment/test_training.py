@@ -101,6 +101,12 @@ def test_the_run_folder_holds_checkpoints_the_best_and_a_log(finished):
     assert run.read_facts()["versions"]["torch"] == torch.__version__
 
 
+def test_a_last_checkpoint_that_loses_has_its_validation_logged(tmp_path, monkeypatch):
+    monkeypatch.setattr(selection.Candidate, "merit", lambda self, waves: (-self.steps,))
+    assert train(tmp_path, overrides={"validation.episodes": 2}).best_steps == 128
+    assert {row["step"] for row in rows(tmp_path, "validation/return")} == {128, 256}
+
+
 def test_checkpoints_can_come_at_an_interval_of_steps(tmp_path):
     train(tmp_path, overrides={"checkpoint.every_steps": 64})
     assert len(list((tmp_path / "checkpoints").iterdir())) == 4

@@ -38,7 +38,7 @@ class EpisodeRecord:
     """Of the scene. Like its name, empty for an environment without maps."""
     seed: int
     outcome: str
-    """`success`, the failure that ended it, or else `terminated`, `time_limit` or `cut_short`."""
+    """`success`, a failure's event, `missed_goal`, `terminated`, `time_limit` or `cut_short`."""
     success: bool | None
     """None for a task that does not define it."""
     episode_return: float

@@ -156,4 +156,6 @@ class _Wave:
             return "success"
         if failures := [event for event in self.events[agent] if event.name in FAILURES]:
             return max(failures, key=lambda event: (event.step, -FAILURES.index(event.name))).name
+        if self.step.terminated[agent] and {"goal", "success"} <= self.watched:
+            return "missed_goal"
         return "terminated" if self.step.terminated[agent] else "time_limit"

@@ -1,12 +1,10 @@
 """Gathering what run folders hold, finished or not, into one page."""
 
-import json
 import logging
 import shlex
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
@@ -65,11 +63,7 @@ def _write(page: Path, inquiries: Sequence[Inquiry]) -> None:
 
 def _gather(inquiry: Inquiry, name: str) -> RunData:
     run, config, facts = inquiry.run, inquiry.config, inquiry.run.read_facts()
-    rows, evidence = _logged(run, inquiry.gaps), inquiry.evidence()
-    # Of the finalists, only the winner is logged.
-    for tried in filter(lambda candidate: candidate.waves, inquiry.candidates):
-        figures = {"episodes": tried.episodes, **tried.means()}
-        rows.append({"step": tried.steps} | {f"validation/{k}": v for k, v in figures.items()})
+    rows, evidence = run.read_metrics(inquiry.gaps.append), inquiry.evidence()
     return RunData(
         name=name,
         config=config.model_dump(mode="json"),
@@ -79,24 +73,11 @@ def _gather(inquiry: Inquiry, name: str) -> RunData:
         test_command=shlex.join(["hairpin", "eval", str(run.path)]),
         curves=curves_of(rows),
         finished=inquiry.finished,
-        best_steps=inquiry.best.steps if inquiry.best else None,
+        best_steps=inquiry.ranking.best if inquiry.ranking else None,
         evidence=evidence,
         evaluations=_summaries(run, inquiry.gaps),
         gaps=list(dict.fromkeys(inquiry.gaps)),
     )
-
-
-def _logged(run: RunFolder, gaps: list[str]) -> list[dict[str, Any]]:
-    """A last line without its newline is still being written."""
-    content = run.metrics_file.read_bytes() if run.metrics_file.exists() else b""
-    rows = []
-    for line in content.split(b"\n")[:-1]:
-        try:
-            row = json.loads(line)
-            rows.append({**row, "step": int(row["step"])})
-        except (ValueError, TypeError, KeyError, OverflowError):
-            gaps.append(f"Damaged lines of {run.metrics_file} were left out of the curves.")
-    return rows
 
 
 def _summaries(run: RunFolder, gaps: list[str]) -> dict[str, Summary]:

@@ -5,7 +5,7 @@ import logging
 import platform
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from importlib import metadata
@@ -49,10 +49,14 @@ class RunFolder:
         self.metrics_file, self.lock_file = self.path / "metrics.jsonl", self.path / ".lock"
         self.best = self.path / "best.safetensors"
         self.ranking_file = self.path / "validation.json"
+        self.validation_folder = self.path / "validation"
         self.states = self.path / "state.safetensors", self.path / "state.previous.safetensors"
 
     def checkpoint(self, steps: int) -> Path:
         return self.path / "checkpoints" / f"step-{steps:012d}.safetensors"
+
+    def validation_records(self, steps: int, wave: int) -> Path:
+        return self.validation_folder / f"step-{steps:012d}-wave-{wave}.jsonl"
 
     def job_result(self, name: str, steps: int) -> Path:
         return self.path / "background" / name / f"step-{steps:012d}"
@@ -111,8 +115,8 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
         try:
-            for pattern in (f".*{PARTIAL_SUFFIX}", f"checkpoints/.*{PARTIAL_SUFFIX}"):
-                for leftover in self.path.glob(pattern):
+            for folder in (self.path, self.checkpoint(0).parent, self.validation_folder):
+                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             for leftover in self.path.glob(f"{_SCRATCH}*"):
                 shutil.rmtree(leftover, ignore_errors=True)
@@ -140,15 +144,16 @@ class RunFolder:
         with self.metrics_file.open("ab") as file:
             file.write(json.dumps({"step": steps, **figures}).encode() + b"\n")
 
-    def read_metrics(self) -> list[dict[str, float]]:
+    def read_metrics(self, warn: Callable[[str], None] = logger.warning) -> list[dict[str, float]]:
         """Without a last line that is still being written."""
         content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
         rows = []
-        for number, line in enumerate(content.split(b"\n")[:-1], 1):
+        for line in content.split(b"\n")[:-1]:
             try:
-                rows.append(json.loads(line))
-            except ValueError:
-                logger.warning("Line %d of %s is damaged, and left out.", number, self.metrics_file)
+                row = json.loads(line)
+                rows.append({**row, "step": int(row["step"])})
+            except (ValueError, TypeError, KeyError, OverflowError):
+                warn(f"Damaged lines of {self.metrics_file} were left out.")
         return rows
 
     def save_state(self, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from hairpin.envs.contract import Environment
 from hairpin.evaluation.metrics import METRICS
+from hairpin.evaluation.records import EpisodeRecord, write_records
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.experiment.config import ValidationSettings
-from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.run_folder import FORMAT, RunFolder
 from hairpin.files import write_atomically
 from hairpin.policy.checkpoint import load_checkpoint
 
 _SCORED = ("success", "pace", "return")
+_IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
 # A policy with a success rate of 0.95 gets through this many episodes less than one time in 20.
 _CONVINCING_STREAK = 59
 _CLEAR_LEAD = 3.0  # standard errors
@@ -31,10 +34,24 @@ class Candidate:
     steps: int
     waves: list[dict[str, list[float]]] = field(default_factory=list)
     """For each wave of validation episodes that it has run, their readings of each metric."""
+    totals: dict[str, list[float]] = field(default_factory=dict)
+    """The amount and the exposure, over all waves, of metrics that are only logged."""
     episodes: int = 0
-
     is_last: bool = False
     """Whether training ended with it."""
+
+    def add_wave(self, records: list[EpisodeRecord], episodes: int) -> None:
+        readings = {name: map(METRICS[name].read, records) for name in _SCORED}
+        wave = {name: [float(x) for x in xs if x is not None] for name, xs in readings.items()}
+        self.waves.append(wave)
+        self.episodes += episodes
+        for name in () if wave["success"] else _IN_PLACE_OF_SUCCESS:
+            parts = [each for each in map(METRICS[name].parts, records) if each]
+            self.totals[name] = np.sum([self.totals.get(name, [0, 0]), *parts], axis=0).tolist()
+
+    def figures(self) -> dict[str, float]:
+        rates = {name: amount / over for name, (amount, over) in self.totals.items() if over}
+        return self.means() | rates
 
     def readings(self, waves: int | None = None) -> dict[str, list[float]]:
         found = {name: [x for wave in self.waves[:waves] for x in wave[name]] for name in _SCORED}
@@ -72,7 +89,11 @@ def contenders(group: list[Candidate], waves: int) -> list[Candidate]:
 
 
 class Selection:
-    """All checkpoints run the same episodes, in waves of `settings.screen`."""
+    """All checkpoints run the same episodes, in waves of `settings.screen`.
+
+    A wave's records are written before any state counts it, and a resumed run that repeats the wave
+    writes over them.
+    """
 
     def __init__(
         self, run: RunFolder, env: Environment, settings: ValidationSettings, notes: list[str]
@@ -115,10 +136,9 @@ class Selection:
             self._run_wave([candidate], 0, must_stop)
 
     def try_finalists(self, must_stop: Callable[[], bool]) -> None:
-        *earlier, last = self.candidates
+        last = self.candidates[-1]
         self.screen(last, must_stop)
-        screened = sorted((c for c in earlier if c.waves), key=lambda c: c.merit(1), reverse=True)
-        finalists = [last, *screened[: self.settings.finalists - 1]]
+        finalists = [last, *self._earlier_by_screen()[: self.settings.finalists - 1]]
         for index in range(1, len(self.waves)):
             finalists = contenders(finalists, index)
             if len(finalists) == 1:
@@ -126,14 +146,17 @@ class Selection:
             if len(finalists[0].waves) == index:  # a resumed run may have got further
                 self._run_wave(finalists, index, must_stop)
 
-    def publish(self) -> None:
-        """Write the ranking, and copy its winner to the run's best checkpoint."""
+    def publish(self, finished: bool) -> None:
+        """Write the ranking and the best checkpoint, and drop records of those that cannot win."""
         if (best := self.best) is None:
             return
         write_atomically(self.run.best, self.run.checkpoint(best.steps).read_bytes())
-        rows = [{"steps": c.steps, "episodes": c.episodes, **c.means()} for c in self.candidates]
-        ranking = {"best": best.steps, "notes": self.notes, "checkpoints": rows}
-        write_atomically(self.run.ranking_file, json.dumps(ranking, indent=1))
+        rows = [{"steps": c.steps, "episodes": c.episodes, **c.figures()} for c in self.candidates]
+        ranking = {"format": FORMAT, "finished": finished, "best": best.steps}
+        details = {"waves": len(best.waves), "notes": self.notes, "checkpoints": rows}
+        write_atomically(self.run.ranking_file, json.dumps(ranking | details, indent=1))
+        rivals = [self.candidates[-1], *self._earlier_by_screen()[: self.settings.finalists]]
+        self._keep_records([best] if finished else [best, *rivals])
 
     def save_state(self) -> dict[str, Any]:
         timing = {"wave_seconds": self.wave_seconds, "seconds": self.seconds}
@@ -144,6 +167,17 @@ class Selection:
         self.candidates = [c for c in candidates if self.run.checkpoint(c.steps).exists()]
         self.wave_seconds, self.seconds = state["wave_seconds"], state["seconds"]
 
+    def _earlier_by_screen(self) -> list[Candidate]:
+        screened = [each for each in self.candidates[:-1] if each.waves]
+        return sorted(screened, key=lambda each: each.merit(1), reverse=True)
+
+    def _keep_records(self, group: list[Candidate]) -> None:
+        records = self.run.validation_records
+        wanted = {records(c.steps, wave) for c in group for wave in range(len(c.waves))}
+        for path in set(self.run.validation_folder.glob("step-*.jsonl")) - wanted:
+            with suppress(PermissionError):  # on Windows, while a report is reading it
+                path.unlink()
+
     def _run_wave(self, group: list[Candidate], index: int, must_stop: Callable[[], bool]) -> None:
         """A wave counts only once the whole group has run it, so that they stay comparable."""
 
@@ -152,17 +186,16 @@ class Selection:
                 raise CutShortError
 
         began, results = time.perf_counter(), []
+        self.run.validation_folder.mkdir(exist_ok=True)
         try:
             for candidate in group:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
                 results.append(run_episodes(self.env, policy, self.waves[index], on_step))
+                write_records(self.run.validation_records(candidate.steps, index), results[-1])
         finally:
             spent = time.perf_counter() - began
             self.seconds += spent
             # The longest so far, since better policies last longer.
             self.wave_seconds = max(self.wave_seconds, spent / len(group))
         for candidate, records in zip(group, results, strict=True):
-            readings = {name: map(METRICS[name].read, records) for name in _SCORED}
-            wave = {name: [float(x) for x in xs if x is not None] for name, xs in readings.items()}
-            candidate.waves.append(wave)
-            candidate.episodes += len(self.waves[index])
+            candidate.add_wave(records, len(self.waves[index]))

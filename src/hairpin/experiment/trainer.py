@@ -84,7 +84,7 @@ class Trainer:
         self._restore()
         if self.finished:
             logger.info("%s had already finished.", self.run.path)
-            self.selection.publish()
+            self.selection.publish(finished=True)
             return self._result(self.saved_at)
         with closing(Tracking(self.run, self.config)) as self.tracking:
             now = self.learner.steps, self.saved_at
@@ -104,8 +104,8 @@ class Trainer:
         if self.trained:
             self._validate(self.selection.try_finalists)
         self.finished = self.trained and not self.interrupt.is_set()
-        if self.finished and (best := self.selection.best):
-            self._log_validation(best, "Best")
+        if self.finished:
+            self._log_finals()
         self._save()
         self.jobs.finish(must_stop)
         self._write_state()  # without the wait, which is not part of the run's time
@@ -189,13 +189,22 @@ class Trainer:
         with suppress(CutShortError):
             work(must_stop)
 
-    def _log_validation(self, candidate: Candidate, title: str) -> None:
-        if not candidate.waves:
+    def _log_finals(self) -> None:
+        """The best comes last, and the others only if the trial told something new of them."""
+        best = self.selection.best
+        if best is None or not best.waves:
             logger.info("There was no time to validate the last checkpoint. It stands as the best.")
             return
-        figures = {"episodes": candidate.episodes, **candidate.means()}
-        self.tracking.log(candidate.steps, {f"validation/{k}": v for k, v in figures.items()})
-        means = ", ".join(f"{name} {value:.3f}" for name, value in candidate.means().items())
+        for each in self.selection.candidates:
+            if each is not best and (len(each.waves) > 1 or each.is_last):
+                self._log_validation(each, "Finalist")
+        self._log_validation(best, "Best")
+
+    def _log_validation(self, candidate: Candidate, title: str) -> None:
+        figures = candidate.figures()
+        logged = {"episodes": candidate.episodes, **figures}
+        self.tracking.log(candidate.steps, {f"validation/{k}": v for k, v in logged.items()})
+        means = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
         steps = f"{candidate.steps:,}"
         logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
 
@@ -206,7 +215,7 @@ class Trainer:
         share = min(seconds / self.budget if self.budget else self.share, 1.0)
         left = seconds * (1 - share) / max(share, 1e-9)
         tried = [each for each in self.selection.candidates if each.waves]
-        latest = tried[-1].means() if tried else {}
+        latest = tried[-1].figures() if tried else {}
         rate = steps / seconds
         self.on_progress(Progress(activity, share, steps, rate, left, self.episode_return, latest))
 
@@ -219,7 +228,7 @@ class Trainer:
         loop = {name: getattr(self, name) for name in _SAVED}
         header = {"loop": loop, "learner": learner, "selection": self.selection.save_state()}
         self.run.save_state(header, tensors)
-        self.selection.publish()
+        self.selection.publish(self.finished)
 
     def _restore(self) -> None:
         if (saved := self.run.rewind()) is not None:
@@ -240,7 +249,7 @@ class Trainer:
             steps_per_second=self.learner.steps / seconds,
             weights_sha256=weights_sha256(self.policy.network),
             best_steps=best.steps,
-            validation={"episodes": best.episodes, **best.means()},
+            validation={"episodes": best.episodes, **best.figures()},
             interrupted=not self.finished,
         )
 

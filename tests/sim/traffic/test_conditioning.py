@@ -88,6 +88,7 @@ def test_pins_keep_the_scale_of_training_and_warn_outside_it(
     sim = street.sim(scene, RANGES, conditioning=name, conditionings=own)
     assert rig.look(sim).obs["vector"][0, COEFFICIENTS_AT:][:2].tolist() == seen
     assert sim.step([[0, 0]]).reward[0] == seen[1] - 2
+    street.sim(scene, RANGES, conditioning=name, conditionings=own)
     assert caplog.text.count("outside the range of training") == warns
 
 

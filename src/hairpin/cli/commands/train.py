@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = SETTINGS_HELP
     parser.set_defaults(overrides={})
     add = parser.add_argument
-    add("setup", metavar="SETUP", help="a preset (race, gym) or a TOML file")
+    add("setup", metavar="SETUP", help="a preset, such as race or traffic, or a TOML file")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add("--maps", metavar="PATH", nargs="+", help="maps to train on (default: generated)")
     add("--val-maps", metavar="PATH", nargs="+", help="maps to choose the best checkpoint on")

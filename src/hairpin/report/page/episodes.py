@@ -124,7 +124,7 @@ def _went_wrong(record: EpisodeRecord) -> bool:
 
 def _outcome(record: EpisodeRecord) -> str:
     event = mishap(record)
-    return outcome_name(event.name if event else record.outcome, bool(record.scene))
+    return outcome_name(event.name if event else record.outcome)
 
 
 def _body(frames: Floats, frame: Frame) -> dict[str, Any]:

@@ -41,10 +41,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def outcome_name(outcome: str, on_map: bool) -> str:
-    """On a map, only a vehicle that is late for its goal ends with no event to say why."""
-    if on_map and outcome == "terminated":
-        return "missed goal"
+def outcome_name(outcome: str) -> str:
     return "off road" if outcome == "offroad" else outcome.replace("_", " ")
 
 

@@ -1,6 +1,7 @@
 """The ranges that coefficients are drawn from, and how they are shown to the policy."""
 
 import dataclasses
+import functools
 import logging
 import re
 
@@ -14,6 +15,8 @@ from hairpin.sim.traffic.settings import TrafficSettings
 from hairpin.sim.traffic.terms import TERMS, Pin, Term
 
 logger = logging.getLogger("hairpin")
+
+_warn_once = functools.cache(logger.warning)  # one command builds many simulators
 
 _BUILT_IN = ("safe", "bold")
 _MUST_BE_POSITIVE = ("goal_radius", "throttle_gain", "steering_gain", "acceleration_gain")
@@ -59,7 +62,7 @@ class Conditioning:
         self.drawn[index] = value = places[pin] if isinstance(pin, str) else np.float32(pin)
         if not low <= value <= high:
             message = "%s is pinned at %g, outside the range of training, %g to %g."
-            logger.warning(message, self.terms[index].name, value, low, high)
+            _warn_once(message, self.terms[index].name, value, low, high)
 
 
 def _custom_term(reference: str) -> Term:
