@@ -56,6 +56,8 @@ def test_files_from_windows_editors_are_read(tmp_path, encoding):
         ("[ppo]\ngamma =", "not valid TOML"),
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "rase"', "Did you mean 'race'"),
+        ('extends = "."', "is a folder"),
+        ("[schedule.eval]\nepsodes = 2", r"Did you mean 'episodes'\?$"),
         ("[env.kwargs]\ng = 1", "env.kwargs are for the environment named by --env"),
     ],
 )

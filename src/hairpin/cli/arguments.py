@@ -24,7 +24,8 @@ class Parser(argparse.ArgumentParser):
         options, unknown = super().parse_known_args(args, namespace)
         if unknown:
             name = unknown[0].partition("=")[0]
-            nearest = difflib.get_close_matches(name, self._option_string_actions, n=1)
+            flags = set(self._option_string_actions) - {"--help"}
+            nearest = difflib.get_close_matches(name, flags, n=1)
             self.error(f"'{name}' is not understood" + "".join(f"; try {x}" for x in nearest))
         return options, unknown
 

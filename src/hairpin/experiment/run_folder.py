@@ -86,7 +86,7 @@ class RunFolder:
 
     def read_config(self) -> Config:
         if not self.config_file.is_file():
-            cause = "it has no config.toml" if self.path.is_dir() else "there is no such folder"
+            cause = "it has no config.toml" if self.path.exists() else "there is no such folder"
             raise InputError(f"{self.path} is not a run: {cause}.")
         self.read_facts()
         return validated(Config, read_toml(self.config_file))

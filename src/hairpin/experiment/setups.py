@@ -68,6 +68,8 @@ def _read_setup(setup: str, folder: Path, extending: tuple[Path, ...]) -> tuple[
     if setup in preset_names():
         return setup, {}
     path = folder / Path(setup).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a preset, or a file such as its config.toml.")
     if not path.exists():
         hint = "" if path.suffix else f" {suggestion(setup, preset_names())}"
         raise InputError(f"{path} is neither a preset nor a file.{hint}")

@@ -68,14 +68,16 @@ def train(
     run = RunFolder(out or unused_path(Path("runs") / f"{Path(setup).stem}-{timestamp()}"))
     run.require_unused()
     source = _warm_start(config, trust_code)
-    if source is not None and source.network.settings != config.network:
-        logger.warning("The network settings of %s replace this setup's.", source.name)
+    own_network = config.network
+    if source is not None:
         config = config.model_copy(update={"network": source.network.settings})
     config_text(config)  # refuses now what could not be saved later
     with _assembled(run, config, source, on_progress) as (trainer, used), run.claimed():
         run.create(config, used, train_command(setup, changes, trust_code))
         with run.logging():
             logger.info("Training in %s.", run.path)
+            if config.network != own_network:
+                logger.warning("The network settings of the warm start replace this setup's.")
             return _trained(trainer)
 
 
