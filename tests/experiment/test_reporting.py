@@ -108,7 +108,7 @@ def test_a_run_in_progress(untested, tmp_path):
     assert {tuple(line["x"]) for chart in data["charts"] for line in chart["lines"]} == {(128,)}
     assert "Still training" in text
     assert "No checkpoint has been validated" in text
-    assert "Damaged" not in text
+    assert "is damaged" not in text
 
 
 def test_traffic_has_goals_and_other_road_users(tmp_path):

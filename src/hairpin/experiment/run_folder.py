@@ -147,13 +147,16 @@ class RunFolder:
     def read_metrics(self, warn: Callable[[str], None] = logger.warning) -> list[dict[str, float]]:
         """Without a last line that is still being written."""
         content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
-        rows = []
-        for line in content.split(b"\n")[:-1]:
+        rows, damaged = [], []
+        for number, line in enumerate(content.split(b"\n")[:-1], 1):
             try:
                 row = json.loads(line)
                 rows.append({**row, "step": int(row["step"])})
             except (ValueError, TypeError, KeyError, OverflowError):
-                warn(f"Damaged lines of {self.metrics_file} were left out.")
+                damaged.append(number)
+        if damaged:
+            others = f", like {len(damaged) - 1} more" if damaged[1:] else ""
+            warn(f"Line {damaged[0]} of {self.metrics_file} is damaged, and left out{others}.")
         return rows
 
     def save_state(self, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
