@@ -40,7 +40,9 @@ def main():
     options = parser.parse_args()
     for sensor in ("vector", "points"):
         for worlds in options.worlds:
-            print(f"{sensor}, {worlds} worlds: {rate(options.maps, sensor, worlds):,.0f}", flush=True)
+            print(
+                f"{sensor}, {worlds} worlds: {rate(options.maps, sensor, worlds):,.0f}", flush=True
+            )
 
 
 if __name__ == "__main__":

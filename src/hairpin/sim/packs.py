@@ -110,6 +110,14 @@ def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def count_bits(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
     apply = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FAST))
 

@@ -15,13 +15,16 @@ from hairpin.settings import Settings
 from hairpin.sim.atlas import Layer, cell_at, members_of, origin_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
+from hairpin.sim.packs import PACK, bits_at_most, count_bits, load
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
 from hairpin.sim.traffic.observation import BOUND
+from hairpin.sim.traffic.roster import INDEX, X, Y, Z, blank_roster, call_roll
 from hairpin.sim.traffic.task import Traffic
 
 # `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge or a cone.
+# `length` is a share of the longest.
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
 ROW_SIZE, _LONGEST, _CELL = 7, 10.0, 10.0
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
@@ -51,8 +54,8 @@ class Points:
         self.spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
-        most = out["agents"].shape[2]
-        scratch = np.empty(most, np.float32), np.empty(most, np.int64)
+        most = self.task.bodies.shape[1] + PACK
+        scratch = blank_roster(most), np.empty((2, most), np.float32), np.empty(most, np.int64)
         roads = self.pieces, self.spiral, _f(self.range)
         task, worlds, bodies = self.task, self.task.worlds[span], self.task.bodies[span]
         counts = np.full(len(worlds), task.slots)
@@ -74,10 +77,11 @@ def _pieces(scene: Scene) -> Records:
         lengths = np.maximum(np.linalg.norm(steps[:, :2], axis=1), 1e-6)
         counts = np.ceil(lengths / _LONGEST).astype(int)
         owners = np.repeat(np.arange(len(steps)), counts)
-        shares = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners] + 0.5) / counts[
+        places = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+        shares = (places + 0.5) / counts[owners]
+        alike = np.column_stack([steps[:, :2] / lengths[:, None], lengths / counts / _LONGEST])[
             owners
         ]
-        alike = np.column_stack([steps[:, :2] / lengths[:, None], lengths / counts])[owners]
         middles = corners[owners] + shares[:, None] * steps[owners]
         parts.append(np.column_stack([middles, alike, np.full(len(owners), kind)]))
     table = np.concatenate(parts)
@@ -94,21 +98,25 @@ def _observe(
     pieces: Layer,
     spiral: Ints,
     reach: float,
+    roster: Floats,
     distances: Floats,
     chosen: Ints,
     agents: Floats,
     roads: Floats,
 ) -> None:
     for w in range(len(worlds)):
-        bodies = all_bodies[w, : counts[w]]
+        bodies, present = all_bodies[w, : counts[w]], -1
         for slot in range(min(wanted.shape[1], len(bodies))):
             if wanted[w, slot]:
-                found = _nearest(bodies, slot, reach, distances, chosen)
+                present = call_roll(bodies, roster) if present < 0 else present
+                body, rows = bodies[slot], agents[w, slot]
+                found = min(
+                    _nearest(body, slot, roster, present, reach, distances, chosen), len(rows)
+                )
                 for place in range(found):
-                    _write_agent(bodies[slot], bodies[chosen[place]], reach, agents[w, slot, place])
-                _clear(agents[w, slot, found:].reshape(-1))
-                scene = worlds[w].scene
-                found = _write_roads(bodies[slot], pieces, scene, spiral, reach, roads[w, slot])
+                    _write_agent(body, bodies[np.uint64(chosen[place])], reach, rows[place])
+                _clear(rows[found:].reshape(-1))
+                found = _write_roads(body, pieces, worlds[w].scene, spiral, reach, roads[w, slot])
                 _clear(roads[w, slot, found:].reshape(-1))
 
 
@@ -119,29 +127,40 @@ def _clear(values: Floats) -> None:
 
 
 @inlined
-def _nearest(bodies: Records, index: int, reach: float, distances: Floats, chosen: Ints) -> int:
-    body, found = bodies[index], 0
-    for other_index in range(len(bodies)):
-        other = bodies[other_index]
-        squared = (other.x - body.x) ** 2 + (other.y - body.y) ** 2
-        seen = other.present and other_index != index and squared <= reach * reach
-        if not seen or abs(other.z - body.z) > LEVEL_GAP:
-            continue
-        if found == len(chosen) and squared >= distances[found - 1]:
-            continue
-        found = min(found + 1, len(chosen))
-        place = found - 1
-        while place > 0 and distances[place - 1] > squared:
-            distances[place], chosen[place] = distances[place - 1], chosen[place - 1]
-            place -= 1
-        distances[place], chosen[place] = squared, other_index
-    return found
+def _nearest(
+    body: Record,
+    index: int,
+    roster: Floats,
+    present: int,
+    reach: float,
+    distances: Floats,
+    chosen: Ints,
+) -> int:
+    """Put the others that are within reach into `chosen`, nearest first, and count them."""
+    squared, others, found = distances[0], distances[1], np.uint64(0)
+    for each in range(np.uint64(present)):
+        squared[found] = (roster[X, each] - body.x) ** 2 + (roster[Y, each] - body.y) ** 2
+        others[found], chosen[found] = roster[INDEX, each], -1
+        level = abs(roster[Z, each] - body.z) <= _f(LEVEL_GAP)
+        found += np.uint64((squared[found] <= reach * reach) & level & (others[found] != index))
+    count = np.int64(found)
+    for spare in range(count, count + PACK):
+        squared[spare] = -1
+    # Sorted by counting those that are further, which needs no unpredictable branch.
+    for each in range(count):
+        place = count
+        for first in range(0, count, PACK):
+            place -= count_bits(bits_at_most(squared[each], load(squared, first)))
+        while chosen[place] >= 0:  # a tie
+            place += 1
+        chosen[place] = others[each]
+    return int(count)
 
 
 @inlined
 def _write_agent(body: Record, other: Record, reach: float, row: Floats) -> None:
     x, y = to_body_frame(body, other.x, other.y)
-    row[0], row[1] = x / reach, y / reach
+    row[0], row[1] = x * (_f(1) / reach), y * (_f(1) / reach)
     row[2] = other.cos * body.cos + other.sin * body.sin
     row[3] = other.sin * body.cos - other.cos * body.sin
     row[4], row[5] = min(other.length * _f(0.1), _f(BOUND)), min(other.width * _f(0.2), _f(BOUND))
@@ -152,24 +171,22 @@ def _write_agent(body: Record, other: Record, reach: float, row: Floats) -> None
 def _write_roads(
     body: Record, pieces: Layer, scene: int, spiral: Ints, reach: float, rows: Floats
 ) -> int:
-    grid, found, scale = pieces.grids[scene], 0, _f(1) / reach
+    grid, found, scale = pieces.grids[scene], np.uint64(0), _f(1) / reach
     middle_column, middle_row = cell_at(grid, body.x, body.y)
+    # Copies, which the compiler knows that writing a row cannot change.
+    x, y, z, cos, sin = body.x, body.y, body.z, body.cos, body.sin
     for step in range(len(spiral)):
         column, row = middle_column + spiral[step, 0], middle_row + spiral[step, 1]
         if not (0 <= column < grid.columns and 0 <= row < grid.rows):
             continue
         start, end = members_of(pieces, grid, column, row)
-        for member in range(start, end):
-            piece = pieces.rows[pieces.members[member]]
-            x, y = to_body_frame(body, piece.x, piece.y)
-            if x * x + y * y > reach * reach or abs(piece.z - body.z) > _f(LEVEL_GAP):
-                continue
-            rows[found, 0], rows[found, 1] = x * scale, y * scale
-            rows[found, 2] = piece.cos * body.cos + piece.sin * body.sin
-            rows[found, 3] = piece.sin * body.cos - piece.cos * body.sin
-            rows[found, 4] = piece.length * _f(1 / _LONGEST)
-            rows[found, 5], rows[found, 6] = piece.kind < 0, piece.kind > 0
-            found += 1
-            if found == len(rows):
-                return found
-    return found
+        for member in range(np.uint64(start), np.uint64(end)):
+            piece, out = pieces.rows[np.uint32(pieces.members[member])], rows[found]
+            dx, dy = (piece.x - x) * scale, (piece.y - y) * scale
+            out[0], out[1] = dx * cos + dy * sin, dy * cos - dx * sin
+            out[2], out[3] = piece.cos * cos + piece.sin * sin, piece.sin * cos - piece.cos * sin
+            out[4], out[5], out[6] = piece.length, max(-piece.kind, _f(0)), max(piece.kind, _f(0))
+            found += np.uint64((dx * dx + dy * dy <= _f(1)) & (abs(piece.z - z) <= _f(LEVEL_GAP)))
+            if found == np.uint64(len(rows)):
+                return len(rows)
+    return int(np.int64(found))
