@@ -151,6 +151,8 @@ class RealismTrial(Trial):
 
     def _conditions(self) -> list[str]:
         notes = [f"Realism has the weights of {self.config.wosac.weights}."]
+        if self._driver:
+            notes.append(f"The vehicles of {self.policy.name} were braked to stop at their goals.")
         if self._driver and self._driver.true_goals:
             paths = " and logged path" * self._driver.true_paths
             notes.append(

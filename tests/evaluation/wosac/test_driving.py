@@ -61,10 +61,11 @@ def test_poses_are_those_of_steps_11_to_90_in_the_files_frame(street, repeat):
 
 
 @pytest.mark.parametrize("traffic", [{}, {"dynamics": "jerk"}, {"discrete": (3, 3)}])
-def test_a_car_that_reaches_its_goal_comes_to_rest_and_stays(street, traffic):
-    along = drive(with_goal(street, CAR, (20, 0)), Pedal(1), **traffic)[CAR, :, 0]
-    assert np.ptp(along[40:]) < 0.1
-    assert 25 < along[-1] < 42
+def test_a_car_that_reaches_its_goal_comes_to_rest_there(street, traffic):
+    along = drive(with_goal(street, CAR, (50, 0)), Pedal(1), **traffic)[CAR, :, 0]
+    assert np.diff(along).max() > 1.3
+    assert np.ptp(along[60:]) < 0.1
+    assert along[-1] == pytest.approx(50, abs=5 if "dynamics" in traffic else 2)
 
 
 def test_a_car_that_reverses_into_its_goal_comes_to_rest(street):

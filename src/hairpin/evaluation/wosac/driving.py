@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from hairpin.arrays import Array, Floats
+from hairpin.arrays import Array, Bools, Floats
 from hairpin.evaluation.sampling import Sampler
 from hairpin.evaluation.wosac.rollouts import FUTURE_STEPS, ROLLOUT_COUNT, Rollouts, scenario_id
 from hairpin.evaluation.wosac.staging import Stage, elevations, stage
@@ -16,7 +16,9 @@ from hairpin.sim.seeds import world_seeds
 from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.traffic.settings import MOST_AGENTS, VarietySettings
+from hairpin.sim.traffic.task import Traffic
 
+_APPROACH_BRAKING = 5.0  # m/s², which leaves grip for steering and time for the brakes to act
 _RULES = {
     "start": "log",
     "start_step": 0,
@@ -31,7 +33,7 @@ _RULES = {
 
 
 class Driver:
-    """Nobody leaves. An agent that reaches its goal is taken from the policy, and braked."""
+    """Nobody leaves, and a policy has not learnt to stop, so agents are braked for their goals."""
 
     def __init__(
         self,
@@ -90,13 +92,28 @@ class Driver:
                 if tick % self.repeat == 0:
                     obs, first = step.obs, step.first
                     wish = sampler.act(obs, under_way) if sampler else policy.act(obs, first)
-                actions = brakes.act(step.obs)
-                actions[under_way] = wish[under_way]
-                step = sim.step(actions)
+                step = sim.step(_assisted(sim, wish, brakes.act(step.obs), under_way))
                 under_way &= ~step.events["goal"]
                 poses.append(sim.poses())
                 on_step()
         return np.stack(poses, axis=1)
+
+
+def _assisted(sim: Simulator, wish: Array, halt: Array, under_way: Bools) -> Array:
+    """The policy steers all the way to the goal, but may not come too fast to stop there."""
+    task = sim.task
+    assert isinstance(task, Traffic)
+    speeds = task.bodies["speed"][:, : task.slots].ravel()
+    remaining = task.crowd.drivers["remaining"][:, : task.slots].ravel()
+    too_fast = speeds**2 > 2 * _APPROACH_BRAKING * remaining
+    if discrete := task.settings.discrete:  # the index is throttle * levels of steering + steering
+        slowing = halt - halt % discrete[0] + wish % discrete[0]
+    else:
+        slowing = np.column_stack([wish[:, 0], halt[:, 1]])
+    actions = halt.copy()
+    actions[under_way] = wish[under_way]
+    actions[under_way & too_fast] = slowing[under_way & too_fast]
+    return actions
 
 
 class _Brakes(Stationary):
