@@ -51,7 +51,7 @@ class Inquiry:
     config: Config
     trust_code: bool
     deadline: float = math.inf
-    """By `time.monotonic`, for replaying episodes."""
+    """By `time.process_time`, for replaying episodes."""
     validation_maps: Sequence[Scene] = ()
     """If they are at hand, which saves reading or generating them."""
     gaps: list[str] = field(default_factory=list)
@@ -157,7 +157,7 @@ class Inquiry:
             raise untrusted_code(str(self.run.path), config.imported_code[0])
 
     def _check_time(self) -> None:
-        if time.monotonic() > self.deadline:
+        if time.process_time() > self.deadline:
             raise HairpinError("Replaying them takes a while: `hairpin report` will wait for it.")
 
     @contextmanager

@@ -20,7 +20,7 @@ from hairpin.report.page.data import RunData, Summary
 logger = logging.getLogger("hairpin")
 
 REPORT = "report.html"
-_FINAL_SECONDS = 8.0
+_FINAL_SECONDS = 8.0  # of processor time, so that a busy machine gives the same page
 
 
 def write_report(
@@ -45,7 +45,7 @@ def write_report(
 
 def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence[Scene]) -> None:
     """For the process that trained the run, whose result no failure here may cost."""
-    deadline = time.monotonic() + _FINAL_SECONDS
+    deadline = time.process_time() + _FINAL_SECONDS
     try:
         _write(run.path / REPORT, [Inquiry(run, config, True, deadline, validation_maps)])
         logger.info("Report: %s", run.path / REPORT)

@@ -60,7 +60,7 @@ class EpisodeTable {
   choose(row) {
     const [episode, agent, map, outcome] = ["Episode", "Agent", "Map", "Outcome"].map((name) => this.rows[row][this.columns.indexOf(name)]);
     const title = `Episode ${episode}` + (agent === undefined ? "" : `, agent ${agent}`) + (map ? ` on ${map}` : "");
-    const hint = this.clips[row] ? [] : ["This one has no playback, to keep the page small. "];
+    const hint = this.clips[row] ? [] : ["This one has no playback. "];
     const command = `${this.replay} ${episode}` + (agent === undefined ? "" : ` --agent ${agent}`);
     if (this.replay) hint.push("As a video: ", html("code", {}, command));
     this.chosen = row;
