@@ -1,10 +1,11 @@
 """Sequences of scenes that are too many to hold in memory."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol, overload
 
-from hairpin.maps.scene import Scene
+from hairpin.maps.scene import Route, Scene
 
 _KEPT_IN_MEMORY = 640  # a pool of the default size, whose tables are built one kind at a time
 
@@ -27,6 +28,31 @@ class Stored(Protocol):
 
 
 Entry = Scene | Stored
+
+
+@dataclass(frozen=True)
+class Routed:
+    """A town with a route, kept apart so that all of its routes can share what is built of it."""
+
+    town: Entry
+    route: Route
+    is_track = False
+
+    @property
+    def name(self) -> str:
+        return self.town.name
+
+    @property
+    def fingerprint(self) -> str:
+        return self.route.fingerprint_in(self.town.fingerprint)
+
+    @property
+    def identity(self) -> str:
+        town = self.town.fingerprint if isinstance(self.town, Scene) else self.town.identity
+        return self.route.fingerprint_in(town)
+
+    def load(self) -> Scene:
+        return loaded(self.town).replace(route=self.route)
 
 
 class LazyScenes(Sequence[Scene]):

@@ -153,6 +153,22 @@ class Log(_Part):
 
 
 @dataclass(frozen=True, eq=False)
+class Route(_Part):
+    """A way for one car through a town. It runs on past its goal, so as to give a view ahead."""
+
+    name: str
+    length: float  # metres to the goal
+    points: Floats  # [n, 2], none repeated
+    elevation: Floats  # [n]
+    half_widths: Floats  # [n]
+    speed_limits: Floats  # [n] m/s, or 0 where unknown
+    in_junction: Bools  # [n]
+
+    def fingerprint_in(self, town: str) -> str:
+        return f"{town}+{_digest([self.points])}"
+
+
+@dataclass(frozen=True, eq=False)
 class Scene:
     name: str
     format: str
@@ -166,6 +182,7 @@ class Scene:
     log: Log | None = None
     is_track: bool = False  # one lane to race along
     notices: tuple[str, ...] = ()  # what the reader had to assume or change
+    route: Route | None = None
 
     @property
     def length(self) -> float:
@@ -174,14 +191,23 @@ class Scene:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the lanes and logged agents to the millimetre, whatever the file's name."""
-        digest = hashlib.sha256()
+        """Identifies lanes, logged agents and route to the millimetre, whatever their names."""
         arrays = [lane.centre for lane in self.lanes]
         if self.log is not None:
             arrays.append(self.log.positions)
-        for array in arrays:
-            digest.update(np.round(array * 1000).astype("<i8").tobytes())
-        return digest.hexdigest()[:16]
+        return self.route.fingerprint_in(_digest(arrays)) if self.route else _digest(arrays)
 
     def replace(self, **changes: Any) -> "Scene":
         return dataclasses.replace(self, **changes)
+
+
+def map_fingerprint(fingerprint: str) -> str:
+    """That of the same scene without its route."""
+    return fingerprint.partition("+")[0]
+
+
+def _digest(arrays: list[Floats]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.round(array * 1000).astype("<i8").tobytes())
+    return digest.hexdigest()[:16]

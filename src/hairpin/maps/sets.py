@@ -12,7 +12,7 @@ from pydantic import Field
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.loading import index_scenes
 from hairpin.maps.log_generator import generate_log
-from hairpin.maps.scene import Scene
+from hairpin.maps.scene import Scene, map_fingerprint
 from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.town_generator import generate_town
 from hairpin.maps.track_generator import generate_track
@@ -43,6 +43,10 @@ class MapSettings(ReaderSettings):
     """The same for testing, where no more are made than there are episodes."""
     cones: int = Field(0, ge=0, le=1000)
     """Cones standing on the road of each generated track."""
+    routes: str | None = None
+    """A CARLA route file for the `routes` suite (`--routes`). With none, routes are generated."""
+    route_length: float = Field(800.0, ge=10, le=100_000)
+    """Metres of each generated route."""
 
     @property
     def reading(self) -> ReaderSettings:
@@ -109,7 +113,7 @@ def given_maps(
 
 
 def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
-    return frozenset(entry.fingerprint for entry in entries_of(scenes))
+    return frozenset(map_fingerprint(entry.fingerprint) for entry in entries_of(scenes))
 
 
 def _generated(settings: MapSettings, first_seed: int, count: int) -> list[Scene]:

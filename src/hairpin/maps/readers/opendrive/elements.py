@@ -13,8 +13,8 @@ from hairpin.errors import InputError
 _LARGEST = 1e60  # tiny pieces of road have huge coefficients; beyond this, products overflow
 
 
-def parse(content: bytes) -> Element:
-    """The <OpenDRIVE> element, with namespaces taken off all tags."""
+def parse(content: bytes, tag: str = "OpenDRIVE") -> Element:
+    """The root element, with namespaces taken off all tags."""
     try:
         root: Element = fromstring(content)
     except DefusedXmlException as error:
@@ -23,8 +23,8 @@ def parse(content: bytes) -> Element:
         raise InputError(f"the XML is malformed ({error})") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
-    if root.tag != "OpenDRIVE":
-        raise InputError(f"the XML holds <{root.tag}>, not <OpenDRIVE>")
+    if root.tag != tag:
+        raise InputError(f"the XML holds <{root.tag}>, not <{tag}>")
     return root
 
 

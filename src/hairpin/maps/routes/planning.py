@@ -1,0 +1,163 @@
+"""Finding ways along a town's driving lanes, on a graph of points a metre apart."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
+
+from hairpin.arrays import Floats, Ints
+from hairpin.errors import InputError
+from hairpin.maps.geometry import interpolate, stations, tangents
+from hairpin.maps.routes.leaderboard import Itinerary
+from hairpin.maps.scene import Lane, LaneKind, Route, Scene
+
+_FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 6.0, 1.5  # metres from a lane's centre
+_NARROWEST = 2.5  # metres, for a lane that is entered or started on
+_CHANGE_LENGTH, _RUN_OUT, _SHORTEST = 24.0, 150.0, 5.0  # metres
+_ATTEMPTS = 200
+# Costs, as metres of detour:
+_CHANGE, _CHANGE_AT_JUNCTION, _PER_METRE_MISSED, _FACING_AWAY = 20.0, 30.0, 10.0, 50.0
+
+
+class Planner:
+    def __init__(self, town: Scene) -> None:
+        self.town = town
+        self.lanes = {i: x for i, x in enumerate(town.lanes) if x.kind == LaneKind.DRIVING}
+        if not self.lanes:
+            raise InputError(f"{town.name} has no driving lane for a route to follow.")
+        tables = [_resampled(lane) for lane in self.lanes.values()]
+        counts = [len(table) for table in tables]
+        spans = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
+        self.spans = dict(zip(self.lanes, spans, strict=True))
+        self.lane_of = np.repeat(list(self.lanes), counts)
+        table = np.vstack(tables)
+        self.points, self.z, self.half_widths = table[:, :2], table[:, 2], table[:, 3]
+        self.directions = np.vstack([tangents(each[:, :2]) for each in tables])
+        self.limits = np.repeat([lane.speed_limit or 0.0 for lane in self.lanes.values()], counts)
+        self.in_junction = np.repeat([x.junction is not None for x in self.lanes.values()], counts)
+        self.tree, self.graph = KDTree(self.points), self._graph()
+
+    def plan(self, itinerary: Itinerary) -> Route:
+        """The shortest way past all the waypoints, each of which may lie on several lanes."""
+        choices = [self._choices(itinerary, index) for index in range(len(itinerary.places))]
+        costs, legs = choices[0][1], []
+        for index, ((sources, _), (targets, penalties)) in enumerate(pairwise(choices)):
+            direct = np.linalg.norm(self.points[sources[0]] - self.points[targets[0]])
+            for limit in (2 * direct + 100, np.inf):
+                metres, before = dijkstra(
+                    self.graph, indices=sources, return_predecessors=True, limit=limit
+                )
+                if np.isfinite(totals := costs[:, None] + metres[:, targets]).any():
+                    break
+            else:
+                raise InputError(f"no lanes lead from waypoint {index + 1} to the next")
+            costs, came_from = totals.min(axis=0) + penalties, totals.argmin(axis=0)
+            legs.append((came_from, before))
+        choice = costs.argmin()
+        way = [choices[-1][0][choice]]
+        for came_from, before in reversed(legs):
+            choice = came_from[choice]
+            while before[choice, way[-1]] >= 0:
+                way.append(before[choice, way[-1]])
+        if stations(self.points[way])[-1] < _SHORTEST:
+            raise InputError(f"it is shorter than {_SHORTEST:.0f} m")
+        return self._route(itinerary.name, np.array(way[::-1]))
+
+    def wander(self, number: int, metres: float) -> Route:
+        """A way with random turns and no lane changes, which the town and `number` decide."""
+        random = np.random.default_rng([int(self.town.fingerprint, 16), number])
+        starts = np.flatnonzero(~self.in_junction & (2 * self.half_widths > _NARROWEST))
+        for _ in range(_ATTEMPTS if len(starts) else 0):
+            way = self._onward(random.choice(starts), metres, random)
+            if stations(self.points[way])[-1] >= metres:
+                return self._route(str(number), way)
+        raise InputError(f"{self.town.name} has no route of {metres:g} m (maps.route_length).")
+
+    def _successors(self, index: int) -> list[int]:
+        lane = self.lanes[index]
+        return [index] if lane.closed else [i for i in lane.successors if i in self.lanes]
+
+    def _graph(self) -> csr_array:
+        along = np.flatnonzero(self.lane_of[:-1] == self.lane_of[1:])
+        links = [(self.spans[i][-1], self.spans[j][0]) for i in self.lanes for j in self._successors(i)]
+        steps = np.vstack([np.column_stack([along, along + 1]), np.array(links, int).reshape(-1, 2)])
+        changes = self._lane_changes()
+        to_junction = KDTree(self.points[self.in_junction]).query(self.points[changes[:, 0]])[0]
+        extra = _CHANGE + _CHANGE_AT_JUNCTION * np.maximum(1 - to_junction / _CHANGE_LENGTH, 0)
+        starts, ends = np.vstack([steps, changes]).T
+        costs = np.linalg.norm(self.points[ends] - self.points[starts], axis=1) + 1e-3
+        costs[len(steps) :] += extra
+        return csr_array((costs, (starts, ends)), (len(self.points),) * 2)
+
+    def _lane_changes(self) -> Ints:
+        """[n, 2] pairs of points that lie abreast on neighbouring lanes."""
+        changes = [np.empty((0, 2), int)]
+        for index, lane in self.lanes.items():
+            for other in sorted(self.lanes.keys() & lane.neighbours):
+                own, beside = self.spans[index], self.spans[other]
+                nearest = beside[KDTree(self.points[beside]).query(self.points[own])[1]]
+                lead = ((self.points[nearest] - self.points[own]) * self.directions[own]).sum(axis=1)
+                usable = (np.abs(lead) < 1) & (2 * self.half_widths[nearest] > _NARROWEST)
+                changes.append(np.column_stack([own, nearest])[usable])
+        return np.vstack(changes)
+
+    def _choices(self, itinerary: Itinerary, index: int) -> tuple[Ints, Floats]:
+        """The nearest point of each lane that a waypoint may mean, and how ill it fits."""
+        place, heading = itinerary.places[index], itinerary.headings[index]
+        if (gap := self.tree.query(place[:2])[0]) > _FURTHEST_WAYPOINT:
+            raise InputError(f"waypoint {index + 1} lies {gap:.3g} m from the nearest driving lane")
+        near = np.array(self.tree.query_ball_point(place[:2], gap + _NEARLY_AS_CLOSE))
+        gaps = np.linalg.norm(self.points[near] - place[:2], axis=1)
+        order = np.argsort(gaps, kind="stable")
+        kept = order[np.unique(self.lane_of[near[order]], return_index=True)[1]]
+        near, missed = near[kept], gaps[kept] + np.abs(self.z[near[kept]] - place[2]) / 2
+        askew = np.nan_to_num(1 - self.directions[near] @ (np.cos(heading), np.sin(heading)))
+        return near, _PER_METRE_MISSED * missed + _FACING_AWAY * askew
+
+    def _onward(self, start: int, metres: float, random: np.random.Generator | None) -> Ints:
+        """Points for `metres`, or up to a dead end. Without `random`, by the straightest lanes."""
+        index = int(self.lane_of[start])
+        parts = [np.arange(start, self.spans[index][-1] + 1)]
+        covered = stations(self.points[parts[0]])[-1]
+        while covered <= metres and (onward := self._successors(index)):
+            ahead = self.directions[[self.spans[i][-1] for i in onward]] @ self.directions[parts[-1][-1]]
+            index = onward[random.integers(len(onward)) if random else ahead.argmax()]
+            parts.append(self.spans[index])
+            covered += stations(self.points[parts[-1]])[-1]
+        way = np.concatenate(parts)
+        return way[: np.searchsorted(stations(self.points[way]), metres) + 1]
+
+    def _route(self, name: str, way: Ints) -> Route:
+        goal = len(way) - 1
+        way = np.concatenate([way, self._onward(way[-1], _RUN_OUT, None)[1:]])
+        points = _eased(self.points[way], self.directions[way], goal)
+        along = stations(points)
+        kept = np.append(True, np.diff(along) > 0.05)  # lanes meet in a point that both have
+        columns = self.z, self.half_widths, self.limits, self.in_junction
+        return Route(name, float(along[goal]), points[kept], *(each[way[kept]] for each in columns))
+
+
+def _resampled(lane: Lane) -> Floats:
+    """[n, 4] x, y, z and half width, at most a metre apart."""
+    table = np.column_stack([lane.centre, lane.elevation, (lane.left_width + lane.right_width) / 2])
+    table = np.vstack([table, table[:1]]) if lane.closed else table
+    along = stations(table[:, :2])
+    return interpolate(np.linspace(0, along[-1], int(along[-1]) + 2), along, table)
+
+
+def _eased(points: Floats, directions: Floats, goal: int) -> Floats:
+    """With each sideways jump to another lane spread into an S between the start and the goal."""
+    normals, steps = directions[:, ::-1] * (-1, 1), np.diff(points, axis=0)
+    aside = (steps * normals[:-1]).sum(axis=1)
+    jumps = np.flatnonzero(np.abs(aside[:goal]) > 1)
+    forward = (steps * directions[:-1]).sum(axis=1)
+    along, eased = np.append(0, np.maximum(forward, 0).cumsum()), points.copy()
+    for jump in jumps:
+        start = max(min(along[jump] - _CHANGE_LENGTH / 2, along[goal] - _CHANGE_LENGTH), 0)
+        share = np.clip((along - start) / _CHANGE_LENGTH, 0, 1)
+        across = share * share * (3 - 2 * share) - (np.arange(len(points)) > jump)
+        eased += (aside[jump] * across)[:, None] * normals
+        eased[jump + 1] += directions[jump] * max(-forward[jump], 0)
+    return eased
