@@ -11,6 +11,7 @@ import gymnasium
 from hairpin.errors import HairpinError, InputError
 
 if TYPE_CHECKING:
+    from hairpin.evaluation.leaderboard import episode_event, episode_stat
     from hairpin.evaluation.records import read_records
     from hairpin.experiment.comparing import compare
     from hairpin.experiment.evaluating import evaluate
@@ -37,6 +38,8 @@ __all__ = [
     "Step",
     "Term",
     "compare",
+    "episode_event",
+    "episode_stat",
     "evaluate",
     "generate_town",
     "generate_track",
@@ -58,6 +61,8 @@ _HOMES = {
     "Step": "sim.step",
     "Term": "sim.traffic.terms",
     "compare": "experiment.comparing",
+    "episode_event": "evaluation.leaderboard",
+    "episode_stat": "evaluation.leaderboard",
     "evaluate": "experiment.evaluating",
     "generate_town": "maps.town_generator",
     "generate_track": "maps.track_generator",

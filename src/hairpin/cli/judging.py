@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 POLICY_HELP = "a run folder, a checkpoint, or builtin:NAME"
 _COLUMN_GAP = 3
-_OPTIONS = "suite maps episodes seed conditioning setup env overrides require records video"
+_OPTIONS = "suite maps routes episodes seed conditioning setup env overrides require records video"
 
 
 def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> None:
@@ -23,6 +23,7 @@ def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> 
     add = parser.add_argument
     add("--suite", metavar="NAME", default="unseen", help="or a TOML file (default: unseen)")
     add("--maps", metavar="PATH", nargs="+", help="default: the run's test maps, or generated ones")
+    add("--routes", metavar="FILE", help="CARLA routes for --suite routes (default: generated)")
     add("--episodes", metavar="N", type=whole_number, help="default: evaluation.episodes")
     add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")
     add("--conditioning", metavar="NAME", help="the driving style asked of a traffic policy")

@@ -13,7 +13,7 @@ from hairpin.sim.traffic.settings import TrafficSettings, VarietySettings
 def starts_as_logged(scenes: Iterable[Scene], sim: SimSettings) -> bool:
     """Whether every agent of every episode has a human to be compared with."""
     traffic = sim.traffic
-    spawns = traffic.start == "spawn" or traffic.variety.spawned_share > 0
+    spawns = traffic.start != "log" or traffic.variety.spawned_share > 0
     return sim.task == "traffic" and not spawns and all(scene.log for scene in scenes)
 
 

@@ -2,14 +2,21 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from hairpin.errors import InputError, suggestion
+from hairpin.evaluation import leaderboard
 from hairpin.evaluation.records import EpisodeRecord, Event
-from hairpin.evaluation.statistics import Estimate, mean_estimate, rate_estimate, share_estimate
+from hairpin.evaluation.statistics import (
+    Estimate,
+    allowing_for_extremes,
+    mean_estimate,
+    rate_estimate,
+    share_estimate,
+)
 
 Reader = Callable[[EpisodeRecord], float | None]
 """Gives None for a record to which it does not apply."""
@@ -32,6 +39,8 @@ class Metric:
     """A `share` has amounts of 0 or 1, and a `rate` counts events."""
     exposure: Reader = lambda record: 1.0
     bounds: tuple[float, float] = (0.0, math.inf)
+    rare_extremes: bool = False
+    """A mean of draws that are mostly alike, but now and then lie anywhere within the bounds."""
 
     def parts(self, record: EpisodeRecord) -> tuple[float, float] | None:
         amount, exposure = self.amount(record), self.exposure(record)
@@ -52,11 +61,13 @@ class Metric:
         if self.kind == "rate":
             return rate_estimate(amounts, draws, exposures, episodes_per_draw(records, unit))
         found, (least, most) = mean_estimate(amounts, draws, exposures), self.bounds
+        if self.rare_extremes:
+            found = allowing_for_extremes(found, len(set(draws)), least, most)
         return Estimate(found.mean, max(found.low, least), min(found.high, most))
 
 
 def draw_of(record: EpisodeRecord, unit: Unit) -> str | int:
-    return record.fingerprint if unit == "maps" else record.episode
+    return record.map if unit == "maps" else record.episode
 
 
 def episodes_per_draw(records: Sequence[EpisodeRecord], unit: Unit) -> float:
@@ -111,6 +122,34 @@ def _best_lap(record: EpisodeRecord) -> float | None:
     return min(laps, default=None)
 
 
+def _on_routes(read: Callable[[EpisodeRecord], float]) -> Reader:
+    return lambda record: read(record) if leaderboard.is_route(record) else None
+
+
+def _driving_score(rules: str, penalty: Callable[[EpisodeRecord], float]) -> Metric:
+    score = _on_routes(lambda record: 100 * leaderboard.completion(record) * penalty(record))
+    return Metric(
+        f"out of 100, by the {rules} rules", score, True, bounds=(0, 100), rare_extremes=True
+    )
+
+
+def _route_factor(meaning: str, read: Callable[[EpisodeRecord], float]) -> Metric:
+    return Metric(meaning, _on_routes(read), True, bounds=_SHARE, rare_extremes=True)
+
+
+def _per_route_km(meaning: str, event: str) -> Metric:
+    return Metric(meaning, _count(event), False, "rate", _on_routes(leaderboard.completed_km))
+
+
+def _share_of_route(total: str) -> Metric:
+    covered = _total("route_covered")
+    return Metric("share of the route covered", _total(total), False, "mean", covered, _SHARE)
+
+
+def _passed(met: str, run: str) -> Metric:
+    return Metric("met and obeyed", _on_routes(lambda r: leaderboard.passed(r, met, run)), None)
+
+
 def _scored(meaning: str, names: str, form: str, higher_is_better: bool) -> dict[str, Metric]:
     """Figures from 0 to 1 that a whole scene is given."""
     return {
@@ -131,6 +170,8 @@ REALISM_METRICS = {
     "min_ade": Metric("the same for the best rollout", _total("min_ade"), False),
 }
 METRICS = {
+    "driving_score": _driving_score("1.0", leaderboard.penalty),
+    "route_completion": _route_factor("share of the route", leaderboard.completion),
     "success": Metric("share of episodes", lambda r: r.success, True, "share", bounds=_SHARE),
     "pace": Metric("1 is the centre line at the limit of grip", _pace, True, bounds=_ANY),
     "speed": Metric("m/s", _total("distance"), None, exposure=_total("seconds")),
@@ -163,6 +204,24 @@ METRICS = {
     ),
     "ade": Metric("metres from the logged driver, on average", _total("ade"), False),
     "fde": Metric("metres from the logged driver, at the end", _total("fde"), False),
+    "driving_score_2_1": _driving_score("2.1", leaderboard.penalty_2_1),
+    "infraction_penalty": _route_factor("1 without infractions", leaderboard.penalty),
+    "route_completed": replace(_share_with("route_completed"), higher_is_better=True),
+    "timeout": _share_with("timeout"),
+    "blocked": _share_with("blocked"),
+    "route_deviation": _share_with("route_deviation"),
+    "collision_vehicle_per_km": _per_route_km("with vehicles", "collision_vehicle"),
+    "collision_pedestrian_per_km": _per_route_km("with pedestrians", "collision_pedestrian"),
+    "collision_layout_per_km": _per_route_km("with barriers and cones", "collision_layout"),
+    "collision_other_per_km": _per_route_km("with kerbs", "collision_other"),
+    "outside_lane": _share_of_route("outside_lane_distance"),
+    "wrong_lane": _share_of_route("wrong_lane_distance"),
+    "lights_met": Metric("on a route", _count("light_met"), None),
+    "lights_passed": _passed("light_met", "red_light"),
+    "stops_met": Metric("on a route", _count("stop_met"), None),
+    "stops_passed": _passed("stop_met", "stop_sign"),
+    "route_km": Metric("of a route", _on_routes(lambda r: r.totals["route_length"] / 1000), None),
+    "completed_km": Metric("of a route", _on_routes(leaderboard.completed_km), True),
     "laps": Metric("completed in an episode", _total("laps"), True),
     "lap_time": Metric("seconds, best of each episode with a lap", _best_lap, False),
     "return": Metric("sum of rewards", lambda record: record.episode_return, True, bounds=_ANY),

@@ -14,6 +14,7 @@ import numpy as np
 from hairpin.arrays import Array
 from hairpin.errors import InputError
 from hairpin.files import replacing
+from hairpin.maps.scene import map_fingerprint
 
 FORMAT = 1
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
@@ -48,6 +49,13 @@ class EpisodeRecord:
     """[steps, ...]"""
     watched: tuple[str, ...] = ()
     """Every event that the environment reports, to tell none from not looked for."""
+    route: str = ""
+    """Its name, for a scene that has one."""
+
+    @property
+    def map(self) -> str:
+        """The fingerprint that the scene has without its route."""
+        return map_fingerprint(self.fingerprint)
 
     def count(self, event: str) -> int:
         return sum(each.name == event for each in self.events)
@@ -85,6 +93,7 @@ def _json_row(record: EpisodeRecord) -> dict[str, Any]:
 def _table_row(record: EpisodeRecord) -> dict[str, Any]:
     names = "episode", "agent", "scene", "fingerprint", "seed", "outcome"
     row = {name: _inert(getattr(record, name)) for name in names}
+    row |= {"route": _inert(record.route)} if record.route else {}
     row["success"] = None if record.success is None else int(record.success)
     row |= {"return": record.episode_return, "steps": len(record.actions), **record.totals}
     return row | {f"{name}_events": record.count(name) for name in record.watched}

@@ -54,7 +54,7 @@ class Evaluation:
         """The episodes of each map alone. Their intervals speak of that map only."""
         groups = defaultdict(list)
         for record in self.records:
-            groups[record.fingerprint].append(record)
+            groups[record.map].append(record)
         groups.pop("", None)
         return [
             replace(self, records=records, independent=self._unit_within(records))
@@ -67,7 +67,7 @@ class Evaluation:
 
     @property
     def maps(self) -> int:
-        return len({record.fingerprint for record in self.records} - {""})
+        return len({record.map for record in self.records} - {""})
 
     @property
     def outcomes(self) -> dict[str, int]:
@@ -100,7 +100,7 @@ class Evaluation:
         return {"episodes": self.episodes, "metrics": metrics}
 
     def _map_figures(self) -> dict[str, Any]:
-        name, fingerprint = self.records[0].scene, self.records[0].fingerprint
+        name, fingerprint = self.records[0].scene, self.records[0].map
         facts = {"name": name, "fingerprint": fingerprint, "seen": fingerprint in self.seen}
         return facts | self._figures()
 

@@ -22,7 +22,15 @@ from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.seeds import derive_seed, world_seeds
 from hairpin.sim.step import Step, checked_actions
 
-FAILURES = ("collision", "offroad", "turned_back", "stalled")
+FAILURES = (
+    "route_deviation",
+    "blocked",
+    "timeout",
+    "collision",
+    "offroad",
+    "turned_back",
+    "stalled",
+)
 CUT_SHORT = "cut_short"
 
 
@@ -142,6 +150,7 @@ class _Wave:
                 totals=ending.totals,
                 events=tuple(self.events[agent]),
                 actions=actions[: ending.steps].copy(),
+                route=scene.route.name if scene and scene.route else "",
             )
             records.append(record)
         return records

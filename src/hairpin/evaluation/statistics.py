@@ -47,6 +47,13 @@ def mean_estimate(values: ArrayLike, groups: ArrayLike, exposures: ArrayLike = 1
     return Estimate(pooled.mean, pooled.mean - pooled.margin, pooled.mean + pooled.margin)
 
 
+def allowing_for_extremes(found: Estimate, draws: int, least: float, most: float) -> Estimate:
+    """Widened for draws at either bound that are too rare to have been seen, by Wilson's limit."""
+    unseen, mean = Z**2 / (draws + Z**2), found.mean
+    low, high = mean - unseen * (mean - least), mean + unseen * (most - mean)
+    return Estimate(mean, min(found.low, low), max(found.high, high))
+
+
 def share_estimate(outcomes: ArrayLike, groups: ArrayLike) -> Estimate:
     """Wilson's interval, which for groups of several outcomes is widened in two ways.
 

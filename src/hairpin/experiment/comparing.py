@@ -33,6 +33,7 @@ def compare(
     *,
     suite: str | Path = "unseen",
     maps: Paths | None = None,
+    routes: str | Path | None = None,
     episodes: int | None = None,
     seed: int = 0,
     conditioning: str | None = None,
@@ -53,7 +54,7 @@ def compare(
     """
     chosen, rules = load_suite(suite), parse_rules(require)
     flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-    request = Request.of(chosen, seed, setup, overrides, trust_code, **flags)
+    request = Request.of(chosen, seed, setup, overrides, trust_code, routes=routes, **flags)
     first, second = _labelled("a", a), _labelled("b", b)
     sources = first | second
     kind = trial_type(chosen)

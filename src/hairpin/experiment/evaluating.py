@@ -31,6 +31,7 @@ def evaluate(
     *,
     suite: str | Path = "unseen",
     maps: Paths | None = None,
+    routes: str | Path | None = None,
     episodes: int | None = None,
     seed: int = 0,
     conditioning: str | None = None,
@@ -53,7 +54,7 @@ def evaluate(
     """
     chosen = load_suite(suite, require)
     flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-    request = Request.of(chosen, seed, setup, overrides, trust_code, **flags)
+    request = Request.of(chosen, seed, setup, overrides, trust_code, routes=routes, **flags)
     kind = trial_type(chosen)
     lead = kind.of(request, kind.policy_from(policy, trust_code))
     trial, baselines = lead.for_rival(lead.policy), lead.baselines()

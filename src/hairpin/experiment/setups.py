@@ -107,7 +107,7 @@ def anchored(tree: Tree, folder: Path) -> Tree:
         return [anchor_code(each) for each in given] if isinstance(given, list | tuple) else given
 
     changes: dict[str, Callable[[Any], Any]] = {
-        "warm_start": anchor,
+        **dict.fromkeys(["warm_start", "maps.routes"], anchor),
         **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
         **dict.fromkeys(["env.id", "network.encoder"], anchor_code),
         "sim.race.rewards.custom": anchor_keys,

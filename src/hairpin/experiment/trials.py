@@ -27,6 +27,7 @@ from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.routes import routes_left_out, routes_through
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
 from hairpin.policy.base import Policy
@@ -96,6 +97,7 @@ class Request:
 def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
     keys = {
         "maps": "maps.test",
+        "routes": "maps.routes",
         "episodes": "evaluation.episodes",
         "env": "env.id",
         "conditioning": "sim.traffic.conditioning",
@@ -104,7 +106,19 @@ def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def scenes_to_test(config: Config) -> Sequence[Scene]:
-    return () if config.env.id else unseen_maps(config.maps, config.evaluation.episodes)
+    maps = () if config.env.id else unseen_maps(config.maps, config.evaluation.episodes)
+    return scenes_in(maps, config)
+
+
+def scenes_in(maps: Sequence[Scene], config: Config) -> Sequence[Scene]:
+    """The maps themselves, or routes through them."""
+    if config.sim.traffic.start != "route":
+        if config.maps.routes:
+            raise InputError("A route file is for --suite routes.")
+        return maps
+    if config.env.id:
+        raise InputError(f"Routes are driven in Hairpin's simulator, not in {config.env.id}.")
+    return routes_through(maps, config.maps, config.evaluation.episodes)
 
 
 @dataclass(frozen=True)
@@ -140,6 +154,8 @@ class Trial:
     @property
     def _episodes_asked(self) -> int:
         settings = self.config.evaluation
+        if self.config.maps.routes and "episodes" not in self.request.changes.get("evaluation", {}):
+            return len(self.scenes)
         if self.scenes and settings.most_per_map:
             return min(settings.episodes, settings.most_per_map * len(self.scenes))
         return settings.episodes
@@ -217,6 +233,8 @@ class Trial:
         count = min(self.config.evaluation.training_episodes, self.episodes)
         if not (count and self.scenes and self.policy.setup and self.policy.trained_on):
             return None
+        if self.config.sim.traffic.start == "route":
+            return None
         learnt = overridden(self.policy.setup, {})
         if learnt.maps.train:
             found = split_maps(learnt.maps, learnt.seed).training
@@ -285,14 +303,17 @@ class Trial:
         return Evaluation(self.request.suite, self.policy.name, *facts, left_out=left_out)
 
     def _notes(self, records: Sequence[EpisodeRecord], seen: int) -> list[str]:
-        notes = []
+        notes = routes_left_out(self.scenes, self.config.maps)
         if seen:
             notes.append(
                 f"Not unseen: {self.policy.name} was trained or chosen on {seen} of these "
                 f"{len(fingerprints(self.used))} maps, and its episodes there differ by seed only."
             )
         if unused := len(self.scenes) - len(self.used):
-            notes.append(f"Maps not driven, as there are fewer episodes than maps: {unused}.")
+            kind = "Routes" if self.config.maps.routes else "Maps"
+            notes.append(
+                f"{kind} not driven, as there are fewer episodes than {kind.lower()}: {unused}."
+            )
         was_asked = "episodes" in self.request.changes.get("evaluation", {})
         if was_asked and self.episodes < self._episodes_asked:
             notes.append("Each logged scene was run once, since more would add nothing.")

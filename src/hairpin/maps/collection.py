@@ -79,6 +79,10 @@ def entries_of(scenes: Iterable[Scene]) -> Sequence[Entry]:
     return scenes.entries if isinstance(scenes, LazyScenes) else list(scenes)
 
 
+def route_of(entry: Entry) -> Route | None:
+    return entry.route if isinstance(entry, Scene | Routed) else None
+
+
 def loaded(entry: Entry) -> Scene:
     return entry if isinstance(entry, Scene) else _load(entry)
 

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.maps.collection import entries_of
+from hairpin.maps.collection import Routed, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.sim.compiled import compiled
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type, view_kernel
@@ -41,14 +42,15 @@ class Atlas:
     """Tables of stored scenes are built once, and read from the cache from then on."""
 
     def __init__(self, scenes: Sequence[Scene]) -> None:
-        self.scenes, self._entries = scenes, entries_of(scenes)
+        self.scenes = scenes
+        self._entries = [x.town if isinstance(x, Routed) else x for x in entries_of(scenes)]
         self.origins: Floats = self.table(origin_of, np.dtype(float)).rows.reshape(-1, 2)
 
     def table(self, build: Build, dtype: np.dtype[Any]) -> Table:
         def arrays(scene: Scene) -> list[Records]:
             return [build(scene)]
 
-        parts = [compiled(x, _recipe(build), arrays, [dtype])[0] for x in self._entries]
+        parts = [part for (part,) in self._compiled(_recipe(build), arrays, [dtype])]
         return Table(_joined(parts, dtype), _starts(parts))
 
     def layer(
@@ -72,13 +74,19 @@ class Atlas:
             return [rows, grid, counts, chosen[members].astype(np.int32)]
 
         recipe, types = f"{_recipe(build)} {cell} {reach}", (dtype, _GRID, np.int32, np.int32)
-        parts = [compiled(entry, recipe, arrays, types) for entry in self._entries]
-        rows, grids, counts, members = zip(*parts, strict=True)
+        rows, grids, counts, members = zip(*self._compiled(recipe, arrays, types), strict=True)
         starts, stacked = _starts(rows), _joined(grids, _GRID)
         stacked["first_cell"] = _starts(counts)[:-1]
         cell_starts = np.cumsum(np.concatenate([np.zeros(1, np.int32), *counts]), dtype=np.int32)
         indices = [part + np.int32(start) for part, start in zip(members, starts, strict=False)]
         return Layer(_joined(rows, dtype), starts, stacked, cell_starts, np.concatenate(indices))
+
+    def _compiled(
+        self, recipe: str, build: Callable[[Scene], list[Records]], types: Sequence[DTypeLike]
+    ) -> list[Sequence[Records]]:
+        """A town is built once for all of its routes."""
+        built = {x: compiled(x, recipe, build, types) for x in dict.fromkeys(self._entries)}
+        return [built[entry] for entry in self._entries]
 
 
 def _recipe(build: Build) -> str:

@@ -27,6 +27,7 @@ from hairpin.sim.threads import WorldThreads
 from hairpin.sim.traffic.census import has_someone_to_control
 from hairpin.sim.traffic.points import Points
 from hairpin.sim.traffic.task import Traffic
+from hairpin.sim.traffic.tour import Tour
 
 _HIT_NAMES = np.array(HIT_NAMES)
 _MOST_DRAWS = 1000
@@ -239,7 +240,7 @@ class Simulator:
         reward = np.zeros(self.num_agents, np.float32)
         for term in terms.values():
             reward += term
-        return Step(
+        step = Step(
             obs=by_agent(self._obs),
             reward=reward,
             terminated=self._flags.terminated.flatten(),
@@ -251,6 +252,7 @@ class Simulator:
             final_obs=by_agent(self._final_obs),
             totals={name: report[name] for name in self.task.totals},
         )
+        return self.task.annotated(step) if isinstance(self.task, Tour) else step
 
     def _state_bytes(self) -> list[Pixels]:
         return [array.reshape(self.num_worlds, -1).view(np.uint8) for array in self.task.state]
@@ -284,6 +286,8 @@ def has_agents(scene: Entry, settings: SimSettings) -> bool:
 
 
 def _make_task(atlas: Atlas, worlds: int, settings: SimSettings, slots: int | None) -> Task:
+    if settings.task == "traffic" and settings.traffic.start == "route":
+        return Tour(atlas, worlds, settings.traffic, settings.car, settings.action_repeat)
     if settings.task == "traffic":
         return Traffic(atlas, worlds, settings.traffic, settings.car, settings.action_repeat, slots)
     return Race(atlas, worlds, settings.race, settings.car, settings.action_repeat)

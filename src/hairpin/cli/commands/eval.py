@@ -85,7 +85,7 @@ def _show_maps(display: "Display", result: "Evaluation") -> None:
     rows = []
     for each in maps:
         first = each.records[0]
-        label = first.scene + " (seen)" * (first.fingerprint in result.seen)
+        label = first.scene + " (seen)" * (first.map in result.seen)
         rows.append((label, str(each.episodes), *(_cell(each, name) for name in names)))
     grid = [(heading, "episodes", *names), *rows]
     judging.show_table(display, grid, "lr" + "r" * len(names), optional=len(names) - 1)

@@ -13,7 +13,7 @@ from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.kept import RECORDS, SUMMARY
 from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trials import Request, scenes_to_test, trial_type
+from hairpin.experiment.trials import Request, scenes_in, scenes_to_test, trial_type
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings, split_maps
 from hairpin.policy.base import Policy
@@ -93,8 +93,9 @@ class JobRunner:
         settings = config.maps.model_copy(update={**own, "generated": 1})
         if settings not in self.validation_maps:
             self.validation_maps[settings] = split_maps(settings, self.config.seed).validation
-        return self.validation_maps[settings]
+        return scenes_in(self.validation_maps[settings], config)
 
 
 def _names_maps(request: Request) -> bool:
-    return bool(request.changes.get("maps", {}).get("test"))
+    maps = request.changes.get("maps", {})
+    return bool(maps.get("test") or maps.get("routes"))

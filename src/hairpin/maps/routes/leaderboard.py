@@ -39,7 +39,10 @@ def read_itineraries(path: Path, max_megabytes: int) -> list[Itinerary]:
 
 
 def _itinerary(route: Element, position: str, folder: str) -> Itinerary:
-    name, layouts = route.get("id", position), ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint")
+    name, layouts = (
+        route.get("id", position),
+        ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint"),
+    )
     waypoints = [waypoint for layout in layouts for waypoint in route.iterfind(layout)]
     if len(waypoints) < 2:
         raise InputError(f"route {name} has fewer than two waypoints")

@@ -13,7 +13,7 @@ from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.routes.leaderboard import Itinerary
 from hairpin.maps.scene import Lane, LaneKind, Route, Scene
 
-_FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 6.0, 1.5  # metres from a lane's centre
+_FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 15.0, 1.5  # metres from a lane's centre
 _NARROWEST = 2.5  # metres, for a lane that is entered or started on
 _CHANGE_LENGTH, _RUN_OUT, _SHORTEST = 24.0, 150.0, 5.0  # metres
 _ATTEMPTS = 200
@@ -81,8 +81,12 @@ class Planner:
 
     def _graph(self) -> csr_array:
         along = np.flatnonzero(self.lane_of[:-1] == self.lane_of[1:])
-        links = [(self.spans[i][-1], self.spans[j][0]) for i in self.lanes for j in self._successors(i)]
-        steps = np.vstack([np.column_stack([along, along + 1]), np.array(links, int).reshape(-1, 2)])
+        links = [
+            (self.spans[i][-1], self.spans[j][0]) for i in self.lanes for j in self._successors(i)
+        ]
+        steps = np.vstack(
+            [np.column_stack([along, along + 1]), np.array(links, int).reshape(-1, 2)]
+        )
         changes = self._lane_changes()
         to_junction = KDTree(self.points[self.in_junction]).query(self.points[changes[:, 0]])[0]
         extra = _CHANGE + _CHANGE_AT_JUNCTION * np.maximum(1 - to_junction / _CHANGE_LENGTH, 0)
@@ -98,7 +102,9 @@ class Planner:
             for other in sorted(self.lanes.keys() & lane.neighbours):
                 own, beside = self.spans[index], self.spans[other]
                 nearest = beside[KDTree(self.points[beside]).query(self.points[own])[1]]
-                lead = ((self.points[nearest] - self.points[own]) * self.directions[own]).sum(axis=1)
+                lead = ((self.points[nearest] - self.points[own]) * self.directions[own]).sum(
+                    axis=1
+                )
                 usable = (np.abs(lead) < 1) & (2 * self.half_widths[nearest] > _NARROWEST)
                 changes.append(np.column_stack([own, nearest])[usable])
         return np.vstack(changes)
@@ -122,7 +128,10 @@ class Planner:
         parts = [np.arange(start, self.spans[index][-1] + 1)]
         covered = stations(self.points[parts[0]])[-1]
         while covered <= metres and (onward := self._successors(index)):
-            ahead = self.directions[[self.spans[i][-1] for i in onward]] @ self.directions[parts[-1][-1]]
+            ahead = (
+                self.directions[[self.spans[i][-1] for i in onward]]
+                @ self.directions[parts[-1][-1]]
+            )
             index = onward[random.integers(len(onward)) if random else ahead.argmax()]
             parts.append(self.spans[index])
             covered += stations(self.points[parts[-1]])[-1]

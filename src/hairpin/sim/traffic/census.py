@@ -24,7 +24,7 @@ def most_controlled(scenes: Sequence[Scene], settings: TrafficSettings) -> int:
 def has_someone_to_control(entry: Entry, settings: TrafficSettings) -> bool:
     """Where agents are spawned, it is enough that there is a lane to drive on."""
     logged, has_lanes = _census(entry, settings)
-    return bool(has_lanes if logged == _UNLOGGED or settings.start == "spawn" else logged)
+    return bool(has_lanes if logged == _UNLOGGED or settings.start != "log" else logged)
 
 
 def _census(entry: Entry, settings: TrafficSettings) -> Ints:

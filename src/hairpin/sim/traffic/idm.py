@@ -8,6 +8,7 @@ from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.dynamics import controls_for, jerks_for
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.state import to_body_frame
+from hairpin.sim.traffic.crossings import must_wait
 from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN
 from hairpin.sim.traffic.route import following, point_on, speed_limit, walk
 from hairpin.sim.traffic.state import Crowd, Map
@@ -57,6 +58,8 @@ def intention(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> tu
     node, _, into = walk(nodes, driver.node, driver.forks, driver.route_seed, reach)
     x, y = point_on(nodes[node], into)
     ahead, left = to_body_frame(body, x, y)
+    if ahead < 0:  # straight behind, the usual arc would lead away for ever
+        ahead, left = 0.0, math.copysign(min(math.hypot(ahead, left), body.length), left)
     # From the rear axle, which is the part of a car that moves straight ahead.
     curvature = 2 * left / max((ahead + 0.3 * body.length) ** 2 + left**2, 1e-3)
 
@@ -64,10 +67,12 @@ def intention(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> tu
     wanted, to_line = _road_ahead(crowd, w, index, nodes, horizon, fixed, rules)
     push = _ACCELERATION * (1 - (speed / wanted) ** 4)
     push = min(push, _following(speed, to_line + _GAP - 1.0, 0.0))
+    bodies, here = crowd.bodies[w, : crowd.episodes[w].bodies], nodes[driver.node]
     if body.kind != PEDESTRIAN:
-        bodies = crowd.bodies[w, : crowd.episodes[w].bodies]
         gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon)
         push = min(push, _following(speed, gap, its_speed))
+    elif must_wait(bodies, index, here, driver.along):
+        push = -2 * _BRAKING
     return curvature, push
 
 
@@ -84,7 +89,8 @@ def _road_ahead(
 ) -> tuple[float, float]:
     """The speed that limits and bends allow, and metres from the front to a line to stop at."""
     world, body, driver = crowd.worlds[w], crowd.bodies[w, index], crowd.drivers[w, index]
-    node, forks, metres, wanted = driver.node, driver.forks, -driver.along, 1e3
+    node, forks, metres = driver.node, driver.forks, -driver.along
+    wanted = cruising_speed(body, nodes[node], rules)
     while node >= 0 and metres < horizon:
         here = nodes[node]
         allowed = cruising_speed(body, here, rules)
@@ -139,13 +145,26 @@ def _obstruction(
         here = nodes[node]
         x, y = point_on(here, into)
         before, aside = to_body_frame(other, x, y)
-        to_go, gap = before - other.length / 2, metres - body.length / 2
-        if abs(aside) < other.width / 2 + room and before > -other.length / 2 - _ELBOW_ROOM:
-            alike = other.cos * here.cos + other.sin * here.sin
-            if to_go < _ELBOW_ROOM:
+        alike = other.cos * here.cos + other.sin * here.sin
+        across = abs(other.cos * here.sin - other.sin * here.cos)
+        # The slice of our way that this sample stands for, along the other's two axes.
+        lengthwise = other.length / 2 + room * across + _SAMPLE_GAP / 2 * abs(alike)
+        sideways = other.width / 2 + room * abs(alike) + _SAMPLE_GAP / 2 * across
+        to_go, gap = before - lengthwise, metres - body.length / 2
+        if abs(aside) < sideways and before > -lengthwise:
+            if to_go < 0 and _reaches(other, here, x, y, alike, across, room):
                 return gap - _SAMPLE_GAP / 2, max(other.speed * alike, 0.0)
-            crossing = -0.9 < alike < 0.97 and to_go < _FORESIGHT * other.speed
+            crossing = alike > -0.9 and 0 <= to_go < _FORESIGHT * other.speed
             if crossing and to_go / other.speed < gap / max(body.speed, 1.0):
                 return gap - room, 0.0
         metres, into = metres + _SAMPLE_GAP, into + _SAMPLE_GAP
     return 1e6, 0.0
+
+
+@kernel
+def _reaches(
+    other: Record, node: Record, x: float, y: float, alike: float, across: float, room: float
+) -> bool:
+    """Whether a body comes within `room` of the line through (x, y) along a node."""
+    aside = (other.y - y) * node.cos - (other.x - x) * node.sin
+    return bool(abs(aside) < room + (other.length * across + other.width * abs(alike)) / 2)

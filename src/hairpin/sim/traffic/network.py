@@ -1,6 +1,7 @@
 """Lanes as a graph of short straight nodes, and the stop lines on them.
 
-After the lanes' nodes come chains that only one agent follows: the path of each logged agent.
+After the lanes' nodes come pedestrians' crossings, and then chains that only one agent follows:
+the path of each logged agent, and a scene's route.
 """
 
 from collections.abc import Sequence
@@ -12,13 +13,15 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.maps.geometry import interpolate, simplify, stations
-from hairpin.maps.scene import Lane, Log, Scene, Signal, StopSign
+from hairpin.maps.scene import Lane, Log, Route, Scene, Signal, StopSign
 from hairpin.sim.atlas import origin_of
+from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Records, record_type
+from hairpin.sim.traffic.crossings import CROSSING, crossing_places
 from hairpin.sim.traffic.stops import stop_lines
 
 MOST_BRANCHES = 4
-PATH = 3  # a node's kind is a LaneKind, or this
+PATH = 4  # a node's kind is a LaneKind, CROSSING or this
 
 NODE = record_type(
     ax="f4",
@@ -36,7 +39,8 @@ NODE = record_type(
     stop="i4",  # the stop line at its end, or -1
     branches="i4",
     next=("i4", (MOST_BRANCHES,)),  # indices within the scene, the straightest first
-    kind="i4",
+    kind="i2",
+    junction="?",
     role="i4",  # whose path it is, or -1
     before="f8",  # metres of the nodes before it, which are sorted by kind
 )
@@ -46,25 +50,27 @@ _PATH_SPACING, _PATH_RUN_OUT = 1.5, 30.0
 
 def network(scene: Scene) -> Records:
     origin, stops = origin_of(scene), stop_lines(scene)
-    lanes, successors = _lane_graph(scene.lanes, scene.signals, scene.stop_signs)
-    chains = [chain.copy() for chain in lanes]
+    chains = [_lane_graph(scene.lanes, scene.signals, scene.stop_signs)]
     if scene.log is not None:
-        chains += [_path_nodes(scene.log, role, origin, stops) for role in movers(scene.log)]
-    order = np.argsort([chain["kind"][0] for chain in chains], kind="stable")
-    firsts = np.zeros(len(chains), int)
-    firsts[order] = np.cumsum([0] + [len(chains[index]) for index in order[:-1]])
-    for index, chain in enumerate(chains):
-        onward = successors[index] if index < len(successors) else []
-        chain["branches"], chain["branches"][-1] = 1, len(onward)
-        chain["next"][:, 0] = firsts[index] + np.arange(1, len(chain) + 1)
-        chain["next"][-1, : len(onward)] = firsts[onward]
-    nodes = np.concatenate([np.empty(0, NODE), *(chains[index] for index in order)], dtype=NODE)
-    nodes["before"] = np.cumsum(nodes["length"], dtype=float) - nodes["length"]
+        for role in movers(scene.log):
+            chains.append(_path_nodes(scene.log, role, origin, stops))
+            _link(chains[-1], sum(map(len, chains[:-1])))
+    return _measured(np.concatenate(chains, dtype=NODE))
+
+
+def route_nodes(route: Route, origin: Floats, stops: Records, first: int) -> Records:
+    """A chain to follow the `first` nodes of its scene. Its `before` counts from its own start."""
+    points = np.column_stack([route.points - origin, route.elevation, route.half_widths])
+    nodes = _measured(_chain(points, *_stops_crossed(points, stops)))
+    middles = np.searchsorted(stations(route.points), nodes["before"] + nodes["length"] / 2) - 1
+    nodes["limit"], nodes["junction"] = route.speed_limits[middles], route.in_junction[middles]
+    nodes["kind"], nodes["role"] = PATH, np.iinfo(np.int32).max
+    _link(nodes, first)
     return nodes
 
 
 def is_lane(nodes: Records) -> Bools:
-    return np.asarray(nodes["kind"] != PATH)
+    return np.asarray(nodes["kind"] < CROSSING)
 
 
 def movers(log: Log) -> Ints:
@@ -77,17 +83,51 @@ def movers(log: Log) -> Ints:
 @lru_cache(1)  # generated logs come in runs that share a town
 def _lane_graph(
     lanes: tuple[Lane, ...], signals: tuple[Signal, ...], signs: tuple[StopSign, ...]
-) -> tuple[list[Records], list[list[int]]]:
-    """Each lane's nodes, and the lanes that follow it."""
+) -> Records:
     if not lanes:
-        return [], []
+        return np.empty(0, NODE)
     roads = Scene("", "", lanes, signals=signals, stop_signs=signs)
     origin, stops = origin_of(roads), stop_lines(roads)
     chains = [
         _lane_nodes(lane, origin, stops, np.flatnonzero(stops["lane"] == index))
         for index, lane in enumerate(lanes)
     ]
-    return chains, _preferred_successors(lanes, chains)
+    order = np.argsort([lane.kind for lane in lanes], kind="stable")
+    firsts = np.zeros(len(chains), int)
+    firsts[order] = np.cumsum([0] + [len(chains[index]) for index in order[:-1]])
+    for index, onward in enumerate(_preferred_successors(lanes, chains)):
+        _link(chains[index], firsts[index], list(firsts[onward]))
+    return _with_crossings(np.concatenate([chains[index] for index in order], dtype=NODE))
+
+
+def _link(chain: Records, first: int, onward: Sequence[int] = ()) -> None:
+    """Lead each node of a chain that starts at index `first` to the next, and the last `onward`."""
+    chain["branches"], chain["branches"][-1] = 1, len(onward)
+    chain["next"][:, 0] = first + np.arange(1, len(chain) + 1)
+    chain["next"][-1, : len(onward)] = onward
+
+
+def _measured(nodes: Records) -> Records:
+    nodes["before"] = np.cumsum(nodes["length"], dtype=float) - nodes["length"]
+    return nodes
+
+
+def _with_crossings(nodes: Records) -> Records:
+    """Each crossing is one node, and the second way on from its sidewalk."""
+    leave, join = crossing_places(nodes).T
+    crossings = np.zeros(len(leave), NODE)
+    for axis in "xyz":
+        crossings[f"a{axis}"], crossings[f"b{axis}"] = (
+            nodes[f"b{axis}"][leave],
+            nodes[f"a{axis}"][join],
+        )
+    dx, dy = crossings["bx"] - crossings["ax"], crossings["by"] - crossings["ay"]
+    crossings["length"] = lengths = np.hypot(dx, dy)
+    crossings["cos"], crossings["sin"], crossings["half_width"] = dx / lengths, dy / lengths, 1
+    crossings["kind"], crossings["role"], crossings["stop"] = CROSSING, -1, -1
+    crossings["branches"], crossings["next"][:, 0] = 1, join
+    nodes["branches"][leave], nodes["next"][leave, 1] = 2, len(nodes) + np.arange(len(leave))
+    return np.concatenate([nodes, crossings], dtype=NODE)
 
 
 def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Records:
@@ -96,6 +136,7 @@ def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Record
     points = np.vstack([points, points[:1]]) if lane.closed else points
     nodes = _chain(points, stops["station"][own], own)
     nodes["kind"], nodes["limit"], nodes["role"] = lane.kind, lane.speed_limit or 0, -1
+    nodes["junction"] = lane.junction is not None
     return nodes
 
 
@@ -109,20 +150,21 @@ def _path_nodes(log: Log, role: int, origin: Floats, stops: Records) -> Records:
     onward = (kept[-1] - kept[-2]) * (1, 1, 0)
     kept.append(kept[-1] + onward / np.linalg.norm(onward) * _PATH_RUN_OUT)
     points = np.column_stack([kept, np.full(len(kept), log.sizes[role, 1])])
-    nodes = _chain(points, *_crossings(points[:, :2], stops))
+    nodes = _chain(points, *_stops_crossed(points, stops))
     nodes["kind"], nodes["role"] = PATH, role
     nodes["limit"] = max(np.linalg.norm(log.velocities[role], axis=1).max(), 1.0)
     return nodes
 
 
-def _crossings(points: Floats, stops: Records) -> tuple[Floats, Ints]:
-    """Where along a line it crosses stop lines in their direction, and which those are."""
+def _stops_crossed(points: Floats, stops: Records) -> tuple[Floats, Ints]:
+    """Where along a line (x, y, z) it crosses stop lines in their direction, and which ones."""
     dx = points[:, :1] - (stops["ax"] + stops["bx"]) / 2
-    dy = points[:, 1:] - (stops["ay"] + stops["by"]) / 2
+    dy = points[:, 1:2] - (stops["ay"] + stops["by"]) / 2
     past, aside = dx * stops["cos"] + dy * stops["sin"], dy * stops["cos"] - dx * stops["sin"]
     within = np.minimum(np.abs(aside[:-1]), np.abs(aside[1:])) < stops["half_width"]
+    within &= np.abs(points[1:, 2:3] - stops["z"]) <= LEVEL_GAP
     stretch, which = np.nonzero((past[:-1] < 0) & (past[1:] >= 0) & within)
-    return stations(points)[stretch] - past[stretch, which], which
+    return stations(points[:, :2])[stretch] - past[stretch, which], which
 
 
 def _chain(points: Floats, stop_stations: Floats, stops: Ints) -> Records:

@@ -56,8 +56,9 @@ from hairpin.sim.traffic.terms import (
 # What becomes of an agent, in order of precedence.
 RESPONSES = ("ignore", "new_goal", "respawn", "stop", "remove")
 _IGNORE, _NEW_GOAL, _RESPAWN, _STOP, _REMOVE = range(5)
-_LOST = 6.0  # metres from its route
-_PATIENCE = 900  # ticks for which a scripted driver stands still before it gives up its place
+# Ticks for which a scripted driver stands still before it gives up its place. It does so sooner in
+# a junction or on foot, where those who wait for each other would otherwise stop the whole town.
+_PATIENCE, _SHORT_PATIENCE = 900, 200
 _FASTEST_ON_FOOT, _FASTEST_BY_BICYCLE = 3.0, 12.0
 
 
@@ -179,7 +180,7 @@ def _judge(
     judge_stop_lines(world, episode, body, driver, report, fixed, rules)
     if not driver.arrived and reaches_goal(body, driver, crowd.coefficients[w, slot, GOAL_RADIUS]):
         report.goal, driver.arrived, driver.response = True, not rules.endless, rules.at_goal
-    elif rules.endless and driver.routed and remaining < -_LOST:
+    elif rules.endless and driver.routed and remaining < -rules.lost:
         driver.response = _NEW_GOAL
     if judge_edges(fixed.obstacles, world.scene, body, driver, report):
         driver.failed, driver.response = True, max(driver.response, rules.on_offroad)
@@ -191,7 +192,7 @@ def _respond(crowd: Crowd, w: int, slot: int, report: Record, fixed: Map, rules:
     world, episode = crowd.worlds[w], crowd.episodes[w]
     body, driver = crowd.bodies[w, slot], crowd.drivers[w, slot]
     response = driver.response
-    strayed = max(abs(driver.lane_offset), -driver.lane_along) > _LOST
+    strayed = max(abs(driver.lane_offset), -driver.lane_along) > rules.lost
     if response <= _NEW_GOAL and driver.routed and strayed and not rules.endless:
         driver.routed = False
         driver.remaining = distance_to_goal(body, driver)
@@ -265,6 +266,8 @@ def _keep_scripted_going(crowd: Crowd, w: int, nodes: Records, fixed: Map, rules
         body.z = height_on(nodes[driver.node], driver.along)
         note_rest(body, driver)
         driver.idle_ticks = driver.idle_ticks + 1 if body.speed < 0.1 else 0
-        over = driver.along > nodes[driver.node].length or driver.idle_ticks > _PATIENCE
+        node = nodes[driver.node]
+        patience = _SHORT_PATIENCE if node.junction or body.kind == PEDESTRIAN else _PATIENCE
+        over = driver.along > node.length or driver.idle_ticks > patience
         if over and (body.role >= 0 or not restart(crowd, w, index, fixed, rules)):
             body.present, driver.control = False, NOBODY

@@ -66,6 +66,19 @@ class SpawnSettings(Settings):
         return self.vehicles[1] + self.cyclists[1] + self.pedestrians[1]
 
 
+class RouteSettings(Settings):
+    """For the `routes` suite, where the policy drives one car and IDM drives these others."""
+
+    vehicles: _Count = 48
+    """Fewer are placed where there is no room."""
+    pedestrians: _Count = 64
+    """On sidewalks, where there are any."""
+    seconds_per_metre: float = Field(0.8, gt=0, le=10**6)
+    """Of the route. With 5 s more, this is its time limit."""
+    blocked_seconds: float = Field(90.0, gt=0, le=10**6)
+    """The longest that the car may stand still."""
+
+
 class SignalSettings(Settings):
     """Timing of lights that have no log. Each junction starts at a random point of its cycle."""
 
@@ -89,8 +102,8 @@ class VarietySettings(Settings):
 
 
 class TrafficSettings(Settings):
-    start: Literal["log", "spawn"] = "log"
-    """Where agents come from. Scenes without a log always spawn them."""
+    start: Literal["log", "spawn", "route"] = "log"
+    """Where agents come from. Scenes without a log spawn them. `route` is the routes suite's."""
     control: Literal["vehicles", "agents", "recorder", "everyone"] = "vehicles"
     """Whom the policy drives: vehicles or all agents that have somewhere to go, the recording car
     (or first spawned vehicle) alone, or everyone there at the start, parked and experts too."""
@@ -117,6 +130,7 @@ class TrafficSettings(Settings):
     speed_limit: float | None = Field(None, gt=0)
     """In m/s, for lanes that have a higher limit or none."""
     spawn: SpawnSettings = SpawnSettings()
+    route: RouteSettings = RouteSettings()
     signals: SignalSettings = SignalSettings()
     variety: VarietySettings = VarietySettings()
     rewards: TermRanges = TermRanges()

@@ -155,6 +155,7 @@ def _rules(settings: TrafficSettings, repeat: int) -> Record:
         routes=spawn.routes,
         repeat=repeat,
         slots=0,
+        lost=6.0,  # metres from its route, or past its goal, at which an agent gives that up
         from_log=settings.start == "log",
         control=starts.CONTROL_MODES.index(settings.control),
         others_by_idm=settings.others == "idm",
