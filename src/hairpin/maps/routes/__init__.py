@@ -43,7 +43,8 @@ def routes_left_out(driven: Sequence[Scene], settings: MapSettings) -> list[str]
 
 
 def _planned(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scene]:
-    itineraries, by_name = _itineraries(settings), defaultdict(dict[str, Entry])
+    itineraries = _itineraries(settings)
+    by_name: dict[str, dict[str, Entry]] = defaultdict(dict)
     for town in towns:
         by_name[_key(town.name)][town.fingerprint] = town
     planners, routes = {}, []
