@@ -16,19 +16,20 @@ FLAGS = "--suite routes " + " ".join(f"--{key} {value}" for key, value in SHORT.
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """A barely trained town policy, which drove routes while it learnt."""
-    small = {"threads": 1, "ppo.worlds": 2, "ppo.rollout_steps": 8, "checkpoint.count": 1}
+    small = {"threads": 1, "ppo.worlds": 2, "ppo.rollout_steps": 4, "checkpoint.count": 1}
     small |= {"validation.screen": 1, "validation.episodes": 1, "sim.traffic.ticks": 20}
     small |= {"maps.generated": 1, "maps.generated_validation": 1, "training.variants": []}
+    small |= {"training.sim.traffic.spawn.vehicles": 4}
     small |= {"background.mode": "inline", "schedule.eval.enabled": False}
-    small |= {"schedule.routes": {"every_steps": 200, "episodes": 2, "overrides": SHORT}}
+    small |= {"schedule.routes": {"every_steps": 32, "episodes": 2, "overrides": SHORT}}
     folder = tmp_path_factory.mktemp("routes") / "run"
-    hairpin.train("town", out=folder, steps=400, overrides=small)
+    hairpin.train("town", out=folder, steps=64, overrides=small)
     return folder
 
 
 def test_a_scheduled_job_drives_routes_through_the_validation_town(run):
     assert any("routes/driving_score" in row for row in RunFolder(run).read_metrics())
-    summary = json.loads(next(run.rglob("*routes*/summary.json")).read_text())
+    summary = json.loads((RunFolder(run).job_result("routes", 32) / "summary.json").read_text())
     assert (summary["episodes"], summary["maps"], summary["seen_maps"]) == (2, 1, 1)
 
 
