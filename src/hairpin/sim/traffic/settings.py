@@ -99,6 +99,8 @@ class VarietySettings(Settings):
     """Starting speeds and goals are changed at random. At 1, by up to 30 % and 1 m."""
     spawned_share: float = Field(0.0, ge=0, le=1)
     """Of episodes in which spawned vehicles take the place of the controlled ones."""
+    mixed_share: float = Field(0.0, ge=0, le=1)
+    """Of the other episodes, in which half of the controlled agents are driven as `others` are."""
 
 
 class TrafficSettings(Settings):

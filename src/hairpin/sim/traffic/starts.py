@@ -92,6 +92,7 @@ def _cast(crowd: Crowd, w: int, roles: Records, frames: Records, fixed: Map, rul
     """Add the log's agents, the controlled ones first, unless spawned ones have their places."""
     episode = crowd.episodes[w]
     replaced = episode.bodies > 0
+    mixed = rules.mixed_share > 0 and uniform(crowd.worlds[w], 0.0, 1.0) < rules.mixed_share
     for controlled in (True, False):
         for index in range(len(roles)):
             role, frame = roles[index], frames[index]
@@ -103,7 +104,8 @@ def _cast(crowd: Crowd, w: int, roles: Records, frames: Records, fixed: Map, rul
             body.kind, body.role = role.kind, index
             by_idm = rules.others_by_idm and frame.valid and role.moves and role.kind == VEHICLE
             driver.control = IDM if by_idm else LOG
-            if wanted and episode.bodies < rules.slots:
+            left_out = wanted and mixed and integer(crowd.worlds[w], 2) == 0
+            if wanted and episode.bodies < rules.slots and not left_out:
                 driver.control = POLICY
             if driver.control == LOG:
                 replay(body, frame)
