@@ -11,6 +11,7 @@ from gymnasium import spaces
 from hairpin import evaluate
 from hairpin.evaluation.records import EpisodeRecord, Event
 from hairpin.evaluation.rollout import assign, run_episodes
+from hairpin.experiment.video_benchmark import time_video
 from hairpin.maps.scene import AgentKind
 from hairpin.policy.distributions import distribution_for
 from hairpin.policy.network import ActorCritic
@@ -186,6 +187,18 @@ def test_the_log_probability_is_the_one_that_ppo_uses(kind):
         float(distribution.log_prob(output, sample)), abs=1e-3
     )
     np.testing.assert_allclose(choice.controls, (-0.5, 1), atol=2e-3)
+
+
+def test_a_clipped_action_has_the_probability_of_all_beyond_its_bound():
+    gaussian = {"mean": np.array([-1.0, 3.0]), "std": np.array([0.1, 0.1])}
+    choice = describe(np.array([-1.0, 1.0]), gaussian, None)
+    assert choice.log_probability == pytest.approx(np.log(0.5 * 1.0))
+
+
+def test_the_benchmark_films_and_measures():
+    rate, megabytes = time_video("race", "pure-pursuit", 5)
+    assert rate > 0
+    assert megabytes is None or megabytes >= 0
 
 
 @pytest.mark.parametrize("width", [0.3, 9.0])

@@ -14,7 +14,7 @@ from hairpin.sim.sensors.camera import Camera, CameraSettings
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 
-_BEHIND, _ABOVE = 1.75, 0.62  # car lengths
+_BEHIND, _ABOVE = 1.75, 0.72  # car lengths
 _LAG_SECONDS, _WIDEST_SWING = 0.25, 0.5  # the camera swings out in bends, by up to these radians
 _MAP_SIZE, _MAP_MARGIN = 96, 6
 
@@ -24,7 +24,7 @@ class Chase:
         self.sim, self.world, self.slot, self.canvas = sim, world, slot, canvas
         length, (height, width, _) = sim.settings.car.length, canvas.pixels.shape
         lens = CameraSettings(
-            height=height, width=width, field_of_view=1.3, mount_z=_ABOVE * length, pitch=0.15
+            height=height, width=width, field_of_view=1.3, mount_z=_ABOVE * length, pitch=0.17
         )
         self.camera = Camera(sim.task, lens)
         self.heading: float | None = None

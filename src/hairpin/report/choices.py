@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln
+from scipy.special import betaln, log_ndtr
 
 from hairpin.arrays import Array, Floats
 
@@ -31,7 +31,10 @@ def describe(
     if "std" in distribution:
         mean, std = distribution["mean"][:, None], distribution["std"][:, None]
         logs = -0.5 * ((at - mean) / std) ** 2 - np.log(std * np.sqrt(2 * np.pi))
-        labels = [f"μ {m:+.2f}  σ {s:.2f}" for m, s in zip(mean.flat, std.flat, strict=True)]  # noqa: RUF001
+        # An action on a bound stands for all the draws that are clipped to it.
+        beyond = log_ndtr((mean[:, 0] * controls - 1) / std[:, 0])
+        logs[:, 0] = np.where(np.abs(controls) == 1, beyond, logs[:, 0])
+        labels = [f"μ {m:+z.2f}  σ {s:.2f}" for m, s in zip(mean.flat, std.flat, strict=True)]  # noqa: RUF001
     elif "alpha" in distribution:
         alpha, beta = distribution["alpha"][:, None], distribution["beta"][:, None]
         unit = np.clip((at + 1) / 2, 1e-6, 1 - 1e-6)

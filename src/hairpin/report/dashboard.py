@@ -14,7 +14,7 @@ from hairpin.report.choices import describe
 from hairpin.report.overhead import Overhead
 from hairpin.report.panel import Panel
 from hairpin.report.settings import HEIGHT, PANEL_WIDTH, WIDTH, VideoSettings
-from hairpin.report.sight import decode
+from hairpin.report.sight import Shapes, decode
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 from hairpin.sim.traffic.state import FOLLOW_LOG
@@ -56,9 +56,11 @@ class Dashboard:
         else:
             self.view = Overhead(sim, world, record.agent, self.canvas, settings)
         reach = 20 * sim.settings.car.length if self.is_race else 40.0
+        reach = sim.settings.points.range if sim.settings.sensor == "points" else reach
         self.panel = Panel(zoom, sim.settings.sensor, reach)
         self.earned: dict[str, float] = defaultdict(float)
         self.title = self._title()
+        self.seen: Shapes | Pixels = Shapes()
 
     def show_world(self, step: Step, index: int) -> None:
         """Begin a frame, with things as they are before action number `index`."""
@@ -72,7 +74,8 @@ class Dashboard:
         canvas.rectangle((6, HEIGHT - 42, 108, HEIGHT - 6), BACKGROUND, 0.6)
         canvas.text(76, HEIGHT - 38, f"{self.body['speed']:z.1f}", size=24, align=1, bold=True)
         canvas.text(80, HEIGHT - 27, "m/s", size=12)
-        self._show_events(index)
+        if index < len(self.record.actions) - 1:  # the outcome takes their place
+            self._show_events(index)
 
     def is_news(self, index: int) -> bool:
         """Whether this step is the last, or has an event."""
@@ -105,9 +108,9 @@ class Dashboard:
             text = self._caption(causes[-1])[0]
         elif record.outcome == "terminated":
             text = "out of time"
-        canvas.rectangle((0, HEIGHT - 148, WIDTH + 2, HEIGHT - 108), BACKGROUND, 0.8)
+        canvas.rectangle((0, _TITLE_HEIGHT, WIDTH + 2, _TITLE_HEIGHT + 40), BACKGROUND, 0.85)
         colour = GOOD if first_failure(record) is None else BAD
-        canvas.text(WIDTH / 2, HEIGHT - 142, text, colour, 24, align=0.5, bold=True)
+        canvas.text(WIDTH / 2, _TITLE_HEIGHT + 6, text, colour, 24, align=0.5, bold=True)
 
     def copy_to(self, frame: Pixels, with_panel: bool) -> None:
         width = self.canvas.pixels.shape[1]

@@ -94,7 +94,7 @@ class Panel:
         canvas, control = self.canvas, float(choice.controls[index])
         reach = _ACROSS / 2 * (1 if index else -1)  # positive steering is to the left
         colour = ACCENT if index == 0 else GOOD if control >= 0 else BAD
-        canvas.text(_LEFT + 72, top, f"{control:+.2f}", colour, align=1)
+        canvas.text(_LEFT + 72, top, f"{control:+z.2f}", colour, align=1)
         canvas.text(_RIGHT, top, choice.parameters[index], align=1)
         high, low, at = top + _PLOT[0], top + _PLOT[1], _MIDDLE + control * (reach * 0.99)
         if choice.densities is None:
