@@ -49,6 +49,11 @@ def test_paving_has_no_crack_where_edges_meet_and_ignores_a_bridge(street):
     assert not paved(scene).intersects(shapely.Point(0, 0).buffer(3.8))
 
 
+def test_an_edge_that_doubles_back_or_has_no_length_paves_nothing(street):
+    specks = street.edge((9, 9), (9.3, 9), (9, 9)), street.edge((20, 9), (20, 9))
+    assert paved(street.road(edges=specks)).area == pytest.approx(600 * 3.5)
+
+
 def test_stripes_cover_half_of_a_crossing():
     outline = np.array([(0, 0), (12, 5), (11, 9), (-1, 4.0)])
     stripes = shapely.union_all(shapely.polygons(zebra(Crosswalk(outline))))

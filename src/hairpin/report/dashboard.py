@@ -106,8 +106,6 @@ class Dashboard:
             text = f"{count or 'no'} infraction{'s' * (count != 1)}"
         elif causes := [event for event in record.events if event.name == record.outcome]:
             text = self._caption(causes[-1])[0]
-        elif record.outcome == "terminated":
-            text = "out of time"
         canvas.rectangle((0, _TITLE_HEIGHT, WIDTH + 2, _TITLE_HEIGHT + 40), BACKGROUND, 0.85)
         colour = GOOD if first_failure(record) is None else BAD
         canvas.text(WIDTH / 2, _TITLE_HEIGHT + 6, text, colour, 24, align=0.5, bold=True)
