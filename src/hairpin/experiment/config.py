@@ -48,6 +48,8 @@ class ValidationSettings(Settings):
     """The last checkpoint, and the best-screened others."""
     conditioning: str | None = None
     """For traffic, in place of `sim.traffic.conditioning`."""
+    sim: dict[str, JsonValue] = Field(default_factory=dict)
+    """Values that take the place of those under `sim`, such as varied starts in logged scenes."""
 
 
 class TrackerSettings(Settings):
@@ -93,20 +95,22 @@ class Config(Settings):
         if self.env.kwargs and not self.env.id:
             raise ValueError("env.kwargs are for the environment named by --env, and there is none")
         self.for_training()
+        self.for_validation()
         return self
 
     def for_training(self) -> Self:
-        try:
-            return self._with_sim(self.training.sim)
-        except InputError as error:
-            raise ValueError(f"Under training.sim: {str(error).rstrip('.')}") from error
+        return self._with_sim("training.sim", self.training.sim)
 
     def for_validation(self) -> Self:
         name = self.validation.conditioning or self.sim.traffic.conditioning
-        return self._with_sim({"traffic": {"conditioning": name}})
+        changes = overlaid({"traffic": {"conditioning": name}}, self.validation.sim)
+        return self._with_sim("validation.sim", changes)
 
-    def _with_sim(self, changes: dict[str, Any]) -> Self:
-        sim = validated(SimSettings, overlaid(self.sim.model_dump(mode="json"), changes))
+    def _with_sim(self, key: str, changes: dict[str, Any]) -> Self:
+        try:
+            sim = validated(SimSettings, overlaid(self.sim.model_dump(mode="json"), changes))
+        except InputError as error:
+            raise ValueError(f"Under {key}: {str(error).rstrip('.')}") from error
         return self.model_copy(update={"sim": sim})
 
     @property
