@@ -162,6 +162,8 @@ def _no_work(monkeypatch):
         ("vector --sim.race.tiks 5", "Did you mean 'sim.race.ticks'"),
         ("vector --require success", "quotes"),
         ("vector --require ade<1", "This task has no 'ade'"),
+        ("vector --conditioning safe", "is for traffic, and race has none"),
+        ("vector --require driving_score>101", "from 0 to 100"),
         ("vector --records lidar", "is a folder"),
         ("vector --records x --video x", "cannot both be"),
         ("cartpole --maps vector", "takes none"),

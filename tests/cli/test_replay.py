@@ -59,11 +59,24 @@ def test_one_of_several_agents_is_followed(command):
 
 def test_records_replay_under_their_own_settings_and_no_others(command):
     command(f"eval builtin:pure-pursuit {BRIEF} --episodes 2 --records pilot.jsonl")
-    line = f"replay pilot.jsonl --episode 1 {BRIEF}"
+    line = "replay pilot.jsonl --episode 1"
     assert "does not play out as recorded" in command(f"{line} --sim.car.length 3", 1)
     assert not list(Path().glob("*.mp4"))
     assert "Reproduced exactly: success" in command(line)
     assert "would overwrite" in command(f"{line} --video pilot.jsonl", 2)
+    Path("pilot.jsonl").write_text(Path("pilot.jsonl").read_text().splitlines()[1])
+    assert "Name its --setup" in command(line, 2)
+    assert "Reproduced exactly" in command(f"{line} --setup race {BRIEF}")
+
+
+def test_validation_and_scheduled_episodes_replay_on_their_own_maps(command, circle):
+    circle("ring.csv", 200)
+    job = "--background.mode inline --schedule.eval.every_steps 32 --schedule.eval.episodes 1"
+    short = "--sim.race.ticks 4 --ppo.rollout_steps 8"
+    command(f"train vector/config.toml --val-maps ring.csv {short} {job} --out watched")
+    for pattern in "validation/*.jsonl", "background/eval/*":
+        records = next(Path("watched").glob(pattern)).as_posix()
+        assert command(f"replay {records} --episode 0 --json")["scene"] == "ring"
 
 
 def test_a_map_is_found_by_its_content(command, circle):

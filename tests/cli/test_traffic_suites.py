@@ -60,6 +60,19 @@ def test_safe_has_its_own_world_whatever_the_run_learnt_in(command, run):
     assert (traffic.conditioning, traffic.start, traffic.at_goal) == ("safe", "spawn", "new_goal")
 
 
+def test_changing_a_range_that_the_policy_observes_is_noted(command):
+    line = "eval town-run --episodes 1 --conditioning safe --json"
+    assert command(line)["notes"] == []
+    (note,) = command(f"{line} --sim.traffic.rewards.collision [-9,-1]")["notes"]
+    assert "learnt other ranges of collision," in note
+
+
+def test_the_records_of_a_built_in_driver_replay_without_naming_their_suite(command):
+    line = "eval builtin:log --suite human-replay --episodes 1 --sim.traffic.start_step 85"
+    command(f"{line} --records human.jsonl")
+    assert "success after 5 steps" in command("replay human.jsonl --episode 0")
+
+
 def test_standing_still_is_not_safe(command):
     line = "eval builtin:stationary --suite safe --episodes 2 --sim.traffic.ticks 5"
     assert "speed>=4: fail" in command(line)

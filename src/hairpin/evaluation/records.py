@@ -4,7 +4,7 @@ import base64
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,8 +70,13 @@ def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> 
     return actions
 
 
-def write_records(path: Path, records: Sequence[EpisodeRecord]) -> None:
-    """JSON Lines, or for a name that ends in `.csv` a table, which leaves out the actions."""
+def write_records(
+    path: Path, records: Sequence[EpisodeRecord], settings: Mapping[str, Any] | None = None
+) -> None:
+    """JSON Lines, or for a name that ends in `.csv` a table, which leaves out the actions.
+
+    The first line also holds any `settings`, so that the file can be replayed by itself.
+    """
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         if path.suffix.lower() == ".csv":
             rows = [_table_row(record) for record in records]
@@ -79,7 +84,9 @@ def write_records(path: Path, records: Sequence[EpisodeRecord]) -> None:
             table.writeheader()
             table.writerows(rows)
         else:
-            file.writelines(json.dumps(_json_row(record)) + "\n" for record in records)
+            for index, row in enumerate(map(_json_row, records)):
+                extra = {"settings": settings} if settings and index == 0 else {}
+                file.write(json.dumps(row | extra) + "\n")
 
 
 def _json_row(record: EpisodeRecord) -> dict[str, Any]:
@@ -120,6 +127,13 @@ def read_records(path: str | Path) -> list[EpisodeRecord]:
         raise InputError(f"Cannot read episode records from {path}: {error}.") from error
 
 
+def read_settings(path: Path) -> dict[str, Any] | None:
+    """Of a file that `read_records` has accepted, if it has any."""
+    with path.open(encoding="utf-8") as file:
+        settings = json.loads(file.readline() or "{}").get("settings")
+    return settings if isinstance(settings, dict) else None
+
+
 def _record(row: dict[str, Any], path: str | Path) -> EpisodeRecord:
     if (version := row.pop("format")) != FORMAT:
         raise InputError(f"{path} has records of format {version}, not {FORMAT}. Upgrade Hairpin.")
@@ -128,4 +142,5 @@ def _record(row: dict[str, Any], path: str | Path) -> EpisodeRecord:
     events = tuple(Event(*event) for event in row.pop("events"))
     row["watched"] = tuple(row["watched"])
     del row["steps"]
+    row.pop("settings", None)
     return EpisodeRecord(**row, events=events, actions=actions.reshape(packed["shape"]))

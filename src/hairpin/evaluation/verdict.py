@@ -42,8 +42,8 @@ def parse_rule(text: str) -> Rule:
         )
     check_metric(found[1])
     rule = Rule(found[1], found[2], float(found[3]))
-    if abs(rule.threshold) > METRICS[rule.metric].bounds[1]:
-        raise InputError(f"'{text}' is out of range: {rule.metric} is a share, from 0 to 1.")
+    if abs(rule.threshold) > (most := METRICS[rule.metric].bounds[1]):
+        raise InputError(f"'{text}' is out of range: {rule.metric} runs from 0 to {most:g}.")
     return rule
 
 

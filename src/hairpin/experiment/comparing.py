@@ -10,17 +10,11 @@ from hairpin.errors import InputError
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.config import Config
-from hairpin.experiment.evaluating import check_outputs, write_outputs
+from hairpin.experiment.outputs import check_outputs, write_outputs
+from hairpin.experiment.request import Request
 from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.training import Paths
-from hairpin.experiment.trials import (
-    OnProgress,
-    PolicySource,
-    Request,
-    Trial,
-    run_trials,
-    trial_type,
-)
+from hairpin.experiment.trials import OnProgress, PolicySource, Trial, run_trials, trial_type
 from hairpin.policy.base import Policy
 from hairpin.settings import all_fields
 

@@ -114,6 +114,11 @@ class Config(Settings):
         return self.model_copy(update={"sim": sim})
 
     @property
+    def world(self) -> dict[str, Any]:
+        """The sections that decide where an episode's seed and actions lead, as JSON."""
+        return self.model_dump(mode="json", include={"maps", "env", "sim"})
+
+    @property
     def jobs(self) -> dict[str, Job]:
         """Those of the schedule that will be run."""
         is_on = self.background.mode != "off"

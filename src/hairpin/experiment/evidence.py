@@ -18,10 +18,10 @@ from hairpin.experiment.config import Config
 from hairpin.experiment.kept import KeptEvaluation, kept_evaluations
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.scenes import validation_maps
 from hairpin.experiment.suite_files import load_suite
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import split_maps
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.report.page.data import Drives, Evidence
@@ -114,8 +114,7 @@ class Inquiry:
     def _validation_drives(self, records: Sequence[EpisodeRecord]) -> Drives:
         config = self.config.for_validation()
         self._check_trust(config)
-        maps = config.maps.model_copy(update={"generated": 1})
-        scenes = self.validation_maps or split_maps(maps, config.seed).validation
+        scenes = self.validation_maps or validation_maps(config.maps)
         if [each.fingerprint for each in entries_of(scenes)] != self._maps("validation"):
             raise InputError("The validation maps have changed since the run began.")
         return self._drives(records, scenes, config.sim, sampled=False)

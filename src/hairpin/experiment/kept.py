@@ -14,10 +14,9 @@ from hairpin.evaluation.records import EpisodeRecord, read_records, write_record
 from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.config import Config
 from hairpin.experiment.run_folder import config_text, timestamp, unused_path
+from hairpin.experiment.scenes import scenes_of
 from hairpin.experiment.setups import read_toml
-from hairpin.experiment.trials import scenes_to_test
 from hairpin.files import write_atomically
-from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.settings import validated
 
@@ -37,7 +36,7 @@ def keep(result: Evaluation, config: Config, run: Path) -> None:
     try:
         folder.mkdir(parents=True)
         write_atomically(folder / CONFIG, config_text(config))
-        write_records(records, result.records)
+        write_records(records, result.records, config.world)
         write_atomically(folder / SUMMARY, json.dumps({"format": FORMAT, **result.summary()}))
     except OSError as error:
         logger.warning("The results could not be kept in %s: %s.", folder, error.strerror)
@@ -88,14 +87,3 @@ def kept_evaluations(run: str | Path) -> list[KeptEvaluation]:
 
     summaries = sorted(Path(run).expanduser().glob(f"evaluations/*/{SUMMARY}"), key=age)
     return [KeptEvaluation(summary.parent) for summary in summaries]
-
-
-def scenes_of(records: Sequence[EpisodeRecord], config: Config) -> Sequence[Scene]:
-    """The maps that `records` were driven on, found by content among the config's test maps."""
-    found = {entry.fingerprint: entry for entry in entries_of(scenes_to_test(config))}
-    wanted = {record.fingerprint: record.scene for record in records if record.fingerprint}
-    for fingerprint, name in wanted.items():
-        if fingerprint not in found:
-            where = ", ".join(config.maps.test) or "the generated maps"
-            raise InputError(f"The map {name}, as it was driven, is not in {where}.")
-    return LazyScenes(found[fingerprint] for fingerprint in wanted)

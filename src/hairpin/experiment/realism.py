@@ -18,7 +18,8 @@ from hairpin.evaluation.rollout import Assignment
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.wosac.driving import Driver
 from hairpin.evaluation.wosac.rollouts import listed
-from hairpin.experiment.trials import PolicySource, Request, Trial, check_possible
+from hairpin.experiment.request import Request
+from hairpin.experiment.trials import PolicySource, Trial, check_possible
 from hairpin.files import check_writable
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene

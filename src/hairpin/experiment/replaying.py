@@ -12,18 +12,12 @@ import numpy as np
 from hairpin.envs.contract import Environment
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.playback import departure
-from hairpin.evaluation.records import EpisodeRecord, read_records
+from hairpin.evaluation.records import EpisodeRecord, read_records, read_settings
 from hairpin.experiment.config import Config
-from hairpin.experiment.kept import (
-    CONFIG,
-    RECORDS,
-    SCORES,
-    KeptEvaluation,
-    kept_evaluations,
-    scenes_of,
-)
+from hairpin.experiment.kept import RECORDS, SCORES, KeptEvaluation, kept_evaluations
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.scenes import scenes_of
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.training import Paths
 from hairpin.files import check_writable
@@ -143,11 +137,20 @@ def _followed(together: Sequence[EpisodeRecord], agent: int | None) -> EpisodeRe
 def _config(
     source: Path, setup: str | Path | None, changes: Mapping[str, Any], trust_code: bool
 ) -> Config:
-    if setup is not None or source.name != RECORDS or not source.with_name(CONFIG).exists():
-        return load_config(setup or "race", changes)
-    stored = KeptEvaluation(source.parent).config
+    if setup is not None:
+        return load_config(setup, changes)
+    stored = _stored_config(source)
     config = overridden(stored, {"threads": None, **changes})
     for reference in config.imported_code:
         if reference in stored.imported_code and not trust_code:
-            raise untrusted_code(str(source.parent), reference)
+            raise untrusted_code(str(source), reference)
     return config
+
+
+def _stored_config(source: Path) -> Config:
+    if settings := read_settings(source):
+        return overridden(settings, {"steps": 1})  # a config needs a budget, though none is used
+    run = RunFolder(source.resolve().parent.parent)
+    if source.resolve().parent == run.validation_folder and run.config_file.exists():
+        return run.read_config().for_validation()
+    raise InputError(f"{source} has lost the settings on its first line. Name its --setup.")

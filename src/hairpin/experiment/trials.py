@@ -1,4 +1,4 @@
-"""From what a user asks of an evaluation to the very episodes that it will run."""
+"""One policy on the very episodes that a request comes to: planning and running them."""
 
 import importlib.util
 from collections import defaultdict
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from hairpin.errors import InputError
 from hairpin.evaluation.logged import (
@@ -25,100 +25,22 @@ from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
+from hairpin.experiment.request import Request
+from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.maps.collection import LazyScenes, entries_of
-from hairpin.maps.routes import routes_left_out, routes_through
+from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
+from hairpin.maps.sets import fingerprints, split_maps, training_maps
 from hairpin.policy.base import Policy
-from hairpin.policy.checkpoint import untrusted_code
 from hairpin.policy.scripted import FollowLog
 from hairpin.report.film import check_filmable
-from hairpin.settings import Tree, nested, overlaid
 from hairpin.sim.simulator import has_agents
 
 OnProgress = Callable[[int, int], None]
 """Hears how many episodes have finished, and how many there are."""
 PolicySource = Policy | str | Path
 _NAMES_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class Request:
-    suite: Suite
-    seed: int
-    setup: str | Path | None
-    changes: Tree
-    """To the setup: the suite's, and over them the caller's."""
-    trust_code: bool
-
-    @classmethod
-    def of(
-        cls,
-        suite: Suite,
-        seed: int,
-        setup: str | Path | None,
-        overrides: Mapping[str, Any] | None,
-        trust_code: bool,
-        **flags: Any,
-    ) -> Self:
-        if not isinstance(seed, int) or seed < 0:
-            raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
-        changes = suite.config
-        own = {"maps": suite.maps or None, "episodes": suite.episodes}
-        for layer in (_flag_keys(own), overrides or {}, _flag_keys(flags)):
-            changes = overlaid(changes, nested(layer))
-        return cls(suite, seed, setup, changes, trust_code)
-
-    def config_for(self, policy: Policy) -> Config:
-        if self.setup is not None or policy.setup is None:
-            return load_config(self.setup or self.suite.setup or policy.preset, self.changes)
-        # How the policy was trained has no bearing on how many cores this machine has.
-        unrelated = {"threads": None, "maps.train": (), "maps.validation": ()}
-        stored = overridden(policy.setup, unrelated)
-        self._check_task(policy.name, stored.env.id or stored.sim.task)
-        env = self.changes.get("env")
-        named = env.get("id") if isinstance(env, dict) else None
-        if named and named != stored.env.id:
-            stored = stored.model_copy(update={"env": type(stored.env)()})
-        config = overridden(stored, self.changes)
-        for reference in config.imported_code:
-            if reference in stored.imported_code and not (self.trust_code or named):
-                raise untrusted_code(policy.name, reference)
-        return config
-
-    def _check_task(self, policy: str, learnt: str) -> None:
-        sim = self.suite.config.get("sim")
-        if isinstance(sim, dict) and (task := sim.get("task", learnt)) != learnt:
-            suite = self.suite.name
-            raise InputError(f"The suite {suite} is for {task}, but {policy} learnt {learnt}.")
-
-
-def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
-    keys = {
-        "maps": "maps.test",
-        "routes": "maps.routes",
-        "episodes": "evaluation.episodes",
-        "env": "env.id",
-        "conditioning": "sim.traffic.conditioning",
-    }
-    return {keys[name]: value for name, value in flags.items() if value is not None}
-
-
-def scenes_to_test(config: Config) -> Sequence[Scene]:
-    maps = () if config.env.id else unseen_maps(config.maps, config.evaluation.episodes)
-    return scenes_in(maps, config)
-
-
-def scenes_in(maps: Sequence[Scene], config: Config) -> Sequence[Scene]:
-    """The maps themselves, or routes through them."""
-    if config.sim.traffic.start != "route":
-        if config.maps.routes:
-            raise InputError("A route file is for --suite routes.")
-        return maps
-    if config.env.id:
-        raise InputError(f"Routes are driven in Hairpin's simulator, not in {config.env.id}.")
-    return routes_through(maps, config.maps, config.evaluation.episodes)
 
 
 @dataclass(frozen=True)
@@ -138,6 +60,10 @@ class Trial:
         has_setup = request.setup or request.suite.setup or policy.setup
         if scenes and not scenes[0].is_track and not has_setup:
             config = load_config("traffic" if scenes[0].log else "town", request.changes)
+        is_traffic = config.sim.task == "traffic" and not config.env.id
+        if request.value_of("sim.traffic.conditioning") and not is_traffic:
+            task = config.env.id or config.sim.task
+            raise InputError(f"A conditioning is for traffic, and {task} has none.")
         return cls(request, policy, config, scenes)
 
     @staticmethod
@@ -154,7 +80,7 @@ class Trial:
     @property
     def _episodes_asked(self) -> int:
         settings = self.config.evaluation
-        if self.config.maps.routes and "episodes" not in self.request.changes.get("evaluation", {}):
+        if self.config.maps.routes and not self.request.value_of("evaluation.episodes"):
             return len(self.scenes)
         if self.scenes and settings.most_per_map:
             return min(settings.episodes, settings.most_per_map * len(self.scenes))
@@ -314,13 +240,27 @@ class Trial:
             notes.append(
                 f"{kind} not driven, as there are fewer episodes than {kind.lower()}: {unused}."
             )
-        was_asked = "episodes" in self.request.changes.get("evaluation", {})
-        if was_asked and self.episodes < self._episodes_asked:
+        if self.request.value_of("evaluation.episodes") and self.episodes < self._episodes_asked:
             notes.append("Each logged scene was run once, since more would add nothing.")
         if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
             limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
             notes.append(f"Episodes of {self.policy.name} cut short by {limit}: {cut}.")
+        if terms := self._rescaled_terms():
+            notes.append(
+                f"{self.policy.name} learnt other ranges of {', '.join(terms)}, and so misreads "
+                "their coefficients. A conditioning pins values without changing their scale."
+            )
         return notes
+
+    def _rescaled_terms(self) -> list[str]:
+        """Reward terms that the policy observes on another scale than it was trained with."""
+        if self.policy.setup is None or self.config.env.id or self.config.sim.task != "traffic":
+            return []
+        learnt = dict(overridden(self.policy.setup, {}).sim.traffic.rewards)
+        used = dict(self.config.sim.traffic.rewards)
+        return [
+            name for name, (low, high) in learnt.items() if low < high and used[name] != (low, high)
+        ]
 
 
 def trial_type(suite: Suite) -> type[Trial]:

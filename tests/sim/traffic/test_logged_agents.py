@@ -144,6 +144,17 @@ def test_variety_changes_starts_within_its_bounds(street):
     assert (sim.poses()[:, 0] != 0).mean() == pytest.approx(0.3, abs=0.1)
 
 
+def test_mixed_episodes_leave_some_of_the_controlled_to_their_logs(street):
+    scene = street.logged(*(street.agent(40 * place, speed=5) for place in range(10)))
+    sim = street.sim(scene, options={"worlds": 400}, variety={"mixed_share": 0.4})
+    driven = sim.reset().active.reshape(400, 10).sum(axis=1)
+    assert (driven < 10).mean() == pytest.approx(0.4, abs=0.08)
+    assert driven[driven < 10].mean() == pytest.approx(5, abs=0.5)
+    sim.step(np.tile([0.0, -0.8], (sim.num_agents, 1)))
+    speeds = street.everyone(sim, world := int(driven.argmin()))[:, 5]
+    assert (len(speeds), (speeds == 5).sum()) == (10, 10 - driven[world])
+
+
 def test_real_humans_mostly_succeed_and_are_counted_by_the_definition(data):
     files = sorted((data / "waymo" / "val").iterdir())[:6]
     result = hairpin.evaluate("builtin:log", maps=files, episodes=6)

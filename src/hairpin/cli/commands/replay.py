@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--agent", metavar="N", type=whole_number, help="to follow (default: the first to fail)")
     add("--video", metavar="FILE", help="the MP4 to write (default: beside the records)")
     add("--maps", metavar="PATH", nargs="+", help="where the maps are, if not where they were")
-    add("--setup", metavar="SETUP", help="that a records file was made with (default: race)")
+    add("--setup", metavar="SETUP", help="in place of the settings that the records hold")
     add_trust_flag(parser)
 
 

@@ -12,10 +12,13 @@ import torch
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.kept import RECORDS, SUMMARY
+from hairpin.experiment.outputs import write_outputs
+from hairpin.experiment.request import Request
+from hairpin.experiment.scenes import scenes_in, scenes_to_test, validation_maps
 from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trials import Request, scenes_in, scenes_to_test, trial_type
+from hairpin.experiment.trials import trial_type
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import MapSettings, split_maps
+from hairpin.maps.sets import MapSettings
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.settings import nested, overlaid
@@ -37,7 +40,7 @@ class JobRunner:
                         load_suite(job.suite_for(name))
                     continue
                 request = self._request(name)
-                config = request.config_for(policy)
+                config = self._config(request, policy)
                 scenes = scenes_to_test(config) if _names_maps(request) else ()
                 if request.suite.logged and not scenes:
                     scenes = self._validation(config)
@@ -59,15 +62,13 @@ class JobRunner:
         return None
 
     def _run(self, name: str, folder: Path, deadline: float) -> None:
-        from hairpin.experiment.evaluating import write_outputs  # it imports the training loop
-
         def on_step(finished: int) -> None:
             if time.monotonic() > deadline:
                 raise TimeoutError("The job timed out.")
 
         policy, request = load_checkpoint(folder / SNAPSHOT, trust_code=True), self._request(name)
         policy.name = folder.name
-        config = request.config_for(policy)
+        config = self._config(request, policy)
         scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
         # A purpose of its own gives it seeds that neither testing nor selection uses.
         trial = trial_type(request.suite)(request, policy, config, scenes, purpose="background")
@@ -85,17 +86,21 @@ class JobRunner:
         flags = {"maps": job.maps or None, "episodes": job.episodes}
         return Request.of(suite, 0, None, changes, trust_code=True, **flags)
 
+    def _config(self, request: Request, policy: Policy) -> Config:
+        """Unless the job names maps it has the run's own, read or generated as the job says."""
+        config = request.config_for(policy)
+        if _names_maps(request):
+            return config
+        own = {name: getattr(self.config.maps, name) for name in ("train", "validation", "test")}
+        return config.model_copy(update={"maps": config.maps.model_copy(update=own)})
+
     def _validation(self, config: Config) -> Sequence[Scene]:
-        """The run's own, read or generated as the job's `config` says."""
         if config.env.id:
             return ()
-        own = {name: getattr(self.config.maps, name) for name in ("train", "validation", "test")}
-        settings = config.maps.model_copy(update={**own, "generated": 1})
-        if settings not in self.validation_maps:
-            self.validation_maps[settings] = split_maps(settings, self.config.seed).validation
-        return scenes_in(self.validation_maps[settings], config)
+        if config.maps not in self.validation_maps:
+            self.validation_maps[config.maps] = validation_maps(config.maps)
+        return scenes_in(self.validation_maps[config.maps], config)
 
 
 def _names_maps(request: Request) -> bool:
-    maps = request.changes.get("maps", {})
-    return bool(maps.get("test") or maps.get("routes"))
+    return bool(request.value_of("maps.test") or request.value_of("maps.routes"))
