@@ -55,6 +55,7 @@ REPORT = record_type(
     step_progress="f4",
     step_reference_seconds="f4",
     steering_change="f4",
+    throttle="f4",
     off_centre="f4",  # share of the way to the left (positive) or right edge
     heading_error="f4",  # radians left of the track's direction
     speed="f4",
@@ -148,6 +149,7 @@ def advance(
             if body.active:
                 remember_action(body, actions[w, slot, 0], actions[w, slot, 1])
                 report[w, slot].steering_change = body.actions[0, 0] - body.actions[1, 0]
+                report[w, slot].throttle = body.actions[0, 1]
         for _ in range(rules.repeat):
             world.tick += 1
             _move(cars, racers[w], obstacles, world.scene, car)

@@ -16,6 +16,8 @@ class RaceRewards(Settings):
     """The pace beyond which going faster earns nothing more from the `pace` term."""
     overspeed: float = -4.0
     """Per second, times the pace beyond the target. It tells of a missed braking point at once."""
+    dawdling: float = -4.0
+    """Per second at a standstill, times the throttle not given. It fades out by a pace of 0.6."""
     failure: float = -6.0
     """Per step with a failure: off the road, contact, stalling or turning back."""
     off_centre: float = -3.0

@@ -22,6 +22,7 @@ from hairpin.sim.task import Measure, Sensor
 
 # Penalties grow with the ground gained, so that stopping, which ends the episode, never pays.
 _GAINED = "step_reference_seconds"
+_DAWDLING_PACE = 0.6
 
 
 class Race:
@@ -92,10 +93,16 @@ def _reward_terms(weights: RaceRewards) -> list[tuple[str, np.float32, Measure]]
         excess = report["step_reference_seconds"] - report["step_seconds"] * weights.target_pace
         return np.asarray(np.maximum(excess, 0))
 
+    def dawdling(report: Records) -> Array:
+        # At a standstill all braking has the same effect, so nothing else shows the way out.
+        slack = report["step_seconds"] - report["step_reference_seconds"] / _DAWDLING_PACE
+        return np.asarray(np.maximum(slack, 0) * (1 - report["throttle"]) / 2)
+
     measures: dict[str, Measure] = {
         "progress": lambda report: report["step_progress"],
         "pace": pace,
         "overspeed": overspeed,
+        "dawdling": dawdling,
         "failure": lambda report: report["terminated"] | report["offroad"] | report["collision"],
         "off_centre": lambda report: report[_GAINED] * report["off_centre"] ** 2,
         "steering_change": lambda report: report["steering_change"] ** 2,
