@@ -189,6 +189,8 @@ class PPO:
             entropy = network.distribution.entropy(output).mean()
             loss = settings.value_weight * value_loss / network.value_scale**2
             loss = loss - gain - bonus * entropy
+            if settings.bound_weight:
+                loss = loss + settings.bound_weight * network.distribution.overshoot(output).mean()
             losses = {}
             if self.exploration and rollout.hints is not None:
                 divergence = self.exploration.loss(output, rollout.hints[rows])

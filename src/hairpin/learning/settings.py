@@ -74,6 +74,9 @@ class PPOSettings(Settings):
     """Bonus for the policy's entropy. Negative values push it towards acting deterministically."""
     entropy_weight_schedule: Schedule = "constant"
     """As for the learning rate."""
+    bound_weight: float = Field(0.0, ge=0, le=100)
+    """Of a Gaussian mean's squared distance beyond the action's bounds. Out there every sample is
+    clipped alike, so nothing else brings it back."""
     value_weight: float = Field(0.5, ge=0, le=100)
     """Of the critic's squared error, measured in standard deviations of the returns."""
     max_grad_norm: float = Field(0.5, gt=0)

@@ -42,6 +42,10 @@ class Distribution(nn.Module, ABC):
     @abstractmethod
     def to_action(self, sample: Array) -> Array: ...
 
+    def overshoot(self, output: Tensor) -> Tensor:
+        """[n] squared distance of the best sample beyond the bounds that clip actions."""
+        return output.new_zeros(len(output))
+
 
 def distribution_for(space: spaces.Space[Any], continuous: Continuous, std: float) -> Distribution:
     if isinstance(space, spaces.Box):
@@ -92,6 +96,10 @@ class Gaussian(_InBox):
 
     def describe(self, output: Tensor) -> dict[str, Tensor]:
         return {"mean": output, "std": self.log_std.exp().expand_as(output)}
+
+    def overshoot(self, output: Tensor) -> Tensor:
+        beyond = (output.abs() - 1).relu() * torch.from_numpy(self.bounded.ravel())
+        return beyond.square().sum(1)
 
 
 class Beta(_InBox):
