@@ -218,3 +218,15 @@ def test_it_solves_cartpole():
         if (score := first_returns(ppo, GymBatch(cartpole, 20)).mean()) >= 475:
             break
     assert score >= 475
+
+
+@pytest.mark.parametrize(("weight", "returns"), [(0.0, False), (1.0, True)])
+def test_the_bound_weight_brings_back_a_mean_that_is_always_clipped(weight, returns):
+    env = GymBatch(EnvSettings(id="Pendulum-v1"), worlds=4)
+    settings = {"rollout_steps": 16, "epochs": 4, "learning_rate": 0.02, "bound_weight": weight}
+    ppo = learner(env, {"heads": (), "initial_std": 0.1}, clip_range=0.01, **settings)
+    with torch.no_grad():
+        ppo.network.actor[-1].bias.fill_(3)
+    for _ in range(25):
+        ppo.iterate(0)
+    assert (ppo.network.actor[-1].bias.item() < 2) == returns

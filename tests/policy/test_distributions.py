@@ -78,3 +78,11 @@ def test_a_discrete_action_is_a_scalar_counted_from_the_start_of_its_space():
     distribution = distribution_for(spaces.Discrete(3, start=-1), "gaussian", 1.0)
     best = distribution.best(torch.tensor([[9.0, 0, 0], [0, 0, 9.0]]))
     assert distribution.to_action(best.numpy()).tolist() == [-1, 1]
+
+
+def test_only_a_gaussian_mean_beyond_a_finite_bound_overshoots():
+    half_open = spaces.Box(np.float32([0, -np.inf]), np.float32([10, np.inf]))
+    means = torch.tensor([[0.9, -3.0], [-1.5, 2.0]])
+    assert distribution_for(BOX, "gaussian", 0.5).overshoot(means).tolist() == [4, 1.25]
+    assert distribution_for(half_open, "gaussian", 0.5).overshoot(means).tolist() == [0, 0.25]
+    assert not distribution_for(BOX, "beta", 0.5).overshoot(means.repeat(1, 2)).any()

@@ -177,6 +177,14 @@ def test_reward_terms_are_weighted_measures_that_add_up(rig):
     np.testing.assert_allclose(run["reward"], sum(terms), atol=1e-6)
 
 
+@pytest.mark.parametrize(("throttle", "share"), [(-1, 1), (-0.5, 0.75), (0, 0.5)])
+def test_dawdling_costs_more_the_harder_a_halted_car_brakes(rig, throttle, share):
+    sim = rig.sim(rig.straight(), race={"start": "line", "rewards": {"dawdling": -4}})
+    assert rig.drive(sim, (0, throttle), 1)["reward/dawdling"] == pytest.approx([-0.2 * share])
+    rig.drive(sim, (0, 1), 150)
+    assert not rig.drive(sim, (0, throttle), 1)["reward/dawdling"].any()
+
+
 def own_term(tmp_path, source):
     path = tmp_path / "terms.py"
     path.write_text(f"import numpy as np\nterm = {source}\n")

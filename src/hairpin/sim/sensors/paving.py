@@ -124,7 +124,8 @@ def _inscribed_radii(points: Floats, normals: Floats, edges: KDTree) -> Floats:
     """[n] of the largest ball that touches each point on its left and has no edge inside."""
     normals = np.column_stack([normals, np.zeros(len(normals))])
     has_side = np.linalg.norm(normals, axis=1) > 0.999  # a tiny loop has no left
-    radii, shrinking = _WIDEST * has_side, np.flatnonzero(has_side)
+    radii: Floats = _WIDEST * has_side
+    shrinking = np.flatnonzero(has_side)
     while len(shrinking):
         centres = points[shrinking] + radii[shrinking, None] * normals[shrinking]
         distances, nearest = edges.query(centres)
