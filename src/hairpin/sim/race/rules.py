@@ -71,6 +71,7 @@ GRID_GAP = 2.0  # car lengths between starting places
 _FURTHEST_BACK = 2.0  # car lengths behind the furthest point, which count as turning back
 _FACING_BACK = math.radians(100)
 _START_ATTEMPTS = 50
+_CORNER_AHEAD = (6.0, 22.0)  # car lengths from a start, far enough to arrive at speed
 
 
 @kernel
@@ -92,7 +93,7 @@ def begin(
         for _ in range(_START_ATTEMPTS):
             # On an open track, half of it is left to drive.
             places = len(track) - 1 if track[0].closed else len(track) // 4
-            rearmost = integer(world, places) if rules.start_anywhere else 0
+            rearmost = _draw_start(world, track, places, car, rules) if rules.start_anywhere else 0
             clear = True
             for slot in range(bodies.shape[1]):
                 station = station_ahead(track, rearmost, slot * GRID_GAP * car.length)
@@ -100,6 +101,21 @@ def begin(
                 clear &= obstacle_touched(obstacles, world.scene, bodies[w, slot]) == HIT_NOTHING
             if clear:
                 break
+
+
+@kernel
+def _draw_start(world: Record, track: Records, places: int, car: Record, rules: Record) -> int:
+    best, longest = 0, -1.0
+    for _ in range(rules.start_draws):
+        station = integer(world, places)
+        near, far = (
+            station_ahead(track, station, _CORNER_AHEAD[0] * car.length),
+            station_ahead(track, station, _CORNER_AHEAD[1] * car.length),
+        )
+        seconds = (track[far].time - track[near].time) % track[len(track) - 1].time
+        if seconds > longest:
+            best, longest = station, seconds
+    return best
 
 
 @kernel

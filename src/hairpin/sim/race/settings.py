@@ -37,6 +37,8 @@ class RaceSettings(Settings):
     """Ticks a second."""
     start: Literal["anywhere", "line"] = "anywhere"
     """Cars start at rest: at a random place, a little askew, or squarely on the start line."""
+    start_draws: int = Field(1, ge=1, le=100)
+    """Of this many random places, cars start at the one before the slowest corner."""
     end_off_road: bool = True
     """Whether leaving the road ends the episode. It forfeits success either way."""
     end_on_contact: bool = True
