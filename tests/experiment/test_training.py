@@ -187,11 +187,12 @@ def test_a_checkpoint_that_does_not_fit_is_refused_before_any_work(tmp_path, fin
     ids=["gym with an LSTM", "race"],
 )
 def test_ctrl_c_saves_and_resuming_ends_with_the_same_weights(tmp_path, env, overrides):
+    handler = signal.getsignal(signal.SIGINT)
     whole = train(tmp_path / "whole", env, overrides)
     part = train(tmp_path / "parts", env, overrides, on_progress=interrupt_at(64))
     assert (part.interrupted, part.steps) == (True, 64)
     assert weights_sha256(hairpin.load_policy(part.run).network) == part.weights_sha256
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     rest = hairpin.resume(part.run)
     assert (rest.interrupted, rest.weights_sha256) == (False, whole.weights_sha256)
     assert rest.validation == whole.validation

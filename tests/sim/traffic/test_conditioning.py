@@ -21,7 +21,7 @@ def situations(street):
         "progress": (scene(cruising), held, 10),
         "collision": (scene(cruising, car(8)), held, 1.5),
         "offroad": (scene(car(0, 4.5, 20)), held, 2),
-        "red_light": (scene(cruising, on=red), held, 1),
+        "red_light": (scene(cruising, on=red), held, 1 + 3 / 10),  # and 3 m just short of it
         "stop_sign": (scene(cruising, on=street.road(stop_signs=(StopSign(0, 5),))), held, 1),
         "overspeed": (scene(car(0, speed=13)), held, 3),
         "comfort": (scene(cruising), (0, 1), 1.1),  # harsh throughout, and one jerk

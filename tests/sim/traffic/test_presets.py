@@ -57,7 +57,7 @@ def test_an_empty_first_map_does_not_stop_an_evaluation(tmp_path):
         (tmp_path / f"{name}.json").write_text(json.dumps({"objects": [car], "roads": [lane]}))
     result = hairpin.evaluate("builtin:constant-velocity", maps=tmp_path, require="success>=0")
     assert result.metrics["success"].mean == 1
-    assert [note for note in result.notes if note.endswith(": a.")]
+    assert list(result.left_out.values()) == [["a"]]
 
 
 def test_a_traffic_driver_implies_the_traffic_setup_for_its_opponent_too():
