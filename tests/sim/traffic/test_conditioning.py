@@ -71,9 +71,11 @@ def test_coefficients_are_drawn_for_each_agent_and_episode_and_observed(street):
     sim = street.sim(scene, {"time": (-30, -10)}, {"worlds": 200})
     seen = sim.reset().obs["vector"][:, COEFFICIENTS_AT].copy()
     assert np.histogram(seen, 2, (-1, 1))[0].tolist() == pytest.approx([200, 200], abs=40)
-    assert len(set(seen)) > 395
+    assert [(seen == -1).sum(), (seen == 1).sum()] == pytest.approx([80, 80], abs=25)
+    within = np.abs(seen) < 1
+    assert len(set(seen[within])) > within.sum() - 3
     np.testing.assert_allclose(sim.step(np.zeros((400, 2))).reward, seen - 2, atol=1e-5)
-    assert (sim.step(np.zeros((400, 2))).obs["vector"][:, COEFFICIENTS_AT] != seen).all()
+    assert (sim.step(np.zeros((400, 2))).obs["vector"][:, COEFFICIENTS_AT] != seen)[within].all()
 
 
 @pytest.mark.parametrize(

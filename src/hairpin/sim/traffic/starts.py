@@ -56,8 +56,15 @@ def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Float
             if body.active:
                 episode.controlled = index + 1
                 for term in range(len(drawn)):
-                    value = uniform(world, drawn[term, 0], drawn[term, 1])
+                    value = _draw(world, drawn[term, 0], drawn[term, 1])
                     crowd.coefficients[w, index, term] = value
+
+
+@kernel
+def _draw(world: Record, low: float, high: float) -> float:
+    """Each end a fifth of the time, since that is where named settings pin most terms."""
+    share = uniform(world, -1 / 3, 4 / 3)
+    return low if share <= 0 else high if share >= 1 else low + share * (high - low)
 
 
 @kernel
