@@ -1,6 +1,6 @@
 """The one tree of settings that describes a run."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -60,6 +60,8 @@ class TrackerSettings(Settings):
 
 
 class Config(Settings):
+    algorithm: Literal["ppo"] = "ppo"
+    """How the policy learns. Each has a section of its name."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides generated training maps, initial weights and every episode of training."""
     minutes: float | None = Field(None, gt=0, le=10**6)

@@ -16,7 +16,7 @@ from hairpin.experiment.interrupts import deferred_interrupts
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.selection import Candidate, CutShortError, Selection
 from hairpin.experiment.tracking import Tracking
-from hairpin.learning.ppo import PPO, DivergedError
+from hairpin.learning.learner import DivergedError, Learner
 from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
 from hairpin.policy.neural import NetworkPolicy
 
@@ -62,7 +62,7 @@ class Trainer:
         self,
         run: RunFolder,
         config: Config,
-        learner: PPO,
+        learner: Learner,
         policy: NetworkPolicy,
         selection: Selection,
         on_progress: Callable[[Progress], None] | None,
@@ -154,7 +154,7 @@ class Trainer:
         else:
             learning = self.budget - self._finals_seconds(self.budget)
             self.share = max(self.share, (self.seconds + self.iteration_seconds) / learning)
-        self.trained = self.share >= 1
+        self.trained = self.share >= 1 or self.learner.is_done
 
     def _finals_seconds(self, budget: float) -> float:
         saving, wave = min(_SAVING_SECONDS, _FINALS_SHARE * budget), self.selection.wave_seconds

@@ -11,24 +11,21 @@ import torch
 
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
+from hairpin.experiment.algorithms import Materials, algorithm_of
 from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
-from hairpin.experiment.loading import load_policy, make_environment, make_training_environment
+from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
 from hairpin.experiment.selection import Selection
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.trackers import check_trackers
 from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
-from hairpin.learning.ppo import PPO
 from hairpin.maps.collection import entries_of
 from hairpin.maps.sets import Split, fingerprints, split_maps
-from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.threads import torch_threads
-from hairpin.sim.seeds import derive_seed
 from hairpin.sim.threads import available_cores
 
 logger = logging.getLogger("hairpin")
@@ -123,14 +120,15 @@ def _assembled(
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.manual_seed(config.seed)
-        env = stack.enter_context(closing(make_training_environment(config, split.training)))
         worlds = min(config.validation.screen, config.validation.episodes)
         validation_env = make_environment(
             config.for_validation(), split.validation, worlds, learning=True
         )
         stack.enter_context(closing(validation_env))
         _compile(validation_env)
-        policy = _new_policy(config, env, source)
+        materials = Materials(config, split, validation_env, source, stack)
+        policy, learner = algorithm_of(config).assemble(materials)
+        policy.setup = config.model_dump(mode="json")
         policy.bind(validation_env)  # training.sim may not change what is observed
         JobRunner(config).check(policy)
         used = {
@@ -140,8 +138,6 @@ def _assembled(
         }
         policy.trained_on = fingerprints(split.training) | fingerprints(split.validation)
         policy.trained_on |= frozenset(used["inherited"])
-        seed = derive_seed(config.seed, "learner")
-        learner = PPO(env, policy.network, config.ppo, seed, config.threads or 1)
         notes = ["Validation differs from training by seed only."] if split.shares_maps else []
         selection = Selection(run, validation_env, config.validation, notes)
         yield Trainer(run, config, learner, policy, selection, on_progress), used
@@ -152,21 +148,6 @@ def _compile(env: Environment) -> None:
     env.reset()
     env.action_space.seed(0)
     env.step(np.stack([env.action_space.sample()] * env.num_agents))
-
-
-def _new_policy(config: Config, env: Environment, source: NetworkPolicy | None) -> NetworkPolicy:
-    with torch_threads(1):
-        network = ActorCritic(env.observation_space, env.action_space, config.network)
-    has_camera = not config.env.id and config.sim.sensor == "camera"
-    policy = NetworkPolicy(network, config.sim.camera.view if has_camera else None)
-    policy.setup = config.model_dump(mode="json")
-    if source is not None:
-        source.bind(env)
-        theirs, ours = ((sorted(p.observation_space), p.view) for p in (source, policy))
-        if theirs != ours:
-            raise InputError(f"{source.name} observes {theirs}, but this run observes {ours}.")
-        network.load_state_dict(source.network.state_dict())
-    return policy
 
 
 def _warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.envs.contract import Environment
-from hairpin.errors import HairpinError
 from hairpin.learning.episodes import EpisodeStatistics
 from hairpin.learning.exploration import Exploration
+from hairpin.learning.learner import DivergedError
 from hairpin.learning.settings import PPOSettings, remaining
 from hairpin.policy.encoders import Encoder
 from hairpin.policy.network import ActorCritic, Prediction, as_tensors
@@ -21,10 +21,6 @@ from hairpin.policy.threads import torch_threads
 from hairpin.sim.step import Observation
 
 _VALUE_SCALE_RATE = 0.1
-
-
-class DivergedError(HairpinError):
-    """Actions, rewards or losses stopped being finite. No such value has reached the weights."""
 
 
 def advantages(
@@ -69,6 +65,8 @@ def _check_finite(rewards: Floats, rollout: Rollout) -> None:
 
 
 class PPO:
+    is_done = False
+
     def __init__(
         self, env: Environment, network: ActorCritic, settings: PPOSettings, seed: int, threads: int
     ) -> None:

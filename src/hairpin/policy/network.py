@@ -52,6 +52,10 @@ class ActorCritic(nn.Module):
         self.register_buffer("value_mean", torch.zeros(()))
         self.register_buffer("value_scale", torch.ones(()))
 
+    @property
+    def device(self) -> torch.device:
+        return self.value_mean.device
+
     def forward(self, obs: Mapping[str, Tensor], state: Tensor) -> Prediction:
         features, state = self.remember(self.features(obs), state)
         return Prediction(*self.heads(features), state)
