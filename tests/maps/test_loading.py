@@ -210,3 +210,8 @@ def test_storage_keeps_values_types_and_the_order_of_transposed_arrays():
         notices=("Assumed.",),
     )
     assert_identical(decode_scene(encode_scene(scene)), scene)
+
+
+def test_built_in_scenes_are_named_among_files(tmp_path):
+    scenes = load_scenes(["donkey:waveshare", write_square(tmp_path / "a.csv", 300)])
+    assert [scene.name for scene in scenes] == ["waveshare", "a"]

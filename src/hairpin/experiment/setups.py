@@ -9,6 +9,7 @@ from typing import Any
 
 from hairpin.errors import InputError, suggestion
 from hairpin.experiment.config import Config
+from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, nested, overlaid, validated
 
 _PRESETS = resources.files("hairpin.experiment") / "presets"
@@ -94,7 +95,9 @@ def anchored(tree: Tree, folder: Path) -> Tree:
 
     def anchor_all(paths: Any) -> Any:
         paths = [paths] if isinstance(paths, str | Path) else paths
-        return [anchor(path) for path in paths] if isinstance(paths, list | tuple) else paths
+        if not isinstance(paths, list | tuple):
+            return paths
+        return [path if names_donkey_scene(path) else anchor(path) for path in paths]
 
     def anchor_suite(suite: Any) -> Any:
         return anchor(suite) if str(suite).endswith(".toml") else suite

@@ -9,6 +9,7 @@ from hairpin.evaluation.metrics import check_metric
 from hairpin.evaluation.suites import Suite, builtin_suite, suite_names
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.setups import anchored, preset_names, read_toml
+from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, nested, overlaid, validated
 
 _LISTS = ("maps", "metrics", "baselines", "require")
@@ -48,6 +49,7 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
 
     def placed(name: Any) -> Any:
         is_path = isinstance(name, str) and name and not name.startswith("builtin:")
+        is_path = is_path and not names_donkey_scene(name)
         return str(folder / Path(name).expanduser()) if is_path else name
 
     tree = {key: [x] if key in _LISTS and isinstance(x, str) else x for key, x in tree.items()}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hairpin.errors import InputError
 from hairpin.maps.cache import Listing, list_file, reader_version, stored_scene
+from hairpin.maps.donkey import named_scene, names_donkey_scene
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
 
@@ -52,22 +53,27 @@ def load_scenes(
     """The scenes in files and folders, in the order given. Formats are told by content.
 
     A folder is searched recursively in sorted order, and its unusable files are skipped with one
-    warning. `InputError` is raised for a named file or folder that gives no scene.
+    warning. `InputError` is raised for a named file or folder that gives no scene. A string such
+    as `donkey:mini_monaco` names a built-in scene.
     """
-    return [ref.load() for ref in index_scenes(paths, settings)]
+    return [x if isinstance(x, Scene) else x.load() for x in index_scenes(paths, settings)]
 
 
 def index_scenes(
     paths: str | Path | Iterable[str | Path], settings: ReaderSettings | None = None
-) -> list[SceneRef]:
+) -> list[SceneRef | Scene]:
     """Like `load_scenes`, but the scenes stay on disk. Only files new to the cache are parsed."""
     settings = settings or ReaderSettings()
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not named or "" in named:
         raise InputError("No map file or folder was given.")
-    refs: list[SceneRef] = []
+    refs: list[SceneRef | Scene] = []
     skipped: list[tuple[Path, str]] = []
-    for path in (Path(os.path.expanduser(name)) for name in named):  # noqa: PTH111 (never raises)
+    for name in named:
+        if names_donkey_scene(name):
+            refs.append(named_scene(str(name)))
+            continue
+        path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
         found, problems = _index_path(path, settings)
         refs += found
         skipped += problems
