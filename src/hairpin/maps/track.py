@@ -1,6 +1,7 @@
 """From a centre line with widths to a whole racing scene: paint, kerbs and barriers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.interpolate import Akima1DInterpolator
@@ -70,6 +71,21 @@ def track_scene(
         cones=cones,
         is_track=True,
         notices=notices,
+    )
+
+
+def resized(track: Scene, factor: float) -> Scene:
+    """The same track, `factor` times as large."""
+    lane = track.lanes[0]
+    lengths = (lane.centre, lane.left_width, lane.right_width, lane.elevation)
+    centre, left, right, elevation = (each * factor for each in lengths)
+    return track.replace(
+        lanes=(Lane(centre, left, right, elevation, lane.closed),),
+        edges=tuple(replace(x, points=x.points * factor) for x in track.edges),
+        markings=tuple(
+            replace(x, points=x.points * factor, width=x.width * factor) for x in track.markings
+        ),
+        cones=tuple(Cone(x.x * factor, x.y * factor, x.radius * factor) for x in track.cones),
     )
 
 

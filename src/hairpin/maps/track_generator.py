@@ -1,27 +1,77 @@
 """Seeded race tracks: a polygon through random points, with features added and corners rounded."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
+from hairpin.maps.donkey import UNITS_PER_METRE
 from hairpin.maps.geometry import curvatures, interpolate, left_normals, stations
 from hairpin.maps.scene import Cone, Lane, Scene
-from hairpin.maps.track import track_scene
+from hairpin.maps.track import resized, track_scene
 
 _SPACING = 2.0
-_TIGHTEST_RADIUS = 8.0
-_WIDTHS = (7.5, 17.0)
-_VERGES = (1.0, 7.0)
+
+
+class _Style(NamedTuple):
+    """Ranges and limits of a kind of track, in metres at full size."""
+
+    widths: tuple[float, float]
+    widening: tuple[float, float]  # of the widest part
+    verges: tuple[float, float]
+    extents: tuple[float, float]
+    corners: tuple[int, int]
+    radii: tuple[float, float]
+    features: tuple[int, int]  # that are tried
+    feature_size: float
+    tightest_radius: float
+    shortest_lap: float
+
+
+_CIRCUIT = _Style(
+    widths=(7.5, 17),
+    widening=(1.1, 1.4),
+    verges=(1, 7),
+    extents=(250, 750),
+    corners=(6, 13),
+    radii=(10, 180),
+    features=(3, 10),
+    feature_size=1.0,
+    tightest_radius=8.0,
+    shortest_lap=500,
+)
+# The car turns no tighter than 5.6 of these metres.
+_DONKEY = _Style(
+    widths=(5.5, 12),
+    widening=(1.0, 1.1),
+    verges=(0.5, 8),
+    extents=(60, 220),
+    corners=(5, 12),
+    radii=(6.5, 40),
+    features=(10, 40),
+    feature_size=0.45,
+    tightest_radius=6.5,
+    shortest_lap=120,
+)
 
 
 def generate_track(seed: int, *, cones: int = 0) -> Scene:
     """A closed track that never meets itself, with `cones` standing on the road as obstacles."""
-    rng = np.random.default_rng(seed)
-    width, verge = rng.uniform(*_WIDTHS), rng.uniform(*_VERGES)
-    widest = width * rng.uniform(1.1, 1.4)
-    corners = _layout(rng, widest)
+    return _track(f"track-{seed}", np.random.default_rng(seed), _CIRCUIT, cones)
+
+
+def generate_donkey_track(seed: int, *, cones: int = 0) -> Scene:
+    """The same for a model car: about a metre wide, and mostly bends."""
+    full_size = _track(f"donkey-{seed}", np.random.default_rng(seed), _DONKEY, cones)
+    return resized(full_size, 1 / UNITS_PER_METRE)
+
+
+def _track(name: str, rng: np.random.Generator, style: _Style, cones: int) -> Scene:
+    width, verge = rng.uniform(*style.widths), rng.uniform(*style.verges)
+    widest = width * rng.uniform(*style.widening)
+    corners = _layout(rng, style, widest)
     if rng.random() < 0.5:
         corners = corners[::-1]
     # Starting at the longest edge puts the start line on the main straight.
@@ -32,31 +82,32 @@ def generate_track(seed: int, *, cones: int = 0) -> Scene:
     half = np.interp(swell, [swell.min(), swell.max()], [width, widest]) / 2
     lane = Lane(centre, half, half, np.zeros(len(centre)), closed=True)
     props = _apex_cones(rng, lane, verge) + _obstacles(rng, lane, cones)
-    return track_scene(f"track-{seed}", "generated", lane, verge=verge, cones=props)
+    return track_scene(name, "generated", lane, verge=verge, cones=props)
 
 
-def _layout(rng: np.random.Generator, width: float) -> Floats:
+def _layout(rng: np.random.Generator, style: _Style, width: float) -> Floats:
     """[n, 3] x, y and turning radius of the corners of a drivable loop."""
     while True:
-        extent = rng.uniform(250, 750) * np.array([1.0, rng.uniform(0.5, 1.0)])
-        points = _short_tour(rng.random((rng.integers(6, 13), 2)) * extent)
-        radii = np.exp(rng.uniform(np.log(10), np.log(180), len(points)))
+        extent = rng.uniform(*style.extents) * np.array([1.0, rng.uniform(0.5, 1.0)])
+        points = _short_tour(rng.random((rng.integers(*style.corners), 2)) * extent)
+        radii = np.exp(rng.uniform(np.log(style.radii[0]), np.log(style.radii[1]), len(points)))
         corners = np.column_stack([points, radii])
-        if _is_drivable(corners, width):
+        if _is_drivable(corners, style, width):
             break
-    for _ in range(rng.integers(3, 10)):
+    for _ in range(rng.integers(*style.features)):
         edge = int(rng.integers(len(corners)))
         start, end = corners[edge - 1, :2], corners[edge, :2]
         length = float(np.linalg.norm(end - start))
-        feature = (_hairpin, _chicane, _esses)[rng.integers(3)](rng)
-        room = length - feature[-1, 0]
-        if room > 40:
+        feature = (_hairpin, _chicane, _esses)[rng.integers(3)](rng) * style.feature_size
+        feature[:, 2] = np.maximum(feature[:, 2], style.tightest_radius)
+        room, margin = length - feature[-1, 0], 20 * style.feature_size**2
+        if room > 2 * margin:
             ahead = (end - start) / length
             aside = np.array([-ahead[1], ahead[0]]) * rng.choice([-1, 1])
-            entry = start + ahead * rng.uniform(20, room - 20)
+            entry = start + ahead * rng.uniform(margin, room - margin)
             feature[:, :2] = entry + feature[:, :2] @ np.array([ahead, aside])
             changed = np.insert(corners, edge, feature, axis=0)
-            corners = changed if _is_drivable(changed, width) else corners
+            corners = changed if _is_drivable(changed, style, width) else corners
     return corners
 
 
@@ -121,15 +172,15 @@ def _rounded(corners: Floats) -> Floats:
     return interpolate(even, along, points)
 
 
-def _is_drivable(corners: Floats, width: float) -> bool:
+def _is_drivable(corners: Floats, style: _Style, width: float) -> bool:
     """No bend is too tight for the road's width, and no two parts of it come close."""
-    if _fillets(corners)[2].min() < max(_TIGHTEST_RADIUS, width / 2 + 1):
+    if _fillets(corners)[2].min() < max(style.tightest_radius, width / 2 + 1):
         return False
     centre, clearance = _rounded(corners), width + 4
     pairs = KDTree(centre).query_pairs(clearance, output_type="ndarray")
     apart = pairs[:, 1] - pairs[:, 0]
     along = np.minimum(apart, len(centre) - apart) * _SPACING
-    return bool(len(centre) * _SPACING > 500 and (along < 2 * clearance).all())
+    return bool(len(centre) * _SPACING > style.shortest_lap and (along < 2 * clearance).all())
 
 
 def _apex_cones(rng: np.random.Generator, lane: Lane, verge: float) -> tuple[Cone, ...]:

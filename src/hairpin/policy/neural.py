@@ -1,6 +1,7 @@
 """A trained network as a deterministic policy."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,17 @@ from hairpin.sim.sensors.camera import FrameView
 
 BATCH = 64
 """Rounding varies with the shape of a batch and with threads, so both are always the same."""
+HISTORY = "history"
+"""The last actions, newest first. A policy that is not given them remembers its own."""
 
 
 class NetworkPolicy(Policy):
     def __init__(self, network: ActorCritic, view: FrameView | None = None) -> None:
         """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
-        self.network, self.view, self.state_size = network, view, network.state_size
+        self.network, self.view = network, view
         self.observation_space, self.action_space = network.observation_space, network.action_space
+        self.history_size = _history_size(self.observation_space, self.action_space)
+        self.state_size = network.state_size + self.history_size
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
@@ -37,7 +42,17 @@ class NetworkPolicy(Policy):
             )
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        """The `state` is the network's, followed by the history of actions if it observes one."""
         self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
+        if not self.history_size:
+            return self._decide(obs, state)
+        memory, history = np.hsplit(state, [self.network.state_size])
+        obs = {HISTORY: history, **obs}
+        decision = self._decide(obs, memory)
+        parts = decision.state, decision.action, obs[HISTORY]
+        return replace(decision, state=np.hstack(parts, dtype=np.float32)[:, : self.state_size])
+
+    def _decide(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         agents = len(state)
         if self.network.training:
             self.network.eval()
@@ -73,6 +88,8 @@ class NetworkPolicy(Policy):
     def _check_shapes(self, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
         for key, space in self.observation_space.items():
             if key not in shapes:
+                if key == HISTORY and self.history_size:
+                    continue
                 raise InputError(
                     f"{self.name} observes '{key}', but {source} has only {sorted(shapes)}."
                 )
@@ -97,6 +114,14 @@ def shrink_frames(frames: Tensor, view: FrameView) -> Tensor:
     count = down * across
     means = sums.add_(count // 2 + 0.5).div_(count).to(torch.uint8)
     return means.reshape(-1, view.rows, view.columns, 3)
+
+
+def _history_size(observes: spaces.Dict, acts: spaces.Space[Any]) -> int:
+    """0 unless there is an observation of that name which holds whole actions, beside others."""
+    if HISTORY not in observes.spaces or len(observes) == 1 or not isinstance(acts, spaces.Box):
+        return 0
+    shape = observes[HISTORY].shape or ()
+    return shape[0] if len(shape) == len(acts.shape) == 1 and shape[0] % acts.shape[0] == 0 else 0
 
 
 def _padded(rows: Tensor) -> Tensor:

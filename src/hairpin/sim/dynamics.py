@@ -9,13 +9,14 @@ from hairpin.sim.jit import Record, as_record, kernel
 from hairpin.sim.state import wrap_angle
 
 WHEELBASE_SHARE = 0.6
+_FULL_SIZE = 4.4  # metres
 _INTO_REVERSE = -0.9  # lighter braking holds a car that has stopped
 _JERK, _BRAKING_JERK = 4.0, 15.0  # m/s³ at full action
 _STEERING_RATE = 0.6  # radians a second, when driving by jerk
 
 
 class CarSettings(Settings):
-    length: float = Field(4.4, gt=0, le=30)
+    length: float = Field(_FULL_SIZE, gt=0, le=30)
     """Metres. The wheelbase is 60 % of it."""
     width: float = Field(1.9, gt=0, le=5)
     """Metres."""
@@ -43,11 +44,16 @@ class CarSettings(Settings):
     """Time constant of throttle and brake, seconds."""
 
     @property
+    def scale(self) -> float:
+        """Its size as a share of a full-size car's."""
+        return self.length / _FULL_SIZE
+
+    @property
     def drag(self) -> float:
         """Deceleration per squared speed, 1/m."""
         return min(self.acceleration, self.power / self.top_speed) / self.top_speed**2
 
-    def record(self, dt: float) -> Record:
+    def record(self, dt: float, has_brake: bool = True) -> Record:
         """The parameters of `drive` for ticks of `dt` seconds."""
 
         def response(lag: float) -> float:
@@ -57,6 +63,7 @@ class CarSettings(Settings):
             self,
             dt=dt,
             drag=self.drag,
+            has_brake=has_brake,
             steering_response=response(self.steering_lag),
             pedal_response=response(self.pedal_lag),
         )
@@ -68,28 +75,31 @@ def engine_limit(car: Record, speed: float) -> float:
 
 
 @kernel
-def drive(body: Record, car: Record, steering: float, throttle: float, gain: float) -> None:
+def drive(
+    body: Record, car: Record, steering: float, throttle: float, gain: float, traction: float = 1.0
+) -> None:
     """Advance one tick with the controls held at `steering` and `throttle`.
 
     The path's curvature is tan(wheel angle) / (wheelbase + understeer * speed²). When cornering
     and the pedal together ask for more than `grip`, both are scaled back and the car runs wide.
-    `gain` multiplies what the engine gives.
+    `gain` multiplies what the engine gives, and `traction` the grip.
     """
+    grip = car.grip * traction
     body.steering += (steering - body.steering) * car.steering_response
     body.pedal += (throttle - body.pedal) * car.pedal_response
     speed, wheelbase = body.speed, WHEELBASE_SHARE * body.length
     squared = max(speed * speed, 1e-6)
     curvature = math.tan(body.steering * car.max_steering) / (wheelbase + car.understeer * squared)
-    curvature = min(max(curvature, -car.grip / squared), car.grip / squared)
+    curvature = min(max(curvature, -grip / squared), grip / squared)
 
     braking = body.pedal * speed < 0
     push = body.pedal * (car.braking if braking else gain * engine_limit(car, abs(speed)))
     if speed == 0 and _INTO_REVERSE < body.pedal < 0:
         push = 0.0
     demand = math.sqrt(push**2 + (curvature * squared) ** 2)
-    if demand > car.grip:
-        push *= car.grip / demand
-        curvature *= car.grip / demand
+    if demand > grip:
+        push *= grip / demand
+        curvature *= grip / demand
 
     new_speed = max(speed + (push - car.drag * speed * abs(speed)) * car.dt, -car.reverse_speed)
     if new_speed * speed < 0:  # brakes stop the car; they do not throw it the other way

@@ -11,11 +11,11 @@ from hairpin.sim.state import HIT_BARRIER, HIT_CONE, HIT_EDGE
 
 # The free side is on the left of a -> b. `kind` indexes HIT_NAMES.
 SEGMENT = record_type(ax="f4", ay="f4", bx="f4", by="f4", az="f4", bz="f4", kind="i4")
-_TOLERANCE = 0.03
+TOLERANCE = 0.03
 _CONE_BASE = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1], [1, 1]])
 
 
-def obstacles(scene: Scene, tolerance: float = _TOLERANCE) -> Records:
+def obstacles(scene: Scene, tolerance: float = TOLERANCE) -> Records:
     """Cones by their square bases, barriers, and road edges except a track's, which are paint."""
     origin = origin_of(scene)
     parts = [np.empty(0, SEGMENT)]

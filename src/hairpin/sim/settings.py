@@ -1,8 +1,8 @@
 """Everything that decides what the simulator does."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hairpin.settings import Settings
 from hairpin.sim.dynamics import CarSettings
@@ -23,7 +23,7 @@ class SimSettings(Settings):
     sensor: SensorName = "camera"
     """What agents observe. All but `vector` come with the agent's own `state`."""
     action_repeat: int = Field(1, ge=1, le=100)
-    """Ticks for which each action is held."""
+    """Ticks for which each action is held. Also known by gym-donkeycar's name, `frame_skip`."""
     car: CarSettings = CarSettings()
     race: RaceSettings = RaceSettings()
     traffic: TrafficSettings = TrafficSettings()
@@ -31,6 +31,15 @@ class SimSettings(Settings):
     lidar: LidarSettings = LidarSettings()
     points: PointsSettings = PointsSettings()
     birdview: BirdviewSettings = BirdviewSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_frame_skip(cls, given: Any) -> Any:
+        """An alias would clash with the `action_repeat` of the config that it overrides."""
+        if isinstance(given, dict) and "frame_skip" in given:
+            given = dict(given)
+            given["action_repeat"] = given.pop("frame_skip")
+        return given
 
     @property
     def step_seconds(self) -> float:

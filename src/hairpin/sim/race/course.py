@@ -99,6 +99,16 @@ def locate(track: Records, station: int, x: float, y: float) -> tuple[int, int, 
 
 
 @kernel
+def nearest_station(track: Records, x: float, y: float) -> int:
+    best, least = 0, _relative_to(track, 0, x, y)[2]
+    for station in range(1, len(track) - 1):
+        distance = _relative_to(track, station, x, y)[2]
+        if distance < least:
+            best, least = station, distance
+    return best
+
+
+@kernel
 def _relative_to(track: Records, station: int, x: float, y: float) -> tuple[float, float, float]:
     """Metres along one stretch and to its left, and the squared distance from it."""
     here = track[station]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats
@@ -29,14 +30,22 @@ _BOUND = 4.0
 
 
 class RacerState:
-    """Speed as a share of top speed, then the last actions, newest first. Nothing of the track."""
+    """`state` is speed as a share of top speed, then the last actions, newest first. `history` is
+    those actions alone, for a car that cannot measure its speed. Neither tells of the track."""
 
     def __init__(self, race: "Race") -> None:
         self.race = race
-        self.spaces: Mapping[str, spaces.Box] = {"state": spaces.Box(-1, 1, (STATE_SIZE,))}
+        sizes = {"state": STATE_SIZE * race.settings.state, "history": 2 * race.settings.history}
+        self.spaces: Mapping[str, spaces.Box] = {
+            key: spaces.Box(-1, 1, (size,)) for key, size in sizes.items() if size
+        }
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
-        _observe_states(self.race.bodies[span], wanted, self.race.car, out["state"])
+        if "state" in self.spaces:
+            _observe_states(self.race.bodies[span], wanted, self.race.car, out["state"])
+        if "history" in self.spaces:
+            history = self.race.racers[span]["controls"]["history"][..., : out["history"].shape[2]]
+            np.copyto(out["history"], history, where=wanted[..., None])
 
 
 class RaceVector:
@@ -49,7 +58,7 @@ class RaceVector:
         }
         self.directions = ray_directions(_RAYS, math.radians(120))
         reach = RAY_RANGE * race.car["length"]
-        self.cones = race.atlas.layer(_cones, SEGMENT, cell=32, reach=reach)
+        self.cones = race.atlas.layer(_cones, SEGMENT, cell=32 * race.scale, reach=reach)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         race = self.race

@@ -6,21 +6,13 @@ start line again therefore earn nothing.
 
 import math
 
-from hairpin.arrays import Bools, Floats
+from hairpin.arrays import Bools, Floats, Ints
 from hairpin.sim.atlas import Layer, Table, rows_of
 from hairpin.sim.contact import body_touched, obstacle_touched
-from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, Records, kernel, record_type
-from hairpin.sim.race.course import locate, station_ahead
-from hairpin.sim.state import (
-    HIT_NOTHING,
-    come_to_life,
-    integer,
-    place,
-    remember_action,
-    uniform,
-    wrap_angle,
-)
+from hairpin.sim.race.controls import CONTROLS, command, draw_controls, drive_as_commanded
+from hairpin.sim.race.course import locate, nearest_station, station_ahead
+from hairpin.sim.state import HIT_NOTHING, come_to_life, integer, place, uniform, wrap_angle
 
 RACER = record_type(
     station="i4",
@@ -37,6 +29,7 @@ RACER = record_type(
     lap_began="f8",
     hit="u1",  # on this tick
     failed="?",
+    controls=CONTROLS,
 )
 
 REPORT = record_type(
@@ -56,6 +49,7 @@ REPORT = record_type(
     step_reference_seconds="f4",
     steering_change="f4",
     throttle="f4",
+    offset="f4",  # metres left of the centre line
     off_centre="f4",  # share of the way to the left (positive) or right edge
     heading_error="f4",  # radians left of the track's direction
     speed="f4",
@@ -134,11 +128,28 @@ def _line_up(
         offset, askew = uniform(world, -room, room), uniform(world, -0.1, 0.1)
     heading = math.atan2(here.sin, here.cos) + askew
     place(body, here.x - offset * here.sin, here.y + offset * here.cos, heading)
+    racer.offset = offset
+    _set_off(world, body, racer, track, car, rules, station, 0.0)
+
+
+@kernel
+def _set_off(
+    world: Record,
+    body: Record,
+    racer: Record,
+    track: Records,
+    car: Record,
+    rules: Record,
+    station: int,
+    along: float,
+) -> None:
+    """Begin the episode of a car that stands `along` metres beyond a station."""
     come_to_life(body, True)
+    draw_controls(world, racer.controls, rules)
     body.length, body.width, body.height = car.length, car.width, car.height
-    racer.station, racer.offset = station, offset
-    racer.start = racer.furthest = racer.stall_mark = here.distance
-    racer.start_time = racer.furthest_time = here.time
+    racer.station = station
+    racer.start = racer.furthest = racer.stall_mark = track[station].distance + along
+    racer.start_time = racer.furthest_time = _reference_time(track, station, along)
     racer.crossings = racer.stall_tick = racer.laps = racer.hit = 0
     racer.distance = racer.lap_began = 0.0
     racer.failed = False
@@ -163,12 +174,10 @@ def advance(
             body = cars[slot]
             body.present = body.active  # a finished car stayed only for its last observation
             if body.active:
-                remember_action(body, actions[w, slot, 0], actions[w, slot, 1])
-                report[w, slot].steering_change = body.actions[0, 0] - body.actions[1, 0]
-                report[w, slot].throttle = body.actions[0, 1]
+                _take_action(body, racers[w, slot], actions[w, slot], report[w, slot], rules)
         for _ in range(rules.repeat):
             world.tick += 1
-            _move(cars, racers[w], obstacles, world.scene, car)
+            _move(world, cars, racers[w], obstacles, car)
             for slot in range(len(cars)):
                 if cars[slot].active:
                     _follow(world, cars[slot], racers[w, slot], report[w, slot], track, car)
@@ -176,15 +185,81 @@ def advance(
 
 
 @kernel
-def _move(cars: Records, racers: Records, obstacles: Layer, scene: int, car: Record) -> None:
-    for body in cars:
-        if body.active:
-            drive(body, car, body.actions[0, 0], body.actions[0, 1], 1.0)
-        else:
-            body.present = False
+def begin_at(
+    worlds: Records,
+    bodies: Records,
+    racers: Records,
+    starting: Bools,
+    poses: Floats,
+    courses: Table,
+    car: Record,
+    rules: Record,
+) -> None:
+    """Like `begin`, for each world's first car, where another simulator has put it."""
+    for w in range(len(worlds)):
+        if starting[w]:
+            world, body, racer = worlds[w], bodies[w, 0], racers[w, 0]
+            track, world.tick = rows_of(courses, world.scene), 0
+            place(body, poses[w, 0], poses[w, 1], poses[w, 2])
+            near = nearest_station(track, body.x, body.y)
+            station, _, along, racer.offset = locate(track, near, body.x, body.y)
+            _set_off(world, body, racer, track, car, rules, station, along)
+
+
+@kernel
+def advance_to(
+    worlds: Records,
+    bodies: Records,
+    racers: Records,
+    actions: Floats,
+    report: Records,
+    poses: Floats,
+    hits: Ints,
+    courses: Table,
+    car: Record,
+    rules: Record,
+) -> None:
+    """Like `advance`, for each world's first car, which another simulator has moved."""
+    for w in range(len(worlds)):
+        world, body, racer, row = worlds[w], bodies[w, 0], racers[w, 0], report[w, 0]
+        track = rows_of(courses, world.scene)
+        _take_action(body, racer, actions[w], row, rules)
+        for tick in range(poses.shape[1]):
+            if body.active:
+                world.tick += 1
+                before = body.x, body.y, body.heading
+                place(body, poses[w, tick, 0], poses[w, tick, 1], poses[w, tick, 2])
+                body.last_x, body.last_y, body.last_heading = before
+                body.speed, racer.hit = poses[w, tick, 3], hits[w, tick]
+                _follow(world, body, racer, row, track, car)
+                _judge(world, body, racer, row, track, rules)
+
+
+@kernel
+def _take_action(
+    body: Record, racer: Record, action: Floats, report: Record, rules: Record
+) -> None:
+    command(body, racer.controls, action, rules)
+    report.steering_change = body.actions[0, 0] - body.actions[1, 0]
+    report.throttle = body.actions[0, 1]
+
+
+@kernel
+def _reference_time(track: Records, station: int, along: float) -> float:
+    here, ahead = track[station], track[station + 1]
+    return float(here.time + along / (ahead.distance - here.distance) * (ahead.time - here.time))
+
+
+@kernel
+def _move(world: Record, cars: Records, racers: Records, obstacles: Layer, car: Record) -> None:
     for slot in range(len(cars)):
         if cars[slot].active:
-            hit = obstacle_touched(obstacles, scene, cars[slot])
+            drive_as_commanded(cars[slot], racers[slot].controls, car, world.tick)
+        else:
+            cars[slot].present = False
+    for slot in range(len(cars)):
+        if cars[slot].active:
+            hit = obstacle_touched(obstacles, world.scene, cars[slot])
             racers[slot].hit = hit if hit != HIT_NOTHING else body_touched(cars, slot)
     for slot in range(len(cars)):
         body = cars[slot]
@@ -201,12 +276,11 @@ def _follow(
     station, crossings, along, racer.offset = locate(track, racer.station, body.x, body.y)
     racer.station = station
     racer.crossings += crossings
-    here, ahead, lap = track[station], track[station + 1], track[len(track) - 1]
+    here, lap = track[station], track[len(track) - 1]
     reached = racer.crossings * lap.distance + here.distance + along
     now = world.tick * car.dt
     if reached > racer.furthest:
-        share = along / (ahead.distance - here.distance)
-        time = racer.crossings * lap.time + here.time + share * (ahead.time - here.time)
+        time = racer.crossings * lap.time + _reference_time(track, station, along)
         beyond_lap = reached - racer.start - (racer.laps + 1) * lap.distance
         if lap.closed and beyond_lap >= 0:
             finished = now - car.dt * beyond_lap / (reached - racer.furthest)
@@ -222,6 +296,7 @@ def _follow(
     report.heading_error = wrap_angle(body.heading - math.atan2(here.sin, here.cos))
     facing_back = abs(report.heading_error) > _FACING_BACK
     report.turned_back = facing_back or reached < racer.furthest - _FURTHEST_BACK * body.length
+    report.offset = racer.offset
     report.off_centre = racer.offset / max(here.left if racer.offset > 0 else here.right, 1e-3)
     report.step_seconds += car.dt
     report.speed, report.seconds, report.distance = body.speed, now, racer.distance
@@ -233,7 +308,8 @@ def _follow(
 def _judge(
     world: Record, body: Record, racer: Record, report: Record, track: Records, rules: Record
 ) -> None:
-    offroad, collision = abs(report.off_centre) > 1, racer.hit != HIT_NOTHING
+    strayed = abs(racer.offset) > rules.largest_offset
+    offroad, collision = strayed or abs(report.off_centre) > 1, racer.hit != HIT_NOTHING
     report.offroad |= offroad
     if collision:
         report.collision, report.hit = True, racer.hit
@@ -242,6 +318,7 @@ def _judge(
     report.terminated = (
         report.stalled
         or report.turned_back
+        or strayed
         or (offroad and rules.end_off_road)
         or (collision and rules.end_on_contact)
     )

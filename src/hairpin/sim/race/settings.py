@@ -1,8 +1,13 @@
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, model_validator
 
 from hairpin.settings import Settings
+
+LONGEST_HISTORY = 16
+LONGEST_DELAY = 14  # ticks
 
 
 class RaceRewards(Settings):
@@ -24,8 +29,20 @@ class RaceRewards(Settings):
     """Per second of pace, times the squared share of the way from the centre line to the edge."""
     steering_change: float = 0.0
     """Times the squared change of the steering action."""
+    gym_donkeycar: bool = False
+    """Whether gym-donkeycar's default reward takes the place of all the terms above."""
     custom: dict[str, float] = Field(default_factory=dict)
     """Weights of your own terms, by `module:function`."""
+
+
+class CarVariety(Settings):
+    """How each episode's car differs from `sim.car`. Pace is still measured against that."""
+
+    dynamics: float = Field(0.0, ge=0, le=0.5)
+    """Largest share by which grip, engine and steering differ. Half as much of full lock is the
+    largest error of the steering's trim."""
+    latency: float = Field(0.0, ge=0)
+    """Longest delay of the controls, in seconds."""
 
 
 class RaceSettings(Settings):
@@ -45,4 +62,32 @@ class RaceSettings(Settings):
     """Whether contact ends the episode. If not, it stops the car and forfeits success."""
     stall_seconds: float = Field(3.0, gt=0)
     """A car has stalled when it takes this long to gain half its own length of new track."""
+    max_cte: float | None = Field(None, gt=0, le=10**6)
+    """Distance from the centre line beyond which an episode ends as off the road. It is in
+    gym-donkeycar's unit, an eighth of a metre."""
+    steer_limit: float = Field(1.0, gt=0, le=1)
+    """Largest steering action either way, where 1 is full lock."""
+    throttle_min: float = Field(-1.0, ge=-1, le=1)
+    """Lowest throttle action. From 0 up, the car has no brake."""
+    throttle_max: float = Field(1.0, gt=0, le=1)
+    """Highest throttle action."""
+    state: bool = True
+    """Whether sensors come with `state`, which includes the car's speed."""
+    history: int = Field(0, ge=0, le=LONGEST_HISTORY)
+    """Sensors come with this many of the last actions, as `history`."""
     rewards: RaceRewards = RaceRewards()
+    randomise: CarVariety = CarVariety()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.throttle_min >= self.throttle_max:
+            raise ValueError("throttle_min must be below throttle_max")
+        if self.randomise.latency * self.tick_rate > LONGEST_DELAY:
+            longest = LONGEST_DELAY / self.tick_rate
+            raise ValueError(f"randomise.latency can be at most {longest:.3g} s at this tick_rate")
+        return self
+
+    @property
+    def action_space(self) -> spaces.Box:
+        low, high = (-self.steer_limit, self.throttle_min), (self.steer_limit, self.throttle_max)
+        return spaces.Box(np.array(low, np.float32), np.array(high, np.float32))

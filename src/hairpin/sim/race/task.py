@@ -1,4 +1,4 @@
-"""The racing task: its state, and its reward terms."""
+"""The racing task: its state, and the kernels that act on it."""
 
 from functools import partial
 from typing import Any
@@ -8,21 +8,20 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
+from hairpin.maps.donkey import UNITS_PER_METRE
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.jit import Records, as_record
-from hairpin.sim.obstacles import SEGMENT, obstacles
-from hairpin.sim.own_rewards import own_measure
+from hairpin.sim.obstacles import SEGMENT, TOLERANCE, obstacles
 from hairpin.sim.race import rules
 from hairpin.sim.race.course import STATION, course
 from hairpin.sim.race.observation import RacerState, RaceVector
-from hairpin.sim.race.settings import RaceRewards, RaceSettings
+from hairpin.sim.race.rewards import weighted_terms
+from hairpin.sim.race.settings import RaceSettings
 from hairpin.sim.state import BODY, WORLD
-from hairpin.sim.task import Measure, Sensor
+from hairpin.sim.task import Sensor
 
-# Penalties grow with the ground gained, so that stopping, which ends the episode, never pays.
-_GAINED = "step_reference_seconds"
-_DAWDLING_PACE = 0.6
+_UNBOUNDED = 1e9  # kernels must not meet infinity
 
 
 class Race:
@@ -37,12 +36,21 @@ class Race:
     ) -> None:
         _check_tracks(atlas, settings.cars * rules.GRID_GAP * car.length)
         self.atlas, self.slots, self.dt = atlas, settings.cars, 1 / settings.tick_rate
-        self.action_space: spaces.Space[Any] = spaces.Box(-1, 1, (2,))
-        self.car = car.record(self.dt)
-        self.rules = as_record(settings, repeat=repeat, start_anywhere=settings.start == "anywhere")
+        self.action_space: spaces.Space[Any] = settings.action_space
+        self.settings, self.scale = settings, car.scale
+        self.car = car.record(self.dt, has_brake=settings.throttle_min < 0)
+        self.rules = as_record(
+            settings.model_copy(update={"max_cte": None}),
+            repeat=repeat,
+            start_anywhere=settings.start == "anywhere",
+            largest_offset=(settings.max_cte or _UNBOUNDED) / UNITS_PER_METRE,
+            spread=settings.randomise.dynamics,
+            longest_delay=settings.randomise.latency * settings.tick_rate,
+        )
         self.courses = atlas.table(partial(course, car=self.car), STATION)
-        self.obstacles = atlas.layer(obstacles, SEGMENT, cell=8, reach=0)
-        self.terms = _reward_terms(settings.rewards)
+        solid = partial(obstacles, tolerance=TOLERANCE * car.scale)
+        self.obstacles = atlas.layer(solid, SEGMENT, cell=8 * car.scale, reach=0)
+        self.terms = weighted_terms(settings)
 
         self.worlds: Records = np.zeros(worlds, WORLD)
         self.bodies: Records = np.zeros((worlds, self.slots), BODY)
@@ -57,6 +65,29 @@ class Race:
     def begin(self, span: slice, starting: Bools) -> None:
         state = self.worlds[span], self.bodies[span], self.racers[span]
         rules.begin(*state, starting, self.courses, self.obstacles, self.car, self.rules)
+
+    def begin_at(self, starting: Bools, poses: Floats) -> None:
+        """Start episodes of cars that drive elsewhere, one a world, on `worlds["scene"]`.
+
+        `poses` [worlds, 3] are x, y and heading in the map file's own frame.
+        """
+        given = self.worlds, self.bodies, self.racers, starting, self._local(poses[:, None])[:, 0]
+        rules.begin_at(*given, self.courses, self.car, self.rules)
+
+    def advance_to(self, actions: Floats, poses: Floats, hits: Ints) -> None:
+        """Judge a step of such cars, and fill in the report.
+
+        `actions` are [worlds, 2]. For each tick that they were held, `poses` [worlds, ticks, 4]
+        have the speed last, and `hits` [worlds, ticks] index HIT_NAMES.
+        """
+        self.report.view(np.uint8).fill(0)
+        given = self.worlds, self.bodies, self.racers, actions, self.report, self._local(poses)
+        rules.advance_to(*given, hits, self.courses, self.car, self.rules)
+
+    def _local(self, poses: Floats) -> Floats:
+        local = np.array(poses, float)
+        local[..., :2] -= self.atlas.origins[self.worlds["scene"]][:, None]
+        return local
 
     def reward_terms(self, acted: Ints) -> dict[str, Floats]:
         report = self.report.ravel()
@@ -81,35 +112,3 @@ def _check_tracks(atlas: Atlas, grid_length: float) -> None:
                 f"{scene.name} is {scene.length:.0f} m long, too short for the starting grid. "
                 "Raise maps.scale, or lower sim.race.cars or sim.car.length."
             )
-
-
-def _reward_terms(weights: RaceRewards) -> list[tuple[str, np.float32, Measure]]:
-    def pace(report: Records) -> Array:
-        seconds = report["step_seconds"]
-        share = report["step_reference_seconds"] / np.maximum(seconds * weights.target_pace, 1e-9)
-        return np.asarray(seconds * (1 - (1 - np.minimum(share, 1)) ** 2))
-
-    def overspeed(report: Records) -> Array:
-        excess = report["step_reference_seconds"] - report["step_seconds"] * weights.target_pace
-        return np.asarray(np.maximum(excess, 0))
-
-    def dawdling(report: Records) -> Array:
-        # At a standstill all braking has the same effect, so nothing else shows the way out.
-        slack = report["step_seconds"] - report["step_reference_seconds"] / _DAWDLING_PACE
-        return np.asarray(np.maximum(slack, 0) * (1 - report["throttle"]) / 2)
-
-    measures: dict[str, Measure] = {
-        "progress": lambda report: report["step_progress"],
-        "pace": pace,
-        "overspeed": overspeed,
-        "dawdling": dawdling,
-        "failure": lambda report: report["terminated"] | report["offroad"] | report["collision"],
-        "off_centre": lambda report: report[_GAINED] * report["off_centre"] ** 2,
-        "steering_change": lambda report: report["steering_change"] ** 2,
-    }
-    terms = [(name, getattr(weights, name), measure) for name, measure in measures.items()]
-    for reference, weight in weights.custom.items():
-        name = reference.rpartition(":")[2]
-        is_taken = any(name == term[0] for term in terms)
-        terms.append((reference if is_taken else name, weight, own_measure(reference)))
-    return [(name, np.float32(weight), measure) for name, weight, measure in terms if weight]

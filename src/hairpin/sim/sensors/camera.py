@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from hairpin.arrays import Bools, Floats, Ints, Pixels
 from hairpin.settings import Settings
 from hairpin.sim.atlas import Layer, Table, rows_of
 from hairpin.sim.jit import Record, Records, as_record, kernel
+from hairpin.sim.race.task import Race
 from hairpin.sim.sensors.drawing import draw_bodies, draw_scenery, draw_stops
 from hairpin.sim.sensors.lights import Lights
 from hairpin.sim.sensors.raster import blank_canvas
@@ -94,7 +96,9 @@ class Camera:
         self.spaces: Mapping[str, spaces.Box] = {
             "camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)
         }
-        self.scenery = task.atlas.layer(scenery, CLUSTER, cell=48, reach=0)
+        scale = task.scale if isinstance(task, Race) else 1.0
+        build = partial(scenery, scale=scale)
+        self.scenery = task.atlas.layer(build, CLUSTER, cell=48 * scale, reach=0)
         self.canvas_shape = view.rows * view.block_height, view.columns * view.block_width
         half_view, centre_column = settings.field_of_view / 2, (settings.width - 1) / 2
         focal = settings.width / 2 / math.tan(half_view)
@@ -102,6 +106,7 @@ class Camera:
         self.lens = as_record(
             settings,
             focal=focal,
+            zoom=1 / scale,
             block_height=view.block_height,
             block_width=view.block_width,
             centre_column=centre_column,

@@ -45,7 +45,9 @@ def _hazy(colour: tuple[float, float, float], light: float, haze: float) -> int:
 
 @kernel
 def _project(lens: Record, eye: Eye, x: float, y: float, z: float) -> Vertex:
-    dx, dy, below = x - eye[0], y - eye[1], lens.mount_z - z
+    """Depths come out as they would be at full size."""
+    dx, dy = (x - eye[0]) * lens.zoom, (y - eye[1]) * lens.zoom
+    below = (lens.mount_z - z) * lens.zoom
     ahead, left = dx * eye[2] + dy * eye[3], dy * eye[2] - dx * eye[3]
     depth = ahead * lens.cos_pitch + below * lens.sin_pitch
     down = below * lens.cos_pitch - ahead * lens.sin_pitch
@@ -71,14 +73,14 @@ def _on_another_level(eye: Eye, x: float, y: float, above: float) -> bool:
 
 @kernel
 def draw_scenery(canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int, z: float) -> None:
-    grid = layer.grids[scene]
-    left, bottom = cell_at(grid, eye[0] - SIGHT, eye[1] - SIGHT)
-    right, top = cell_at(grid, eye[0] + SIGHT, eye[1] + SIGHT)
+    grid, sight = layer.grids[scene], SIGHT / lens.zoom
+    left, bottom = cell_at(grid, eye[0] - sight, eye[1] - sight)
+    right, top = cell_at(grid, eye[0] + sight, eye[1] + sight)
     cell_radius = 0.71 * grid.size + lens.largest_cluster
     for row in range(bottom, top + 1):
         for column in range(left, right + 1):
             x, y = grid.x + (column + 0.5) * grid.size, grid.y + (row + 0.5) * grid.size
-            if _in_view(lens, eye, x, y, cell_radius, SIGHT):
+            if _in_view(lens, eye, x, y, cell_radius, sight):
                 start, stop = members_of(layer, grid, column, row)
                 for member in range(start, stop):
                     cluster = layer.rows[layer.members[member]]
@@ -111,7 +113,7 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
             continue
         if _on_another_level(eye, body.x, body.y, body.z - bodies[own].z):
             continue
-        if not _in_view(lens, eye, body.x, body.y, body.length + body.height, SIGHT):
+        if not _in_view(lens, eye, body.x, body.y, body.length + body.height, SIGHT / lens.zoom):
             continue
         paint = _PAINTWORK[index % len(_PAINTWORK)]
         a, b = _corner(lens, eye, body, -1.05, -1.1, 0.0), _corner(lens, eye, body, -1.05, 1.1, 0.0)
@@ -227,7 +229,7 @@ def _draw_box(
     f = _corner(lens, eye, body, back, left, top)
     g = _corner(lens, eye, body, front, left, top)
     h = _corner(lens, eye, body, front, right, top)
-    haze = haze_at(math.hypot(body.x - eye[0], body.y - eye[1]))
+    haze = haze_at(math.hypot(body.x - eye[0], body.y - eye[1]) * lens.zoom)
     ends, sides = _hazy(colour, 0.82, haze), _hazy(colour, 0.66, haze)
     fill_quad(canvas, e, f, g, h, _hazy(colour, 1.0, haze), UPRIGHT)
     fill_quad(canvas, a, b, f, e, ends, UPRIGHT)

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Floats
 from hairpin.maps.geometry import left_normals, tangents
 from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingKind, Scene
+from hairpin.maps.track import resized
 from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.sensors.paving import (
@@ -60,7 +61,10 @@ _BARRIER_HEIGHT, _BARRIER_PANEL = 1.0, 5.0
 _TREE_GAP = 30.0
 
 
-def scenery(scene: Scene) -> Records:
+def scenery(scene: Scene, scale: float = 1.0) -> Records:
+    """On a track, barriers, trees and the reach of sight are `scale` times their full size."""
+    origin = origin_of(scene)
+    scene = scene if scale == 1 else resized(scene, 1 / scale)
     parts = [np.empty(0, _PANEL), *(_flat(patch, _ASPHALT, ROAD) for patch in carriageway(scene))]
     for marking in scene.markings:
         parts += _chequers(marking) if marking.kind == MarkingKind.START_LINE else _paint(marking)
@@ -71,7 +75,10 @@ def scenery(scene: Scene) -> Records:
         parts += _trees(lanes_of(scene)[0], rng)
     else:
         parts += _street_furniture(scene)
-    return _clustered(np.concatenate(parts), origin_of(scene))
+    clusters = _clustered(np.concatenate(parts), origin / scale)
+    for length in ("x", "y", "radius", "sight", "corners"):
+        clusters[length] *= scale
+    return clusters
 
 
 def _panels(

@@ -47,7 +47,8 @@ def shade_row(pixels: Ints, row: int, lens: Record, eye: Eye, hills: Floats) -> 
     if down < 1e-4:
         _shade_sky(pixels, -down / max(abs(ahead), 1e-3), hills)
     else:
-        depth = lens.mount_z / down
+        depth = lens.mount_z * lens.zoom / down
+        eye = eye[0] * lens.zoom, eye[1] * lens.zoom, eye[2], eye[3]
         _shade_ground(pixels, depth * ahead, depth / lens.focal, lens.centre_column, eye)
 
 
