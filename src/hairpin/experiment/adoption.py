@@ -1,0 +1,51 @@
+"""Fitting a policy from elsewhere and a setup to each other."""
+
+from hairpin.envs.contract import Environment
+from hairpin.experiment.config import Config
+from hairpin.experiment.setups import overridden
+from hairpin.policy.base import Policy
+from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.sb3.imported import SB3Policy
+from hairpin.policy.settings import Convention
+
+
+def convention_of(config: Config) -> Convention:
+    """How an SB3 zip is taken to steer. A Gymnasium environment gets its actions unchanged."""
+    if config.env.id:
+        is_donkey = config.env.id.startswith("donkey://")
+    else:
+        is_donkey = config.maps.generator == "donkey"
+    return config.convention or ("donkey" if is_donkey else "hairpin")
+
+
+def as_rival(policy: SB3Policy, config: Config) -> tuple[Policy, Config]:
+    """A zip in a world that may be another policy's, whose sensor it need not share."""
+    if _takes_whole_frames(policy, config) and not config.env.id:
+        config = overridden(config, {"sim.sensor": "camera"})
+    return policy.by_default(convention_of(config)), config
+
+
+def warm_started(config: Config, source: NetworkPolicy) -> Config:
+    """With the network of `source`, and frames that are not cropped unless it crops them."""
+    changes: dict[str, object] = {}
+    if isinstance(source, SB3Policy):
+        changes["convention"] = source.convention
+    has_images = any(len(box.shape or ()) == 3 for box in source.observation_space.values())
+    if _takes_whole_frames(source, config) or (has_images and isinstance(source, SB3Policy)):
+        camera = config.sim.camera
+        sizes = {"policy_height": camera.height, "policy_width": camera.width}
+        changes["sim.camera"] = {"crop_top": 0, "crop_bottom": 0, **sizes}
+    return overridden(config, changes).model_copy(update={"network": source.network.settings})
+
+
+def fitted(config: Config, source: NetworkPolicy | None, env: Environment) -> Config:
+    """Only an environment can say what a zip's observation is called."""
+    if not isinstance(source, SB3Policy):
+        return config
+    source.bind(env)
+    return config.model_copy(update={"network": source.network.settings})
+
+
+def _takes_whole_frames(policy: NetworkPolicy, config: Config) -> bool:
+    frame = config.sim.camera.height, config.sim.camera.width, 3
+    return any(box.shape == frame for box in policy.observation_space.values())

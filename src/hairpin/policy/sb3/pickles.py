@@ -1,0 +1,113 @@
+"""What a pickle says, as plain data. Nothing that it names is imported, built or called."""
+
+import pickletools
+from dataclasses import dataclass, field
+from typing import Any
+
+_MOST_OPCODES = 200_000  # the weights of a large policy take a few thousand
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT"),
+    *("UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
+    *("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"),
+}
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """An object that unpickling would have made by calling `target`."""
+
+    target: Any
+    """A dotted name, or another call."""
+    arguments: tuple[Any, ...]
+    state: Any = None
+    items: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """Without the module, which differs between versions of a library."""
+        return self.target.rpartition(".")[2] if isinstance(self.target, str) else "object"
+
+
+def read_pickle(content: bytes) -> Any:
+    """Globals become dotted names, and objects `Call`s. Raises ValueError for a broken pickle."""
+    walker = _Walker()
+    try:
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
+            if count > _MOST_OPCODES:
+                raise ValueError(f"a pickle has over {_MOST_OPCODES:,} instructions")
+            walker.follow(opcode.name, argument)
+        return walker.stack.pop()
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError("a pickle's instructions do not fit together") from error
+
+
+def items_of(mapping: Any) -> dict[Any, Any]:
+    """Of a dict or an OrderedDict."""
+    items = mapping.items if isinstance(mapping, Call) else mapping
+    if not isinstance(items, dict):
+        raise ValueError(f"a pickle has a {type(mapping).__name__} in place of a dict")
+    return items
+
+
+class _Walker:
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+        self.marked: list[list[Any]] = []
+        self.memo: dict[int, Any] = {}
+
+    def follow(self, opcode: str, argument: Any) -> None:
+        match opcode:
+            case "PROTO" | "FRAME" | "STOP" | "READONLY_BUFFER":
+                pass
+            case "MARK":
+                self.marked.append(self.stack)
+                self.stack = []
+            case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
+            case "APPEND" | "APPENDS":
+                added = self._take(1 if opcode == "APPEND" else None)
+                self.stack[-1].extend(added)
+            case "SETITEM" | "SETITEMS":
+                added = self._take(2 if opcode == "SETITEM" else None)
+                # Hashing a deeply nested tuple would overflow the interpreter's own stack.
+                if not all(isinstance(key, str | int) for key in added[::2]):
+                    raise ValueError("a pickle has a key that is neither text nor a number")
+                items_of(self.stack[-1]).update(zip(added[::2], added[1::2], strict=True))
+            case "BUILD":
+                state = self.stack.pop()
+                self.stack[-1].state = state
+            case _:
+                value = self._value(opcode, argument)
+                self.stack.append(value)
+
+    def _value(self, opcode: str, argument: Any) -> Any:
+        match opcode:
+            case _ if opcode in _LITERALS:
+                return argument
+            case _ if opcode in _CONSTANTS:
+                return _CONSTANTS[opcode]
+            case "EMPTY_LIST":
+                return []
+            case "EMPTY_DICT":
+                return {}
+            case "GET" | "BINGET" | "LONG_BINGET":
+                return self.memo[argument]
+            case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
+                return self._take(None if opcode == "TUPLE" else int(opcode[-1]))
+            case "GLOBAL":
+                return argument.replace(" ", ".")
+            case "STACK_GLOBAL":
+                return ".".join(part[:200] for part in self._take(2))
+            case "REDUCE" | "NEWOBJ":
+                return Call(*self._take(2))
+            case "BINPERSID":
+                return self.stack.pop()
+        raise ValueError(f"a pickle has the instruction {opcode}, which no model needs")
+
+    def _take(self, count: int | None) -> tuple[Any, ...]:
+        """That many values off the stack, or else all since the last mark."""
+        if count is not None:
+            return tuple(reversed([self.stack.pop() for _ in range(count)]))
+        values, self.stack = self.stack, self.marked.pop()
+        return tuple(values)
