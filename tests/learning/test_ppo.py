@@ -6,7 +6,8 @@ import torch
 
 from hairpin.envs.gym_batch import EnvSettings, GymBatch
 from hairpin.learning.learner import DivergedError
-from hairpin.learning.ppo import PPO, advantages
+from hairpin.learning.ppo import PPO
+from hairpin.learning.rollouts import advantages
 from hairpin.learning.settings import PPOSettings
 from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.network import ActorCritic

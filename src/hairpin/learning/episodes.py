@@ -1,6 +1,7 @@
 """Running figures on the episodes met in training."""
 
 from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,11 @@ class EpisodeStatistics:
             self.recent.setdefault(name, deque(maxlen=_WINDOW)).extend(values[ended].tolist())
         self.returns[ended] = self.lengths[ended] = 0
 
+    def sums(self) -> dict[str, tuple[float, int]]:
+        return {name: (sum(values), len(values)) for name, values in self.recent.items()}
+
     def means(self) -> dict[str, float]:
-        return {f"rollout/{name}": float(np.mean(values)) for name, values in self.recent.items()}
+        return recent_means([self.sums()])
 
     def save_state(self) -> dict[str, Any]:
         recent = {name: list(values) for name, values in self.recent.items()}
@@ -44,3 +48,10 @@ class EpisodeStatistics:
     def load_state(self, state: dict[str, Any]) -> None:
         self.returns[:], self.lengths[:] = state["returns"], state["lengths"]
         self.recent = {name: deque(values, _WINDOW) for name, values in state["recent"].items()}
+
+
+def recent_means(parts: Sequence[Mapping[str, tuple[float, int]]]) -> dict[str, float]:
+    """Over the `sums` of several environments."""
+    names = dict.fromkeys(name for part in parts for name in part)
+    totals = {name: np.sum([x[name] for x in parts if name in x], axis=0) for name in names}
+    return {f"rollout/{name}": float(total / count) for name, (total, count) in totals.items()}

@@ -56,7 +56,8 @@ class Exploration:
 
     def loss(self, output: Tensor, hints: Tensor) -> Tensor:
         """KL(policy, prior), as a mean over all samples and both controls: 0 without a prior."""
-        alpha, beta = self.priors[hints].unbind(2)
+        alpha, beta = self.priors.to(hints.device)[hints].unbind(2)
         prior = torch.distributions.Beta(alpha, beta, validate_args=False)
         policy = self.distribution.on_unit_interval(output)
-        return (torch.distributions.kl_divergence(policy, prior) * self.applies[hints]).mean()
+        applies = self.applies.to(hints.device)[hints]
+        return (torch.distributions.kl_divergence(policy, prior) * applies).mean()

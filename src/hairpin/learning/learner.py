@@ -1,8 +1,10 @@
 """All that the training loop knows about a way of learning."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from hairpin.errors import HairpinError
 
@@ -25,3 +27,26 @@ class Learner(Protocol):
         """JSON and tensors from which `load_state` continues bit for bit."""
 
     def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None: ...
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The part of a saved state whose names begin with `prefix`, named without it."""
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: value for name, value in tensors.items()}
+
+
+def save_weights(network: nn.Module, optimiser: Optimizer) -> dict[str, Tensor]:
+    tensors = prefixed("network/", network.state_dict())
+    for index, moments in optimiser.state_dict()["state"].items():
+        tensors |= prefixed(f"adam/{index}/", moments)
+    return tensors
+
+
+def load_weights(network: nn.Module, optimiser: Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    network.load_state_dict(under("network/", tensors))
+    indices = {int(name.partition("/")[0]) for name in under("adam/", tensors)}
+    moments = {index: under(f"adam/{index}/", tensors) for index in indices}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})

@@ -68,7 +68,7 @@ def untrusted_code(owner: str, reference: str) -> InputError:
 def weights_sha256(network: torch.nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(network.state_dict().items()):
-        digest.update(name.encode() + tensor.contiguous().numpy().tobytes())
+        digest.update(name.encode() + tensor.numpy(force=True).tobytes())
     return digest.hexdigest()
 
 

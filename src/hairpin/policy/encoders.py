@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hairpin.errors import InputError
 from hairpin.policy.settings import NetworkSettings
+from hairpin.team import ALONE, Team
 
 Layers = Sequence[tuple[int, int, int]]
 _IMAGES_SAMPLED = 256
@@ -56,13 +57,13 @@ class Encoder(nn.Module):
         ]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
-    def absorb(self, obs: Mapping[str, Tensor]) -> None:
+    def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:
         """Update the running statistics."""
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
-                part.absorb(_flat(obs[key]))
+                part.absorb(_flat(obs[key]), team)
             elif isinstance(part, ImageEncoder):
-                part.absorb(obs[key])
+                part.absorb(obs[key], team)
 
 
 def _flat(values: Tensor) -> Tensor:
@@ -83,11 +84,11 @@ class Standardiser(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
 
-    def absorb(self, values: Tensor) -> None:
-        self.count += len(values)
-        share = len(values) / int(self.count)
-        mean = values.mean(0)
-        variance = (values - mean).square_().mean(0)  # several times quicker than torch.var_mean
+    def absorb(self, values: Tensor, team: Team = ALONE) -> None:
+        count = sum(team.pool(len(values)))
+        self.count += count
+        share = count / int(self.count)
+        mean, variance = team.moments(values)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
 
@@ -140,13 +141,13 @@ class ImageEncoder(nn.Module):
         features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
         return features
 
-    def absorb(self, images: Tensor) -> None:
+    def absorb(self, images: Tensor, team: Team = ALONE) -> None:
         """Each pixel has its own mean, but all share one scale, which keeps their contrast."""
         sample = images[:: max(len(images) // _IMAGES_SAMPLED, 1) | 1].float()
         self.count += 1
         share = 1 / int(self.count)
-        self.mean.lerp_(sample.mean(0), share)
-        variance = (sample - self.mean).square().mean() + 1e-6
+        self.mean.lerp_(team.mean(sample.mean(0), len(images)), share)
+        variance = team.mean((sample - self.mean).square().mean(), len(images)) + 1e-6
         self.scale.copy_(self.scale.pow(-2).lerp(variance, share).rsqrt())
 
 

@@ -14,6 +14,7 @@ from hairpin.plugins import load_plugin
 from hairpin.policy.distributions import distribution_for
 from hairpin.policy.encoders import Encoder, initialised, perceptron
 from hairpin.policy.settings import NetworkSettings
+from hairpin.team import ALONE, Team
 
 
 class Prediction(NamedTuple):
@@ -74,6 +75,15 @@ class ActorCritic(nn.Module):
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         value = self.critic(features).squeeze(1) * self.value_scale + self.value_mean
         return self.actor(features), value
+
+    @torch.no_grad()
+    def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:
+        """Update the running statistics of observations, alike for all the team."""
+        if isinstance(self.encoder, Encoder):
+            self.encoder.absorb(obs, team)
+            return
+        for buffer in filter(torch.is_floating_point, self.encoder.buffers()):
+            buffer.copy_(team.mean(buffer, len(next(iter(obs.values())))))
 
     @torch.no_grad()
     def rescale_value(self, mean: Tensor, scale: Tensor) -> None:

@@ -19,10 +19,20 @@ _KEY = "hairpin"
 def write_tensors(
     path: Path, kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
-    text = json.dumps({"format": FORMAT, "kind": kind, **header})
+    write_atomically(path, pack_tensors({"format": FORMAT, "kind": kind, **header}, tensors))
+
+
+def pack_tensors(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
+    """They keep no trace of their device."""
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-    packed = {name: tensor.detach().contiguous().clone() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(packed, {_KEY: text}))
+    copies = {name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()}
+    return safetensors.torch.save(copies, {_KEY: json.dumps(header)})
+
+
+def unpack_tensors(data: bytes) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    # Safetensors gives the metadata of files only.
+    contents = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return json.loads(contents["__metadata__"][_KEY]), safetensors.torch.load(data)
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,0 +1,1 @@
+"""Training and evaluating in several processes, started by `--workers` or by torchrun."""

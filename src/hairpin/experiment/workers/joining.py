@@ -1,0 +1,166 @@
+"""How processes find each other and become a team."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from hairpin.errors import HairpinError, InputError
+from hairpin.team import ALONE, Team
+
+# Members wait while the leader validates or writes a report. A dead one is noticed at once anyway.
+_PATIENCE = timedelta(hours=12)
+_LEAVING_SECONDS = 10.0
+_TORCHRUN_MARK = "TORCHELASTIC_RUN_ID"
+
+
+def torchrun_id() -> str | None:
+    """None outside torchrun, and within a job that has already taken over its processes."""
+    return os.environ.get(_TORCHRUN_MARK)
+
+
+@contextmanager
+def team_of(workers: int, job: Mapping[str, Any]) -> Iterator[Team]:
+    """The processes of torchrun, or else this one and as many new ones as make `workers`.
+
+    The new ones are told the `job` as JSON, and `follower.py` says what they do with it.
+    """
+    if torchrun_id() is not None:
+        with _of_torchrun(workers) as team:
+            yield team
+    elif workers > 1:
+        with _started_here(workers, job) as team:
+            yield team
+    else:
+        yield ALONE
+
+
+@contextmanager
+def connected(store: dist.Store | None, team: Team) -> Iterator[Team]:
+    """Without a `store`, the members meet where torchrun's variables say."""
+    if dist.is_initialized():
+        raise InputError("Hairpin makes its own process group. Do not call init_process_group.")
+    try:
+        if store is None:
+            store = _fresh_torchrun_store()
+        dist.init_process_group(
+            "gloo", store=store, rank=team.rank, world_size=team.size, timeout=_PATIENCE
+        )
+    except RuntimeError as error:
+        raise HairpinError(f"The workers could not reach each other: {error}") from error
+    try:
+        has_own_gpu = dist.is_nccl_available() and team.local_size <= torch.cuda.device_count()
+        if all(team.pool(has_own_gpu)):
+            team = replace(team, gpu_group=dist.new_group(backend="nccl"))
+        yield team
+    finally:
+        dist.destroy_process_group()
+
+
+def _fresh_torchrun_store() -> dist.Store:
+    """The store can outlive a restart, and gloo would then dial the addresses of dead workers.
+
+    So each member leaves a word of its own, and waits to be answered with this attempt's name.
+    """
+    store, rank, size = next(dist.rendezvous("env://"))
+    word = attempt = os.urandom(8).hex()
+    if rank > 0:
+        store.set(f"hairpin/word/{rank}", word)
+        attempt = store.get(f"hairpin/answer/{word}").decode()
+        store.add(f"hairpin/answered/{attempt}", 1)
+    deadline = time.monotonic() + store.timeout.total_seconds()
+    while rank == 0 and store.add(f"hairpin/answered/{attempt}", 0) < size - 1:
+        for other in range(1, size):
+            store.set(f"hairpin/answer/{store.get(f'hairpin/word/{other}').decode()}", attempt)
+        if time.monotonic() > deadline:
+            raise HairpinError("Not all of the workers that torchrun promised have started.")
+        time.sleep(0.05)
+    return dist.PrefixStore(attempt, store)
+
+
+@contextmanager
+def _of_torchrun(workers: int) -> Iterator[Team]:
+    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+    team = Team(*(int(os.environ[name]) for name in names))
+    if workers not in (1, team.size):
+        raise InputError(f"torchrun started {team.size} workers, not {workers}. Omit --workers.")
+    # What the job itself starts or calls, such as an evaluation, is the leader's business alone.
+    with (
+        _variables({_TORCHRUN_MARK: None}),
+        connected(None, team) if team.size > 1 else ExitStack() as joined,
+    ):
+        yield joined if isinstance(joined, Team) else ALONE
+
+
+@contextmanager
+def _started_here(workers: int, job: Mapping[str, Any]) -> Iterator[Team]:
+    with ExitStack() as stack:
+        stack.enter_context(_variables(_loopback_only()))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        path = str(Path(folder) / "meeting")
+        store = dist.FileStore(path, workers)
+        followers = [
+            stack.enter_context(_follower({"store": path, "rank": rank, "size": workers, **job}))
+            for rank in range(1, workers)
+        ]
+        while store.add("started", 0) < len(followers):
+            if any(each.poll() is not None for each in followers):
+                raise HairpinError("A worker ended as soon as it was started.")
+            time.sleep(0.02)
+        with connected(store, Team(0, workers, 0, workers)) as team:
+            yield team
+
+
+@contextmanager
+def _follower(orders: Mapping[str, Any]) -> Iterator["subprocess.Popen[bytes]"]:
+    """It ends when its input does, and so cannot outlive this process."""
+    command = [sys.executable, "-P", "-m", "hairpin.experiment.workers.follower"]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=variables)
+    assert process.stdin is not None
+    try:
+        with suppress(BrokenPipeError):  # its end is noticed by those who wait for it
+            process.stdin.write(json.dumps(orders, default=os.fspath).encode() + b"\n")
+        yield process
+    finally:
+        process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_LEAVING_SECONDS)
+        process.kill()
+        process.wait()
+
+
+def _loopback_only() -> dict[str, str | None]:
+    """Otherwise gloo listens on the address of the machine's name."""
+    names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    return {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
+
+
+@contextmanager
+def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for a while. None unsets one."""
+
+    def put(settings: Mapping[str, str | None]) -> None:
+        for name, value in settings.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    put(values)
+    try:
+        yield
+    finally:
+        put(before)

@@ -1,0 +1,70 @@
+"""Keeping a team's learners in step, so that the training loop need only know of one."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from hairpin.errors import HairpinError
+from hairpin.experiment.interrupts import deferred_interrupts
+from hairpin.learning.learner import Learner
+from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.tensor_file import pack_tensors, unpack_tensors
+from hairpin.team import Team
+
+
+class Leader:
+    """A learner that has the other members' learners do whatever it is asked to."""
+
+    def __init__(self, learner: Learner, network: nn.Module, team: Team) -> None:
+        self.learner, self.network, self.team = learner, network, team
+        team.from_leader(pack_tensors({}, network.state_dict()))
+
+    @property
+    def steps(self) -> int:
+        return self.learner.steps
+
+    @property
+    def iterations(self) -> int:
+        return self.learner.iterations
+
+    @property
+    def is_done(self) -> bool:
+        return self.learner.is_done
+
+    def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
+        self.team.announce(["iterate", progress, most_steps])
+        return self.learner.iterate(progress, most_steps)
+
+    def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        self.team.announce(["save"])
+        if len(set(self.team.pool(weights_sha256(self.network)))) > 1:
+            raise HairpinError(
+                "The workers' weights have drifted apart, as they can on unlike processors. "
+                "`hairpin resume` goes on from the last state that they shared."
+            )
+        return self.learner.save_state()
+
+    def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self.team.announce(["load"])
+        self.team.from_leader(pack_tensors(state, tensors))
+        self.learner.load_state(state, tensors)
+
+    def dismiss(self, outcome: dict[str, Any]) -> None:
+        self.team.announce(["stop", outcome])
+
+
+def follow(learner: Learner, network: nn.Module, team: Team) -> dict[str, Any]:
+    """Do as a `Leader` says until dismissed, and give the outcome that it announces."""
+    network.load_state_dict(unpack_tensors(team.from_leader(b""))[1])
+    with deferred_interrupts():  # the leader hears them too, and needs everyone in order to save
+        while True:
+            match team.announce():
+                case ["iterate", progress, most_steps]:
+                    learner.iterate(progress, most_steps)
+                case ["save"]:
+                    team.pool(weights_sha256(network))
+                    learner.save_state()
+                case ["load"]:
+                    learner.load_state(*unpack_tensors(team.from_leader(b"")))
+                case ["stop", outcome]:
+                    return dict(outcome)
