@@ -60,7 +60,7 @@ def resample(folder, times, scenes):
     config = load_config("traffic", changes | {"ppo.worlds": 16})
     maps = read_maps([folder], config.maps)
     print(f"{len(fingerprints(maps)):,} distinct scenes")
-    env = make_training_environment(config, maps[:scenes])
+    env = make_training_environment(config, maps[:scenes], config.ppo.worlds)
     env.reset()
     for turn in range(1, times + 1):
         env.step(np.zeros((env.num_agents, 2)))

@@ -1,8 +1,11 @@
 """The `hairpin` command. Each subcommand parses, calls and prints, and imports only when run."""
 
+import argparse
 import contextlib
 import importlib
 import json
+import logging
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -48,6 +51,9 @@ def _run(arguments: Sequence[str]) -> int:
         raise InputError(f"{options.command} takes no settings, such as --{next(iter(overrides))}.")
     options.overrides, command = overrides, _COMMANDS[options.command]
 
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+        return _assist(options)
+
     from hairpin.cli.display import Display
 
     # Whatever users' environments print must not end up inside the JSON.
@@ -57,3 +63,15 @@ def _run(arguments: Sequence[str]) -> int:
     if options.json:
         print(json.dumps(summary, default=str))
     return int(command.exit_status(summary)) if hasattr(command, "exit_status") else 0
+
+
+def _assist(options: argparse.Namespace) -> int:
+    """Under torchrun, every rank but the first works in silence."""
+    from hairpin.cli.display import Display
+
+    if hasattr(options, "workers"):
+        with contextlib.redirect_stdout(sys.stderr), Display(quiet=True) as display:
+            logging.getLogger("hairpin").setLevel(logging.ERROR)
+            display.errors.quiet = True
+            _COMMANDS[options.command].run(options, display)
+    return 0

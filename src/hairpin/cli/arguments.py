@@ -36,6 +36,13 @@ def add_trust_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_hardware_flags(parser: argparse.ArgumentParser, default: str = "") -> None:
+    devices = f"auto, cpu, cuda or mps (default: {default or 'cpu'})"
+    parser.add_argument("--device", metavar="D", help=devices)
+    workers = f"processes to share the work among (default: {default or 1})"
+    parser.add_argument("--workers", metavar="N", type=whole_number, help=workers)
+
+
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The arguments meant for argparse, and config values by dotted key."""
     flags: list[str] = []

@@ -84,12 +84,12 @@ def write_records(
             table.writeheader()
             table.writerows(rows)
         else:
-            for index, row in enumerate(map(_json_row, records)):
+            for index, row in enumerate(map(json_row, records)):
                 extra = {"settings": settings} if settings and index == 0 else {}
                 file.write(json.dumps(row | extra) + "\n")
 
 
-def _json_row(record: EpisodeRecord) -> dict[str, Any]:
+def json_row(record: EpisodeRecord) -> dict[str, Any]:
     """Actions are packed as base64, which keeps every bit in a third of the room."""
     actions = record.actions.astype(record.actions.dtype.newbyteorder("<"))
     packed = base64.b64encode(actions.tobytes()).decode()
@@ -120,7 +120,7 @@ def read_records(path: str | Path) -> list[EpisodeRecord]:
         raise InputError(f"{path} is a table without actions. Only JSON Lines can be read back.")
     try:
         with Path(path).open(encoding="utf-8") as file:
-            return [_record(json.loads(line), path) for line in file]
+            return [from_json_row(json.loads(line), path) for line in file]
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -134,7 +134,7 @@ def read_settings(path: Path) -> dict[str, Any] | None:
     return settings if isinstance(settings, dict) else None
 
 
-def _record(row: dict[str, Any], path: str | Path) -> EpisodeRecord:
+def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> EpisodeRecord:
     if (version := row.pop("format")) != FORMAT:
         raise InputError(f"{path} has records of format {version}, not {FORMAT}. Upgrade Hairpin.")
     packed = row.pop("actions")

@@ -14,13 +14,14 @@ import numpy as np
 
 from hairpin.arrays import Array, Bools
 from hairpin.envs.contract import Environment
-from hairpin.evaluation.records import EpisodeRecord, Event
+from hairpin.evaluation.records import EpisodeRecord, Event, from_json_row, json_row
 from hairpin.evaluation.sampling import Sampler
 from hairpin.evaluation.settings import MAX_STEPS
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.seeds import derive_seed, world_seeds
 from hairpin.sim.step import Step, checked_actions
+from hairpin.team import ALONE, Team
 
 FAILURES = (
     "route_deviation",
@@ -62,21 +63,28 @@ def run_episodes(
     *,
     sampled: bool = False,
     max_steps: int = MAX_STEPS,
+    team: Team = ALONE,
 ) -> list[EpisodeRecord]:
     """`on_step` hears how many of the episodes have finished, and may raise to abandon them.
 
-    Only networks have a distribution to be `sampled` from. Other policies act as ever.
+    Only networks have a distribution to be `sampled` from. Other policies act as ever. The members
+    of a `team` take the episodes in turn, and each gets all the records.
     """
     policy.bind(env)
     records: list[EpisodeRecord] = []
     watched: set[str] = set()
-    for first in range(0, len(plan), env.num_worlds):
-        wave = _Wave(env, plan[first : first + env.num_worlds], policy, sampled)
+    own = plan[team.rank :: team.size]
+    for first in range(0, len(own), env.num_worlds):
+        wave = _Wave(env, own[first : first + env.num_worlds], policy, sampled)
         while wave.running.any():
             wave.advance(max_steps)
-            on_step(first + wave.finished)
+            on_step(min((first + wave.finished) * team.size, len(plan)))
         records += wave.records()
         watched |= wave.watched
+    if team.size > 1:
+        watched = watched.union(*team.pool(sorted(watched)))
+        rows = [row for part in team.pool(list(map(json_row, records))) for row in part]
+        records = sorted(map(from_json_row, rows), key=lambda each: (each.episode, each.agent))
     # Known only now, as a Gymnasium environment may speak of success only when there is one.
     names, has_success = tuple(sorted(watched)), "success" in watched
     return [replace(r, watched=names, success=r.success if has_success else None) for r in records]

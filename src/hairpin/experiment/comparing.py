@@ -15,6 +15,7 @@ from hairpin.experiment.request import Request
 from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.training import Paths
 from hairpin.experiment.trials import OnProgress, PolicySource, Trial, run_trials, trial_type
+from hairpin.experiment.workers.sharding import sharded
 from hairpin.policy.base import Policy
 from hairpin.settings import all_fields
 
@@ -33,6 +34,8 @@ def compare(
     conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
+    device: str | None = None,
+    workers: int = 1,
     overrides: Mapping[str, Any] | None = None,
     require: str | Iterable[str] = (),
     records: str | Path | None = None,
@@ -46,26 +49,30 @@ def compare(
     each policy gets its own `records` and `video`, with `-a` or `-b` added to the name. The first
     policy that has a setup decides the world for all, and each keeps its own sensor.
     """
-    chosen, rules = load_suite(suite), parse_rules(require)
-    flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-    request = Request.of(chosen, seed, setup, overrides, trust_code, routes=routes, **flags)
-    first, second = _labelled("a", a), _labelled("b", b)
-    sources = first | second
-    kind = trial_type(chosen)
-    policies = [kind.policy_from(source, trust_code) for source in sources.values()]
-    host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
-    lead = kind.of(request, host)
-    trials = [lead.for_rival(policy) for policy in policies]
-    outputs = [(_marked(records, label), _marked(video, label)) for label in sources]
-    for trial, paths in zip(trials, outputs, strict=True):
-        trial.check([*chosen.metrics, *(rule.metric for rule in rules)])
-        check_outputs(trial, *paths)
+    with sharded("compare", locals()) as (team, changes):
+        chosen, rules = load_suite(suite), parse_rules(require)
+        flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
+        flags |= {"routes": routes, "device": device}
+        request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
+        first, second = _labelled("a", a), _labelled("b", b)
+        sources = first | second
+        kind = trial_type(chosen)
+        policies = [kind.policy_from(source, trust_code) for source in sources.values()]
+        host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
+        lead = kind.of(request, host)
+        trials = [lead.for_rival(policy) for policy in policies]
+        outputs = [(_marked(records, label), _marked(video, label)) for label in sources]
+        for trial, paths in zip(trials, outputs, strict=True):
+            trial.check([*chosen.metrics, *(rule.metric for rule in rules)])
+            if team.leads:
+                check_outputs(trial, *paths)
 
-    results = run_trials(trials, on_progress)
+        results = run_trials(trials, on_progress)
     for result, trial, source, paths in zip(
         results, trials, sources.values(), outputs, strict=True
     ):
-        write_outputs(result, trial, source, *paths)
+        if team.leads:
+            write_outputs(result, trial, source, *paths)
     notes = [note for trial in trials for note in _displacement(trial, lead.policy)]
     notes += [note for result in results for note in result.notes]
     if chosen.require:

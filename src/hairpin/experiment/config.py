@@ -11,6 +11,7 @@ from hairpin.experiment.background.settings import BackgroundSettings, Job, Sche
 from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.maps.variants import VariantName
+from hairpin.policy.devices import DeviceName
 from hairpin.policy.settings import NetworkSettings
 from hairpin.report.settings import VideoSettings
 from hairpin.settings import Settings, overlaid, validated
@@ -70,6 +71,10 @@ class Config(Settings):
     """Agent steps to train for, in place of `minutes`."""
     threads: int | None = Field(None, ge=1, le=1024)
     """For the simulator and the learner, which take turns. By default all cores, up to 8."""
+    workers: int = Field(1, ge=1, le=1024)
+    """Processes that share PPO's worlds and maps, each with its own `threads`."""
+    device: DeviceName = "cpu"
+    """For the network. `auto` takes a GPU if there is one."""
     warm_start: str | None = None
     """A run or checkpoint to take the network and its weights from (`--from`)."""
     maps: MapSettings = MapSettings()

@@ -13,6 +13,7 @@ from hairpin.experiment.request import Request
 from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.training import Paths
 from hairpin.experiment.trials import OnProgress, PolicySource, Trial, run_trials, trial_type
+from hairpin.experiment.workers.sharding import sharded
 
 
 def evaluate(
@@ -26,6 +27,8 @@ def evaluate(
     conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
+    device: str | None = None,
+    workers: int = 1,
     overrides: Mapping[str, Any] | None = None,
     require: str | Iterable[str] = (),
     records: str | Path | None = None,
@@ -41,31 +44,35 @@ def evaluate(
     episodes have finished, and how many there are. The suite `wosac` writes its rollouts to
     `submission`, and also takes such a file as `policy`.
     """
-    chosen = load_suite(suite, require)
-    flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-    request = Request.of(chosen, seed, setup, overrides, trust_code, routes=routes, **flags)
-    kind = trial_type(chosen)
-    lead = kind.of(request, kind.policy_from(policy, trust_code))
-    trial, baselines = lead.for_rival(lead.policy), lead.baselines()
-    if wanted := [*chosen.metrics, *(rule.metric for rule in parse_rules(chosen.require))]:
-        trial.check(wanted)
-    for baseline in baselines:
-        baseline.check()
-    check_outputs(trial, records, video)
-    if submission:
-        if records and Path(records).resolve() == Path(submission).resolve():
-            raise InputError(f"The records and the submission cannot both be {submission}.")
-        trial = trial.submitting(Path(submission))
-    familiar, notes = _training_trial(trial)
+    with sharded("evaluate", locals()) as (team, changes):
+        chosen = load_suite(suite, require)
+        flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
+        flags |= {"routes": routes, "device": device}
+        request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
+        kind = trial_type(chosen)
+        lead = kind.of(request, kind.policy_from(policy, trust_code))
+        trial, baselines = lead.for_rival(lead.policy), lead.baselines()
+        if wanted := [*chosen.metrics, *(rule.metric for rule in parse_rules(chosen.require))]:
+            trial.check(wanted)
+        for baseline in baselines:
+            baseline.check()
+        if team.leads:
+            check_outputs(trial, records, video)
+        if submission:
+            if records and Path(records).resolve() == Path(submission).resolve():
+                raise InputError(f"The records and the submission cannot both be {submission}.")
+            trial = trial.submitting(Path(submission))
+        familiar, notes = _training_trial(trial)
 
-    result, *others = run_trials([trial, *baselines, *familiar], on_progress)
+        result, *others = run_trials([trial, *baselines, *familiar], on_progress)
     result = replace(
         result,
         notes=result.notes + notes,
         training_maps=others.pop() if familiar else None,
         baselines={each.policy: each for each in others},
     )
-    write_outputs(result, trial, policy, records, video)
+    if team.leads:
+        write_outputs(result, trial, policy, records, video)
     return result
 
 

@@ -19,6 +19,7 @@ from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator, has_agents
+from hairpin.team import ALONE, Team
 
 logger = logging.getLogger("hairpin")
 
@@ -55,14 +56,19 @@ def make_environment(
     return _simulators(config, worlds, learning)(scenes, seed=seed)
 
 
-def make_training_environment(config: Config, scenes: Sequence[Scene]) -> Environment:
-    """With the `training` settings applied."""
+def make_training_environment(
+    config: Config, scenes: Sequence[Scene], worlds: int, team: Team = ALONE, purpose: str = ""
+) -> Environment:
+    """With the `training` settings applied, and this member's share of the maps if all get one."""
     config, training = config.for_training(), config.training
-    scenes = with_variants(_with_agents(scenes, config), training.variants)
-    seed = derive_seed(config.seed, "training")
+    scenes = _with_agents(scenes, config)
+    if 1 < team.size <= len(scenes):
+        scenes = LazyScenes(entries_of(scenes)[team.rank :: team.size])
+    scenes = with_variants(scenes, training.variants)
+    seed = derive_seed(config.seed, f"training{purpose}")
     if len(scenes) <= training.pool:
-        return make_environment(config, scenes, config.ppo.worlds, seed, learning=True)
-    make = _simulators(config, config.ppo.worlds, learning=True)
+        return make_environment(config, scenes, worlds, seed, learning=True)
+    make = _simulators(config, worlds, learning=True)
     return ScenePool(scenes, make, training.pool, training.resample_steps, seed)
 
 

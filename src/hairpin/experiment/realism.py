@@ -1,7 +1,7 @@
 """The suite `wosac`. No other module imports `evaluation.wosac`, so the two can be deleted."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -99,24 +99,30 @@ class RealismTrial(Trial):
         raise InputError(f"The suite {self.request.suite.name} scores rollouts, and films none.")
 
     def submitting(self, path: Path) -> Self:
+        if self.request.team.size > 1:
+            raise InputError("A submission is written by one process. Leave out --workers.")
         check_writable(path)
         if isinstance(self.policy, Submission) and path.resolve() == self.policy.path.resolve():
             raise InputError(f"{path} is being scored, and cannot also be written.")
         return replace(self, submission=path)
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
+        team, plan = self.request.team, self.plan()
         scores: list[wosac.SceneScore] = []
-        records, steps = [], 0
+        steps = 0
+        self.place_policy()
+
+        def report() -> None:
+            on_step(min(len(scores) * team.size, len(plan)))
 
         def scored() -> Iterator[wosac.Rollouts]:
             nonlocal steps
-            for each in self.plan():
+            for each in plan[team.rank :: team.size]:
                 scene = self.scenes[each.scene]
-                rollouts = self._rollouts(scene, each.seed, lambda: on_step(len(scores)))
+                rollouts = self._rollouts(scene, each.seed, report)
                 scores.append(wosac.score_scene(scene, rollouts, self.config.wosac.weights))
-                records.append(_record(each, scene, scores[-1]))
                 steps += rollouts.poses[..., 0].size
-                on_step(len(scores))
+                report()
                 yield rollouts
 
         with stopwatch() as took:
@@ -125,6 +131,10 @@ class RealismTrial(Trial):
             else:
                 for _ in scored():
                     pass
+            parts, steps = team.pool(list(map(astuple, scores))), sum(team.pool(steps))
+        rows = (parts[index % team.size][index // team.size] for index in range(len(plan)))
+        scores = [wosac.SceneScore(scene, figures, tuple(notes)) for scene, figures, notes in rows]
+        records = [_record(x, self.scenes[x.scene], y) for x, y in zip(plan, scores, strict=True)]
         result, summary = self.result(records, took.seconds), wosac.summarise(scores)
         notes = *self._conditions(), *summary.notes, *result.notes
         return replace(result, notes=notes, deviations=summary.deviations, steps=steps)

@@ -12,6 +12,7 @@ from hairpin.experiment.setups import load_config, overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid
+from hairpin.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Request:
     changes: Tree
     """To the setup: the suite's, and over them the caller's."""
     trust_code: bool
+    team: Team = ALONE
+    """Those who share the episodes."""
 
     @classmethod
     def of(
@@ -51,8 +54,9 @@ class Request:
     def config_for(self, policy: Policy) -> Config:
         if self.setup is not None or policy.setup is None:
             return load_config(self.setup or self.suite.setup or policy.preset, self.changes)
-        # How the policy was trained has no bearing on how many cores this machine has.
-        unrelated = {"threads": None, "maps.train": (), "maps.validation": ()}
+        # How the policy was trained has no bearing on what this machine has.
+        unrelated: dict[str, Any] = {"threads": None, "workers": 1, "device": "cpu"}
+        unrelated |= {"maps.train": (), "maps.validation": ()}
         stored = overridden(policy.setup, unrelated)
         self._check_task(policy.name, stored.env.id or stored.sim.task)
         named = self.value_of("env.id")
@@ -77,6 +81,7 @@ def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
         "routes": "maps.routes",
         "episodes": "evaluation.episodes",
         "env": "env.id",
+        "device": "device",
         "conditioning": "sim.traffic.conditioning",
     }
     return {keys[name]: value for name, value in flags.items() if value is not None}

@@ -74,13 +74,18 @@ class RunFolder:
         if self.path.exists() and not (self.path.is_dir() and self._holds_only_leftovers()):
             raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
 
-    def create(self, config: Config, maps: Mapping[str, list[str]], command: str) -> None:
-        """The config comes last: a folder that has one can be resumed."""
+    def create(
+        self, config: Config, maps: Mapping[str, list[str]], command: str, launch: str = ""
+    ) -> None:
+        """`command` reproduces the run. `launch` is the same without what was left to the machine.
+
+        The config comes last: a folder that has one can be resumed.
+        """
         self.require_unused()
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
         facts: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "command": command}
-        facts |= {"versions": versions, "maps": maps}
+        facts |= {"launch": launch, "versions": versions, "maps": maps}
         write_atomically(self.facts_file, json.dumps(facts, indent=1))
         write_atomically(self.config_file, config_text(config))
 

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from hairpin.envs.contract import Environment
 from hairpin.evaluation.metrics import METRICS
@@ -17,6 +18,7 @@ from hairpin.experiment.config import ValidationSettings
 from hairpin.experiment.run_folder import FORMAT, RunFolder
 from hairpin.files import write_atomically
 from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.policy.devices import CPU
 
 _SCORED = ("success", "pace", "return")
 _IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
@@ -96,8 +98,14 @@ class Selection:
     """
 
     def __init__(
-        self, run: RunFolder, env: Environment, settings: ValidationSettings, notes: list[str]
+        self,
+        run: RunFolder,
+        env: Environment,
+        settings: ValidationSettings,
+        notes: list[str],
+        device: torch.device = CPU,
     ) -> None:
+        self.device = device
         self.run, self.env, self.settings, self.notes = run, env, settings, notes
         plan = assign(settings.episodes, len(env.scenes), 0, "validation")
         size = settings.screen
@@ -190,6 +198,7 @@ class Selection:
         try:
             for candidate in group:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
+                policy.move_to(self.device)
                 results.append(run_episodes(self.env, policy, self.waves[index], on_step))
                 write_records(self.run.validation_records(candidate.steps, index), results[-1])
         finally:

@@ -2,29 +2,35 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
-from hairpin.experiment.algorithms import Materials, algorithm_of
+from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
 from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
-from hairpin.experiment.loading import load_policy, make_environment
+from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
 from hairpin.experiment.selection import Selection
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.trackers import check_trackers
 from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
+from hairpin.experiment.workers.joining import (
+    is_torchrun_follower,
+    local_workers,
+    restartable_job,
+    team_of,
+    torchrun_id,
+)
+from hairpin.experiment.workers.leading import Leader, brief, help_train
 from hairpin.maps.collection import entries_of
-from hairpin.maps.sets import Split, fingerprints, split_maps
+from hairpin.maps.sets import fingerprints
+from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.threads import available_cores
 
@@ -46,6 +52,8 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     warm_start: str | Path | None = None,
+    device: str | None = None,
+    workers: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     trust_code: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
@@ -56,21 +64,27 @@ def train(
     """
     named = {"maps.train": maps, "maps.validation": val_maps, "maps.test": test_maps}
     named_too = {"env.id": env, "minutes": minutes, "steps": steps, "seed": seed}
-    given = {**named, **named_too, "warm_start": warm_start}
+    given = {**named, **named_too, "warm_start": warm_start, "device": device, "workers": workers}
     changes = {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
     config = load_config(setup, changes)
-    # Rounding depends on the number of threads, so a resumed run must use the same.
-    changes["threads"] = config.threads or min(available_cores(), _MOST_THREADS)
-    config = overridden(config, {"threads": changes["threads"]})
-    run = RunFolder(out or unused_path(Path("runs") / f"{Path(setup).stem}-{timestamp()}"))
+    if is_torchrun_follower():
+        return _follow_torchrun()
+    command = train_command(setup, changes, trust_code)
+    run = RunFolder(out or _default_folder(Path(setup).stem))
+    if torchrun_id() and run.config_file.exists() and run.read_facts().get("launch") == command:
+        return resume(run.path, on_progress=on_progress)  # torchrun has restarted its workers
     run.require_unused()
+    # Rounding depends on the number of threads, so a resumed run must use the same.
+    spare = max(available_cores() // local_workers(config.workers), 1)
+    changes["threads"] = config.threads or min(spare, _MOST_THREADS)
+    config = overridden(config, {"threads": changes["threads"]})
     source = _warm_start(config, trust_code)
     own_network = config.network
     if source is not None:
         config = config.model_copy(update={"network": source.network.settings})
     config_text(config)  # refuses now what could not be saved later
     with _assembled(run, config, source, on_progress) as (trainer, used), run.claimed():
-        run.create(config, used, train_command(setup, changes, trust_code))
+        run.create(config, used, train_command(setup, changes, trust_code), launch=command)
         with run.logging():
             logger.info("Training in %s.", run.path)
             if config.network != own_network:
@@ -79,11 +93,20 @@ def train(
 
 
 def resume(
-    run: str | Path, *, on_progress: Callable[[Progress], None] | None = None
+    run: str | Path,
+    *,
+    device: str | None = None,
+    workers: int | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
 ) -> TrainingResult:
-    """Continue a run that was interrupted or killed, to the end of its budget."""
-    folder = RunFolder(run)
-    config = folder.read_config()
+    """Continue a run that was interrupted or killed, to the end of its budget.
+
+    It has the device and the number of workers that it began with, unless others are given.
+    """
+    if is_torchrun_follower():
+        return _follow_torchrun()
+    folder, given = RunFolder(run), {"device": device, "workers": workers}
+    config = overridden(folder.read_config(), {k: v for k, v in given.items() if v is not None})
     with folder.claimed(), folder.logging():
         has_state = any(path.exists() for path in folder.states)
         source = None if has_state else _warm_start(config, trust_code=True)
@@ -98,10 +121,24 @@ def resume(
             return _trained(trainer)
 
 
+def _default_folder(setup: str) -> Path:
+    """A job that torchrun may restart has to find its folder again."""
+    if job := restartable_job():
+        return Path("runs") / f"{setup}-{job}"
+    return unused_path(Path("runs") / f"{setup}-{timestamp()}")
+
+
+def _follow_torchrun() -> TrainingResult:
+    with team_of(1, {}) as team:
+        return help_train(team)
+
+
 def _trained(trainer: Trainer) -> TrainingResult:
     """Whoever interrupts a run wants it to stop now, and so gets no report."""
     keep_freed_memory()
     result = trainer.train()
+    if isinstance(trainer.learner, Leader):
+        trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
     if not result.interrupted:
         write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
     return result
@@ -116,20 +153,16 @@ def _assembled(
 ) -> Iterator[tuple[Trainer, dict[str, list[str]]]]:
     """A trainer at step 0, and the fingerprints of its maps by purpose."""
     check_trackers(config.trackers)
-    split = Split((), ()) if config.env.id else split_maps(config.maps, config.seed)
+    device, split = find_device(config.device), split_for(config)
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        torch.manual_seed(config.seed)
-        worlds = min(config.validation.screen, config.validation.episodes)
-        validation_env = make_environment(
-            config.for_validation(), split.validation, worlds, learning=True
-        )
-        stack.enter_context(closing(validation_env))
-        _compile(validation_env)
-        materials = Materials(config, split, validation_env, source, stack)
+        team = stack.enter_context(team_of(config.workers, {"job": "train"}))
+        brief(team, config, split)
+        materials = materials_for(config, split, source, stack, team)
         policy, learner = algorithm_of(config).assemble(materials)
+        if team.size > 1:
+            learner = Leader(learner, policy.network, team)
         policy.setup = config.model_dump(mode="json")
-        policy.bind(validation_env)  # training.sim may not change what is observed
+        policy.bind(materials.validation_env)  # training.sim may not change what is observed
         JobRunner(config).check(policy)
         used = {
             "training": [scene.fingerprint for scene in entries_of(split.training)],
@@ -139,15 +172,8 @@ def _assembled(
         policy.trained_on = fingerprints(split.training) | fingerprints(split.validation)
         policy.trained_on |= frozenset(used["inherited"])
         notes = ["Validation differs from training by seed only."] if split.shares_maps else []
-        selection = Selection(run, validation_env, config.validation, notes)
+        selection = Selection(run, materials.validation_env, config.validation, notes, device)
         yield Trainer(run, config, learner, policy, selection, on_progress), used
-
-
-def _compile(env: Environment) -> None:
-    """Take one step now, so that compiling the simulator is not charged to the run's minutes."""
-    env.reset()
-    env.action_space.seed(0)
-    env.step(np.stack([env.action_space.sample()] * env.num_agents))
 
 
 def _warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:

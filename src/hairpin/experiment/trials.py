@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from hairpin.errors import InputError
 from hairpin.evaluation.logged import (
@@ -33,6 +33,7 @@ from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import fingerprints, split_maps, training_maps
 from hairpin.policy.base import Policy
+from hairpin.policy.devices import find_device
 from hairpin.policy.scripted import FollowLog
 from hairpin.report.film import check_filmable
 from hairpin.sim.simulator import has_agents
@@ -56,6 +57,7 @@ class Trial:
     @classmethod
     def of(cls, request: Request, policy: Policy) -> Self:
         config = request.config_for(policy)
+        find_device(config.device)
         scenes = scenes_to_test(config)
         has_setup = request.setup or request.suite.setup or policy.setup
         if scenes and not scenes[0].is_track and not has_setup:
@@ -201,19 +203,22 @@ class Trial:
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
         settings, scenes = self.config.evaluation, self.used
-        with closing(make_environment(self.config, scenes, self._worlds)) as env:
-            sampled, limit = settings.sampled, settings.max_steps
-            with stopwatch() as took:
-                records = run_episodes(
-                    env, self.policy, self.plan(), on_step, sampled=sampled, max_steps=limit
-                )
+        plan, team = self.plan(), self.request.team
+        worlds = max(min(settings.worlds, team.share(len(plan))), 1)
+        self.place_policy()
+        with closing(make_environment(self.config, scenes, worlds)) as env, stopwatch() as took:
+            how: dict[str, Any] = {
+                "sampled": settings.sampled,
+                "max_steps": settings.max_steps,
+                "team": team,
+            }
+            records = run_episodes(env, self.policy, plan, on_step, **how)
         if not records:
             raise InputError("None of the maps has an agent for the policy to drive.")
         return self.result(records, took.seconds)
 
-    @property
-    def _worlds(self) -> int:
-        return min(self.config.evaluation.worlds, len(self.plan()))
+    def place_policy(self) -> None:
+        self.policy.move_to(find_device(self.config.device, self.request.team.local_rank))
 
     def plan(self) -> list[Assignment]:
         episodes = assign(self.episodes, len(self.used), self.request.seed, self.purpose)

@@ -83,4 +83,6 @@ class PPOSettings(Settings):
     """Longer gradients are scaled down to this."""
     target_kl: float | None = Field(None, gt=0)
     """An update stops early once a minibatch's KL divergence exceeds 1.5 times this."""
+    gpu_scale: int = Field(4, ge=1, le=1024)
+    """On a GPU, `worlds` and `minibatch` are this many times as large."""
     exploration: ExplorationSettings = ExplorationSettings()

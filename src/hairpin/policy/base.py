@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from hairpin.arrays import Array, Bools, Floats
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import SINGLE_KEY
 from hairpin.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Policy(ABC):
     def bind(self, env: Environment) -> None:
         """Get ready to drive in `env`, or raise InputError naming what does not fit."""
         self._state = None
+
+    def move_to(self, device: "torch.device | str") -> None:  # noqa: B027 (most have no network)
+        """Run any network there from now on. Observations and actions stay NumPy arrays."""
 
     def act(self, obs: Mapping[str, Array] | Array, first: Bools | None = None) -> Array:
         """Actions for a batch of agents, remembering each one's state until it is `first` again."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from hairpin.errors import InputError
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
+CPU = torch.device("cpu")
 
 
 def find_device(name: DeviceName, local_rank: int = 0) -> torch.device:
@@ -18,7 +19,7 @@ def find_device(name: DeviceName, local_rank: int = 0) -> torch.device:
     if name in ("auto", "mps") and torch.backends.mps.is_available():
         return torch.device("mps")
     if name in ("auto", "cpu"):
-        return torch.device("cpu")
+        return CPU
     backend = torch.backends.cuda if name == "cuda" else torch.backends.mps
     built = backend.is_built()
     cause = "finds no such device" if built else "was built without support for it"

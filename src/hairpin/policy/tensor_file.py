@@ -25,7 +25,9 @@ def write_tensors(
 def pack_tensors(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
     """They keep no trace of their device."""
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-    copies = {name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()}
+    copies = {
+        name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()
+    }
     return safetensors.torch.save(copies, {_KEY: json.dumps(header)})
 
 

@@ -36,7 +36,7 @@ def test_a_preset_trains_and_is_evaluated(tmp_path, preset, conditioning, metric
 def test_training_counts_the_maps_that_have_nobody_to_control(street, caplog):
     empty = [street.logged(street.agent(0)).replace(name=name) for name in "ab"]
     scenes = [*empty, street.logged(street.agent(0, speed=5))]
-    env = make_training_environment(load_config("traffic", TINY), scenes)
+    env = make_training_environment(load_config("traffic", TINY), scenes, 4)
     assert "2 of 3 training maps have nobody to control, and are left out: a, b." in caplog.text
     env.reset()
     for _ in range(30):

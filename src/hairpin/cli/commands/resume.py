@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hairpin
+from hairpin.cli.arguments import add_hardware_flags
 from hairpin.cli.commands.train import show_progress, show_result
 
 if TYPE_CHECKING:
@@ -13,8 +14,14 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run folder")
+    add_hardware_flags(parser, "as the run began")
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    result = hairpin.resume(options.run, on_progress=partial(show_progress, display))
+    result = hairpin.resume(
+        options.run,
+        device=options.device,
+        workers=options.workers,
+        on_progress=partial(show_progress, display),
+    )
     return show_result(display, result)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hairpin
-from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
+from hairpin.cli.arguments import SETTINGS_HELP, add_hardware_flags, add_trust_flag, whole_number
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -30,15 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=whole_number, help="default: 0")
     add("--from", metavar="POLICY", dest="warm_start", help="a run or checkpoint to start from")
     add("--threads", metavar="N", type=whole_number, help="default: all cores, up to 8")
+    add_hardware_flags(parser)
     add_trust_flag(parser)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = "out maps val_maps test_maps env minutes steps seed warm_start trust_code"
+    names = "out maps val_maps test_maps env minutes steps seed warm_start device workers"
     threads = {} if options.threads is None else {"threads": options.threads}
     result = hairpin.train(
         options.setup,
         **{name: getattr(options, name) for name in names.split()},
+        trust_code=options.trust_code,
         overrides=options.overrides | threads,
         on_progress=partial(show_progress, display),
     )

@@ -1,15 +1,23 @@
 """One module for each value of the setting `algorithm`, which sets up its policy and learner."""
 
 import importlib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Protocol, cast
 
+import numpy as np
+import torch
+
 from hairpin.envs.contract import Environment
 from hairpin.experiment.config import Config
+from hairpin.experiment.loading import make_environment
 from hairpin.learning.learner import Learner
-from hairpin.maps.sets import Split
+from hairpin.maps.sets import Split, split_maps
+from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.team import Team
+
+SHAREABLE = ("ppo", "residual")
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,36 @@ class Materials:
     """What `--from` names. A resumed run has none, since its saved state holds the weights."""
     stack: ExitStack
     """Closes what is entered in it when the run ends."""
+    team: Team
+    """Several members only for the algorithms of `SHAREABLE`."""
+
+    @property
+    def device(self) -> torch.device:
+        return find_device(self.config.device, self.team.local_rank)
+
+
+def split_for(config: Config) -> Split:
+    return Split((), ()) if config.env.id else split_maps(config.maps, config.seed)
+
+
+def materials_for(
+    config: Config, split: Split, source: NetworkPolicy | None, stack: ExitStack, team: Team
+) -> Materials:
+    """Also seeds torch, until the stack closes."""
+    stack.enter_context(torch.random.fork_rng(devices=[]))
+    torch.manual_seed(config.seed)
+    worlds = min(config.validation.screen, config.validation.episodes) if team.leads else 1
+    env = make_environment(config.for_validation(), split.validation, worlds, learning=True)
+    stack.enter_context(closing(env))
+    _compile(env)
+    return Materials(config, split, env, source, stack, team)
+
+
+def _compile(env: Environment) -> None:
+    """Take one step now, so that compiling the simulator is not charged to the run's minutes."""
+    env.reset()
+    env.action_space.seed(0)
+    env.step(np.stack([env.action_space.sample()] * env.num_agents))
 
 
 class Algorithm(Protocol):

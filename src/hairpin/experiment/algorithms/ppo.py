@@ -5,26 +5,53 @@ from contextlib import closing
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.experiment.algorithms import Materials
-from hairpin.experiment.config import Config
 from hairpin.experiment.loading import make_training_environment
 from hairpin.learning.ppo import PPO
+from hairpin.learning.settings import PPOSettings
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.threads import torch_threads
 from hairpin.sim.seeds import derive_seed
+from hairpin.team import Team
 
 
 def assemble(materials: Materials) -> tuple[NetworkPolicy, PPO]:
-    config = materials.config
-    env = make_training_environment(config, materials.split.training)
-    materials.stack.enter_context(closing(env))
-    policy = new_policy(config, env, materials.source)
-    seed = derive_seed(config.seed, "learner")
-    return policy, PPO(env, policy.network, config.ppo, seed, config.threads or 1)
+    envs = ppo_environments(materials)
+    policy = new_policy(materials, envs[0])
+    return policy, PPO(envs, policy.network, *ppo_arguments(materials))
 
 
-def new_policy(config: Config, env: Environment, source: NetworkPolicy | None) -> NetworkPolicy:
-    """On the config's device, with the weights of `source` if there is one."""
+def ppo_environments(materials: Materials) -> list[Environment]:
+    """This member's worlds: for CUDA in two halves, which take turns with the network."""
+    config, team, everyone = materials.config, materials.team, _settings(materials).worlds
+    if everyone < team.size:
+        raise InputError(f"ppo.worlds is {everyone}, too few for {team.size} workers to share.")
+    worlds = team.share(everyone)
+    overlaps = materials.device.type == "cuda" and worlds > 1
+    envs = []
+    for half, count in enumerate([worlds // 2, worlds - worlds // 2] if overlaps else [worlds]):
+        purpose = f" {team.rank} {half}" if team.rank or half else ""
+        env = make_training_environment(config, materials.split.training, count, team, purpose)
+        envs.append(materials.stack.enter_context(closing(env)))
+    return envs
+
+
+def ppo_arguments(materials: Materials) -> tuple[PPOSettings, int, int, Team]:
+    """What PPO takes after its environments and network."""
+    config, team = materials.config, materials.team
+    seed = derive_seed(config.seed, f"learner {team.rank}" if team.rank else "learner")
+    return _settings(materials), seed, config.threads or 1, team
+
+
+def _settings(materials: Materials) -> PPOSettings:
+    ppo = materials.config.ppo
+    scale = 1 if materials.device.type == "cpu" else ppo.gpu_scale
+    return ppo.model_copy(update={"worlds": scale * ppo.worlds, "minibatch": scale * ppo.minibatch})
+
+
+def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
+    """On the run's device, with the weights of `--from` if it is given."""
+    config, source = materials.config, materials.source
     with torch_threads(1):
         network = ActorCritic(env.observation_space, env.action_space, config.network)
     has_camera = not config.env.id and config.sim.sensor == "camera"
@@ -35,4 +62,5 @@ def new_policy(config: Config, env: Environment, source: NetworkPolicy | None) -
         if theirs != ours:
             raise InputError(f"{source.name} observes {theirs}, but this run observes {ours}.")
         network.load_state_dict(source.network.state_dict())
+    network.to(materials.device)
     return policy

@@ -79,7 +79,8 @@ class JobRunner:
 
     def _request(self, name: str) -> Request:
         job = self.config.schedule[name]
-        suite, changes = load_suite(job.suite_for(name)), {"threads": 1, **job.overrides}
+        suite = load_suite(job.suite_for(name))
+        changes = {"threads": 1, "device": self.config.device, **job.overrides}
         if conditioning := self.config.validation.conditioning:
             usual = nested({"sim.traffic.conditioning": conditioning})
             suite = suite.model_copy(update={"config": overlaid(usual, suite.config)})

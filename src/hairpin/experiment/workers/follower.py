@@ -22,9 +22,9 @@ def main() -> int:
 
     import torch.distributed as dist
 
-    from hairpin.experiment.evaluating import help_evaluate
-    from hairpin.experiment.training import help_train
-    from hairpin.experiment.workers.joining import connected
+    import hairpin
+    from hairpin.experiment.workers.joining import adopted, connected
+    from hairpin.experiment.workers.leading import help_train
     from hairpin.team import LostWorkerError, Team
 
     rank, size = orders["rank"], orders["size"]
@@ -32,7 +32,11 @@ def main() -> int:
     store.add("started", 1)
     try:
         with connected(store, Team(rank, size, rank, size)) as team:
-            help_train(team) if orders["job"] == "train" else help_evaluate(team)
+            if orders["job"] == "train":
+                help_train(team)
+            else:
+                adopted.append(team)
+                getattr(hairpin, orders["job"])(**orders["arguments"])
     except LostWorkerError:
         return 1  # the leader says why
     except HairpinError as error:

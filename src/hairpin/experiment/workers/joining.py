@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -25,10 +26,32 @@ _PATIENCE = timedelta(hours=12)
 _LEAVING_SECONDS = 10.0
 _TORCHRUN_MARK = "TORCHELASTIC_RUN_ID"
 
+adopted: list[Team] = []
+"""A process that was started for a team leaves it here, for `team_of` to find."""
+
 
 def torchrun_id() -> str | None:
     """None outside torchrun, and within a job that has already taken over its processes."""
     return os.environ.get(_TORCHRUN_MARK)
+
+
+def is_torchrun_follower() -> bool:
+    return torchrun_id() is not None and os.environ["RANK"] != "0"
+
+
+def local_workers(workers: int) -> int:
+    """How many will run on this machine when `workers` are asked for. torchrun has the say."""
+    return int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_id() else workers
+
+
+def restartable_job() -> str | None:
+    """A name that this job keeps if torchrun starts it again, which it otherwise never does."""
+    job = torchrun_id()
+    if job is None or os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") == "0":
+        return None
+    if job == "none":
+        raise InputError("To find its run after a restart, a job needs --out, or an --rdzv-id.")
+    return re.sub(r"[^\w-]", "_", job)
 
 
 @contextmanager
@@ -37,8 +60,10 @@ def team_of(workers: int, job: Mapping[str, Any]) -> Iterator[Team]:
 
     The new ones are told the `job` as JSON, and `follower.py` says what they do with it.
     """
-    if torchrun_id() is not None:
-        with _of_torchrun(workers) as team:
+    if adopted:
+        yield adopted.pop()
+    elif torchrun_id() is not None:
+        with _of_torchrun() as team:
             yield team
     elif workers > 1:
         with _started_here(workers, job) as team:
@@ -91,17 +116,13 @@ def _fresh_torchrun_store() -> dist.Store:
 
 
 @contextmanager
-def _of_torchrun(workers: int) -> Iterator[Team]:
+def _of_torchrun() -> Iterator[Team]:
     names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
     team = Team(*(int(os.environ[name]) for name in names))
-    if workers not in (1, team.size):
-        raise InputError(f"torchrun started {team.size} workers, not {workers}. Omit --workers.")
+    joining = connected(None, team) if team.size > 1 else nullcontext(team)
     # What the job itself starts or calls, such as an evaluation, is the leader's business alone.
-    with (
-        _variables({_TORCHRUN_MARK: None}),
-        connected(None, team) if team.size > 1 else ExitStack() as joined,
-    ):
-        yield joined if isinstance(joined, Team) else ALONE
+    with _variables({_TORCHRUN_MARK: None}), joining as joined:
+        yield joined
 
 
 @contextmanager

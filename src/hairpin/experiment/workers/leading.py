@@ -1,14 +1,23 @@
 """Keeping a team's learners in step, so that the training loop need only know of one."""
 
+import hashlib
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from hairpin.errors import HairpinError
+from hairpin.errors import HairpinError, InputError
+from hairpin.experiment.algorithms import SHAREABLE, algorithm_of, materials_for, split_for
+from hairpin.experiment.allocator import keep_freed_memory
+from hairpin.experiment.config import Config
 from hairpin.experiment.interrupts import deferred_interrupts
+from hairpin.experiment.trainer import TrainingResult
 from hairpin.learning.learner import Learner
+from hairpin.maps.sets import Split, fingerprints
 from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.tensor_file import pack_tensors, unpack_tensors
+from hairpin.settings import validated
 from hairpin.team import Team
 
 
@@ -53,7 +62,38 @@ class Leader:
         self.team.announce(["stop", outcome])
 
 
-def follow(learner: Learner, network: nn.Module, team: Team) -> dict[str, Any]:
+def brief(team: Team, config: Config, split: Split) -> None:
+    """Tell the other members what to train."""
+    if team.size == 1:
+        return
+    if config.algorithm not in SHAREABLE:
+        raise InputError(f"{config.algorithm} learns in one process. Only PPO has several workers.")
+    if "://" in (config.env.id or ""):
+        raise InputError("Workers cannot share a remote simulator. Give --env several instead.")
+    team.announce([config.model_dump(mode="json"), _digest(split)])
+
+
+def help_train(team: Team) -> TrainingResult:
+    """All that a member other than the leader does. It writes nothing."""
+    tree, digest = team.announce()
+    config = validated(Config, tree)
+    split = split_for(config)
+    if _digest(split) != digest:
+        raise InputError(f"Worker {team.rank} has other maps than worker 0 under the same paths.")
+    with ExitStack() as stack:
+        materials = materials_for(config, split, None, stack, team)
+        policy, learner = algorithm_of(config).assemble(materials)
+        keep_freed_memory()
+        outcome = _follow(learner, policy.network, team)
+    own = {"run": Path(outcome["run"]), "weights_sha256": weights_sha256(policy.network)}
+    return TrainingResult(**outcome | own)
+
+
+def _digest(split: Split) -> str:
+    return hashlib.sha256(" ".join(sorted(fingerprints(split.training))).encode()).hexdigest()
+
+
+def _follow(learner: Learner, network: nn.Module, team: Team) -> dict[str, Any]:
     """Do as a `Leader` says until dismissed, and give the outcome that it announces."""
     network.load_state_dict(unpack_tensors(team.from_leader(b""))[1])
     with deferred_interrupts():  # the leader hears them too, and needs everyone in order to save
