@@ -15,7 +15,7 @@ from hairpin.maps.log_generator import generate_log
 from hairpin.maps.scene import Scene, map_fingerprint
 from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.town_generator import generate_town
-from hairpin.maps.track_generator import generate_track
+from hairpin.maps.track_generator import generate_donkey_track, generate_track
 
 logger = logging.getLogger("hairpin")
 
@@ -33,8 +33,8 @@ class MapSettings(ReaderSettings):
     """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
     """For `hairpin eval` (`--test-maps`). With none, unseen maps are generated."""
-    generator: Literal["tracks", "towns", "logs"] = "tracks"
-    """What is generated: race tracks, towns, or nine-second logs of traffic in towns."""
+    generator: Literal["tracks", "donkey", "towns", "logs"] = "tracks"
+    """What is generated: race tracks, model tracks, towns, or nine-second logs of town traffic."""
     generated: int = Field(256, ge=1, le=_MOST_GENERATED)
     """How many maps are generated for training."""
     generated_validation: int = Field(64, ge=1, le=_MOST_GENERATED)
@@ -119,6 +119,7 @@ def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
 def _generated(settings: MapSettings, first_seed: int, count: int) -> list[Scene]:
     generators: dict[str, Callable[[int], Scene]] = {
         "tracks": partial(generate_track, cones=settings.cones),
+        "donkey": partial(generate_donkey_track, cones=settings.cones),
         "towns": generate_town,
         "logs": generate_log,
     }
