@@ -25,14 +25,16 @@ from hairpin.experiment.workers.joining import (
     local_workers,
     restartable_job,
     team_of,
+    team_size,
     torchrun_id,
 )
-from hairpin.experiment.workers.leading import Leader, brief, help_train
+from hairpin.experiment.workers.leading import Leader, brief, check_shareable, help_train
 from hairpin.maps.collection import entries_of
 from hairpin.maps.sets import fingerprints
 from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.threads import available_cores
+from hairpin.team import LostWorkerError
 
 logger = logging.getLogger("hairpin")
 
@@ -136,7 +138,11 @@ def _follow_torchrun() -> TrainingResult:
 def _trained(trainer: Trainer) -> TrainingResult:
     """Whoever interrupts a run wants it to stop now, and so gets no report."""
     keep_freed_memory()
-    result = trainer.train()
+    try:
+        result = trainer.train()
+    except LostWorkerError as error:
+        remedy = f"`hairpin resume {trainer.run.path}` goes on from the last saved state."
+        raise LostWorkerError(f"{error} {remedy}") from error
     if isinstance(trainer.learner, Leader):
         trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
     if not result.interrupted:
@@ -153,6 +159,7 @@ def _assembled(
 ) -> Iterator[tuple[Trainer, dict[str, list[str]]]]:
     """A trainer at step 0, and the fingerprints of its maps by purpose."""
     check_trackers(config.trackers)
+    check_shareable(config, team_size(config.workers))
     device, split = find_device(config.device), split_for(config)
     with ExitStack() as stack:
         team = stack.enter_context(team_of(config.workers, {"job": "train"}))

@@ -23,10 +23,8 @@ def assemble(materials: Materials) -> tuple[NetworkPolicy, PPO]:
 
 def ppo_environments(materials: Materials) -> list[Environment]:
     """This member's worlds: for CUDA in two halves, which take turns with the network."""
-    config, team, everyone = materials.config, materials.team, _settings(materials).worlds
-    if everyone < team.size:
-        raise InputError(f"ppo.worlds is {everyone}, too few for {team.size} workers to share.")
-    worlds = team.share(everyone)
+    config, team = materials.config, materials.team
+    worlds = team.share(_settings(materials).worlds)
     overlaps = materials.device.type == "cuda" and worlds > 1
     envs = []
     for half, count in enumerate([worlds // 2, worlds - worlds // 2] if overlaps else [worlds]):

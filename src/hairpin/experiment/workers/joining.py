@@ -39,8 +39,13 @@ def is_torchrun_follower() -> bool:
     return torchrun_id() is not None and os.environ["RANK"] != "0"
 
 
+def team_size(workers: int) -> int:
+    """How many there will be when `workers` are asked for. Under torchrun, it has the say."""
+    return int(os.environ["WORLD_SIZE"]) if torchrun_id() else workers
+
+
 def local_workers(workers: int) -> int:
-    """How many will run on this machine when `workers` are asked for. torchrun has the say."""
+    """How many of them will be on this machine."""
     return int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_id() else workers
 
 

@@ -62,15 +62,21 @@ class Leader:
         self.team.announce(["stop", outcome])
 
 
-def brief(team: Team, config: Config, split: Split) -> None:
-    """Tell the other members what to train."""
-    if team.size == 1:
+def check_shareable(config: Config, workers: int) -> None:
+    if workers == 1:
         return
     if config.algorithm not in SHAREABLE:
         raise InputError(f"{config.algorithm} learns in one process. Only PPO has several workers.")
     if "://" in (config.env.id or ""):
-        raise InputError("Workers cannot share a remote simulator. Give --env several instead.")
-    team.announce([config.model_dump(mode="json"), _digest(split)])
+        raise InputError("Workers cannot share a remote simulator.")
+    if config.ppo.worlds < workers:
+        raise InputError(f"ppo.worlds is {config.ppo.worlds}, too few for {workers} workers.")
+
+
+def brief(team: Team, config: Config, split: Split) -> None:
+    """Tell the other members what to train."""
+    if team.size > 1:
+        team.announce([config.model_dump(mode="json"), _digest(split)])
 
 
 def help_train(team: Team) -> TrainingResult:

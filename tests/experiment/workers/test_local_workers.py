@@ -1,0 +1,112 @@
+import json
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import hairpin
+from hairpin import HairpinError, InputError
+from hairpin.evaluation.records import json_row
+from hairpin.experiment.loading import make_training_environment
+from hairpin.experiment.setups import load_config
+from hairpin.experiment.workers import joining
+from hairpin.policy.tensor_file import read_tensors
+from hairpin.team import Team
+
+SMALL = {"sim.sensor": "vector", "sim.race.ticks": 30, "threads": 1, "trackers.report": False}
+SMALL |= {"maps.generated": 3, "maps.generated_validation": 2, "background.mode": "off"}
+SMALL |= {"ppo.worlds": 5, "ppo.rollout_steps": 8, "ppo.minibatch": 20, "network.lstm": 8}
+SMALL |= {"validation.screen": 2, "validation.episodes": 2, "checkpoint.count": 1}
+
+
+@pytest.fixture
+def followers(monkeypatch):
+    started, popen = [], subprocess.Popen
+
+    def start(*arguments, **options):
+        started.append(popen(*arguments, **options))
+        return started[-1]
+
+    monkeypatch.setattr(joining.subprocess, "Popen", start)
+    return started
+
+
+def train(out, **options):
+    return hairpin.train("race", out=out, steps=240, workers=2, overrides=SMALL, **options)
+
+
+def at(steps, act):
+    return lambda now: act() if (now.steps, now.activity) == (steps, "training") else None
+
+
+def test_an_averaged_update_equals_one_on_the_joined_batch(tmp_path, monkeypatch):
+    script = Path(__file__).with_name("one_update.py")
+    functions = runpy.run_path(str(script))
+    for name, value in joining._loopback_only().items():
+        monkeypatch.setenv(name, value)
+    with subprocess.Popen([sys.executable, script, tmp_path]):
+        functions["update_as_member"](tmp_path, 0)
+    first, second = (safetensors.torch.load_file(tmp_path / f"{n}.safetensors") for n in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, functions["updated"](), rtol=1e-4, atol=1e-6)
+    assert first["encoder.parts.0.count"] == 64
+
+
+def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, followers):
+    whole = train(tmp_path / "whole")
+    header, tensors = read_tensors(tmp_path / "whole/state.safetensors", "training state")
+    assert (whole.steps, header["learner"]["worlds"]) == (240, [[3], [2]])
+    assert not tensors["member/0/0/env/worlds"][0].equal(tensors["member/1/0/env/worlds"][0])
+
+    stopped = train(
+        tmp_path / "run", on_progress=at(80, lambda: signal.raise_signal(signal.SIGINT))
+    )
+    assert (stopped.interrupted, stopped.steps) == (True, 80)
+    with pytest.raises(HairpinError, match=r"worker was lost.*hairpin resume"):
+        hairpin.resume(stopped.run, on_progress=at(160, lambda: followers[-1].kill()))
+    assert hairpin.resume(stopped.run).weights_sha256 == whole.weights_sha256
+    lines = (stopped.run / "metrics.jsonl").read_text().splitlines()
+    logged = [row["step"] for row in map(json.loads, lines) if "time/fps" in row]
+    assert logged == list(range(40, 241, 40))
+    assert all(each.poll() is not None for each in followers)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"policy": "builtin:random", "episodes": 5, "overrides": {"sim.sensor": "vector"}},
+        {"policy": "builtin:idm", "suite": "wosac", "episodes": 3},
+    ],
+    ids=["episodes", "realism"],
+)
+def test_a_sharded_evaluation_equals_a_whole_one(options, tmp_path):
+    whole = hairpin.evaluate(**options)
+    shared = hairpin.evaluate(**options, workers=2, records=tmp_path / "records.jsonl")
+    assert list(map(json_row, shared.records)) == list(map(json_row, whole.records))
+    assert (shared.metrics, shared.notes) == (whole.metrics, whole.notes)
+    assert len(hairpin.read_records(tmp_path / "records.jsonl")) == options["episodes"]
+
+
+def test_members_share_out_the_maps_if_there_are_enough(tracks):
+    def maps_of(team):
+        env = make_training_environment(load_config("race", SMALL), tracks, 1, team)
+        return [scene.name for scene in env.scenes]
+
+    names = [track.name for track in tracks]
+    assert [maps_of(Team(rank, 2)) for rank in range(2)] == [names[::2], names[1:2]]
+    assert maps_of(Team(3, 4)) == names
+
+
+def test_what_workers_cannot_share_is_refused_before_any_starts(tmp_path, followers):
+    with pytest.raises(InputError, match="too few for 9 workers"):
+        hairpin.train("race", out=tmp_path / "run", workers=9, overrides=SMALL)
+    with pytest.raises(InputError, match="name its run or checkpoint"):
+        hairpin.evaluate(hairpin.load_policy("builtin:random"), workers=2)
+    with pytest.raises(InputError, match="workers should be from 1"):
+        hairpin.evaluate("builtin:random", workers=0)
+    assert (followers, list(tmp_path.iterdir())) == ([], [])
