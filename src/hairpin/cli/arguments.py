@@ -43,6 +43,14 @@ def add_hardware_flags(parser: argparse.ArgumentParser, default: str = "") -> No
     parser.add_argument("--workers", metavar="N", type=whole_number, help=workers)
 
 
+def add_convention_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--convention",
+        choices=("donkey", "hairpin"),
+        help="an SB3 zip's positive steering: right (donkey, the default in Donkey setups) or left",
+    )
+
+
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The arguments meant for argparse, and config values by dotted key."""
     flags: list[str] = []

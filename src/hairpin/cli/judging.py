@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from hairpin.cli.arguments import SETTINGS_HELP, add_hardware_flags, add_trust_flag, whole_number
+from hairpin.cli.arguments import (
+    SETTINGS_HELP,
+    add_convention_flag,
+    add_hardware_flags,
+    add_trust_flag,
+    whole_number,
+)
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
     from hairpin.evaluation.verdict import Verdict
 
-POLICY_HELP = "a run folder, a checkpoint, or builtin:NAME"
+POLICY_HELP = "a run folder, a checkpoint, an SB3 zip, or builtin:NAME"
 _COLUMN_GAP = 3
 _OPTIONS = "suite maps routes episodes seed conditioning setup env overrides require records video"
 
@@ -33,6 +39,7 @@ def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> 
     add("--require", metavar="RULE", action="append", default=[], help=rule_help)
     add("--records", metavar="FILE", help="write the episode records here, as JSON Lines or .csv")
     add("--video", metavar="FILE", help="write an MP4 of the first failures and the first success")
+    add_convention_flag(parser)
     add_hardware_flags(parser)
     parser.set_defaults(workers=1)
     add_trust_flag(parser)
@@ -43,7 +50,7 @@ def evaluation_options(options: argparse.Namespace, display: "Display") -> dict[
         display.progress(done / count, f"{done}/{count} episodes")
 
     given = {name: getattr(options, name) for name in _OPTIONS.split()}
-    given |= {"device": options.device, "workers": options.workers}
+    given |= {name: getattr(options, name) for name in ("convention", "device", "workers")}
     return {**given, "trust_code": options.trust_code, "on_progress": on_progress}
 
 

@@ -34,6 +34,7 @@ def compare(
     conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
+    convention: str | None = None,
     device: str | None = None,
     workers: int = 1,
     overrides: Mapping[str, Any] | None = None,
@@ -52,7 +53,7 @@ def compare(
     with sharded("compare", locals()) as (team, changes):
         chosen, rules = load_suite(suite), parse_rules(require)
         flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-        flags |= {"routes": routes, "device": device}
+        flags |= {"routes": routes, "convention": convention, "device": device}
         request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
         first, second = _labelled("a", a), _labelled("b", b)
         sources = first | second

@@ -12,7 +12,7 @@ from hairpin.learning.settings import PPOSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.maps.variants import VariantName
 from hairpin.policy.devices import DeviceName
-from hairpin.policy.settings import NetworkSettings
+from hairpin.policy.settings import Convention, NetworkSettings
 from hairpin.report.settings import VideoSettings
 from hairpin.settings import Settings, overlaid, validated
 from hairpin.sim.settings import SimSettings
@@ -76,7 +76,9 @@ class Config(Settings):
     device: DeviceName = "cpu"
     """For the network. `auto` takes a GPU if there is one."""
     warm_start: str | None = None
-    """A run or checkpoint to take the network and its weights from (`--from`)."""
+    """A run, checkpoint or SB3 zip to take the network and its weights from (`--from`)."""
+    convention: Convention | None = None
+    """Which way an SB3 zip steers. By default `donkey` in Donkey setups, and else `hairpin`."""
     maps: MapSettings = MapSettings()
     env: EnvSettings = EnvSettings()
     sim: SimSettings = SimSettings()

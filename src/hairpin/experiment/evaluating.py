@@ -27,6 +27,7 @@ def evaluate(
     conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
+    convention: str | None = None,
     device: str | None = None,
     workers: int = 1,
     overrides: Mapping[str, Any] | None = None,
@@ -47,7 +48,7 @@ def evaluate(
     with sharded("evaluate", locals()) as (team, changes):
         chosen = load_suite(suite, require)
         flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-        flags |= {"routes": routes, "device": device}
+        flags |= {"routes": routes, "convention": convention, "device": device}
         request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
         kind = trial_type(chosen)
         lead = kind.of(request, kind.policy_from(policy, trust_code))

@@ -16,7 +16,10 @@ from hairpin.maps.scene import Scene
 from hairpin.maps.variants import with_variants
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.policy.sb3.archive import is_zip
+from hairpin.policy.sb3.imported import load_zip
 from hairpin.policy.scripted import builtin_policy
+from hairpin.policy.settings import Convention
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator, has_agents
 from hairpin.team import ALONE, Team
@@ -27,16 +30,21 @@ _BUILTIN = "builtin:"
 _NAMES_SHOWN = 6
 
 
-def load_policy(source: str | Path, *, trust_code: bool = False) -> Policy:
-    """A run folder's best checkpoint, a checkpoint file, or `builtin:NAME`.
+def load_policy(
+    source: str | Path, *, trust_code: bool = False, convention: Convention | None = None
+) -> Policy:
+    """A run folder's best checkpoint, a checkpoint file, an SB3 PPO zip, or `builtin:NAME`.
 
     A checkpoint whose network is users' own code is refused unless `trust_code` allows the import.
+    A zip that steers right by positive numbers needs `convention="donkey"`.
     """
     if str(source).startswith(_BUILTIN):
         return builtin_policy(str(source).removeprefix(_BUILTIN))
     run = RunFolder(source)
     if not run.path.exists():
         raise InputError(f"{source}: no such run or checkpoint.")
+    if is_zip(run.path):
+        return load_zip(run.path, convention)
     if not run.path.is_dir():
         return load_checkpoint(run.path, trust_code=trust_code)
     if not run.best.exists():

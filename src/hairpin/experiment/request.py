@@ -81,6 +81,7 @@ def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
         "routes": "maps.routes",
         "episodes": "evaluation.episodes",
         "env": "env.id",
+        "convention": "convention",
         "device": "device",
         "conditioning": "sim.traffic.conditioning",
     }

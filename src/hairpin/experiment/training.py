@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.errors import InputError
+from hairpin.experiment.adoption import convention_of, warm_started
 from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
 from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.background.jobs import JobRunner
@@ -54,6 +55,7 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     warm_start: str | Path | None = None,
+    convention: str | None = None,
     device: str | None = None,
     workers: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -67,6 +69,7 @@ def train(
     named = {"maps.train": maps, "maps.validation": val_maps, "maps.test": test_maps}
     named_too = {"env.id": env, "minutes": minutes, "steps": steps, "seed": seed}
     given = {**named, **named_too, "warm_start": warm_start, "device": device, "workers": workers}
+    given["convention"] = convention
     changes = {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
     config = load_config(setup, changes)
     if is_torchrun_follower():
@@ -83,10 +86,10 @@ def train(
     source = _warm_start(config, trust_code)
     own_network = config.network
     if source is not None:
-        config = config.model_copy(update={"network": source.network.settings})
+        config = warm_started(config, source)
     config_text(config)  # refuses now what could not be saved later
     with _assembled(run, config, source, on_progress) as (trainer, used), run.claimed():
-        run.create(config, used, train_command(setup, changes, trust_code), launch=command)
+        run.create(trainer.config, used, train_command(setup, changes, trust_code), launch=command)
         with run.logging():
             logger.info("Training in %s.", run.path)
             if config.network != own_network:
@@ -163,8 +166,9 @@ def _assembled(
     device, split = find_device(config.device), split_for(config)
     with ExitStack() as stack:
         team = stack.enter_context(team_of(config.workers, {"job": "train"}))
-        brief(team, config, split)
         materials = materials_for(config, split, source, stack, team)
+        config = materials.config
+        brief(team, config, split)
         policy, learner = algorithm_of(config).assemble(materials)
         if team.size > 1:
             learner = Leader(learner, policy.network, team)
@@ -188,6 +192,6 @@ def _warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
         return None
     if "builtin:" in config.warm_start:
         raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
-    source = load_policy(config.warm_start, trust_code=trust_code)
+    source = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
     assert isinstance(source, NetworkPolicy)
     return source

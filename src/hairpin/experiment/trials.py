@@ -23,6 +23,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import CUT_SHORT, Assignment, assign, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.suites import Suite
+from hairpin.experiment.adoption import as_rival
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.request import Request
@@ -34,6 +35,7 @@ from hairpin.maps.scene import Scene
 from hairpin.maps.sets import fingerprints, split_maps, training_maps
 from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device
+from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.scripted import FollowLog
 from hairpin.report.film import check_filmable
 from hairpin.sim.simulator import has_agents
@@ -137,6 +139,9 @@ class Trial:
         if isinstance(policy, FollowLog):
             sim = for_humans(self.config.sim, to_the_end=self.request.suite.logged)
             return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
+        if isinstance(policy, SB3Policy):
+            policy, config = as_rival(policy, self.config)
+            return replace(self, policy=policy, config=config)
         if policy.setup is None or self.config.env.id:
             return replace(self, policy=policy)
         own = replace(self.request, trust_code=True).config_for(policy).sim  # none is imported
@@ -250,6 +255,8 @@ class Trial:
         if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
             limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
             notes.append(f"Episodes of {self.policy.name} cut short by {limit}: {cut}.")
+        if isinstance(self.policy, SB3Policy) and self.policy.convention == "donkey":
+            notes.append(f"{self.policy.name} was taken to steer by --convention donkey.")
         if terms := self._rescaled_terms():
             notes.append(
                 f"{self.policy.name} learnt other ranges of {', '.join(terms)}, and so misreads "

@@ -1,7 +1,8 @@
 """From observations to features."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,14 @@ from hairpin.team import ALONE, Team
 
 Layers = Sequence[tuple[int, int, int]]
 _IMAGES_SAMPLED = 256
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "leaky_relu": nn.LeakyReLU,
+    "silu": nn.SiLU,
+}
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
@@ -27,17 +36,25 @@ def perceptron(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequen
     layers = nn.Sequential()
     for width in widths:
         layers.append(initialised(nn.Linear(inputs, width)))
-        layers.append(nn.ReLU(inplace=True) if activation == "relu" else nn.Tanh())
+        layers.append(_ACTIVATIONS[activation]())
         inputs = width
     return layers
 
 
+def has_channels_last(shape: Sequence[int]) -> bool:
+    """Channels may come first or last: the shorter of those two axes is taken for them."""
+    return shape[2] <= shape[0]
+
+
 class Encoder(nn.Module):
-    """Convolutions for images, pooling for sets, and all else flattened, side by side."""
+    """Convolutions for images, pooling for sets, and all else flattened, side by side.
+
+    With `separate_encoders` all of that comes twice: the actor's, and then the critic's.
+    """
 
     def __init__(self, space: spaces.Dict, settings: NetworkSettings) -> None:
         super().__init__()
-        self.keys = sorted(space)
+        self.keys = sorted(space) * (1 + settings.separate_encoders)
         self.parts = nn.ModuleList()
         for key in self.keys:
             shape = space[key].shape or ()
@@ -62,7 +79,7 @@ class Encoder(nn.Module):
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
                 part.absorb(_flat(obs[key]), team)
-            elif isinstance(part, ImageEncoder):
+            elif isinstance(part, ImageEncoder) and part.normalises:
                 part.absorb(obs[key], team)
 
 
@@ -106,7 +123,7 @@ class SetEncoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """Channels may come first or last: the shorter of those two axes is taken for them."""
+    """Features of pixels that are standardised, or else merely brought into 0 to 1."""
 
     mean: Tensor
     scale: Tensor
@@ -116,7 +133,7 @@ class ImageEncoder(nn.Module):
         self, key: str, shape: tuple[int, ...], is_bytes: bool, settings: NetworkSettings
     ) -> None:
         super().__init__()
-        self.channels_last = shape[2] <= shape[0]
+        self.channels_last, self.normalises = has_channels_last(shape), settings.normalise
         channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
         layers = settings.convolutions
         self.convolutions = nn.Sequential()
@@ -129,10 +146,12 @@ class ImageEncoder(nn.Module):
             self.convolutions.append(initialised(nn.Conv2d(channels, filters, kernel, stride)))
             self.convolutions.append(nn.ReLU(inplace=True))
             channels = filters
-        self.register_buffer("mean", torch.full(shape, 127.5 if is_bytes else 0.0))
-        self.register_buffer("scale", torch.tensor(1 / 64 if is_bytes else 1.0))
+        mean, scale = (127.5, 1 / 64) if settings.normalise else (0.0, 1 / 255)
+        self.register_buffer("mean", torch.full(shape, mean if is_bytes else 0.0))
+        self.register_buffer("scale", torch.tensor(scale if is_bytes else 1.0))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
-        self.dense = perceptron(channels * height * width, [settings.image_features], "relu")
+        widths = [settings.image_features] if settings.image_features else []
+        self.dense = perceptron(channels * height * width, widths, "relu")
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)

@@ -1,6 +1,6 @@
 """The actor-critic network: encoder, shared trunk, optional LSTM, and two heads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,10 +34,12 @@ class ActorCritic(nn.Module):
         settings: NetworkSettings,
     ) -> None:
         super().__init__()
+        observation_space = _observed(observation_space, settings.observes)
+        action_space = narrowed(action_space, settings.action_bounds)
         self.observation_space, self.action_space = observation_space, action_space
         self.settings, self.state_size = settings, 2 * settings.lstm
         self.encoder = _encoder(observation_space, settings)
-        width = _feature_count(self.encoder, observation_space)
+        width = _feature_count(self.encoder, observation_space) // (1 + settings.separate_encoders)
         self.trunk = perceptron(width, settings.trunk, settings.activation)
         width = (width, *settings.trunk)[-1]
         self.lstm = nn.LSTMCell(width, settings.lstm) if settings.lstm else None
@@ -45,11 +47,13 @@ class ActorCritic(nn.Module):
         self.distribution = distribution_for(
             action_space, settings.distribution, settings.initial_std
         )
-        self.actor = perceptron(width, settings.heads, settings.activation)
-        self.critic = perceptron(width, settings.heads, settings.activation)
-        width = (width, *settings.heads)[-1]
-        self.actor.append(initialised(nn.Linear(width, self.distribution.size), 0.01))
-        self.critic.append(initialised(nn.Linear(width, 1), 1.0))
+        acting = settings.heads
+        judging = acting if settings.critic_head is None else settings.critic_head
+        self.actor = perceptron(width, acting, settings.activation)
+        self.critic = perceptron(width, judging, settings.activation)
+        outputs = self.distribution.size
+        self.actor.append(initialised(nn.Linear((width, *acting)[-1], outputs), 0.01))
+        self.critic.append(initialised(nn.Linear((width, *judging)[-1], 1), 1.0))
         self.register_buffer("value_mean", torch.zeros(()))
         self.register_buffer("value_scale", torch.ones(()))
 
@@ -73,8 +77,9 @@ class ActorCritic(nn.Module):
         return hidden, torch.cat([hidden, cell], 1)
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        value = self.critic(features).squeeze(1) * self.value_scale + self.value_mean
-        return self.actor(features), value
+        halves = features.chunk(2, 1) if self.settings.separate_encoders else (features, features)
+        value = self.critic(halves[1]).squeeze(1) * self.value_scale + self.value_mean
+        return self.actor(halves[0]), value
 
     @torch.no_grad()
     def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:
@@ -98,6 +103,26 @@ class ActorCritic(nn.Module):
 
 def as_tensors(obs: Mapping[str, Array]) -> dict[str, Tensor]:
     return {key: torch.from_numpy(value) for key, value in obs.items()}
+
+
+def narrowed(
+    space: spaces.Space[Any], bounds: Sequence[tuple[float, float]] | None
+) -> spaces.Space[Any]:
+    """The part of an action space that is within `bounds`."""
+    if bounds is None:
+        return space
+    if isinstance(space, spaces.Box) and len(bounds) == space.low.size:
+        low, high = np.array(bounds, space.dtype).T.reshape(2, *space.shape)
+        low, high = np.maximum(low, space.low), np.minimum(high, space.high)
+        if (low <= high).all():
+            return spaces.Box(low, high, dtype=low.dtype.type)
+    raise InputError(f"network.action_bounds {bounds} do not fit the actions, which are {space}.")
+
+
+def _observed(space: spaces.Dict, keys: Sequence[str] | None) -> spaces.Dict:
+    if missing := [key for key in keys or () if key not in space.spaces]:
+        raise InputError(f"network.observes names '{missing[0]}', but there is {sorted(space)}.")
+    return space if keys is None else spaces.Dict({key: space[key] for key in keys})
 
 
 def _encoder(space: spaces.Dict, settings: NetworkSettings) -> nn.Module:

@@ -13,7 +13,7 @@ from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.network import ActorCritic, narrowed
 from hairpin.policy.threads import torch_threads
 from hairpin.sim.sensors.camera import FrameView
 
@@ -35,7 +35,8 @@ class NetworkPolicy(Policy):
         super().bind(env)
         shapes = {key: space.shape or () for key, space in env.observation_space.items()}
         self._check_shapes(shapes, "the environment")
-        if not _same_space(env.action_space, self.action_space):
+        allowed = narrowed(env.action_space, self.network.settings.action_bounds)
+        if not _same_space(allowed, self.action_space):
             raise InputError(
                 f"{self.name} acts in {self.action_space}, but the environment takes "
                 f"{env.action_space}."

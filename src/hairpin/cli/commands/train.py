@@ -7,7 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hairpin
-from hairpin.cli.arguments import SETTINGS_HELP, add_hardware_flags, add_trust_flag, whole_number
+from hairpin.cli.arguments import (
+    SETTINGS_HELP,
+    add_convention_flag,
+    add_hardware_flags,
+    add_trust_flag,
+    whole_number,
+)
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -28,14 +34,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     budget("--minutes", metavar="M", type=float, help="time for training and validation")
     budget("--steps", metavar="N", type=whole_number, help="agent steps to train for")
     add("--seed", metavar="N", type=whole_number, help="default: 0")
-    add("--from", metavar="POLICY", dest="warm_start", help="a run or checkpoint to start from")
+    add("--from", metavar="POLICY", dest="warm_start", help="a run, checkpoint or SB3 zip")
     add("--threads", metavar="N", type=whole_number, help="default: all cores, up to 8")
+    add_convention_flag(parser)
     add_hardware_flags(parser)
     add_trust_flag(parser)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = "out maps val_maps test_maps env minutes steps seed warm_start device workers"
+    names = (
+        "out maps val_maps test_maps env minutes steps seed warm_start convention device workers"
+    )
     threads = {} if options.threads is None else {"threads": options.threads}
     result = hairpin.train(
         options.setup,

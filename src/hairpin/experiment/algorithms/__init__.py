@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from hairpin.envs.contract import Environment
+from hairpin.experiment.adoption import fitted
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import make_environment
 from hairpin.learning.learner import Learner
@@ -51,7 +52,7 @@ def materials_for(
     env = make_environment(config.for_validation(), split.validation, worlds, learning=True)
     stack.enter_context(closing(env))
     _compile(env)
-    return Materials(config, split, env, source, stack, team)
+    return Materials(fitted(config, source, env), split, env, source, stack, team)
 
 
 def _compile(env: Environment) -> None:

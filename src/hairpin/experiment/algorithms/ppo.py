@@ -57,7 +57,7 @@ def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
     if source is not None:
         source.bind(env)
         theirs, ours = ((sorted(p.observation_space), p.view) for p in (source, policy))
-        if theirs != ours:
+        if theirs not in (ours, (ours[0], None)):  # with no view, it takes frames as they come
             raise InputError(f"{source.name} observes {theirs}, but this run observes {ours}.")
         network.load_state_dict(source.network.state_dict())
     network.to(materials.device)
