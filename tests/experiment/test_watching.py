@@ -227,7 +227,7 @@ def test_the_wait_at_the_end_is_bounded(tmp_path):
 
 
 def test_nothing_is_started_before_a_job_falls_due(tmp_path, monkeypatch):
-    monkeypatch.setattr("hairpin.experiment.background.scheduler.Evaluator", None)
+    monkeypatch.setattr("hairpin.experiment.background.scheduler.Child", None)
     assert train(tmp_path, schedule={"eval": {"every_seconds": 1000}}).steps == 384
     assert not (tmp_path / "background").exists()
 

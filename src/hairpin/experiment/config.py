@@ -58,6 +58,8 @@ class TrackerSettings(Settings):
     """Whether to write TensorBoard files into the run folder."""
     wandb: str = ""
     """The Weights & Biases project to log to, if any. Needs the `wandb` extra."""
+    report: bool = True
+    """Whether to write the report page when training ends, which takes some seconds."""
 
 
 class Config(Settings):

@@ -33,6 +33,12 @@ def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -
     return config
 
 
+def flattened(setup: str, folder: Path) -> Tree:
+    """What a file would hold that does the same as `setup`, anywhere and without other files."""
+    preset, own = _read_setup(setup, folder, ())
+    return {"extends": preset, **own}
+
+
 def overridden(config: Config | Tree, overrides: Mapping[str, Any]) -> Config:
     tree = config.model_dump(mode="json") if isinstance(config, Config) else config
     return validated(Config, merged(tree, anchored(nested(overrides), Path())))

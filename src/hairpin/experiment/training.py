@@ -148,7 +148,7 @@ def _trained(trainer: Trainer) -> TrainingResult:
         raise LostWorkerError(f"{error} {remedy}") from error
     if isinstance(trainer.learner, Leader):
         trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
-    if not result.interrupted:
+    if trainer.config.trackers.report and not result.interrupted:
         write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
     return result
 

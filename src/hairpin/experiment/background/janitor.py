@@ -1,8 +1,8 @@
-"""A process that waits for the trainer to end, however it does, and clears up after it.
+"""A process that waits for its parent to end, however it does, and clears up after it.
 
-An evaluator cannot be relied on for that: it may be stuck in code that never lets go of the GIL.
+A child cannot be relied on for that: it may be stuck in code that never lets go of the GIL.
 This file is run by its path and imports nothing of Hairpin, so that it starts at once. Its argument
-is the folder to remove, and each line of its input is the id of the present evaluator, or 0.
+is the folder to remove, and each line of its input is the id of the present child, or 0.
 """
 
 import contextlib
@@ -24,11 +24,11 @@ def kill(leader: int) -> None:
 
 
 def main(scratch: Path) -> None:
-    evaluator = 0
+    child = 0
     for line in sys.stdin:
-        evaluator = int(line)
-    if evaluator:
-        kill(evaluator)
+        child = int(line)
+    if child:
+        kill(child)
     for _ in range(50):  # Windows keeps files until the process that holds them has gone
         shutil.rmtree(scratch, ignore_errors=True)
         if not scratch.exists():

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hairpin.experiment.background.evaluator import Evaluator
+from hairpin.experiment.background import worker
+from hairpin.experiment.background.child import Child
 from hairpin.experiment.background.jobs import SNAPSHOT, VIDEO, JobRunner
 from hairpin.experiment.config import Config
 from hairpin.experiment.kept import SUMMARY
@@ -44,7 +45,7 @@ class Scheduler:
         self.waiting: dict[str, Task] = {}
         self.closing, self.changed = False, threading.Condition()
         self.outcomes: queue.SimpleQueue[tuple[Task, str | None]] = queue.SimpleQueue()
-        self.evaluator: Evaluator | None = None
+        self.evaluator: Child | None = None
         self.feeder = threading.Thread(target=self._feed, name="hairpin-jobs", daemon=True)
 
     def submit_due(self, steps: int, seconds: float, snapshot: Callable[[Path], None]) -> None:
@@ -86,7 +87,8 @@ class Scheduler:
 
     def _submit(self, task: Task, snapshot: Callable[[Path], None]) -> None:
         if self.settings.mode == "process" and self.evaluator is None:
-            self.evaluator = Evaluator(self.run.path, self.scratch, self.settings.priority)
+            command = [worker.__name__, str(self.run.path.resolve())]
+            self.evaluator = Child(command, self.scratch, self.settings.priority)
             self.feeder.start()
         task.folder.mkdir(parents=True)
         snapshot(task.folder / SNAPSHOT)
