@@ -1,0 +1,29 @@
+"""A CARLA server as an environment."""
+
+import importlib.util
+from functools import partial
+
+from hairpin.envs.address import Address, RemoteSettings
+from hairpin.envs.remote import RemoteSimulator, shared_link
+from hairpin.errors import InputError
+from hairpin.sim.settings import SimSettings
+
+
+def open_carla(
+    address: Address, settings: RemoteSettings, sim: SimSettings, seed: int, small: bool
+) -> RemoteSimulator:
+    if sim.task != "traffic" or sim.traffic.start == "route":
+        raise InputError("CARLA is for the `town` and `traffic` setups, without the routes suite.")
+    if sim.traffic.dynamics == "jerk":
+        raise InputError("CARLA takes steering and pedals, not sim.traffic.dynamics = 'jerk'.")
+    if importlib.util.find_spec("carla") is None:
+        raise InputError("CARLA needs its Python client: pip install 'hairpin[carla]'.")
+    from hairpin.envs.carla.server import Server
+    from hairpin.envs.carla.traffic import CarlaSimulator
+
+    server = shared_link(repr(address), partial(Server, address, settings))
+    try:
+        return CarlaSimulator(server, sim, seed, small)
+    except BaseException:
+        server.release()
+        raise

@@ -1,0 +1,126 @@
+"""Taking charge of a CARLA server's clock, and leaving the server as it was found."""
+
+import atexit
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import carla
+
+from hairpin.envs.address import Address, RemoteSettings
+from hairpin.envs.carla.actors import Actors
+from hairpin.envs.carla.town import Town
+from hairpin.envs.remote import Link
+from hairpin.errors import HairpinError, InputError, suggestion
+from hairpin.sim.traffic.state import TICK_SECONDS
+
+logger = logging.getLogger("hairpin")
+
+_SUBSTEPS = 10  # physics must be given at least a tick's worth of them
+
+
+class Server(Link):
+    def __init__(self, address: Address, settings: RemoteSettings) -> None:
+        self.address, self.settings = address, settings
+        self._undo = ExitStack()
+        try:
+            with self.answering(InputError):
+                self._connect()
+        except BaseException:
+            self.disconnect()
+            raise
+
+    @contextmanager
+    def answering(self, failure: type[HairpinError] = HairpinError) -> Iterator[None]:
+        """The client reports timeouts and all that the server refuses as RuntimeError."""
+        try:
+            yield
+        except RuntimeError as error:
+            raise failure(
+                f"CARLA at {self.address} failed: {str(error).rstrip('.')}. Check that the server "
+                "is running on that port, and that remote.timeout_seconds is long enough."
+            ) from error
+
+    def tick(self) -> None:
+        self._world.tick(self.settings.timeout_seconds)
+
+    def seed(self, seed: int) -> None:
+        self._manager.set_random_device_seed(seed % 2**31)
+        self._world.set_pedestrians_seed(seed % 2**31)
+
+    def disconnect(self) -> None:
+        self._undo.close()
+
+    def _connect(self) -> None:
+        self._on_any_exit()
+        self._client = client = carla.Client(self.address.host, self.address.port)
+        client.set_timeout(self.settings.timeout_seconds)
+        if (theirs := client.get_server_version()) != (ours := client.get_client_version()):
+            logger.warning("CARLA's server is %s and its client %s, which may fail.", theirs, ours)
+        self._world = client.get_world()
+        found = self._world.get_settings()
+        self._load_town()
+        self._finally("restore the settings", lambda: self._world.apply_settings(found))
+        self._world.apply_settings(self._synchronous())
+        self._manager = client.get_trafficmanager(self.settings.traffic_manager_port)
+        self._finally("free the traffic manager", lambda: self._manager.set_synchronous_mode(False))
+        self._manager.set_synchronous_mode(True)
+        self.tick()
+        self.actors = Actors(client, self._world, self.settings)
+        self._finally("remove Hairpin's actors", self.actors.remove_all)
+        self.town = self._read_town()
+
+    def _load_town(self) -> None:
+        name = self.address.scene
+        if _short(self._world.get_map().name) == name:
+            return
+        if name not in (known := [_short(each) for each in self._client.get_available_maps()]):
+            raise InputError(f"CARLA at {self.address} has no {name}. {suggestion(name, known)}")
+        self._client.set_timeout(self.settings.loading_seconds)
+        self._world = self._client.load_world(name)
+        self._client.set_timeout(self.settings.timeout_seconds)
+
+    def _synchronous(self) -> carla.WorldSettings:
+        wanted = self._world.get_settings()
+        wanted.synchronous_mode, wanted.fixed_delta_seconds = True, TICK_SECONDS
+        wanted.substepping, wanted.max_substeps = True, _SUBSTEPS
+        wanted.max_substep_delta_time = TICK_SECONDS / _SUBSTEPS
+        wanted.no_rendering_mode = not self.settings.render
+        return wanted
+
+    def _read_town(self) -> Town:
+        lights = list(self._world.get_actors().filter("traffic.traffic_light*"))
+        try:
+            town = Town(self.address.scene, self._world.get_map().to_opendrive(), lights)
+        except InputError as error:
+            raise InputError(f"The map of CARLA at {self.address} is unusable: {error}.") from error
+        if town.unlit:
+            logger.warning("%d signals of the map have no light in CARLA.", town.unlit)
+        return town
+
+    def _finally(self, purpose: str, undo: Callable[[], object]) -> None:
+        """One step that fails keeps neither the others nor the cause of the exit from view."""
+
+        def attempt() -> None:
+            try:
+                undo()
+            except RuntimeError as error:
+                logger.warning("Could not %s at %s: %s", purpose, self.address, error)
+
+        self._undo.callback(attempt)
+
+    def _on_any_exit(self) -> None:
+        """A server that is left synchronous stands still until somebody restarts it."""
+        atexit.register(self.disconnect)
+        self._undo.callback(atexit.unregister, self.disconnect)
+        in_main = threading.current_thread() is threading.main_thread()
+        if in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            self._undo.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+
+
+def _short(path: str) -> str:
+    return path.rpartition("/")[2]
