@@ -84,7 +84,8 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
             key += f".{name}"
         return f"There is no setting '{key}'. Did you mean '{_nearest_key(model, key)}'?"
     if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}.".removeprefix(": ").replace("?.", "?")
+        cause = str(problem["ctx"]["error"]).removesuffix(".")
+        return f"{key}: {cause}.".removeprefix(": ").replace("?.", "?")
     if problem["type"] == "model_type":
         return f"{key} is a section, and cannot be set to {given!r}."
     return f"{key} {problem['msg'].removeprefix('Input ')}, not {given!r}."

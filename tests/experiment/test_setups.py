@@ -58,7 +58,7 @@ def test_files_from_windows_editors_are_read(tmp_path, encoding):
         ('extends = "rase"', "Did you mean 'race'"),
         ('extends = "."', "is a folder"),
         ("[schedule.eval]\nepsodes = 2", r"Did you mean 'episodes'\?$"),
-        ("[env.kwargs]\ng = 1", "env.kwargs are for the environment named by --env"),
+        ("[env.kwargs]\ng = 1", "env.kwargs are for a Gymnasium environment"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):

@@ -7,9 +7,14 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array
+from hairpin.errors import HairpinError
 from hairpin.maps.scene import Scene
 from hairpin.sim.seeds import Seed
 from hairpin.sim.step import Step
+
+
+class EpisodesLostError(HairpinError):
+    """A remote simulator dropped the assigned episodes. It is back, and they can start again."""
 
 
 class Environment(Protocol):

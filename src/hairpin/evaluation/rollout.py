@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hairpin.arrays import Array, Bools
-from hairpin.envs.contract import Environment
+from hairpin.envs.contract import Environment, EpisodesLostError
 from hairpin.evaluation.records import EpisodeRecord, Event, from_json_row, json_row
 from hairpin.evaluation.sampling import Sampler
 from hairpin.evaluation.settings import MAX_STEPS
@@ -73,12 +73,16 @@ def run_episodes(
     policy.bind(env)
     records: list[EpisodeRecord] = []
     watched: set[str] = set()
-    own = plan[team.rank :: team.size]
-    for first in range(0, len(own), env.num_worlds):
+    own, first = plan[team.rank :: team.size], 0
+    while first < len(own):
         wave = _Wave(env, own[first : first + env.num_worlds], policy, sampled)
-        while wave.running.any():
-            wave.advance(max_steps)
-            on_step(min((first + wave.finished) * team.size, len(plan)))
+        try:
+            while wave.running.any():
+                wave.advance(max_steps)
+                on_step(min((first + wave.finished) * team.size, len(plan)))
+        except EpisodesLostError:  # which is no failure of the policy's
+            continue
+        first += env.num_worlds
         records += wave.records()
         watched |= wave.watched
     if team.size > 1:

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from hairpin.envs.address import RemoteSettings, is_address, parse_addresses
 from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
 from hairpin.evaluation.settings import EvaluationSettings, WosacSettings
@@ -83,6 +84,7 @@ class Config(Settings):
     """Which way an SB3 zip steers. By default `donkey` in Donkey setups, and else `hairpin`."""
     maps: MapSettings = MapSettings()
     env: EnvSettings = EnvSettings()
+    remote: RemoteSettings = RemoteSettings()
     sim: SimSettings = SimSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
@@ -103,11 +105,23 @@ class Config(Settings):
             raise ValueError("Give either minutes or steps, and not both")
         if self.env.id and (self.maps.train or self.maps.validation or self.maps.test):
             raise ValueError(f"Maps are for Hairpin's simulator, and {self.env.id} takes none")
-        if self.env.kwargs and not self.env.id:
-            raise ValueError("env.kwargs are for the environment named by --env, and there is none")
+        if self.env.kwargs and not self.is_gym:
+            raise ValueError("env.kwargs are for a Gymnasium environment, and --env names none")
+        if self.is_remote:
+            parse_addresses(self.env.id or "")
         self.for_training()
         self.for_validation()
         return self
+
+    @property
+    def is_remote(self) -> bool:
+        """Another program does the moving, on a map of its own, under the `sim` settings."""
+        return is_address(self.env.id)
+
+    @property
+    def is_gym(self) -> bool:
+        """There are no maps, and the `sim` settings do not apply."""
+        return bool(self.env.id) and not self.is_remote
 
     def for_training(self) -> Self:
         return self._with_sim("training.sim", self.training.sim)
@@ -132,12 +146,12 @@ class Config(Settings):
     @property
     def jobs(self) -> dict[str, Job]:
         """Those of the schedule that will be run."""
-        is_on = self.background.mode != "off"
+        is_on = self.background.mode != "off" and not self.is_remote
         return {name: job for name, job in self.schedule.items() if is_on and job.enabled}
 
     @property
     def imported_code(self) -> list[str]:
         """Users' code that the environment needs."""
-        if self.env.id:
+        if self.env.id and self.is_gym:
             return [self.env.id] if ":" in self.env.id else []
         return [*self.sim.race.rewards.custom, *self.sim.traffic.custom_rewards]

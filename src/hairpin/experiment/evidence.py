@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.metrics import Unit
 from hairpin.evaluation.records import EpisodeRecord, read_records
@@ -29,6 +30,8 @@ from hairpin.report.page.drives import choose_episodes, replay_drives
 from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 
+_NO_PLAYBACK = f"There are no maps or playback to show. {CANNOT_REPEAT}."
+
 
 class Ranking(NamedTuple):
     """What the run last published of its choice of checkpoint."""
@@ -42,7 +45,7 @@ class Ranking(NamedTuple):
 
 @dataclass
 class Inquiry:
-    """Only reads the run, and never opens a Gymnasium environment, which may be a real car.
+    """Only reads the run, and never opens an `--env`, which may be a real car.
 
     Whatever cannot be had is explained in `gaps`.
     """
@@ -88,7 +91,10 @@ class Inquiry:
         evidence = Evidence("test", kept.summary, replay_command=command)
         with self._or_else("There are no maps or playback to show."):
             evidence = replace(evidence, records=kept.records)
-            if not kept.config.env.id:
+            if kept.config.is_remote:
+                self.gaps.append(_NO_PLAYBACK)
+                return replace(evidence, replay_command=None)
+            if not kept.config.is_gym:
                 self._check_trust(kept.config)
                 sampled = kept.config.evaluation.sampled
                 drives = self._drives(kept.records, kept.scenes, kept.config.sim, sampled)
@@ -103,10 +109,12 @@ class Inquiry:
             raise InputError("None of the validation maps has an agent to drive.")
         # Validation maps stand for the others that the policy will meet.
         stand_for_others = set(self._maps("validation")) - set(self._maps("training"))
-        unit: Unit = "maps" if stand_for_others else "episodes"
+        unit: Unit = "maps" if stand_for_others and not self.config.is_remote else "episodes"
         result = Evaluation(load_suite("unseen"), str(self.run.path), records, math.inf, 0, unit)
         evidence = Evidence("validation", result.summary() | {"notes": ranking.notes}, records)
-        if not self.config.env.id:
+        if self.config.is_remote:
+            self.gaps.append(_NO_PLAYBACK)
+        elif not self.config.is_gym:
             with self._or_else("There are no maps or playback to show."):
                 return replace(evidence, drives=self._validation_drives(records))
         return evidence

@@ -10,6 +10,7 @@ from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.pool import ScenePool
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
+from hairpin.experiment.remote import open_remote
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
@@ -59,7 +60,9 @@ def make_environment(
     config: Config, scenes: Sequence[Scene], worlds: int, seed: int = 0, *, learning: bool = False
 ) -> Environment:
     """For `learning`, the camera draws only the small frames that the network takes in."""
-    if config.env.id:
+    if config.is_remote:
+        return open_remote(config, seed, learning)
+    if config.is_gym:
         return GymBatch(config.env, worlds, seed)
     return _simulators(config, worlds, learning)(scenes, seed=seed)
 
@@ -69,11 +72,13 @@ def make_training_environment(
 ) -> Environment:
     """With the `training` settings applied, and this member's share of the maps if all get one."""
     config, training = config.for_training(), config.training
+    seed = derive_seed(config.seed, f"training{purpose}")
+    if config.is_remote:
+        return open_remote(config, seed, learning=True)
     scenes = _with_agents(scenes, config)
     if 1 < team.size <= len(scenes):
         scenes = LazyScenes(entries_of(scenes)[team.rank :: team.size])
     scenes = with_variants(scenes, training.variants)
-    seed = derive_seed(config.seed, f"training{purpose}")
     if len(scenes) <= training.pool:
         return make_environment(config, scenes, worlds, seed, learning=True)
     make = _simulators(config, worlds, learning=True)

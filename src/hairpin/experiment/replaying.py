@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hairpin.envs.contract import Environment
+from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.playback import departure
 from hairpin.evaluation.records import EpisodeRecord, read_records, read_settings
@@ -59,6 +60,8 @@ def replay(
         raise InputError(f"{source} holds the scores of whole scenes, and no actions to replay.")
     changes = {**(overrides or {}), **({} if maps is None else {"maps.test": maps})}
     config = _config(source, setup, changes, trust_code)
+    if config.is_remote:
+        raise InputError(f"{source} was driven in {config.env.id}. {CANNOT_REPEAT}.")
     name = f"episode-{episode}" + (f"-agent-{record.agent}" if len(together) > 1 else "")
     path = Path(video) if video else source.with_name(f"{name}.mp4")
     if path.resolve() == source.resolve():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.config import Config
@@ -58,10 +59,13 @@ class Request:
         unrelated: dict[str, Any] = {"threads": None, "workers": 1, "device": "cpu"}
         unrelated |= {"maps.train": (), "maps.validation": ()}
         stored = overridden(policy.setup, unrelated)
-        self._check_task(policy.name, stored.env.id or stored.sim.task)
+        self._check_task(policy.name, str(stored.env.id) if stored.is_gym else stored.sim.task)
         named = self.value_of("env.id")
-        if named and named != stored.env.id:
+        # A checkpoint is not to choose which host is contacted.
+        if (named or stored.is_remote) and named != stored.env.id:
             stored = stored.model_copy(update={"env": type(stored.env)()})
+        if is_address(named):
+            stored = overridden(stored, {"maps.test": ()})
         config = overridden(stored, self.changes)
         for reference in config.imported_code:
             if reference in stored.imported_code and not (self.trust_code or named):

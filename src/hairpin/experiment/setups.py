@@ -7,7 +7,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from hairpin.envs.address import is_address
 from hairpin.errors import InputError, suggestion
+from hairpin.experiment import remote
 from hairpin.experiment.config import Config
 from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, nested, overlaid, validated
@@ -25,8 +27,11 @@ def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -
     """`overrides` has dotted keys or nested sections. Paths in it start at the working folder."""
     preset, own = _read_setup(str(setup), Path(), ())
     own = merged(own, anchored(nested(overrides or {}), Path()))
-    if preset == "race" and isinstance(own.get("env"), dict) and own["env"].get("id"):
-        preset = "gym"  # the race preset's network and batch sizes are for its camera
+    env = own["env"].get("id") if isinstance(own.get("env"), dict) else None
+    if preset == "race" and env:  # its network and batch sizes are for its own camera and car
+        preset = remote.PRESETS.get(str(env).partition("://")[0], "gym")
+    if is_address(env):
+        own = overlaid(remote.FOR_ONE_WORLD, own)
     config = validated(Config, merged(_preset(preset), own))
     if preset == "gym" and not config.env.id:
         raise InputError("The gym preset needs an environment: add --env ID.")

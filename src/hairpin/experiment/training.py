@@ -167,7 +167,7 @@ def _assembled(
     with ExitStack() as stack:
         team = stack.enter_context(team_of(config.workers, {"job": "train"}))
         materials = materials_for(config, split, source, stack, team)
-        config = materials.config
+        config, split = materials.config, materials.split
         brief(team, config, split)
         policy, learner = algorithm_of(config).assemble(materials)
         if team.size > 1:

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import InputError
 from hairpin.evaluation.logged import (
     for_humans,
@@ -23,6 +24,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import CUT_SHORT, Assignment, assign, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.suites import Suite
+from hairpin.experiment import remote
 from hairpin.experiment.adoption import as_rival
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
@@ -64,10 +66,14 @@ class Trial:
         has_setup = request.setup or request.suite.setup or policy.setup
         if scenes and not scenes[0].is_track and not has_setup:
             config = load_config("traffic" if scenes[0].log else "town", request.changes)
-        is_traffic = config.sim.task == "traffic" and not config.env.id
+        is_traffic = config.sim.task == "traffic" and not config.is_gym
         if request.value_of("sim.traffic.conditioning") and not is_traffic:
-            task = config.env.id or config.sim.task
+            task = config.env.id if config.is_gym else config.sim.task
             raise InputError(f"A conditioning is for traffic, and {task} has none.")
+        if config.is_remote and request.team.size > 1:
+            raise InputError("Workers cannot share a remote simulator.")
+        if config.is_remote and request.suite.logged:
+            raise InputError(f"The suite {request.suite.name} needs logs, not {config.env.id}.")
         return cls(request, policy, config, scenes)
 
     @staticmethod
@@ -86,6 +92,8 @@ class Trial:
         settings = self.config.evaluation
         if self.config.maps.routes and not self.request.value_of("evaluation.episodes"):
             return len(self.scenes)
+        if self.config.is_remote and not self.request.value_of("evaluation.episodes"):
+            return min(settings.episodes, remote.EPISODES)
         if self.scenes and settings.most_per_map:
             return min(settings.episodes, settings.most_per_map * len(self.scenes))
         return settings.episodes
@@ -125,12 +133,12 @@ class Trial:
     def independent(self) -> Unit:
         """Generated and logged maps stand for others like them. Named circuits and towns do not."""
         settings = self.config.evaluation
-        if not self.scenes:
+        if self.config.is_gym:
             return "episodes"
         if settings.independent != "auto":
             return settings.independent
         sim, used = self.config.sim, self.used
-        is_sample = not self.config.maps.test or any(scene.log for scene in used)
+        is_sample = bool(used) and (not self.config.maps.test or any(scene.log for scene in used))
         repeats = sim.task == "race" and sim.race.start == "line"
         return "maps" if is_sample or repeats else "episodes"
 
@@ -142,7 +150,7 @@ class Trial:
         if isinstance(policy, SB3Policy):
             policy, config = as_rival(policy, self.config)
             return replace(self, policy=policy, config=config)
-        if policy.setup is None or self.config.env.id:
+        if policy.setup is None or self.config.is_gym:
             return replace(self, policy=policy)
         own = replace(self.request, trust_code=True).config_for(policy).sim  # none is imported
         names = {"sensor", "action_repeat", own.sensor} & set(type(own).model_fields)
@@ -169,6 +177,8 @@ class Trial:
         if self.config.sim.traffic.start == "route":
             return None
         learnt = overridden(self.policy.setup, {})
+        if learnt.is_remote:
+            return None
         if learnt.maps.train:
             found = split_maps(learnt.maps, learnt.seed).training
         else:
@@ -192,12 +202,14 @@ class Trial:
                 return
             step = env.reset(0)
             # A Gymnasium environment speaks of success only when an episode ends, if at all.
-            events = ["success"] if self.config.env.id else list(step.events)
+            events = ["success"] if self.config.is_gym else list(step.events)
             possible = possible_metrics(events, step.totals)
         check_possible(metrics, possible)
 
     def check_video(self) -> None:
-        if self.config.env.id:
+        if self.config.is_remote:
+            raise InputError(f"{CANNOT_REPEAT}, so there can be no video. Film one without --env.")
+        if self.config.is_gym:
             check_filmable(self.config.env)
 
     def submitting(self, path: Path) -> Self:
@@ -233,17 +245,21 @@ class Trial:
         driven, maps = {record.fingerprint for record in records}, entries_of(self.used)
         empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
         left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)
-        seen = fingerprints(self.used) & self.policy.trained_on
+        seen = self._maps_of(records) & self.policy.trained_on
         notes = *self._notes(records, len(seen)), *left_out_notes(left_out, "Maps left out")
         facts = records, seconds, self.request.seed, self.independent, seen, notes
         return Evaluation(self.request.suite, self.policy.name, *facts, left_out=left_out)
+
+    def _maps_of(self, records: Sequence[EpisodeRecord]) -> frozenset[str]:
+        """A remote simulator's is known only once it has been driven."""
+        return fingerprints(self.used) or frozenset(record.map for record in records)
 
     def _notes(self, records: Sequence[EpisodeRecord], seen: int) -> list[str]:
         notes = routes_left_out(self.scenes, self.config.maps)
         if seen:
             notes.append(
                 f"Not unseen: {self.policy.name} was trained or chosen on {seen} of these "
-                f"{len(fingerprints(self.used))} maps, and its episodes there differ by seed only."
+                f"{len(self._maps_of(records))} maps, and its episodes there differ by seed only."
             )
         if unused := len(self.scenes) - len(self.used):
             kind = "Routes" if self.config.maps.routes else "Maps"
@@ -266,7 +282,7 @@ class Trial:
 
     def _rescaled_terms(self) -> list[str]:
         """Reward terms that the policy observes on another scale than it was trained with."""
-        if self.policy.setup is None or self.config.env.id or self.config.sim.task != "traffic":
+        if self.policy.setup is None or self.config.is_gym or self.config.sim.task != "traffic":
             return []
         learnt = dict(overridden(self.policy.setup, {}).sim.traffic.rewards)
         used = dict(self.config.sim.traffic.rewards)

@@ -70,7 +70,7 @@ class Simulator:
             raise InputError(f"worlds and threads must be at least 1, not {worlds} and {threads}.")
         self.scenes, self.settings = scenes, settings or SimSettings()
         announce_compiling()
-        self.task = _make_task(Atlas(scenes), worlds, self.settings, slots)
+        self.task = self._new_task(Atlas(scenes), worlds, slots)
         self.sensors = _make_sensors(self.task, self.settings, policy_frames)
         self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
         self.action_space = self.task.action_space
@@ -181,6 +181,10 @@ class Simulator:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+    def _new_task(self, atlas: Atlas, worlds: int, slots: int | None) -> Task:
+        """A remote simulator has its own, in which another program does the moving."""
+        return _make_task(atlas, worlds, self.settings, slots)
 
     def _restart_and_observe(self, span: slice) -> None:
         flags = _Flags(*(each[span] for each in self._flags))

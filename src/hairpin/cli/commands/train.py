@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--maps", metavar="PATH", nargs="+", help="maps to train on (default: generated)")
     add("--val-maps", metavar="PATH", nargs="+", help="maps to choose the best checkpoint on")
     add("--test-maps", metavar="PATH", nargs="+", help="maps for `hairpin eval`")
-    add("--env", metavar="ID", help="a Gymnasium environment in place of the simulator")
+    add("--env", metavar="ID", help="a Gymnasium id, or a donkey:// or carla:// address")
     budget = parser.add_mutually_exclusive_group().add_argument
     budget("--minutes", metavar="M", type=float, help="time for training and validation")
     budget("--steps", metavar="N", type=whole_number, help="agent steps to train for")

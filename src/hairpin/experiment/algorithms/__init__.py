@@ -12,6 +12,7 @@ from hairpin.envs.contract import Environment
 from hairpin.experiment.adoption import fitted
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import make_environment
+from hairpin.experiment.remote import remote_split
 from hairpin.learning.learner import Learner
 from hairpin.maps.sets import Split, split_maps
 from hairpin.policy.devices import find_device
@@ -52,6 +53,8 @@ def materials_for(
     env = make_environment(config.for_validation(), split.validation, worlds, learning=True)
     stack.enter_context(closing(env))
     _compile(env)
+    if config.is_remote:
+        split = remote_split(config, env)
     return Materials(fitted(config, source, env), split, env, source, stack, team)
 
 

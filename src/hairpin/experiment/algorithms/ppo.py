@@ -25,7 +25,7 @@ def ppo_environments(materials: Materials) -> list[Environment]:
     """This member's worlds: for CUDA in two halves, which take turns with the network."""
     config, team = materials.config, materials.team
     worlds = team.share(_settings(materials).worlds)
-    overlaps = materials.device.type == "cuda" and worlds > 1
+    overlaps = materials.device.type == "cuda" and worlds > 1 and not config.is_remote
     envs = []
     for half, count in enumerate([worlds // 2, worlds - worlds // 2] if overlaps else [worlds]):
         purpose = f" {team.rank} {half}" if team.rank or half else ""
@@ -52,7 +52,7 @@ def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
     config, source = materials.config, materials.source
     with torch_threads(1):
         network = ActorCritic(env.observation_space, env.action_space, config.network)
-    has_camera = not config.env.id and config.sim.sensor == "camera"
+    has_camera = not config.is_gym and config.sim.sensor == "camera"
     policy = NetworkPolicy(network, config.sim.camera.view if has_camera else None)
     if source is not None:
         source.bind(env)

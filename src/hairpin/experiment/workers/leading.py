@@ -67,7 +67,7 @@ def check_shareable(config: Config, workers: int) -> None:
         return
     if config.algorithm not in SHAREABLE:
         raise InputError(f"{config.algorithm} learns in one process. Only PPO has several workers.")
-    if "://" in (config.env.id or ""):
+    if config.is_remote:
         raise InputError("Workers cannot share a remote simulator.")
     if config.ppo.worlds < workers:
         raise InputError(f"ppo.worlds is {config.ppo.worlds}, too few for {workers} workers.")

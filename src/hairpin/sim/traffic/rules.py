@@ -93,7 +93,7 @@ def advance(
             for slot in range(slots):
                 if bodies[slot].active:
                     body, driver, row = bodies[slot], drivers[slot], report[w, slot]
-                    _judge(crowd, w, slot, row, nodes, fixed, rules)
+                    judge(crowd, w, slot, row, nodes, fixed, rules)
                     if body.present and judge_contact(bodies, slot, roster, present, driver, row):
                         driver.failed = True
                         driver.response = max(driver.response, rules.on_collision)
@@ -101,7 +101,7 @@ def advance(
                         note_error(body, driver, now[body.role])
             for slot in range(slots):
                 if bodies[slot].active:
-                    _respond(crowd, w, slot, report[w, slot], fixed, rules)
+                    respond(crowd, w, slot, report[w, slot], fixed, rules)
             if episode.scripted:
                 _keep_scripted_going(crowd, w, nodes, fixed, rules)
 
@@ -139,13 +139,13 @@ def _move(
             if as_logged and body.role >= 0 and len(frames):
                 replay_as_driven(body, frames[body.role])
             else:
-                _obey(body, coefficients[index], car, rules)
+                obey(body, coefficients[index], car, rules)
             change = abs(body.acceleration - before[0]), abs(body.lateral_acceleration - before[1])
             driver.jerk = max(change) / TICK_SECONDS
 
 
 @inlined
-def _obey(body: Record, coefficients: Floats, car: Record, rules: Record) -> None:
+def obey(body: Record, coefficients: Floats, car: Record, rules: Record) -> None:
     steering = min(max(body.actions[0, 0] * coefficients[STEERING_GAIN], -1.0), 1.0)
     throttle = min(max(body.actions[0, 1] * coefficients[THROTTLE_GAIN], -1.0), 1.0)
     on_foot = body.kind == PEDESTRIAN and body.speed >= _FASTEST_ON_FOOT
@@ -158,7 +158,7 @@ def _obey(body: Record, coefficients: Floats, car: Record, rules: Record) -> Non
 
 
 @inlined
-def _judge(
+def judge(
     crowd: Crowd, w: int, slot: int, report: Record, nodes: Records, fixed: Map, rules: Record
 ) -> None:
     world, episode = crowd.worlds[w], crowd.episodes[w]
@@ -188,7 +188,7 @@ def _judge(
 
 
 @inlined
-def _respond(crowd: Crowd, w: int, slot: int, report: Record, fixed: Map, rules: Record) -> None:
+def respond(crowd: Crowd, w: int, slot: int, report: Record, fixed: Map, rules: Record) -> None:
     world, episode = crowd.worlds[w], crowd.episodes[w]
     body, driver = crowd.bodies[w, slot], crowd.drivers[w, slot]
     response = driver.response
