@@ -30,6 +30,7 @@ def updated(team=ALONE):
         own = {name: getattr(rollout, name)[part] for name in names}
         rollout = dataclasses.replace(rollout, obs={"obs": rollout.obs["obs"][part]}, **own)
     figures = PPO(env, network, settings, 0, 1, team).update(rollout, 0)
+    del figures["train/std"]  # a mean of equal numbers, rounded by how many there are
     return network.state_dict() | {name: torch.tensor(x) for name, x in figures.items()}
 
 
