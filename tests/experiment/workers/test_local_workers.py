@@ -80,7 +80,7 @@ def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, follo
     "options",
     [
         {"policy": "builtin:random", "episodes": 5, "overrides": {"sim.sensor": "vector"}},
-        {"policy": "builtin:idm", "suite": "wosac", "episodes": 3},
+        {"policy": "builtin:stationary", "suite": "wosac", "episodes": 3},
     ],
     ids=["episodes", "realism"],
 )

@@ -42,13 +42,19 @@ GATED = """
 import os, pathlib, time
 from gymnasium.envs.classic_control import CartPoleEnv
 
+gate = pathlib.Path(__file__).with_name("waiting")
+
 class Gated(CartPoleEnv):
     '''Rank 1 says who it is part-way through training, and waits there to be killed.'''
     steps = 0
 
+    def __init__(self):
+        super().__init__()
+        if os.environ.get("WORLD_SIZE") == "1" and not gate.exists():
+            time.sleep(600)  # the other node is late, and its coming restarts this worker
+
     def step(self, action):
         self.steps += 1
-        gate = pathlib.Path(__file__).with_name("waiting")
         if self.steps == 70 and os.environ.get("RANK") == "1" and not gate.exists():
             gate.write_text(str(os.getpid()))
             time.sleep(600)
