@@ -1,0 +1,114 @@
+"""The files of a folder, a tar archive or a zip, read within limits and never extracted."""
+
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
+
+from hairpin.errors import InputError
+
+MOST_FILES, MOST_BYTES, LARGEST_FILE = 2_000_000, 2**36, 2**26
+_LARGEST_HEADER = 2**20
+_MOST_SWELLING = 200  # of a whole archive, which mostly holds images that hardly compress
+_DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+class _File(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    files: dict[PurePosixPath, _File]
+    """In the order in which they are stored. No name that is not among them is ever opened."""
+
+    def read(self, names: Iterable[PurePosixPath]) -> Iterator[tuple[PurePosixPath, bytes]]:
+        """Those that exist, in their stored order, since a compressed tar cannot go back."""
+        wanted = set(names)
+        for name, file in self.files.items():
+            if name not in wanted:
+                continue
+            if file.size > LARGEST_FILE:
+                raise InputError(f"{self.path}: {name} is over {LARGEST_FILE >> 20} MB.")
+            try:
+                stream = file.open()
+                assert stream is not None
+                with stream:
+                    content = stream.read(file.size)
+            except (*_DAMAGE, RuntimeError) as error:  # the last for an encrypted zip
+                raise InputError(f"{self.path}: cannot read {name} ({error}).") from error
+            yield name, content
+
+
+@contextmanager
+def open_bundle(path: Path) -> Iterator[Bundle]:
+    if path.is_dir():
+        found = (each for each in path.rglob("*") if each.is_file())
+        files = (
+            _File(x.relative_to(path).as_posix(), x.stat().st_size, partial(x.open, "rb"))
+            for x in found
+        )
+        yield _listed(path, files, None)
+        return
+    if not path.is_file():
+        raise InputError(f"{path}: no such file or folder.")
+    room = min(MOST_BYTES, LARGEST_FILE + _MOST_SWELLING * path.stat().st_size)
+    archive, files_in = _opened(path)
+    with archive:
+        yield _listed(path, files_in, room)
+
+
+def _opened(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_File]]:
+    """Links are left out, so that an archive cannot lead to other files."""
+    try:
+        with path.open("rb") as file:
+            is_zip = file.read(2) == b"PK"
+        if is_zip:
+            zipped = zipfile.ZipFile(path)
+            entries = (x for x in zipped.infolist() if not x.is_dir())
+            return zipped, (
+                _File(x.filename, x.file_size, partial(zipped.open, x)) for x in entries
+            )
+        tar = tarfile.open(path, tarinfo=_ModestHeader)  # noqa: SIM115
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is neither a folder nor a readable tar or zip archive."
+        ) from error
+    return tar, (
+        _File(x.name if x.isreg() else "", x.size, partial(tar.extractfile, x)) for x in tar
+    )
+
+
+def _listed(path: Path, files: Iterator[_File], room: int | None) -> Bundle:
+    listing, total = {}, 0
+    try:
+        for count, file in enumerate(files):
+            total += file.size
+            if count == MOST_FILES:
+                raise InputError(f"{path} holds over {MOST_FILES:,} files.")
+            if room is not None and total > room:
+                raise InputError(f"{path} unpacks to over {room >> 20:,} MB. Unpack it yourself.")
+            name = PurePosixPath(file.name.replace("\\", "/"))
+            if file.name and not name.name.startswith("._"):  # which macOS adds
+                listing[name] = file
+    except _DAMAGE as error:
+        raise InputError(f"{path} is truncated or damaged ({error}).") from error
+    return Bundle(path, listing)
+
+
+class _ModestHeader(tarfile.TarInfo):
+    """tarfile takes a long name or an extended header into memory, whatever size it claims."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        if not self.isreg() and self.size > _LARGEST_HEADER:
+            raise tarfile.ReadError(f"a header of {self.size:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]

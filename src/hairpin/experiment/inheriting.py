@@ -1,0 +1,63 @@
+"""The presets `imitate` and `residual` take their world from whom they learn from."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hairpin.errors import InputError
+from hairpin.experiment.config import Config
+from hairpin.experiment.loading import load_policy
+from hairpin.experiment.setups import load_config, merged, overridden, preset_tree
+from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import untrusted_code
+from hairpin.policy.scripted import FollowLog
+from hairpin.settings import Tree
+
+_WORLD = ("maps", "env", "sim", "ppo", "residual", "training", "validation", "evaluation")
+_WATCHING = ("wosac", "video", "schedule")
+# What a student can share with its teacher, whatever its sensor.
+_LAYERS = ("convolutions", "image_features", "trunk", "heads", "activation", "initial_std")
+
+
+def inherited_config(
+    setup: str | Path, changes: Mapping[str, Any], source: Policy | None, trust_code: bool
+) -> Config:
+    """`source` is what `--from` names. Setups that are rooted in other presets keep their world."""
+    config, root = load_config(setup, changes), None
+    if config.algorithm == "imitate":
+        root = _for_imitation(config, trust_code)
+    elif config.algorithm == "residual" and source is not None:
+        root = merged(_world_of(source, config, trust_code), preset_tree("residual"))
+    elif config.algorithm == "residual" and not config.network.waypoints.planner:
+        raise InputError(
+            "A residual needs a base: add --from POLICY, or network.waypoints.planner."
+        )
+    if root is not None:
+        config = load_config(setup, changes, {config.algorithm: root})
+    if config.algorithm == "residual" and config.network.delta is None:
+        config = overridden(config, {"network.delta": {}})
+    return config
+
+
+def _for_imitation(config: Config, trust_code: bool) -> Tree | None:
+    if config.imitate.data:
+        return preset_tree("tub")
+    teacher = load_policy(config.imitate.teacher, trust_code=trust_code)
+    if isinstance(teacher, FollowLog):
+        return None
+    world = _world_of(teacher, config, trust_code)
+    world["network"] = {key: x for key, x in world.get("network", {}).items() if key in _LAYERS}
+    return world | {"algorithm": "imitate", "minutes": preset_tree("imitate")["minutes"]}
+
+
+def _world_of(policy: Policy, config: Config, trust_code: bool) -> Tree:
+    if policy.setup is None:
+        setup = preset_tree("gym" if config.is_gym else policy.preset)
+    else:
+        setup = policy.setup
+        if (code := overridden(setup, {}).imported_code) and not trust_code:
+            raise untrusted_code(policy.name, code[0])
+    world = {name: setup[name] for name in (*_WORLD, *_WATCHING, "network") if name in setup}
+    if config.env.id:
+        return merged(world, {"maps": {"train": (), "validation": (), "test": ()}})
+    return world

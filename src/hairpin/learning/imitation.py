@@ -1,0 +1,203 @@
+"""Behaviour cloning with early stopping, and DAgger's rounds on top of it.
+
+Ross, Gordon and Bagnell, "A Reduction of Imitation Learning and Structured Prediction to No-Regret
+Online Learning", 2011.
+"""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hairpin.learning.learner import DivergedError, load_weights, prefixed, save_weights, under
+from hairpin.learning.settings import ImitationSettings
+from hairpin.policy.distributions import Categorical
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.planners import WaypointNetwork
+from hairpin.policy.threads import torch_threads
+
+_MOST_BATCHES = 200  # between checks, where a pass over the examples takes more
+_CHECKED_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Examples:
+    obs: dict[str, Tensor]
+    targets: Tensor
+    """[n, count, 2] waypoints, or [n, dimensions] actions as their distribution samples them."""
+    known: Tensor
+    """[n, count] which waypoints there are, or [n, 1] for actions. Each example has some."""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, rows: Tensor, device: torch.device) -> "Examples":
+        obs = {key: values[rows].to(device) for key, values in self.obs.items()}
+        return Examples(obs, self.targets[rows].to(device), self.known[rows].to(device))
+
+    def in_parts(self, device: torch.device) -> Iterator["Examples"]:
+        for rows in torch.arange(len(self)).split(_CHECKED_AT_ONCE):
+            yield self.take(rows, device)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        obs = {key: torch.cat([part.obs[key] for part in parts]) for key in parts[0].obs}
+        return cls(obs, torch.cat([x.targets for x in parts]), torch.cat([x.known for x in parts]))
+
+
+class Lessons(Protocol):
+    rounds: int
+    """How often a student can drive for more examples."""
+
+    def gather(self, round_number: int, student: ActorCritic | None) -> tuple[Examples, Examples]:
+        """To learn from, and to validate on. The same arguments always give the same examples."""
+
+    def vary(self, batch: Examples, rng: np.random.Generator) -> Examples:
+        """A batch to be learned from, changed in ways that should not matter."""
+
+
+def errors(network: ActorCritic, batch: Examples) -> dict[str, tuple[Tensor, Tensor]]:
+    """The `loss`, and figures to log, each as a sum and what it is to be divided by."""
+    known = batch.known
+    if isinstance(network, WaypointNetwork):
+        misses = network.plan(batch.obs).waypoints - batch.targets
+        # In units of their spread, or far waypoints would drown the near ones, which steer.
+        losses = ((misses / network.spread).square() + 1e-3).sqrt().mean(2)
+        metres, whole = misses.detach().norm(dim=2), known.all(1)
+        return {
+            "loss": (losses[known].sum(), known.sum()),
+            "open_loop_ade": (metres[whole].mean(1).sum(), whole.sum()),
+            "open_loop_fde": (metres[whole, -1].sum(), whole.sum()),
+        }
+    distribution, output = network.distribution, network.heads(network.features(batch.obs))[0]
+    if isinstance(distribution, Categorical):
+        return {"loss": (-distribution.log_prob(output, batch.targets).sum(), known.sum())}
+    return {
+        "loss": ((distribution.best(output) - batch.targets).square().mean(1).sum(), known.sum())
+    }
+
+
+class Imitation:
+    """`network` is only ever given the weights that have validated best in the present round.
+
+    What is validated is a running average of the weights that the optimiser moves, which settles
+    as a falling learning rate would, without having to know when the round will end.
+    """
+
+    def __init__(
+        self,
+        lessons: Lessons,
+        network: ActorCritic,
+        settings: ImitationSettings,
+        seed: int,
+        threads: int,
+    ) -> None:
+        self.lessons, self.network, self.settings = lessons, network, settings
+        self.rng, self.threads = np.random.default_rng(seed), threads
+        self.training, self.validation = lessons.gather(0, None)
+        with torch_threads(1):
+            network.absorb(self._batch(min(len(self.training), 2**15)).obs)
+        self.moving, self.average = copy.deepcopy(network).train(), copy.deepcopy(network).eval()
+        self.optimiser = torch.optim.AdamW(
+            self.moving.parameters(),
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        # The weights that drove each round, from which a resumed run gathers its examples again.
+        self.students: list[dict[str, Tensor]] = []
+        self.steps = self.iterations = self.stale = 0
+        self.best: float | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.stale >= self.settings.patience and len(self.students) >= self.lessons.rounds
+
+    def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
+        """Learn up to the next check. A round ends early, or else with its share of the run."""
+        done, rounds = len(self.students), self.lessons.rounds
+        is_over = self.stale >= self.settings.patience or progress >= (done + 1) / (rounds + 1)
+        if is_over and done < rounds:
+            self._begin_round(copy.deepcopy(self.network.state_dict()))
+            self.best, self.stale = None, 0
+        with torch_threads(self.threads):
+            loss, figures = self._learn(most_steps), self._check()
+        self.iterations += 1
+        self.stale += 1
+        if self.best is None or figures["loss"] < self.best:
+            self.best, self.stale = figures["loss"], 0
+            self.network.load_state_dict(self.average.state_dict())
+        facts = {"loss": loss, "examples": len(self.training), "round": len(self.students)}
+        logged = {f"train/{name}": float(value) for name, value in facts.items()}
+        return logged | {f"validation/{name}": value for name, value in figures.items()}
+
+    def _begin_round(self, weights: dict[str, Tensor]) -> None:
+        self.students.append(weights)
+        student = copy.deepcopy(self.network).eval()
+        student.load_state_dict(weights)
+        training, validation = self.lessons.gather(len(self.students), student)
+        self.training = Examples.joined([self.training, training])
+        self.validation = Examples.joined([self.validation, validation])
+
+    def _batch(self, size: int) -> Examples:
+        rows = torch.from_numpy(self.rng.integers(len(self.training), size=size))
+        return self.lessons.vary(self.training.take(rows, self.network.device), self.rng)
+
+    def _learn(self, most_steps: int | None) -> float:
+        size = self.settings.minibatch
+        usual = min(math.ceil(len(self.training) / size), _MOST_BATCHES)
+        losses = []
+        for _ in range(min(usual, math.ceil(most_steps / size)) if most_steps else usual):
+            total, count = errors(self.moving, self._batch(size))["loss"]
+            loss = total / count
+            self.optimiser.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            norm = torch.nn.utils.clip_grad_norm_(self.moving.parameters(), 1.0, foreach=True)
+            if not (loss + norm).isfinite():
+                raise DivergedError("The loss or its gradient became NaN or infinite.")
+            self.optimiser.step()
+            self.steps += size
+            self._follow(max(0.5 / usual, size / self.steps))
+            losses.append(loss.item())
+        for ours, theirs in zip(self.average.buffers(), self.moving.buffers(), strict=True):
+            ours.copy_(theirs)
+        return float(np.mean(losses))
+
+    @torch.no_grad()
+    def _follow(self, rate: float) -> None:
+        for ours, theirs in zip(self.average.parameters(), self.moving.parameters(), strict=True):
+            ours.lerp_(theirs, rate)
+
+    @torch.no_grad()
+    def _check(self) -> dict[str, float]:
+        parts = [errors(self.average, x) for x in self.validation.in_parts(self.network.device)]
+        sums = {name: np.sum([list(map(float, x[name])) for x in parts], 0) for name in parts[0]}
+        return {name: float(total / count) for name, (total, count) in sums.items() if count}
+
+    def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        tensors = save_weights(self.moving, self.optimiser) | {"torch_rng": torch.get_rng_state()}
+        tensors |= prefixed("average/", self.average.state_dict())
+        tensors |= prefixed("best/", self.network.state_dict())
+        for index, weights in enumerate(self.students):
+            tensors |= prefixed(f"student/{index}/", weights)
+        state = {name: getattr(self, name) for name in _SAVED}
+        return state | {"rounds": len(self.students), "rng": self.rng.bit_generator.state}, tensors
+
+    def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        for index in range(state["rounds"]):
+            self._begin_round(under(f"student/{index}/", tensors))
+        load_weights(self.moving, self.optimiser, tensors)
+        self.average.load_state_dict(under("average/", tensors))
+        self.network.load_state_dict(under("best/", tensors))
+        for name in _SAVED:
+            setattr(self, name, state[name])
+        self.rng.bit_generator.state = state["rng"]
+        torch.set_rng_state(tensors["torch_rng"])
+
+
+_SAVED = ("steps", "iterations", "stale", "best")

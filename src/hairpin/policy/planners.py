@@ -1,0 +1,226 @@
+"""Networks that plan waypoints, and residual ones that correct a frozen base.
+
+Both end in controls, so to everything else they are actor-critics like any other.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hairpin.errors import InputError
+from hairpin.plugins import load_plugin
+from hairpin.policy.controller import Controller
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.settings import NetworkSettings, WaypointSettings
+from hairpin.sim.settings import SimSettings
+from hairpin.team import ALONE, Team
+
+Obs = Mapping[str, Tensor]
+
+
+def make_network(
+    observation_space: spaces.Dict,
+    action_space: spaces.Space[Any],
+    settings: NetworkSettings,
+    sim: SimSettings | None = None,
+) -> ActorCritic:
+    """A controller is made for the car of `sim`, or else awaits the one among saved weights."""
+    if settings.delta is not None:
+        plain = settings.model_copy(update={"delta": None})
+        return Residual(make_network(observation_space, action_space, plain, sim), settings)
+    if settings.waypoints.count:
+        return WaypointNetwork(observation_space, action_space, settings, sim or SimSettings())
+    return ActorCritic(observation_space, action_space, settings)
+
+
+class _Composed(ActorCritic, ABC):
+    """Its controls are settled before the heads, and so travel to them among the features."""
+
+    @abstractmethod
+    def decide(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        """The Gaussian's mean, and what the critic takes in."""
+
+    def features(self, obs: Obs) -> Tensor:
+        return torch.cat(self.decide(obs), 1)
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        size = self.distribution.size
+        return features[:, :size], self.value(features[:, size:])
+
+
+class WaypointNetwork(_Composed):
+    spread: Tensor
+    """[count, 2] metres by which waypoints typically depart from driving straight on."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Dict,
+        action_space: spaces.Space[Any],
+        settings: NetworkSettings,
+        sim: SimSettings,
+    ) -> None:
+        if settings.lstm or settings.separate_encoders or settings.distribution != "gaussian":
+            raise InputError("Waypoints need a Gaussian network with one encoder and no LSTM.")
+        waypoints = settings.waypoints
+        own = OwnPlanner(observation_space, waypoints) if waypoints.planner else None
+        super().__init__(observation_space, action_space, settings, own, 2 * waypoints.count)
+        if own:
+            self.actor = nn.Sequential()
+        self.controller = Controller(self.observation_space, self.action_space, waypoints, sim)
+        growth = self.controller.times[:, None] ** 1.5
+        self.register_buffer("spread", growth * torch.tensor([1.0, 0.5]))
+
+    def plan(self, obs: Obs) -> "Plan":
+        if isinstance(self.encoder, OwnPlanner):
+            features, waypoints = self.encoder.plan(obs)
+            return Plan(waypoints, features, self.trunk(features))
+        features = self.encoder(obs)
+        hidden = self.trunk(features)
+        departures = self.actor(hidden).unflatten(1, (-1, 2)) * self.spread
+        return Plan(self.straight_on(obs) + departures, features, hidden)
+
+    def straight_on(self, obs: Obs) -> Tensor:
+        """The waypoints of constant velocity."""
+        ahead = self.controller.speed(obs)[:, None] * self.controller.times
+        return torch.stack([ahead, torch.zeros_like(ahead)], 2)
+
+    def decide(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        plan = self.plan(obs)
+        return self.controller(plan.waypoints, obs), plan.hidden
+
+
+class Plan(NamedTuple):
+    waypoints: Tensor  # [n, count, 2] metres ahead and to the left
+    features: Tensor  # the encoder's
+    hidden: Tensor  # the trunk's
+
+
+class Residual(_Composed):
+    """What its base proposes, plus a bounded correction that starts at exactly 0.
+
+    The controller takes two numbers from the waypoints, so rewards can teach no more than two: how
+    far to move them ahead and aside. The shift eases in from the car, which leaves the path smooth.
+    """
+
+    encoder: "_Frozen"
+    bounds: Tensor
+
+    def __init__(self, base: ActorCritic, settings: NetworkSettings) -> None:
+        delta, plans = settings.delta, isinstance(base, WaypointNetwork)
+        assert delta is not None
+        if base.lstm is not None or not isinstance(base.action_space, spaces.Box):
+            raise InputError("A residual needs a base with continuous actions, and no LSTM.")
+        own = NetworkSettings(
+            trunk=delta.trunk, heads=(), activation="relu", initial_std=delta.initial_std
+        )
+        super().__init__(base.observation_space, base.action_space, own, _Frozen(base))
+        self.settings = settings
+        nn.init.zeros_(self.actor[-1].get_parameter("weight"))
+        bounds = torch.tensor(delta.controls)
+        if plans:
+            times = base.get_buffer("controller.times") / settings.waypoints.aim_seconds
+            ease = 1 - torch.exp(-times.square())
+            bounds = ease[:, None] * torch.tensor([delta.ahead, delta.aside])
+        self.register_buffer("bounds", bounds)
+
+    @property
+    def base(self) -> ActorCritic:
+        return self.encoder.network
+
+    def correct(self, obs: Obs) -> "Correction":
+        features, proposed = self.encoder.propose(obs)
+        hidden = self.trunk(features)
+        shares = torch.tanh(self.actor(hidden))
+        delta = (shares[:, None] if proposed.ndim == 3 else shares) * self.bounds
+        return Correction(proposed, proposed + delta, hidden)
+
+    def decide(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        _, final, hidden = self.correct(obs)
+        base = self.base
+        return base.controller(final, obs) if isinstance(base, WaypointNetwork) else final, hidden
+
+    def absorb(self, obs: Obs, team: Team = ALONE) -> None:
+        """The base's statistics are as frozen as its weights."""
+
+
+class Correction(NamedTuple):
+    base: Tensor  # waypoints, or else controls
+    final: Tensor
+    hidden: Tensor
+
+
+def waypoints_of(network: nn.Module, obs: Obs) -> dict[str, Tensor]:
+    """The `final` ones, and those of the `base` if it has one. Empty for a network of controls."""
+    if isinstance(network, WaypointNetwork):
+        return {"final": network.plan(obs).waypoints}
+    if isinstance(network, Residual) and isinstance(network.base, WaypointNetwork):
+        base, final, _ = network.correct(obs)
+        return {"base": base, "final": final}
+    return {}
+
+
+class _Frozen(nn.Module):
+    """A base, as the encoder of its residual."""
+
+    limits: Tensor
+
+    def __init__(self, network: ActorCritic) -> None:
+        super().__init__()
+        self.network = network.requires_grad_(False).eval()
+        space = network.action_space
+        assert isinstance(space, spaces.Box)
+        bounded = torch.from_numpy((space.bounded_below & space.bounded_above).ravel())
+        self.register_buffer("limits", torch.where(bounded, 1.0, torch.inf), persistent=False)
+
+    def train(self, mode: bool = True) -> Self:
+        """Never: dropout would change what it proposes, and batch norm its statistics."""
+        return super().train(False)
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.propose(obs)[0]
+
+    def propose(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        """The encoder's features beside the proposal at about unit size, and the proposal."""
+        base = self.network
+        if isinstance(base, WaypointNetwork):
+            proposed, features, _ = base.plan(obs)
+            scaled = ((proposed - base.straight_on(obs)) / base.spread).flatten(1).clamp(-10, 10)
+        else:
+            features = base.encoder(obs)
+            best = base.distribution.best(base.heads(base.trunk(features))[0])
+            # From far beyond a bound, no correction would reach the car.
+            proposed = scaled = best.clamp(-self.limits, self.limits)
+        return torch.cat([features, scaled], 1), proposed
+
+
+class OwnPlanner(nn.Module):
+    """A user's planner, as an encoder that also gives waypoints."""
+
+    def __init__(self, space: spaces.Dict, settings: WaypointSettings) -> None:
+        super().__init__()
+        self.name, self.count = str(settings.planner), settings.count
+        try:
+            self.module = load_plugin(self.name)(space, **settings.planner_kwargs)
+        except TypeError as error:
+            raise InputError(f"Cannot make the planner {self.name}: {error}") from error
+        if not isinstance(self.module, nn.Module):
+            raise InputError(
+                f"{self.name} gave a {type(self.module).__name__}, not a torch module."
+            )
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.plan(obs)[0]
+
+    def plan(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        match self.module(obs):
+            case (Tensor(ndim=2) as features, Tensor() as waypoints):
+                if waypoints.shape[1:] == (self.count, 2):
+                    return features, waypoints
+        raise InputError(
+            f"{self.name} must return features [batch, any number] and waypoints "
+            f"[batch, {self.count}, 2], as network.waypoints.count is {self.count}."
+        )
