@@ -107,6 +107,10 @@ def _share_of_time(meaning: str, total: str) -> Metric:
     return Metric(meaning, _total(total), False, exposure=_total("seconds"), bounds=_SHARE)
 
 
+def _per_plan(meaning: str, total: str) -> Metric:
+    return Metric(meaning, _total(total), False, exposure=_total("plans"))
+
+
 def _not_at_fault(record: EpisodeRecord) -> bool | None:
     is_judged = "at_fault" in record.watched
     return record.count("collision") > record.count("at_fault") if is_judged else None
@@ -204,6 +208,8 @@ METRICS = {
     ),
     "ade": Metric("metres from the logged driver, on average", _total("ade"), False),
     "fde": Metric("metres from the logged driver, at the end", _total("fde"), False),
+    "open_loop_ade": _per_plan("metres from a waypoint to the human, on average", "mean_misses"),
+    "open_loop_fde": _per_plan("metres from the last waypoint to the human", "last_misses"),
     "driving_score_2_1": _driving_score("2.1", leaderboard.penalty_2_1),
     "infraction_penalty": _route_factor("1 without infractions", leaderboard.penalty),
     "route_completed": replace(_share_with("route_completed"), higher_is_better=True),

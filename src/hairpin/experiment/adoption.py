@@ -35,7 +35,7 @@ def warm_started(config: Config, source: NetworkPolicy) -> Config:
         camera = config.sim.camera
         sizes = {"policy_height": camera.height, "policy_width": camera.width}
         changes["sim.camera"] = {"crop_top": 0, "crop_bottom": 0, **sizes}
-    return overridden(config, changes).model_copy(update={"network": source.network.settings})
+    return _with_network_of(source, overridden(config, changes))
 
 
 def fitted(config: Config, source: NetworkPolicy | None, env: Environment) -> Config:
@@ -43,7 +43,14 @@ def fitted(config: Config, source: NetworkPolicy | None, env: Environment) -> Co
     if not isinstance(source, SB3Policy):
         return config
     source.bind(env)
-    return config.model_copy(update={"network": source.network.settings})
+    return _with_network_of(source, config)
+
+
+def _with_network_of(source: NetworkPolicy, config: Config) -> Config:
+    """If the config is for a residual and `source` is none, it becomes the base."""
+    theirs = source.network.settings
+    network = theirs.model_copy(update={"delta": theirs.delta or config.network.delta})
+    return config.model_copy(update={"network": network})
 
 
 def _takes_whole_frames(policy: NetworkPolicy, config: Config) -> bool:

@@ -8,7 +8,12 @@ from typing import Any
 
 from hairpin.settings import nested
 
-_MAP_FLAGS = {"maps.train": "--maps", "maps.validation": "--val-maps", "maps.test": "--test-maps"}
+_PATH_FLAGS = {
+    "maps.train": "--maps",
+    "maps.validation": "--val-maps",
+    "maps.test": "--test-maps",
+    "imitate.data": "--data",
+}
 _TEXT_FLAGS = {"warm_start": "--from", "env.id": "--env"}
 
 
@@ -16,9 +21,9 @@ def train_command(setup: str | Path, overrides: Mapping[str, Any], trust_code: b
     """For a POSIX shell, in the folder from which the run was begun."""
     words = ["hairpin", "train", str(setup)]
     for key, value in _flattened(nested(overrides)):
-        if key in _MAP_FLAGS and value:
+        if key in _PATH_FLAGS and value:
             paths = [value] if isinstance(value, str | Path) else value
-            words += [_MAP_FLAGS[key], *map(str, paths)]
+            words += [_PATH_FLAGS[key], *map(str, paths)]
         elif key in _TEXT_FLAGS and value:
             words += [_TEXT_FLAGS[key], str(value)]
         elif "." in key or value is not None:

@@ -9,7 +9,7 @@ from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
 from hairpin.evaluation.settings import EvaluationSettings, WosacSettings
 from hairpin.experiment.background.settings import BackgroundSettings, Job, Schedule
-from hairpin.learning.settings import PPOSettings
+from hairpin.learning.settings import ImitationSettings, PPOSettings, ResidualSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.maps.variants import VariantName
 from hairpin.policy.devices import DeviceName
@@ -64,7 +64,7 @@ class TrackerSettings(Settings):
 
 
 class Config(Settings):
-    algorithm: Literal["ppo"] = "ppo"
+    algorithm: Literal["ppo", "imitate", "residual"] = "ppo"
     """How the policy learns. Each has a section of its name."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides generated training maps, initial weights and every episode of training."""
@@ -88,6 +88,8 @@ class Config(Settings):
     sim: SimSettings = SimSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
+    imitate: ImitationSettings = ImitationSettings()
+    residual: ResidualSettings = ResidualSettings()
     training: TrainingSettings = TrainingSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
@@ -109,6 +111,8 @@ class Config(Settings):
             raise ValueError("env.kwargs are for a Gymnasium environment, and --env names none")
         if self.is_remote:
             parse_addresses(self.env.id or "")
+        if self.imitate.data and self.algorithm != "imitate":
+            raise ValueError("--data is for `hairpin train imitate`")
         self.for_training()
         self.for_validation()
         return self

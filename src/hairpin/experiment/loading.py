@@ -75,7 +75,7 @@ def make_training_environment(
     seed = derive_seed(config.seed, f"training{purpose}")
     if config.is_remote:
         return open_remote(config, seed, learning=True)
-    scenes = _with_agents(scenes, config)
+    scenes = with_agents(scenes, config)
     if 1 < team.size <= len(scenes):
         scenes = LazyScenes(entries_of(scenes)[team.rank :: team.size])
     scenes = with_variants(scenes, training.variants)
@@ -85,7 +85,7 @@ def make_training_environment(
     return ScenePool(scenes, make, training.pool, training.resample_steps, seed)
 
 
-def _with_agents(scenes: Sequence[Scene], config: Config) -> Sequence[Scene]:
+def with_agents(scenes: Sequence[Scene], config: Config) -> Sequence[Scene]:
     """If none has any, all are kept, and the simulator says what is wrong."""
     usable = [(entry, has_agents(entry, config.sim)) for entry in entries_of(scenes)]
     empty = [entry.name for entry, is_usable in usable if not is_usable]

@@ -23,8 +23,15 @@ def preset_names() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in _PRESETS.iterdir())
 
 
-def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`overrides` has dotted keys or nested sections. Paths in it start at the working folder."""
+def load_config(
+    setup: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    roots: Mapping[str, Tree] | None = None,
+) -> Config:
+    """`overrides` has dotted keys or nested sections. Paths in it start at the working folder.
+
+    `roots` take the place of the presets of their names.
+    """
     preset, own = _read_setup(str(setup), Path(), ())
     own = merged(own, anchored(nested(overrides or {}), Path()))
     env = own["env"].get("id") if isinstance(own.get("env"), dict) else None
@@ -32,7 +39,7 @@ def load_config(setup: str | Path, overrides: Mapping[str, Any] | None = None) -
         preset = remote.PRESETS.get(str(env).partition("://")[0], "gym")
     if is_address(env):
         own = overlaid(remote.FOR_ONE_WORLD, own)
-    config = validated(Config, merged(_preset(preset), own))
+    config = validated(Config, merged((roots or {}).get(preset) or preset_tree(preset), own))
     if preset == "gym" and not config.env.id:
         raise InputError("The gym preset needs an environment: add --env ID.")
     return config
@@ -70,9 +77,9 @@ def read_toml(path: Path) -> Tree:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
 
-def _preset(name: str) -> Tree:
+def preset_tree(name: str) -> Tree:
     tree = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
-    return merged(_preset(tree.pop("extends")), tree) if "extends" in tree else tree
+    return merged(preset_tree(tree.pop("extends")), tree) if "extends" in tree else tree
 
 
 def _read_setup(setup: str, folder: Path, extending: tuple[Path, ...]) -> tuple[str, Tree]:
@@ -122,8 +129,11 @@ def anchored(tree: Tree, folder: Path) -> Tree:
 
     changes: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(["warm_start", "maps.routes"], anchor),
+        "residual.planner_weights": anchor,
+        "imitate.teacher": lambda x: x if str(x).startswith("builtin:") else anchor(x),
+        "imitate.data": anchor_all,
         **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
-        **dict.fromkeys(["env.id", "network.encoder"], anchor_code),
+        **dict.fromkeys(["env.id", "network.encoder", "network.waypoints.planner"], anchor_code),
         "sim.race.rewards.custom": anchor_keys,
         "sim.traffic.custom_rewards": anchor_each_code,
         "schedule.*.maps": anchor_all,

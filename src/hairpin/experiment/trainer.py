@@ -5,9 +5,10 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hairpin.errors import HairpinError
 from hairpin.experiment.background.scheduler import Scheduler
@@ -55,6 +56,8 @@ class TrainingResult:
     validation: dict[str, float]
     """Of the best checkpoint: the number of episodes and their means."""
     interrupted: bool
+    conclusion: dict[str, Any] = field(default_factory=dict)
+    """Closing figures of the algorithm's own, such as a residual's comparison with its base."""
 
 
 class Trainer:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
 from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
+from hairpin.experiment.conclusions import conclude
 from hairpin.experiment.config import Config
+from hairpin.experiment.inheriting import inherited_config
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
@@ -50,6 +52,7 @@ def train(
     maps: Paths | None = None,
     val_maps: Paths | None = None,
     test_maps: Paths | None = None,
+    data: Paths | None = None,
     env: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -67,6 +70,7 @@ def train(
     `overrides` sets any other config key, as in `{"ppo.learning_rate": 1e-4}`.
     """
     named = {"maps.train": maps, "maps.validation": val_maps, "maps.test": test_maps}
+    named |= {"imitate.data": data}
     named_too = {"env.id": env, "minutes": minutes, "steps": steps, "seed": seed}
     given = {**named, **named_too, "warm_start": warm_start, "device": device, "workers": workers}
     given["convention"] = convention
@@ -79,11 +83,12 @@ def train(
     if torchrun_id() and run.config_file.exists() and run.read_facts().get("launch") == command:
         return resume(run.path, on_progress=on_progress)  # torchrun has restarted its workers
     run.require_unused()
+    source = _warm_start(config, trust_code)
+    config = inherited_config(setup, changes, source, trust_code)
     # Rounding depends on the number of threads, so a resumed run must use the same.
     spare = max(available_cores() // local_workers(config.workers), 1)
     changes["threads"] = config.threads or min(spare, _MOST_THREADS)
     config = overridden(config, {"threads": changes["threads"]})
-    source = _warm_start(config, trust_code)
     own_network = config.network
     if source is not None:
         config = warm_started(config, source)
@@ -148,6 +153,8 @@ def _trained(trainer: Trainer) -> TrainingResult:
         raise LostWorkerError(f"{error} {remedy}") from error
     if isinstance(trainer.learner, Leader):
         trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
+    if not result.interrupted:
+        result = replace(result, conclusion=conclude(trainer))
     if trainer.config.trackers.report and not result.interrupted:
         write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
     return result
@@ -178,7 +185,7 @@ def _assembled(
         used = {
             "training": [scene.fingerprint for scene in entries_of(split.training)],
             "validation": [scene.fingerprint for scene in entries_of(split.validation)],
-            "inherited": sorted(source.trained_on) if source else [],
+            "inherited": sorted(policy.trained_on.union(source.trained_on if source else ())),
         }
         policy.trained_on = fingerprints(split.training) | fingerprints(split.validation)
         policy.trained_on |= frozenset(used["inherited"])

@@ -294,6 +294,10 @@ class Trial:
 def trial_type(suite: Suite) -> type[Trial]:
     if suite.engine == "episodes":
         return Trial
+    if suite.engine == "open-loop":
+        from hairpin.experiment.open_loop import OpenLoopTrial  # which imports this module
+
+        return OpenLoopTrial
     module = "hairpin.experiment.realism"  # by name, so that it and its metric can be deleted
     if importlib.util.find_spec(module) is None:
         raise InputError(f"The suite {suite.name} needs realism, which this installation lacks.")

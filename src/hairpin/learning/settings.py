@@ -86,3 +86,34 @@ class PPOSettings(Settings):
     gpu_scale: int = Field(4, ge=1, le=1024)
     """On a GPU, `worlds` and `minibatch` are this many times as large."""
     exploration: ExplorationSettings = ExplorationSettings()
+
+
+class ImitationSettings(Settings):
+    teacher: str = "builtin:log"
+    """The policy to learn from. `builtin:log` is the human drivers of logged scenes."""
+    data: tuple[str, ...] = ()
+    """Donkey tubs to learn from instead, as folders or archives (`--data`)."""
+    samples: int = Field(20_000, ge=16, le=10**8)
+    """Steps of the teacher's to begin with, and as many again in each round."""
+    rounds: int = Field(3, ge=0, le=1000)
+    """Of DAgger, in which the student drives and the teacher says what it should have done."""
+    noise: float = Field(0.2, ge=0, le=2)
+    """The most by which the driver's controls wander, so that recovering is shown too. A standard
+    deviation, where 1 is half the action's range."""
+    test_share: float = Field(0.2, ge=0, le=0.5)
+    """Of a tub's records, the last ones, which are only tested on."""
+    minibatch: int = Field(256, ge=1)
+    """Samples a gradient step."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """Of AdamW."""
+    weight_decay: float = Field(0.01, ge=0, le=100)
+    """Of AdamW."""
+    patience: int = Field(10, ge=1, le=10**6)
+    """A round ends after this many checks in a row without a lower validation loss."""
+
+
+class ResidualSettings(Settings):
+    delta_weight: float = Field(0.0, ge=0, le=1000)
+    """Of the correction's mean square in the loss, where 1 is its bound."""
+    planner_weights: str | None = None
+    """A safetensors file with the state dict of `network.waypoints.planner`."""

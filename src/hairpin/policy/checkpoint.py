@@ -9,8 +9,8 @@ import torch
 from gymnasium import spaces
 
 from hairpin.errors import InputError
-from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.planners import make_network
 from hairpin.policy.settings import NetworkSettings
 from hairpin.policy.tensor_file import read_tensors, write_tensors
 from hairpin.sim.sensors.camera import FrameView
@@ -39,11 +39,11 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
     header, weights = read_tensors(path, _KIND)
     try:
         settings = NetworkSettings.model_validate(header["network"])
-        if settings.encoder and not trust_code:
-            raise untrusted_code(str(path), settings.encoder)
+        if settings.imported_code and not trust_code:
+            raise untrusted_code(str(path), settings.imported_code[0])
         observes = {key: _observation_box(**box) for key, box in header["observes"].items()}
         with torch.random.fork_rng(devices=[]):  # loading should not disturb the caller's numbers
-            network = ActorCritic(spaces.Dict(observes), _action_space(header["acts"]), settings)
+            network = make_network(spaces.Dict(observes), _action_space(header["acts"]), settings)
         network.load_state_dict(weights)
         policy = NetworkPolicy(network, header["view"] and FrameView(**header["view"]))
         policy.setup, policy.trained_on = header["setup"], frozenset(header["trained_on"])

@@ -42,6 +42,10 @@ class Distribution(nn.Module, ABC):
     @abstractmethod
     def to_action(self, sample: Array) -> Array: ...
 
+    @abstractmethod
+    def from_action(self, action: Array) -> Array:
+        """The sample that stands for an action, or for the nearest one that the space has."""
+
     def overshoot(self, output: Tensor) -> Tensor:
         """[n] squared distance of the best sample beyond the bounds that clip actions."""
         return output.new_zeros(len(output))
@@ -68,6 +72,11 @@ class _InBox(Distribution):
     def to_action(self, sample: Array) -> Array:
         action = self.middle + self.reach * sample.reshape(-1, *self.space.shape)
         return np.asarray(action.clip(self.space.low, self.space.high), self.space.dtype)
+
+    def from_action(self, action: Array) -> Array:
+        offset = action.clip(self.space.low, self.space.high) - self.middle
+        sample = offset / np.where(self.reach > 0, self.reach, 1)
+        return np.asarray(sample, np.float32).reshape(-1, self.dimensions)
 
 
 class Gaussian(_InBox):
@@ -169,3 +178,6 @@ class Categorical(Distribution):
     def to_action(self, sample: Array) -> Array:
         action = sample.reshape(-1, *(self.space.shape or ())) + self.space.start
         return np.asarray(action, self.space.dtype)
+
+    def from_action(self, action: Array) -> Array:
+        return np.asarray(action - self.space.start, np.int64).reshape(-1, len(self.counts))

@@ -32,13 +32,16 @@ class ActorCritic(nn.Module):
         observation_space: spaces.Dict,
         action_space: spaces.Space[Any],
         settings: NetworkSettings,
+        encoder: nn.Module | None = None,
+        outputs: int | None = None,
     ) -> None:
+        """A subclass may bring its own `encoder`, and have the actor give other `outputs`."""
         super().__init__()
         observation_space = _observed(observation_space, settings.observes)
         action_space = narrowed(action_space, settings.action_bounds)
         self.observation_space, self.action_space = observation_space, action_space
         self.settings, self.state_size = settings, 2 * settings.lstm
-        self.encoder = _encoder(observation_space, settings)
+        self.encoder = _encoder(observation_space, settings) if encoder is None else encoder
         width = _feature_count(self.encoder, observation_space) // (1 + settings.separate_encoders)
         self.trunk = perceptron(width, settings.trunk, settings.activation)
         width = (width, *settings.trunk)[-1]
@@ -51,7 +54,7 @@ class ActorCritic(nn.Module):
         judging = acting if settings.critic_head is None else settings.critic_head
         self.actor = perceptron(width, acting, settings.activation)
         self.critic = perceptron(width, judging, settings.activation)
-        outputs = self.distribution.size
+        outputs = outputs or self.distribution.size
         self.actor.append(initialised(nn.Linear((width, *acting)[-1], outputs), 0.01))
         self.critic.append(initialised(nn.Linear((width, *judging)[-1], 1), 1.0))
         self.register_buffer("value_mean", torch.zeros(()))
@@ -78,8 +81,11 @@ class ActorCritic(nn.Module):
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         halves = features.chunk(2, 1) if self.settings.separate_encoders else (features, features)
-        value = self.critic(halves[1]).squeeze(1) * self.value_scale + self.value_mean
-        return self.actor(halves[0]), value
+        return self.actor(halves[0]), self.value(halves[1])
+
+    def value(self, features: Tensor) -> Tensor:
+        value: Tensor = self.critic(features).squeeze(1) * self.value_scale + self.value_mean
+        return value
 
     @torch.no_grad()
     def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:

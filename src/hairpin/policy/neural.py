@@ -14,6 +14,7 @@ from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.network import ActorCritic, narrowed
+from hairpin.policy.planners import waypoints_of
 from hairpin.policy.threads import torch_threads
 from hairpin.sim.sensors.camera import FrameView
 
@@ -73,7 +74,20 @@ class NetworkPolicy(Policy):
             value=value[:agents].numpy(),
         )
 
+    def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
+        """[agents, count, 2] metres ahead and to the left: the `final` ones, and those of a
+        residual's `base`. Empty for a policy that gives controls."""
+        self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
+        agents = len(next(iter(obs.values())))
+        with torch.inference_mode(), torch_threads(1):
+            spans = (slice(start, start + BATCH) for start in range(0, agents, BATCH))
+            plans = [waypoints_of(self.network.eval(), self._inputs(obs, rows)) for rows in spans]
+        return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
+
     def _predict(self, obs: Mapping[str, Array], state: Floats, rows: slice) -> Any:
+        return self.network(self._inputs(obs, rows), _padded(torch.from_numpy(state[rows])))
+
+    def _inputs(self, obs: Mapping[str, Array], rows: slice) -> dict[str, Tensor]:
         inputs = {}
         for key, space in self.observation_space.items():
             given = np.asarray(obs[key][rows])
@@ -84,7 +98,7 @@ class NetworkPolicy(Policy):
                 assert self.view is not None
                 values = shrink_frames(values, self.view)
             inputs[key] = _padded(values)
-        return self.network(inputs, _padded(torch.from_numpy(state[rows])))
+        return inputs
 
     def _check_shapes(self, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
         for key, space in self.observation_space.items():

@@ -9,6 +9,46 @@ Convention = Literal["donkey", "hairpin"]
 """Positive steering turns right in the first, and left in the second."""
 
 
+class WaypointSettings(Settings):
+    count: int = Field(0, ge=0, le=256)
+    """Future places of the car that the network gives. With 0, it gives controls."""
+    seconds: float = Field(0.5, ge=0.01, le=60)
+    """From now to the first waypoint, and from each to the next."""
+    aim_seconds: float = Field(0.8, ge=0.01, le=60)
+    """The controller goes mostly by the waypoints that are about this far ahead."""
+    planner: str | None = None
+    """Your own torch module that gives them, `module:Name`, in place of Hairpin's layers."""
+    planner_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for it."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.planner and not self.count:
+            raise ValueError("a planner needs count, the number of waypoints that it gives")
+        if self.count and not self.seconds / 2 <= self.aim_seconds <= self.count * self.seconds:
+            raise ValueError("aim_seconds must lie between half of seconds and the last waypoint")
+        return self
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        return tuple(self.seconds * number for number in range(1, self.count + 1))
+
+
+class DeltaSettings(Settings):
+    """The part of a residual policy that learns."""
+
+    trunk: tuple[PositiveInt, ...] = (128, 128)
+    """Widths of the layers that the correction and the critic share."""
+    ahead: float = Field(3.0, ge=0, le=1000)
+    """The most metres by which waypoints are moved forwards or back."""
+    aside: float = Field(2.0, ge=0, le=1000)
+    """The same to either side."""
+    controls: float = Field(0.5, gt=0, le=100)
+    """For a base without waypoints, the largest change of an action, where 1 is half its range."""
+    initial_std: float = Field(0.2, gt=0, le=100)
+    """Of the noise on the controls with which it explores."""
+
+
 class NetworkSettings(Settings):
     observes: tuple[str, ...] | None = Field(None, min_length=1)
     """The observations that the network takes. By default, all."""
@@ -44,6 +84,13 @@ class NetworkSettings(Settings):
     """Of continuous actions."""
     initial_std: float = Field(0.6, gt=0, le=100)
     """Of a Gaussian, where 1 is half the action's range."""
+    waypoints: WaypointSettings = WaypointSettings()
+    delta: DeltaSettings | None = None
+    """With this, all the above describes a frozen base, which it corrects."""
+
+    @property
+    def imported_code(self) -> list[str]:
+        return [code for code in (self.encoder, self.waypoints.planner) if code]
 
     @model_validator(mode="after")
     def _shares_nothing_if_separate(self) -> Self:

@@ -40,6 +40,22 @@ class Chase:
         places = np.column_stack([bodies["x"], bodies["y"]])
         self.map.draw(places[bodies["present"]], places[self.slot])
 
+    def on_canvas(self, points: Floats) -> Floats:
+        """[n, 2] metres ahead of the car and to its left, as places in the frame last drawn.
+
+        They are taken to be on level ground. Any behind the camera are left out.
+        """
+        lens = self.camera.lens
+        cos, sin = math.cos(lens["yaw"]), math.sin(lens["yaw"])
+        offsets = points - (lens["mount_x"], lens["mount_y"])
+        ahead, left = (offsets @ np.array([(cos, -sin), (sin, cos)])).T
+        depth = ahead * lens["cos_pitch"] + lens["mount_z"] * lens["sin_pitch"]
+        down = lens["mount_z"] * lens["cos_pitch"] - ahead * lens["sin_pitch"]
+        seen = depth > 0.1 * lens["mount_z"]
+        pixels = lens["focal"] * np.column_stack([-left, down])[seen] / depth[seen, None]
+        centre = np.array([lens["centre_column"], lens["centre_row"]])
+        return np.asarray((pixels + centre) / self.canvas.zoom)
+
     def _swing(self, heading: float) -> None:
         lag = 0.0 if self.heading is None else math.remainder(self.heading - heading, math.tau)
         lag *= math.exp(-self.sim.step_seconds / _LAG_SECONDS)

@@ -1,10 +1,11 @@
 """One tile of a driving video: a view of the world, captions on it, and the panel."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
-from hairpin.arrays import Pixels
+from hairpin.arrays import Floats, Pixels
 from hairpin.evaluation.records import EpisodeRecord, Event
 from hairpin.evaluation.rollout import FAILURES
 from hairpin.policy.base import Decision
@@ -22,6 +23,7 @@ from hairpin.sim.traffic.state import FOLLOW_LOG
 TILE_WIDTH = WIDTH + PANEL_WIDTH
 INFRACTIONS = (*FAILURES, "red_light")
 _UNSPOKEN = ("hit", "at_fault", "success")
+_PLAN_COLOURS = {"base": TEXT, "final": (255, 132, 48)}
 _CAPTION_SECONDS, _MOST_CAPTIONS, _TITLE_HEIGHT = 3.0, 5, 22
 
 
@@ -62,11 +64,12 @@ class Dashboard:
         self.title = self._title()
         self.seen: Shapes | Pixels = Shapes()
 
-    def show_world(self, step: Step, index: int) -> None:
-        """Begin a frame, with things as they are before action number `index`."""
+    def show_world(self, step: Step, index: int, plans: Mapping[str, Floats]) -> None:
+        """Begin a frame, with things and waypoints as they are before action number `index`."""
         obs = {key: rows[self.agent] for key, rows in step.obs.items()}
         self.seen = decode(self.sim, obs, self.body)
         self.view.draw(self.seen, step)
+        self._show_plans(plans)
         canvas = self.canvas
         canvas.rectangle((0, 0, WIDTH + 2, _TITLE_HEIGHT), BACKGROUND, 0.75)
         canvas.text(8, 4, self.title, size=12)
@@ -120,6 +123,20 @@ class Dashboard:
     def shape(self) -> tuple[int, int]:
         height, width, _ = self.canvas.pixels.shape
         return height, width + self.panel.canvas.pixels.shape[1]
+
+    def _show_plans(self, plans: Mapping[str, Floats]) -> None:
+        for row, (name, waypoints) in enumerate(plans.items()):
+            colour, path = _PLAN_COLOURS[name], self.view.on_canvas(waypoints)
+            if len(path) > 1:
+                self.canvas.line(path, 1.4, colour, 0.8)
+            for point in path:
+                self.canvas.dot(point, 3.4, BACKGROUND)
+                self.canvas.dot(point, 2.4, colour)
+            label = "waypoints" if len(plans) == 1 else "base" if name == "base" else "corrected"
+            top = HEIGHT - 44 - 16 * (len(plans) - row)
+            self.canvas.rectangle((6, top, 108, top + 16), BACKGROUND, 0.6)
+            self.canvas.dot(np.array([16, top + 8]), 2.8, colour)
+            self.canvas.text(25, top + 1, label)
 
     def _title(self) -> str:
         record = self.record

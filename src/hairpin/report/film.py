@@ -9,7 +9,7 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 
-from hairpin.arrays import Pixels
+from hairpin.arrays import Floats, Pixels
 from hairpin.envs.gym_batch import EnvSettings, make_gym_env
 from hairpin.errors import InputError
 from hairpin.evaluation.records import EpisodeRecord, joint_actions
@@ -22,6 +22,7 @@ from hairpin.report.settings import VideoSettings
 from hairpin.report.video import write_video
 from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
+from hairpin.sim.step import Observation
 
 _SECONDS_HELD, _SECONDS_AFTER_FAILURE = 1.5, 2.0
 _PANEL_SECONDS = 0.2  # between readings in a grid, where more could not be taken in
@@ -76,7 +77,7 @@ def film_driving(
     settings: VideoSettings,
     policy: Policy | None = None,
 ) -> None:
-    """The recorded actions drive. `policy` is asked only for its distributions and values."""
+    """The recorded actions drive. `policy` only gives distributions, values and waypoints."""
     by_content = {entry.fingerprint: entry for entry in entries_of(scenes)}
     shown = LazyScenes(by_content[clip.followed.fingerprint] for clip in clips)
     cropped = isinstance(policy, NetworkPolicy) and policy.view == sim_settings.camera.view
@@ -115,9 +116,10 @@ class _Showing:
             indices = [span.start + count for span in self.spans]
             fresh = [w for w in playing if count % pause == 0 or self.tiles[w].is_news(indices[w])]
             decision = self._decide() if fresh or self.memory.size else None
+            plans = self._plans()
             for world in playing:
-                tile = self.tiles[world]
-                tile.show_world(self.step, indices[world])
+                tile, own = self.tiles[world], {name: x[world] for name, x in plans.items()}
+                tile.show_world(self.step, indices[world], own)
                 if world in fresh:
                     tile.show_decision(indices[world], decision, self.asked.index(tile.agent))
             self._advance(indices)
@@ -151,10 +153,18 @@ class _Showing:
     def _decide(self) -> Decision | None:
         if self.policy is None:
             return None
-        obs = {key: rows[self.asked] for key, rows in self.step.obs.items()}
-        decision = self.policy.forward(obs, self.memory)
+        decision = self.policy.forward(self._seen(), self.memory)
         self.memory = decision.state
         return decision
+
+    def _plans(self) -> dict[str, Floats]:
+        policy = self.policy
+        if isinstance(policy, NetworkPolicy) and policy.network.settings.waypoints.count:
+            return policy.waypoints(self._seen())
+        return {}
+
+    def _seen(self) -> Observation:
+        return {key: rows[self.asked] for key, rows in self.step.obs.items()}
 
     def _advance(self, indices: Sequence[int]) -> None:
         pairs, slots = zip(self.clips, indices, strict=True), self.sim.task.slots

@@ -85,6 +85,12 @@ class Overhead:
         self._draw_incidents(step)
         self._draw_scale()
 
+    def on_canvas(self, points: Floats) -> Floats:
+        """[n, 2] metres ahead of the agent and to its left, as places in the frame last drawn."""
+        body = self.sim.task.bodies[self.world, self.slot]
+        axes = np.array([(body["cos"], body["sin"]), (-body["sin"], body["cos"])])
+        return self._shown(points @ axes + (body["x"], body["y"]))
+
     def _shown(self, points: Floats) -> Floats:
         return np.asarray((points - self.centre) * self.scale + (WIDTH / 2, HEIGHT / 2))
 

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--maps", metavar="PATH", nargs="+", help="maps to train on (default: generated)")
     add("--val-maps", metavar="PATH", nargs="+", help="maps to choose the best checkpoint on")
     add("--test-maps", metavar="PATH", nargs="+", help="maps for `hairpin eval`")
+    add("--data", metavar="TUB", nargs="+", help="Donkey tubs to imitate, as folders or archives")
     add("--env", metavar="ID", help="a Gymnasium id, or a donkey:// or carla:// address")
     budget = parser.add_mutually_exclusive_group().add_argument
     budget("--minutes", metavar="M", type=float, help="time for training and validation")
@@ -42,9 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = (
-        "out maps val_maps test_maps env minutes steps seed warm_start convention device workers"
-    )
+    names = "out maps val_maps test_maps data env minutes steps seed warm_start"
+    names += " convention device workers"
     threads = {} if options.threads is None else {"threads": options.threads}
     result = hairpin.train(
         options.setup,

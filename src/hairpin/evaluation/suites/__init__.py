@@ -17,8 +17,8 @@ class Suite(Settings):
     name: str
     setup: str | None = None
     """For a policy that carries none. By default, the one that the maps imply."""
-    engine: Literal["episodes", "realism"] = "episodes"
-    """What gives the figures: driven episodes, or rollouts scored for realism."""
+    engine: Literal["episodes", "realism", "open-loop"] = "episodes"
+    """What gives the figures: driven episodes, rollouts scored for realism, or mere plans."""
     logged: bool = False
     """A test against the logged humans: every map needs a log, which `builtin:log` never leaves."""
     maps: tuple[str, ...] = ()

@@ -8,8 +8,8 @@ from hairpin.experiment.algorithms import Materials
 from hairpin.experiment.loading import make_training_environment
 from hairpin.learning.ppo import PPO
 from hairpin.learning.settings import PPOSettings
-from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.planners import Residual, make_network
 from hairpin.policy.threads import torch_threads
 from hairpin.sim.seeds import derive_seed
 from hairpin.team import Team
@@ -51,7 +51,7 @@ def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
     """On the run's device, with the weights of `--from` if it is given."""
     config, source = materials.config, materials.source
     with torch_threads(1):
-        network = ActorCritic(env.observation_space, env.action_space, config.network)
+        network = make_network(env.observation_space, env.action_space, config.network, config.sim)
     has_camera = not config.is_gym and config.sim.sensor == "camera"
     policy = NetworkPolicy(network, config.sim.camera.view if has_camera else None)
     if source is not None:
@@ -59,6 +59,7 @@ def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
         theirs, ours = ((sorted(p.observation_space), p.view) for p in (source, policy))
         if theirs not in (ours, (ours[0], None)):  # with no view, it takes frames as they come
             raise InputError(f"{source.name} observes {theirs}, but this run observes {ours}.")
-        network.load_state_dict(source.network.state_dict())
+        is_its_base = isinstance(network, Residual) and not isinstance(source.network, Residual)
+        (network.base if is_its_base else network).load_state_dict(source.network.state_dict())
     network.to(materials.device)
     return policy

@@ -115,9 +115,10 @@ def replay_as_driven(body: Record, frame: Record) -> None:
 
 
 @inlined
-def note_error(body: Record, driver: Record, frame: Record) -> None:
+def note_error(body: Record, driver: Record, frame: Record, report: Record) -> None:
     """Add one step to the distance between a body and its log."""
     if frame.valid:
         driver.last_error = math.sqrt((body.x - frame.x) ** 2 + (body.y - frame.y) ** 2)
         driver.error_sum += driver.last_error
         driver.error_steps += 1
+        report.step_log_distance += driver.last_error * TICK_SECONDS

@@ -98,7 +98,7 @@ def advance(
                         driver.failed = True
                         driver.response = max(driver.response, rules.on_collision)
                     if body.role >= 0 and len(now):
-                        note_error(body, driver, now[body.role])
+                        note_error(body, driver, now[body.role], row)
             for slot in range(slots):
                 if bodies[slot].active:
                     respond(crowd, w, slot, report[w, slot], fixed, rules)
@@ -252,7 +252,7 @@ def _finish(
     if body.role >= 0:  # it is compared with the rest of its log from where it is
         roles, frames = rows_of(fixed.roles, world.scene), rows_of(fixed.frames, world.scene)
         for step in range(episode.first_step + world.tick + 1, len(frames) // len(roles)):
-            note_error(body, driver, frames[step * len(roles) + body.role])
+            note_error(body, driver, frames[step * len(roles) + body.role], report)
 
 
 @kernel

@@ -84,6 +84,7 @@ REPORT = record_type(
     step_progress="f4",
     step_creep="f4",  # metres driven just short of a red light
     step_discomfort="f4",  # seconds, counted for each of three limits that was exceeded
+    step_log_distance="f4",  # metres from the human, times seconds; at the end, of the whole rest
     speed="f4",
     excess_speed="f4",
     lane_error="f4",  # metres left of the preferred line

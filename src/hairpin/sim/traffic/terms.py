@@ -89,6 +89,8 @@ TERMS = (
     Term("reverse", "Per metre backwards.", -0.2, -0.02,
          lambda step: np.maximum(-step["step_distance"], 0), "low", "high"),
     Term("time", "Per second.", -0.02, 0, lambda step: step["step_seconds"], "high", "low"),
+    Term("log_distance", "Per second of the human's log, times the metres from them.", 0, 0,
+         lambda step: step["step_log_distance"], "low", "high"),
 )
 # fmt: on
 
