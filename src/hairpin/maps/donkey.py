@@ -18,6 +18,7 @@ from hairpin.maps.track import track_scene
 
 UNITS_PER_METRE = 8.0
 SCENE_NAMES = ("generated_track", "generated_road", "mini_monaco", "waveshare")
+ROAD_STYLES = ((7, 3), (18, 6), (16, 4), (16, 4), (16.5, 7.5))  # widths left and right of the path
 
 _NAMED = re.compile(r"donkey:(?![/\\])(.*?)(?::(\d{1,18}))?", re.DOTALL)
 _ROAD_NODES, _SPAN, _SHARPEST_TURN = 1000, 2.0, 12.0
@@ -70,17 +71,17 @@ def donkey_scene(name: str) -> Scene:
     raise KeyError(name)
 
 
-def random_road(seed: int, turn_increment: float = 1.0) -> Scene:
+def random_road(seed: int, turn_increment: float = 1.0, style: int = 0) -> Scene:
     """An open road whose turn at each node differs by up to `turn_increment` degrees from the last.
 
     Unity has another random generator, so a seed gives a different road there.
     """
-    rng = np.random.default_rng(seed)
+    rng, (left, right) = np.random.default_rng(seed), ROAD_STYLES[style]
     while True:
         nodes = _wander(rng, turn_increment)
         close = KDTree(nodes).query_pairs(2 * _OPEN_VERGE, output_type="ndarray")
         if (np.diff(close) * _SPAN < _LOOK_AHEAD).all():  # it never comes back to itself
-            return _dress("generated_road", nodes, left=7, right=3, verge=_OPEN_VERGE, closed=False)
+            return _dress("generated_road", nodes, left, right, _OPEN_VERGE, closed=False)
 
 
 def _wander(rng: np.random.Generator, turn_increment: float) -> Floats:
@@ -110,7 +111,7 @@ def _lay(start: tuple[float, float], yaw: float, turns: Floats, span: float) -> 
 
 
 def _dress(
-    name: str, nodes: Floats, *, left: float, right: float, verge: float, closed: bool = True
+    name: str, nodes: Floats, left: float, right: float, verge: float, *, closed: bool = True
 ) -> Scene:
     """Unity's roads have a solid yellow line and no kerbs."""
     metres = np.full(len(nodes), 1 / UNITS_PER_METRE)

@@ -1,0 +1,52 @@
+"""Stand in for the Unity Donkey simulator."""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING, Any
+
+from hairpin.cli.arguments import whole_number
+from hairpin.envs.donkey.listening import LOOPBACK, claim
+
+if TYPE_CHECKING:
+    from hairpin.cli.display import Display
+
+logger = logging.getLogger("hairpin")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The car and camera can be changed as in --sim.car.top_speed 3."
+    parser.set_defaults(overrides={})
+    add = parser.add_argument
+    add("--port", metavar="N", type=whole_number, default=9091, help="default: 9091; 0 for any")
+    add("--host", metavar="ADDRESS", default=LOOPBACK, help="default: this machine only")
+    pace = parser.add_mutually_exclusive_group().add_argument
+    pace("--lockstep", action="store_true", help="one tick for each control, as fast as they come")
+    pace("--time-scale", metavar="X", type=float, default=1.0, help="times real time")
+    add("--maps", metavar="PATH", nargs="+", default=[], help="more scenes, by their file names")
+    add("--setup", metavar="SETUP", default="donkey", help="whose car and camera to serve")
+    add("--max-clients", metavar="N", type=whole_number, default=32, help="default: 32")
+    add("-logFile", dest="unity_log", help=argparse.SUPPRESS)
+
+
+def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    # gym-donkeycar launches a simulator with -logFile, and with this host whatever its user wants.
+    is_launched = options.unity_log is not None
+    host = LOOPBACK if is_launched and options.host == "0.0.0.0" else options.host
+    with claim(host, options.port) as listener:
+        if is_launched:
+            listener.listen()  # it connects only once, perhaps before the kernels are compiled
+
+        from hairpin.experiment.serving import make_server
+
+        settings = {key: getattr(options, key) for key in ("lockstep", "time_scale", "max_clients")}
+        server = make_server(options.setup, options.maps, options.overrides, **settings)
+        listener.listen()
+        host, port = listener.getsockname()[:2]
+        pace = "in lock-step" if options.lockstep else f"at {options.time_scale:g} times real time"
+        try:
+            logger.info("Scenes: %s.", ", ".join(server.scene_names))
+            logger.info("Listening on %s:%d, %s. Ctrl-C stops.", host, port, pace)
+            server.run(listener)
+        except KeyboardInterrupt:
+            logger.info("Stopped.")
+    return {"host": host, "port": port, "scenes": server.scene_names}

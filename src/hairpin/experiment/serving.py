@@ -1,0 +1,23 @@
+"""A Donkey server with the car, camera and way of reading maps of a setup."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hairpin.envs.donkey.server import Server, ServerSettings
+from hairpin.experiment.setups import load_config
+from hairpin.maps.scene import Scene
+from hairpin.maps.sets import given_maps
+from hairpin.settings import validated
+
+
+def make_server(
+    setup: str | Path = "donkey",
+    maps: Sequence[str | Path | Scene] = (),
+    overrides: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Server:
+    """`settings` are those of ServerSettings. Tests use `with server.in_thread() as port`."""
+    serving, stored = validated(ServerSettings, settings), Path(setup) / "config.toml"
+    config = load_config(stored if stored.is_file() else setup, overrides)
+    return Server(config.sim, serving, given_maps(maps, config.maps))
