@@ -1,5 +1,6 @@
 """What a zip holds, checked, and the same whichever version of SB3 saved it."""
 
+import base64
 import math
 import re
 import struct
@@ -17,6 +18,7 @@ from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.policy.sb3.archive import read_archive, read_weights
 from hairpin.policy.sb3.pickled_spaces import read_actions, read_observations
+from hairpin.policy.sb3.pickles import texts_in
 from hairpin.policy.settings import Activation
 
 NATURE_CNN = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel size and stride
@@ -87,9 +89,8 @@ def _check_algorithm(data: Mapping[str, Any]) -> None:
     """From the readable copies that SB3 stores beside its pickles."""
     policy, options = data["policy_class"], data.get("policy_kwargs") or {}
     module = str(policy["__module__"])
-    is_custom = not module.startswith(("stable_baselines3.", "sb3_contrib."))
-    if is_custom:
-        raise InputError(f"its policy is a custom class from {module[:100]}")
+    if not module.startswith(("stable_baselines3.", "sb3_contrib.")):
+        raise InputError(f"its policy is the custom class {module[:100]}.{_own_name(policy)}")
     if module != "stable_baselines3.common.policies":
         name = _ALGORITHMS.get(module.split(".")[-2], module[:100])
         raise InputError(f"it was trained by {name}, and only PPO is supported")
@@ -101,6 +102,13 @@ def _check_algorithm(data: Mapping[str, Any]) -> None:
     extractor = _class_name(options.get("features_extractor_class"), "stable_baselines3.")
     if extractor not in (None, *_EXTRACTORS):
         raise InputError(f"it has the custom features extractor {extractor}")
+
+
+def _own_name(entry: Mapping[str, Any]) -> str:
+    """Whether a class was pickled by name or whole, its name is the first capitalised word."""
+    texts = texts_in(base64.b64decode(entry[":serialized:"]))
+    names = (text for text in texts if text.isidentifier() and text.lstrip("_")[:1].isupper())
+    return next((name[:100] for name in names if name != "ABCMeta"), "?")
 
 
 def _class_name(described: Any, library: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import pickletools
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 _MOST_OPCODES = 200_000  # the weights of a large policy take a few thousand
@@ -40,6 +41,12 @@ def read_pickle(content: bytes) -> Any:
         return walker.stack.pop()
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError("a pickle's instructions do not fit together") from error
+
+
+def texts_in(content: bytes) -> list[str]:
+    """The strings near the start of a pickle, which may be of any kind."""
+    opening = islice(pickletools.genops(content), 100)
+    return [argument for _, argument, _ in opening if isinstance(argument, str)]
 
 
 def items_of(mapping: Any) -> dict[Any, Any]:
