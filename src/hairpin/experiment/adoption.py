@@ -9,12 +9,14 @@ from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.settings import Convention
 
 
+def is_donkey_simulator(env: str) -> bool:
+    return env.startswith("donkey://")
+
+
 def convention_of(config: Config) -> Convention:
     """How an SB3 zip is taken to steer. A Gymnasium environment gets its actions unchanged."""
-    if config.env.id:
-        is_donkey = config.env.id.startswith("donkey://")
-    else:
-        is_donkey = config.maps.generator == "donkey"
+    named = config.env.id
+    is_donkey = is_donkey_simulator(named) if named else config.maps.generator == "donkey"
     return config.convention or ("donkey" if is_donkey else "hairpin")
 
 

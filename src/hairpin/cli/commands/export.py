@@ -1,0 +1,37 @@
+"""Write a policy as one ONNX file, with a donkeycar part that drives by it."""
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from hairpin.cli.arguments import add_convention_flag, add_trust_flag
+
+if TYPE_CHECKING:
+    from hairpin.cli.display import Display
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("policy", metavar="POLICY", help="a run folder, a checkpoint or an SB3 zip")
+    add("--onnx", metavar="FILE", required=True, help="the file to write")
+    add("--setup", metavar="SETUP", help="a preset or TOML file in place of the policy's own")
+    add_convention_flag(parser)
+    add_trust_flag(parser)
+
+
+def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+    from hairpin.experiment.exporting import export
+
+    given = {name: getattr(options, name) for name in ("setup", "convention", "trust_code")}
+    result = export(options.policy, options.onnx, **given)
+    inputs = ", ".join(f"{key} {list(shape)}" for key, shape in result.inputs.items())
+    display.say(f"Wrote {result.onnx}, which takes {inputs}.")
+    display.say(
+        f"In {result.checked:,} decisions, onnxruntime's actions differed from the policy's by at "
+        f"most {result.largest_difference:.1g}."
+    )
+    if result.part:
+        display.say(f"Copy it to the car with {result.part}, which says how to add it there.")
+    for note in result.notes:
+        display.say(note)
+    return dataclasses.asdict(result)

@@ -1,0 +1,171 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+
+import hairpin
+from hairpin.cli import main
+from hairpin.experiment.exporting import export
+from hairpin.experiment.setups import load_config
+from hairpin.policy.checkpoint import save_checkpoint
+from hairpin.policy.export import graph
+from hairpin.policy.export.hairpin_pilot import HairpinPilot
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.settings import NetworkSettings
+from hairpin.sim.simulator import Simulator
+
+# Every input that the part supplies, and bounds that are not the usual ones.
+EVERYTHING = {"network.lstm": 8, "sim.race.state": True, "sim.action_repeat": 2}
+EVERYTHING |= {"sim.race.throttle_min": 0.2, "sim.race.steer_limit": 0.8, "maps.generated": 1}
+
+
+def saved(path, observes, acts, settings, view=None, setup=None):
+    """A checkpoint whose actions depend strongly on all that it observes."""
+    torch.manual_seed(0)
+    policy = NetworkPolicy(ActorCritic(observes, acts, settings), view)
+    torch.nn.init.normal_(policy.network.actor[-1].weight, std=1.0)
+    policy.setup = setup
+    save_checkpoint(path, policy, 0)
+    return policy
+
+
+def simulator(**options):
+    return hairpin.make_simulator("donkey", threads=1, overrides=EVERYTHING, **options)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder, config = tmp_path_factory.mktemp("export"), load_config("donkey", EVERYTHING)
+    with simulator(worlds=1) as whole:
+        small = Simulator(whole.scenes, config.sim, worlds=1, threads=1, policy_frames=True)
+    described = config.network, config.sim.camera.view, config.model_dump(mode="json")
+    policy = saved(folder / "policy", small.observation_space, small.action_space, *described)
+    return policy, export(folder / "policy", folder / "car" / "pilot.onnx")
+
+
+def test_the_file_takes_whole_frames_and_any_batch_and_carries_the_lstm(exported):
+    policy, result = exported
+    session = onnxruntime.InferenceSession(result.onnx)
+    assert {each.name: (each.type, each.shape[1:]) for each in session.get_inputs()} == {
+        "camera": ("tensor(uint8)", [120, 160, 3]),
+        "history": ("tensor(float)", [8]),
+        "state": ("tensor(float)", [policy.observation_space["state"].shape[0]]),
+        "memory": ("tensor(float)", [16]),
+    }
+    with simulator(worlds=5) as sim:
+        step, memory, seen = sim.reset(), np.zeros((5, 16), np.float32), []
+        for count in range(6):
+            action, memory = session.run(["action", "next_memory"], {**step.obs, "memory": memory})
+            expected = policy.act(step.obs, np.full(5, count == 0))
+            np.testing.assert_allclose(action, expected, rtol=0, atol=1e-5)
+            step, seen = sim.step(action), [*seen, action]
+    assert np.std(seen, axis=(0, 1)).min() > 0.01
+    assert (result.checked, result.notes) == (120, ())
+
+
+def test_two_files_are_written_and_neither_tells_of_this_machine(exported):
+    result = exported[1]
+    assert set(result.onnx.parent.iterdir()) == {result.onnx, result.part}
+    for hint in (b".py", Path(torch.__file__).parents[1].name.encode(), bytes(result.onnx.parent)):
+        assert hint not in result.onnx.read_bytes()
+
+
+@pytest.mark.parametrize("cap", [1.0, 0.25])
+def test_the_part_drives_as_the_policy_would_but_for_its_sign_and_cap(exported, cap):
+    policy, result = exported
+    pilot, throttles = HairpinPilot(result.onnx, max_throttle=cap), []
+    assert pilot.run(None) == (0, 0)
+    with simulator(worlds=1) as sim:
+        step = sim.reset()
+        for count in range(10):
+            steering, throttle = policy.act(step.obs, [count == 0])[0]
+            speed = step.obs["state"][0, 0] * sim.settings.car.top_speed
+            controls = pilot.run(step.obs["camera"][0], speed)
+            np.testing.assert_allclose(controls, (-steering, min(throttle, cap)), atol=1e-5)
+            assert pilot.run(np.zeros((120, 160, 3), np.uint8), 0) == controls  # it is held
+            step, throttles = sim.step([[-controls[0], controls[1]]]), [*throttles, throttle]
+    assert max(throttles) > 0.25
+
+
+def test_the_part_needs_nothing_of_hairpin_or_torch(exported):
+    script = (
+        "import sys; sys.modules.update(hairpin=None, torch=None, onnx=None, gymnasium=None)\n"
+        "import numpy; from hairpin_pilot import HairpinPilot\n"
+        "print(list(HairpinPilot('pilot.onnx').run(numpy.ones((120, 160, 3), 'uint8'), 1.0)))"
+    )
+    onnx = exported[1].onnx
+    printed = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=onnx.parent)
+    assert json.loads(printed) == list(HairpinPilot(onnx).run(np.ones((120, 160, 3), "u1"), 1.0))
+
+
+def test_the_part_says_what_is_wrong_with_its_inputs(exported):
+    onnx, frame = exported[1].onnx, np.zeros((120, 160, 3), np.uint8)
+    with pytest.raises(ValueError, match="from 0 to 1, not 30"):
+        HairpinPilot(onnx, max_throttle=30)
+    pilot = HairpinPilot(onnx)
+    for wrong in (frame[:100], frame / 255):
+        with pytest.raises(ValueError, match="IMAGE_H"):
+            pilot.run(wrong, 0)
+    with pytest.raises(ValueError, match="enc/speed"):
+        pilot.run(frame)
+
+
+def test_choices_and_sets_of_rows_are_exported_but_get_no_part(tmp_path, capsys):
+    observes = spaces.Dict(agents=spaces.Box(-1, 1, (4, 3)), goal=spaces.Box(-1, 1, (2,)))
+    acts = spaces.MultiDiscrete([3, 5], start=[-1, 2])
+    policy = saved(tmp_path / "policy", observes, acts, NetworkSettings())
+    assert (
+        main(["export", str(tmp_path / "policy"), "--onnx", str(tmp_path / "p.onnx"), "--json"])
+        == 0
+    )
+    printed = capsys.readouterr()
+    summary = json.loads(printed.out)
+    assert (summary["part"], summary["largest_difference"], printed.err) == (None, 0, "")
+    assert "random numbers for 'agents', 'goal'" in summary["notes"][0]
+    observes.seed(0)
+    obs = {key: value[None] for key, value in observes.sample().items()}
+    (action,) = onnxruntime.InferenceSession(tmp_path / "p.onnx").run(None, obs)
+    assert action.tolist() == policy.act(obs).tolist()
+    with pytest.raises(ValueError, match="not a camera policy"):
+        HairpinPilot(tmp_path / "p.onnx")
+
+
+def test_a_graph_that_disagrees_is_not_written_and_an_edited_part_is_kept(
+    exported, tmp_path, monkeypatch
+):
+    result = exported[1]
+    monkeypatch.setattr(graph, "onnx_bytes", lambda *_: result.onnx.read_bytes())
+    source, part = result.onnx.parents[1] / "policy", tmp_path / result.part.name
+    part.write_text("mine")
+    assert "was kept" in export(source, tmp_path / "same.onnx").notes[0]
+    assert part.read_text() == "mine"
+
+    other = hairpin.load_policy(source)
+    other.network.actor[-1].bias.data += 0.01
+    save_checkpoint(tmp_path / "other", other, 0)
+    with pytest.raises(hairpin.HairpinError, match="nothing was written"):
+        export(tmp_path / "other", tmp_path / "other.onnx")
+    assert not (tmp_path / "other.onnx").exists()
+
+
+def test_what_cannot_be_exported_is_refused_before_any_work(exported, tmp_path, monkeypatch):
+    source = exported[1].onnx.parents[1] / "policy"
+    for policy, target, options, message in [
+        ("builtin:random", tmp_path / "p.onnx", {}, "only a network"),
+        (source, source, {}, "would be lost"),
+        (source, tmp_path, {}, "ends in .onnx"),
+        (source, tmp_path / "p.onnx", {"setup": "race"}, "observes 'camera'|acts in"),
+    ]:
+        with pytest.raises(hairpin.InputError, match=message):
+            export(policy, target, **options)
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(hairpin.InputError, match=r"pip install 'hairpin\[onnx\]'"):
+        export(source, tmp_path / "p.onnx")
+    assert not list(tmp_path.iterdir())
