@@ -84,7 +84,9 @@ class Encoder(nn.Module):
 
 
 def _flat(values: Tensor) -> Tensor:
-    return values.reshape(len(values), -1).float()
+    return values.reshape(
+        values.shape[0], -1
+    ).float()  # len() would fix the batch size in an export
 
 
 class Standardiser(nn.Module):
