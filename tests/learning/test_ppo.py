@@ -232,3 +232,19 @@ def test_the_bound_weight_brings_back_a_mean_that_is_always_clipped(weight, retu
     for _ in range(25):
         ppo.iterate(0)
     assert (ppo.network.actor[-1].bias.item() < 2) == returns
+
+
+@pytest.mark.parametrize("lstm", [0, 8])
+def test_environments_that_take_turns_make_one_consistent_rollout(lstm):
+    halves = [GymBatch(EnvSettings(id="CartPole-v1"), worlds, seed=worlds) for worlds in (2, 3)]
+    torch.manual_seed(0)
+    spaces = halves[0].observation_space, halves[0].action_space
+    network = ActorCritic(*spaces, NetworkSettings(lstm=lstm))
+    with torch.no_grad():
+        network.actor[-1].weight.mul_(100)  # so that a misplaced row would show
+    ppo = PPO(halves, network, PPOSettings(rollout_steps=30, minibatch=150, epochs=1), 0, 1)
+    for _ in range(2):
+        rollout, _ = ppo.collect()
+        assert sorted(rollout.rows.ravel()) == list(range(150))
+        assert ppo.update(rollout, 0)["train/approx_kl"] == pytest.approx(0, abs=1e-7)
+    assert ppo.steps == 300

@@ -69,7 +69,8 @@ class PPO:
         distribution = self.network.distribution
         if self.network.device.type != "cpu":
             distribution = copy.deepcopy(distribution).cpu()
-        wanted, taken = most_steps / self.team.size if most_steps else math.inf, 0
+        share = self.team.share(self.settings.worlds) / self.settings.worlds
+        wanted, taken = round(most_steps * share) if most_steps else math.inf, 0
         for collector in self.collectors:
             collector.begin()
             collector.ask()

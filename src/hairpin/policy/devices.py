@@ -9,7 +9,7 @@ from torch import Tensor
 from hairpin.errors import InputError
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
-CPU = torch.device("cpu")
+CPU, _MPS = torch.device("cpu"), torch.device("mps")
 
 
 def find_device(name: DeviceName, local_rank: int = 0) -> torch.device:
@@ -17,7 +17,7 @@ def find_device(name: DeviceName, local_rank: int = 0) -> torch.device:
     if name in ("auto", "cuda") and torch.cuda.is_available():
         return torch.device("cuda", local_rank % torch.cuda.device_count())
     if name in ("auto", "mps") and torch.backends.mps.is_available():
-        return torch.device("mps")
+        return _MPS
     if name in ("auto", "cpu"):
         return CPU
     backend = torch.backends.cuda if name == "cuda" else torch.backends.mps

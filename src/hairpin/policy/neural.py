@@ -13,6 +13,7 @@ from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
+from hairpin.policy.devices import send
 from hairpin.policy.network import ActorCritic, narrowed
 from hairpin.policy.planners import waypoints_of
 from hairpin.policy.threads import torch_threads
@@ -20,6 +21,7 @@ from hairpin.sim.sensors.camera import FrameView
 
 BATCH = 64
 """Rounding varies with the shape of a batch and with threads, so both are always the same."""
+_GPU_BATCH = 1024
 HISTORY = "history"
 """The last actions, newest first. A policy that is not given them remembers its own."""
 
@@ -43,6 +45,9 @@ class NetworkPolicy(Policy):
                 f"{env.action_space}."
             )
 
+    def move_to(self, device: torch.device | str) -> None:
+        self.network.to(device)
+
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         """The `state` is the network's, followed by the history of actions if it observes one."""
         self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
@@ -59,19 +64,16 @@ class NetworkPolicy(Policy):
         if self.network.training:
             self.network.eval()
         with torch.inference_mode(), torch_threads(1):
-            batches = [
-                self._predict(obs, state, slice(start, start + BATCH))
-                for start in range(0, agents, BATCH)
-            ]
+            batches = [self._predict(obs, state, rows) for rows in self._spans(agents)]
             output, value, state_after = (torch.cat(each) for each in zip(*batches, strict=True))
             distribution = self.network.distribution
             best = torch.cat([distribution.best(each) for each in output.chunk(len(batches))])
             described = distribution.describe(output[:agents])
         return Decision(
-            action=distribution.to_action(best[:agents].numpy()),
-            state=state_after[:agents].numpy(),
-            distribution={name: each.numpy() for name, each in described.items()},
-            value=value[:agents].numpy(),
+            action=distribution.to_action(best[:agents].numpy(force=True)),
+            state=state_after[:agents].numpy(force=True),
+            distribution={name: each.numpy(force=True) for name, each in described.items()},
+            value=value[:agents].numpy(force=True),
         )
 
     def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
@@ -80,12 +82,24 @@ class NetworkPolicy(Policy):
         self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
         agents = len(next(iter(obs.values())))
         with torch.inference_mode(), torch_threads(1):
-            spans = (slice(start, start + BATCH) for start in range(0, agents, BATCH))
+            spans = self._spans(agents)
             plans = [waypoints_of(self.network.eval(), self._inputs(obs, rows)) for rows in spans]
         return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
 
+    def _spans(self, agents: int) -> list[slice]:
+        size = BATCH if self.network.device.type == "cpu" else _GPU_BATCH
+        return [slice(start, start + size) for start in range(0, agents, size)]
+
+    def _padded(self, values: Tensor, rows: slice) -> Tensor:
+        """On the network's device, and as many as `rows` could hold."""
+        values, missing = send(values, self.network.device), rows.stop - rows.start - len(values)
+        return (
+            torch.cat([values, values.new_zeros(missing, *values.shape[1:])]) if missing else values
+        )
+
     def _predict(self, obs: Mapping[str, Array], state: Floats, rows: slice) -> Any:
-        return self.network(self._inputs(obs, rows), _padded(torch.from_numpy(state[rows])))
+        memory = self._padded(torch.from_numpy(state[rows]), rows)
+        return self.network(self._inputs(obs, rows), memory)
 
     def _inputs(self, obs: Mapping[str, Array], rows: slice) -> dict[str, Tensor]:
         inputs = {}
@@ -97,7 +111,7 @@ class NetworkPolicy(Policy):
             if values.shape[1:] != space.shape:
                 assert self.view is not None
                 values = shrink_frames(values, self.view)
-            inputs[key] = _padded(values)
+            inputs[key] = self._padded(values, rows)
         return inputs
 
     def _check_shapes(self, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
@@ -137,12 +151,6 @@ def _history_size(observes: spaces.Dict, acts: spaces.Space[Any]) -> int:
         return 0
     shape = observes[HISTORY].shape or ()
     return shape[0] if len(shape) == len(acts.shape) == 1 and shape[0] % acts.shape[0] == 0 else 0
-
-
-def _padded(rows: Tensor) -> Tensor:
-    if len(rows) == BATCH:
-        return rows
-    return torch.cat([rows, rows.new_zeros(BATCH - len(rows), *rows.shape[1:])])
 
 
 def _same_space(a: spaces.Space[Any], b: spaces.Space[Any]) -> bool:

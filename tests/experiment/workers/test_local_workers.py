@@ -28,9 +28,10 @@ SMALL |= {"validation.screen": 2, "validation.episodes": 2, "checkpoint.count": 
 def followers(monkeypatch):
     started, popen = [], subprocess.Popen
 
-    def start(*arguments, **options):
-        started.append(popen(*arguments, **options))
-        return started[-1]
+    def start(command, **options):
+        process = popen(command, **options)
+        started.extend([process] * command[-1].endswith("follower"))
+        return process
 
     monkeypatch.setattr(joining.subprocess, "Popen", start)
     return started
