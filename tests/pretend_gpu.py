@@ -82,6 +82,8 @@ class _Constructors(TorchFunctionMode):
         options = options or {}
         if function in (torch.tensor, torch.as_tensor) and options.get("device") == DEVICE:
             return function(*arguments, **options | {"device": None}).to(DEVICE)
+        if function is torch.Tensor.new_tensor and isinstance(arguments[0], Elsewhere):
+            return function(arguments[0].held, *arguments[1:], **options).to(DEVICE)
         if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
             parts = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
             index = tuple(torch.as_tensor(x) if _is_array(x) else x for x in parts)

@@ -19,6 +19,7 @@ from hairpin.experiment.setups import load_config
 from hairpin.experiment.simulators import make_simulator
 from hairpin.experiment.training import train
 from hairpin.experiment.video_benchmark import time_video
+from hairpin.experiment.workers.benchmark import training_pace
 from hairpin.policy.scripted import PurePursuit
 
 logger = logging.getLogger("hairpin")
@@ -36,7 +37,7 @@ def run_benchmarks(name: str | None, seconds: float) -> list[Figure]:
     if not 0 < seconds <= 3600:
         raise InputError(f"seconds should be above 0 and at most 3600, not {seconds}.")
     figures: list[Figure] = []
-    quick = [each for each in _BENCHMARKS if each not in ("background", "video")]
+    quick = [each for each in _BENCHMARKS if each not in ("background", "video", "workers")]
     for each in [name] if name else quick:
         logger.info("Measuring %s.", each)
         figures += _BENCHMARKS[each](seconds)
@@ -116,9 +117,27 @@ def _video(seconds: float) -> Iterator[Figure]:
             yield Figure(f"{preset} video memory", megabytes, "MB added, at the most")
 
 
+def _workers(seconds: float) -> Iterator[Figure]:
+    """Two single-threaded workers against one, each for 4 times `seconds`."""
+    for preset in "race", "traffic":
+        one = training_pace(preset, 1, 4 * seconds)
+        yield Figure(f"{preset}, 1 worker", one.steps_per_second, "steps/s")
+        for batches, words in (
+            (1, "sharing the preset's batches"),
+            (2, "with batches twice the size"),
+        ):
+            two = training_pace(preset, 2, 4 * seconds, batches).steps_per_second
+            yield Figure(f"{preset}, 2 workers", two / one.steps_per_second, f"times that, {words}")
+        yield Figure(
+            f"{preset} step", 1000 * one.seconds_per_gradient, "ms a gradient, for 1 worker"
+        )
+        yield Figure(f"{preset} gradient", one.gradient_bytes / 1000, "kB")
+
+
 _BENCHMARKS: dict[str, Callable[[float], Iterator[Figure]]] = {
     **{sensor: partial(_sensor, sensor) for sensor in ("camera", "lidar", "vector")},
     "training": _training,
     "background": _background,
     "video": _video,
+    "workers": _workers,
 }

@@ -107,7 +107,7 @@ class Gaussian(_InBox):
         return {"mean": output, "std": self.log_std.exp().expand_as(output)}
 
     def overshoot(self, output: Tensor) -> Tensor:
-        beyond = (output.abs() - 1).relu() * torch.from_numpy(self.bounded.ravel())
+        beyond = (output.abs() - 1).relu() * output.new_tensor(self.bounded.ravel())
         return beyond.square().sum(1)
 
 
