@@ -84,9 +84,7 @@ class Encoder(nn.Module):
 
 
 def _flat(values: Tensor) -> Tensor:
-    return values.reshape(
-        values.shape[0], -1
-    ).float()  # len() would fix the batch size in an export
+    return values.reshape(values.shape[0], -1).float()  # len() would fix an export's batch size
 
 
 class Standardiser(nn.Module):
