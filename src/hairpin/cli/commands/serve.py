@@ -2,15 +2,30 @@
 
 import argparse
 import logging
+import os
+import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hairpin.cli.arguments import whole_number
 from hairpin.envs.donkey.listening import LOOPBACK, claim
+from hairpin.errors import InputError
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
 
 logger = logging.getLogger("hairpin")
+
+
+def implied_by(arguments: Sequence[str]) -> Sequence[str]:
+    """As gym-donkeycar's `exe_path`, `hairpin` gets Unity's arguments and no command."""
+    if "-logFile" not in arguments or arguments[0] != "--port":
+        return arguments
+    try:  # shlex would eat the backslashes of Windows paths
+        own = shlex.split(os.environ.get("HAIRPIN_SERVE", "").replace(os.sep, "/"))
+    except ValueError as error:
+        raise InputError(f"HAIRPIN_SERVE cannot be read: {error}.") from error
+    return ["serve", *arguments, *own]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
