@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import hairpin
 from hairpin.cli import commands
 from hairpin.cli.arguments import Parser, split_overrides
+from hairpin.cli.commands import serve
 from hairpin.errors import HairpinError, InputError
 
 _COMMANDS = {
@@ -45,7 +46,7 @@ def build_parser() -> Parser:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    flags, overrides = split_overrides(arguments)
+    flags, overrides = split_overrides(serve.implied_by(arguments))
     options = build_parser().parse_args(flags)
     if overrides and not hasattr(options, "overrides"):
         raise InputError(f"{options.command} takes no settings, such as --{next(iter(overrides))}.")

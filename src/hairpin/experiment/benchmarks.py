@@ -15,6 +15,7 @@ import gymnasium
 
 from hairpin.errors import InputError, suggestion
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.serve_benchmark import lockstep_rate, real_time_rate
 from hairpin.experiment.setups import load_config
 from hairpin.experiment.simulators import make_simulator
 from hairpin.experiment.training import train
@@ -37,7 +38,8 @@ def run_benchmarks(name: str | None, seconds: float) -> list[Figure]:
     if not 0 < seconds <= 3600:
         raise InputError(f"seconds should be above 0 and at most 3600, not {seconds}.")
     figures: list[Figure] = []
-    quick = [each for each in _BENCHMARKS if each not in ("background", "video", "workers")]
+    on_request = "background", "video", "workers", "serve"
+    quick = [each for each in _BENCHMARKS if each not in on_request]
     for each in [name] if name else quick:
         logger.info("Measuring %s.", each)
         figures += _BENCHMARKS[each](seconds)
@@ -134,10 +136,17 @@ def _workers(seconds: float) -> Iterator[Figure]:
         yield Figure(f"{preset} gradient", one.gradient_bytes / 1000, "kB")
 
 
+def _serve(seconds: float) -> Iterator[Figure]:
+    yield Figure("lock-step", lockstep_rate(seconds), "JPEG frames/s to one client")
+    yield Figure("real time", real_time_rate(16, seconds), "frames/s to each of 16 cars")
+    yield Figure("flat out", real_time_rate(16, seconds, 1000), "the same, at any time scale")
+
+
 _BENCHMARKS: dict[str, Callable[[float], Iterator[Figure]]] = {
     **{sensor: partial(_sensor, sensor) for sensor in ("camera", "lidar", "vector")},
     "training": _training,
     "background": _background,
     "video": _video,
     "workers": _workers,
+    "serve": _serve,
 }
