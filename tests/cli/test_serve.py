@@ -1,0 +1,80 @@
+import json
+import logging
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hairpin.cli import main
+from hairpin.experiment.serve_benchmark import real_time_rate
+
+
+def port_announced(caplog, serving):
+    while not serving.done():
+        for record in caplog.records:
+            if record.msg.startswith("Listening on"):
+                return record.args[1]
+        time.sleep(0.01)
+    pytest.fail("the server did not start")
+
+
+def drive_one_step_and_quit(arguments, caplog):
+    with ThreadPoolExecutor(1) as pool, caplog.at_level(logging.INFO):
+        serving = pool.submit(main, arguments)
+        with socket.create_connection(("127.0.0.1", port_announced(caplog, serving))) as wire:
+            wire.sendall(
+                b'{"msg_type":"load_scene","scene_name":"waveshare"}'
+                b'{"msg_type":"control","steering":"0","throttle":"1","brake":"0"}'
+                b'{"msg_type":"quit_app"}'
+            )
+            with wire.makefile() as lines:
+                messages = [json.loads(line) for line in lines]
+        assert serving.result() == 0
+    return messages
+
+
+def test_it_serves_the_car_that_the_settings_describe(caplog, capsys):
+    car = ["--sim.car.acceleration", "1", "--sim.car.pedal_lag", "0"]
+    messages = drive_one_step_and_quit(
+        ["serve", "--port", "0", "--lockstep", "--json", *car], caplog
+    )
+    assert messages[-1]["speed"] == pytest.approx(0.05)
+    assert json.loads(capsys.readouterr().out)["host"] == "127.0.0.1"
+
+
+def test_as_gym_donkeycars_exe_path_it_takes_unitys_arguments_but_stays_on_loopback(
+    caplog, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HAIRPIN_SERVE", "--lockstep")
+    unitys = ["--port", "0", "--host", "0.0.0.0", "-logFile", "unitylog.txt"]
+    assert drive_one_step_and_quit(unitys, caplog)[-1]["time"] == 0.05
+    assert "Listening on 127.0.0.1:" in caplog.text
+    assert "in lock-step" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--port", "70000"], "port should be from 0 to 65535"),
+        (["--time-scale", "nan"], "time_scale"),
+        (["--time-scale", "2", "--lockstep"], "not allowed with"),
+        (["--max-clients", "0"], "max_clients"),
+        (["--maps", "missing.csv"], "missing.csv"),
+    ],
+)
+def test_bad_options_get_one_message(arguments, message, capsys):
+    assert main(["serve", "--port", "0", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_port_in_use_is_named(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["serve", "--port", str(port)]) == 2
+    assert f"Cannot listen on 127.0.0.1:{port}" in capsys.readouterr().err
+
+
+def test_the_benchmark_drives_a_server_in_another_process():
+    assert real_time_rate(cars=2, seconds=0.2) > 0
