@@ -11,9 +11,10 @@ from hairpin.experiment.config import Config
 from hairpin.experiment.evidence import Inquiry
 from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.run_folder import RunFolder, config_text
+from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.files import check_writable, write_atomically
 from hairpin.maps.scene import Scene
-from hairpin.report.page import render_page
+from hairpin.report.page import render_page, render_sweep
 from hairpin.report.page.curves import curves_of
 from hairpin.report.page.data import RunData, Summary
 
@@ -29,17 +30,20 @@ def write_report(
     *,
     trust_code: bool = False,
 ) -> Path:
-    """Write one page on the runs: by default `report.html` in the run, or here for several."""
+    """Write one page on runs or a sweep: by default `report.html` in it, or here for several."""
     given = [runs] if isinstance(runs, str | Path) else runs
     folders = list({(run := RunFolder(each)).path.resolve(): run for each in given}.values())
     if not folders:
         raise InputError("Name at least one run to report on.")
-    inquiries = [Inquiry(run, run.read_config(), trust_code) for run in folders]
+    sweeps = [sweep for run in folders if (sweep := SweepFolder(run.path)).exists]
+    if sweeps and len(folders) > 1:
+        raise InputError(f"{sweeps[0].path} is a sweep, which needs a page to itself.")
+    inquiries = [] if sweeps else [Inquiry(x, x.read_config(), trust_code) for x in folders]
     page = Path(path or (folders[0].path / REPORT if len(folders) == 1 else REPORT)).expanduser()
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page}: the name of a report must end in .html.")
     check_writable(page)
-    _write(page, inquiries)
+    _write(page, _on_sweep(sweeps[0]) if sweeps else _on_runs(inquiries))
     return page
 
 
@@ -47,7 +51,7 @@ def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence
     """For the process that trained the run, whose result no failure here may cost."""
     deadline = time.process_time() + _FINAL_SECONDS
     try:
-        _write(run.path / REPORT, [Inquiry(run, config, True, deadline, validation_maps)])
+        _write(run.path / REPORT, _on_runs([Inquiry(run, config, True, deadline, validation_maps)]))
         logger.info("Report: %s", run.path / REPORT)
     except KeyboardInterrupt:
         logger.warning("The run is saved, without its report. `hairpin report` writes one.")
@@ -55,10 +59,17 @@ def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence
         logger.exception("The run is saved, without its report.")
 
 
-def _write(page: Path, inquiries: Sequence[Inquiry]) -> None:
-    names = _names([each.run for each in inquiries])
-    text = render_page([_gather(*each) for each in zip(inquiries, names, strict=True)])
+def _write(page: Path, text: str) -> None:
     write_atomically(page, text.encode(errors="replace"))  # file names need not be Unicode
+
+
+def _on_sweep(sweep: SweepFolder) -> str:
+    return render_sweep(sweep.path.resolve().name, str(sweep.path), sweep.read_summary())
+
+
+def _on_runs(inquiries: Sequence[Inquiry]) -> str:
+    names = _names([each.run for each in inquiries])
+    return render_page([_gather(*each) for each in zip(inquiries, names, strict=True)])
 
 
 def _gather(inquiry: Inquiry, name: str) -> RunData:

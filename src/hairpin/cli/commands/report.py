@@ -1,4 +1,4 @@
-"""Write one self-contained HTML page on a run, or on several."""
+"""Write one self-contained HTML page on a run, on several, or on a sweep."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", metavar="RUN", nargs="+", help="run folders, finished or still training")
+    add("runs", metavar="RUN", nargs="+", help="run folders or a sweep's, finished or not")
     add("--out", metavar="FILE", help="default: report.html in the run, or here for several runs")
     add_trust_flag(parser)
 

@@ -10,31 +10,56 @@ import jinja2
 from markupsafe import Markup
 
 from hairpin.evaluation.metrics import METRICS
-from hairpin.report.page import wording
+from hairpin.report.page import sweep_wording, wording
 from hairpin.report.page.advice import advise
 from hairpin.report.page.curves import charts
 from hairpin.report.page.data import RunData
+from hairpin.report.page.effects import TIE_BREAKERS, effects, progress_chart
 from hairpin.report.page.episodes import Episodes
 
 _ASSETS = resources.files(__name__) / "assets"
-_SCRIPTS = ("elements.js", "charts.js", "player.js", "table.js", "page.js")
+_CHART_SCRIPTS = ("elements.js", "charts.js")
 
 
 def render_page(runs: Sequence[RunData]) -> str:
     views = [_view(run) for run in runs]
-    script = "\n".join(map(_asset, _SCRIPTS))
     data = {
         "runs": [run.name for run in runs],
         "charts": charts([run.curves for run in runs]),
         "episodes": [view["table"] for view in views],
     }
-    return _template().render(
+    return _render(
+        "page.html",
+        ("player.js", "table.js", "page.js"),
+        title=", ".join(run.name for run in runs),
         runs=views,
         data=data,
         compared=wording.headline_metrics(*(run.evidence.summary for run in runs if run.evidence)),
-        style=Markup(_asset("page.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def render_sweep(title: str, folder: str, sweep: sweep_wording.Sweep) -> str:
+    trials, metric = {each["number"]: each for each in sweep["trials"]}, sweep["metric"]
+    runs = [*sweep["trials"], *(run for each in sweep["finals"] for run in each["runs"])]
+    tested = ((sweep["test"] or {}).get("champion") or {"metrics": {}})["metrics"]
+    scored = {name for each in trials.values() for name in each["metrics"]} - {metric}
+    found = effects(sweep)
+    drawn = [progress_chart(sweep), *(each["chart"] for each in found)]
+    return _render(
+        "sweep.html",
+        ("sweep.js",),
+        title=title,
+        folder=folder,
+        sweep=sweep,
+        told=sweep_wording,
+        trials=trials,
+        champion=trials.get(sweep["champion_trial"]),
+        board=sorted(trials.values(), key=lambda x: (not x["rank"], x["rank"] or 0, x["number"])),
+        failures=[each for each in runs if each["state"] == "failed"],
+        tie_breaker=next((name for name in TIE_BREAKERS if name in scored), None),
+        headline_metrics=wording.most_telling(tested, [metric])[:2],
+        effects=found,
+        data={"share": wording.is_share(metric), "charts": drawn},
     )
 
 
@@ -53,7 +78,7 @@ def _view(run: RunData) -> dict[str, Any]:
     }
 
 
-def _template() -> jinja2.Template:
+def _render(template: str, scripts: Sequence[str], **content: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -64,7 +89,13 @@ def _template() -> jinja2.Template:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     meanings = {name: metric.meaning for name, metric in METRICS.items()}
     environment.globals.update(words=wording, meanings=meanings)
-    return environment.get_template("page.html")
+    script = "\n".join(map(_asset, [*_CHART_SCRIPTS, *scripts]))
+    return environment.get_template(template).render(
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **content,
+    )
 
 
 def _asset(name: str) -> str:

@@ -1,6 +1,7 @@
 """Figures and verdicts in words."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from hairpin.evaluation.metrics import METRICS
@@ -61,6 +62,16 @@ def amount(value: float | None, metric: str) -> str:
     return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
+def setting(value: Any) -> str:
+    """A config value, with no more digits than the eye can use."""
+    if isinstance(value, float):
+        digits = 6 if 0.99 < value < 1 else 3  # discounts differ only after their nines
+        return f"{value:.{digits}g}" if abs(value) < 1000 else f"{value:.0f}"
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def interval(figure: Figure, metric: str) -> str:
     if figure["low"] is None or figure["high"] is None:
         return "no interval"
@@ -72,7 +83,11 @@ def headline_metrics(*summaries: Summary) -> list[str]:
     """Up to four: those that were judged, then the most telling."""
     judged = [rule["metric"] for each in summaries for rule in each["verdict"]["requirements"]]
     known = [name for each in summaries for name in each["metrics"]]
-    return [name for name in dict.fromkeys([*judged, *_HEADLINE, *known]) if name in known][:4]
+    return most_telling(known, judged)[:4]
+
+
+def most_telling(known: Collection[str], first: Iterable[str]) -> list[str]:
+    return [name for name in dict.fromkeys([*first, *_HEADLINE, *known]) if name in known]
 
 
 def verdict_of(summary: Summary | None) -> str:

@@ -15,6 +15,17 @@ function ticks([low, high], count) {
   return Array.from({ length: last - first + 1 }, (_, index) => (first + index) * step + 0);
 }
 
+function levelLabel(isShare) {
+  return (value) => (isShare ? `${figure(100 * value)} %` : figure(value, 4));
+}
+
+function levelLines(levels, y, width, label) {
+  return levels.flatMap((level) => [
+    svg("path", { class: "grid", d: `M${CHART.left} ${y(level)}H${width - CHART.right}` }),
+    svg("text", { x: CHART.left - 6, y: y(level) + 4, "text-anchor": "end" }, label(level)),
+  ]);
+}
+
 function series(source, colour, points) {
   const dots = source !== "training" || points.length === 1 ? points : [];
   const marks = dots.length <= 40 ? dots.map(([cx, cy]) => svg("circle", { cx, cy, r: 3 })) : [];
@@ -24,7 +35,7 @@ function series(source, colour, points) {
 function drawChart(plot, chart, steps, names) {
   const [width, floor] = [plot.clientWidth, CHART.height - CHART.bottom];
   if (!width) return;
-  const label = (value) => (chart.share ? `${figure(100 * value)} %` : figure(value, 4));
+  const label = levelLabel(chart.share);
   const levels = ticks(chart.share ? [0, 1] : extent(chart.lines.flatMap((line) => line.y)), 4);
   const x = scale(steps, [CHART.left, width - CHART.right]);
   const y = scale([levels[0], levels.at(-1)], [floor, CHART.top]);
@@ -32,10 +43,7 @@ function drawChart(plot, chart, steps, names) {
   const picture = svg(
     "svg",
     { width, height: CHART.height, role: "img", "aria-label": `${chart.title} by training step` },
-    ...levels.flatMap((level) => [
-      svg("path", { class: "grid", d: `M${CHART.left} ${y(level)}H${width - CHART.right}` }),
-      svg("text", { x: CHART.left - 6, y: y(level) + 4, "text-anchor": "end" }, label(level)),
-    ]),
+    ...levelLines(levels, y, width, label),
     ...ticks(steps, width / 70)
       .filter((step) => step <= steps[1])
       .map((step) => svg("text", { x: x(step), y: floor + 17, "text-anchor": "middle" }, figure(step))),

@@ -1,0 +1,1 @@
+"""Searching for good settings: trials, then finals on fresh seeds, then one test."""

@@ -1,0 +1,123 @@
+"""What a sweep asks of its child processes. An order and its answer are files of JSON."""
+
+import faulthandler
+import json
+import signal
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from hairpin.errors import HairpinError
+from hairpin.experiment.comparing import compare
+from hairpin.experiment.evaluating import evaluate
+from hairpin.experiment.reporting import write_final_report
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups import load_config
+from hairpin.experiment.sweeps.scoring import Figures, Scorer
+from hairpin.experiment.trainer import Progress, TrainingResult
+from hairpin.experiment.training import resume, train
+from hairpin.settings import Tree
+
+ORDER, ANSWER = "order.json", "answer.json"
+EARLY_SHARE = 1 / 3
+_STALL_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Order:
+    setup: str
+    unswept: Tree
+    """Changes to the setup that give the unswept config."""
+    episodes: int
+    watch_for_stalls: bool
+    run: str = ""
+    overrides: Tree = field(default_factory=dict)
+    draw: int = 0
+    sides: list[list[str]] = field(default_factory=list)
+    """For the test: the unswept setup's runs and the champion's, the best first."""
+
+
+class OrderRunner:
+    """Its public methods, but for `attempt`, are the names of the jobs."""
+
+    def __init__(self) -> None:
+        self.scorer: Scorer | None = None
+        self.watched_at: float | None = None
+
+    def attempt(self, name: str, folder: Path) -> str | None:
+        """Return what went wrong if anything did, with the gist in the first line."""
+        order = Order(**json.loads((folder / ORDER).read_bytes()))
+        self.watched_at = 0.0 if order.watch_for_stalls else None
+        self._show_life()
+        try:
+            answer = getattr(self, name)(order)
+        except HairpinError as error:
+            return str(error)
+        except Exception as error:  # noqa: BLE001 (it is recorded, and the sweep goes on)
+            return f"{type(error).__name__}: {error}\n{traceback.format_exc()}".strip()
+        (folder / ANSWER).write_text(json.dumps(answer), encoding="utf-8")
+        return None
+
+    def begin(self, order: Order) -> Figures:
+        """Train for the first part of the budget, and score the weights as they are then.
+
+        The run is stopped as by Ctrl-C, so that the scoring is not charged to its minutes.
+        """
+        is_stopping = False
+
+        def on_progress(progress: Progress) -> None:
+            nonlocal is_stopping
+            self._show_life()
+            if (
+                progress.activity == "training"
+                and progress.share >= EARLY_SHARE
+                and not is_stopping
+            ):
+                is_stopping = True
+                signal.raise_signal(signal.SIGINT)
+
+        result = self._train(order, on_progress)
+        return self._score(RunFolder(order.run).checkpoint(result.steps), order)
+
+    def finish(self, order: Order) -> Figures:
+        """Train to the end, and score the best checkpoint."""
+        if self._train(order, self._show_life).interrupted:
+            raise HairpinError("It was stopped by a signal.")
+        return self._score(RunFolder(order.run).best, order)
+
+    def test(self, order: Order) -> dict[str, Any]:
+        unswept, champions = order.sides
+        options: dict[str, Any] = {"trust_code": True, "on_progress": self._show_life}
+        comparison = compare(unswept, champions, **options) if unswept else None
+        alone = comparison.b[0] if comparison else evaluate(champions[0], **options)
+        run = RunFolder(champions[0])
+        write_final_report(run, run.read_config(), ())
+        kept = "episodes", "maps", "seen_maps", "metrics", "notes"
+        return {
+            "champion": {name: alone.summary()[name] for name in kept},
+            "comparison": comparison and comparison.summary(),
+        }
+
+    def _train(self, order: Order, on_progress: Callable[[Progress], None]) -> TrainingResult:
+        run = RunFolder(order.run)
+        if not run.config_file.exists():
+            start = partial(train, order.setup, out=run.path, overrides=order.overrides)
+            return start(trust_code=True, on_progress=on_progress)
+        with filelock.FileLock(run.lock_file):
+            pass  # the worker that it was taken over from may still be stopping
+        return resume(run.path, on_progress=on_progress)
+
+    def _score(self, checkpoint: Path, order: Order) -> Figures:
+        self.scorer = self.scorer or Scorer(load_config(order.setup, order.unswept), order.episodes)
+        return self.scorer.score(checkpoint, order.draw, self._show_life)
+
+    def _show_life(self, *_: object) -> None:
+        if self.watched_at is not None and time.monotonic() - self.watched_at > 1:
+            self.watched_at = time.monotonic()
+            faulthandler.dump_traceback_later(_STALL_SECONDS, exit=True)

@@ -1,0 +1,226 @@
+"""From a sweep file to a checked plan. All input is checked before anything is written."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hairpin.errors import InputError
+from hairpin.evaluation.metrics import METRICS, check_metric
+from hairpin.experiment.command_line import train_command
+from hairpin.experiment.config import Config
+from hairpin.experiment.run_folder import config_text
+from hairpin.experiment.setups import (
+    anchored,
+    flattened,
+    load_config,
+    merged,
+    preset_names,
+    read_toml,
+)
+from hairpin.experiment.sweeps.scoring import check_scorable, check_sources
+from hairpin.experiment.sweeps.settings import Parameter, SweepSettings
+from hairpin.experiment.sweeps.space import Params, Space, identity
+from hairpin.settings import Tree, nested, validated
+
+_MOST_COMBINATIONS = 64
+# Nobody watches a trial, and these would take longer than a short one does.
+_SPARED = {"background.mode": "off", "trackers.report": False}
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: Path
+    settings: SweepSettings
+    setup: Tree
+    """The setup, as one file that needs no other."""
+    changes: Tree
+    """To it, for every run."""
+    space: Space
+
+    @cached_property
+    def unswept(self) -> Config:
+        return self.config({})
+
+    @cached_property
+    def candidates(self) -> Space:
+        """The points that the sampler chooses among."""
+        is_grid = self.settings.sampler == "grid"
+        return self.space.grid(self.settings.trials) if is_grid else self.space
+
+    @property
+    def trials(self) -> int:
+        return int(min(self.settings.trials, self.candidates.size))
+
+    @property
+    def final_runs(self) -> int:
+        return (min(self.settings.leaders, self.trials) + 1) * self.settings.seeds
+
+    @property
+    def episodes(self) -> int:
+        usual = self.unswept.validation
+        return self.settings.episodes or min(usual.screen, usual.episodes)
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """All that must stay the same for scores to be comparable."""
+        parameters = {
+            key: each.model_dump(mode="json", exclude_defaults=True)
+            for key, each in self.space.parameters.items()
+        }
+        return {
+            "metric": self.settings.metric,
+            "seeds": self.settings.seeds,
+            "episodes": self.episodes,
+            "storage": "a database" if self.settings.storage else "its folder",
+            "parameters": parameters,
+            "config": self.unswept.model_dump(mode="json", exclude={"device"}),
+        }
+
+    def overrides(self, params: Params) -> Tree:
+        return merged(nested(_SPARED), self._own_overrides(params))
+
+    def command(self, params: Params) -> str:
+        """That trains these settings outside the sweep."""
+        setup = self.settings.setup
+        source = setup if setup in preset_names() else self.file.parent / Path(setup).expanduser()
+        return train_command(source, self._own_overrides(params), trust_code=False)
+
+    def fresh_seed(self, draw: int) -> int:
+        """One that no trial has, even if seeds are searched."""
+        searched = self.space.parameters.get("seed")
+        used = [self.unswept.seed, *(_extremes(searched) if searched else ())]
+        return (int(max(used)) + draw) % 2**32
+
+    def config(self, params: Params) -> Config:
+        return _config(self.setup, self.overrides(params))
+
+    def check_files(self, trust_code: bool) -> None:
+        """The slower checks, which also compile the simulator once for all the runs."""
+        check_sources(self.unswept, trust_code)
+        check_scorable(self.unswept, self.settings.metric)
+        for key, parameter in self.space.parameters.items():
+            names_files = key in ("warm_start", "maps.train", "maps.validation")
+            for value in (parameter.choices or ()) if names_files else ():
+                with _about(f"parameters.{key}"):
+                    check_sources(self.config({key: value}), trust_code)
+
+    def _own_overrides(self, params: Params) -> Tree:
+        return merged(self.changes, anchored(nested(params), self.file.parent))
+
+
+def load_plan(file: str | Path, overrides: Mapping[str, Any], **flags: Any) -> Plan:
+    """`overrides` are added to the file's `config`, and `flags` replace its other keys."""
+    path = Path(file).expanduser()
+    tree = read_toml(path) | {name: x for name, x in flags.items() if x is not None}
+    with _about(str(path)):
+        if not isinstance(tree.get("storage", ""), str):
+            raise InputError("storage should be a URL, in quotes.")  # which is not repeated here
+        settings = validated(SweepSettings, tree)
+        check_metric(settings.metric)
+        if METRICS[settings.metric].higher_is_better is None:
+            raise InputError(f"No {settings.metric} is better than another. Choose another metric.")
+        setup = flattened(settings.setup, path.parent)
+        changes = merged(_changes(settings, path.parent), anchored(nested(overrides), Path()))
+        if _config(setup, changes).threads is None:
+            changes["threads"] = 1  # side by side, runs use the cores better than threads do
+        bare = Plan(path, settings, setup, changes, Space({}))
+        config_text(bare.unswept)  # refuses now what could not be saved later
+        return Plan(path, settings, setup, changes, Space(_checked_parameters(bare)))
+
+
+def _config(setup: Tree, overrides: Tree) -> Config:
+    own = {name: value for name, value in setup.items() if name != "extends"}
+    return load_config(setup["extends"], merged(own, overrides))
+
+
+def _changes(settings: SweepSettings, folder: Path) -> Tree:
+    own = settings.model_dump(include={"minutes", "steps", "warm_start"}, exclude_none=True)
+    return merged(*(anchored(nested(each), folder) for each in (settings.config, own)))
+
+
+def _checked_parameters(plan: Plan) -> dict[str, Parameter]:
+    parameters = {}
+    for key, table in _tables(plan.settings.parameters):
+        with _about(f"parameters.{key}"):
+            if key in parameters:
+                raise InputError("It is given twice.")
+            if key.startswith("network.") and plan.unswept.warm_start:
+                raise InputError("A warm start brings its own network.")
+            parameters[key] = validated(Parameter, table)
+    if not parameters:
+        raise InputError("There is nothing to search. Add a [parameters] table.")
+    for key, parameter in parameters.items():
+        with _about(f"parameters.{key}"):
+            others = {name: _extremes(x) for name, x in parameters.items() if name != key}
+            taken = [_as_taken(plan, key, value, others) for value in _extremes(parameter)]
+            parameters[key] = _typed(parameter, taken)
+    return parameters
+
+
+def _tables(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Tree]]:
+    """Without its quotes, TOML reads a dotted key as tables within tables."""
+    for name, value in tree.items():
+        if not isinstance(value, dict):
+            raise InputError(
+                f"parameters.{prefix}{name} should be like {{ low = 1, high = 4 }} or "
+                "{ choices = [1, 2] }. A fixed value belongs under [config]."
+            )
+        if value and all(isinstance(each, dict) for each in value.values()):
+            yield from _tables(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _extremes(parameter: Parameter) -> Sequence[Any]:
+    return parameter.choices or (parameter.low, parameter.high)
+
+
+def _as_taken(plan: Plan, key: str, value: Any, others: Mapping[str, Sequence[Any]]) -> Any:
+    """The value as the config holds it. It need only suit some values of the other parameters."""
+    combinations = itertools.islice(itertools.product(*others.values()), _MOST_COMBINATIONS)
+    errors = []
+    for beside in ({}, *(dict(zip(others, each, strict=True)) for each in combinations)):
+        try:
+            return value_of(plan.config(beside | {key: value}), key)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _typed(parameter: Parameter, taken: Sequence[Any]) -> Parameter:
+    """A range is of whole numbers if its setting is, however its ends were written."""
+    if parameter.choices:
+        if len({identity(each) for each in taken}) < len(taken):
+            raise InputError("A choice is given twice.")
+        return parameter
+    assert parameter.low is not None
+    assert parameter.high is not None
+    if not all(type(each) in (int, float) for each in taken):
+        raise InputError("It is not one number, and so takes choices.")
+    kind = int if all(isinstance(each, int) for each in taken) else float
+    if kind is int and (parameter.step or 1) % 1:
+        raise InputError("It takes whole numbers, and so must its step be.")
+    if (step := parameter.step) and round((parameter.high - parameter.low) / step, 9) % 1:
+        raise InputError("Steps from low do not end at high.")
+    ends = {"low": kind(parameter.low), "high": kind(parameter.high), "step": step and kind(step)}
+    return parameter.model_copy(update=ends)
+
+
+def value_of(config: Config, key: str) -> Any:
+    """None where a free table, such as `env.kwargs`, does not have it."""
+    value: Any = config.model_dump(mode="json")
+    for name in key.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+@contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error

@@ -1,0 +1,104 @@
+"""A sweep's standings as JSON, and as lines for the log. Runs are named within its folder."""
+
+import statistics
+from typing import Any
+
+from hairpin.evaluation.metrics import METRICS
+from hairpin.evaluation.statistics import ALPHA
+from hairpin.experiment.sweeps.ledger import Attempt
+from hairpin.experiment.sweeps.plan import value_of
+from hairpin.experiment.sweeps.standings import Job, Standings
+from hairpin.report.page.wording import setting
+
+
+def summary_of(standings: Standings) -> dict[str, Any]:
+    plan, unswept = standings.plan, standings.plan.unswept
+    parameters = plan.definition["parameters"]
+    entrants = [*standings.leaders, None] if standings.leaders else []
+    return {
+        **plan.settings.model_dump(include={"setup", "metric", "sampler", "seeds"}),
+        **unswept.model_dump(include={"minutes", "steps"}),
+        "episodes": plan.episodes,
+        "parameters": {k: x | {"unswept": value_of(unswept, k)} for k, x in parameters.items()},
+        "planned": len(standings.trials),
+        "finished": not standings.open_jobs,
+        "trials": [_trial(standings, job) for job in standings.trials if standings.attempt(job)],
+        "finals": [_entrant(standings, each) for each in entrants],
+        **_champion(standings),
+    }
+
+
+def _trial(standings: Standings, job: Job) -> dict[str, Any]:
+    attempt, metric = standings.search[job.name], standings.plan.settings.metric
+    return {
+        "number": standings.trials.index(job),
+        "params": job.params,
+        "rank": standings.ranking.index(job) + 1 if attempt.state == "complete" else None,
+        "early": attempt.facts.get("early", {}).get(metric, {}).get("mean"),
+        **_run(standings, job),
+    }
+
+
+def _run(standings: Standings, job: Job) -> dict[str, Any]:
+    attempt, figures = standings.attempt(job), standings.figures(job) or {}
+    figure = figures.get(standings.plan.settings.metric, {})
+    return {
+        "run": job.name,
+        "state": attempt.state if attempt else "waiting",
+        "value": figure.get("mean"),
+        "low": figure.get("low"),
+        "high": figure.get("high"),
+        "metrics": {name: each["mean"] for name, each in figures.items()},
+        "error": attempt.facts.get("error") if attempt else None,
+        "machine": attempt.machine if attempt else None,
+    }
+
+
+def _entrant(standings: Standings, leader: Job | None) -> dict[str, Any]:
+    runs = [_run(standings, job) for job in standings.retrainings(leader)]
+    values = [run["value"] for run in runs if run["value"] is not None]
+    number = standings.trials.index(leader) if leader else None
+    return {"trial": number, "value": statistics.fmean(values) if values else None, "runs": runs}
+
+
+def _champion(standings: Standings) -> dict[str, Any]:
+    champion, job = standings.champion, standings.test
+    if champion is None or job is None:
+        return dict.fromkeys(["champion", "champion_trial", "command", "test"])
+    assert champion.params is not None
+    attempt, test = standings.attempt(job), None
+    if attempt and attempt.is_over:
+        tests = [x for x in standings.finals.values() if "test" in x.facts and x is not attempt]
+        test = {"champion": None, "comparison": None, **attempt.facts.get("test", {})}
+        test |= {"error": attempt.facts.get("error"), "machine": attempt.machine}
+        test |= {"earlier_tests": len(tests), "outcome": _outcome(test, standings)}
+    return {
+        "champion": standings.scored(champion)[0].name,
+        "champion_trial": standings.trials.index(champion),
+        "command": standings.plan.command(champion.params),
+        "test": test,
+    }
+
+
+def _outcome(test: dict[str, Any], standings: Standings) -> str | None:
+    """The metric was named before the test, so its interval needs no correction for the others."""
+    metric = standings.plan.settings.metric
+    found = test["comparison"] and test["comparison"]["metrics"].get(metric)
+    if not found:
+        return None
+    if found["low"] is None or found["low"] <= 0 <= found["high"] or found["p"] >= ALPHA:
+        return "unclear"
+    return "better" if (found["difference"] > 0) == METRICS[metric].higher_is_better else "worse"
+
+
+def announcement(job: Job, ended: Attempt, metric: str) -> str:
+    if ended.state == "failed":
+        news = "failed. " + ended.facts["error"].partition("\n")[0]
+    elif job.kind == "test":
+        news = "done"
+    elif ended.state == "pruned":
+        news = f"pruned at {metric} {ended.facts['early'][metric]['mean']:.3f}"
+    else:
+        news = f"{metric} {ended.facts['figures'][metric]['mean']:.3f}"
+    params = ", ".join(f"{key} {setting(x)}" for key, x in ended.params.items())
+    return f"{job.name} ({params}): {news}" if job.kind == "trial" else f"{job.name}: {news}"
