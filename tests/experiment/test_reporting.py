@@ -20,15 +20,6 @@ TINY |= {"validation.screen": 4, "validation.episodes": 4, "trackers.tensorboard
 RACE = TINY | {"sim.sensor": "vector", "sim.race.ticks": 100, "ppo.rollout_steps": 16}
 RACE |= {"maps.generated": 2, "maps.generated_validation": 2, "maps.generated_test": 3}
 RACE |= {"sim.car.acceleration": 0.1}  # whatever it learns, it stalls after 3 seconds
-QUIET_CHROMIUM = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--no-pings",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
 
 
 @pytest.fixture(scope="module")
@@ -170,37 +161,11 @@ def test_the_command(tested, tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on the PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
-
-
-@pytest.fixture(scope="module")
-def three_runs(tested, untested, cartpole):
+def report(tested, untested, cartpole):
     hairpin.evaluate(cartpole, episodes=3)
     facts = json.loads((tested / "run.json").read_text())
     (tested / "run.json").write_text(json.dumps(facts | {"command": NAME}))
     return write_report([tested, untested, cartpole], tested.with_name("three.html"))
-
-
-@pytest.fixture(params=[(1280, "light"), (390, "dark")], ids=["desktop", "phone"])
-def page(browser, three_runs, request):
-    """Whatever a test does with it, it must log no error and ask for nothing but itself."""
-    width, scheme = request.param
-    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
-    complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.clock.install()
-    page.goto(three_runs.as_uri())
-    yield page
-    page.close()
-    assert complaints == []
-    assert requests == [three_runs.as_uri()]
 
 
 def test_in_a_browser_the_verdict_comes_first_and_runs_are_overlaid(page):
