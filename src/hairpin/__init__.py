@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hairpin.experiment.loading import load_policy
     from hairpin.experiment.replaying import replay
     from hairpin.experiment.simulators import make_simulator
+    from hairpin.experiment.sweeping import sweep
     from hairpin.experiment.traffic_envs import parallel_env
     from hairpin.experiment.training import resume, train
     from hairpin.maps.loading import load_scenes
@@ -50,6 +51,7 @@ __all__ = [
     "read_records",
     "replay",
     "resume",
+    "sweep",
     "train",
 ]
 
@@ -73,6 +75,7 @@ _HOMES = {
     "read_records": "evaluation.records",
     "replay": "experiment.replaying",
     "resume": "experiment.training",
+    "sweep": "experiment.sweeping",
     "train": "experiment.training",
 }
 
