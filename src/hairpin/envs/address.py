@@ -1,7 +1,7 @@
 """Where a simulator that runs in another program is found, and how it is treated."""
 
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import Field
 
@@ -16,9 +16,11 @@ class RemoteSettings(Settings):
     timeout_seconds: float = Field(15.0, gt=0, le=3600)
     """The longest wait for the simulator. Loading a scene or a town may take eight times this."""
     reconnections: int = Field(3, ge=0, le=1000)
-    """Donkey: attempts to connect again, after which an episode has to be driven to its end."""
+    """Donkey: attempts to connect again that may fail before an episode is driven to its end."""
     layout: int | None = Field(None, ge=0, lt=2**31)
     """Donkey: the seed of a road for the simulator to lay out. `generated_road` has 0."""
+    road_width: float | None = Field(None, gt=0, le=100)
+    """Donkey: metres, about the path. By default that of the scene if it is known, or else 1.25."""
     vehicle: str = "vehicle.audi.tt"
     """CARLA: the blueprint of the policy's car."""
     traffic_manager_port: int = Field(8000, ge=1, le=65535)
@@ -56,6 +58,10 @@ def parse_addresses(text: str) -> list[Address]:
     if len(set(addresses)) < len(addresses):
         raise InputError("A simulator is named twice, and its two cars would meet.")
     return addresses
+
+
+def with_scene(text: str, scene: str) -> str:
+    return ",".join(f"{each.kind}://{each}/{quote(scene)}" for each in parse_addresses(text))
 
 
 def _address(text: str) -> Address:

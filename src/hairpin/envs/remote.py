@@ -27,6 +27,8 @@ CANNOT_REPEAT = "A remote simulator does not repeat an episode exactly"
 class Link(ABC):
     """The connection to a simulator, which all environments of this process take turns to use."""
 
+    scene_names: list[str]
+    """All that the simulator offers."""
     users = 0
     driver: "RemoteSimulator | None" = None
     """The environment whose episodes are under way."""
@@ -60,22 +62,21 @@ class RemoteSimulator(Simulator):
         self, link: Link, scene: Scene, settings: SimSettings, worlds: int, seed: int, small: bool
     ) -> None:
         """It takes over one use of `link`. `small` asks for a policy's camera frames."""
-        self._link, self._is_assigned, self._is_closed = link, False, False
-        super().__init__(
-            [scene], settings, worlds=worlds, seed=seed, threads=1, policy_frames=small
-        )
+        self.link, self._small, self._is_assigned, self._is_closed = link, small, False, False
+        self._build(scene, settings, worlds, seed)
 
     def reset(self, seed: Seed | None = None, scenes: Sequence[int] | None = None) -> Step:
-        self._link.driver, self._is_assigned = self, scenes is not None
+        self.link.driver, self._is_assigned = self, scenes is not None
         while True:  # the link bounds how often it is lost
             try:
+                self._prepare()
                 return super().reset(seed, scenes)
             except EpisodesLostError:
                 continue
 
     def step(self, actions: ArrayLike) -> Step:
         self._require_reset()
-        if self._link.driver is self:
+        if self.link.driver is self:
             try:
                 return super().step(actions)
             except EpisodesLostError:
@@ -101,4 +102,16 @@ class RemoteSimulator(Simulator):
         super().close()
         if not self._is_closed:
             self._is_closed = True
-            self._link.release()
+            self.link.release()
+
+    def _prepare(self) -> None:
+        """Whatever has to be so before episodes begin, since another may have used the link."""
+
+    def _move_to(self, scene: Scene) -> None:
+        seed = int(self.task.worlds["rng"][0]) // 2 if self._seed is None else self._seed
+        self._threads.close()
+        self._build(scene, self.settings, self.num_worlds, seed)
+
+    def _build(self, scene: Scene, settings: SimSettings, worlds: int, seed: int) -> None:
+        options = {"worlds": worlds, "seed": seed, "threads": 1}
+        super().__init__([scene], settings, **options, policy_frames=self._small)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hairpin.maps.scene import Scene
 
 _GENERATORS = {"generated": None, "generated-towns": "towns", "generated-logs": "logs"}
+_ADDRESS = "donkey://HOST:PORT/SCENE"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,14 +20,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides={})
     add = parser.add_argument
     generated = "generated:N for N tracks, generated-towns:N or generated-logs:N"
-    add("paths", metavar="PATH", nargs="+", help=f"files, folders, {generated}")
+    add("paths", metavar="PATH", nargs="+", help=f"files, folders, {_ADDRESS}, {generated}")
     add("--plot", metavar="FILE", help="draw them into a PNG, SVG or PDF file")
+    add("--save", metavar="FILE", help="write a Donkey simulator's track as a CSV map")
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    if options.plot:
-        check_writable(Path(options.plot))
+    if options.save and (len(options.paths) > 1 or "://" not in options.paths[0]):
+        raise InputError(f"--save takes the track of one simulator, named as {_ADDRESS}.")
+    outputs = [Path(path) for path in (options.plot, options.save) if path]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError(f"The plot and the track cannot both be {options.save}.")
+    for path in outputs:
+        check_writable(path)
     scenes = _scenes(options.paths, options.overrides)
+    if options.save:
+        from hairpin.envs.donkey.tracks import save_track
+
+        save_track(scenes[0], Path(options.save))
     described = [
         {
             "name": scene.name,
@@ -53,20 +64,30 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
             display.errors.print(f"{scene.name}: {notice}")
     if options.plot:
         display.say(f"Plot: {options.plot}")
+    if options.save:
+        display.say(f"Track: {options.save} (fingerprint {scenes[0].fingerprint})")
     return {"scenes": described}
 
 
 def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
+    from hairpin.envs.address import RemoteSettings, is_address
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.sets import MapSettings, unseen_maps
     from hairpin.settings import Settings, nested, validated
 
     class Tree(Settings):
         maps: MapSettings = MapSettings()
+        remote: RemoteSettings = RemoteSettings()
 
-    settings = validated(Tree, nested(overrides)).maps
+    tree = validated(Tree, nested(overrides))
+    settings = tree.maps
     scenes: list[Scene] = []
     for path in paths:
+        if is_address(path):
+            from hairpin.envs.donkey.fleet import download_track
+
+            scenes.append(download_track(path, tree.remote))
+            continue
         kind, colon, count = path.partition(":")
         if not (colon and kind in _GENERATORS):
             scenes += load_scenes(path, settings.reading)

@@ -75,9 +75,10 @@ class Server(Link):
 
     def _load_town(self) -> None:
         name = self.address.scene
+        self.scene_names = known = [_short(each) for each in self._client.get_available_maps()]
         if _short(self._world.get_map().name) == name:
             return
-        if name not in (known := [_short(each) for each in self._client.get_available_maps()]):
+        if name not in known:
             raise InputError(f"CARLA at {self.address} has no {name}. {suggestion(name, known)}")
         self._client.set_timeout(self.settings.loading_seconds)
         self._world = self._client.load_world(name)
