@@ -36,6 +36,18 @@ def add_trust_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+class _JoinAddresses(argparse.Action):
+    def __call__(self, parser: Any, options: Any, given: Any, flag: str | None = None) -> None:
+        options.env = f"{options.env},{given}" if "://" in (options.env or "") else given
+
+
+def add_env_flag(parser: argparse.ArgumentParser) -> None:
+    addresses = "carla://HOST:PORT/TOWN, or donkey://HOST:PORT/SCENE once for each simulator"
+    parser.add_argument(
+        "--env", metavar="ID", action=_JoinAddresses, help=f"a Gymnasium id, {addresses}"
+    )
+
+
 def add_hardware_flags(parser: argparse.ArgumentParser, default: str = "") -> None:
     devices = f"auto, cpu, cuda or mps (default: {default or 'cpu'})"
     parser.add_argument("--device", metavar="D", help=devices)

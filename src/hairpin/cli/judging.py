@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hairpin.cli.arguments import (
     SETTINGS_HELP,
     add_convention_flag,
+    add_env_flag,
     add_hardware_flags,
     add_trust_flag,
     whole_number,
@@ -34,7 +35,7 @@ def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> 
     add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")
     add("--conditioning", metavar="NAME", help="the driving style asked of a traffic policy")
     add("--setup", metavar="SETUP", help="a preset or TOML file in place of the policy's own")
-    add("--env", metavar="ID", help="a Gymnasium id, or a donkey:// or carla:// address")
+    add_env_flag(parser)
     rule_help = f"{example_rule}. Exit status 3 unless its whole interval meets it. Repeatable"
     add("--require", metavar="RULE", action="append", default=[], help=rule_help)
     add("--records", metavar="FILE", help="write the episode records here, as JSON Lines or .csv")

@@ -14,7 +14,7 @@ from hairpin.sim.step import Step
 
 
 class EpisodesLostError(HairpinError):
-    """A remote simulator dropped the assigned episodes. It is back, and they can start again."""
+    """A remote simulator dropped the assigned episodes. `reset` will start them again."""
 
 
 class Environment(Protocol):

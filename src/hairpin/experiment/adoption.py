@@ -22,7 +22,7 @@ def convention_of(config: Config) -> Convention:
 
 def as_rival(policy: SB3Policy, config: Config) -> tuple[Policy, Config]:
     """A zip in a world that may be another policy's, whose sensor it need not share."""
-    if _takes_whole_frames(policy, config) and not config.env.id:
+    if _takes_whole_frames(policy, config) and not config.is_gym:
         config = overridden(config, {"sim.sensor": "camera"})
     return policy.by_default(convention_of(config)), config
 

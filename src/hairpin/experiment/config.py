@@ -18,6 +18,8 @@ from hairpin.report.settings import VideoSettings
 from hairpin.settings import Settings, overlaid, validated
 from hairpin.sim.settings import SimSettings
 
+_VALIDATION_LAYOUT = 1  # all checkpoints are tried on one road, which is not that of `hairpin eval`
+
 
 class TrainingSettings(Settings):
     """Ways in which the worlds that are learned from differ from those that are measured in."""
@@ -37,8 +39,20 @@ class CheckpointSettings(Settings):
     """Checkpoints spread evenly over the run, the last at its end."""
     every_steps: int | None = Field(None, ge=1)
     """A checkpoint each time this many steps have passed, in place of `count`."""
+    fresh_layout: bool = False
+    """Train on one map at a time, and go on to another each time `every_steps` have passed."""
     state_seconds: float = Field(10.0, ge=0)
     """The state that `hairpin resume` needs is saved at checkpoints, and at least this often."""
+
+    @model_validator(mode="after")
+    def _has_an_interval(self) -> Self:
+        if self.fresh_layout and self.every_steps is None:
+            raise ValueError("fresh_layout needs every_steps")
+        return self
+
+    @property
+    def layout_steps(self) -> int | None:
+        return self.every_steps if self.fresh_layout else None
 
 
 class ValidationSettings(Settings):
@@ -52,6 +66,14 @@ class ValidationSettings(Settings):
     """For traffic, in place of `sim.traffic.conditioning`."""
     sim: dict[str, JsonValue] = Field(default_factory=dict)
     """Values that take the place of those under `sim`, such as varied starts in logged scenes."""
+
+
+class FinalTestSettings(Settings):
+    scene: str | None = None
+    """A Donkey scene, or a remote simulator's, to test the best checkpoint on at the end."""
+    episodes: int = Field(20, ge=1, le=10**6)
+    require: tuple[str, ...] = ()
+    """Rules such as `success>=0.8`. The exit status is 3 unless whole intervals meet them."""
 
 
 class TrackerSettings(Settings):
@@ -93,6 +115,7 @@ class Config(Settings):
     training: TrainingSettings = TrainingSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
+    test: FinalTestSettings = FinalTestSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     wosac: WosacSettings = WosacSettings()
     video: VideoSettings = VideoSettings()
@@ -133,7 +156,11 @@ class Config(Settings):
     def for_validation(self) -> Self:
         name = self.validation.conditioning or self.sim.traffic.conditioning
         changes = overlaid({"traffic": {"conditioning": name}}, self.validation.sim)
-        return self._with_sim("validation.sim", changes)
+        config = self._with_sim("validation.sim", changes)
+        if self.checkpoint.fresh_layout and self.remote.layout is None:
+            remote = self.remote.model_copy(update={"layout": _VALIDATION_LAYOUT})
+            return config.model_copy(update={"remote": remote})
+        return config
 
     def _with_sim(self, key: str, changes: dict[str, Any]) -> Self:
         try:

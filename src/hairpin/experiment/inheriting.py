@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy
@@ -58,6 +59,8 @@ def _world_of(policy: Policy, config: Config, trust_code: bool) -> Tree:
         if (code := overridden(setup, {}).imported_code) and not trust_code:
             raise untrusted_code(policy.name, code[0])
     world = {name: setup[name] for name in (*_WORLD, *_WATCHING, "network") if name in setup}
+    if is_address(world.get("env", {}).get("id")):  # a checkpoint is not to choose a host
+        del world["env"]
     if config.env.id:
         return merged(world, {"maps": {"train": (), "validation": (), "test": ()}})
     return world

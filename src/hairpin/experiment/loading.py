@@ -73,16 +73,22 @@ def make_training_environment(
     """With the `training` settings applied, and this member's share of the maps if all get one."""
     config, training = config.for_training(), config.training
     seed = derive_seed(config.seed, f"training{purpose}")
+    layout_steps = config.checkpoint.layout_steps
     if config.is_remote:
-        return open_remote(config, seed, learning=True)
+        return open_remote(config, seed, True, layout_steps)
     scenes = with_agents(scenes, config)
     if 1 < team.size <= len(scenes):
         scenes = LazyScenes(entries_of(scenes)[team.rank :: team.size])
     scenes = with_variants(scenes, training.variants)
-    if len(scenes) <= training.pool:
+    size, interval = training.pool, training.resample_steps
+    if layout_steps:
+        size, interval = 1, max(layout_steps // config.ppo.worlds, 1)
+        if len(scenes) <= 1:
+            logger.warning("There will be no fresh layouts, with no other map to train on.")
+    if len(scenes) <= size:
         return make_environment(config, scenes, worlds, seed, learning=True)
     make = _simulators(config, worlds, learning=True)
-    return ScenePool(scenes, make, training.pool, training.resample_steps, seed)
+    return ScenePool(scenes, make, size, interval, seed)
 
 
 def with_agents(scenes: Sequence[Scene], config: Config) -> Sequence[Scene]:

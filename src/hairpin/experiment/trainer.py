@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.errors import HairpinError
+from hairpin.evaluation.statistics import share_estimate
 from hairpin.experiment.background.scheduler import Scheduler
 from hairpin.experiment.config import Config
 from hairpin.experiment.interrupts import deferred_interrupts
@@ -58,6 +59,8 @@ class TrainingResult:
     interrupted: bool
     conclusion: dict[str, Any] = field(default_factory=dict)
     """Closing figures of the algorithm's own, such as a residual's comparison with its base."""
+    test: dict[str, Any] = field(default_factory=dict)
+    """The summary of the evaluation on `test.scene`, with its `verdict`."""
 
 
 class Trainer:
@@ -206,8 +209,12 @@ class Trainer:
     def _log_validation(self, candidate: Candidate, title: str) -> None:
         figures = candidate.figures()
         logged = {"episodes": candidate.episodes, **figures}
-        self.tracking.log(candidate.steps, {f"validation/{k}": v for k, v in logged.items()})
         means = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
+        if self.config.is_remote and (outcomes := candidate.readings().get("success")):
+            share = share_estimate(outcomes, range(len(outcomes)))  # few, so a mean would mislead
+            logged |= {"success_low": share.low, "success_high": share.high}
+            means += f"; success is between {share.low:.2f} and {share.high:.2f}"
+        self.tracking.log(candidate.steps, {f"validation/{k}": v for k, v in logged.items()})
         steps = f"{candidate.steps:,}"
         logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
 

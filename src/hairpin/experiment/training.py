@@ -15,6 +15,7 @@ from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.conclusions import conclude
 from hairpin.experiment.config import Config
+from hairpin.experiment.final_test import check_final_test, final_test
 from hairpin.experiment.inheriting import inherited_config
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
@@ -153,11 +154,14 @@ def _trained(trainer: Trainer) -> TrainingResult:
         raise LostWorkerError(f"{error} {remedy}") from error
     if isinstance(trainer.learner, Leader):
         trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
-    if not result.interrupted:
-        result = replace(result, conclusion=conclude(trainer))
-    if trainer.config.trackers.report and not result.interrupted:
-        write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
-    return result
+    if result.interrupted:
+        return result
+    run, config, env = trainer.run, trainer.config, trainer.selection.env
+    try:
+        return replace(result, conclusion=conclude(trainer), test=final_test(run, config, env))
+    finally:
+        if config.trackers.report:
+            write_final_report(run, config, env.scenes)
 
 
 @contextmanager
@@ -182,6 +186,7 @@ def _assembled(
         policy.setup = config.model_dump(mode="json")
         policy.bind(materials.validation_env)  # training.sim may not change what is observed
         JobRunner(config).check(policy)
+        check_final_test(config, materials.validation_env)
         used = {
             "training": [scene.fingerprint for scene in entries_of(split.training)],
             "validation": [scene.fingerprint for scene in entries_of(split.validation)],

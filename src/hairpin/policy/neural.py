@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
+from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.devices import send
@@ -27,6 +28,8 @@ HISTORY = "history"
 
 
 class NetworkPolicy(Policy):
+    _batch = BATCH
+
     def __init__(self, network: ActorCritic, view: FrameView | None = None) -> None:
         """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
         self.network, self.view = network, view
@@ -36,6 +39,8 @@ class NetworkPolicy(Policy):
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
+        # A remote simulator repeats nothing exactly anyway, and may not wait for the padding.
+        self._batch = env.num_agents if isinstance(env, RemoteSimulator) else BATCH
         shapes = {key: space.shape or () for key, space in env.observation_space.items()}
         self._check_shapes(shapes, "the environment")
         allowed = narrowed(env.action_space, self.network.settings.action_bounds)
@@ -87,7 +92,7 @@ class NetworkPolicy(Policy):
         return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
 
     def _spans(self, agents: int) -> list[slice]:
-        size = BATCH if self.network.device.type == "cpu" else _GPU_BATCH
+        size = self._batch if self.network.device.type == "cpu" else _GPU_BATCH
         return [slice(start, start + size) for start in range(0, agents, size)]
 
     def _padded(self, values: Tensor, rows: slice) -> Tensor:

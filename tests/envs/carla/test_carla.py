@@ -162,6 +162,24 @@ def test_training_and_validation_share_a_connection_and_leave_a_report(double, t
     assert double.connections == connections, "a checkpoint chose a host to contact"
 
 
+def test_a_planner_cloned_here_gets_its_residual_there(double, tmp_path):
+    small = {"maps": {"generated": 1, "generated_validation": 1, "generated_test": 1}}
+    small |= {"algorithm": "imitate", "network.waypoints.count": 4, "background.mode": "off"}
+    small |= {"imitate": {"teacher": "builtin:idm", "samples": 300, "rounds": 0}}
+    base = hairpin.train("town", out=tmp_path / "base", steps=256, overrides=TINY | small).run
+    options = {"env": ADDRESS, "steps": 48, "warm_start": base, "overrides": TINY}
+    result = hairpin.train("residual", out=tmp_path / "residual", **options)
+    assert (result.steps, result.conclusion["episodes"], double.connections) == (48, 1, 1)
+    double.assert_as_found()
+
+    before, after = hairpin.load_policy(base), hairpin.load_policy(result.run)
+    with opened(FEW) as env:
+        obs = env.reset(0).obs
+        plans = after.waypoints(obs)
+        assert np.array_equal(plans["base"], before.waypoints(obs)["final"])
+        assert not np.array_equal(plans["final"], plans["base"])
+
+
 def fail(error):
     def raise_it():
         raise error

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import hairpin
 from hairpin.cli.arguments import add_hardware_flags
-from hairpin.cli.commands.train import show_progress, show_result
+from hairpin.cli.commands.train import exit_status, show_progress, show_result
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
+
+__all__ = ["add_arguments", "exit_status", "run"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,10 +10,12 @@ import hairpin
 from hairpin.cli.arguments import (
     SETTINGS_HELP,
     add_convention_flag,
+    add_env_flag,
     add_hardware_flags,
     add_trust_flag,
     whole_number,
 )
+from hairpin.cli.judging import verdict_status
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--val-maps", metavar="PATH", nargs="+", help="maps to choose the best checkpoint on")
     add("--test-maps", metavar="PATH", nargs="+", help="maps for `hairpin eval`")
     add("--data", metavar="TUB", nargs="+", help="Donkey tubs to imitate, as folders or archives")
-    add("--env", metavar="ID", help="a Gymnasium id, or a donkey:// or carla:// address")
+    add_env_flag(parser)
     budget = parser.add_mutually_exclusive_group().add_argument
     budget("--minutes", metavar="M", type=float, help="time for training and validation")
     budget("--steps", metavar="N", type=whole_number, help="agent steps to train for")
@@ -56,6 +58,10 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     return show_result(display, result)
 
 
+def exit_status(summary: dict[str, Any]) -> int:
+    return verdict_status(summary["test"]) if summary["test"] else 0
+
+
 def show_progress(display: "Display", progress: "Progress") -> None:
     minutes, seconds = divmod(round(progress.seconds_left), 60)
     text = f"{progress.steps:,} steps  {progress.steps_per_second:,.0f}/s  "
@@ -75,6 +81,11 @@ def show_result(display: "Display", result: "TrainingResult") -> dict[str, Any]:
     done = f"{result.steps:,} steps in {result.seconds:.0f} s ({result.steps_per_second:,.0f}/s)"
     if result.interrupted:
         display.say(f"Stopped and saved after {done}. Continue with: hairpin resume {folder}")
+    elif result.test:
+        scene, verdict = result.test["per_map"][0]["name"], result.test["verdict"]
+        display.say(f"Trained for {done}. Verdict on {scene}: {verdict['outcome']}")
+        for each in verdict["requirements"]:
+            display.say(f"  {each['rule']}: {each['outcome']}")
     else:
         display.say(f"Trained for {done}. Test it with: hairpin eval {folder}")
     return dataclasses.asdict(result)
