@@ -1,0 +1,363 @@
+import contextlib
+import json
+import logging
+import re
+import socket
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import hairpin
+from hairpin.cli import main
+from hairpin.envs.donkey.connection import STALE_FRAMES
+from hairpin.errors import HairpinError, InputError
+from hairpin.experiment.loading import make_environment, make_training_environment
+from hairpin.experiment.serving import make_server
+from hairpin.experiment.setups import load_config
+from hairpin.maps.donkey import donkey_scene
+from hairpin.maps.loading import load_scenes
+from hairpin.maps.settings import ReaderSettings
+
+SHORT = {"sim.sensor": "vector", "sim.race.ticks": 30}
+
+
+@pytest.fixture(scope="module")
+def port():
+    with make_server(lockstep=True).in_thread() as port:
+        yield port
+
+
+def address(port, scene="generated_track"):
+    return f"donkey://127.0.0.1:{port}/{scene}"
+
+
+def opened(env, settings=SHORT, **options):
+    config = load_config("donkey", {"env.id": env, **settings})
+    return contextlib.closing(make_environment(config, (), 1, **options))
+
+
+def drive(env=None, settings=SHORT, scene="generated_track", episodes=2):
+    place = {"env": env} if env else {"maps": f"donkey:{scene}"}
+    options = {"setup": "donkey", "overrides": settings, "episodes": episodes}
+    return hairpin.evaluate("builtin:pure-pursuit", **place, **options)
+
+
+def assert_alike(there, here):
+    assert len(there.records) == len(here.records)
+    for theirs, ours in zip(there.records, here.records, strict=True):
+        assert (theirs.outcome, theirs.fingerprint) == (ours.outcome, ours.fingerprint)
+        assert [event[:2] for event in theirs.events] == [event[:2] for event in ours.events]
+        assert theirs.totals == pytest.approx(ours.totals, abs=0.01)
+        assert theirs.episode_return == pytest.approx(ours.episode_return, abs=0.05)
+
+
+class Meddler:
+    """Stands between the client and a sound simulator, and makes that one misbehave.
+
+    `up` and `down` change a message to and from it into any number of others, or into bytes.
+    """
+
+    def __init__(self, port, up=lambda message: [message], down=lambda message: [message]):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port, self.connections, self.sent = self.listener.getsockname()[1], 0, []
+        self.target, self.up, self.down = port, up, down
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client = self.listener.accept()[0]
+                server = socket.create_connection(("127.0.0.1", self.target))
+                self.connections += 1
+                for ends in (client, server, self.note), (server, client, self.down):
+                    ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self.relay, args=ends, daemon=True).start()
+
+    def note(self, message):
+        self.sent.append(message)
+        return self.up(message)
+
+    def relay(self, source, sink, change):
+        pending = b""
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                *whole, pending = (pending + data).split(b"}")
+                for new in (x for text in whole for x in change(json.loads(text + b"}"))):
+                    sink.sendall(new if isinstance(new, bytes) else encoded(new))
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+    def close(self):
+        with contextlib.suppress(OSError):
+            self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+
+def encoded(message):
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+@pytest.fixture
+def meddle(port):
+    with contextlib.ExitStack() as stack:
+        yield lambda to=port, **how: stack.enter_context(contextlib.closing(Meddler(to, **how)))
+
+
+def on(kind, change):
+    return lambda message: change(message) if message["msg_type"] == kind else [message]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sim.race.ticks": 330, "sim.race.start": "line"},
+        {"sim.frame_skip": 3, "sim.race.rewards.gym_donkeycar": True, "sim.race.throttle_max": 0.5},
+        {"sim.race.max_cte": 0.05, "sim.race.throttle_min": -1},
+    ],
+)
+def test_episodes_are_those_of_the_simulator_in_process(port, settings):
+    settings, count = SHORT | settings, 1 if "sim.race.start" in settings else 2
+    there, here = (
+        drive(address(port), settings, episodes=count),
+        drive(None, settings, episodes=count),
+    )
+    assert_alike(there, here)
+    assert there.metrics.keys() == here.metrics.keys()
+    record = there.records[0]
+    assert record.count("lap_time") == ("sim.race.start" in settings)
+    assert record.outcome == ("offroad" if "sim.race.max_cte" in settings else "success")
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_observations_are_the_same_but_for_jpeg(port, small):
+    settings = {"sim.race.throttle_min": 0.2, "sim.camera": {"pitch": 0.35, "mount_y": 0.1}}
+    config = load_config("donkey", settings)
+    own = make_environment(config, [donkey_scene("mini_monaco")], 1, learning=small)
+    with opened(address(port, "mini_monaco"), settings, learning=small) as env:
+        assert (env.observation_space, env.action_space) == (
+            own.observation_space,
+            own.action_space,
+        )
+        env.reset(3), own.reset(3)
+        for action in [[0.3, 5.0]], [[-0.2, -1.0]], [[0.1, 0.6]]:
+            there, here = env.step(action).obs, own.step(action).obs
+        assert np.array_equal(there["history"], here["history"])
+        assert there["history"][0, :4] == pytest.approx([0.1, 0.6, -0.2, 0.2])
+        assert np.abs(there["camera"].astype(int) - here["camera"]).mean() < 4
+
+
+def test_a_crash_is_reported_by_name(port):
+    with opened(address(port, "mini_monaco"), {"sim.race.end_off_road": False}) as env:
+        env.reset(0)
+        step = next(step for step in (env.step([[1, 0.5]]) for _ in range(99)) if step.ended[0])
+        assert (step.events["hit"][0], step.first[0]) == ("barrier", True)
+        assert not np.array_equal(step.final_obs["camera"], step.obs["camera"])
+
+
+def with_commas(message):
+    return [re.sub(rb"(?<=\d)\.(?=\d)", b",", encoded(message))]
+
+
+def undivided(message):
+    return [message | {key: 8 * message[key] for key in ("pos_x", "pos_y", "pos_z", "speed")}]
+
+
+def among_rubbish(message):
+    return [b"not JSON\n", {"msg_type": "ping"}, encoded(message)[:99], encoded(message)[99:]]
+
+
+@pytest.mark.parametrize(
+    ("down", "scene"),
+    [
+        (with_commas, "waveshare"),
+        (among_rubbish, "waveshare"),
+        (on("telemetry", undivided), "waveshare"),
+        (on("telemetry", undivided), "generated_road"),  # which starts at the origin
+    ],
+)
+def test_other_builds_and_locales_drive_alike(meddle, down, scene):
+    assert_alike(drive(address(meddle(down=down).port, scene)), drive(scene=scene))
+
+
+def test_a_reset_waits_until_the_car_is_back(meddle):
+    waiting = []
+
+    def late(message):
+        if message["msg_type"] == "reset_car":
+            waiting.append(message)
+            return []
+        if waiting and message["msg_type"] == "control":
+            waiting.append(message)
+            if len(waiting) > 12:
+                waiting.clear()
+                return [{"msg_type": "reset_car"}, message]
+        return [message]
+
+    assert_alike(drive(address(meddle(up=late).port)), drive())
+
+
+def test_without_set_position_episodes_start_at_the_line(meddle, caplog):
+    with opened(address(meddle(up=on("set_position", lambda message: [])).port)) as env:
+        env.reset(0)
+        assert env.poses()[0, :2] == pytest.approx(env.scenes[0].lanes[0].centre[0], abs=0.02)
+    assert "all episodes start alike" in caplog.text
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_a_scene_that_is_open_is_left_first(port, meddle, hangs_up):
+    def leave(message):
+        yield message
+        if hangs_up:
+            raise OSError
+
+    with socket.create_connection(("127.0.0.1", port), 30) as other, other.makefile("rb") as lines:
+        lines.readline()
+        other.sendall(b'{"msg_type":"load_scene","scene_name":"waveshare"}')
+        assert b"car_loaded" in lines.readline()
+        result = drive(address(meddle(up=on("exit_scene", leave)).port, "mini_monaco"), episodes=1)
+    assert result.summary()["per_map"][0]["fingerprint"] == donkey_scene("mini_monaco").fingerprint
+
+
+def test_a_simulator_that_loads_another_scene_is_found_out(meddle):
+    wrong = meddle(up=on("load_scene", lambda message: [message | {"scene_name": "waveshare"}]))
+    with pytest.raises(InputError, match="asked for mini_monaco, but has waveshare open"):
+        drive(address(wrong.port, "mini_monaco"))
+
+
+def dropping_at(*frames):
+    count = iter(range(10**6))
+
+    def down(message):
+        if next(count) in frames:
+            raise OSError
+        return [message]
+
+    return on("telemetry", down)
+
+
+def test_an_evaluation_starts_a_dropped_episode_again(meddle):
+    flaky = meddle(down=dropping_at(20, 75))
+    assert_alike(drive(address(flaky.port), SHORT | {"remote.reconnections": 1}), drive())
+    assert flaky.connections == 3
+
+
+def test_training_takes_a_dropped_episode_for_one_cut_short(meddle):
+    with opened(address(meddle(down=dropping_at(15)).port)) as env:
+        before = env.reset().obs["vector"].copy()
+        while not (step := env.step([[0, 0.5]])).ended[0]:
+            before = step.obs["vector"].copy()
+        assert (step.truncated[0], step.first[0], step.events["success"][0]) == (True, True, False)
+        assert np.array_equal(step.final_obs["vector"], before)
+        assert not env.step([[0, 0.5]]).ended[0]
+
+
+def test_it_gives_up_on_a_simulator_that_keeps_dropping(meddle):
+    flaky = meddle(down=dropping_at(*range(20, 2000, 20)))
+    with pytest.raises(HairpinError, match=f"127.0.0.1:{flaky.port} was lost.*again: 1") as caught:
+        drive(address(flaky.port), SHORT | {"remote.reconnections": 1})
+    assert not isinstance(caught.value, InputError)
+
+
+@pytest.mark.parametrize(("listens", "problem"), [(False, "be reached"), (True, "no greeting")])
+def test_a_refusal_or_silence_names_the_host_the_port_and_a_remedy(listens, problem, capsys):
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        if listens:
+            nobody.listen()
+        port = nobody.getsockname()[1]
+        assert main(["maps", address(port), "--remote.timeout_seconds", "0.2"]) == 2
+    assert re.search(f"127.0.0.1:{port} .*{problem}.* Check ", capsys.readouterr().err)
+
+
+def without(key):
+    return on("telemetry", lambda message: [{k: v for k, v in message.items() if k != key}])
+
+
+@pytest.mark.parametrize(
+    ("down", "problem"),
+    [
+        (on("telemetry", lambda message: []), "sent no telemetry for 2 s"),
+        (without("pos_x"), "pos_x is missing. Check .* extended telemetry"),
+        (on("telemetry", lambda message: [message | {"yaw": float("nan")}]), "not a finite"),
+        (on("telemetry", lambda message: [message | {"totalNodes": 10**9}]), "totalNodes is"),
+        (on("telemetry", lambda message: [message | {"image": "AAAA"}]), "image is missing or dam"),
+        (on("telemetry", lambda message: [b'{"image":"' + b"A" * 9_000_000]), "longer than the"),
+    ],
+)
+def test_a_simulator_that_makes_no_sense_is_named(meddle, down, problem):
+    broken = meddle(down=down)
+    patience = {"remote.timeout_seconds": 2} if "2 s" in problem else {}
+    with pytest.raises(HairpinError, match=f"127.0.0.1:{broken.port} .*{problem}"):
+        drive(address(broken.port), {"remote.reconnections": 0, **patience})
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("{0}x", {}, "has no generated_trackx. Did you mean 'generated_track'"),
+        ("{0},{0}", {}, "named twice"),
+        ("{0},{0}x", {}, "the same scene"),
+        ("donkey://127.0.0.1:99999/waveshare", {}, "is not an address"),
+        ("donky://127.0.0.1/waveshare", {}, "should name a host and a scene"),
+        ("{0}", {"sim.race.cars": 2}, "races one car"),
+        ("{0}", {"sim.camera.width": 1000}, "16 to 512 pixels"),
+    ],
+)
+def test_bad_input(port, env, settings, message):
+    with pytest.raises(InputError, match=message):
+        drive(env.format(address(port)), settings)
+
+
+def test_in_real_time_the_car_is_braked_while_nobody_drives_it(meddle):
+    settings = SHORT | {"sim.race": {"ticks": 10**6, "stall_seconds": 1.5}}
+    with make_server(time_scale=4).in_thread() as port:
+        frames = []
+        watcher = meddle(port, down=on("telemetry", lambda x: frames.append(x) or [x]))
+        with opened(address(watcher.port, "generated_road"), settings) as env:
+            env.reset(0)
+            env.step([[0, 0.5]])
+            deadline, enough = time.monotonic() + 60, len(frames) + STALE_FRAMES + 40
+            while (len(frames) < enough or frames[-1]["speed"]) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            assert (watcher.sent[-1]["brake"], frames[-1]["speed"]) == ("1.0", 0)
+            step = env.step([[0, 0.5]])
+            assert not step.ended[0], "the pause counted as a stall"
+            assert step.totals["distance"][0] > 0
+
+
+def test_parallel_simulators_share_out_the_episodes(port, capsys):
+    with make_server(lockstep=True).in_thread() as second:
+        assert_alike(drive(f"{address(port)},{address(second)}", episodes=3), drive(episodes=3))
+        flags = ["--env", address(port), "--env", address(second), "--sim.race.ticks", "5"]
+        assert main(["eval", "builtin:pure-pursuit", *flags, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["episodes"] == 10
+
+
+@pytest.mark.parametrize(("scene", "layouts"), [("generated_road", 2), ("generated_track", 1)])
+def test_a_fresh_layout_is_drawn_or_said_not_to_be(port, scene, layouts, caplog):
+    caplog.set_level(logging.INFO, "hairpin")
+    fresh = {"checkpoint": {"every_steps": 3, "fresh_layout": True}}
+    config = load_config("donkey", {"env.id": address(port, scene), **SHORT, **fresh})
+    with contextlib.closing(make_training_environment(config, (), 1)) as env:
+        env.reset()
+        steps = [(env.step([[0, 1]]).truncated[0], env.scenes[0].fingerprint) for _ in range(6)]
+    cuts, fingerprints = zip(*steps, strict=True)
+    assert (cuts, len(set(fingerprints))) == ((False,) * 3 + (True, False, False), layouts)
+    assert ("is one fixed track" in caplog.text) == (layouts == 1)
+    assert fingerprints[-1] in caplog.text
+
+
+def test_a_saved_track_is_the_simulators_own(rig, tmp_path, capsys):
+    served = rig.circle(4.0, width=1.0, verge=0.2).replace(name="my track")
+    file = tmp_path / "track.csv"
+    with make_server(maps=[served], lockstep=True).in_thread() as port:
+        flags = ["--save", str(file), "--remote.road_width", "1", "--json"]
+        assert main(["maps", address(port, "my%20track"), *flags]) == 0
+    (described,) = json.loads(capsys.readouterr().out)["scenes"]
+    (saved,) = load_scenes(file, ReaderSettings(scale=1))
+    assert described["fingerprint"] == saved.fingerprint == served.fingerprint
+    assert np.array_equal(saved.lanes[0].left_width, served.lanes[0].left_width)
+    assert main(["maps", str(file), "--save", str(file)]) == 2
