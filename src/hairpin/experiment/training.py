@@ -84,7 +84,7 @@ def train(
     if torchrun_id() and run.config_file.exists() and run.read_facts().get("launch") == command:
         return resume(run.path, on_progress=on_progress)  # torchrun has restarted its workers
     run.require_unused()
-    source = _warm_start(config, trust_code)
+    source = warm_start_of(config, trust_code)
     config = inherited_config(setup, changes, source, trust_code)
     # Rounding depends on the number of threads, so a resumed run must use the same.
     spare = max(available_cores() // local_workers(config.workers), 1)
@@ -120,7 +120,7 @@ def resume(
     config = overridden(folder.read_config(), {k: v for k, v in given.items() if v is not None})
     with folder.claimed(), folder.logging():
         has_state = any(path.exists() for path in folder.states)
-        source = None if has_state else _warm_start(config, trust_code=True)
+        source = None if has_state else warm_start_of(config, trust_code=True)
         with _assembled(folder, config, source, on_progress) as (trainer, used):
             before = folder.read_facts()["maps"]
             if any(before.get(purpose) != used[purpose] for purpose in ("training", "validation")):
@@ -199,7 +199,7 @@ def _assembled(
         yield Trainer(run, config, learner, policy, selection, on_progress), used
 
 
-def _warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
+def warm_start_of(config: Config, trust_code: bool) -> NetworkPolicy | None:
     if config.warm_start is None:
         return None
     if "builtin:" in config.warm_start:
