@@ -82,7 +82,7 @@ class TrackerSettings(Settings):
     wandb: str = ""
     """The Weights & Biases project to log to, if any. Needs the `wandb` extra."""
     report: bool = True
-    """Whether to write the report page when training ends, which takes some seconds."""
+    """Whether training ends with the report page and its algorithm's closing figures."""
 
 
 class Config(Settings):

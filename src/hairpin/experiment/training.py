@@ -158,7 +158,8 @@ def _trained(trainer: Trainer) -> TrainingResult:
         return result
     run, config, env = trainer.run, trainer.config, trainer.selection.env
     try:
-        return replace(result, conclusion=conclude(trainer), test=final_test(run, config, env))
+        conclusion = conclude(trainer) if config.trackers.report else {}
+        return replace(result, conclusion=conclusion, test=final_test(run, config, env))
     finally:
         if config.trackers.report:
             write_final_report(run, config, env.scenes)
