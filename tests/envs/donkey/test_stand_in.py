@@ -114,7 +114,8 @@ def test_controls_are_clamped_and_the_car_brakes_and_reverses(serve):
     assert (frame["steering_angle"], frame["throttle"]) == (-1, 1)
     assert wire.step(times=5)["speed"] > 0.4
     assert wire.step(brake=1, times=10)["speed"] == 0
-    frame = wire.step(throttle=-0.2, times=10)
+    assert 0 < wire.step(throttle=0.5, brake=0.4, times=5)["speed"] < 0.1
+    frame = wire.step(throttle=-0.2, times=15)
     assert frame["vel_z"] == pytest.approx(-frame["speed"])
     assert frame["speed"] > 0.2
     assert wire.step(brake=1, times=10)["speed"] == 0

@@ -127,7 +127,8 @@ class StandIn:
             case "exit_scene":
                 self._close_scene()
             case "get_scene_names" | "load_scene":
-                logger.info("%s stays in %s, which is open.", client.name, world.scene.name)
+                if message.get("scene_name", world.scene.name) != world.scene.name:
+                    raise ProtocolError(f"load_scene came while {world.scene.name} was open")
             case kind if kind in _SENSOR_MESSAGES:
                 seat.telemetry.configure(message)
             case kind:

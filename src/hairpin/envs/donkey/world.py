@@ -228,6 +228,6 @@ def _drive(body: Record, car: Record, steering: float, throttle: float, brake: f
     else:
         if body.speed == 0 and throttle < 0:
             body.speed = -1e-6  # `drive` would take a light pedal for the brake
-        pedal = throttle - math.copysign(brake, body.speed)
+        pedal = throttle + (brake if body.speed < 0 else -brake)
     car.reverse_speed = car.top_speed if body.speed < 0 else 0.0
     drive(body, car, steering, min(max(pedal, -1.0), 1.0), 1.0)
