@@ -10,16 +10,17 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from pydantic import Field, JsonValue
 
-from hairpin.arrays import Array
+from hairpin.arrays import Array, Ints
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.plugins import import_source, load_plugin
-from hairpin.settings import Settings
+from hairpin.settings import Settings, validated
 from hairpin.sim.seeds import Seed, derive_seed, world_seeds
 from hairpin.sim.step import Observation, Step, checked_actions
 
 logger = logging.getLogger("hairpin")
-SINGLE_KEY = "obs"
+Info = Mapping[str, Any]
+SINGLE_KEY, MASK_KEY = "obs", "action_mask"
 
 
 class EnvSettings(Settings):
@@ -47,6 +48,41 @@ def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]
     return env
 
 
+class Observer:
+    """Puts what an environment shows into rows of arrays, with its legal actions if it has any."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        given, actions = env.observation_space, env.action_space
+        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
+        self._is_dict = isinstance(given, spaces.Dict)
+        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
+        may_mask = not isinstance(actions, spaces.Box) and MASK_KEY not in boxes
+        self._asks = may_mask and env.has_wrapper_attr("action_masks")
+        self._masks = self._asks or (may_mask and MASK_KEY in env.reset(seed=0)[1])
+        if self._masks:
+            boxes[MASK_KEY] = spaces.Box(0, 1, (spaces.flatdim(actions),), np.float32)
+        self.space = spaces.Dict(dict(boxes))
+
+    def buffers(self, rows: int) -> Observation:
+        return {k: np.zeros((rows, *(x.shape or ())), x.dtype) for k, x in self.space.items()}
+
+    def store(
+        self, into: Observation, row: int, env: gymnasium.Env[Any, Any], obs: Any, info: Info
+    ) -> None:
+        for key, part in self._parts.items():
+            value = obs[key] if self._is_dict else obs
+            into[key][row] = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
+        if self._masks:
+            slot = into[MASK_KEY][row]
+            mask = env.get_wrapper_attr("action_masks")() if self._asks else info.get(MASK_KEY)
+            if mask is not None and np.shape(mask) != slot.shape:
+                raise InputError(
+                    f"The action mask has shape {np.shape(mask)}, but {env.action_space} needs "
+                    f"{slot.shape}."
+                )
+            slot[:] = 1 if mask is None else np.asarray(mask, bool)
+
+
 class GymBatch:
     """Copies of one environment, stepped in turn.
 
@@ -57,6 +93,7 @@ class GymBatch:
     scenes: Sequence[Scene] = ()
 
     def __init__(self, settings: EnvSettings, worlds: int, seed: int = 0) -> None:
+        self.settings = settings
         self.envs = [make_gym_env(settings) for _ in range(worlds)]
         self.num_worlds = self.num_agents = worlds
         self.action_space = self.envs[0].action_space
@@ -65,15 +102,9 @@ class GymBatch:
                 f"{settings.id} takes {type(self.action_space).__name__} actions; Hairpin supports "
                 "Box, Discrete and MultiDiscrete."
             )
-        given = self.envs[0].observation_space
-        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
-        self._is_dict = isinstance(given, spaces.Dict)
-        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
-        self.observation_space = spaces.Dict(dict(boxes))
-        self._obs, self._final_obs = (
-            {key: np.zeros((worlds, *box.shape), box.dtype) for key, box in boxes.items()}
-            for _ in range(2)
-        )
+        self.observer = Observer(self.envs[0])
+        self.observation_space = self.observer.space
+        self._obs, self._final_obs = (self.observer.buffers(worlds) for _ in range(2))
         self._seeds: list[int] = world_seeds(seed, worlds).tolist()
         self._actions: list[list[Array]] = [[] for _ in range(worlds)]
         self._started = False
@@ -105,11 +136,18 @@ class GymBatch:
                 self._begin(world, new_seed=True)
         return step
 
+    def moments(self) -> tuple[Array, Ints]:
+        """The uint64 seed of each world's episode, and the steps taken in it."""
+        if not self._started:
+            raise InputError("Call reset() first.")
+        return np.array(self._seeds, np.uint64), np.array([len(each) for each in self._actions])
+
     def save_state(self) -> dict[str, Array]:
         actions = [action for history in self._actions for action in history]
+        seeds, lengths = self.moments()
         return {
-            "seeds": np.array(self._seeds, np.uint64).view(np.int64),
-            "lengths": np.array([len(history) for history in self._actions]),
+            "seeds": seeds.view(np.int64),
+            "lengths": lengths,
             "actions": np.array(actions, self.action_space.dtype),
             **{f"obs/{key}": rows.copy() for key, rows in self._obs.items()},
         }
@@ -136,20 +174,15 @@ class GymBatch:
         if new_seed:
             self._seeds[world] = derive_seed(self._seeds[world], "next episode")
         self._actions[world] = []
-        self._store(world, self.envs[world].reset(seed=self._seeds[world])[0])
+        env = self.envs[world]
+        self.observer.store(self._obs, world, env, *env.reset(seed=self._seeds[world]))
 
-    def _act(self, world: int, action: Array) -> tuple[float, bool, bool, Mapping[str, Any]]:
+    def _act(self, world: int, action: Array) -> tuple[float, bool, bool, Info]:
         self._actions[world].append(action)
-        obs, reward, terminated, truncated, info = self.envs[world].step(action.copy())
-        self._store(world, obs)
+        env = self.envs[world]
+        obs, reward, terminated, truncated, info = env.step(action.copy())
+        self.observer.store(self._obs, world, env, obs, info)
         return float(reward), terminated, truncated, info
-
-    def _store(self, world: int, obs: Any) -> None:
-        for key, part in self._parts.items():
-            value = obs[key] if self._is_dict else obs
-            if not isinstance(part, spaces.Box):
-                value = spaces.flatten(part, value)
-            self._obs[key][world] = value
 
     def _blank_step(self) -> Step:
         reward = np.zeros(self.num_worlds, np.float32)
@@ -166,6 +199,13 @@ class GymBatch:
             final_obs=self._final_obs,
             totals={},
         )
+
+
+def make_batch(env: str, worlds: int = 1, seed: int = 0, **kwargs: Any) -> GymBatch:
+    """Copies of a Gymnasium environment, named as for `--env`, that step as a simulator does."""
+    if worlds < 1:
+        raise InputError(f"worlds must be at least 1, not {worlds}.")
+    return GymBatch(validated(EnvSettings, {"id": env, "kwargs": kwargs}), worlds, seed)
 
 
 def _as_box(key: str, space: spaces.Space[Any]) -> spaces.Box:

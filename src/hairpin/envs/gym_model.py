@@ -1,0 +1,205 @@
+"""A Gymnasium environment as its own model, and the test that it can be one."""
+
+import logging
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hairpin.arrays import Array, Bools, Ints
+from hairpin.envs.classic_control import DYNAMICS
+from hairpin.envs.copies import DeepCopies, Reseeder, copier_for, core_of, time_limit_of
+from hairpin.envs.gym_batch import MASK_KEY, SINGLE_KEY, EnvSettings, GymBatch, make_gym_env
+from hairpin.envs.model import Transition
+from hairpin.errors import InputError
+
+logger = logging.getLogger("hairpin")
+
+_STEPS_CHECKED = 40
+_SLOW_COPY_SECONDS = 2e-3
+_STATE_REMEDY = (
+    "get_state() and set_state(state), which copy out and put back all that step() changes"
+)
+
+
+class _Model:
+    """A state is a record of the environment's own, and the steps that it has left."""
+
+    state_type: np.dtype[np.void]
+
+    def __init__(self, real: GymBatch, repeat: int) -> None:
+        self.real, self.repeat, self.limit = real, repeat, time_limit_of(real.envs[0])
+        self.cores: list[Any] = [core_of(env) for env in real.envs]
+
+    def snapshot(self) -> Array:
+        states = np.empty(len(self.cores), self.state_type)
+        states["left"] = self.limit - self.moments()[1]
+        for world, core in enumerate(self.cores):
+            states["own"][world] = self._own_state(core)
+        return states
+
+    def moments(self) -> tuple[Array, Ints]:
+        return self.real.moments()
+
+    def active(self) -> Bools:
+        return np.ones(len(self.cores), bool)
+
+    def _own_state(self, core: Any) -> Any:
+        raise NotImplementedError
+
+
+class CopyingModel(_Model):
+    """Steps a copy of the environment for each state."""
+
+    state_type = np.dtype([("own", object), ("left", np.int64)])
+
+    def __init__(self, real: GymBatch, repeat: int) -> None:
+        super().__init__(real, repeat)
+        spare = make_gym_env(real.settings)
+        weakref.finalize(self, spare.close)
+        spare.reset(seed=0)
+        spare.np_random = np.random.default_rng(0)  # in case its reset makes none
+        self.copier, self.reseeder = copier_for(core_of(spare)), Reseeder(core_of(spare))
+        self.obs = real.observer.buffers(real.num_worlds)
+
+    def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
+        after, rewards = states.copy(), np.zeros(len(states))
+        own, left = after["own"], after["left"].tolist()
+        terminated, truncated = np.zeros((2, len(states)), bool)
+        for row, seed in enumerate(seeds.tolist()):
+            env = self.copier.restore(own[row])
+            self.reseeder.reseed(env, seed)
+            for _ in range(self.repeat):
+                obs, reward, is_over, is_cut, info = env.step(actions[row].copy())
+                rewards[row] += float(reward)
+                left[row] -= 1
+                if is_over or is_cut or not left[row]:
+                    terminated[row], truncated[row] = is_over, not is_over
+                    break
+            self.real.observer.store(self.obs, row, env, obs, info)
+            own[row] = self.copier.keep(env)
+        after["left"] = left
+        seen = {key: values[: len(states)] for key, values in self.obs.items()}
+        return Transition(after, seen, rewards, terminated, truncated, ~(terminated | truncated))
+
+    def _own_state(self, core: Any) -> Any:
+        return self.copier.snapshot(core)
+
+
+class BatchedModel(_Model):
+    """Steps all states at once, by the equations of a classic-control task."""
+
+    def __init__(self, real: GymBatch, repeat: int) -> None:
+        super().__init__(real, repeat)
+        self.dynamics = DYNAMICS[type(self.cores[0])]
+
+    @property
+    def state_type(self) -> np.dtype[np.void]:  # type: ignore[override]
+        return np.dtype([("own", float, np.shape(self.cores[0].state)), ("left", np.int64)])
+
+    def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
+        after = states.copy()
+        after["own"], obs, rewards, terminated = self.dynamics(self.cores[0], after["own"], actions)
+        after["left"] -= 1
+        for _ in range(1, self.repeat):
+            going = np.flatnonzero(~terminated & (after["left"] > 0))
+            result = self.dynamics(self.cores[0], after["own"][going], actions[going])
+            after["own"][going], obs[going], reward, terminated[going] = result
+            rewards[going] += reward
+            after["left"][going] -= 1
+        truncated = ~terminated & (after["left"] == 0)
+        seen = {SINGLE_KEY: obs.astype(np.float32)}
+        return Transition(after, seen, rewards, terminated, truncated, ~(terminated | truncated))
+
+    def _own_state(self, core: Any) -> Any:
+        return core.state
+
+
+def gym_model(real: GymBatch, repeat: int = 1) -> CopyingModel | BatchedModel:
+    is_built_in = type(core_of(real.envs[0])) in DYNAMICS
+    return BatchedModel(real, repeat) if is_built_in else CopyingModel(real, repeat)
+
+
+def check_copies(settings: EnvSettings) -> None:
+    """Raise InputError, with the remedy, unless copies step as the environment itself does.
+
+    Steps are tried from their snapshots only afterwards, last first. That also finds snapshots
+    that leave something out, or that share it with the environment.
+    """
+    _check_once(settings.model_dump_json())
+
+
+@cache
+def _check_once(described: str) -> None:
+    settings = EnvSettings.model_validate_json(described)
+    with closing(GymBatch(settings, 1)) as real:
+        model = gym_model(real)
+        steps, began = _trial_steps(real, model), time.thread_time()
+        for state, action, seed, expected in 2 * steps[::-1]:
+            with _copying(settings):
+                found = model.advance(state, action, seed)
+            if part := _difference(found, expected):
+                raise InputError(
+                    f"A copy of {settings.id} steps differently from the original: its {part} "
+                    f"differs. Search needs {_STATE_REMEDY}, and random numbers must come from "
+                    "self.np_random."
+                )
+    seconds = (time.thread_time() - began) / (2 * len(steps))
+    if seconds > _SLOW_COPY_SECONDS and isinstance(getattr(model, "copier", None), DeepCopies):
+        message = "Copying and stepping %s takes %.0f ms. Search may be faster if you give it %s."
+        logger.warning(message, settings.id, 1000 * seconds, _STATE_REMEDY)
+
+
+@contextmanager
+def _copying(settings: EnvSettings) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # users' objects refuse to be copied in many ways
+        raise InputError(
+            f"{settings.id} cannot be copied ({type(error).__name__}: {error}). Search needs "
+            f"{_STATE_REMEDY}."
+        ) from error
+
+
+def _trial_steps(
+    real: GymBatch, model: CopyingModel | BatchedModel
+) -> list[tuple[Array, Array, Array, Transition]]:
+    """Random legal actions: the snapshot before each, the seed it was given, and what it led to."""
+    steps, step = [], real.reset(0)
+    real.action_space.seed(0)
+    for seed in range(_STEPS_CHECKED):
+        action = np.array([_legal_action(real.action_space, step.obs.get(MASK_KEY))])
+        with _copying(real.settings):
+            state = model.snapshot()
+        if isinstance(model, CopyingModel):
+            model.reseeder.reseed(model.cores[0], seed)
+        step = real.step(action)
+        obs = {k: x.copy() for k, x in (step.final_obs if step.ended[0] else step.obs).items()}
+        result = Transition(state, obs, step.reward, step.terminated, step.truncated, ~step.ended)
+        steps.append((state, action, np.array([seed], np.uint64), result))
+    return steps
+
+
+def _legal_action(space: Any, mask: Array | None) -> Any:
+    if mask is None or not hasattr(space, "start"):
+        return space.sample()
+    legal = (mask[0] != 0).astype(np.int8)
+    if hasattr(space, "nvec"):
+        return space.sample(tuple(np.split(legal, space.nvec.cumsum()[:-1])))
+    return space.sample(legal)
+
+
+def _difference(found: Transition, expected: Transition) -> str | None:
+    pairs = {
+        "observation": [(found.obs[key], values) for key, values in expected.obs.items()],
+        "reward": [(found.reward, expected.reward)],
+        "ending": [(found.terminated, expected.terminated), (found.truncated, expected.truncated)],
+    }
+    for name, arrays in pairs.items():
+        if not all(np.allclose(a, b, atol=1e-6, equal_nan=True) for a, b in arrays):
+            return name
+    return None

@@ -1,0 +1,1 @@
+"""AlphaZero: a network that learns from a search which the network itself guides."""
