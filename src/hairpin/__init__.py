@@ -11,12 +11,14 @@ import gymnasium
 from hairpin.errors import HairpinError, InputError
 
 if TYPE_CHECKING:
+    from hairpin.envs.gym_batch import make_batch
     from hairpin.evaluation.leaderboard import episode_event, episode_stat
     from hairpin.evaluation.records import read_records
     from hairpin.experiment.comparing import compare
     from hairpin.experiment.evaluating import evaluate
     from hairpin.experiment.loading import load_policy
     from hairpin.experiment.replaying import replay
+    from hairpin.experiment.searching import with_search
     from hairpin.experiment.simulators import make_simulator
     from hairpin.experiment.sweeping import sweep
     from hairpin.experiment.traffic_envs import parallel_env
@@ -46,6 +48,7 @@ __all__ = [
     "generate_track",
     "load_policy",
     "load_scenes",
+    "make_batch",
     "make_simulator",
     "parallel_env",
     "read_records",
@@ -53,6 +56,7 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "with_search",
 ]
 
 # Imported on first use: torch and Numba take seconds to load, and not every user needs both.
@@ -70,6 +74,7 @@ _HOMES = {
     "generate_track": "maps.track_generator",
     "load_policy": "experiment.loading",
     "load_scenes": "maps.loading",
+    "make_batch": "envs.gym_batch",
     "make_simulator": "experiment.simulators",
     "parallel_env": "experiment.traffic_envs",
     "read_records": "evaluation.records",
@@ -77,6 +82,7 @@ _HOMES = {
     "resume": "experiment.training",
     "sweep": "experiment.sweeping",
     "train": "experiment.training",
+    "with_search": "experiment.searching",
 }
 
 

@@ -24,7 +24,12 @@ QUICK |= {"validation.screen": 2, "validation.episodes": 2, "checkpoint.count": 
 PPO = QUICK | {"ppo.worlds": 2, "ppo.rollout_steps": 8, "ppo.minibatch": 8, "ppo.epochs": 1}
 RACE = {"sim.race.ticks": 10, "training.sim.race.ticks": 15}
 RACE |= {"maps.generated": 2, "maps.generated_validation": 2}
+SEARCH = QUICK | {
+    "alphazero": {"worlds": 32, "minibatch": 128, "reuse": 1},
+    "search.simulations": 2,
+}
 SETUPS = {
+    "search": ("alphazero", SEARCH | RACE | {"network.distribution": "mixture"}),
     "camera": ("race", PPO | RACE),
     "discrete": ("gym", PPO | {"env.id": "CartPole-v1", "network.lstm": 4}),
     "beta": (

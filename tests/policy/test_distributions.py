@@ -6,6 +6,8 @@ from scipy import special, stats
 
 from hairpin.errors import InputError
 from hairpin.policy.distributions import distribution_for
+from hairpin.policy.row_random import RowRandom, subkeys
+from hairpin.report.choices import describe
 
 BOX = spaces.Box(np.float32([0, -4]), np.float32([10, 0]))
 CHOICES = spaces.MultiDiscrete([2, 3], start=[5, -1])
@@ -86,3 +88,55 @@ def test_only_a_gaussian_mean_beyond_a_finite_bound_overshoots():
     assert distribution_for(BOX, "gaussian", 0.5).overshoot(means).tolist() == [4, 1.25]
     assert distribution_for(half_open, "gaussian", 0.5).overshoot(means).tolist() == [0, 0.25]
     assert not distribution_for(BOX, "beta", 0.5).overshoot(means.repeat(1, 2)).any()
+
+
+def squashed_case(components):
+    """One dimension: the distribution, an output, and the density of its actions on a fine grid."""
+    box = spaces.Box(np.float32([0]), np.float32([10]))
+    distribution = distribution_for(box, "mixture", 0.5, components)
+    output = torch.tensor([[0.0, -0.9, 0.3, 1.0, 0.8, -0.5][: 3 * components]])
+    parts = [each[0].numpy().ravel() for each in distribution.describe(output).values()]
+    grid = np.linspace(-1, 1, 20001)[1:-1]
+    before = sum(w * stats.norm(m, s).pdf(np.arctanh(grid)) for w, m, s in zip(*parts, strict=True))
+    return distribution, output, grid, before / (1 - grid**2)
+
+
+@pytest.mark.parametrize("components", [1, 2])
+def test_squashed_samples_density_and_entropy_follow_the_change_of_variables(components):
+    distribution, output, grid, density = squashed_case(components)
+    samples = torch.from_numpy(np.arctanh(grid)[:, None]).float()
+    found = distribution.log_prob(output.expand(len(grid), -1), samples).exp()
+    np.testing.assert_allclose(found, density, rtol=1e-3, atol=1e-6)
+    entropy = np.trapezoid(special.entr(density), grid)
+    assert distribution.entropy(output).item() == pytest.approx(entropy, abs=0.02)
+    draws = distribution.sample(output.expand(4000, -1), np.random.default_rng(0))
+    actions, shares = distribution.to_action(draws.numpy())[:, 0], density.cumsum() / density.sum()
+    assert stats.kstest(actions, lambda x: np.interp(x / 5 - 1, grid, shares)).pvalue > 0.01
+
+
+def test_a_mixture_acts_by_its_heaviest_component():
+    distribution, output, *_ = squashed_case(2)
+    assert distribution.best(output) == distribution.describe(output)["centres"][0, 1]
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "beta"])
+def test_rows_with_their_own_random_numbers_follow_the_distribution_in_any_batch(kind):
+    distribution, output, twins = continuous_case(kind)
+    keys = subkeys(np.zeros(1, np.uint64), np.arange(3000))
+    samples = distribution.sample(output.expand(3000, -1), RowRandom(keys))
+    for twin, column in zip(twins, samples.numpy().T, strict=True):
+        assert stats.kstest(column, twin.cdf).pvalue > 0.01
+    assert abs(np.corrcoef(samples.T)[0, 1]) < 0.05
+    np.testing.assert_allclose(
+        distribution.sample(output, RowRandom(keys[7:8]))[0], samples[7], 1e-5
+    )
+
+
+def test_videos_show_a_mixtures_own_log_probability():
+    distribution = distribution_for(spaces.Box(-1, 1, (2,)), "mixture", 0.5)
+    output, sample = torch.linspace(-1, 1, distribution.size)[None], torch.tensor([[0.3, -0.6]])
+    own = {name: rows[0].numpy() for name, rows in distribution.describe(output).items()}
+    shown = describe(distribution.to_action(sample.numpy())[0], own, None)
+    assert shown.log_probability == pytest.approx(
+        distribution.log_prob(output, sample).item(), 1e-4
+    )

@@ -52,6 +52,7 @@ def evaluation_options(options: argparse.Namespace, display: "Display") -> dict[
 
     given = {name: getattr(options, name) for name in _OPTIONS.split()}
     given |= {name: getattr(options, name) for name in ("convention", "device", "workers")}
+    given["search"] = options.search
     return {**given, "trust_code": options.trust_code, "on_progress": on_progress}
 
 

@@ -126,7 +126,8 @@ class _Wave:
         if self.sampler:
             actions = self.sampler.act(self.step.obs, self.running)
         else:
-            actions = np.asarray(self.policy.act(self.step.obs, self.step.first))
+            # Episodes that follow the assigned ones go unannounced, which keeps searches in step.
+            actions = np.asarray(self.policy.act(self.step.obs, self.step.first & self.running))
         # Recorded before the step, since the actions may be a view of arrays that it overwrites.
         self.actions.append(self._checked(actions)[self.agents])
         self.step = step = self.env.step(actions)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from hairpin.arrays import Array, Bools, Floats
-from hairpin.policy.distributions import Beta, Distribution, Gaussian
+from hairpin.policy.distributions import Beta, Distribution, Gaussian, Squashed
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.step import Observation
@@ -38,4 +38,7 @@ def _draw(kind: Distribution, parameters: Mapping[str, Floats], rng: np.random.G
         return rng.normal(parameters["mean"], parameters["std"])
     if isinstance(kind, Beta):
         return 2 * rng.beta(parameters["alpha"], parameters["beta"]) - 1
+    if isinstance(kind, Squashed):
+        weights, *normals = (torch.from_numpy(each) for each in parameters.values())
+        return kind.draw(weights.log(), *normals, rng=rng).numpy()
     return kind.sample(torch.from_numpy(parameters["probabilities"]).log(), rng).numpy()

@@ -15,6 +15,7 @@ import gymnasium
 
 from hairpin.errors import InputError, suggestion
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.search_benchmark import simulation_rate
 from hairpin.experiment.serve_benchmark import lockstep_rate, real_time_rate
 from hairpin.experiment.setups import load_config
 from hairpin.experiment.simulators import make_simulator
@@ -61,6 +62,13 @@ def _sensor(sensor: str, seconds: float) -> Iterator[Figure]:
             spent += time.perf_counter() - began
             steps += sim.num_agents
     yield Figure(sensor, steps / spent, "steps/s on one core")
+
+
+def _search(seconds: float) -> Iterator[Figure]:
+    for name, env_id in ("Pendulum", "Pendulum-v1"), ("racing", None):
+        yield Figure(
+            f"{name} search", simulation_rate(env_id, seconds), "simulations/s on one core"
+        )
 
 
 def _training(seconds: float) -> Iterator[Figure]:
@@ -144,6 +152,7 @@ def _serve(seconds: float) -> Iterator[Figure]:
 
 _BENCHMARKS: dict[str, Callable[[float], Iterator[Figure]]] = {
     **{sensor: partial(_sensor, sensor) for sensor in ("camera", "lidar", "vector")},
+    "search": _search,
     "training": _training,
     "background": _background,
     "video": _video,

@@ -34,6 +34,7 @@ def compare(
     conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
+    search: int | Sequence[int] | None = None,
     convention: str | None = None,
     device: str | None = None,
     workers: int = 1,
@@ -48,7 +49,8 @@ def compare(
 
     The options are those of `evaluate`, but rules in `require` are on the difference b - a, and
     each policy gets its own `records` and `video`, with `-a` or `-b` added to the name. The first
-    policy that has a setup decides the world for all, and each keeps its own sensor.
+    policy that has a setup decides the world for all, and each keeps its own sensor. `search`
+    may be a pair, with the simulations of each side.
     """
     with sharded("compare", locals()) as (team, changes):
         chosen, rules = load_suite(suite), parse_rules(require)
@@ -61,7 +63,10 @@ def compare(
         policies = [kind.policy_from(source, trust_code) for source in sources.values()]
         host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
         lead = kind.of(request, host)
-        trials = [lead.for_rival(policy) for policy in policies]
+        trials = [
+            replace(lead.for_rival(policy), simulations=_simulations(search, label in second))
+            for label, policy in zip(sources, policies, strict=True)
+        ]
         outputs = [(_marked(records, label), _marked(video, label)) for label in sources]
         for trial, paths in zip(trials, outputs, strict=True):
             trial.check([*chosen.metrics, *(rule.metric for rule in rules)])
@@ -91,6 +96,14 @@ def _labelled(label: str, side: PolicySource | Sequence[PolicySource]) -> dict[s
     if len(runs) == 1:
         return {label: runs[0]}
     return {f"{label}{number}": run for number, run in enumerate(runs, 1)}
+
+
+def _simulations(search: int | Sequence[int] | None, is_b: bool) -> int | None:
+    if not isinstance(search, Sequence):
+        return search
+    if len(search) != 2:
+        raise InputError(f"search takes one number, or one for each side, not {search!r}.")
+    return search[is_b]
 
 
 def _marked(path: str | Path | None, label: str) -> Path | None:

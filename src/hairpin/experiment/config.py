@@ -9,10 +9,12 @@ from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
 from hairpin.evaluation.settings import EvaluationSettings, WosacSettings
 from hairpin.experiment.background.settings import BackgroundSettings, Job, Schedule
+from hairpin.learning.alphazero.settings import AlphaZeroSettings
 from hairpin.learning.settings import ImitationSettings, PPOSettings, ResidualSettings
 from hairpin.maps.sets import MapSettings
 from hairpin.maps.variants import VariantName
 from hairpin.policy.devices import DeviceName
+from hairpin.policy.search.settings import SearchSettings
 from hairpin.policy.settings import Convention, NetworkSettings
 from hairpin.report.settings import VideoSettings
 from hairpin.settings import Settings, overlaid, validated
@@ -86,7 +88,7 @@ class TrackerSettings(Settings):
 
 
 class Config(Settings):
-    algorithm: Literal["ppo", "imitate", "residual"] = "ppo"
+    algorithm: Literal["ppo", "imitate", "residual", "alphazero"] = "ppo"
     """How the policy learns. Each has a section of its name."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides generated training maps, initial weights and every episode of training."""
@@ -112,6 +114,8 @@ class Config(Settings):
     ppo: PPOSettings = PPOSettings()
     imitate: ImitationSettings = ImitationSettings()
     residual: ResidualSettings = ResidualSettings()
+    alphazero: AlphaZeroSettings = AlphaZeroSettings()
+    search: SearchSettings = SearchSettings()
     training: TrainingSettings = TrainingSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()

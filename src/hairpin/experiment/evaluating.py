@@ -27,6 +27,7 @@ def evaluate(
     conditioning: str | None = None,
     setup: str | Path | None = None,
     env: str | None = None,
+    search: int | None = None,
     convention: str | None = None,
     device: str | None = None,
     workers: int = 1,
@@ -43,12 +44,13 @@ def evaluate(
     `require` has rules such as `"success>=0.95"` for the result's `verdict`. The result is also
     kept in the policy's run folder, when it is named by one. `on_progress` hears how many
     episodes have finished, and how many there are. The suite `wosac` writes its rollouts to
-    `submission`, and also takes such a file as `policy`.
+    `submission`, and also takes such a file as `policy`. `search` is the number of simulations
+    for each decision, by default that of the policy's run.
     """
     with sharded("evaluate", locals()) as (team, changes):
         chosen = load_suite(suite, require)
         flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-        flags |= {"routes": routes, "convention": convention, "device": device}
+        flags |= {"routes": routes, "convention": convention, "device": device, "search": search}
         request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
         kind = trial_type(chosen)
         lead = kind.of(request, kind.policy_from(policy, trust_code))

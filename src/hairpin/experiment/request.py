@@ -85,6 +85,7 @@ def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
         "routes": "maps.routes",
         "episodes": "evaluation.episodes",
         "env": "env.id",
+        "search": "search.simulations",
         "convention": "convention",
         "device": "device",
         "conditioning": "sim.traffic.conditioning",

@@ -16,12 +16,14 @@ from hairpin.evaluation.records import EpisodeRecord, write_records
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.experiment.config import ValidationSettings
 from hairpin.experiment.run_folder import FORMAT, RunFolder
+from hairpin.experiment.searching import with_search
 from hairpin.files import write_atomically
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.devices import CPU
 
 _SCORED = ("success", "pace", "return")
 _IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
+_UNAIDED = "return_without_search"
 # A policy with a success rate of 0.95 gets through this many episodes less than one time in 20.
 _CONVINCING_STREAK = 59
 _CLEAR_LEAD = 3.0  # standard errors
@@ -50,6 +52,11 @@ class Candidate:
         for name in () if wave["success"] else _IN_PLACE_OF_SUCCESS:
             parts = [each for each in map(METRICS[name].parts, records) if each]
             self.totals[name] = np.sum([self.totals.get(name, [0, 0]), *parts], axis=0).tolist()
+
+    def add_unaided(self, records: list[EpisodeRecord]) -> None:
+        """The same episodes by the network alone, for one that is judged with its search."""
+        parts = [[record.episode_return, 1] for record in records]
+        self.totals[_UNAIDED] = np.sum([self.totals.get(_UNAIDED, [0, 0]), *parts], axis=0).tolist()
 
     def figures(self) -> dict[str, float]:
         rates = {name: amount / over for name, (amount, over) in self.totals.items() if over}
@@ -193,13 +200,18 @@ class Selection:
             if must_stop():
                 raise CutShortError
 
-        began, results = time.perf_counter(), []
+        began, results, unaided = time.perf_counter(), [], {}
         self.run.validation_folder.mkdir(exist_ok=True)
         try:
             for candidate in group:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
                 policy.move_to(self.device)
-                results.append(run_episodes(self.env, policy, self.waves[index], on_step))
+                driver = with_search(policy)
+                results.append(run_episodes(self.env, driver, self.waves[index], on_step))
+                if driver is not policy:
+                    unaided[candidate.steps] = run_episodes(
+                        self.env, policy, self.waves[index], on_step
+                    )
                 write_records(self.run.validation_records(candidate.steps, index), results[-1])
         finally:
             spent = time.perf_counter() - began
@@ -208,3 +220,4 @@ class Selection:
             self.wave_seconds = max(self.wave_seconds, spent / len(group))
         for candidate, records in zip(group, results, strict=True):
             candidate.add_wave(records, len(self.waves[index]))
+            candidate.add_unaided(unaided.get(candidate.steps, []))

@@ -30,6 +30,7 @@ from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_to_test
+from hairpin.experiment.searching import requested_search, search_notes
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
@@ -57,6 +58,8 @@ class Trial:
     config: Config
     scenes: Sequence[Scene]
     purpose: str = "test"
+    simulations: int | None = None
+    """Of search, whatever the request and the policy's run say."""
 
     @classmethod
     def of(cls, request: Request, policy: Policy) -> Self:
@@ -79,6 +82,11 @@ class Trial:
     @staticmethod
     def policy_from(source: PolicySource, trust_code: bool) -> Policy:
         return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
+
+    @cached_property
+    def driver(self) -> Policy:
+        """The policy, with any search that it is to have."""
+        return requested_search(self.request, self.policy, self.simulations)
 
     @cached_property
     def episodes(self) -> int:
@@ -167,7 +175,8 @@ class Trial:
             self.scenes and starts_as_logged(self.used, self.config.sim)
         )
         rivals = (self.policy_from(name, self.request.trust_code) for name in names)
-        return [self.for_rival(x) for x in rivals if has_log or not isinstance(x, FollowLog)]
+        usable = (x for x in rivals if has_log or not isinstance(x, FollowLog))
+        return [replace(self.for_rival(x), simulations=None if x.setup else 0) for x in usable]
 
     def on_training_maps(self) -> Self | None:
         """Raises InputError when the policy has training maps that cannot be had."""
@@ -197,7 +206,7 @@ class Trial:
         drivable = (each for each in usable if has_agents(each, self.config.sim))
         scenes = LazyScenes(islice(drivable, 1)) or self.scenes
         with closing(make_environment(self.config, scenes, 1)) as env:
-            self.policy.bind(env)
+            self.driver.bind(env)
             if not metrics:
                 return
             step = env.reset(0)
@@ -229,7 +238,7 @@ class Trial:
                 "max_steps": settings.max_steps,
                 "team": team,
             }
-            records = run_episodes(env, self.policy, plan, on_step, **how)
+            records = run_episodes(env, self.driver, plan, on_step, **how)
         if not records:
             raise InputError("None of the maps has an agent for the policy to drive.")
         return self.result(records, took.seconds)
@@ -256,6 +265,7 @@ class Trial:
 
     def _notes(self, records: Sequence[EpisodeRecord], seen: int) -> list[str]:
         notes = routes_left_out(self.scenes, self.config.maps)
+        notes += search_notes(self.driver, self.config)
         if seen:
             notes.append(
                 f"Not unseen: {self.policy.name} was trained or chosen on {seen} of these "

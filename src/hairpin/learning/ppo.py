@@ -16,11 +16,13 @@ from torch import Tensor
 
 from hairpin.arrays import Ints
 from hairpin.envs.contract import Environment
+from hairpin.envs.gym_batch import MASK_KEY
 from hairpin.learning.episodes import recent_means
 from hairpin.learning.exploration import Exploration
 from hairpin.learning.learner import DivergedError, load_weights, prefixed, save_weights, under
 from hairpin.learning.rollouts import Collector, Rollout, joined
 from hairpin.learning.settings import PPOSettings, remaining
+from hairpin.policy.distributions import masked
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.tensor_file import pack_tensors, unpack_tensors
 from hairpin.policy.threads import torch_threads
@@ -109,6 +111,8 @@ class PPO:
         network.train()
         history: list[dict[str, float]] = []
         for rows, output, value in self._minibatches(rollout):
+            if network.masks:
+                output = masked(output, rollout.obs[MASK_KEY][rows])
             log_prob = network.distribution.log_prob(output, rollout.samples[rows])
             log_ratio, advantage = log_prob - rollout.log_probs[rows], standardised[rows]
             ratio = log_ratio.exp()

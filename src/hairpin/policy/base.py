@@ -26,6 +26,8 @@ class Decision:
     distribution: dict[str, Floats] = field(default_factory=dict)
     """Parameters by name, such as `mean` and `std`. Empty for a policy that has none."""
     value: Floats | None = None
+    output: Floats | None = None
+    """A network's raw parameters, from which search draws other actions."""
 
 
 class Policy(ABC):

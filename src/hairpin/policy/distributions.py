@@ -15,15 +15,22 @@ from torch import Tensor, nn
 
 from hairpin.arrays import Array
 from hairpin.errors import InputError
+from hairpin.policy.row_random import RowRandom
 
-Continuous = Literal["gaussian", "beta"]
+Continuous = Literal["gaussian", "beta", "squashed", "mixture"]
+Randomness = np.random.Generator | RowRandom
+
+ILLEGAL = -1e9
+"""The logit of an action that is masked. Infinity would make entropies NaN."""
+_LOG_STD_RANGE = (-5.0, 1.0)
+_QUADRATURE_POINTS = 5
 
 
 class Distribution(nn.Module, ABC):
     size: int
 
     @abstractmethod
-    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor: ...
+    def sample(self, output: Tensor, rng: Randomness) -> Tensor: ...
 
     @abstractmethod
     def best(self, output: Tensor) -> Tensor:
@@ -51,12 +58,27 @@ class Distribution(nn.Module, ABC):
         return output.new_zeros(len(output))
 
 
-def distribution_for(space: spaces.Space[Any], continuous: Continuous, std: float) -> Distribution:
+def distribution_for(
+    space: spaces.Space[Any], continuous: Continuous, std: float, components: int = 2
+) -> Distribution:
     if isinstance(space, spaces.Box):
-        return Gaussian(space, std) if continuous == "gaussian" else Beta(space)
+        if continuous == "gaussian":
+            return Gaussian(space, std)
+        if not space.is_bounded():
+            raise InputError(
+                f"network.distribution = '{continuous}' needs actions with finite bounds. "
+                "Use 'gaussian'."
+            )
+        if continuous == "beta":
+            return Beta(space)
+        return Squashed(space, std, components if continuous == "mixture" else 1)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Categorical(space)
     raise InputError(f"There is no policy for {type(space).__name__} actions.")
+
+
+def masked(logits: Tensor, legal: Tensor) -> Tensor:
+    return logits.masked_fill(legal == 0, ILLEGAL)
 
 
 class _InBox(Distribution):
@@ -87,9 +109,9 @@ class Gaussian(_InBox):
         self.size = self.dimensions
         self.log_std = nn.Parameter(torch.full((self.size,), math.log(std)))
 
-    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor:
+    def sample(self, output: Tensor, rng: Randomness) -> Tensor:
         noise = torch.from_numpy(rng.standard_normal(output.shape, np.float32))
-        return output + noise * self.log_std.exp()
+        return output + noise.to(output.device) * self.log_std.exp()
 
     def best(self, output: Tensor) -> Tensor:
         return output
@@ -116,18 +138,16 @@ class Beta(_InBox):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        if not self.bounded.all():
-            raise InputError("network.distribution = 'beta' needs actions with finite bounds.")
         self.size = 2 * self.dimensions
 
     def on_unit_interval(self, output: Tensor) -> Any:
         alpha, beta = (1 + nn.functional.softplus(output)).chunk(2, dim=1)
         return torch.distributions.Beta(alpha, beta, validate_args=False)
 
-    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor:
+    def sample(self, output: Tensor, rng: Randomness) -> Tensor:
         alpha, beta = self.describe(output).values()
-        unit = rng.beta(alpha.numpy(), beta.numpy()).clip(1e-6, 1 - 1e-6)
-        return torch.from_numpy(2 * unit - 1).float()
+        unit = rng.beta(alpha.numpy(force=True), beta.numpy(force=True)).clip(1e-6, 1 - 1e-6)
+        return output.new_tensor(2 * unit - 1)
 
     def best(self, output: Tensor) -> Tensor:
         alpha, beta = self.describe(output).values()
@@ -146,6 +166,81 @@ class Beta(_InBox):
         return {"alpha": unit.concentration1, "beta": unit.concentration0}
 
 
+class Squashed(_InBox):
+    """A mixture of normals, or a single one, pressed into the box by tanh.
+
+    Spreads depend on the observation. Samples are from before the tanh, which rounds far ones
+    alike, but densities are those of actions from -1 to 1.
+    """
+
+    offsets: Tensor
+    points: Tensor
+    point_weights: Tensor
+
+    def __init__(self, space: spaces.Box, std: float, components: int) -> None:
+        super().__init__(space)
+        self.components, self.log_std = components, math.log(std)
+        self.size = components * (1 + 2 * self.dimensions)
+        # Components that began alike would stay alike.
+        offsets = (np.arange(components) - (components - 1) / 2) / components
+        points, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+        constants = {"offsets": offsets, "points": points, "point_weights": weights / weights.sum()}
+        for name, values in constants.items():
+            self.register_buffer(name, torch.from_numpy(values).float(), persistent=False)
+
+    def _parts(self, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits [n, components], then centres and log spreads [n, components, dimensions]."""
+        rows = output.unflatten(1, (self.components, -1))
+        logits, centres, log_stds = rows.split_with_sizes([1, self.dimensions, self.dimensions], 2)
+        log_stds = (log_stds + self.log_std).clamp(*_LOG_STD_RANGE)
+        return logits.squeeze(2), centres + self.offsets[:, None], log_stds
+
+    @staticmethod
+    def draw(logits: Tensor, centres: Tensor, spreads: Tensor, rng: Randomness) -> Tensor:
+        noise = torch.from_numpy(rng.standard_normal(centres[:, 0].shape, np.float32))
+        draws = centres + spreads * noise.to(centres)[:, None]
+        if logits.shape[1] == 1:
+            return draws[:, 0]
+        return _of_largest(logits + logits.new_tensor(rng.gumbel(size=logits.shape)), draws)
+
+    def sample(self, output: Tensor, rng: Randomness) -> Tensor:
+        logits, centres, log_stds = self._parts(output)
+        return self.draw(logits, centres, log_stds.exp(), rng)
+
+    def best(self, output: Tensor) -> Tensor:
+        return _of_largest(*self._parts(output)[:2])
+
+    def log_prob(self, output: Tensor, sample: Tensor) -> Tensor:
+        return self._log_densities(output, sample[:, None])[:, 0]
+
+    def _log_densities(self, output: Tensor, samples: Tensor) -> Tensor:
+        """[n, k] of `samples` [n, k, dimensions]."""
+        logits, centres, log_stds = (part[:, None] for part in self._parts(output))
+        deviations = (samples[:, :, None] - centres) * torch.exp(-log_stds)
+        normals = (-0.5 * deviations.square() - log_stds - math.log(2 * math.pi) / 2).sum(3)
+        slopes = 2 * (math.log(2) - samples - nn.functional.softplus(-2 * samples))
+        return (logits.log_softmax(2) + normals).logsumexp(2) - slopes.sum(2)
+
+    def entropy(self, output: Tensor) -> Tensor:
+        """It has no closed form, so this is Gauss-Hermite quadrature along each component."""
+        logits, centres, log_stds = self._parts(output)
+        points = centres[:, :, None] + log_stds.exp()[:, :, None] * self.points[:, None]
+        weights = logits.softmax(1)[:, :, None] * self.point_weights
+        return -(weights.flatten(1) * self._log_densities(output, points.flatten(1, 2))).sum(1)
+
+    def describe(self, output: Tensor) -> dict[str, Tensor]:
+        logits, centres, log_stds = self._parts(output)
+        return {"weights": logits.softmax(1), "centres": centres, "spreads": log_stds.exp()}
+
+    def to_action(self, sample: Array) -> Array:
+        return super().to_action(np.tanh(sample))
+
+
+def _of_largest(scores: Tensor, rows: Tensor) -> Tensor:
+    """Of `rows` [n, components, dimensions], the component that has the largest score."""
+    return rows.take_along_dim(scores.argmax(1)[:, None, None], 1)[:, 0]
+
+
 class Categorical(Distribution):
     """One independent choice for each dimension. Samples are [n, dimensions], counted from 0."""
 
@@ -158,8 +253,8 @@ class Categorical(Distribution):
     def _log_probs(self, output: Tensor) -> list[Tensor]:
         return [logits.log_softmax(1) for logits in output.split_with_sizes(self.counts, 1)]
 
-    def sample(self, output: Tensor, rng: np.random.Generator) -> Tensor:
-        return self.best(output + torch.from_numpy(rng.gumbel(size=output.shape)))
+    def sample(self, output: Tensor, rng: Randomness) -> Tensor:
+        return self.best(output + torch.from_numpy(rng.gumbel(size=output.shape)).to(output))
 
     def best(self, output: Tensor) -> Tensor:
         return torch.stack([each.argmax(1) for each in output.split_with_sizes(self.counts, 1)], 1)

@@ -9,9 +9,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hairpin.arrays import Array
+from hairpin.envs.gym_batch import MASK_KEY
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
-from hairpin.policy.distributions import distribution_for
+from hairpin.policy.distributions import distribution_for, masked
 from hairpin.policy.encoders import Encoder, initialised, perceptron
 from hairpin.policy.settings import NetworkSettings
 from hairpin.team import ALONE, Team
@@ -48,8 +49,11 @@ class ActorCritic(nn.Module):
         self.lstm = nn.LSTMCell(width, settings.lstm) if settings.lstm else None
         width = settings.lstm or width
         self.distribution = distribution_for(
-            action_space, settings.distribution, settings.initial_std
+            action_space, settings.distribution, settings.initial_std, settings.components
         )
+        mask = observation_space.spaces.get(MASK_KEY)
+        is_discrete = not isinstance(action_space, spaces.Box)
+        self.masks = is_discrete and mask is not None and mask.shape == (self.distribution.size,)
         acting = settings.heads
         judging = acting if settings.critic_head is None else settings.critic_head
         self.actor = perceptron(width, acting, settings.activation)
@@ -66,7 +70,8 @@ class ActorCritic(nn.Module):
 
     def forward(self, obs: Mapping[str, Tensor], state: Tensor) -> Prediction:
         features, state = self.remember(self.features(obs), state)
-        return Prediction(*self.heads(features), state)
+        output, value = self.heads(features)
+        return Prediction(masked(output, obs[MASK_KEY]) if self.masks else output, value, state)
 
     def features(self, obs: Mapping[str, Tensor]) -> Tensor:
         features: Tensor = self.trunk(self.encoder(obs))

@@ -28,7 +28,8 @@ HISTORY = "history"
 
 
 class NetworkPolicy(Policy):
-    _batch = BATCH
+    own_batch: int | None = None
+    """In place of the usual size, where results need not be the same in other batches."""
 
     def __init__(self, network: ActorCritic, view: FrameView | None = None) -> None:
         """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
@@ -40,7 +41,7 @@ class NetworkPolicy(Policy):
     def bind(self, env: Environment) -> None:
         super().bind(env)
         # A remote simulator repeats nothing exactly anyway, and may not wait for the padding.
-        self._batch = env.num_agents if isinstance(env, RemoteSimulator) else BATCH
+        self.own_batch = env.num_agents if isinstance(env, RemoteSimulator) else None
         shapes = {key: space.shape or () for key, space in env.observation_space.items()}
         self._check_shapes(shapes, "the environment")
         allowed = narrowed(env.action_space, self.network.settings.action_bounds)
@@ -79,6 +80,7 @@ class NetworkPolicy(Policy):
             state=state_after[:agents].numpy(force=True),
             distribution={name: each.numpy(force=True) for name, each in described.items()},
             value=value[:agents].numpy(force=True),
+            output=output[:agents].numpy(force=True),
         )
 
     def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
@@ -91,8 +93,12 @@ class NetworkPolicy(Policy):
             plans = [waypoints_of(self.network.eval(), self._inputs(obs, rows)) for rows in spans]
         return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
 
+    @property
+    def batch(self) -> int:
+        return self.own_batch or (BATCH if self.network.device.type == "cpu" else _GPU_BATCH)
+
     def _spans(self, agents: int) -> list[slice]:
-        size = self._batch if self.network.device.type == "cpu" else _GPU_BATCH
+        size = self.batch
         return [slice(start, start + size) for start in range(0, agents, size)]
 
     def _padded(self, values: Tensor, rows: slice) -> Tensor:

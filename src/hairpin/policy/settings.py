@@ -80,8 +80,10 @@ class NetworkSettings(Settings):
     """The critic's, where they differ."""
     activation: Activation = "tanh"
     """Of the trunk and the heads."""
-    distribution: Literal["gaussian", "beta"] = "gaussian"
-    """Of continuous actions."""
+    distribution: Literal["gaussian", "beta", "squashed", "mixture"] = "gaussian"
+    """Of continuous actions. `squashed` is a normal under tanh, and `mixture` several of those."""
+    components: int = Field(2, ge=1, le=64)
+    """Of a mixture."""
     initial_std: float = Field(0.6, gt=0, le=100)
     """Of a Gaussian, where 1 is half the action's range."""
     waypoints: WaypointSettings = WaypointSettings()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, log_ndtr
+from scipy.special import betaln, log_ndtr, logsumexp
 
 from hairpin.arrays import Array, Floats
 
@@ -41,10 +41,24 @@ def describe(
         logs = (alpha - 1) * np.log(unit) + (beta - 1) * np.log1p(-unit)
         logs -= betaln(alpha, beta) + np.log(2)
         labels = [f"α {a:.1f}  β {b:.1f}" for a, b in zip(alpha.flat, beta.flat, strict=True)]  # noqa: RUF001
+    elif "centres" in distribution:
+        logs = _squashed_logs(at, distribution)
+        labels = ["", ""]
     else:
         return Choice(controls)
     densities = np.exp(logs[:, 1:] - logs[:, 1:].max(axis=1, keepdims=True))
     return Choice(controls, densities, tuple(labels), float(logs[:, 0].sum()))
+
+
+def _squashed_logs(at: Floats, distribution: Mapping[str, Floats]) -> Floats:
+    """Log densities at `at` [2, n]: of each control alone, but column 0 sums to the joint."""
+    at = np.clip(at, -1 + 1e-6, 1 - 1e-6, dtype=float)
+    centres, spreads = distribution["centres"][..., None], distribution["spreads"][..., None]
+    each = -0.5 * ((np.arctanh(at) - centres) / spreads) ** 2
+    each -= np.log(spreads * np.sqrt(2 * np.pi) * (1 - at**2))
+    logs: Floats = logsumexp(each, axis=0, b=distribution["weights"][:, None, None])
+    logs[:, 0] = logsumexp(each[..., 0].sum(axis=1), b=distribution["weights"]) / 2
+    return logs
 
 
 def _discrete(action: int, probabilities: Floats | None, levels: tuple[int, int]) -> Choice:

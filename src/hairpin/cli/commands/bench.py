@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    names = "camera, lidar, vector, training (default: all these), video, serve or background"
+    names = "camera, lidar, vector, search, training (default: these), video, serve or background"
     add("name", metavar="NAME", nargs="?", help=names)
     lengths = "for each sensor; training takes 6 times this, and background 72 times"
     add("--seconds", type=float, default=5.0, help=lengths)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import hairpin
 from hairpin.cli import judging
+from hairpin.cli.arguments import whole_number
 from hairpin.cli.judging import interval, number
 from hairpin.errors import InputError
 
@@ -20,6 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("policies", metavar="POLICY", nargs="+", help=f"A and B, each {judging.POLICY_HELP}")
     add("--versus", metavar="POLICY", nargs="+", help="B's runs. Those before are then all A's")
     judging.add_evaluation_flags(parser, 'on the difference B - A, such as "success>=-0.02"')
+    search_help = "simulations of tree search a decision for both, or for A and B as in 0,32"
+    add("--search", metavar="N", type=_one_or_two, help=search_help)
+
+
+def _one_or_two(text: str) -> int | list[int]:
+    return [whole_number(each) for each in text.split(",")] if "," in text else whole_number(text)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import hairpin
 from hairpin.cli import judging
+from hairpin.cli.arguments import whole_number
 from hairpin.cli.judging import counted, interval, number
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ exit_status = judging.verdict_status
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", metavar="POLICY", help=judging.POLICY_HELP)
     judging.add_evaluation_flags(parser, 'such as "success>=0.95"')
+    search_help = "simulations of tree search a decision (default: none, or an AlphaZero run's)"
+    parser.add_argument("--search", metavar="N", type=whole_number, help=search_help)
     parser.add_argument(
         "--submission", metavar="FILE", help="wosac: write the rollouts. POLICY may be such a file"
     )
