@@ -19,7 +19,7 @@ from hairpin.sim.race.observation import RacerState, RaceVector
 from hairpin.sim.race.rewards import weighted_terms
 from hairpin.sim.race.settings import RaceSettings
 from hairpin.sim.state import BODY, WORLD
-from hairpin.sim.task import Sensor
+from hairpin.sim.task import Sensor, Task
 
 _UNBOUNDED = 1e9  # kernels must not meet infinity
 
@@ -98,6 +98,11 @@ class Race:
 
     def vector(self) -> Sensor:
         return RaceVector(self)
+
+
+def scale_of(task: Task) -> float:
+    """The size of a task's world, as a share of full size. Only racers may be models."""
+    return task.scale if isinstance(task, Race) else 1.0
 
 
 def _check_tracks(atlas: Atlas, grid_length: float) -> None:

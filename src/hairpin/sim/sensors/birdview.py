@@ -15,6 +15,7 @@ from hairpin.settings import Settings
 from hairpin.sim.atlas import Layer, Table, cell_at, members_of, origin_of, rows_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, as_record, kernel, record_type
+from hairpin.sim.race.task import scale_of
 from hairpin.sim.sensors.drawing import STEEPEST_SLOPE
 from hairpin.sim.sensors.lights import Lights
 from hairpin.sim.sensors.paving import Patch, carriageway, long_line
@@ -78,6 +79,9 @@ class Birdview:
         self.tiles = task.atlas.layer(tiles, _TILE, cell=16, reach=0)
         self.view = as_record(
             scale=scale,
+            route_gap=_ROUTE_GAP * scale_of(task),
+            route_width=_ROUTE_WIDTH * scale_of(task),
+            smallest=_SMALLEST * scale_of(task),
             column=half * scale - 0.5,
             row=(settings.span - settings.behind) * scale - 0.5,
             middle=half - settings.behind,
@@ -90,7 +94,7 @@ class Birdview:
         worlds, bodies, past = task.worlds[span], task.bodies[span], self.past[span]
         _remember(worlds, bodies, self.repeat, past)
         images[wanted] = 0
-        routes = routes_ahead(task, span, wanted, _ROUTE_POINTS, _ROUTE_GAP)
+        routes = routes_ahead(task, span, wanted, _ROUTE_POINTS, view["route_gap"])
         _draw_views(worlds, bodies, wanted, view, self.tiles, *routes, past, self.ages, images)
         if isinstance(task, Traffic):
             shown = np.stack([self.lights.shown(span, age) for age in self.ages], axis=1)
@@ -188,7 +192,7 @@ def _draw_ground(image: Pixels, view: Record, body: Record, tiles: Layer, scene:
 
 @kernel
 def _draw_route(channel: Pixels, view: Record, body: Record, route: Floats) -> None:
-    width = _ROUTE_WIDTH * view.scale
+    width = view.route_width * view.scale
     if len(route) == 1:
         column, row = to_pixel(view, body, route[0, 0], route[0, 1])
         stroke(channel, (column, row - width / 2), (column, row + width / 2), width, 255)
@@ -210,11 +214,11 @@ def _draw_others(
             continue
         if _in_view(view, body, pose.x, pose.y, pose.z, other.length + other.width):
             growth = 2.0 if other.kind == PEDESTRIAN else 1.0
-            half = max(other.length * growth, _SMALLEST, 1 / view.scale) / 2
+            half = max(other.length * growth, view.smallest, 1 / view.scale) / 2
             dx, dy = half * math.cos(pose.heading), half * math.sin(pose.heading)
             back = to_pixel(view, body, pose.x - dx, pose.y - dy)
             front = to_pixel(view, body, pose.x + dx, pose.y + dy)
-            width = max(other.width * growth, _SMALLEST) * view.scale
+            width = max(other.width * growth, view.smallest) * view.scale
             stroke(on_foot if other.kind == PEDESTRIAN else on_wheels, back, front, width, 255)
 
 

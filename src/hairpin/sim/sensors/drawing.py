@@ -7,12 +7,12 @@ from hairpin.maps.scene import AgentKind
 from hairpin.sim.atlas import Layer, cell_at, members_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.sensors.looks import HAZE, Colour
 from hairpin.sim.sensors.raster import Vertex, fill_quad, pack_colour
 from hairpin.sim.sensors.scenery import SHADOW, SIGHT, TOP_PAINT, UPRIGHT
 
 Eye = tuple[float, float, float, float]  # x, y, and the cosine and sine of the way it faces
 
-HAZE = (200.0, 216.0, 230.0)
 STEEPEST_SLOPE = 0.12
 _PAINTWORK = (
     (214.0, 40.0, 40.0),
@@ -37,10 +37,14 @@ def haze_at(distance: float) -> float:
 
 
 @kernel
-def _hazy(colour: tuple[float, float, float], light: float, haze: float) -> int:
-    clear = light * (1 - haze)
-    red, green = colour[0] * clear + HAZE[0] * haze, colour[1] * clear + HAZE[1] * haze
-    return pack_colour(red, green, colour[2] * clear + HAZE[2] * haze)
+def _hazy(colour: Colour, light: float, haze: float) -> int:
+    return _through(HAZE, colour, light * (1 - haze), haze)
+
+
+@kernel
+def _through(air: Colour, colour: Colour, clear: float, haze: float) -> int:
+    red, green = colour[0] * clear + air[0] * haze, colour[1] * clear + air[1] * haze
+    return pack_colour(red, green, colour[2] * clear + air[2] * haze)
 
 
 @kernel
@@ -72,7 +76,9 @@ def _on_another_level(eye: Eye, x: float, y: float, above: float) -> bool:
 
 
 @kernel
-def draw_scenery(canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int, z: float) -> None:
+def draw_scenery(
+    canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int, z: float, look: Record
+) -> None:
     grid, sight = layer.grids[scene], SIGHT / lens.zoom
     left, bottom = cell_at(grid, eye[0] - sight, eye[1] - sight)
     right, top = cell_at(grid, eye[0] + sight, eye[1] + sight)
@@ -85,22 +91,29 @@ def draw_scenery(canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int,
                 for member in range(start, stop):
                     cluster = layer.rows[layer.members[member]]
                     if _in_view(lens, eye, cluster.x, cluster.y, cluster.radius, cluster.sight):
-                        _draw_cluster(canvas, lens, eye, cluster, z)
+                        _draw_cluster(canvas, lens, eye, cluster, z, look)
 
 
 @kernel
-def _draw_cluster(canvas: Ints, lens: Record, eye: Eye, cluster: Record, z: float) -> None:
+def _draw_cluster(
+    canvas: Ints, lens: Record, eye: Eye, cluster: Record, z: float, look: Record
+) -> None:
     if _on_another_level(eye, cluster.x, cluster.y, cluster.elevation - z):
         return
+    air = look.air[0], look.air[1], look.air[2]
     for index in range(cluster.count):
+        finish = look.finishes[cluster.materials[index]]
+        height, kept, added = finish.height, finish.kept, finish.added
+        if height == 0:
+            continue
         corners, rgb, coat = cluster.corners[index], cluster.colours[index], cluster.coats[index]
-        a = _project(lens, eye, corners[0, 0], corners[0, 1], corners[0, 2])
-        b = _project(lens, eye, corners[1, 0], corners[1, 1], corners[1, 2])
-        c = _project(lens, eye, corners[2, 0], corners[2, 1], corners[2, 2])
-        d = _project(lens, eye, corners[3, 0], corners[3, 1], corners[3, 2])
+        a = _project(lens, eye, corners[0, 0], corners[0, 1], corners[0, 2] * height)
+        b = _project(lens, eye, corners[1, 0], corners[1, 1], corners[1, 2] * height)
+        c = _project(lens, eye, corners[2, 0], corners[2, 1], corners[2, 2] * height)
+        d = _project(lens, eye, corners[3, 0], corners[3, 1], corners[3, 2] * height)
         haze = haze_at(max(a[2], 0.0)) if coat == UPRIGHT else 0.0  # the ground's comes by rows
-        colour = _hazy((float(rgb[0]), float(rgb[1]), float(rgb[2])), 1.0, haze)
-        fill_quad(canvas, a, b, c, d, colour, int(coat))
+        own = rgb[0] * kept + added[0], rgb[1] * kept + added[1], rgb[2] * kept + added[2]
+        fill_quad(canvas, a, b, c, d, _through(air, own, 1 - haze, haze), int(coat))
 
 
 @kernel
@@ -135,9 +148,7 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
 
 
 @kernel
-def _draw_person(
-    canvas: Ints, lens: Record, eye: Eye, body: Record, clothes: tuple[float, float, float]
-) -> None:
+def _draw_person(canvas: Ints, lens: Record, eye: Eye, body: Record, clothes: Colour) -> None:
     rides = body.kind == AgentKind.CYCLIST
     deep = 0.3 if rides else 0.6
     _draw_box(canvas, lens, eye, body, (-deep, deep, -0.9, 0.9, 0.46, 0.85), 0.05, clothes)
@@ -189,7 +200,7 @@ def _draw_board(
     eye: Eye,
     stop: Record,
     extent: tuple[float, float, float, float, float],
-    colour: tuple[float, float, float],
+    colour: Colour,
 ) -> None:
     """An upright rectangle that faces the traffic, placed as for `_by`."""
     beyond, middle, half, foot, top = extent
@@ -216,7 +227,7 @@ def _draw_box(
     body: Record,
     extent: tuple[float, float, float, float, float, float],
     taper: float,
-    colour: tuple[float, float, float],
+    colour: Colour,
 ) -> None:
     """Part of a body, in the coordinates of `_corner`, with its top shrunk by `taper`."""
     back, front, right, left, foot, top = extent

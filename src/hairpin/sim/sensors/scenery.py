@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,6 +13,7 @@ from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingK
 from hairpin.maps.track import resized
 from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
+from hairpin.sim.sensors.looks import Material
 from hairpin.sim.sensors.paving import (
     Patch,
     carriageway,
@@ -34,11 +36,17 @@ CLUSTER = record_type(
     sight="f4",  # not drawn from further away
     count="i4",
     coats=("u1", (_CLUSTER_SIZE,)),  # UPRIGHT, or flat on the ground where higher covers lower
+    materials=("u1", (_CLUSTER_SIZE,)),
     colours=("u1", (_CLUSTER_SIZE, 3)),
     corners=("f4", (_CLUSTER_SIZE, 4, 3)),  # convex, in order around the edge
 )
 _PANEL = record_type(
-    elevation="f8", sight="f8", coat="u1", colour=("f8", (3,)), corners=("f8", (4, 3))
+    elevation="f8",
+    sight="f8",
+    coat="u1",
+    material="u1",
+    colour=("f8", (3,)),
+    corners=("f8", (4, 3)),
 )
 UPRIGHT, PAVEMENT, ROAD, PAINT, TOP_PAINT, SHADOW = range(6)
 SIGHT, _DETAIL_SIGHT = 140.0, 60.0
@@ -56,23 +64,37 @@ _PATTERNS: dict[MarkingKind, tuple[_Colour, _Colour | None, float | None]] = {
     MarkingKind.BROKEN_YELLOW: (_YELLOW, None, 20),
     MarkingKind.KERB: (_RED, _WHITE, 2.5),
 }
+_MATERIALS = {
+    MarkingKind.SOLID_WHITE: Material.WHITE_LINE,
+    MarkingKind.BROKEN_WHITE: Material.WHITE_LINE,
+    MarkingKind.SOLID_YELLOW: Material.YELLOW_LINE,
+    MarkingKind.BROKEN_YELLOW: Material.YELLOW_LINE,
+    MarkingKind.KERB: Material.KERB,
+}
 _KERB_WIDTH = 0.3
 _BARRIER_HEIGHT, _BARRIER_PANEL = 1.0, 5.0
 _TREE_GAP = 30.0
 
 
-def scenery(scene: Scene, scale: float = 1.0) -> Records:
-    """On a track, barriers, trees and the reach of sight are `scale` times their full size."""
+def scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Records:
+    """On a track, barriers, trees and the reach of sight are `scale` times their full size.
+
+    Its `extras` are the paint and the props that only random looks show.
+    """
     origin = origin_of(scene)
     scene = scene if scale == 1 else resized(scene, 1 / scale)
-    parts = [np.empty(0, _PANEL), *(_flat(patch, _ASPHALT, ROAD) for patch in carriageway(scene))]
+    roads = (_flat(patch, _ASPHALT, ROAD) for patch in carriageway(scene))
+    parts = [_made_of(Material.ASPHALT, np.empty(0, _PANEL), *roads)]
     for marking in scene.markings:
         parts += _chequers(marking) if marking.kind == MarkingKind.START_LINE else _paint(marking)
     parts += [_barrier(edge) for edge in scene.edges if edge.kind == EdgeKind.BARRIER]
-    parts += _cones(scene)
+    parts += _cones(np.array([(x.x, x.y, x.radius) for x in scene.cones]).reshape(-1, 3))
     if scene.is_track:
         rng = np.random.default_rng(zlib.crc32(scene.fingerprint.encode()))
-        parts += _trees(lanes_of(scene)[0], rng)
+        road = lanes_of(scene)[0]
+        parts.append(_made_of(Material.TREE, *_trees(road, rng)))
+        if extras:
+            parts += [*_extra_paint(scene, road), *_extra_props(scene, road, rng)]
     else:
         parts += _street_furniture(scene)
     clusters = _clustered(np.concatenate(parts), origin / scale)
@@ -87,6 +109,12 @@ def _panels(
     rows = np.zeros(len(corners), _PANEL)
     rows["corners"][:, :, : corners.shape[2]] = corners
     rows["colour"], rows["coat"], rows["sight"], rows["elevation"] = colour, coat, sight, elevation
+    return rows
+
+
+def _made_of(material: Material, *parts: Records) -> Records:
+    rows = np.concatenate(parts)
+    rows["material"] = material
     return rows
 
 
@@ -108,7 +136,7 @@ def _clustered(panels: Records, origin: Floats) -> Records:
     clusters["radius"] = np.linalg.norm(corners - centres[:, None], axis=2).max(axis=1)
     clusters["elevation"], clusters["sight"] = members["elevation"][:, 0], members["sight"][:, 0]
     clusters["coats"], clusters["colours"] = members["coat"], members["colour"]
-    clusters["corners"] = members["corners"]
+    clusters["corners"], clusters["materials"] = members["corners"], members["material"]
     return clusters
 
 
@@ -131,8 +159,9 @@ def _street_furniture(scene: Scene) -> Iterator[Records]:
             yield _panels(zebra(crossing), _WORN_WHITE, PAINT, _DETAIL_SIGHT, height)
 
 
-def _paint(marking: Marking) -> Iterator[Records]:
-    colour, gap_colour, stripe = _PATTERNS[marking.kind]
+def _paint(marking: Marking, stripe: float | None = None) -> Iterator[Records]:
+    colour, gap_colour, usual_stripe = _PATTERNS[marking.kind]
+    stripe = stripe or usual_stripe
     if stripe is None:
         points = np.column_stack([marking.points, marking.elevation])[thinned(marking.points)]
     else:
@@ -140,6 +169,7 @@ def _paint(marking: Marking) -> Iterator[Records]:
     aside = left_normals(points[:, :2]) * marking.width / 2
     quads = strip(points[:, :2] + aside, points[:, :2] - aside)
     rows = _panels(quads, colour, PAINT, _DETAIL_SIGHT, points[1:, 2])
+    rows["material"] = _MATERIALS[marking.kind]
     if gap_colour is not None:
         rows["colour"][1::2] = gap_colour
     yield rows[::2] if stripe and gap_colour is None else rows
@@ -161,7 +191,7 @@ def _barrier(edge: Edge) -> Records:
     rows = _panels(strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
     rows["colour"][::2] = _BLUE
     rows["colour"] *= 0.88 + 0.12 * tangents(points[:, :2])[1:, :1]  # lit from one side
-    return rows
+    return _made_of(Material.BARRIER, rows)
 
 
 def _crossed(places: Floats, sizes: Floats, outline: tuple[float, float, float, float]) -> Floats:
@@ -178,8 +208,8 @@ def _crossed(places: Floats, sizes: Floats, outline: tuple[float, float, float, 
     return corners.reshape(-1, 4, 3)
 
 
-def _cones(scene: Scene) -> Iterator[Records]:
-    cones = np.array([(cone.x, cone.y, cone.radius) for cone in scene.cones]).reshape(-1, 3)
+def _cones(cones: Floats) -> Iterator[Records]:
+    """From rows of x, y and radius."""
     bands = {(1, 0, 0.6, 1.2): _ORANGE, (0.6, 1.2, 0.4, 1.8): _WHITE, (0.4, 1.8, 0.1, 2.7): _ORANGE}
     for outline, colour in bands.items():
         yield _panels(
@@ -188,10 +218,7 @@ def _cones(scene: Scene) -> Iterator[Records]:
 
 
 def _trees(road: Lane, rng: np.random.Generator) -> Iterator[Records]:
-    beside = rng.integers(len(road.centre), size=int(road.length / _TREE_GAP))
-    places = road.centre[beside] + rng.uniform(-70, 70, (len(beside), 2))
-    distance, nearest = KDTree(road.centre).query(places)
-    places = places[distance > np.maximum(road.left_width, road.right_width)[nearest] + 14]
+    places = _beside(road, rng, _TREE_GAP, reach=70, clearance=14)
     heights = rng.uniform(5, 10, len(places))
     shades = np.repeat(rng.uniform(0.8, 1.2, len(places)), 2) * np.tile([1, 0.8], len(places))
     crowns = _crossed(places, heights, (0.27, 0.16, 0.01, 1))
@@ -199,3 +226,45 @@ def _trees(road: Lane, rng: np.random.Generator) -> Iterator[Records]:
     yield _panels(
         _crossed(places, heights, (0.04, 0, 0.03, 0.16)), _BARK, UPRIGHT, _DETAIL_SIGHT, 0
     )
+
+
+def _extra_paint(scene: Scene, road: Lane) -> Iterator[Records]:
+    """Other ways of marking the same road."""
+    for marking in scene.markings:
+        wide = replace(marking, width=2 * marking.width)
+        if marking.kind == MarkingKind.SOLID_WHITE:
+            yield _made_of(Material.WIDE_EDGE, *_paint(wide))
+        elif _MATERIALS.get(marking.kind) == Material.YELLOW_LINE:
+            solid = replace(marking, kind=MarkingKind.SOLID_YELLOW, width=1.3 * marking.width)
+            yield _made_of(Material.SOLID_CENTRE, *_paint(solid))
+            yield _made_of(Material.DOTTED_CENTRE, *_paint(wide, stripe=2.5))
+    wider = replace(road, left_width=road.left_width + 2, right_width=road.right_width + 2)
+    yield _made_of(Material.SHOULDER, _flat(lane_surface(wider), _CONCRETE, PAVEMENT))
+
+
+def _extra_props(scene: Scene, road: Lane, rng: np.random.Generator) -> Iterator[Records]:
+    for edge in scene.edges:
+        if edge.kind == EdgeKind.BARRIER:
+            feet = divided(edge.points, edge.elevation, _BARRIER_PANEL) * (1, 1, 0)
+            posts = _crossed(feet[:, :2], np.ones(len(feet)), (0.12, 0, 0.12, 4))
+            rail = strip(feet + np.array([0, 0, 1.9]), feet + np.array([0, 0, 2.1]))
+            fence = _panels(np.vstack([posts, rail]), _BLACK, UPRIGHT, _DETAIL_SIGHT, 0)
+            yield _made_of(Material.FENCE, fence)
+    places = _beside(road, rng, gap=4, reach=10, clearance=0.7)
+    cones = np.column_stack([places, np.full(len(places), 0.5)])
+    yield _made_of(Material.MARKER_CONE, *_cones(cones))
+    places = _beside(road, rng, gap=5, reach=35, clearance=7)
+    boxes = _crossed(places, rng.uniform(1, 4, len(places)), (0.8, 0, 0.8, 2))
+    colours = rng.uniform(20, 190, (len(boxes), 1)) + rng.uniform(0, 55, (len(boxes), 3))
+    yield _made_of(Material.CLUTTER, _panels(boxes, colours, UPRIGHT, _DETAIL_SIGHT, 0))
+
+
+def _beside(
+    road: Lane, rng: np.random.Generator, gap: float, reach: float, clearance: float
+) -> Floats:
+    """[n, 2] places within `reach` of the centre line, tried every `gap`, that are off the road."""
+    beside = rng.integers(len(road.centre), size=int(road.length / gap))
+    places = road.centre[beside] + rng.uniform(-reach, reach, (len(beside), 2))
+    distance, nearest = KDTree(road.centre).query(places)
+    half_width = np.maximum(road.left_width, road.right_width)[nearest]
+    return np.asarray(places[distance > half_width + clearance])

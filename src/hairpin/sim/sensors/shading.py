@@ -11,12 +11,10 @@ from numpy import uint32, uint64
 
 from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.sim.jit import Record, kernel
-from hairpin.sim.sensors.drawing import HAZE, Eye, haze_at
+from hairpin.sim.sensors.drawing import Eye, haze_at
 from hairpin.sim.sensors.raster import FIRST_UPRIGHT_RANK
 from hairpin.sim.sensors.simd import LANES, pack_pixels
 
-_ZENITH, _HILLS = (72.0, 134.0, 218.0), 134 | 164 << 8 | 176 << 16
-_GRASS = 78 | 134 << 8 | 58 << 16
 _GRAINS, _GRAIN_SIGHT, _MEAN_GRAIN = 8.0, 12.0, 3.5  # per metre; metres; colour levels
 _FIXED_ONE = 2.0**17  # a metre of ground; a grain is 2**14 across and a mown stripe 2**19
 
@@ -40,16 +38,22 @@ def trace_skyline(heading: float, bearings: Floats, hills: Floats) -> None:
 
 
 @kernel
-def shade_row(pixels: Ints, row: int, lens: Record, eye: Eye, hills: Floats) -> None:
-    """Replace one row of a canvas with its colours."""
+def row_direction(lens: Record, row: int) -> tuple[float, float]:
+    """How far ahead and down the middle of a row looks, for each unit of depth."""
     slant = (row - lens.centre_row) / lens.focal
-    ahead, down = lens.cos_pitch - slant * lens.sin_pitch, lens.sin_pitch + slant * lens.cos_pitch
+    return lens.cos_pitch - slant * lens.sin_pitch, lens.sin_pitch + slant * lens.cos_pitch
+
+
+@kernel
+def shade_row(pixels: Ints, row: int, lens: Record, eye: Eye, hills: Floats, look: Record) -> None:
+    """Replace one row of a canvas with its colours."""
+    ahead, down = row_direction(lens, row)
     if down < 1e-4:
-        _shade_sky(pixels, -down / max(abs(ahead), 1e-3), hills)
+        _shade_sky(pixels, -down / max(abs(ahead), 1e-3), hills, look)
     else:
         depth = lens.mount_z * lens.zoom / down
         eye = eye[0] * lens.zoom, eye[1] * lens.zoom, eye[2], eye[3]
-        _shade_ground(pixels, depth * ahead, depth / lens.focal, lens.centre_column, eye)
+        _shade_ground(pixels, depth * ahead, depth / lens.focal, lens.centre_column, eye, look)
 
 
 @kernel
@@ -58,23 +62,27 @@ def _expand(pixel: uint32) -> uint32:
 
 
 @kernel
-def _shade_sky(pixels: Ints, elevation: float, hills: Floats) -> None:
+def _shade_sky(pixels: Ints, elevation: float, hills: Floats, look: Record) -> None:
     blue = min(math.sqrt(max(elevation, 0.0) * 1.8), 1.0)
     sky = 0
     for channel in range(3):
-        sky |= int(HAZE[channel] + blue * (_ZENITH[channel] - HAZE[channel])) << 8 * channel
-    level = np.float32(elevation)
+        air = look.air[channel]
+        sky |= int(air + blue * (look.zenith[channel] - air)) << 8 * channel
+    level, far = np.float32(elevation / look.skyline), uint32(look.hills)
     for column in range(len(pixels)):
-        behind = uint32(_HILLS) if hills[column] > level else uint32(sky)
+        behind = far if hills[column] > level else uint32(sky)
         pixels[column] = _expand(pixels[column]) if pixels[column] else behind
 
 
 @kernel
-def _shade_ground(pixels: Ints, ahead: float, pixel_size: float, centre: float, eye: Eye) -> None:
+def _shade_ground(
+    pixels: Ints, ahead: float, pixel_size: float, centre: float, eye: Eye, look: Record
+) -> None:
     """Near ground has grain, which further off would only flicker; far ground has haze."""
     x = eye[0] + ahead * eye[2] - centre * pixel_size * eye[3]
     y = eye[1] + ahead * eye[3] + centre * pixel_size * eye[2]
     u, du = uint32(int(x * _FIXED_ONE)), uint32(int(pixel_size * eye[3] * _FIXED_ONE))
+    bare = uint32(look.ground), uint32(look.stripes)
     if abs(ahead) < _GRAIN_SIGHT:
         v = np.float32(y * _GRAINS % 4096 + 4096)
         dv = np.float32(-pixel_size * eye[2] * _GRAINS)
@@ -82,15 +90,15 @@ def _shade_ground(pixels: Ints, ahead: float, pixel_size: float, centre: float, 
             here = uint32(np.int32(v + dv * np.float32(np.int32(column))))
             cell = uint32(uint32(u & 0xFFFFC000 | here & 0xFFF) * 0x9E3779B1)
             grain = uint32(uint32(cell * cell) >> 29)
-            pixels[column] = _ground_colour(pixels[column], u) + uint32(grain * 0x010101)
+            pixels[column] = _ground_colour(pixels[column], u, bare) + uint32(grain * 0x010101)
             u = uint32(u + du)
         return
     haze = haze_at(abs(ahead) - _GRAIN_SIGHT)
     clear, air = uint32(256 * (1 - haze)), 0
     for channel in range(3):
-        air |= int(HAZE[channel] * haze + _MEAN_GRAIN * (1 - haze)) << 8 * channel
+        air |= int(look.air[channel] * haze + _MEAN_GRAIN * (1 - haze)) << 8 * channel
     for column in range(len(pixels)):
-        colour = _ground_colour(pixels[column], u)
+        colour = _ground_colour(pixels[column], u, bare)
         red_blue = uint32(uint32(uint32(colour & 0xFF00FF) * clear) & 0xFF00FF00)
         green = uint32(uint32(uint32(colour & 0xFF00) * clear) & 0xFF0000)
         hazy = uint32(uint32(uint32(red_blue | green) >> 8) + air)
@@ -99,9 +107,9 @@ def _shade_ground(pixels: Ints, ahead: float, pixel_size: float, centre: float, 
 
 
 @kernel
-def _ground_colour(pixel: uint32, u: uint32) -> uint32:
+def _ground_colour(pixel: uint32, u: uint32, bare: tuple[uint32, uint32]) -> uint32:
     """No channel exceeds 248, so that grain cannot overflow it."""
-    mown = uint32(_GRASS + uint32(u >> 16 & 8) * 0x010101)
+    mown = uint32(bare[0] + (bare[1] if u & 0x80000 else uint32(0)))
     return _expand(pixel) if pixel else mown
 
 
