@@ -16,10 +16,11 @@ from hairpin.maps.scene import AgentKind
 from hairpin.policy.distributions import distribution_for
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.planners import make_network
 from hairpin.policy.scripted import builtin_policy
 from hairpin.policy.settings import NetworkSettings
 from hairpin.report import film
-from hairpin.report.canvas import ACCENT, BAD, Canvas
+from hairpin.report.canvas import ACCENT, BAD, TEXT, Canvas
 from hairpin.report.choices import describe
 from hairpin.report.film import Clip, choose_clips, film_driving
 from hairpin.report.settings import VideoSettings
@@ -207,3 +208,22 @@ def test_smoothed_lines_have_the_area_that_shapely_gives(width):
     canvas.line(line, width, (255, 255, 255))
     shape = shapely.LineString(line).buffer(width / 2, cap_style="flat") & shapely.box(0, 0, 40, 30)
     assert canvas.pixels.mean() / 255 * 40 * 30 == pytest.approx(shape.area, rel=0.03)
+
+
+@pytest.mark.parametrize("view", ["above", "chase"])
+def test_a_residual_is_filmed_with_both_sets_of_waypoints(rig, shoot, view):
+    sim = rig.sim(rig.straight(), race={"ticks": 2, "start": "line"})
+    settings = NetworkSettings(waypoints={"count": 4}, delta={})
+    network = make_network(sim.observation_space, sim.action_space, settings, sim.settings)
+    with torch.no_grad():
+        network.base.actor[-1].bias[::2] = 5  # straight ahead,
+        network.actor[-1].bias[1] = 9  # and 2 m to the left of that
+    frame = shoot(sim, NetworkPolicy(network), view=view, overlays=[])[0][:280]
+    base, final = (where(frame[24:], colour) for colour in (TEXT, (255, 132, 48)))
+    if view == "above":
+        assert np.median(base[:, 1]) - np.median(final[:, 1]) == pytest.approx(
+            2 * 432 / 70, abs=1.5
+        )
+    else:
+        assert 100 < final[:, 0].min() < final[:, 0].max() < 216
+        assert (np.abs(base[:, 0] - 216) < 3).sum() > 30

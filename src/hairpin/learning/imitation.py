@@ -5,7 +5,9 @@ Online Learning", 2011.
 """
 
 import copy
+import logging
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -20,6 +22,8 @@ from hairpin.policy.distributions import Categorical
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.planners import WaypointNetwork
 from hairpin.policy.threads import torch_threads
+
+logger = logging.getLogger("hairpin")
 
 _MOST_BATCHES = 200  # between checks, where a pass over the examples takes more
 _CHECKED_AT_ONCE = 2048
@@ -37,7 +41,7 @@ class Examples:
         return len(self.targets)
 
     def take(self, rows: Tensor, device: torch.device) -> "Examples":
-        obs = {key: values[rows].to(device) for key, values in self.obs.items()}
+        obs = {key: values.index_select(0, rows).to(device) for key, values in self.obs.items()}
         return Examples(obs, self.targets[rows].to(device), self.known[rows].to(device))
 
     def in_parts(self, device: torch.device) -> Iterator["Examples"]:
@@ -100,6 +104,7 @@ class Imitation:
         self.lessons, self.network, self.settings = lessons, network, settings
         self.rng, self.threads = np.random.default_rng(seed), threads
         self.training, self.validation = lessons.gather(0, None)
+        self.fingerprint = zlib.crc32(self.training.targets.numpy().tobytes())
         with torch_threads(1):
             network.absorb(self._batch(min(len(self.training), 2**15)).obs)
         self.moving, self.average = copy.deepcopy(network).train(), copy.deepcopy(network).eval()
@@ -189,6 +194,8 @@ class Imitation:
         return state | {"rounds": len(self.students), "rng": self.rng.bit_generator.state}, tensors
 
     def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        if state["fingerprint"] != self.fingerprint:
+            logger.warning("The teacher or the tubs no longer give the examples that they did.")
         for index in range(state["rounds"]):
             self._begin_round(under(f"student/{index}/", tensors))
         load_weights(self.moving, self.optimiser, tensors)
@@ -200,4 +207,4 @@ class Imitation:
         torch.set_rng_state(tensors["torch_rng"])
 
 
-_SAVED = ("steps", "iterations", "stale", "best")
+_SAVED = ("steps", "iterations", "stale", "best", "fingerprint")

@@ -136,10 +136,10 @@ class Residual(_Composed):
         hidden = self.trunk(features)
         shares = torch.tanh(self.actor(hidden))
         delta = (shares[:, None] if proposed.ndim == 3 else shares) * self.bounds
-        return Correction(proposed, proposed + delta, hidden)
+        return Correction(proposed, proposed + delta, shares, hidden)
 
     def decide(self, obs: Obs) -> tuple[Tensor, Tensor]:
-        _, final, hidden = self.correct(obs)
+        _, final, _, hidden = self.correct(obs)
         base = self.base
         return base.controller(final, obs) if isinstance(base, WaypointNetwork) else final, hidden
 
@@ -150,6 +150,7 @@ class Residual(_Composed):
 class Correction(NamedTuple):
     base: Tensor  # waypoints, or else controls
     final: Tensor
+    shares: Tensor  # of the bounds, from -1 to 1
     hidden: Tensor
 
 
@@ -158,7 +159,7 @@ def waypoints_of(network: nn.Module, obs: Obs) -> dict[str, Tensor]:
     if isinstance(network, WaypointNetwork):
         return {"final": network.plan(obs).waypoints}
     if isinstance(network, Residual) and isinstance(network.base, WaypointNetwork):
-        base, final, _ = network.correct(obs)
+        base, final, *_ = network.correct(obs)
         return {"base": base, "final": final}
     return {}
 

@@ -38,7 +38,7 @@ def assemble(materials: Materials) -> tuple[NetworkPolicy, ResidualPPO]:
 
 def _load_planner(network: Residual, path: Path) -> None:
     planner = network.base.encoder
-    assert isinstance(planner, OwnPlanner)
+    assert isinstance(planner, OwnPlanner)  # without --from, nothing else can be the base
     try:
         planner.module.load_state_dict(safetensors.torch.load_file(path))
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:

@@ -1,0 +1,152 @@
+import gzip
+import json
+import shutil
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hairpin.envs.donkey import bundles
+from hairpin.envs.donkey.tubs import read_tubs
+from hairpin.errors import InputError
+
+
+def read(*paths):
+    return read_tubs(paths, lambda image: np.asarray(image)[:1, :1])
+
+
+def numbers(recording):
+    """Of the records, by their steering, checked against their images."""
+    found = np.rint(-100 * recording.controls[:, 0]).astype(int)
+    np.testing.assert_allclose(recording.frames[:, 0, 0, 0], 10 * found, atol=2)
+    return found.tolist()
+
+
+def record(folder, number, name):
+    Image.new("RGB", (16, 12), (10 * number,) * 3).save(folder / name)
+    return {"cam/image_array": name, "user/angle": number / 100, "user/throttle": 0.5}
+
+
+def version_2(folder, count=12, deleted=(), changes=None):
+    (folder / "images").mkdir(parents=True)
+    rows = [
+        record(folder / "images", n, f"{n}_cam_image_array_.jpg")
+        | {"_index": n, "_timestamp_ms": 1e12 + 50 * n, **(changes or {}).get(n, {})}
+        for n in range(count)
+    ]
+    paths = [f"catalog_{number}.catalog" for number in range(-(-count // 5))]
+    for number, name in enumerate(paths):
+        (folder / name).write_text("".join(json.dumps(x) + "\n" for x in rows[5 * number :][:5]))
+    index = {"paths": paths, "current_index": count, "max_len": 5, "deleted_indexes": list(deleted)}
+    (folder / "manifest.json").write_text("\n".join(map(json.dumps, [[], [], {}, {}, index])))
+    return folder
+
+
+def version_1(folder, present, excluded=()):
+    folder.mkdir(parents=True)
+    for n in present:
+        fields = record(folder, n, f"{n}_cam-image_array_.jpg")
+        (folder / f"record_{n}.json").write_text(json.dumps(fields))
+    (folder / "exclude.json").write_text(json.dumps(list(excluded)))
+    return folder
+
+
+@pytest.mark.parametrize("packing", [None, "zip", "tar", "gztar"])
+def test_both_versions_are_read_in_order_without_what_was_deleted(tmp_path, packing):
+    version_2(tmp_path / "data" / "tub_9", 7, deleted=[0, 5])
+    version_1(tmp_path / "data" / "tub_10", [8, 9, 11, 20], excluded=[11])
+    (tmp_path / "data" / "tub_10" / "._record_8.json").write_bytes(b"\0\5")
+    path = tmp_path / "data"
+    recording = read(shutil.make_archive(tmp_path / "all", packing, path) if packing else path)
+    assert numbers(recording) == [1, 2, 3, 4, 6, 8, 9, 20]
+    assert recording.drives.tolist() == [0] * 5 + [1] * 3
+    assert recording.summary() == "8 records in 2 drives. Left out: 3 deleted."
+
+
+def test_records_that_cannot_be_used_are_counted_by_cause(tmp_path):
+    changes = {3: {"user/angle": None}, 4: {"user/throttle": 380}, 5: {"user/mode": "local"}}
+    tub = version_2(
+        tmp_path / "tub", 9, changes=changes | {6: {"cam/image_array": "../../secret.jpg"}}
+    )
+    record(tmp_path, 6, "secret.jpg")
+    (tub / "images" / "1_cam_image_array_.jpg").unlink()
+    (tub / "images" / "2_cam_image_array_.jpg").write_bytes(b"")
+    catalog = tub / "catalog_1.catalog"
+    catalog.write_bytes(catalog.read_bytes()[:-20])  # the battery died
+    recording = read(tub)
+    assert numbers(recording) == [0, 7]
+    assert recording.left_out == {
+        "whose image is missing": 2,
+        "whose image is damaged": 1,
+        "without a readable cam/image_array, user/angle and user/throttle": 2,
+        "whose controls are not from -1 to 1": 1,
+        "steered by an autopilot": 1,
+    }
+
+
+def test_a_pause_or_a_new_session_begins_a_drive(tmp_path):
+    changes = {
+        0: {"_timestamp_ms": 1e12 - 60_000},
+        3: {"_session_id": "b"},
+        4: {"_session_id": "b"},
+    }
+    assert read(version_2(tmp_path, 5, changes=changes)).drives.tolist() == [0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda tub: (tub / "manifest.json").write_text("{}"), "is not a tub's manifest"),
+        (lambda tub: (tub / "manifest.json").unlink(), "holds no tub"),
+        (lambda tub: (tub / "catalog_1.catalog").unlink(), "lacks catalog_1.catalog"),
+        (lambda tub: shutil.rmtree(tub / "images"), "12 whose image is missing"),
+        (shutil.rmtree, "no such file or folder"),
+    ],
+)
+def test_a_tub_that_cannot_be_used_says_why(tmp_path, spoil, message):
+    spoil(version_2(tmp_path / "tub"))
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "tub")
+
+
+@pytest.mark.parametrize("packing", ["zip", "gztar"])
+def test_a_truncated_archive_is_refused(tmp_path, packing):
+    path = shutil.make_archive(tmp_path / "all", packing, version_2(tmp_path / "tub"))
+    content = (tmp_path / path).read_bytes()
+    (tmp_path / path).write_bytes(content[: len(content) // 2])
+    with pytest.raises(InputError, match=r"readable|truncated"):
+        read(path)
+
+
+def test_an_archive_writes_nothing_and_its_links_lead_nowhere(tmp_path):
+    tub, image = version_2(tmp_path / "tub", 3), "images/1_cam_image_array_.jpg"
+    with tarfile.open(tmp_path / "all.tar", "w") as tar:
+        tar.add(tub, "../up", filter=lambda x: None if x.name.endswith(image) else x)
+        link = tarfile.TarInfo(f"../up/{image}")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tub / image)
+        tar.addfile(link)
+    before = sorted(tmp_path.parent.rglob("up"))
+    assert numbers(read(tmp_path / "all.tar")) == [0, 2]
+    assert sorted(tmp_path.parent.rglob("up")) == before
+
+
+def test_archives_that_swell_are_refused_before_they_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "LARGEST_FILE", 2**20)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("manifest.json", bytes(2**23))
+    with pytest.raises(InputError, match="unpacks to over"):
+        read(tmp_path / "a.zip")
+    header = tarfile.TarInfo("name")
+    header.type, header.size = tarfile.GNUTYPE_LONGNAME, 2**21
+    rest = bytes(2**21) + tarfile.TarInfo("file").tobuf() + bytes(1024)
+    (tmp_path / "b.tgz").write_bytes(gzip.compress(header.tobuf() + rest))
+    with pytest.raises(InputError, match="readable"):
+        read(tmp_path / "b.tgz")
+
+
+def test_the_real_tub(data):
+    recording = read(data / "donkey" / "v2_real_car.tar.gz")
+    assert recording.summary() == "1,000 records in 1 drive."
+    assert recording.controls[0] == pytest.approx([-0.2986, 0.5391], abs=1e-4)
