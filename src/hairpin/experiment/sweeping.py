@@ -48,7 +48,7 @@ def sweep(
     from hairpin.experiment.sweeps.plan import load_plan
     from hairpin.experiment.sweeps.sitting import sit
 
-    plan = load_plan(file, overrides or {}, storage=storage, parallel=parallel)
+    plan = load_plan(file, overrides or {}, trust_code, storage=storage, parallel=parallel)
     folder = SweepFolder(out or Path("runs") / plan.file.stem)
     details = sit(plan, folder, trust_code, on_progress or (lambda done, total: None))
     details["champion"] = details["champion"] and folder.path / details["champion"]

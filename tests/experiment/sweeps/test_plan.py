@@ -46,7 +46,6 @@ def test_the_files_that_come_with_hairpin(file):
         ('"ppo.epochs" = 4', {}, "A fixed value belongs under [config]"),
         ("", {}, "nothing to search"),
         ('"warm_start" = { choices = ["absent"] }', {}, "absent: no such run"),
-        ('"network.lstm" = { choices = [0, 8] }', {"warm_start": "x"}, "brings its own network"),
         (None, {"warm_start": "absent"}, "absent: no such run"),
         (None, {"metric": "sucess"}, "Did you mean 'success'"),
         (None, {"metric": "speed"}, "No speed is better than another"),

@@ -128,6 +128,18 @@ def test_runs_can_be_warm_started(sweep_file, errand):
     file = sweep_file(RATE, HAZARD, timeout_minutes=99, warm_start="earlier/first", **TINY)
     assert learnt > 0.2
     assert errand(file, "warm", {}).finish()["return"]["mean"] == pytest.approx(learnt, abs=0.01)
+    file = sweep_file('"network.lstm" = { choices = [0, 8] }', HAZARD, warm_start="earlier/first")
+    with pytest.raises(hairpin.InputError, match="A warm start brings its own network"):
+        load_plan(file, {})
+
+
+def test_a_residual_is_scored_in_the_world_of_its_base(sweep_file, errand):
+    errand(sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY), "base", {}).finish()
+    Path("sweep").rename("earlier")
+    keys = {"setup": "residual", "warm_start": "earlier/base", "timeout_minutes": 99}
+    file = sweep_file(RATE, "", **keys, **TINY)
+    assert errand(file, "more", {"ppo.learning_rate": 0.03}).finish()["steps"]["mean"] == 1
+    assert not Path("sweep/more/conclusion.json").exists()
 
 
 def test_a_crash_and_a_missing_metric_are_failures(sweep_file, errand):

@@ -19,7 +19,7 @@ def warnings(changes=(), summary=None, target_kl=None, distribution="gaussian"):
     values = {name: y for name, y in (HEALTHY | dict(changes)).items() if y is not None}
     curves = {n: Curve(np.linspace(1e3, 1e5, len(y)), np.array(y)) for n, y in values.items()}
     config = {"ppo": {"target_kl": target_kl}, "network": {"distribution": distribution}}
-    return dict(advise(curves, config, summary))
+    return dict(advise(curves, config | {"algorithm": "ppo"}, summary))
 
 
 def figures(**metrics):

@@ -30,6 +30,28 @@ def test_one_chart_overlays_all_runs_and_sources_of_a_quantity():
     assert (entropy["title"], entropy["lines"][0]["y"]) == ("Entropy", [1.5])
 
 
+def titles(rows, **options):
+    found = charts([curves_of(rows)], **options)
+    return [(each["title"], len(each["lines"])) for each in found]
+
+
+def test_returns_of_unlike_episodes_are_not_overlaid_and_a_flat_curve_gives_way():
+    rows = [
+        {"step": n, "rollout/ep_rew_mean": n, "validation/return": n, "validation/pace": 1}
+        | {"train/entropy": n}
+        for n in (1, 2)
+    ]
+    assert titles(rows) == [("Return", 2), ("Entropy", 1), ("Pace", 1)]
+    assert titles(rows, apart=True)[:2] == [("Return", 1), ("Return in training's own episodes", 1)]
+    assert charts([curves_of(rows)])[1]["lines"][0]["y"] == [1, 2]
+
+
+def test_a_loss_leads_only_where_it_is_also_validated():
+    row = {"step": 1, "train/loss": 2, "validation/success": 1}
+    assert titles([row]) == [("Success", 1), ("Loss", 1)]
+    assert titles([row | {"validation/loss": 3}]) == [("Loss", 2), ("Success", 1)]
+
+
 def test_a_rare_failure_is_not_rounded_away():
     shown = [amount(x, "success").split()[0] for x in (0, 0.0001, 0.5, 0.9999, 1)]
     assert shown == ["0", "0.1", "50", "99.9", "100"]

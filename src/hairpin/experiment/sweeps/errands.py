@@ -61,7 +61,7 @@ class Errand:
         return str(self.folder.path / job.name)
 
     def _order(self) -> Order:
-        setup, unswept = str(self.folder.setup_file), self.plan.overrides({})
+        setup, unswept = str(self.folder.setup_file), self.plan.unswept.model_dump(mode="json")
         return Order(setup, unswept, self.plan.episodes, watch_for_stalls=math.isinf(self.limit))
 
     def _training(self, job: Job) -> Order:

@@ -18,7 +18,7 @@ from hairpin.experiment.comparing import compare
 from hairpin.experiment.evaluating import evaluate
 from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups import overridden
 from hairpin.experiment.sweeps.scoring import Figures, Scorer
 from hairpin.experiment.trainer import Progress, TrainingResult
 from hairpin.experiment.training import resume, train
@@ -33,7 +33,7 @@ _STALL_SECONDS = 600
 class Order:
     setup: str
     unswept: Tree
-    """Changes to the setup that give the unswept config."""
+    """The whole config of the unswept setup."""
     episodes: int
     watch_for_stalls: bool
     run: str = ""
@@ -114,7 +114,7 @@ class OrderRunner:
         return resume(run.path, on_progress=on_progress)
 
     def _score(self, checkpoint: Path, order: Order) -> Figures:
-        self.scorer = self.scorer or Scorer(load_config(order.setup, order.unswept), order.episodes)
+        self.scorer = self.scorer or Scorer(overridden(order.unswept, {}), order.episodes)
         return self.scorer.score(checkpoint, order.draw, self._show_life)
 
     def _show_life(self, *_: object) -> None:

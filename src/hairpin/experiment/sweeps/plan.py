@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,28 @@ from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS, check_metric
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
+from hairpin.experiment.inheriting import inherited_config
 from hairpin.experiment.run_folder import config_text
+from hairpin.experiment.scenes import validation_maps
 from hairpin.experiment.setups import (
     anchored,
     flattened,
     load_config,
     merged,
+    overridden,
     preset_names,
     read_toml,
 )
-from hairpin.experiment.sweeps.scoring import check_scorable, check_sources
+from hairpin.experiment.sweeps.scoring import check_scorable
 from hairpin.experiment.sweeps.settings import Parameter, SweepSettings
 from hairpin.experiment.sweeps.space import Params, Space, identity
+from hairpin.experiment.training import warm_start_of
+from hairpin.policy.devices import find_device
 from hairpin.settings import Tree, nested, validated
 
 _MOST_COMBINATIONS = 64
 # Nobody watches a trial, and these would take longer than a short one does.
-_SPARED = {"background.mode": "off", "trackers.report": False}
+_SPARED = {"background.mode": "off", "trackers.report": False, "test.scene": None}
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,8 @@ class Plan:
     """The setup, as one file that needs no other."""
     changes: Tree
     """To it, for every run."""
+    unswept: Config
     space: Space
-
-    @cached_property
-    def unswept(self) -> Config:
-        return self.config({})
 
     @cached_property
     def candidates(self) -> Space:
@@ -96,23 +98,27 @@ class Plan:
         return (int(max(used)) + draw) % 2**32
 
     def config(self, params: Params) -> Config:
-        return _config(self.setup, self.overrides(params))
+        return overridden(self.unswept, anchored(nested(params), self.file.parent))
 
     def check_files(self, trust_code: bool) -> None:
         """The slower checks, which also compile the simulator once for all the runs."""
-        check_sources(self.unswept, trust_code)
+        find_device(self.unswept.device)
         check_scorable(self.unswept, self.settings.metric)
         for key, parameter in self.space.parameters.items():
             names_files = key in ("warm_start", "maps.train", "maps.validation")
             for value in (parameter.choices or ()) if names_files else ():
                 with _about(f"parameters.{key}"):
-                    check_sources(self.config({key: value}), trust_code)
+                    warm_start_of(config := self.config({key: value}), trust_code)
+                    if key != "warm_start":
+                        validation_maps(config.maps)
 
     def _own_overrides(self, params: Params) -> Tree:
         return merged(self.changes, anchored(nested(params), self.file.parent))
 
 
-def load_plan(file: str | Path, overrides: Mapping[str, Any], **flags: Any) -> Plan:
+def load_plan(
+    file: str | Path, overrides: Mapping[str, Any], trust_code: bool = False, **flags: Any
+) -> Plan:
     """`overrides` are added to the file's `config`, and `flags` replace its other keys."""
     path = Path(file).expanduser()
     tree = read_toml(path) | {name: x for name, x in flags.items() if x is not None}
@@ -125,16 +131,20 @@ def load_plan(file: str | Path, overrides: Mapping[str, Any], **flags: Any) -> P
             raise InputError(f"No {settings.metric} is better than another. Choose another metric.")
         setup = flattened(settings.setup, path.parent)
         changes = merged(_changes(settings, path.parent), anchored(nested(overrides), Path()))
-        if _config(setup, changes).threads is None:
+        unswept = _resolved(setup, changes, trust_code)
+        if unswept.threads is None:
             changes["threads"] = 1  # side by side, runs use the cores better than threads do
-        bare = Plan(path, settings, setup, changes, Space({}))
-        config_text(bare.unswept)  # refuses now what could not be saved later
-        return Plan(path, settings, setup, changes, Space(_checked_parameters(bare)))
+            unswept = overridden(unswept, {"threads": 1})
+        config_text(unswept)  # refuses now what could not be saved later
+        plan = Plan(path, settings, setup, changes, unswept, Space({}))
+        return replace(plan, space=Space(_checked_parameters(plan)))
 
 
-def _config(setup: Tree, overrides: Tree) -> Config:
+def _resolved(setup: Tree, changes: Tree, trust_code: bool) -> Config:
+    """As `train` will have it, which for some setups depends on whom they learn from."""
     own = {name: value for name, value in setup.items() if name != "extends"}
-    return load_config(setup["extends"], merged(own, overrides))
+    given = setup["extends"], merged(own, merged(nested(_SPARED), changes))
+    return inherited_config(*given, warm_start_of(load_config(*given), trust_code), trust_code)
 
 
 def _changes(settings: SweepSettings, folder: Path) -> Tree:
@@ -148,7 +158,8 @@ def _checked_parameters(plan: Plan) -> dict[str, Parameter]:
         with _about(f"parameters.{key}"):
             if key in parameters:
                 raise InputError("It is given twice.")
-            if key.startswith("network.") and plan.unswept.warm_start:
+            is_shape = key.startswith("network.") and not key.startswith("network.delta")
+            if is_shape and plan.unswept.warm_start:
                 raise InputError("A warm start brings its own network.")
             parameters[key] = validated(Parameter, table)
     if not parameters:

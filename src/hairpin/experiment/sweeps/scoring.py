@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from hairpin.errors import InputError
 from hairpin.evaluation.rollout import run_episodes
-from hairpin.experiment.adoption import convention_of
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.request import Request
@@ -17,7 +15,6 @@ from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.trials import Trial
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
-from hairpin.policy.devices import find_device
 from hairpin.policy.scripted import builtin_policy
 
 Figures = dict[str, dict[str, float | None]]
@@ -54,16 +51,3 @@ class Scorer:
 
 def check_scorable(unswept: Config, metric: str) -> None:
     Scorer(unswept, 1).trial(builtin_policy("random")).check([metric])
-
-
-def check_sources(config: Config, trust_code: bool) -> None:
-    """Raise InputError now for a device, maps or a warm start that no run could use."""
-    find_device(config.device)
-    if config.maps.train or config.maps.validation or config.maps.test:
-        validation_maps(config.maps)
-    if config.warm_start and "builtin:" in config.warm_start:
-        raise InputError(
-            "A warm start needs a run or checkpoint, and built-in policies are neither."
-        )
-    if config.warm_start:
-        load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))

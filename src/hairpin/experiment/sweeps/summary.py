@@ -18,6 +18,7 @@ def summary_of(standings: Standings) -> dict[str, Any]:
     return {
         **plan.settings.model_dump(include={"setup", "metric", "sampler", "seeds"}),
         **unswept.model_dump(include={"minutes", "steps"}),
+        "env": unswept.env.id,
         "episodes": plan.episodes,
         "parameters": {k: x | {"unswept": value_of(unswept, k)} for k, x in parameters.items()},
         "planned": len(standings.trials),

@@ -13,7 +13,7 @@ from hairpin.evaluation.metrics import METRICS
 from hairpin.report.page import sweep_wording, wording
 from hairpin.report.page.advice import advise
 from hairpin.report.page.curves import charts
-from hairpin.report.page.data import RunData
+from hairpin.report.page.data import RunData, Summary
 from hairpin.report.page.effects import TIE_BREAKERS, effects, progress_chart
 from hairpin.report.page.episodes import Episodes
 
@@ -25,7 +25,7 @@ def render_page(runs: Sequence[RunData]) -> str:
     views = [_view(run) for run in runs]
     data = {
         "runs": [run.name for run in runs],
-        "charts": charts([run.curves for run in runs]),
+        "charts": charts([run.curves for run in runs], any(map(_trains_elsewhere, runs))),
         "episodes": [view["table"] for view in views],
     }
     return _render(
@@ -63,6 +63,10 @@ def render_sweep(title: str, folder: str, sweep: sweep_wording.Sweep) -> str:
     )
 
 
+def _trains_elsewhere(run: RunData) -> bool:
+    return bool(run.config["training"]["sim"])
+
+
 def _view(run: RunData) -> dict[str, Any]:
     summary = run.evidence.summary if run.evidence else None
     episodes = Episodes(run.evidence) if run.evidence and run.evidence.records else None
@@ -73,9 +77,14 @@ def _view(run: RunData) -> dict[str, Any]:
         "steps": int(clock.steps[-1]) if clock else 0,
         "seconds": round(clock.values[-1]) if clock else 0,
         "maps": episodes.maps() if episodes else [],
+        "outcomes": episodes.outcomes() if episodes else _recorded_outcomes(summary),
         "top_speed": episodes.top_speed if episodes else None,
         "table": episodes.table() if episodes else None,
     }
+
+
+def _recorded_outcomes(summary: Summary | None) -> dict[str, int]:
+    return {wording.outcome_name(k): n for k, n in summary["outcomes"].items()} if summary else {}
 
 
 def _render(template: str, scripts: Sequence[str], **content: Any) -> str:

@@ -28,7 +28,7 @@ def advise(curves: Curves, config: Mapping[str, Any], summary: Summary | None) -
     found = [
         summary and standing_still(summary),
         summary and generalisation_gap(summary),
-        return_without_success(curves) or relapse(curves),
+        return_without_success(curves) or relapse(curves, config["algorithm"]),
         no_learning(curves),
         collapsed_entropy(curves, config["network"]["distribution"] == "beta"),
         large_updates(curves, config["ppo"]["target_kl"]),
@@ -93,12 +93,13 @@ def return_without_success(curves: Curves) -> Advice | None:
     return None
 
 
-def relapse(curves: Curves) -> Advice | None:
+def relapse(curves: Curves, algorithm: str) -> Advice | None:
+    section = "ppo" if algorithm == "residual" else algorithm
     for success, _ in _success_and_return(curves):
         if (peak := _peak_before_drop(success)) is not None:
             return Advice(
                 "It has got worse since its best",
-                f"{_drop(success, peak)}. A lower ppo.learning_rate often steadies it.",
+                f"{_drop(success, peak)}. A lower {section}.learning_rate often steadies it.",
             )
     return None
 

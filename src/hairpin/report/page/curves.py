@@ -16,13 +16,22 @@ _TRAINING = {
     "rollout/success_rate": "success",
     "rollout/ep_rew_mean": "return",
     "rollout/ep_len_mean": "steps",
+    "train/entropy": "entropy",
+    "train/loss": "loss",
 }
+_SUMS = ("rollout/ep_rew_mean", "rollout/ep_len_mean")
 _LEADING = (
-    *("success", "return", "pace", "infractions_per_km", "train/approx_kl", "entropy"),
-    *("train/explained_variance", "steps", "time/fps", "train/value_loss"),
+    *("success", "open_loop_ade", "open_loop_fde", "return", "rollout/ep_rew_mean", "pace"),
+    *("infractions_per_km", "speed", "train/approx_kl", "train/search_kl", "entropy"),
+    *("train/explained_variance", "train/value_error", "steps", "time/fps", "train/value_loss"),
 )
 _MOST_LEADING = 6
 _TITLES = {
+    "rollout/ep_len_mean": "Length of training's own episodes",
+    "rollout/ep_rew_mean": "Return in training's own episodes",
+    "train/search_kl": "KL divergence of the network from its search",
+    "train/value_error": "Error of the critic",
+    "time/simulations_per_second": "Simulations a second",
     "train/approx_kl": "KL divergence per update",
     "train/explained_variance": "Variance explained by the critic",
     "train/std": "Spread of actions (std)",
@@ -53,19 +62,26 @@ def thinned(curve: Curve) -> Curve:
     return Curve(curve.steps[sorted(kept)], curve.values[sorted(kept)])
 
 
-def charts(runs: Sequence[Mapping[str, Curve]]) -> list[dict[str, Any]]:
-    """One for each quantity, with a line for each run and each source of it."""
+def charts(runs: Sequence[Mapping[str, Curve]], apart: bool = False) -> list[dict[str, Any]]:
+    """One for each quantity, with a line for each run and each source of it.
+
+    Sums over training's episodes are kept `apart` where these are unlike validation's.
+    """
     lines = defaultdict(list)
     for run, curves in enumerate(runs):
         for name, curve in curves.items():
             if name.rpartition("/")[2] in _COUNTERS:
                 continue
-            quantity, source = _classify(name)
+            quantity, source = (name, "training") if apart and name in _SUMS else _classify(name)
             steps, values = thinned(curve)
-            sign = -1 if quantity == "entropy" else 1
+            sign = -1 if name == "train/entropy_loss" else 1
             points = {"x": steps.astype(int).tolist(), "y": significant(sign * values)}
             lines[quantity].append({"run": run, "source": source, **points})
-    order = [name for name in _LEADING if name in lines] + sorted(set(lines) - set(_LEADING))
+    # A loss tells of progress only where it is also measured on examples that are held out.
+    is_cloned = any(line["source"] == "validation" for line in lines.get("loss", ()))
+    first = [name for name in ("loss",) * is_cloned + _LEADING if name in lines]
+    first.sort(key=lambda name: name != "success" and _is_flat(lines[name]))
+    order = first + sorted(set(lines) - set(first))
     return [
         {
             "title": _title(name),
@@ -79,6 +95,11 @@ def charts(runs: Sequence[Mapping[str, Curve]]) -> list[dict[str, Any]]:
 
 def significant(values: Iterable[float]) -> list[float | None]:
     return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
+
+
+def _is_flat(lines: Sequence[Mapping[str, Any]]) -> bool:
+    values = [y for line in lines for y in line["y"]]
+    return len(values) > 1 and len(set(values)) == 1
 
 
 def _classify(name: str) -> tuple[str, str]:

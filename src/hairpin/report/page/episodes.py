@@ -1,7 +1,7 @@
 """The maps, the table and the playback of one run's episodes, as plain values."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,6 +46,10 @@ class Episodes:
 
     def maps(self) -> list[dict[str, Any]]:
         return [self._map(key) for key in self.paths]
+
+    def outcomes(self) -> dict[str, int]:
+        """As in the table, where a vehicle's first infraction counts even if it drove on."""
+        return dict(Counter(map(_outcome, self.evidence.records)).most_common())
 
     def table(self) -> dict[str, Any]:
         records, drives = list(self.rows), self.drives

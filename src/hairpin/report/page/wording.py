@@ -16,6 +16,8 @@ _TITLES = {
     "fde": "FDE",
     "offroad": "Off road",
     "offroad_per_km": "Off road per km",
+    "open_loop_ade": "Open-loop ADE (m)",
+    "open_loop_fde": "Open-loop FDE (m)",
     "steps": "Episode length",
 }
 _SIGNS = {">=": "at least", "<=": "at most", ">": "over", "<": "under"}
@@ -66,7 +68,7 @@ def setting(value: Any) -> str:
     """A config value, with no more digits than the eye can use."""
     if isinstance(value, float):
         digits = 6 if 0.99 < value < 1 else 3  # discounts differ only after their nines
-        return f"{value:.{digits}g}" if abs(value) < 1000 else f"{value:.0f}"
+        return f"{value:.{digits}g}".replace("e-0", "e-") if abs(value) < 999 else f"{value:.0f}"
     if value is None:
         return "unset"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
