@@ -43,7 +43,15 @@ def write_report(
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page}: the name of a report must end in .html.")
     check_writable(page)
-    _write(page, _on_sweep(sweeps[0]) if sweeps else _on_runs(inquiries))
+    if sweeps:
+        return write_sweep_report(sweeps[0], sweeps[0].read_summary(), page)
+    _write(page, _on_runs(inquiries))
+    return page
+
+
+def write_sweep_report(sweep: SweepFolder, summary: Summary, page: Path | None = None) -> Path:
+    page = page or sweep.path / REPORT
+    _write(page, render_sweep(sweep.path.resolve().name, str(sweep.path), summary))
     return page
 
 
@@ -61,10 +69,6 @@ def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence
 
 def _write(page: Path, text: str) -> None:
     write_atomically(page, text.encode(errors="replace"))  # file names need not be Unicode
-
-
-def _on_sweep(sweep: SweepFolder) -> str:
-    return render_sweep(sweep.path.resolve().name, str(sweep.path), sweep.read_summary())
 
 
 def _on_runs(inquiries: Sequence[Inquiry]) -> str:

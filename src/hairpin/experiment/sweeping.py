@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.errors import InputError
-from hairpin.experiment.reporting import write_report
+from hairpin.experiment.reporting import write_sweep_report
 from hairpin.experiment.sweeps.folder import SweepFolder
 
 
@@ -50,9 +50,10 @@ def sweep(
 
     plan = load_plan(file, overrides or {}, trust_code, storage=storage, parallel=parallel)
     folder = SweepFolder(out or Path("runs") / plan.file.stem)
-    details = sit(plan, folder, trust_code, on_progress or (lambda done, total: None))
+    details = sit(plan, folder, on_progress or (lambda done, total: None))
+    report = write_sweep_report(folder, details)
     details["champion"] = details["champion"] and folder.path / details["champion"]
     for each in (*details["trials"], *(run for x in details["finals"] for run in x["runs"])):
         each["run"] = folder.path / each["run"]
     shown = {name: details[name] for name in ("trials", "champion", "test", "finished")}
-    return SweepResult(folder.path, **shown, report=write_report(folder.path), details=details)
+    return SweepResult(folder.path, **shown, report=report, details=details)

@@ -59,7 +59,7 @@ def errand(tmp_path):
             return runner.attempt(name, folder)
 
     def make(file, name, params, child=None):
-        plan, folder = load_plan(file, {}), SweepFolder("sweep")
+        plan, folder = load_plan(file, {}, trust_code=True), SweepFolder("sweep")
         folder.create(plan.definition, plan.setup)
         return Errand(child or Here(), folder, Standings(plan, {}, {}), Job("trial", name, params))
 

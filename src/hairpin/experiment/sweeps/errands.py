@@ -62,7 +62,8 @@ class Errand:
 
     def _order(self) -> Order:
         setup, unswept = str(self.folder.setup_file), self.plan.unswept.model_dump(mode="json")
-        return Order(setup, unswept, self.plan.episodes, watch_for_stalls=math.isinf(self.limit))
+        has_no_limit = math.isinf(self.limit)
+        return Order(setup, unswept, self.plan.episodes, self.plan.trust_code, has_no_limit)
 
     def _training(self, job: Job) -> Order:
         assert job.params is not None

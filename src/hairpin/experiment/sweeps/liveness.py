@@ -22,6 +22,7 @@ class Presence:
     def __init__(self, folder: Path, lost_seconds: float) -> None:
         self.folder, self.lost_seconds = folder, lost_seconds
         self.worker, self.machine = uuid.uuid4().hex, platform.node()
+        self.dead: set[str] = set()
         self.heard: dict[tuple[str, int], tuple[object, float]] = {}
 
     @contextmanager
@@ -32,13 +33,13 @@ class Presence:
 
     def has_lost(self, attempt: Attempt) -> bool:
         """Whether the worker of a running attempt, which has just been read, is dead."""
-        if attempt.worker == self.worker:
-            return False
+        if attempt.worker == self.worker or attempt.worker in self.dead:
+            return attempt.worker in self.dead
         lock = self.folder / attempt.worker
         if attempt.machine == self.machine and lock.exists():
             with suppress(filelock.Timeout), filelock.FileLock(lock, blocking=False):
-                return True
-            return False
+                self.dead.add(attempt.worker)  # on some systems, trying the lock removes it
+            return attempt.worker in self.dead
         key, beat, now = (attempt.job, attempt.count), attempt.facts.get("beat"), time.monotonic()
         if key not in self.heard or self.heard[key][0] != beat:
             self.heard[key] = beat, now

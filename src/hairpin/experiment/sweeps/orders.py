@@ -35,6 +35,7 @@ class Order:
     unswept: Tree
     """The whole config of the unswept setup."""
     episodes: int
+    trust_code: bool
     watch_for_stalls: bool
     run: str = ""
     overrides: Tree = field(default_factory=dict)
@@ -108,7 +109,7 @@ class OrderRunner:
         run = RunFolder(order.run)
         if not run.config_file.exists():
             start = partial(train, order.setup, out=run.path, overrides=order.overrides)
-            return start(trust_code=True, on_progress=on_progress)
+            return start(trust_code=order.trust_code, on_progress=on_progress)
         with filelock.FileLock(run.lock_file):
             pass  # the worker that it was taken over from may still be stopping
         return resume(run.path, on_progress=on_progress)

@@ -46,6 +46,7 @@ class Plan:
     """To it, for every run."""
     unswept: Config
     space: Space
+    trust_code: bool
 
     @cached_property
     def candidates(self) -> Space:
@@ -89,7 +90,7 @@ class Plan:
         """That trains these settings outside the sweep."""
         setup = self.settings.setup
         source = setup if setup in preset_names() else self.file.parent / Path(setup).expanduser()
-        return train_command(source, self._own_overrides(params), trust_code=False)
+        return train_command(source, self._own_overrides(params), self.trust_code)
 
     def fresh_seed(self, draw: int) -> int:
         """One that no trial has, even if seeds are searched."""
@@ -100,7 +101,7 @@ class Plan:
     def config(self, params: Params) -> Config:
         return overridden(self.unswept, anchored(nested(params), self.file.parent))
 
-    def check_files(self, trust_code: bool) -> None:
+    def check_files(self) -> None:
         """The slower checks, which also compile the simulator once for all the runs."""
         find_device(self.unswept.device)
         check_scorable(self.unswept, self.settings.metric)
@@ -108,7 +109,7 @@ class Plan:
             names_files = key in ("warm_start", "maps.train", "maps.validation")
             for value in (parameter.choices or ()) if names_files else ():
                 with _about(f"parameters.{key}"):
-                    warm_start_of(config := self.config({key: value}), trust_code)
+                    warm_start_of(config := self.config({key: value}), self.trust_code)
                     if key != "warm_start":
                         validation_maps(config.maps)
 
@@ -136,7 +137,7 @@ def load_plan(
             changes["threads"] = 1  # side by side, runs use the cores better than threads do
             unswept = overridden(unswept, {"threads": 1})
         config_text(unswept)  # refuses now what could not be saved later
-        plan = Plan(path, settings, setup, changes, unswept, Space({}))
+        plan = Plan(path, settings, setup, changes, unswept, Space({}), trust_code)
         return replace(plan, space=Space(_checked_parameters(plan)))
 
 

@@ -30,15 +30,13 @@ logger = logging.getLogger("hairpin")
 _MOST_PARALLEL = 8  # with more at once, the sampler has too few results to go by
 
 
-def sit(
-    plan: Plan, folder: SweepFolder, trust_code: bool, on_progress: Callable[[int, int], None]
-) -> dict[str, Any]:
+def sit(plan: Plan, folder: SweepFolder, on_progress: Callable[[int, int], None]) -> dict[str, Any]:
     """Work until the sweep is finished or interrupted, and return its summary."""
     if torchrun_id():
         raise InputError("A sweep needs no torchrun. Run the same command on each machine.")
     url = plan.settings.storage and with_variables(plan.settings.storage)
     folder.require_fit(plan.definition)
-    plan.check_files(trust_code)
+    plan.check_files()
     with _quiet_optuna(), discreet_errors(url), deferred_interrupts() as interrupt:
         crew = Crew(plan, folder, *_ledgers(plan, folder, url))
         parallel = plan.settings.parallel or _usual_parallel(plan)
