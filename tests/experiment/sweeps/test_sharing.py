@@ -71,7 +71,8 @@ def test_the_dead_are_known_by_their_lock_here_and_by_their_silence_elsewhere(
     (tmp_path / neighbour.worker).touch()  # as a kill leaves it
     assert watcher.has_lost(near)
 
-    far = ledger.claim("far", {}, None, neighbour.worker, "another machine")
+    far = ledger.claim("far", {}, None, "stranger", "another machine")
+    (tmp_path / "stranger").touch()  # a lock that this machine cannot see to be held
     for clock[0], beat, is_lost in [
         (0, 0, False),
         (100, 1, False),
