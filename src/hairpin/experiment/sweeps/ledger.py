@@ -13,6 +13,7 @@ from typing import Any, Literal
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from hairpin.experiment.sweeps.space import Params, Space, identity
@@ -55,7 +56,7 @@ class Ledger:
     ) -> None:
         """With a `space`, no two jobs may have the same point of it."""
         self.storage, self.space = storage, space
-        direction = "maximize" if higher_is_better else "minimize"
+        direction = StudyDirection.MAXIMIZE if higher_is_better else StudyDirection.MINIMIZE
         self.study = optuna.create_study(
             storage=storage, study_name=name, direction=direction, load_if_exists=True
         )

@@ -96,7 +96,8 @@ def _chart(sweep: Sweep, key: str) -> dict[str, Any]:
 
     def place(trial: Trial) -> float:
         """Nudged, so that equal scores do not hide each other."""
-        return places.index(json.dumps(trial["params"][key])) + (trial["number"] % 5 - 2) / 14
+        nudge: float = (trial["number"] % 5 - 2) / 14
+        return places.index(json.dumps(trial["params"][key])) + nudge
 
     unswept = (i for i, each in enumerate(parameter["choices"]) if each == parameter["unswept"])
     return {
