@@ -16,20 +16,21 @@ from hairpin.experiment.setups import load_config
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.export import graph
 from hairpin.policy.export.hairpin_pilot import HairpinPilot
-from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.planners import make_network
 from hairpin.policy.settings import NetworkSettings
 from hairpin.sim.simulator import Simulator
 
 # Every input that the part supplies, and bounds that are not the usual ones.
 EVERYTHING = {"network.lstm": 8, "sim.race.state": True, "sim.action_repeat": 2}
+EVERYTHING |= {"network.distribution": "beta"}
 EVERYTHING |= {"sim.race.throttle_min": 0.2, "sim.race.steer_limit": 0.8, "maps.generated": 1}
 
 
 def saved(path, observes, acts, settings, view=None, setup=None):
     """A checkpoint whose actions depend strongly on all that it observes."""
     torch.manual_seed(0)
-    policy = NetworkPolicy(ActorCritic(observes, acts, settings), view)
+    policy = NetworkPolicy(make_network(observes, acts, settings), view)
     torch.nn.init.normal_(policy.network.actor[-1].weight, std=1.0)
     policy.setup = setup
     save_checkpoint(path, policy, 0)
@@ -135,6 +136,25 @@ def test_choices_and_sets_of_rows_are_exported_but_get_no_part(tmp_path, capsys)
     assert action.tolist() == policy.act(obs).tolist()
     with pytest.raises(ValueError, match="not a camera policy"):
         HairpinPilot(tmp_path / "p.onnx")
+
+
+def test_a_residual_on_waypoints_is_exported_with_its_controller(tmp_path):
+    changes = {"sim.sensor": "vector", "network.waypoints.count": 4, "network.delta": {}}
+    config = load_config("race", changes | {"maps.generated": 1})
+    with hairpin.make_simulator(
+        "race", worlds=7, overrides={"maps.generated": 1}, sensor="vector"
+    ) as sim:
+        described = config.network, None, config.model_dump(mode="json")
+        policy = saved(tmp_path / "policy", sim.observation_space, sim.action_space, *described)
+        session = onnxruntime.InferenceSession(
+            export(tmp_path / "policy", tmp_path / "p.onnx").onnx
+        )
+        step = sim.reset()
+        for _ in range(20):
+            step = sim.step(np.tile([0.1, 1], (7, 1)))
+        expected = policy.act(step.obs)
+        np.testing.assert_allclose(session.run(None, step.obs)[0], expected, rtol=0, atol=1e-5)
+    assert 0 < np.abs(expected[:, 0]).min() < 1
 
 
 def test_a_graph_that_disagrees_is_not_written_and_an_edited_part_is_kept(

@@ -25,7 +25,10 @@ _STORAGES = {"torch.FloatStorage": "f4", "torch.DoubleStorage": "f8", "torch.Hal
 
 def is_zip(path: Path) -> bool:
     """By its name too, so that a damaged one is reported as what it was meant to be."""
-    return path.is_file() and (path.suffix.lower() == ".zip" or zipfile.is_zipfile(path))
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04" or path.suffix.lower() == ".zip"
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], bytes]:

@@ -1,5 +1,6 @@
 """An SB3 model as a policy."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -13,10 +14,12 @@ from hairpin.envs.gym_batch import SINGLE_KEY
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision
 from hairpin.policy.network import ActorCritic, narrowed
-from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.sb3.conversion import converted, own_actions
 from hairpin.policy.sb3.model import Model, read_model
 from hairpin.policy.settings import Convention
+
+logger = logging.getLogger("hairpin")
 
 _Key = TypeVar("_Key", bound=str | None)
 
@@ -48,8 +51,10 @@ class SB3Policy(NetworkPolicy):
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         shapes = {key: np.shape(rows)[1:] for key, rows in obs.items()}
-        named = {}
-        for key, own in self._match(self.observation_space.spaces, shapes, "the batch").items():
+        wanted, named = dict(self.observation_space.spaces), {}
+        if self.history_size and HISTORY not in obs:
+            del wanted[HISTORY]  # the policy remembers its own
+        for key, own in self._match(wanted, shapes, "the batch").items():
             rows, shape = np.asarray(obs[key]), self.observation_space[own].shape
             if rows.shape[1:] != shape:
                 last = np.moveaxis(rows, 1, 3)
@@ -112,7 +117,14 @@ class SB3Policy(NetworkPolicy):
 def load_zip(path: Path, convention: Convention | None = None) -> SB3Policy:
     if convention not in (None, *get_args(Convention)):
         raise InputError(f"convention should be 'donkey' or 'hairpin', not {convention!r}.")
-    return SB3Policy(str(path), read_model(path), convention)
+    model = read_model(path)
+    if model.had_vec_normalize and not all(map(_is_image, model.observations.values())):
+        logger.warning(
+            "%s was trained under VecNormalize, whose statistics are not in the zip. Unless that "
+            "had norm_obs=False, the model will misread its observations here.",
+            path,
+        )
+    return SB3Policy(str(path), model, convention)
 
 
 def _is_image(box: spaces.Space[Any]) -> bool:

@@ -62,6 +62,7 @@ class Model:
     log_std: Floats | None
     activation: Activation
     divides_images: bool
+    had_vec_normalize: bool
 
 
 def read_model(path: Path) -> Model:
@@ -72,9 +73,7 @@ def read_model(path: Path) -> Model:
     except InputError as error:
         raise InputError(f"Cannot import {path}: {error}.") from error
     except _MALFORMED as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        cause = " ".join(cause[:200].split()).rstrip(".") or "it ends early"
-        raise InputError(f"{path} is damaged, or not an SB3 model: {cause}.") from error
+        raise InputError(f"{path} is damaged, or not an SB3 model: {_cause(error)}.") from error
 
 
 def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
@@ -83,6 +82,13 @@ def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
     for _, kernel, stride in NATURE_CNN:
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return NATURE_CNN[-1][0], height, width
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, AttributeError | IndexError | TypeError):
+        return "its contents are not laid out as SB3 saves them"
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+    return " ".join(cause[:200].split()).rstrip(".") or "it ends early"
 
 
 def _check_algorithm(data: Mapping[str, Any]) -> None:
@@ -195,5 +201,6 @@ def _model(data: Mapping[str, Any], weights: _Weights) -> Model:
     log_std = weights.take("log_std", outputs) if isinstance(actions, spaces.Box) else None
     if weights.left:
         raise InputError(f"it has a custom network, with the weight '{min(weights.left)[:100]}'")
-    layers, divides = (extractors, trunk, actor, critic), options.get("normalize_images", True)
-    return Model(observations, actions, *layers, log_std, activation, bool(divides))
+    layers = extractors, trunk, actor, critic
+    scaling = bool(options.get("normalize_images", True)), bool(data.get("_last_original_obs"))
+    return Model(observations, actions, *layers, log_std, activation, *scaling)

@@ -32,12 +32,12 @@ class Call:
 
 def read_pickle(content: bytes) -> Any:
     """Globals become dotted names, and objects `Call`s. Raises ValueError for a broken pickle."""
-    walker = _Walker()
+    walker, instructions = _Walker(), _instructions(content, _MOST_OPCODES + 1)
+    if len(instructions) > _MOST_OPCODES:
+        raise ValueError(f"a pickle has over {_MOST_OPCODES:,} instructions")
     try:
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
-            if count > _MOST_OPCODES:
-                raise ValueError(f"a pickle has over {_MOST_OPCODES:,} instructions")
-            walker.follow(opcode.name, argument)
+        for opcode, argument in instructions:
+            walker.follow(opcode, argument)
         return walker.stack.pop()
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError("a pickle's instructions do not fit together") from error
@@ -45,8 +45,7 @@ def read_pickle(content: bytes) -> Any:
 
 def texts_in(content: bytes) -> list[str]:
     """The strings near the start of a pickle, which may be of any kind."""
-    opening = islice(pickletools.genops(content), 100)
-    return [argument for _, argument, _ in opening if isinstance(argument, str)]
+    return [argument for _, argument in _instructions(content, 100) if isinstance(argument, str)]
 
 
 def items_of(mapping: Any) -> dict[Any, Any]:
@@ -55,6 +54,15 @@ def items_of(mapping: Any) -> dict[Any, Any]:
     if not isinstance(items, dict):
         raise ValueError(f"a pickle has a {type(mapping).__name__} in place of a dict")
     return items
+
+
+def _instructions(content: bytes, most: int) -> list[tuple[str, Any]]:
+    try:
+        return [
+            (op.name, argument) for op, argument, _ in islice(pickletools.genops(content), most)
+        ]
+    except ValueError as error:
+        raise ValueError("a pickle is garbled or cut short") from error
 
 
 class _Walker:
