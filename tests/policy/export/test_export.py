@@ -138,6 +138,15 @@ def test_choices_and_sets_of_rows_are_exported_but_get_no_part(tmp_path, capsys)
         HairpinPilot(tmp_path / "p.onnx")
 
 
+def test_a_mixture_is_squashed_into_its_bounds(tmp_path):
+    observes, acts = spaces.Dict(obs=spaces.Box(-1, 1, (3,))), spaces.Box(2, 5, (2,))
+    settings = NetworkSettings(distribution="mixture", heads=())
+    policy = saved(tmp_path / "policy", observes, acts, settings)
+    session = onnxruntime.InferenceSession(graph.onnx_bytes(policy, {}))
+    obs = {"obs": np.random.default_rng(0).standard_normal((50, 3), np.float32)}
+    np.testing.assert_allclose(session.run(None, obs)[0], policy.act(obs), rtol=0, atol=1e-5)
+
+
 def test_a_residual_on_waypoints_is_exported_with_its_controller(tmp_path):
     changes = {"sim.sensor": "vector", "network.waypoints.count": 4, "network.delta": {}}
     config = load_config("race", changes | {"maps.generated": 1})

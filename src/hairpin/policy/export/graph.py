@@ -15,7 +15,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hairpin.errors import InputError
-from hairpin.policy.distributions import Beta, Categorical, Distribution, Gaussian
+from hairpin.policy.distributions import Beta, Categorical, Distribution, Gaussian, Squashed
 from hairpin.policy.neural import NetworkPolicy, shrink_frames
 
 FORMAT = 1
@@ -61,6 +61,12 @@ def onnx_bytes(policy: NetworkPolicy, facts: Mapping[str, Any]) -> bytes:
         raise InputError(f"The network of {policy.name} cannot be exported: {cause}") from error
     assert program is not None
     model = program.model_proto
+    # Where it cannot keep the batch free, the exporter silently settles for the example's.
+    if any(each.type.tensor_type.shape.dim[0].dim_value for each in model.graph.input):
+        raise InputError(
+            f"The network of {policy.name} cannot be exported for batches of any size. In your own "
+            "code, write x.shape[0] in place of len(x)."
+        )
     _strip_notes(model)
     model.ir_version = _IR_VERSION
     onnx.helper.set_model_props(model, {"hairpin": json.dumps({"format": FORMAT, **facts})})
@@ -89,7 +95,8 @@ def _as_action(distribution: Distribution, sample: Tensor) -> Tensor:
     if isinstance(distribution, Categorical):
         start = sample.new_tensor(distribution.space.start.tolist())
         return sample.reshape(-1, *start.shape) + start
-    assert isinstance(distribution, Gaussian | Beta)
+    assert isinstance(distribution, Gaussian | Beta | Squashed)
+    sample = sample.tanh() if isinstance(distribution, Squashed) else sample
     box = distribution.space
     constants = distribution.middle, distribution.reach, box.low, box.high
     middle, reach, low, high = (sample.new_tensor(each.tolist()) for each in constants)

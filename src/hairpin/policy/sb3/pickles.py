@@ -1,6 +1,7 @@
 """What a pickle says, as plain data. Nothing that it names is imported, built or called."""
 
 import pickletools
+import warnings
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -58,9 +59,9 @@ def items_of(mapping: Any) -> dict[Any, Any]:
 
 def _instructions(content: bytes, most: int) -> list[tuple[str, Any]]:
     try:
-        return [
-            (op.name, argument) for op, argument, _ in islice(pickletools.genops(content), most)
-        ]
+        with warnings.catch_warnings(action="ignore"):  # of bad escapes in garbled text
+            found = islice(pickletools.genops(content), most)
+            return [(opcode.name, argument) for opcode, argument, _ in found]
     except ValueError as error:
         raise ValueError("a pickle is garbled or cut short") from error
 
