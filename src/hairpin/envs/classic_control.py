@@ -41,7 +41,8 @@ def _cart_pole(env: Any, states: Floats, actions: Array) -> Result:
     return states, states, -1.0 * fallen if env._sutton_barto_reward else np.ones(len(cos)), fallen
 
 
-DYNAMICS: dict[type, Callable[[Any, Floats, Array], Result]] = {
-    PendulumEnv: _pendulum,
-    CartPoleEnv: _cart_pole,
+DYNAMICS: dict[type, tuple[int, Callable[[Any, Floats, Array], Result]]] = {
+    PendulumEnv: (2, _pendulum),
+    CartPoleEnv: (4, _cart_pole),
 }
+"""The size of each task's state, and its step."""

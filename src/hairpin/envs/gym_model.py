@@ -3,12 +3,15 @@
 import logging
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
+from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array, Bools, Ints
 from hairpin.envs.classic_control import DYNAMICS
@@ -26,12 +29,11 @@ _STATE_REMEDY = (
 )
 
 
-class _Model:
+class _Model(ABC):
     """A state is a record of the environment's own, and the steps that it has left."""
 
-    state_type: np.dtype[np.void]
-
-    def __init__(self, real: GymBatch, repeat: int) -> None:
+    def __init__(self, real: GymBatch, repeat: int, own_type: DTypeLike) -> None:
+        self.state_type = np.dtype([("own", own_type), ("left", np.int64)])
         self.real, self.repeat, self.limit = real, repeat, time_limit_of(real.envs[0])
         self.cores: list[Any] = [core_of(env) for env in real.envs]
 
@@ -48,17 +50,15 @@ class _Model:
     def active(self) -> Bools:
         return np.ones(len(self.cores), bool)
 
-    def _own_state(self, core: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _own_state(self, core: Any) -> Any: ...
 
 
 class CopyingModel(_Model):
     """Steps a copy of the environment for each state."""
 
-    state_type = np.dtype([("own", object), ("left", np.int64)])
-
     def __init__(self, real: GymBatch, repeat: int) -> None:
-        super().__init__(real, repeat)
+        super().__init__(real, repeat, object)
         spare = make_gym_env(real.settings)
         weakref.finalize(self, spare.close)
         spare.reset(seed=0)
@@ -94,12 +94,8 @@ class BatchedModel(_Model):
     """Steps all states at once, by the equations of a classic-control task."""
 
     def __init__(self, real: GymBatch, repeat: int) -> None:
-        super().__init__(real, repeat)
-        self.dynamics = DYNAMICS[type(self.cores[0])]
-
-    @property
-    def state_type(self) -> np.dtype[np.void]:  # type: ignore[override]
-        return np.dtype([("own", float, np.shape(self.cores[0].state)), ("left", np.int64)])
+        size, self.dynamics = DYNAMICS[type(core_of(real.envs[0]))]
+        super().__init__(real, repeat, (np.float64, size))
 
     def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
         after = states.copy()
@@ -185,10 +181,10 @@ def _trial_steps(
 
 
 def _legal_action(space: Any, mask: Array | None) -> Any:
-    if mask is None or not hasattr(space, "start"):
+    if mask is None or isinstance(space, spaces.Box):
         return space.sample()
     legal = (mask[0] != 0).astype(np.int8)
-    if hasattr(space, "nvec"):
+    if isinstance(space, spaces.MultiDiscrete):
         return space.sample(tuple(np.split(legal, space.nvec.cumsum()[:-1])))
     return space.sample(legal)
 

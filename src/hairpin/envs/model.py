@@ -71,5 +71,5 @@ class SimulatorModel:
             for key, values in step.obs.items():
                 values[ended] = step.final_obs[key][ended]
         obs = {key: values[:agents] for key, values in step.obs.items()}
-        results = step.reward, step.terminated, step.truncated, step.active
+        results: tuple[Array, ...] = step.reward, step.terminated, step.truncated, step.active
         return Transition(spare.snapshot()[: len(states)], obs, *(x[:agents] for x in results))

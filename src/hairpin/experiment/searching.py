@@ -21,7 +21,7 @@ def with_search(policy: Policy, simulations: int | None = None, **settings: Any)
     so only one of AlphaZero searches by default. With no simulations, the network acts alone.
     """
     if isinstance(policy, SearchPolicy):
-        policy, settings = policy.base, policy.settings.model_dump() | settings
+        settings, policy = policy.settings.model_dump() | settings, policy.base
     if simulations is not None:
         settings["simulations"] = simulations
     config = overridden(policy.setup or Config(steps=1), {"search": settings})

@@ -1,12 +1,15 @@
 """The trees alone, on small problems that are given as tables."""
 
+import ast
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
 from hairpin.policy.row_random import RowRandom, subkeys
+from hairpin.policy.search import kernels
 from hairpin.policy.search.settings import SearchSettings
 from hairpin.policy.search.tree import Appraisal, Forest, drawn_width, halving
 
@@ -165,3 +168,9 @@ def test_with_equal_values_gumbel_search_draws_from_the_prior():
         forest.descend()
         forest.attach(np.zeros(count), *np.zeros((2, count), bool), flat)
     np.testing.assert_allclose(np.bincount(forest.conclude().choice) / count, prior, atol=0.03)
+
+
+def test_the_kernels_use_no_code_whose_change_their_cache_would_miss():
+    source = ast.parse(Path(kernels.__file__).read_text(encoding="utf-8"))
+    imported = {node.module for node in ast.walk(source) if isinstance(node, ast.ImportFrom)}
+    assert imported == {"hairpin.arrays", "hairpin.sim.jit"}

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+from hairpin.envs.gym_batch import GymBatch
+from hairpin.envs.gym_model import check_copies
 from hairpin.envs.pool import ScenePool
 from hairpin.errors import InputError
 from hairpin.experiment.algorithms import Materials
@@ -21,6 +23,8 @@ def assemble(materials: Materials) -> tuple[NetworkPolicy, AlphaZero]:
         )
     if config.network.lstm:
         raise InputError("AlphaZero learns from single steps, so network.lstm must be 0.")
+    if isinstance(materials.validation_env, GymBatch):
+        check_copies(config.env)  # before many more are made
     env = make_training_environment(config, materials.split.training, settings.worlds)
     materials.stack.enter_context(closing(env))
     if isinstance(env, ScenePool):

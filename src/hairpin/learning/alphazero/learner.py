@@ -89,7 +89,7 @@ class AlphaZero:
         loss = terms["policy_loss"] - self.bonus * terms["entropy"]
         loss = loss + self.settings.value_weight * terms["value_loss"] / network.value_scale**2
         self.optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         weights, limit = self.optimiser.param_groups[0]["params"], self.settings.max_grad_norm
         if not (loss + torch.nn.utils.clip_grad_norm_(weights, limit, foreach=True)).isfinite():
             raise DivergedError("The loss or its gradient became NaN or infinite.")

@@ -46,7 +46,8 @@ class Player:
         self, decisions: int, most_steps: int | None
     ) -> tuple[dict[str, Tensor], int, dict[str, float]]:
         """A sample for each decision of each active agent, the steps taken, and figures to log."""
-        began, self.steps, moments, rows = time.perf_counter(), 0, [], []
+        began, self.steps, rows = time.perf_counter(), 0, []
+        moments: list[_Moment] = []
         while len(moments) < decisions and self.steps < (most_steps or np.inf):
             agents = np.flatnonzero(self.step.active)
             found = self._search(agents)
@@ -100,9 +101,8 @@ class Player:
         following[-1, agents] = self._values(self.step.obs, agents)
         next_values = np.where(ended, final_values, following)
         discounts = self.searcher.forest.rules["gamma"], self.return_lambda
-        return np.asarray(values + advantages(rewards, values, next_values, ended, *discounts))[
-            active
-        ]
+        returns = values + advantages(rewards, values, next_values, ended, *discounts)
+        return np.asarray(returns[active])
 
     def _values(self, obs: Observation, agents: Ints) -> Floats:
         if not len(agents):

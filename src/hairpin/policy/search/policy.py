@@ -45,7 +45,7 @@ class SearchPolicy(Policy):
             self.base, env, self.settings.model_copy(update={"repeat": repeat})
         )
 
-    def move_to(self, device: torch.device) -> None:
+    def move_to(self, device: torch.device | str) -> None:
         self.base.move_to(device)
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:

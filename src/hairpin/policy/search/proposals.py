@@ -62,7 +62,7 @@ class Proposer:
         samples = network.distribution.sample(repeated, random)
         if lead:
             samples[:: self.width] = network.distribution.best(each_once)
-        surprise = np.zeros(shape, np.float32)
+        surprise = np.zeros(len(samples), np.float32)
         if densities:
-            surprise.flat = -network.distribution.log_prob(repeated, samples).numpy(force=True)
-        return samples.numpy(force=True).reshape(*shape, -1), surprise
+            surprise = -network.distribution.log_prob(repeated, samples).numpy(force=True)
+        return samples.numpy(force=True).reshape(*shape, -1), surprise.reshape(shape)
