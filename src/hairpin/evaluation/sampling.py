@@ -39,6 +39,6 @@ def _draw(kind: Distribution, parameters: Mapping[str, Floats], rng: np.random.G
     if isinstance(kind, Beta):
         return 2 * rng.beta(parameters["alpha"], parameters["beta"]) - 1
     if isinstance(kind, Squashed):
-        weights, *normals = (torch.from_numpy(each) for each in parameters.values())
-        return kind.draw(weights.log(), *normals, rng=rng).numpy()
+        weights, centres, spreads = (torch.from_numpy(each) for each in parameters.values())
+        return kind.draw(weights.log(), centres, spreads, rng).numpy()
     return kind.sample(torch.from_numpy(parameters["probabilities"]).log(), rng).numpy()

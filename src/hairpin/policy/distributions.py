@@ -190,7 +190,7 @@ class Squashed(_InBox):
 
     def _parts(self, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Logits [n, components], then centres and log spreads [n, components, dimensions]."""
-        rows = output.unflatten(1, (self.components, -1))
+        rows = torch.unflatten(output, 1, (self.components, -1))
         logits, centres, log_stds = rows.split_with_sizes([1, self.dimensions, self.dimensions], 2)
         log_stds = (log_stds + self.log_std).clamp(*_LOG_STD_RANGE)
         return logits.squeeze(2), centres + self.offsets[:, None], log_stds
