@@ -238,7 +238,8 @@ class Squashed(_InBox):
 
 def _of_largest(scores: Tensor, rows: Tensor) -> Tensor:
     """Of `rows` [n, components, dimensions], the component that has the largest score."""
-    return rows.take_along_dim(scores.argmax(1)[:, None, None], 1)[:, 0]
+    # take_along_dim would fix the batch size of an export.
+    return rows.gather(1, scores.argmax(1)[:, None, None].expand(-1, 1, rows.shape[2]))[:, 0]
 
 
 class Categorical(Distribution):
