@@ -318,7 +318,8 @@ def test_in_real_time_the_car_is_braked_while_nobody_drives_it(meddle):
         watcher = meddle(port, down=on("telemetry", lambda x: frames.append(x) or [x]))
         with opened(address(watcher.port, "generated_road"), settings) as env:
             env.reset(0)
-            env.step([[0, 0.5]])
+            time.sleep(0.1)
+            assert env.step([[0, 0.5]]).totals["seconds"][0] == pytest.approx(0.05)
             deadline, enough = time.monotonic() + 60, len(frames) + STALE_FRAMES + 40
             while (len(frames) < enough or frames[-1]["speed"]) and time.monotonic() < deadline:
                 time.sleep(0.02)
@@ -344,6 +345,10 @@ def test_a_fresh_layout_is_drawn_or_said_not_to_be(port, scene, layouts, caplog)
     with contextlib.closing(make_training_environment(config, (), 1)) as env:
         env.reset()
         steps = [(env.step([[0, 1]]).truncated[0], env.scenes[0].fingerprint) for _ in range(6)]
+        state = env.save_state()
+    with contextlib.closing(make_training_environment(config, (), 1)) as resumed:
+        assert resumed.load_state(state | {"steps": state["steps"] - 1}).first[0]
+        assert resumed.scenes[0].fingerprint == steps[-1][1]
     cuts, fingerprints = zip(*steps, strict=True)
     assert (cuts, len(set(fingerprints))) == ((False,) * 3 + (True, False, False), layouts)
     assert ("is one fixed track" in caplog.text) == (layouts == 1)

@@ -146,7 +146,9 @@ class DonkeyRace(Race):
 
     def advance(self, span: slice, actions: Array) -> None:
         for world, ticks in enumerate(self._drive(actions[:, 0])):
-            if self.forgives_pauses:
+            if not self.worlds[world]["tick"]:  # the clock starts with the first action
+                ticks = ticks[-self._repeat :]
+            elif self.forgives_pauses:
                 ticks = [tick for tick in ticks if tick.hit or not tick.was_braked] or ticks[-1:]
             poses = np.array([[tick[:4] for tick in ticks]])
             hits = np.array([[tick.hit for tick in ticks]])

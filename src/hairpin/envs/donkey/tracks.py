@@ -42,7 +42,7 @@ def fetch_nodes(connection: Connection, indices: range) -> Floats:
         if time.monotonic() - heard > connection.timeout:
             check = "that it is a build with node_position, from which progress and laps come"
             raise LinkError(connection.address, "does not give its track's nodes", check)
-    return np.array([found[index] for index in indices]) / UNITS_PER_METRE
+    return np.asarray(np.array([found[index] for index in indices]) / UNITS_PER_METRE)
 
 
 def scene_from(address: Address, nodes: Floats, width: float | None) -> Scene:
