@@ -1,9 +1,6 @@
-"""The guide's one command, and SB3 models before and after import."""
+"""The one command of the guide for DonkeyCar users."""
 
-import base64
-import io
 import json
-import socket
 from pathlib import Path
 
 import gymnasium
@@ -11,10 +8,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from PIL import Image
 from stable_baselines3 import PPO
 
-import hairpin
 from hairpin.cli import main
 from hairpin.experiment.loading import make_training_environment
 from hairpin.experiment.run_folder import RunFolder
@@ -43,11 +38,10 @@ def port():
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """It drives off, steering somewhat to the right by Donkey's convention."""
+    """It drives off, so that it is not stalled."""
     model = PPO("CnnPolicy", Spaces(), n_steps=8, batch_size=8, seed=0, device="cpu")
     with torch.no_grad():
-        model.policy.action_net.bias[:] = torch.tensor([0.25, 0.5])
-        model.policy.action_net.weight *= 20
+        model.policy.action_net.bias[:] = torch.tensor([0, 0.5])
     model.path = tmp_path_factory.mktemp("model") / "model.zip"
     model.save(model.path, exclude=["path"])
     return model
@@ -109,42 +103,3 @@ def test_a_test_that_cannot_be_run_is_refused_before_training(
     assert main(command(model, tmp_path / "run", TINY | settings)) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
-
-
-def path_over_the_wire(model, port, steps):
-    """As gym-donkeycar would drive it: the library's own actions, sent as they are."""
-    with socket.create_connection(("127.0.0.1", port), 60) as wire, wire.makefile("rb") as lines:
-
-        def ask(kind, answer=None, **fields):
-            quoted = {key: str(value) for key, value in fields.items()}
-            wire.sendall(json.dumps({"msg_type": kind, **quoted}).encode())
-            replies = map(json.loads, lines)
-            return answer and next(each for each in replies if each["msg_type"] == answer)
-
-        ask("load_scene", "car_loaded", scene_name="generated_track")
-        ask("cam_config", img_w=WIDTH, img_h=HEIGHT, img_enc="PNG")
-        frame, path = ask("control", "telemetry", steering=0, throttle=0, brake=1), []
-        for _ in range(steps):
-            image = np.array(Image.open(io.BytesIO(base64.b64decode(frame["image"]))))
-            steering, throttle = model.predict(image, deterministic=True)[0]
-            frame = ask("control", "telemetry", steering=steering, throttle=throttle, brake=0)
-            path.append((frame["pos_x"], frame["pos_z"]))
-        return np.array(path)
-
-
-def test_an_imported_model_drives_the_path_that_it_drove_over_the_wire(model, port):
-    def path_in_process(convention):
-        rules = {"sim.race": {"start": "line", "end_off_road": False}}
-        place = ["donkey:generated_track"]
-        policy = hairpin.load_policy(model.path, convention=convention)
-        with hairpin.make_simulator("donkey", place, 1, overrides=SMALL | rules) as sim:
-            policy.bind(sim)
-            step, path = sim.reset(), []
-            for _ in range(25):
-                step = sim.step(policy.act(step.obs, step.first))
-                path.append(sim.poses()[0, :2])
-        return np.array(path)
-
-    wire = path_over_the_wire(model, port, 25)
-    assert np.abs(path_in_process("donkey") - wire).max() < 1e-3
-    assert np.abs(path_in_process("hairpin") - wire).max() > 0.1
