@@ -71,11 +71,17 @@ def test_lower_is_better_for_some_metrics_and_ties_go_by_others(sweep_file, land
 
 
 def test_only_the_hopeless_are_pruned(sweep_file, landscape):
-    means = [50, 60, 70, 58.5, 59.5, 80]  # each give or take 1, against a median of 60
-    landscape.score = lambda order: means[int(order.run[-1])]
+    # Each give or take 1. Of those that end well, trial 1 is the slowest to start.
+    early, final = [10, 30, 70, 28.5, 29.5, 60], [20, 90, 80, None, 85, 50]
+
+    def figures(name, order):
+        mean = (early if name == "begin" else final)[int(order.run[-1])]
+        return {"return": {"mean": mean, "low": mean - 1, "high": mean + 1}}
+
+    landscape.figures = figures
     trials = hairpin.sweep(sweep_file(seeds=1, leaders=1)).trials
-    assert [trial["value"] for trial in trials] == [50, 60, 70, None, 59.5, 80]
-    assert (trials[3]["state"], trials[3]["early"]) == ("pruned", 58.5)
+    assert [trial["value"] for trial in trials] == final
+    assert (trials[3]["state"], trials[3]["early"]) == ("pruned", 28.5)
     assert "003" not in landscape.runs("finish")
 
 

@@ -48,7 +48,7 @@ def test_returns_of_unlike_episodes_are_not_overlaid_and_a_flat_curve_gives_way(
 
 def test_a_loss_leads_only_where_it_is_also_validated():
     row = {"step": 1, "train/loss": 2, "validation/success": 1}
-    assert titles([row]) == [("Success", 1), ("Loss", 1)]
+    assert titles([row, {"step": 2, "train/loss": 1}]) == [("Success", 1), ("Loss", 1)]
     assert titles([row | {"validation/loss": 3}]) == [("Loss", 2), ("Success", 1)]
 
 

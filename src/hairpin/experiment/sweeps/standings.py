@@ -114,14 +114,19 @@ class Standings:
         ]
 
     def is_hopeless(self, early: Figures) -> bool:
-        """If its whole interval is worse than the median that complete trials had by then."""
+        """If its whole interval is worse than any trial that ended in the better half was by then.
+
+        Good settings often have a poor spell, and fall under the median.
+        """
         metric = self.plan.settings.metric
-        looks = (self.search[each.name].facts.get("early", {}) for each in self.ranking)
-        others = [_signed(metric, look[metric]["mean"]) for look in looks if metric in look]
         hope = early.get(metric, {}).get("high" if METRICS[metric].higher_is_better else "low")
-        if hope is None or len(others) < _FEWEST_TO_PRUNE_BY:
+        if hope is None or len(self.ranking) < _FEWEST_TO_PRUNE_BY:
             return False
-        return _signed(metric, hope) < statistics.median(others)
+        ends = {each.name: self._merit([each])[0] for each in self.ranking}
+        middle = statistics.median(ends.values())
+        looks = [self.search[x].facts.get("early", {}) for x, end in ends.items() if end >= middle]
+        worst = min(_signed(metric, look.get(metric, {}).get("mean")) for look in looks)
+        return _signed(metric, hope) < worst
 
     def _all_over(self, jobs: Sequence[Job]) -> bool:
         return all(map(self.is_over, jobs))

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from hairpin.envs.address import is_address
 from hairpin.evaluation.metrics import METRICS
 from hairpin.report.page import sweep_wording, wording
 from hairpin.report.page.advice import advise
@@ -64,7 +65,8 @@ def render_sweep(title: str, folder: str, sweep: sweep_wording.Sweep) -> str:
 
 
 def _trains_elsewhere(run: RunData) -> bool:
-    return bool(run.config["training"]["sim"])
+    env = run.config["env"]["id"]
+    return bool(run.config["training"]["sim"]) and (not env or is_address(env))
 
 
 def _view(run: RunData) -> dict[str, Any]:

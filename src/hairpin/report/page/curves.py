@@ -98,8 +98,7 @@ def significant(values: Iterable[float]) -> list[float | None]:
 
 
 def _is_flat(lines: Sequence[Mapping[str, Any]]) -> bool:
-    values = [y for line in lines for y in line["y"]]
-    return len(values) > 1 and len(set(values)) == 1
+    return len({y for line in lines for y in line["y"]}) == 1
 
 
 def _classify(name: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ Trial = Mapping[str, Any]
 
 TIE_BREAKERS = ("success", "pace", "return")
 """In turn, between trials that have the same score."""
-_FEWEST_TRIALS, _TRIALS_A_BAND, _MOST_BANDS = 6, 5, 5
+_FEWEST_TRIALS, _TRIALS_A_BAND, _MOST_BANDS = 6, 4, 5
 
 
 def progress_chart(sweep: Sweep) -> dict[str, Any]:
@@ -45,14 +45,11 @@ def strength(sweep: Sweep, key: str) -> dict[str, Any]:
     """The `share` of the variance in the trials' ranks that goes with the parameter, less what
     chance gives: Kruskal and Wallis's test over its choices, or over bands of its range.
 
-    Pruned trials rank last. Left out, they would hide the very values that do harm.
+    Pruned trials count by their early scores. Left out, they would hide the values that do harm.
     """
     trials = [each for each in sweep["trials"] if each["state"] in ("complete", "pruned")]
-    groups = _groups(trials, key, "choices" in sweep["parameters"][key])
-    merits = [
-        [-math.inf if each["value"] is None else _sign(sweep) * each["value"] for each in group]
-        for group in groups
-    ]
+    groups = _groups(trials, key, sweep["parameters"][key])
+    merits = [[_sign(sweep) * _score(each) for each in group] for group in groups]
     if len(trials) < max(_FEWEST_TRIALS, len(groups) + 2) or len(groups) < 2:
         return {"share": None, "text": "There are too few trials to judge by."}
     if len({merit for group in merits for merit in group}) == 1:
@@ -61,23 +58,29 @@ def strength(sweep: Sweep, key: str) -> dict[str, Any]:
     share = max(float(statistic - len(groups) + 1) / (len(trials) - len(groups)), 0.0)
     if p >= ALPHA:
         return {"share": share, "text": "No clear effect: chance could give as much."}
-    best = max(zip(merits, groups, strict=True), key=lambda each: np.median(each[0]))[1]
-    ends = dict.fromkeys(setting(each["params"][key]) for each in (best[0], best[-1]))
-    return {"share": share, "text": f"Trials did best at {' to '.join(ends)}."}
+    top = max(np.median(group) for group in merits)
+    best = [group for group, each in zip(groups, merits, strict=True) if np.median(each) == top]
+    ends = (dict.fromkeys(setting(x["params"][key]) for x in (each[0], each[-1])) for each in best)
+    return {"share": share, "text": f"Trials did best at {' and '.join(map(' to '.join, ends))}."}
 
 
-def _groups(trials: Sequence[Trial], key: str, has_choices: bool) -> list[list[Trial]]:
-    values = [each["params"][key] for each in trials]
-    bands = min(max(len(trials) // _TRIALS_A_BAND, 2), _MOST_BANDS)
-    groups: dict[Any, list[Trial]] = defaultdict(list)
-    if has_choices:
-        for trial, value in zip(trials, values, strict=True):
-            groups[json.dumps(value)].append(trial)
+def _groups(trials: Sequence[Trial], key: str, parameter: Mapping[str, Any]) -> list[list[Trial]]:
+    """Bands are equally wide. Equally full, they would all lie where the sampler has settled."""
+    groups: dict[str | int, list[Trial]] = defaultdict(list)
+    if "choices" in parameter:
+        for trial in trials:
+            groups[json.dumps(trial["params"][key])].append(trial)
         return list(groups.values())
-    distinct = sorted(set(values))
+    bands = min(max(len(trials) // _TRIALS_A_BAND, 2), _MOST_BANDS)
+    spaced = np.geomspace if parameter.get("log") else np.linspace
+    edges = spaced(parameter["low"], parameter["high"], bands + 1)[1:-1]
     for trial in sorted(trials, key=lambda each: each["params"][key]):
-        groups[distinct.index(trial["params"][key]) * bands // len(distinct)].append(trial)
+        groups[int(np.searchsorted(edges, trial["params"][key]))].append(trial)
     return list(groups.values())
+
+
+def _score(trial: Trial) -> Any:
+    return trial["early"] if trial["state"] == "pruned" else trial["value"]
 
 
 def _chart(sweep: Sweep, key: str) -> dict[str, Any]:
@@ -111,7 +114,7 @@ def _chart(sweep: Sweep, key: str) -> dict[str, Any]:
 def _point(sweep: Sweep, trial: Trial, x: float) -> dict[str, Any]:
     """A trial without a score has no height, and so is not drawn as a 0."""
     state, metric = trial["state"], sweep["metric"]
-    y = trial["early"] if state == "pruned" else trial["value"]
+    y = _score(trial)
     news = {"complete": amount(y, metric), "pruned": f"pruned at {amount(y, metric)}"}
     lines = [f"Trial {trial['number']}: {news.get(state, state)}"]
     lines += [f"{key} {setting(value)}" for key, value in trial["params"].items()]

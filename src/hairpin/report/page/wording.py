@@ -1,6 +1,7 @@
 """Figures and verdicts in words."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -126,7 +127,9 @@ def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
     if None in marks.values():
         return words | {"reason": "There is no interval to judge it by.", "scale": None}
     least = min(0, *marks.values())
-    most = 1 if is_share(rule.metric) else least + 1.15 * (max(marks.values()) - least or 1)
+    most = METRICS[rule.metric].bounds[1]
+    if math.isinf(most):
+        most = least + 1.15 * (max(marks.values()) - least or 1)
     scale = {name: round(100 * (x - least) / (most - least), 2) for name, x in marks.items()}
     wanted_part = (scale["threshold"], 100) if ">" in rule.sign else (0, scale["threshold"])
     return words | {
