@@ -22,6 +22,7 @@ CLIP_SECONDS = 8.0
 MOST_MAPS, MOST_CLIPS = 32, 48
 _MOST_NETWORKS = 12  # a road network takes ten times the room of a circuit
 _MOST_EPISODES, _MOST_AGENTS, _SUCCESSES_PLAYED, _MOST_NEIGHBOURS = 64, 768, 4, 16
+_REPEATED = 0.9  # of a policy's actions, since one pixel rounded another way can move an action
 _FIELDS = "x", "y", "heading", "length", "width", "kind"
 _INFRACTIONS = "collision", "offroad", "red_light"
 
@@ -133,6 +134,7 @@ class _Camera:
         self.state = np.zeros((len(agents), policy.state_size if policy else 0), np.float32)
         self.bodies: list[list[Array]] = [[] for _ in records]
         self.values: list[list[float]] = [[] for _ in records]
+        self.repeats: list[bool] = []
         self.goals: dict[int, Floats] = {}
 
     def shoot(self, index: int, step: Step) -> None:
@@ -148,23 +150,24 @@ class _Camera:
         obs = {key: rows[self.agents] for key, rows in step.obs.items()}
         decision = self.policy.forward(obs, self.state)
         self.state = decision.state
+        if decision.value is None:
+            self.policy = None
+            return
         for row in rolling:
             recorded = self.records[row].actions[index]
-            is_ours = self.sampled or np.allclose(decision.action[row], recorded, atol=1e-3)
-            if decision.value is None or not is_ours:
-                self.policy = None
-                return
+            self.repeats.append(np.allclose(decision.action[row], recorded, atol=1e-3))
             self.values[row].append(float(decision.value[row]))
 
     def clips(self, origins: Floats) -> dict[EpisodeRecord, Clip]:
         clips = {}
+        is_ours = self.sampled or sum(self.repeats) >= _REPEATED * len(self.repeats)
         for row, record in enumerate(self.records):
             bodies, slot = np.stack(self.bodies[row]), self._place(row)[1]
             frames = np.stack([bodies[name].astype(float) for name in _FIELDS], axis=-1)
             frames[..., :2] += origins[row]
             frames[~bodies["present"]] = np.nan
             near = _with_ending(frames[:, _nearest(frames, slot)], 3)
-            values = np.array(self.values[row]) if self.policy else None
+            values = np.array(self.values[row]) if self.policy and is_ours else None
             goal = self.goals[row] + origins[row] if row in self.goals else None
             speeds = bodies["speed"][:, slot]
             clips[record] = Clip(int(self.starts[row]), near, speeds, values, goal)

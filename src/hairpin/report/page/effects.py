@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,11 @@ def strength(sweep: Sweep, key: str) -> dict[str, Any]:
     if p >= ALPHA:
         return {"share": share, "text": "No clear effect: chance could give as much."}
     top = max(np.median(group) for group in merits)
-    best = [group for group, each in zip(groups, merits, strict=True) if np.median(each) == top]
+    is_best = [np.median(group) == top for group in merits]
+    best = list(compress(groups, is_best))
+    if "choices" not in sweep["parameters"][key]:  # neighbouring bands read as one
+        runs = groupby(zip(is_best, groups, strict=True), key=lambda each: each[0])
+        best = [[x for _, group in run for x in group] for is_top, run in runs if is_top]
     ends = (dict.fromkeys(setting(x["params"][key]) for x in (each[0], each[-1])) for each in best)
     return {"share": share, "text": f"Trials did best at {' and '.join(map(' to '.join, ends))}."}
 
