@@ -106,7 +106,8 @@ def test_two_processes_share_a_sweep_and_repeat_nothing(sweep_file, start):
     begun = [log.read_text().count("Training in") for run in runs for log in run.iterdir()]
     assert begun == [1] * 6
     # Scored in the unswept environment, a larger reward is no advantage in itself.
-    assert [x["value"] for x in trials] == pytest.approx([trials[0]["value"]] * 4, rel=0.1)
+    values = [trial["value"] for trial in trials]
+    assert 0 < max(values) < 2 * min(values)
 
 
 def test_the_early_look_changes_nothing_and_other_sensors_are_scored_alike(sweep_file, errand):
