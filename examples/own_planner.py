@@ -28,6 +28,6 @@ class CentreLinePlanner(nn.Module):
         travel = speed * self.times + (self.cruise - speed) * self.times**2 / 4
         line = vector[:, CENTRE_LINE].unflatten(1, (-1, 2)) * self.distances[:, None]
         legs = line.diff(dim=1, prepend=torch.zeros_like(line[:, :1]))
-        lengths = self.distances.diff(prepend=self.distances[:1] * 0)
-        covered = ((travel[..., None] - self.distances) / lengths + 1).clamp(0, 1)
+        lengths = legs.norm(dim=2)[:, None] + 1e-3
+        covered = ((travel[..., None] - lengths.cumsum(2)) / lengths + 1).clamp(0, 1)
         return vector, covered @ legs

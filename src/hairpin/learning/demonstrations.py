@@ -43,7 +43,8 @@ class Demonstrations:
 
     def gather(self, round_number: int, student: ActorCritic | None) -> tuple[Examples, Examples]:
         def examples(purpose: Purpose, count: float) -> Examples:
-            seed, parts = derive_seed(self.seed, f"{purpose} {round_number}"), []
+            seed = derive_seed(self.seed, f"{purpose} {round_number}")
+            parts: list[Examples] = []
             rng = np.random.default_rng(seed)
             for env, teacher, share in self.classrooms(purpose, seed):
                 parts += self._drive(env, teacher, student, count * share, rng)

@@ -20,7 +20,7 @@ from hairpin.learning.learner import DivergedError, load_weights, prefixed, save
 from hairpin.learning.settings import ImitationSettings
 from hairpin.policy.distributions import Categorical
 from hairpin.policy.network import ActorCritic
-from hairpin.policy.planners import WaypointNetwork
+from hairpin.policy.planners import WaypointNetwork, best_controls
 from hairpin.policy.threads import torch_threads
 
 logger = logging.getLogger("hairpin")
@@ -33,7 +33,7 @@ _CHECKED_AT_ONCE = 2048
 class Examples:
     obs: dict[str, Tensor]
     targets: Tensor
-    """[n, count, 2] waypoints, or [n, dimensions] actions as their distribution samples them."""
+    """[n, count, 2] waypoints, or [n, dimensions] controls from -1 to 1, or choices."""
     known: Tensor
     """[n, count] which waypoints there are, or [n, 1] for actions. Each example has some."""
 
@@ -45,7 +45,7 @@ class Examples:
         return Examples(obs, self.targets[rows].to(device), self.known[rows].to(device))
 
     def in_parts(self, device: torch.device) -> Iterator["Examples"]:
-        for rows in torch.arange(len(self)).split(_CHECKED_AT_ONCE):
+        for rows in torch.split(torch.arange(len(self)), _CHECKED_AT_ONCE):
             yield self.take(rows, device)
 
     @classmethod
@@ -81,9 +81,8 @@ def errors(network: ActorCritic, batch: Examples) -> dict[str, tuple[Tensor, Ten
     distribution, output = network.distribution, network.heads(network.features(batch.obs))[0]
     if isinstance(distribution, Categorical):
         return {"loss": (-distribution.log_prob(output, batch.targets).sum(), known.sum())}
-    return {
-        "loss": ((distribution.best(output) - batch.targets).square().mean(1).sum(), known.sum())
-    }
+    misses = best_controls(distribution, output) - batch.targets
+    return {"loss": (misses.square().mean(1).sum(), known.sum())}
 
 
 class Imitation:

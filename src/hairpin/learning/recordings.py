@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from hairpin.arrays import Floats, Ints
+from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.envs.donkey.tubs import Recording
 from hairpin.errors import InputError
 from hairpin.learning.imitation import Examples
@@ -57,7 +57,7 @@ class Recorded:
         lit = frames * torch.from_numpy(gains.astype(np.float32)).to(frames.device)
         return Examples({"camera": lit.clamp(0, 255).to(torch.uint8)}, batch.targets, batch.known)
 
-    def _examples(self, frames: Floats, controls: Floats) -> Examples:
+    def _examples(self, frames: Pixels, controls: Floats) -> Examples:
         targets = torch.from_numpy(self.network.distribution.from_action(controls))
         known = torch.ones(len(targets), 1, dtype=torch.bool)
         return Examples({"camera": torch.from_numpy(frames)}, targets, known)

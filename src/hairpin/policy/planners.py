@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
 from hairpin.policy.controller import Controller
+from hairpin.policy.distributions import Distribution, Squashed
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.settings import NetworkSettings, WaypointSettings
 from hairpin.sim.settings import SimSettings
@@ -35,6 +36,12 @@ def make_network(
     if settings.waypoints.count:
         return WaypointNetwork(observation_space, action_space, settings, sim or SimSettings())
     return ActorCritic(observation_space, action_space, settings)
+
+
+def best_controls(distribution: Distribution, output: Tensor) -> Tensor:
+    """A deterministic policy's continuous actions, where -1 and 1 stand for their bounds."""
+    best = distribution.best(output)
+    return best.tanh() if isinstance(distribution, Squashed) else best
 
 
 class _Composed(ActorCritic, ABC):
@@ -192,7 +199,7 @@ class _Frozen(nn.Module):
             scaled = ((proposed - base.straight_on(obs)) / base.spread).flatten(1).clamp(-10, 10)
         else:
             features = base.encoder(obs)
-            best = base.distribution.best(base.heads(base.trunk(features))[0])
+            best = best_controls(base.distribution, base.heads(base.trunk(features))[0])
             # From far beyond a bound, no correction would reach the car.
             proposed = scaled = best.clamp(-self.limits, self.limits)
         return torch.cat([features, scaled], 1), proposed

@@ -86,6 +86,12 @@ def test_records_that_cannot_be_used_are_counted_by_cause(tmp_path):
     }
 
 
+def test_a_stray_line_does_not_shift_what_was_deleted(tmp_path):
+    catalog = version_2(tmp_path, 4, deleted=[2]) / "catalog_0.catalog"
+    catalog.write_bytes(b"# my first laps\r\n" + catalog.read_bytes())
+    assert numbers(read(tmp_path)) == [0, 1, 3]
+
+
 def test_a_pause_or_a_new_session_begins_a_drive(tmp_path):
     changes = {
         0: {"_timestamp_ms": 1e12 - 60_000},

@@ -1,5 +1,6 @@
 """The files of a folder, a tar archive or a zip, read within limits and never extracted."""
 
+import io
 import lzma
 import tarfile
 import zipfile
@@ -54,7 +55,7 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
     if path.is_dir():
         found = (each for each in path.rglob("*") if each.is_file())
         files = (
-            _File(x.relative_to(path).as_posix(), x.stat().st_size, partial(x.open, "rb"))
+            _File(x.relative_to(path).as_posix(), x.stat().st_size, partial(io.FileIO, x))
             for x in found
         )
         yield _listed(path, files, None)

@@ -19,6 +19,7 @@ from hairpin.errors import InputError
 IMAGE, ANGLE, THROTTLE = "cam/image_array", "user/angle", "user/throttle"
 _MANIFEST, _EXCLUDED = "manifest.json", "exclude.json"
 _V1_RECORD = re.compile(r"record_(\d{1,18})\.json")
+_INDEX = re.compile(rb'"_index"\s*:\s*(\d{1,18})[\s,}]')
 _LONGEST_PAUSE = 10_000  # milliseconds, within one drive
 _MOST_PIXELS, _MOST_TEXT, _LARGEST_CONTROL = 4096**2, 2**30, 1.1
 _MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
@@ -118,7 +119,7 @@ def _in_natural_order(folder: PurePosixPath) -> str:
 
 
 def _version_2(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes, bool]]:
-    """As in donkeycar, a deleted index is the position of a line among those of all catalogs."""
+    """A line that has lost its `_index` goes by its position among those of all catalogs."""
     try:
         index = json.loads(_lines(texts[_MANIFEST])[4])
         catalogs = dict.fromkeys(PureWindowsPath(each).name for each in index["paths"])
@@ -131,7 +132,8 @@ def _version_2(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes,
     if missing := [name for name in catalogs if name not in texts]:
         raise InputError(f"{where} lacks {missing[0]}, which its {_MANIFEST} lists.")
     for position, line in enumerate(line for name in catalogs for line in _lines(texts[name])):
-        yield line, position in deleted
+        stated = _INDEX.search(line)
+        yield line, (int(stated[1]) if stated else position) in deleted
 
 
 def _version_1(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes, bool]]:
