@@ -13,12 +13,13 @@ from PIL import Image
 import hairpin
 from hairpin import InputError
 from hairpin.cli import main
+from hairpin.experiment import training
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.maps import sets
 from hairpin.policy.checkpoint import weights_sha256
 
 SMALL = {"threads": 1, "background.mode": "off", "checkpoint.count": 1}
-SMALL |= {"trackers": {"report": False, "tensorboard": False}}
+SMALL |= {"trackers.tensorboard": False}
 SMALL |= {"validation.screen": 2, "validation.episodes": 2, "ppo.worlds": 8}
 SMALL |= {"maps": {"generated": 2, "generated_validation": 1}, "sim.race.ticks": 40}
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_planner.toml"
@@ -41,6 +42,14 @@ def interrupted_after(steps):
             signal.raise_signal(signal.SIGINT)
 
     return on_progress
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_pages():
+    """They would take longer than the runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "write_final_report", lambda *_: None)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +146,7 @@ def test_a_tub_teaches_steering_by_hairpins_sign(tmp_path, capsys):
         (tub / f"record_{number}.json").write_text(json.dumps(fields))
     (tub / "7.jpg").unlink()
     flags = "--steps 4000 --threads 1 --maps.generated 1 --maps.generated_validation 1 --json"
-    flags += " --validation.episodes 1 --sim.race.ticks 5 --trackers.report false"
+    flags += " --validation.episodes 1 --sim.race.ticks 5"
     line = ["train", "imitate", "--data", str(tub), "--out", str(tmp_path / "run"), *flags.split()]
     assert main(line) == 0
     out, err = capsys.readouterr()

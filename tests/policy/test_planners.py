@@ -89,10 +89,10 @@ def test_a_checkpoint_holds_the_base_and_the_car_of_its_controller(rig, tracks, 
 def test_a_residual_exports_with_its_base_and_controller(rig, tracks):
     sim = rig.sim(tracks, worlds=3)
     policy, obs = policy_for(sim, delta={}, **WAYPOINTS), rig.put(sim, *sim.poses()[0], 5).obs
-    scrambled(policy.network, 0.03)
+    scrambled(policy.network, 0.07)
     session = onnxruntime.InferenceSession(onnx_bytes(policy, {}))
     np.testing.assert_allclose(session.run(None, obs)[0], policy.act(obs), atol=1e-5)
-    assert 0.001 < np.abs(policy.act(obs)).min() < 0.9
+    assert np.ptp(policy.act(obs), axis=0).min() > 0.01
 
 
 @pytest.mark.parametrize(
