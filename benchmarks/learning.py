@@ -35,6 +35,14 @@ def race(data, out, seed):
     show("circuits", circuits, "success", "pace")
 
 
+def donkey(data, out, seed):
+    run = trained("donkey", out, seed, minutes=5)
+    alone = {"evaluation.training_episodes": 0}
+    for scene in ("generated_track", "mini_monaco"):
+        result = hairpin.evaluate(run, maps=f"donkey:{scene}", episodes=100, overrides=alone)
+        show(scene, result, "success", "pace")
+
+
 def traffic(data, out, seed):
     run = trained("traffic", out, seed, minutes=10, maps=data / "waymo/train")
     for policy in (run, "builtin:log"):
@@ -53,7 +61,7 @@ def town(data, out, seed):
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (race, traffic, town)}
+    benchmarks = {each.__name__: each for each in (race, donkey, traffic, town)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("preset", choices=benchmarks)
     parser.add_argument("--data", type=Path, required=True)

@@ -25,6 +25,7 @@ from hairpin.report.choices import describe
 from hairpin.report.film import Clip, choose_clips, film_driving
 from hairpin.report.settings import VideoSettings
 from hairpin.report.sight import decode
+from hairpin.sim.race.settings import RaceSettings
 
 
 def record(episode, agent=0, success=True, events=(), steps=100):
@@ -227,3 +228,15 @@ def test_a_residual_is_filmed_with_both_sets_of_waypoints(rig, shoot, view):
     else:
         assert 100 < final[:, 0].min() < final[:, 0].max() < 216
         assert (np.abs(base[:, 0] - 216) < 3).sum() > 30
+
+
+def test_a_choice_within_narrower_bounds_is_shown_in_the_actions_own_units():
+    bounds = RaceSettings(throttle_min=0.2).action_space
+    normal = {"mean": np.array([0.0, 0.0]), "std": np.array([0.5, 0.5])}
+    choice = describe(np.float32([0, 0.2]), normal, None, bounds)
+    throttles = np.linspace(-1, 1, choice.densities.shape[1])
+    assert throttles[choice.densities[1].argmax()] == pytest.approx(0.6, abs=0.03)
+    assert not choice.densities[1, throttles < 0.19].any()
+    assert choice.parameters[1].split()[1::2] == ["+0.60", "0.20"]
+    at_full_range = describe(np.float32([0, -1]), normal, None)
+    assert choice.log_probability == pytest.approx(at_full_range.log_probability)

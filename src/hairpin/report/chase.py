@@ -74,7 +74,8 @@ class _Map:
         low, high = np.vstack(lines).min(axis=0), np.vstack(lines).max(axis=0)
         right, bottom = canvas.width - _MAP_MARGIN, canvas.height - _MAP_MARGIN
         self.box = right - _MAP_SIZE, bottom - _MAP_SIZE, right, bottom
-        self.scale = np.array([1, -1]) * (_MAP_SIZE - 2 * _MAP_MARGIN) / max(*(high - low), 100.0)
+        extent = max(*(high - low), 1.0 if scene.is_track else 100.0)
+        self.scale = np.array([1, -1]) * (_MAP_SIZE - 2 * _MAP_MARGIN) / extent
         self.origin = np.array([right, bottom]) - _MAP_SIZE / 2 - (low + high) / 2 * self.scale
         lines = [self.origin + line * self.scale for line in lines]
         lines = [line[simplify(line, 0.15)] for line in lines]

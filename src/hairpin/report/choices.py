@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from scipy.special import betaln, log_ndtr, logsumexp
 
 from hairpin.arrays import Array, Floats
 
 _GRID = (np.arange(47) - 23) / 23.5
+_WIDEST = spaces.Box(-1, 1, (2,))
 
 
 class Choice(NamedTuple):
@@ -21,19 +23,27 @@ class Choice(NamedTuple):
 
 
 def describe(
-    action: Array, distribution: Mapping[str, Floats], levels: tuple[int, int] | None
+    action: Array,
+    distribution: Mapping[str, Floats],
+    levels: tuple[int, int] | None,
+    bounds: spaces.Box = _WIDEST,
 ) -> Choice:
-    """`distribution` is one agent's, and `levels` those of discrete steering and throttle."""
+    """`distribution` is one agent's, and `levels` those of discrete steering and throttle.
+
+    Within a continuous distribution, -1 and 1 stand for the `bounds` of the actions.
+    """
     if levels is not None:
         return _discrete(int(action), distribution.get("probabilities"), levels)
-    controls = np.clip(action, -1, 1)
-    at = np.column_stack([controls, np.tile(_GRID, (2, 1))])
+    controls = np.clip(action, bounds.low, bounds.high)
+    low, high = bounds.low[:, None].astype(float), bounds.high[:, None].astype(float)
+    at = 2 * (np.column_stack([controls, np.tile(_GRID, (2, 1))]) - low) / (high - low) - 1
     if "std" in distribution:
         mean, std = distribution["mean"][:, None], distribution["std"][:, None]
         logs = -0.5 * ((at - mean) / std) ** 2 - np.log(std * np.sqrt(2 * np.pi))
         # An action on a bound stands for all the draws that are clipped to it.
-        beyond = log_ndtr((mean[:, 0] * controls - 1) / std[:, 0])
-        logs[:, 0] = np.where(np.abs(controls) == 1, beyond, logs[:, 0])
+        beyond = log_ndtr((mean[:, 0] * at[:, 0] - 1) / std[:, 0])
+        logs[:, 0] = np.where(np.abs(at[:, 0]) == 1, beyond, logs[:, 0])
+        mean, std = low + (mean + 1) * (high - low) / 2, std * (high - low) / 2
         labels = [f"μ {m:+z.2f}  σ {s:.2f}" for m, s in zip(mean.flat, std.flat, strict=True)]  # noqa: RUF001
     elif "alpha" in distribution:
         alpha, beta = distribution["alpha"][:, None], distribution["beta"][:, None]
@@ -46,7 +56,9 @@ def describe(
         labels = ["", ""]
     else:
         return Choice(controls)
-    densities = np.exp(logs[:, 1:] - logs[:, 1:].max(axis=1, keepdims=True))
+    densities = np.exp(logs[:, 1:] - logs[:, 1:].max(axis=1, keepdims=True)) * (
+        np.abs(at[:, 1:]) <= 1
+    )
     return Choice(controls, densities, tuple(labels), float(logs[:, 0].sum()))
 
 

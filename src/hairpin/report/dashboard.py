@@ -91,8 +91,11 @@ class Dashboard:
         action, levels = self.record.actions[index], self.sim.settings.traffic.discrete
         own = {name: rows[row] for name, rows in decision.distribution.items()} if decision else {}
         value = None if decision is None or decision.value is None else float(decision.value[row])
-        as_logged = not self.is_race and np.all(action == FOLLOW_LOG)
-        choice = None if as_logged else describe(action, own, None if self.is_race else levels)
+        choice = None
+        if self.is_race:
+            choice = describe(action, own, None, self.sim.settings.race.action_space)
+        elif not np.all(action == FOLLOW_LOG):
+            choice = describe(action, own, levels)
         self.panel.show_choice(choice, value)
 
     def earn(self, step: Step) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from hairpin.report.sight import Shapes
 from hairpin.sim.atlas import Atlas, origin_of, rows_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records
+from hairpin.sim.race.task import scale_of
 from hairpin.sim.sensors.drawing import SIGNAL_COLOURS, STEEPEST_SLOPE
 from hairpin.sim.sensors.lights import Lights
 from hairpin.sim.sensors.paving import long_line
@@ -58,8 +60,9 @@ class Overhead:
         self.lights, self.lead, self.centre = Lights(sim.task), np.zeros(2), np.zeros(2)
         self.marks: deque[Floats] = deque(maxlen=math.ceil(_MARK_SECONDS / sim.step_seconds))
         self.last_places = _places(sim.task.bodies[world, : sim.task.slots])
-        clusters = Atlas(sim.scenes[self.scene : self.scene + 1]).table(scenery, CLUSTER).rows
-        self.ground = _Ground(sim.scenes[self.scene], clusters)
+        atlas, size = Atlas(sim.scenes[self.scene : self.scene + 1]), scale_of(sim.task)
+        clusters = atlas.table(partial(scenery, scale=size), CLUSTER).rows
+        self.ground = _Ground(sim.scenes[self.scene], clusters, size)
         canvas.rectangle((0, 0, WIDTH + 2, HEIGHT + 2), _GROUND)
         canvas.keep()
 
@@ -179,7 +182,8 @@ class Overhead:
 class _Ground:
     """What the camera would draw flat, in the order of its coats, then barriers and cones."""
 
-    def __init__(self, scene: Scene, clusters: Records) -> None:
+    def __init__(self, scene: Scene, clusters: Records, size: float) -> None:
+        """`size` is that of the world, as a share of full size."""
         used = np.arange(clusters["coats"].shape[1]) < clusters["count"][:, None]
         used &= clusters["coats"] != UPRIGHT
         coats, colours = clusters["coats"][used], clusters["colours"][used]
@@ -188,7 +192,9 @@ class _Ground:
         order = np.argsort(coats, kind="stable")
         parts = [(clusters["corners"][used][order, :, :2], colours[order])]
         walls = [edge for edge in scene.edges if edge.kind == EdgeKind.BARRIER]
-        props = [(long_line(x.points, x.elevation, 0.5).corners, _BARRIER) for x in walls]
+        props = [
+            (long_line(x.points / size, x.elevation, 0.5).corners * size, _BARRIER) for x in walls
+        ]
         cones = np.array([(c.x, c.y, 1, 0, 2 * c.radius, 2 * c.radius) for c in scene.cones])
         props.append((box_corners(cones.reshape(-1, 6)), _CONE))
         parts += [(x - origin_of(scene), np.tile(tint, (len(x), 1))) for x, tint in props]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hairpin.cli.display import Display
     from hairpin.maps.scene import Scene
 
-_GENERATORS = {"generated": None, "generated-towns": "towns", "generated-logs": "logs"}
+_GENERATORS = {"generated": None} | {f"generated-{x}": x for x in ("donkey", "towns", "logs")}
 _ADDRESS = "donkey://HOST:PORT/SCENE"
 
 
@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Readers' settings are given as --maps.key VALUE, such as --maps.width 9."
     parser.set_defaults(overrides={})
     add = parser.add_argument
-    generated = "generated:N for N tracks, generated-towns:N or generated-logs:N"
+    generated = (
+        "generated:N for N tracks, generated-donkey:N, generated-towns:N or generated-logs:N"
+    )
     add("paths", metavar="PATH", nargs="+", help=f"files, folders, {_ADDRESS}, {generated}")
     add("--plot", metavar="FILE", help="draw them into a PNG, SVG or PDF file")
     add("--save", metavar="FILE", help="write a Donkey simulator's track as a CSV map")
