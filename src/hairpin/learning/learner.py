@@ -14,11 +14,16 @@ class DivergedError(HairpinError):
 
 
 class Learner(Protocol):
-    steps: int
-    """What `--steps` counts."""
-    iterations: int
-    is_done: bool
-    """Whether there is no more to learn, however much of the budget is left."""
+    @property
+    def steps(self) -> int:
+        """What `--steps` counts."""
+
+    @property
+    def iterations(self) -> int: ...
+
+    @property
+    def is_done(self) -> bool:
+        """Whether there is no more to learn, however much of the budget is left."""
 
     def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
         """A second or so of work, `progress` of the way from 0 to 1. Gives the figures to log."""

@@ -163,7 +163,9 @@ class PPO:
         if self.team.size > 1:
             parts = [figures, *(weight.grad for weight in weights)]
             mean = self.team.mean(torch.cat([each.flatten() for each in parts]), size)
-            for part, shared in zip(parts, mean.split([x.numel() for x in parts]), strict=True):
+            for part, shared in zip(
+                parts, torch.split(mean, [x.numel() for x in parts]), strict=True
+            ):
                 part.copy_(shared.view(part.shape))
         norm = torch.nn.utils.clip_grad_norm_(weights, self.settings.max_grad_norm, foreach=True)
         *values, length = torch.cat([figures, norm[None]]).tolist()

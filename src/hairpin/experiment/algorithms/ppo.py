@@ -59,7 +59,9 @@ def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
         theirs, ours = ((sorted(p.observation_space), p.view) for p in (source, policy))
         if theirs not in (ours, (ours[0], None)):  # with no view, it takes frames as they come
             raise InputError(f"{source.name} observes {theirs}, but this run observes {ours}.")
-        is_its_base = isinstance(network, Residual) and not isinstance(source.network, Residual)
-        (network.base if is_its_base else network).load_state_dict(source.network.state_dict())
+        heir = network
+        if isinstance(network, Residual) and not isinstance(source.network, Residual):
+            heir = network.base
+        heir.load_state_dict(source.network.state_dict())
     network.to(materials.device)
     return policy

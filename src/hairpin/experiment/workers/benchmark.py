@@ -2,14 +2,19 @@
 
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups import load_config
 from hairpin.experiment.training import train
 from hairpin.policy.checkpoint import load_checkpoint
 
-_BARE = {"checkpoint.count": 1, "validation.screen": 1, "validation.episodes": 1, "threads": 1}
+_BARE: dict[str, Any] = {
+    "checkpoint.count": 1,
+    "validation.screen": 1,
+    "validation.episodes": 1,
+    "threads": 1,
+}
 _BARE |= {"background.mode": "off", "trackers.report": False}
 
 

@@ -91,7 +91,10 @@ def help_train(team: Team) -> TrainingResult:
         policy, learner = algorithm_of(config).assemble(materials)
         keep_freed_memory()
         outcome = _follow(learner, policy.network, team)
-    own = {"run": Path(outcome["run"]), "weights_sha256": weights_sha256(policy.network)}
+    own: dict[str, Any] = {
+        "run": Path(outcome["run"]),
+        "weights_sha256": weights_sha256(policy.network),
+    }
     return TrainingResult(**outcome | own)
 
 
