@@ -48,7 +48,8 @@ def _for_imitation(config: Config, trust_code: bool) -> Tree | None:
         return None
     world = _world_of(teacher, config, trust_code)
     world["network"] = {key: x for key, x in world.get("network", {}).items() if key in _LAYERS}
-    return world | {"algorithm": "imitate", "minutes": preset_tree("imitate")["minutes"]}
+    own = preset_tree("imitate")
+    return world | {name: own[name] for name in ("algorithm", "minutes", "threads")}
 
 
 def _world_of(policy: Policy, config: Config, trust_code: bool) -> Tree:
