@@ -45,7 +45,7 @@ class DeltaSettings(Settings):
     """The same to either side."""
     controls: float = Field(0.5, gt=0, le=100)
     """For a base without waypoints, the largest change of an action, where 1 is half its range."""
-    initial_std: float = Field(0.2, gt=0, le=100)
+    initial_std: float = Field(0.15, gt=0, le=100)
     """Of the noise on the controls with which it explores."""
 
 
