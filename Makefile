@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: test lint demo
+.PHONY: test lint docs demo
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --durations 10
@@ -14,6 +14,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/hairpin.installed
+	$(BIN)/python docs/write_reference.py
 
 demo: .venv/hairpin.installed
 	$(BIN)/hairpin train race --out $(DEMO)

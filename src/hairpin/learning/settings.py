@@ -23,7 +23,9 @@ class Prior(Settings):
     """Alpha and beta of a Beta distribution for each control. One that is left out has none."""
 
     steering: tuple[PositiveFloat, PositiveFloat] | None = None
+    """Alpha and beta."""
     throttle: tuple[PositiveFloat, PositiveFloat] | None = None
+    """Alpha and beta."""
 
 
 _SLOW_DOWN, _SPEED_UP = Prior(throttle=(1, 1.5)), Prior(throttle=(2.5, 1))

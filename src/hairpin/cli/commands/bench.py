@@ -9,10 +9,10 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    names = "camera, lidar, vector, search, training (default: these), video, serve or background"
-    add("name", metavar="NAME", nargs="?", help=names)
-    lengths = "for each sensor; training takes 6 times this, and background 72 times"
-    add("--seconds", type=float, default=5.0, help=lengths)
+    names = "camera, lidar, vector, search, training (by default, all of those), "
+    add("name", metavar="NAME", nargs="?", help=names + "video, serve, workers or background")
+    lengths = "for each sensor; training takes 6 times this, workers 24 and background 72"
+    add("--seconds", metavar="S", type=float, default=5.0, help=lengths)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:

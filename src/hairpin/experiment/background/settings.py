@@ -15,6 +15,7 @@ class Job(Settings):
     """A table `[schedule.NAME]`. Its results are logged under `NAME/`."""
 
     enabled: bool = True
+    """Whether the job is run."""
     suite: str | None = None
     """A name or TOML file. By default `unseen` for `eval` and `render`, else the job's name."""
     every_seconds: float = Field(60.0, gt=0)
@@ -22,11 +23,13 @@ class Job(Settings):
     every_steps: int | None = Field(None, ge=1)
     """In place of `every_seconds`."""
     episodes: int = Field(32, ge=1, le=10**6)
+    """The same ones each time."""
     maps: tuple[str, ...] = ()
     """By default the suite's own, or else the run's validation maps."""
     video: bool | None = None
     """Whether to film the episodes. By default only `render` does."""
     timeout_seconds: float = Field(300.0, gt=0, le=10**6)
+    """After this it is recorded as failed."""
     overrides: dict[str, JsonValue] = Field(default_factory=dict)
     """Changes to the run's config, for this job alone."""
 
