@@ -18,8 +18,8 @@ Exit status is 0 when done, 2 for bad input, 3 for a requirement not met, and 1 
 """
 SETTINGS = """# Settings
 
-Set these in a [TOML file](training.md#settings), or as `--section.key VALUE`. The defaults are those
-of the types, which a [preset](../src/hairpin/experiment/presets) may change.
+Set these in a [TOML file](training.md#settings), or as `--section.key VALUE`. The defaults are
+those of the types, which a [preset](../src/hairpin/experiment/presets) may change.
 """
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
