@@ -11,14 +11,14 @@ from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 
 
-def simulation_rate(env_id: str | None, seconds: float) -> float:
+def simulation_rate(env_id: str | None, trees: int, seconds: float) -> float:
     """Simulations a second on one thread, with the real steps between searches counted in.
 
     Without an `env_id`, on race tracks with the vector sensor.
     """
     config = load_config("alphazero", {"env.id": env_id, "maps.generated": 32})
     scenes = () if env_id else training_maps(config.maps, config.seed)
-    with closing(make_training_environment(config, scenes, config.alphazero.worlds)) as env:
+    with closing(make_training_environment(config, scenes, trees)) as env:
         network = ActorCritic(env.observation_space, env.action_space, config.network)
         player = Player(env, NetworkPolicy(network), config.search, config.alphazero.return_lambda)
         player.play(1, None)

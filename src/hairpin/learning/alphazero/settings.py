@@ -19,7 +19,7 @@ class AlphaZeroSettings(Settings):
     """Of Adam, at the start."""
     learning_rate_schedule: Schedule = "linear"
     """How it falls to 0 over the run's steps or minutes."""
-    return_lambda: float = Field(0.95, ge=0, le=1)
+    return_lambda: float = Field(0.8, ge=0, le=1)
     """How far value targets follow the real rewards before they trust the search's values."""
     value_weight: float = Field(1.0, ge=0, le=100)
     """Of the value's squared error, measured in standard deviations of its targets."""
