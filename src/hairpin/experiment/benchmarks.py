@@ -66,9 +66,9 @@ def _sensor(sensor: str, seconds: float) -> Iterator[Figure]:
 
 def _search(seconds: float) -> Iterator[Figure]:
     for name, env_id in ("Pendulum", "Pendulum-v1"), ("racing", None):
-        yield Figure(
-            f"{name} search", simulation_rate(env_id, seconds), "simulations/s on one core"
-        )
+        for trees in 64, 256:
+            rate = simulation_rate(env_id, trees, seconds)
+            yield Figure(f"{name} search, {trees} trees", rate, "simulations/s on one core")
 
 
 def _training(seconds: float) -> Iterator[Figure]:
