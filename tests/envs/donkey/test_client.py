@@ -199,6 +199,27 @@ def test_a_reset_waits_until_the_car_is_back(meddle):
     assert_alike(drive(address(meddle(up=late).port)), drive())
 
 
+def test_a_car_that_stands_askew_at_the_start_is_put_back(meddle):
+    turned = {"msg_type": "set_position", "pos_x": 49.69, "pos_z": 49.95}
+    turned |= {"Qx": 0, "Qy": 1, "Qz": 0, "Qw": 0}
+    turner = meddle(up=on("control", lambda x: [turned, x] if x["steering"] == "-1.0" else [x]))
+    with opened(address(turner.port), SHORT | {"sim.race.start": "line"}) as env:
+        env.reset(0)
+        start = env.poses()
+        assert env.step([[1, 0]]).events["turned_back"][0]
+        assert env.poses() == pytest.approx(start, abs=0.02)
+
+
+def test_an_evaluation_gives_up_on_a_simulator_that_fails_at_each_reset(meddle):
+    def hang_up(message):
+        raise OSError
+
+    with pytest.raises(HairpinError, match=r"was lost.*again: 1"):
+        drive(
+            address(meddle(up=on("reset_car", hang_up)).port), SHORT | {"remote.reconnections": 1}
+        )
+
+
 def test_without_set_position_episodes_start_at_the_line(meddle, caplog):
     with opened(address(meddle(up=on("set_position", lambda message: [])).port)) as env:
         env.reset(0)
@@ -327,6 +348,39 @@ def test_in_real_time_the_car_is_braked_while_nobody_drives_it(meddle):
             step = env.step([[0, 0.5]])
             assert not step.ended[0], "the pause counted as a stall"
             assert step.totals["distance"][0] > 0
+
+
+@pytest.mark.parametrize("scenes", [None, [0]])
+def test_a_crash_during_a_pause_counts_only_in_an_evaluation(meddle, scenes):
+    def pause(frame):
+        if frame["throttle"] != 0.75:
+            return [frame]
+        del frame["image"]  # so that the frames arrive together
+        return [encoded(frame) * STALE_FRAMES + encoded(frame | {"hit": "wall"})]
+
+    with opened(address(meddle(down=on("telemetry", pause)).port)) as env:
+        env.reset(0, scenes)
+        env.step([[0, 0.5]])
+        step = env.step([[0, 0.75]])
+        assert (step.terminated[0], step.truncated[0]) == (bool(scenes), not scenes)
+        assert (step.reward[0] < 0) == bool(scenes)
+
+
+def test_no_reset_holds_up_a_car_whose_episode_counts(meddle):
+    with make_server(lockstep=True).in_thread() as second:
+        first = meddle()
+        with opened(f"{address(first.port)},{address(second)}", {"sim.sensor": "vector"}) as env:
+            env.reset([0, 1], [0, 0])
+            first.sent.clear()
+            while not (step := env.step([[1, 1], [0, 0]])).ended.any():
+                pass
+            assert step.ended.tolist() == [True, False]
+            env.step([[1, 1], [0, 0]])
+            assert {message["msg_type"] for message in first.sent} == {"control"}
+            assert first.sent[-1]["brake"] == "1.0"
+            env.reset([0, 1], [0, 0])
+            assert not env.step([[0, 1], [0, 1]]).ended.any()
+            assert first.sent[-1]["throttle"] == "1.0"
 
 
 def test_parallel_simulators_share_out_the_episodes(port, capsys):

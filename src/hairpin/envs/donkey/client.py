@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Bools
 from hairpin.envs.address import Address, RemoteSettings
+from hairpin.envs.contract import EpisodesLostError
 from hairpin.envs.donkey.fleet import Fleet
 from hairpin.envs.donkey.remote_car import Tick
 from hairpin.envs.remote import RemoteSimulator, shared_link
@@ -100,7 +101,7 @@ class DonkeySimulator(RemoteSimulator):
         if scene.fingerprint != before:
             self._move_to(scene)
         assert isinstance(self.task, DonkeyRace)
-        self.task.forgives_pauses = not self._is_assigned
+        self.task.is_assigned = self._is_assigned
         for index, sensor in enumerate(self.sensors):
             if isinstance(sensor, Camera):
                 self.sensors[index] = DonkeyCamera(self.fleet, sensor, self.settings.camera)
@@ -108,6 +109,13 @@ class DonkeySimulator(RemoteSimulator):
                 with self.fleet.guarded():
                     for car in self.fleet.cars:
                         car.fit_camera(self.settings.camera)
+
+    def _restart_and_observe(self, span: slice) -> None:
+        """Only a car that has also been put back shows that its simulator works."""
+        finished = np.flatnonzero(~self.task.bodies["active"][:, 0]).tolist()
+        super()._restart_and_observe(span)
+        for world in finished:
+            self.fleet.note_finished(world)
 
     def _new_task(self, atlas: Atlas, worlds: int, slots: int | None) -> Task:
         return DonkeyRace(atlas, self.settings, self.fleet)
@@ -122,53 +130,64 @@ class DonkeySimulator(RemoteSimulator):
 
 
 class DonkeyRace(Race):
-    forgives_pauses = True
-    """Whether the time for which a car was braked, as while a learner updates, is left out."""
+    is_assigned = False
+    """Whether the episodes are an evaluation's. In others, pauses count against nobody."""
 
     def __init__(self, atlas: Atlas, sim: SimSettings, fleet: Fleet) -> None:
         super().__init__(atlas, len(fleet.addresses), sim.race, sim.car, sim.action_repeat)
         self.fleet, self._repeat, self._reverses = fleet, sim.action_repeat, sim.car.reverse_speed
         self._lowest, self._highest = sim.race.action_space.low, sim.race.action_space.high
         self._frame_counts: list[int] = []
+        self._parked = np.zeros(len(fleet.addresses), bool)
 
     def begin(self, span: slice, starting: Bools) -> None:
         """Places are drawn as ever, so that a seed means the same as in Hairpin's simulator."""
         super().begin(span, starting)
-        poses, cars = np.zeros((len(starting), 3)), self.fleet.cars
+        # A reset takes several frames, for which the cars that still count would go unsteered.
+        self._parked[starting] = self.is_assigned and not (starting | self._parked).all()
+        cars = self.fleet.cars
         with self.fleet.guarded():
-            for world in np.flatnonzero(starting):
+            for world in np.flatnonzero(starting & ~self._parked):
                 body = self.bodies[world, 0]
                 x, y = (self.atlas.origins[0] + (body["x"], body["y"])).tolist()
                 is_drawn = self.settings.start == "anywhere"
                 cars[world].reset((x, y, float(body["heading"])) if is_drawn else None)
-                poses[world] = cars[world].now[:3]
-        self.begin_at(starting, poses)
+        self.begin_at(starting, np.array([car.now[:3] for car in cars]))
 
     def advance(self, span: slice, actions: Array) -> None:
         for world, ticks in enumerate(self._drive(actions[:, 0])):
+            was_paused = False
             if not self.worlds[world]["tick"]:  # the clock starts with the first action
                 ticks = ticks[-self._repeat :]
-            elif self.forgives_pauses:
+            elif not self.is_assigned:
+                was_paused = any(tick.was_braked for tick in ticks)
                 ticks = [tick for tick in ticks if tick.hit or not tick.was_braked] or ticks[-1:]
             poses = np.array([[tick[:4] for tick in ticks]])
             hits = np.array([[tick.hit for tick in ticks]])
             self._only(world).advance_to(actions[world], poses, hits)
-            if not self.bodies[world, 0]["active"]:
-                self.fleet.note_finished(world)
+            if was_paused and self.report[world, 0]["terminated"]:
+                raise EpisodesLostError("A car came to grief while nobody was steering it.")
 
     def _drive(self, actions: Array) -> list[list[Tick]]:
         """Each car's ticks. In real time there are more of them when the policy is slow."""
-        cars, controls = self.fleet.cars, np.clip(actions, self._lowest, self._highest).tolist()
+        cars, controls = self.fleet.cars, self._controls(actions).tolist()
         ticks: list[list[Tick]] = [[] for _ in cars]
         with self.fleet.guarded():
             for _ in range(self._repeat):
-                for car, (steering, throttle) in zip(cars, controls, strict=True):
-                    brake = 0.0 if self._reverses else max(-throttle, 0.0)
-                    car.control(steering, throttle + brake, brake)
+                for car, control in zip(cars, controls, strict=True):
+                    car.control(*control)
                 for car, own in zip(cars, ticks, strict=True):
                     own += car.ticks()
         self._note_lag(len(ticks[0]))
         return ticks
+
+    def _controls(self, actions: Array) -> Array:
+        """[worlds, 3] steering, throttle and brake."""
+        steering, throttle = np.clip(actions, self._lowest, self._highest).T
+        brake = np.maximum(-throttle, 0) * (not self._reverses)
+        controls = np.column_stack([steering, throttle + brake, brake])
+        controls[self._parked] = 0, 0, 1
+        return controls
 
     def _note_lag(self, frames: int) -> None:
         if len(self._frame_counts) >= _STEPS_TIMED:

@@ -67,7 +67,7 @@ class Fleet(Link):
             raise EpisodesLostError(str(error)) from error
 
     def note_finished(self, car: int) -> None:
-        """Losses are forgiven once every car has driven an episode to its end."""
+        """Losses are forgiven once every car has driven an episode to its end and begun another."""
         self._unproven.discard(car)
         if not self._unproven:
             self._losses = 0

@@ -20,13 +20,14 @@ from hairpin.envs.donkey.menu import enter_scene
 from hairpin.envs.donkey.protocol import NO_HIT, Message, ProtocolError, number, request
 from hairpin.envs.donkey.sensors import ORIGIN_HEIGHT
 from hairpin.envs.donkey.tracks import MOST_NODES, fetch_nodes, scene_from
+from hairpin.envs.donkey.world import Pose
 from hairpin.maps.donkey import UNITS_PER_METRE
 from hairpin.sim.sensors.camera import CameraSettings
 from hairpin.sim.state import HIT_BARRIER, HIT_NAMES, HIT_NOTHING
 
 logger = logging.getLogger("hairpin")
 
-_THERE, _AT_REST = 0.1, 0.05  # metres, and metres a second
+_THERE, _ALIGNED, _AT_REST = 0.1, 0.1, 0.05  # metres, radians, and metres a second
 _FRAMES_TO_ARRIVE, _FRAMES_TO_REBUILD = 20, 3
 _NEAR_ORIGIN, _HIGHEST_DIVIDED = 0.5, 0.2  # metres from it, and the car's pos_y
 _CONFIG_SECONDS = 0.1  # old builds lose a message that follows another too closely
@@ -57,7 +58,7 @@ class RemoteCar:
                 self._scale = self._metres_a_unit()
                 self._height = number(self._frame, "pos_y") * self._scale
             self._idle()
-            self._spawn = self.now.x, self.now.y
+            self._spawn = self.now[:3]
         except BaseException:
             self.close()
             raise
@@ -81,7 +82,7 @@ class RemoteCar:
                 raise ProtocolError("an image has another size than sim.camera asks for")
             return np.asarray(image)
 
-    def reset(self, pose: tuple[float, float, float] | None) -> None:
+    def reset(self, pose: Pose | None) -> None:
         """Stand the car at `pose`, or else at its start. The simulator acknowledges neither."""
         deadline = time.monotonic() + self._settings.timeout_seconds
         self._idle()
@@ -120,17 +121,19 @@ class RemoteCar:
         self._connection.control(BRAKE)
         self.ticks()
 
-    def _stands_at(self, place: tuple[float, ...]) -> bool:
-        return math.dist(self.now[:2], place[:2]) < _THERE and abs(self.now.speed) < _AT_REST
+    def _stands_at(self, pose: Pose) -> bool:
+        askew = abs(math.remainder(self.now.heading - pose[2], math.tau))
+        is_there = math.dist(self.now[:2], pose[:2]) < _THERE and askew < _ALIGNED
+        return is_there and abs(self.now.speed) < _AT_REST
 
-    def _await_arrival(self, place: tuple[float, ...]) -> bool:
+    def _await_arrival(self, pose: Pose) -> bool:
         for _ in range(_FRAMES_TO_ARRIVE):
             self._idle()
-            if self._stands_at(place):
+            if self._stands_at(pose):
                 return True
         return False
 
-    def _teleport(self, pose: tuple[float, float, float]) -> None:
+    def _teleport(self, pose: Pose) -> None:
         nearest = np.linalg.norm(self._nodes[:, :2] - pose[:2], axis=1).argmin()
         height = self._height + float(self._nodes[nearest, 2] - self._nodes[0, 2])
         fields = protocol.pose_fields(*pose) | {"pos_y": height * UNITS_PER_METRE}
