@@ -9,14 +9,10 @@ from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.settings import Convention
 
 
-def is_donkey_simulator(env: str) -> bool:
-    return env.startswith("donkey://")
-
-
 def convention_of(config: Config) -> Convention:
     """How an SB3 zip is taken to steer. A Gymnasium environment gets its actions unchanged."""
     named = config.env.id
-    is_donkey = is_donkey_simulator(named) if named else config.maps.generator == "donkey"
+    is_donkey = named.startswith("donkey://") if named else config.maps.generator == "donkey"
     return config.convention or ("donkey" if is_donkey else "hairpin")
 
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
-from hairpin.experiment.adoption import convention_of, is_donkey_simulator
+from hairpin.experiment.adoption import convention_of
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.request import Request
@@ -91,10 +91,10 @@ def _simulated(policy: NetworkPolicy, setup: str | Path | None, trust_code: bool
     if setup is None and policy.setup is None:
         return None
     own = load_config(setup) if setup else overridden(policy.setup or {}, {})
-    if own.env.id and not is_donkey_simulator(own.env.id):
+    if own.is_gym:
         return None
     generated = {"maps.test": (), "maps.routes": None}
-    request = Request.of(load_suite("unseen"), 0, setup, generated, trust_code or bool(own.env.id))
+    request = Request.of(load_suite("unseen"), 0, setup, generated, trust_code)
     config = request.config_for(policy)
     changes = {"env": EnvSettings(), "convention": convention_of(config)}
     return config.model_copy(update=changes)
@@ -139,8 +139,8 @@ def _facts(
     if isinstance(policy, SB3Policy):
         is_ours = policy.convention is not None
     else:
-        env = overridden(policy.setup, {}).env.id if policy.setup else None
-        is_ours = not env or "://" in env or env.startswith("hairpin/")
+        own = overridden(policy.setup, {}) if policy.setup else None
+        is_ours = not (own and own.is_gym) or str(own.env.id).startswith("hairpin/")
     return {
         "image": others[0] if drives and sees and inputs[others[0]].shape[2:] == (3,) else None,
         "positive_steering": "left" if is_ours else "unknown",
