@@ -1,6 +1,7 @@
 """Training on more maps than fit in memory."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +14,8 @@ from hairpin.maps.scene import Scene
 from hairpin.sim.seeds import Seed, derive_seed
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
+
+logger = logging.getLogger("hairpin")
 
 
 class ScenePool:
@@ -52,6 +55,9 @@ class ScenePool:
         for key, rows in step.obs.items():
             step.final_obs[key][cut] = rows[cut]
         self._go_to(self._round + 1)
+        if self._size == 1:
+            (scene,) = self._sim.scenes
+            logger.info("A fresh layout, %s: fingerprint %s.", scene.name, scene.fingerprint)
         fresh = self._sim.reset()
         step = dataclasses.replace(step, obs=fresh.obs, first=fresh.first, active=fresh.active)
         return dataclasses.replace(step, truncated=step.truncated | cut)

@@ -67,8 +67,9 @@ class Request:
         if is_address(named):
             stored = overridden(stored, {"maps.test": ()})
         config = overridden(stored, self.changes)
+        is_trusted = self.trust_code or (named and config.is_gym)  # the caller named that code
         for reference in config.imported_code:
-            if reference in stored.imported_code and not (self.trust_code or named):
+            if reference in stored.imported_code and not is_trusted:
                 raise untrusted_code(policy.name, reference)
         return config
 

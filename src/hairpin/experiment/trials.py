@@ -40,6 +40,7 @@ from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device
 from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.scripted import FollowLog
+from hairpin.policy.search.policy import SearchPolicy
 from hairpin.report.film import check_filmable
 from hairpin.sim.simulator import has_agents
 
@@ -69,6 +70,9 @@ class Trial:
         has_setup = request.setup or request.suite.setup or policy.setup
         if scenes and not scenes[0].is_track and not has_setup:
             config = load_config("traffic" if scenes[0].log else "town", request.changes)
+        elif scenes and scenes[0].format == "donkey" and not has_setup:
+            config = load_config("donkey", request.changes)
+            scenes = scenes_to_test(config)  # it reads files at another scale
         is_traffic = config.sim.task == "traffic" and not config.is_gym
         if request.value_of("sim.traffic.conditioning") and not is_traffic:
             task = config.env.id if config.is_gym else config.sim.task
@@ -86,7 +90,10 @@ class Trial:
     @cached_property
     def driver(self) -> Policy:
         """The policy, with any search that it is to have."""
-        return requested_search(self.request, self.policy, self.simulations)
+        driver = requested_search(self.request, self.policy, self.simulations)
+        if self.config.is_remote and isinstance(driver, SearchPolicy):
+            raise InputError(f"{CANNOT_REPEAT}, so it cannot be searched. Use --search 0.")
+        return driver
 
     @cached_property
     def episodes(self) -> int:
@@ -205,8 +212,9 @@ class Trial:
         usable = (each for i, each in enumerate(entries_of(self.used)) if i not in self.unusable)
         drivable = (each for each in usable if has_agents(each, self.config.sim))
         scenes = LazyScenes(islice(drivable, 1)) or self.scenes
+        driver = self.driver  # which may be refused, and then no simulator is disturbed
         with closing(make_environment(self.config, scenes, 1)) as env:
-            self.driver.bind(env)
+            driver.bind(env)
             if not metrics:
                 return
             step = env.reset(0)
@@ -229,7 +237,7 @@ class Trial:
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
         settings, scenes = self.config.evaluation, self.used
-        plan, team = self.plan(), self.request.team
+        plan, team, driver = self.plan(), self.request.team, self.driver
         worlds = max(min(settings.worlds, team.share(len(plan))), 1)
         self.place_policy()
         with closing(make_environment(self.config, scenes, worlds)) as env, stopwatch() as took:
@@ -238,7 +246,7 @@ class Trial:
                 "max_steps": settings.max_steps,
                 "team": team,
             }
-            records = run_episodes(env, self.driver, plan, on_step, **how)
+            records = run_episodes(env, driver, plan, on_step, **how)
         if not records:
             raise InputError("None of the maps has an agent for the policy to drive.")
         return self.result(records, took.seconds)

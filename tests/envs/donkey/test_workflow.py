@@ -1,6 +1,7 @@
 """The one command of the guide for DonkeyCar users."""
 
 import json
+import socket
 from pathlib import Path
 
 import gymnasium
@@ -10,6 +11,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
+import hairpin
 from hairpin.cli import main
 from hairpin.experiment.loading import make_training_environment
 from hairpin.experiment.run_folder import RunFolder
@@ -75,7 +77,24 @@ def test_the_example_fine_tunes_selects_and_gives_a_verdict(
     assert "mini_monaco" in (run.path / "report.html").read_text(encoding="utf-8")
 
 
-def test_in_process_too_each_checkpoint_has_its_own_layout():
+def test_a_zip_is_evaluated_in_the_donkey_setup_that_its_simulator_or_map_implies(model, port):
+    options = {"episodes": 1, "overrides": SMALL | {"sim.race.ticks": 12}}
+    there = hairpin.evaluate(model.path, env=f"donkey://127.0.0.1:{port}/mini_monaco", **options)
+    here = hairpin.evaluate(model.path, maps="donkey:mini_monaco", **options)
+    np.testing.assert_allclose(there.records[0].actions, here.records[0].actions, atol=0.01)
+    assert there.metrics["speed"].mean == pytest.approx(here.metrics["speed"].mean, abs=0.01)
+    assert all("--convention donkey" in result.notes[-1] for result in (there, here))
+
+
+def test_search_is_refused_before_a_simulator_is_disturbed(model):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = f"donkey://127.0.0.1:{silent.getsockname()[1]}/waveshare"
+        with pytest.raises(hairpin.InputError, match="cannot be searched"):
+            hairpin.evaluate(model.path, env=env, search=4)
+
+
+def test_in_process_too_each_checkpoint_has_its_own_layout(caplog):
+    caplog.set_level("INFO", "hairpin")
     config = load_config(EXAMPLE, {"sim.sensor": "vector", "checkpoint.every_steps": 3})
     tracks = [donkey_scene(name) for name in ("generated_track", "mini_monaco", "waveshare")]
     env = make_training_environment(config, tracks, 1)
@@ -86,6 +105,7 @@ def test_in_process_too_each_checkpoint_has_its_own_layout():
         seen.append((scene.fingerprint, bool(env.step([[0, 1]]).truncated[0])))
     assert [cut for _, cut in seen] == [False, False, True] * 3
     assert [len({x for x, _ in seen[:count]}) for count in (3, 6, 9)] == [1, 2, 3]
+    assert seen[-1][0] in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 import hairpin
 from hairpin.cli import main
-from hairpin.experiment.exporting import export
+from hairpin.experiment.exporting import _simulated, export
 from hairpin.experiment.setups import load_config
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.export import graph
@@ -164,6 +165,26 @@ def test_a_residual_on_waypoints_is_exported_with_its_controller(tmp_path):
         expected = policy.act(step.obs)
         np.testing.assert_allclose(session.run(None, step.obs)[0], expected, rtol=0, atol=1e-5)
     assert 0 < np.abs(expected[:, 0]).min() < 1
+
+
+def test_a_policy_from_carla_is_checked_in_hairpins_own_towns(exported):
+    policy = hairpin.load_policy(exported[1].onnx.parents[1] / "policy")
+    policy.setup = load_config("town", {"env.id": "carla://127.0.0.1:1/x"}).model_dump(mode="json")
+    config = _simulated(policy, None, trust_code=False)
+    assert (config.env.id, config.maps.generator) == (None, "towns")
+
+
+def test_a_remote_simulator_is_no_reason_to_trust_a_checkpoints_code(exported, tmp_path):
+    policy = hairpin.load_policy(exported[1].onnx.parents[1] / "policy")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = f"donkey://127.0.0.1:{silent.getsockname()[1]}/waveshare"
+        own = {"env.id": env, "sim.race.rewards.custom": {"theirs:term": 1.0}}
+        policy.setup = load_config("donkey", EVERYTHING | own).model_dump(mode="json")
+        save_checkpoint(tmp_path / "policy", policy, 0)
+        with pytest.raises(hairpin.InputError, match="--trust-code"):
+            export(tmp_path / "policy", tmp_path / "p.onnx")
+        with pytest.raises(hairpin.InputError, match="--trust-code"):
+            hairpin.evaluate(tmp_path / "policy", env=env)
 
 
 def test_a_graph_that_disagrees_is_not_written_and_an_edited_part_is_kept(
