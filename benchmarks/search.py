@@ -19,7 +19,7 @@ TASKS = {
     "cartpole": ("CartPole-v1", 2),
     "catch": (f"{Path(__file__).parents[1] / 'examples' / 'catch.py'}:Catch", 3),
 }
-RACING_STEPS = 100_000  # so few that the policy still fails often
+RACING_STEPS = 150_000  # so few that the policy still fails often
 
 
 def alphazero(run, seed, options):
