@@ -67,6 +67,6 @@ def conclude(trainer: Trainer) -> dict[str, Any]:
     comparison = Comparison([before], [after], notes=after.notes)
     for name, x in comparison.metrics.items():
         interval = f"{x.difference:+z.3f} ({x.low:+z.3f} to {x.high:+z.3f})"
-        verdict = f"Holm p {x.p_holm:.3f}, {x.direction}"
+        verdict = f"Holm p {x.p_holm:.2g}, {x.direction}"
         logger.info("  %s: base %.3f, residual %.3f, %s, %s", name, x.a, x.b, interval, verdict)
     return comparison.summary()
