@@ -11,6 +11,7 @@ from hairpin.experiment.sweeps.plan import load_plan
 from hairpin.experiment.sweeps.space import Tried
 
 ROOT = Path(__file__).parents[3]
+REMOTE = "donkey://127.0.0.1:1/generated_track"  # refused before anything is contacted
 
 
 def points(plan):
@@ -56,6 +57,8 @@ def test_the_files_that_come_with_hairpin(file):
         (None, {"setup": "rase"}, "Did you mean 'race'"),
         (None, {"config": 'env.id = "Absent-v0"'}, "Absent"),
         (None, {"config": 'maps.train = ["absent"]'}, "absent"),
+        (None, {"config": f"env.id = '{REMOTE}'", "parallel": 2}, "parallel must be 1"),
+        (f"env.id = {{ choices = ['{REMOTE}'] }}", {"parallel": 2}, "parallel must be 1"),
         (None, {"storage": "study.db"}, "such as sqlite:///study.db"),
         (None, {"storage": "sqlite:///${HAIRPIN_UNSET}"}, "HAIRPIN_UNSET, which is not set"),
     ],

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS, check_metric
 from hairpin.experiment.command_line import train_command
@@ -66,6 +67,13 @@ class Plan:
     def episodes(self) -> int:
         usual = self.unswept.validation
         return self.settings.episodes or min(usual.screen, usual.episodes)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether any run drives a remote simulator."""
+        searched = self.space.parameters.get("env.id")
+        choices = (searched.choices or ()) if searched else ()
+        return self.unswept.is_remote or any(is_address(str(each)) for each in choices)
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -138,7 +146,10 @@ def load_plan(
             unswept = overridden(unswept, {"threads": 1})
         config_text(unswept)  # refuses now what could not be saved later
         plan = Plan(path, settings, setup, changes, unswept, Space({}), trust_code)
-        return replace(plan, space=Space(_checked_parameters(plan)))
+        plan = replace(plan, space=Space(_checked_parameters(plan)))
+        if plan.is_remote and (settings.parallel or 1) > 1:
+            raise InputError("Runs cannot share a remote simulator, so parallel must be 1.")
+        return plan
 
 
 def _resolved(setup: Tree, changes: Tree, trust_code: bool) -> Config:

@@ -81,7 +81,7 @@ def _require_known_runs(folder: SweepFolder, search: Ledger) -> None:
 
 
 def _usual_parallel(plan: Plan) -> int:
-    if plan.unswept.is_remote:
+    if plan.is_remote:
         return 1
     cores = (plan.unswept.threads or 1) * plan.unswept.workers
     return min(max(available_cores() // cores, 1), _MOST_PARALLEL)
