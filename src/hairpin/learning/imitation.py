@@ -161,7 +161,7 @@ class Imitation:
             loss = total / count
             self.optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
-            norm = torch.nn.utils.clip_grad_norm_(self.moving.parameters(), 1.0, foreach=True)
+            norm = torch.nn.utils.clip_grad_norm_(self.moving.parameters(), 1.0)
             if not (loss + norm).isfinite():
                 raise DivergedError("The loss or its gradient became NaN or infinite.")
             self.optimiser.step()

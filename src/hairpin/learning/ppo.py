@@ -167,7 +167,7 @@ class PPO:
                 parts, torch.split(mean, [x.numel() for x in parts]), strict=True
             ):
                 part.copy_(shared.view(part.shape))
-        norm = torch.nn.utils.clip_grad_norm_(weights, self.settings.max_grad_norm, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(weights, self.settings.max_grad_norm)
         *values, length = torch.cat([figures, norm[None]]).tolist()
         if not math.isfinite(sum(values) + length):
             raise DivergedError("The loss or its gradient became NaN or infinite.")

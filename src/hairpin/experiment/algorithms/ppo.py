@@ -23,8 +23,8 @@ def assemble(materials: Materials) -> tuple[NetworkPolicy, PPO]:
 
 def ppo_environments(materials: Materials) -> list[Environment]:
     """This member's worlds: for CUDA in two halves, which take turns with the network."""
-    config, team = materials.config, materials.team
-    worlds = team.share(_settings(materials).worlds)
+    config, team = materials.config.model_copy(update={"ppo": _settings(materials)}), materials.team
+    worlds = team.share(config.ppo.worlds)
     overlaps = materials.device.type == "cuda" and worlds > 1 and not config.is_remote
     envs = []
     for half, count in enumerate([worlds // 2, worlds - worlds // 2] if overlaps else [worlds]):
@@ -43,7 +43,8 @@ def ppo_arguments(materials: Materials) -> tuple[PPOSettings, int, int, Team]:
 
 def _settings(materials: Materials) -> PPOSettings:
     ppo = materials.config.ppo
-    scale = 1 if materials.device.type == "cpu" else ppo.gpu_scale
+    can_grow = materials.device.type != "cpu" and not materials.config.is_remote
+    scale = ppo.gpu_scale if can_grow else 1
     return ppo.model_copy(update={"worlds": scale * ppo.worlds, "minibatch": scale * ppo.minibatch})
 
 

@@ -91,7 +91,7 @@ class AlphaZero:
         self.optimiser.zero_grad()
         loss.backward()
         weights, limit = self.optimiser.param_groups[0]["params"], self.settings.max_grad_norm
-        if not (loss + torch.nn.utils.clip_grad_norm_(weights, limit, foreach=True)).isfinite():
+        if not (loss + torch.nn.utils.clip_grad_norm_(weights, limit)).isfinite():
             raise DivergedError("The loss or its gradient became NaN or infinite.")
         self.optimiser.step()
         terms["search_kl"] = divergence(targets, log_probs.detach(), batch.get("drawn_log_probs"))
