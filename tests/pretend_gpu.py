@@ -1,7 +1,7 @@
 """A device for machines without one. It computes on the processor, but is as strict as a GPU.
 
 Its tensors claim to be on `meta`. Mixing them with ordinary ones, or reading them as NumPy arrays
-without asking for a copy, is an error.
+without asking for a copy, is an error. Like Apple's, it has neither float64 nor `foreach` kernels.
 """
 
 from contextlib import contextmanager
@@ -22,6 +22,8 @@ class Elsewhere(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, values):
+        if values.dtype == torch.float64:
+            raise TypeError("This device has no float64.")
         layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
         tensor = cls._make_wrapper_subclass(
             cls, values.shape, dtype=values.dtype, device=DEVICE, **layout
@@ -105,12 +107,8 @@ def pretend_gpu():
     def unfused(self, *arguments, **options):
         adam(self, *arguments, **options | {"fused": False, "foreach": False})
 
-    def clip(weights, most, foreach=None, clip=torch.nn.utils.clip_grad_norm_):
-        return clip(weights, most, foreach=False)
-
     with pytest.MonkeyPatch.context() as patch, _Operators(), _Constructors():
         patch.setattr(torch.optim.Adam, "__init__", unfused)
-        patch.setattr(torch.nn.utils, "clip_grad_norm_", clip)
         patch.setattr(torch, "inference_mode", torch.no_grad)  # which keeps operators simple
         patch.setattr(torch.backends.mps, "is_available", lambda: True)
         patch.setattr(devices, "_MPS", DEVICE)

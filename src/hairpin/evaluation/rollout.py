@@ -85,13 +85,18 @@ def run_episodes(
         first += env.num_worlds
         records += wave.records()
         watched |= wave.watched
-    if team.size > 1:
-        watched = watched.union(*team.pool(sorted(watched)))
-        rows = [row for part in team.pool(list(map(json_row, records))) for row in part]
-        records = sorted(map(from_json_row, rows), key=lambda each: (each.episode, each.agent))
+    watched, records = watched.union(*team.pool(sorted(watched))), pooled(records, team)
     # Known only now, as a Gymnasium environment may speak of success only when there is one.
     names, has_success = tuple(sorted(watched)), "success" in watched
     return [replace(r, watched=names, success=r.success if has_success else None) for r in records]
+
+
+def pooled(records: list[EpisodeRecord], team: Team) -> list[EpisodeRecord]:
+    """All the members' records, in the order that one process would have made them."""
+    if team.size == 1:
+        return records
+    rows = [row for part in team.pool(list(map(json_row, records))) for row in part]
+    return sorted(map(from_json_row, rows), key=lambda each: (each.episode, each.agent))
 
 
 class _Ending(NamedTuple):

@@ -13,7 +13,7 @@ from hairpin.errors import InputError
 from hairpin.evaluation.open_loop import BASELINES, logged_waypoints
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import Assignment, start
+from hairpin.evaluation.rollout import Assignment, pooled, start
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.trials import PolicySource, Trial, check_possible
@@ -76,14 +76,16 @@ class OpenLoopTrial(Trial):
         raise InputError(f"The policy drives nothing in {self.request.suite.name}, to be filmed.")
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
-        plan, records = self.plan(), []
-        worlds = min(self.config.evaluation.worlds, len(plan))
+        plan, team, records = self.plan(), self.request.team, []
+        own = plan[team.rank :: team.size]
+        worlds = max(min(self.config.evaluation.worlds, len(own)), 1)
         self.place_policy()
         with closing(make_environment(self.config, self.used, worlds)) as sim, stopwatch() as took:
             assert isinstance(sim, Simulator)
-            for first in range(0, len(plan), worlds):
-                records += self._wave(sim, plan[first : first + worlds])
-                on_step(min(first + worlds, len(plan)))
+            for first in range(0, len(own), worlds):
+                records += self._wave(sim, own[first : first + worlds])
+                on_step(min((first + worlds) * team.size, len(plan)))
+            records = pooled(records, team)
         if not records:
             raise InputError(
                 f"No human is logged for the {self._times[-1]:g} s that a plan covers."

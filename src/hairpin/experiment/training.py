@@ -87,8 +87,7 @@ def train(
     source = warm_start_of(config, trust_code)
     config = inherited_config(setup, changes, source, trust_code)
     # Rounding depends on the number of threads, so a resumed run must use the same.
-    spare = max(available_cores() // local_workers(config.workers), 1)
-    changes["threads"] = config.threads or min(spare, _MOST_THREADS)
+    changes["threads"] = config.threads or min(_cores_each(config.workers), _MOST_THREADS)
     config = overridden(config, {"threads": changes["threads"]})
     own_network = config.network
     if source is not None:
@@ -117,7 +116,10 @@ def resume(
     if is_torchrun_follower():
         return _follow_torchrun()
     folder, given = RunFolder(run), {"device": device, "workers": workers}
-    config = overridden(folder.read_config(), {k: v for k, v in given.items() if v is not None})
+    begun = folder.read_config()
+    config = overridden(begun, {k: v for k, v in given.items() if v is not None})
+    if config.threads and config.workers > begun.workers:
+        config = overridden(config, {"threads": min(config.threads, _cores_each(config.workers))})
     with folder.claimed(), folder.logging():
         has_state = any(path.exists() for path in folder.states)
         source = None if has_state else warm_start_of(config, trust_code=True)
@@ -130,6 +132,10 @@ def resume(
                 )
             trainer.policy.trained_on |= frozenset(before["inherited"])
             return _trained(trainer)
+
+
+def _cores_each(workers: int) -> int:
+    return max(available_cores() // local_workers(workers), 1)
 
 
 def _default_folder(setup: str) -> Path:

@@ -32,6 +32,7 @@ from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.searching import requested_search, search_notes
 from hairpin.experiment.setups import load_config, overridden
+from hairpin.experiment.workers.likeness import require_alike
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
@@ -345,6 +346,7 @@ def run_trials(trials: Sequence[Trial], on_progress: OnProgress | None) -> list[
             on_progress(done + finished, total)
 
     for trial in trials:
+        require_alike(trial.request.team, trial.used, trial.policy)
         results.append(trial.run(on_step))
         done += trial.episodes
     return results

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -120,6 +121,34 @@ def test_the_early_look_changes_nothing_and_other_sensors_are_scored_alike(sweep
     assert paused.finish() == errand(file, "whole", {"sim.sensor": "lidar"}).finish()
     assert errand(file, "short", {"sim.race.ticks": 5}).finish()["steps"]["mean"] == 20
     assert not Path("sweep/paused/report.html").exists()
+
+
+def test_a_champion_without_a_rival_is_still_tested_in_the_unswept_world(sweep_file, errand):
+    race = SMALL + "sim = { sensor = 'vector', race.ticks = 20 }\n"
+    race += "maps = { generated = 1, generated_validation = 1 }"
+    easy = errand(sweep_file(RATE, race, timeout_minutes=99, **TINY), "easy", {"sim.race.ticks": 5})
+    easy.finish()
+    found = easy._ask("test", replace(easy._order(), sides=[[], ["sweep/easy"]]))
+    assert (found["champion"]["metrics"]["steps"]["mean"], found["comparison"]) == (20, None)
+
+
+def test_a_remote_sweep_is_tested_on_its_simulator(sweep_file, errand, monkeypatch):
+    def compare(*sides, env, **options):
+        raise hairpin.HairpinError(f"Compared on {env}.")
+
+    monkeypatch.setattr(orders, "compare", compare)
+    address = "donkey://127.0.0.1:1/generated_track"  # which nothing here contacts
+    test = errand(sweep_file(RATE, f"env.id = '{address}'", timeout_minutes=99), "test", {})
+    with pytest.raises(JobFailedError, match=address):
+        test._ask("test", replace(test._order(), sides=[["a"], ["b"]]))
+
+
+def test_a_run_that_searches_is_scored_with_its_search(sweep_file, errand):
+    file = sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY)
+    alone, aided = (
+        errand(file, f"search-{n}", {"search.simulations": n}).finish()["return"] for n in (0, 16)
+    )
+    assert aided["mean"] > alone["mean"]
 
 
 def test_runs_can_be_warm_started(sweep_file, errand):

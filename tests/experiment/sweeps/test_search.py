@@ -101,11 +101,12 @@ def test_a_failure_is_no_score_even_where_0_would_win(sweep_file, landscape):
         (lambda order: True, 1, "No run came through. The first to fail said: division by zero"),
         (lambda order: order.draw, 1, "No run came through"),
         (lambda order: "unswept" in order.run, 0, "the unswept setup gave no return"),
+        (lambda order: order.draw == 2, 0, "2 runs in the finals, 1 failed"),
     ],
 )
 def test_a_sweep_ends_however_much_fails(sweep_file, landscape, capsys, fails, status, message):
     landscape.score = lambda order: 1 / (not fails(order))
-    assert main(["sweep", str(sweep_file(trials=2, seeds=1))]) == status
+    assert main(["sweep", str(sweep_file(trials=2, seeds=2))]) == status
     assert message in capsys.readouterr().out
     assert message in Path("runs/search/report.html").read_text()
 

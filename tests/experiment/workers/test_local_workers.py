@@ -12,9 +12,12 @@ import torch
 import hairpin
 from hairpin import HairpinError, InputError
 from hairpin.evaluation.records import json_row
+from hairpin.experiment import training
 from hairpin.experiment.loading import make_training_environment
 from hairpin.experiment.setups import load_config
 from hairpin.experiment.workers import joining
+from hairpin.experiment.workers.leading import Leader
+from hairpin.learning.ppo import PPO
 from hairpin.policy.tensor_file import read_tensors
 from hairpin.team import Team
 
@@ -22,6 +25,16 @@ SMALL = {"sim.sensor": "vector", "sim.race.ticks": 30, "threads": 1, "trackers.r
 SMALL |= {"maps.generated": 3, "maps.generated_validation": 2, "background.mode": "off"}
 SMALL |= {"ppo.worlds": 5, "ppo.rollout_steps": 8, "ppo.minibatch": 20, "network.lstm": 8}
 SMALL |= {"validation.screen": 2, "validation.episodes": 2, "checkpoint.count": 1}
+FAULTY = """
+import sys
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Faulty(CartPoleEnv):
+    def step(self, action):
+        if sys.argv[0].endswith("follower.py"):
+            raise OSError("The licence has run out.")
+        return super().step(action)
+"""
 
 
 @pytest.fixture
@@ -82,15 +95,77 @@ def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, follo
     [
         {"policy": "builtin:random", "episodes": 5, "overrides": {"sim.sensor": "vector"}},
         {"policy": "builtin:stationary", "suite": "wosac", "episodes": 3},
+        {"policy": "builtin:constant-velocity", "suite": "open-loop", "episodes": 3},
     ],
-    ids=["episodes", "realism"],
+    ids=["episodes", "realism", "open loop"],
 )
 def test_a_sharded_evaluation_equals_a_whole_one(options, tmp_path):
     whole = hairpin.evaluate(**options)
     shared = hairpin.evaluate(**options, workers=2, records=tmp_path / "records.jsonl")
     assert list(map(json_row, shared.records)) == list(map(json_row, whole.records))
     assert (shared.metrics, shared.notes) == (whole.metrics, whole.notes)
-    assert len(hairpin.read_records(tmp_path / "records.jsonl")) == options["episodes"]
+    written = hairpin.read_records(tmp_path / "records.jsonl")
+    assert {record.episode for record in written} == set(range(options["episodes"]))
+
+
+def test_workers_mend_a_drift_in_a_residual_on_a_zip_and_then_search_alike(
+    tmp_path, monkeypatch, caplog
+):
+    sb3 = pytest.importorskip("stable_baselines3")
+    sb3.PPO("MlpPolicy", "Pendulum-v1", device="cpu").save(tmp_path / "base.zip")
+    update, load_state, mended = PPO.update, Leader.load_state, []
+
+    def update_unlike_the_other(self, *arguments):
+        figures = update(self, *arguments)
+        self.network.distribution.log_std.data += 1e-3 * (self.iterations == 1)
+        return figures
+
+    monkeypatch.setattr(PPO, "update", update_unlike_the_other)
+    monkeypatch.setattr(Leader, "load_state", lambda *x: mended.append(load_state(*x)))
+    small = {key: x for key, x in SMALL.items() if not key.startswith(("sim", "maps", "network"))}
+    small |= {"checkpoint.state_seconds": 0, "env.kwargs.max_episode_steps": 6}
+    options = {"env": "Pendulum-v1", "warm_start": tmp_path / "base.zip", "overrides": small}
+    run = hairpin.train("residual", out=tmp_path / "run", steps=160, workers=2, **options).run
+    assert (len(mended), caplog.text.count("drifted apart")) == (1, 1)
+    whole, shared = (hairpin.evaluate(run, search=3, episodes=3, workers=n) for n in (1, 2))
+    assert list(map(json_row, shared.records)) == list(map(json_row, whole.records))
+
+
+def test_what_stops_another_worker_is_told_once_by_the_first(tmp_path, capfd):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    with pytest.raises(HairpinError, match=r"(?s)^Worker 1 stopped.*licence has run out"):
+        hairpin.evaluate(
+            "builtin:random", env=f"{tmp_path}/faulty.py:Faulty", episodes=2, workers=2
+        )
+    assert capfd.readouterr().err == ""
+
+
+def test_workers_with_unlike_devices_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "hairpin.experiment.workers.leading.find_device", lambda name: torch.device("meta")
+    )
+    with pytest.raises(InputError, match="Workers 0 and 1 do not have the same kind of device"):
+        train(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_more_workers_at_a_resume_share_the_cores_out_again(tmp_path, monkeypatch):
+    def tell_threads(run, config, *_):
+        raise InputError(f"{config.threads} each")
+
+    run = hairpin.train("race", out=tmp_path, steps=1, overrides=SMALL | {"threads": 8}).run
+    monkeypatch.setattr(training, "available_cores", lambda: 8)
+    monkeypatch.setattr(training, "_assembled", tell_threads)
+    for workers, threads in [(None, 8), (4, 2)]:
+        with pytest.raises(InputError, match=f"{threads} each"):
+            hairpin.resume(run, workers=workers)
+
+
+def test_a_job_keeps_its_name_even_if_only_a_late_node_can_restart_it(monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_MAX_RESTARTS", "0")
+    for given, name in [("a/b", "a_b"), ("none", None)]:
+        monkeypatch.setenv("TORCHELASTIC_RUN_ID", given)
+        assert joining.restartable_job() == name
 
 
 def test_members_share_out_the_maps_if_there_are_enough(tracks):

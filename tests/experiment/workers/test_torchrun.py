@@ -1,7 +1,4 @@
-"""Two nodes, each a torchrun of its own, which reach each other over loopback.
-
-Where the system allows, that is in a network namespace of their own.
-"""
+"""Two nodes, each a torchrun of its own, on the loopback of a network namespace of their own."""
 
 import json
 import os
@@ -86,12 +83,13 @@ sys.stdin.read()
 def private_network():
     """A prefix for commands. torchrun's store listens on every interface that it can see."""
     if not (shutil.which("unshare") and shutil.which("nsenter")):
-        yield []
-        return
+        pytest.skip("a network namespace takes unshare and nsenter")
     command = ["unshare", "--net", "--map-root-user", sys.executable, "-c", NETWORK]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         enter = ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
-        yield enter if holder.stdout.readline() else []
+        if not holder.stdout.readline():
+            pytest.skip("this system allows no network namespace")
+        yield enter
 
 
 class Job:
@@ -170,6 +168,7 @@ def test_two_nodes_survive_a_killed_worker_and_evaluate_as_one_process_does(fold
         trained = job.result(*job.nodes)
     run = folder / "runs" / "setup-job"
     assert "Resuming at step 256." in job.read("err")
+    assert "drifted" not in job.read("err")
     assert logged_steps(run) == list(range(64, 641, 64))
     assert [(folder / f"rank-{n}").read_text() for n in (0, 1)] == [trained["weights_sha256"]] * 2
 

@@ -14,14 +14,21 @@ from typing import Any
 import filelock
 
 from hairpin.errors import HairpinError
+from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.comparing import compare
-from hairpin.experiment.evaluating import evaluate
+from hairpin.experiment.config import Config
+from hairpin.experiment.kept import keep
+from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
+from hairpin.experiment.request import Request
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.setups import overridden
+from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.sweeps.scoring import Figures, Scorer
 from hairpin.experiment.trainer import Progress, TrainingResult
 from hairpin.experiment.training import resume, train
+from hairpin.experiment.trials import Trial
 from hairpin.settings import Tree
 
 ORDER, ANSWER = "order.json", "answer.json"
@@ -94,16 +101,26 @@ class OrderRunner:
 
     def test(self, order: Order) -> dict[str, Any]:
         unswept, champions = order.sides
+        config, run = overridden(order.unswept, {}), RunFolder(champions[0])
         options: dict[str, Any] = {"trust_code": True, "on_progress": self._show_life}
-        comparison = compare(unswept, champions, **options) if unswept else None
-        alone = comparison.b[0] if comparison else evaluate(champions[0], **options)
-        run = RunFolder(champions[0])
+        address = config.env.id if config.is_remote else None  # which no run may choose by itself
+        comparison = compare(unswept, champions, env=address, **options) if unswept else None
+        alone = comparison.b[0] if comparison else self._test_alone(run, config)
         write_final_report(run, run.read_config(), ())
         kept = "episodes", "maps", "seen_maps", "metrics", "notes"
         return {
             "champion": {name: alone.summary()[name] for name in kept},
             "comparison": comparison and comparison.summary(),
         }
+
+    def _test_alone(self, run: RunFolder, unswept: Config) -> Evaluation:
+        """In the unswept setup's world, although none of that setup's runs came through."""
+        policy = load_policy(run.path, trust_code=True)
+        request = Request.of(load_suite("unseen"), 0, None, None, trust_code=True)
+        trial = Trial(request, policy, unswept, scenes_to_test(unswept)).for_rival(policy)
+        result = trial.run(self._show_life)
+        keep(result, trial.config, run.path)
+        return result
 
     def _train(self, order: Order, on_progress: Callable[[Progress], None]) -> TrainingResult:
         run = RunFolder(order.run)

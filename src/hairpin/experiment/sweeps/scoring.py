@@ -43,7 +43,7 @@ class Scorer:
         with closing(make_environment(trial.config, trial.used, worlds, learning=True)) as env:
             sampled, limit = settings.sampled, settings.max_steps
             records = run_episodes(
-                env, trial.policy, plan, on_step, sampled=sampled, max_steps=limit
+                env, trial.driver, plan, on_step, sampled=sampled, max_steps=limit
             )
         metrics = trial.result(records, time.monotonic() - began).metrics
         return {name: estimate.summary() for name, estimate in metrics.items()}

@@ -19,13 +19,15 @@ import torch
 import torch.distributed as dist
 
 from hairpin.errors import HairpinError, InputError
-from hairpin.team import ALONE, Team
+from hairpin.team import ALONE, LostWorkerError, Team
 
 # Members wait while the leader validates or writes a report. A dead one is noticed at once anyway.
 _PATIENCE = timedelta(hours=12)
 _LEAVING_SECONDS = 10.0
 _TORCHRUN_MARK = "TORCHELASTIC_RUN_ID"
 
+FAILURE = "failure"
+"""Where in the store a follower leaves what went wrong, and whether that was bad input."""
 adopted: list[Team] = []
 """A process that was started for a team leaves it here, for `team_of` to find."""
 
@@ -50,13 +52,14 @@ def local_workers(workers: int) -> int:
 
 
 def restartable_job() -> str | None:
-    """A name that this job keeps if torchrun starts it again, which it otherwise never does."""
+    """A name that this job keeps if torchrun starts it again.
+
+    It does so for a node that joins late even with no `--max-restarts`.
+    """
     job = torchrun_id()
-    if job is None or os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") == "0":
-        return None
-    if job == "none":
+    if job == "none" and os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
         raise InputError("To find its run after a restart, a job needs --out, or an --rdzv-id.")
-    return re.sub(r"[^\w-]", "_", job)
+    return None if job is None or job == "none" else re.sub(r"[^\w-]", "_", job)
 
 
 @contextmanager
@@ -95,6 +98,9 @@ def connected(store: dist.Store | None, team: Team) -> Iterator[Team]:
         if all(team.pool(has_own_gpu)):
             team = replace(team, gpu_group=dist.new_group(backend="nccl"))
         yield team
+        # Leaving closes connections at once, which could cut off what others are still receiving.
+        with suppress(LostWorkerError):
+            team.pool(None)
     finally:
         dist.destroy_process_group()
 
@@ -145,8 +151,14 @@ def _started_here(workers: int, job: Mapping[str, Any]) -> Iterator[Team]:
             if any(each.poll() is not None for each in followers):
                 raise HairpinError("A worker ended as soon as it was started.")
             time.sleep(0.02)
-        with connected(store, Team(0, workers, 0, workers)) as team:
-            yield team
+        try:
+            with connected(store, Team(0, workers, 0, workers)) as team:
+                yield team
+        except LostWorkerError as error:
+            if not store.check([FAILURE]):
+                raise
+            is_bad_input, message = json.loads(store.get(FAILURE))
+            raise (InputError if is_bad_input else HairpinError)(message) from error
 
 
 @contextmanager
@@ -169,9 +181,9 @@ def _follower(orders: Mapping[str, Any]) -> Iterator["subprocess.Popen[bytes]"]:
 
 
 def _loopback_only() -> dict[str, str | None]:
-    """Otherwise gloo listens on the address of the machine's name."""
+    """Otherwise gloo and NCCL listen on an address that other machines can reach."""
     names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
-    return {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
+    return dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], names[0]) if names else {}
 
 
 @contextmanager

@@ -1,24 +1,28 @@
 """Keeping a team's learners in step, so that the training loop need only know of one."""
 
-import hashlib
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from hairpin.errors import HairpinError, InputError
+from hairpin.errors import InputError
 from hairpin.experiment.algorithms import SHAREABLE, algorithm_of, materials_for, split_for
 from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.config import Config
 from hairpin.experiment.interrupts import deferred_interrupts
 from hairpin.experiment.trainer import TrainingResult
+from hairpin.experiment.workers.likeness import require_alike
 from hairpin.learning.learner import Learner
-from hairpin.maps.sets import Split, fingerprints
+from hairpin.maps.sets import Split
 from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.devices import find_device
 from hairpin.policy.tensor_file import pack_tensors, unpack_tensors
 from hairpin.settings import validated
 from hairpin.team import Team
+
+logger = logging.getLogger("hairpin")
 
 
 class Leader:
@@ -26,6 +30,7 @@ class Leader:
 
     def __init__(self, learner: Learner, network: nn.Module, team: Team) -> None:
         self.learner, self.network, self.team = learner, network, team
+        self.has_drifted = False
         team.from_leader(pack_tensors({}, network.state_dict()))
 
     @property
@@ -45,13 +50,19 @@ class Leader:
         return self.learner.iterate(progress, most_steps)
 
     def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Members whose weights have drifted from the leader's go on from this state."""
         self.team.announce(["save"])
-        if len(set(self.team.pool(weights_sha256(self.network)))) > 1:
-            raise HairpinError(
-                "The workers' weights have drifted apart, as they can on unlike processors. "
-                "`hairpin resume` goes on from the last state that they shared."
-            )
-        return self.learner.save_state()
+        are_alike = len(set(self.team.pool(weights_sha256(self.network)))) == 1
+        saved = self.learner.save_state()
+        if not are_alike:
+            if not self.has_drifted:
+                logger.warning(
+                    "The workers' weights have drifted apart, as they can on unlike processors. "
+                    "They will take worker 0's whenever state is saved."
+                )
+            self.has_drifted, saved = True, unpack_tensors(pack_tensors(*saved))
+            self.load_state(*saved)
+        return saved
 
     def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         self.team.announce(["load"])
@@ -76,16 +87,15 @@ def check_shareable(config: Config, workers: int) -> None:
 def brief(team: Team, config: Config, split: Split) -> None:
     """Tell the other members what to train."""
     if team.size > 1:
-        team.announce([config.model_dump(mode="json"), _digest(split)])
+        team.announce(config.model_dump(mode="json"))
+        _require_alike(team, config, split)
 
 
 def help_train(team: Team) -> TrainingResult:
     """All that a member other than the leader does. It writes nothing."""
-    tree, digest = team.announce()
-    config = validated(Config, tree)
+    config = validated(Config, team.announce())
     split = split_for(config)
-    if _digest(split) != digest:
-        raise InputError(f"Worker {team.rank} has other maps than worker 0 under the same paths.")
+    _require_alike(team, config, split)
     with ExitStack() as stack:
         materials = materials_for(config, split, None, stack, team)
         policy, learner = algorithm_of(config).assemble(materials)
@@ -98,8 +108,9 @@ def help_train(team: Team) -> TrainingResult:
     return TrainingResult(**outcome | own)
 
 
-def _digest(split: Split) -> str:
-    return hashlib.sha256(" ".join(sorted(fingerprints(split.training))).encode()).hexdigest()
+def _require_alike(team: Team, config: Config, split: Split) -> None:
+    """A GPU has larger minibatches, and so would ask for fewer exchanges than a processor."""
+    require_alike(team, split.training, kind_of_device=find_device(config.device).type)
 
 
 def _follow(learner: Learner, network: nn.Module, team: Team) -> dict[str, Any]:

@@ -25,8 +25,6 @@ def sharded(function: str, arguments: Mapping[str, Any]) -> Iterator[tuple[Team,
     neighbours = local_workers(workers)
     threads = {"threads": max(available_cores() // neighbours, 1)} if neighbours > 1 else {}
     with team_of(workers, job) as team:
-        if team.size > 1 and "://" in (arguments["env"] or ""):
-            raise InputError("Workers cannot share a remote simulator.")
         yield team, threads | dict(arguments["overrides"] or {})
 
 

@@ -71,6 +71,13 @@ def notes(sweep: Sweep) -> list[str]:
         found.append("The interval holds 0, so the sweep is not shown to have changed anything.")
     if test["comparison"] and min(len(test["comparison"][side]) for side in "ab") == 1:
         found.append("With one run a side, the interval leaves out the luck of the training seed.")
+    sides = {sweep["champion_trial"]: "the champion's", None: "the unswept setup's"}
+    for entrant in (each for each in sweep["finals"] if each["trial"] in sides):
+        if 0 < (failed := sum(x["state"] == "failed" for x in entrant["runs"])) < sweep["seeds"]:
+            found.append(
+                f"Of {sides[entrant['trial']]} {sweep['seeds']} runs in the finals, {failed} "
+                "failed. The test has only the others, and so flatters those settings."
+            )
     if test["earlier_tests"]:
         found.append(
             f"{counted(test['earlier_tests'], 'other champion')} of this sweep had the same test "
