@@ -103,5 +103,5 @@ def test_parallel_agents_leave_one_by_one(street):
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
-    with pytest.raises(InputError, match=r"pip install 'hairpin\[pettingzoo\]'"):
+    with pytest.raises(InputError, match='pip install "pettingzoo>='):
         hairpin.parallel_env()

@@ -290,5 +290,5 @@ def test_a_bad_schedule_is_refused_before_any_work(tmp_path, changes, cause):
 
 def test_wandb_without_its_extra_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(InputError, match=r"hairpin\[wandb\]"):
+    with pytest.raises(InputError, match='pip install "wandb>='):
         train(tmp_path / "run", trackers={"wandb": "test"})

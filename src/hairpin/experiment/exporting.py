@@ -1,6 +1,5 @@
 """Exporting a policy: the graph, its check, and the part for a car."""
 
-import importlib.util
 from contextlib import closing
 from dataclasses import dataclass
 from importlib import resources
@@ -19,6 +18,7 @@ from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.suite_files import load_suite
+from hairpin.extras import require_extra
 from hairpin.files import check_writable, write_atomically
 from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.sb3.imported import SB3Policy
@@ -54,8 +54,7 @@ def export(
     trust_code: bool = False,
 ) -> Export:
     """Nothing is written unless onnxruntime agrees with the policy."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError("Exporting needs an extra: pip install 'hairpin[onnx]'.")
+    require_extra("onnx", "Exporting")
     from hairpin.policy.export.graph import graph_inputs, onnx_bytes
     from hairpin.policy.export.parity import Parity
 

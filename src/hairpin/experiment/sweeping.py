@@ -1,14 +1,13 @@
 """The way into sweeps, which works without their extra for long enough to ask for it."""
 
-import importlib.util
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hairpin.errors import InputError
 from hairpin.experiment.reporting import write_sweep_report
 from hairpin.experiment.sweeps.folder import SweepFolder
+from hairpin.extras import require_extra
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ def sweep(
     `overrides` sets config keys for every run. `on_progress` hears how many jobs are over, and
     how many there are.
     """
-    if importlib.util.find_spec("optuna") is None:
-        raise InputError("Sweeps need Optuna: pip install 'hairpin[sweep]'.")
+    require_extra("sweep", "A sweep")
     from hairpin.experiment.sweeps.plan import load_plan
     from hairpin.experiment.sweeps.sitting import sit
 

@@ -1,6 +1,5 @@
 """Mirrors of `metrics.jsonl` in TensorBoard and in Weights & Biases."""
 
-import importlib.util
 import os
 import time
 import uuid
@@ -12,9 +11,9 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from hairpin.errors import InputError
 from hairpin.experiment.config import Config, TrackerSettings
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.extras import require_extra
 
 _ELAPSED = "time/time_elapsed"
 _FLUSH_SECONDS = 2.0
@@ -33,8 +32,8 @@ class Tracker(Protocol):
 
 
 def check_trackers(settings: TrackerSettings) -> None:
-    if settings.wandb and importlib.util.find_spec("wandb") is None:
-        raise InputError("trackers.wandb needs an extra: pip install 'hairpin[wandb]'")
+    if settings.wandb:
+        require_extra("wandb", "trackers.wandb")
 
 
 class TensorBoard:

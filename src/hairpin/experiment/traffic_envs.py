@@ -3,14 +3,13 @@
 Keyword arguments beyond those named are `sim` settings.
 """
 
-import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hairpin.envs.gym_race import Maps
 from hairpin.envs.gym_sim import SimEnv, SimVectorEnv
-from hairpin.errors import InputError
 from hairpin.experiment.simulators import make_simulator
+from hairpin.extras import require_extra
 from hairpin.settings import Tree, overlaid
 from hairpin.sim.simulator import Simulator
 
@@ -42,8 +41,7 @@ def parallel_env(
     **settings: Any,
 ) -> "ParallelSimEnv":
     """A PettingZoo parallel environment: one world of a preset, TOML file or run folder."""
-    if importlib.util.find_spec("pettingzoo") is None:
-        raise InputError("parallel_env needs an extra: pip install 'hairpin[pettingzoo]'")
+    require_extra("pettingzoo", "parallel_env")
     from hairpin.envs.parallel import ParallelSimEnv
 
     return ParallelSimEnv(_simulator(1, {}, setup, maps, **settings), state, render_mode)

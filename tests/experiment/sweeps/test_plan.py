@@ -1,6 +1,5 @@
 """Reading sweep files, and the points that they give."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -72,7 +71,7 @@ def test_bad_input_is_named_before_any_work(sweep_file, capsys, parameters, keys
 
 def test_the_missing_extra_is_named(sweep_file, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(hairpin.InputError, match=re.escape("pip install 'hairpin[sweep]'")):
+    with pytest.raises(hairpin.InputError, match='pip install "optuna>='):
         hairpin.sweep(sweep_file())
 
 

@@ -216,6 +216,6 @@ def test_what_cannot_be_exported_is_refused_before_any_work(exported, tmp_path, 
         with pytest.raises(hairpin.InputError, match=message):
             export(policy, target, **options)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(hairpin.InputError, match=r"pip install 'hairpin\[onnx\]'"):
+    with pytest.raises(hairpin.InputError, match='pip install "onnx>='):
         export(source, tmp_path / "p.onnx")
     assert not list(tmp_path.iterdir())

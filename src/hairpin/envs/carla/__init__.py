@@ -1,11 +1,11 @@
 """A CARLA server as an environment."""
 
-import importlib.util
 from functools import partial
 
 from hairpin.envs.address import Address, RemoteSettings
 from hairpin.envs.remote import RemoteSimulator, shared_link
 from hairpin.errors import InputError
+from hairpin.extras import require_extra
 from hairpin.sim.settings import SimSettings
 
 
@@ -16,8 +16,7 @@ def open_carla(
         raise InputError("CARLA is for the `town` and `traffic` setups, without the routes suite.")
     if sim.traffic.dynamics == "jerk":
         raise InputError("CARLA takes steering and pedals, not sim.traffic.dynamics = 'jerk'.")
-    if importlib.util.find_spec("carla") is None:
-        raise InputError("CARLA needs its Python client: pip install 'hairpin[carla]'.")
+    require_extra("carla", "Driving in CARLA")
     from hairpin.envs.carla.server import Server
     from hairpin.envs.carla.traffic import CarlaSimulator
 

@@ -1,0 +1,31 @@
+"""Optional dependencies, and how to get them."""
+
+import importlib.util
+import sys
+
+from hairpin.errors import InputError
+
+# As in pyproject.toml. Each is imported under the name by which it is installed.
+EXTRAS = {
+    "carla": ["carla"],
+    "onnx": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.5"],
+    "pettingzoo": ["pettingzoo>=1.25"],
+    "sweep": ["optuna>=4.4"],
+    "wandb": ["wandb>=0.20"],
+}
+_REMARKS = {"carla": " (for Linux and Windows on x86-64, with Python up to 3.12)"}
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Refuse `purpose` unless the extra is installed, with a command that installs it.
+
+    The command names the packages themselves. Hairpin is not on PyPI, where `hairpin[extra]` could
+    be somebody else's package.
+    """
+    requirements = EXTRAS[extra]
+    if all(importlib.util.find_spec(each.partition(">")[0]) for each in requirements):
+        return
+    # Double quotes are the only ones that Windows' shell shares with the others.
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    command = " ".join([python, "-m pip install", *(f'"{each}"' for each in requirements)])
+    raise InputError(f"{purpose} needs the `{extra}` extra{_REMARKS.get(extra, '')}: {command}")
