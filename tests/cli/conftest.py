@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -46,7 +47,7 @@ def command(capsys):
 
     def run(line, status=0):
         capsys.readouterr()
-        found = main(shlex.split(line))
+        found = main(shlex.split(line.replace(os.sep, "/")))  # shlex eats Windows' backslashes
         out, err = capsys.readouterr()
         assert found == status, err
         if status in (1, 2):
