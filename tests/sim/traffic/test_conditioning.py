@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,9 @@ def situations(street):
     car, scene, held = street.agent, street.logged, street.AS_LOGGED
     cruising = car(0, speed=10)
     red = street.road(signals=(Signal(0, 5, np.full(91, Light.RED)),))
+    driving = scene(cruising)
+    standing = replace(driving.log, velocities=0 * driving.log.velocities)
+    left_behind = replace(driving, log=standing)
     return {
         "goal": (scene(car(0, speed=10, goal=(8, 0))), held, 1),
         "progress": (scene(cruising), held, 10),
@@ -30,6 +35,7 @@ def situations(street):
         "velocity": (scene(car(0, speed=2)), held, 0.4),
         "reverse": (scene(car(50, speed=-2)), held, 2),
         "time": (scene(cruising), held, 1),
+        "log_distance": (left_behind, (0, 0), 5.5),  # 1 m at the first tick, 10 m at the last
     }
 
 
