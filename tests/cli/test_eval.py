@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import hairpin
+from hairpin.experiment.exams.exam import Exam
 from hairpin.experiment.kept import kept_evaluations
-from hairpin.experiment.trials import Trial
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -26,7 +26,7 @@ def test_json_has_the_figures_and_the_run_keeps_them(command):
     assert (training["maps"], set(training["metrics"])) == (2, set(summary["metrics"]))
 
     (kept,) = kept_evaluations("vector")
-    assert kept.summary | {"video": None} == summary | {"format": 1}
+    assert kept.summary == summary | {"format": 1}
     assert (len(kept.records), kept.config.evaluation.episodes) == (6, 6)
     assert [scene.name for scene in kept.scenes] == [each["name"] for each in summary["per_map"]]
 
@@ -144,7 +144,7 @@ def test_python_takes_a_policy_and_reports_progress():
 
 @pytest.fixture
 def _no_work(monkeypatch):
-    monkeypatch.setattr(Trial, "run", lambda *_: pytest.fail("episodes were run"))
+    monkeypatch.setattr(Exam, "run", lambda *_: pytest.fail("episodes were run"))
 
 
 @pytest.mark.usefixtures("_no_work")

@@ -183,7 +183,7 @@ def test_waymos_submission_gets_waymos_score(command, data, option, realism):
 
 
 def test_the_rest_works_without_realism(command, monkeypatch):
-    for module in "hairpin.experiment.realism", "hairpin.evaluation.wosac":
+    for module in "hairpin.experiment.exams.realism", "hairpin.evaluation.wosac":
         monkeypatch.setitem(sys.modules, module, None)
     assert "this installation lacks" in command("eval traffic-run --suite wosac", 2)
     assert "success" in command("eval traffic-run --suite human-replay")

@@ -36,7 +36,7 @@ def record():
 @pytest.fixture(scope="session")
 def evaluation():
     def make(records, *require, metrics=(), **facts):
-        suite = Suite(name="own", metrics=metrics) if metrics else load_suite("unseen", require)
-        return Evaluation(suite, "policy", records, 1.0, **facts)
+        suite = Suite(name="own", metrics=metrics) if metrics else load_suite("unseen")
+        return Evaluation(suite.requiring(require), "policy", records, 1.0, **facts)
 
     return make

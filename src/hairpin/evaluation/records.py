@@ -13,10 +13,11 @@ import numpy as np
 
 from hairpin.arrays import Array
 from hairpin.errors import InputError
-from hairpin.files import replacing
+from hairpin.files import check_writable, replacing
 from hairpin.maps.scene import map_fingerprint
 
 FORMAT = 1
+_OPENING = re.compile(rb'\{"format": \d+, "episode"|(\xef\xbb\xbf)?episode[,;]agent')
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
 
 
@@ -68,6 +69,16 @@ def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> 
         if step < len(record.actions):
             actions[record.agent] = record.actions[step]
     return actions
+
+
+def check_records_file(path: Path) -> None:
+    """Maps and a run's metrics have the same endings as records, and a slip must not cost one."""
+    check_writable(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            opening = file.read(64)
+        if opening and not _OPENING.match(opening):
+            raise InputError(f"{path} holds something other than records. Name another file.")
 
 
 def write_records(

@@ -1,49 +1,29 @@
 """Running two policies, or two groups of runs, on the same episodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import reduce
+import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from hairpin.errors import InputError
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.experiment.config import Config
+from hairpin.experiment.exams.engines import exam_type, run_exams
+from hairpin.experiment.exams.exam import PolicySource
+from hairpin.experiment.exams.guests import displacement_notes
+from hairpin.experiment.exams.options import Options, outputs_of, requested
 from hairpin.experiment.outputs import check_outputs, write_outputs
-from hairpin.experiment.request import Request
-from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.training import Paths
-from hairpin.experiment.trials import OnProgress, PolicySource, Trial, run_trials, trial_type
-from hairpin.experiment.workers.sharding import sharded
 from hairpin.policy.base import Policy
-from hairpin.settings import all_fields
 
-_WORLD = ("sim.", "env.", "maps.test")
+logger = logging.getLogger("hairpin")
 
 
 def compare(
     a: PolicySource | Sequence[PolicySource],
     b: PolicySource | Sequence[PolicySource],
     *,
-    suite: str | Path = "unseen",
-    maps: Paths | None = None,
-    routes: str | Path | None = None,
-    episodes: int | None = None,
-    seed: int = 0,
-    conditioning: str | None = None,
-    setup: str | Path | None = None,
-    env: str | None = None,
     search: int | Sequence[int] | None = None,
-    convention: str | None = None,
-    device: str | None = None,
-    workers: int = 1,
-    overrides: Mapping[str, Any] | None = None,
-    require: str | Iterable[str] = (),
-    records: str | Path | None = None,
-    video: str | Path | None = None,
-    trust_code: bool = False,
-    on_progress: OnProgress | None = None,
+    **options: Unpack[Options],
 ) -> Comparison:
     """Find out how `b` differs from `a`. A list is one method trained from several seeds.
 
@@ -52,36 +32,32 @@ def compare(
     policy that has a setup decides the world for all, and each keeps its own sensor. `search`
     may be a pair, with the simulations of each side.
     """
-    with sharded("compare", locals()) as (team, changes):
-        chosen, rules = load_suite(suite), parse_rules(require)
-        flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-        flags |= {"routes": routes, "convention": convention, "device": device}
-        request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
+    with requested("compare", {"a": a, "b": b, "search": search}, options) as request:
+        suite, rules = request.suite, parse_rules(options.get("require", ()))
         first, second = _labelled("a", a), _labelled("b", b)
-        sources = first | second
-        kind = trial_type(chosen)
-        policies = [kind.policy_from(source, trust_code) for source in sources.values()]
+        sources, kind = first | second, exam_type(suite)
+        policies = [kind.policy_from(source, request.trust_code) for source in sources.values()]
         host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
         lead = kind.of(request, host)
-        trials = [
-            replace(lead.for_rival(policy), simulations=_simulations(search, label in second))
+        exams = [
+            lead.for_rival(policy).searching(_simulations(search, label in second))
             for label, policy in zip(sources, policies, strict=True)
         ]
-        outputs = [(_marked(records, label), _marked(video, label)) for label in sources]
-        for trial, paths in zip(trials, outputs, strict=True):
-            trial.check([*chosen.metrics, *(rule.metric for rule in rules)])
-            if team.leads:
-                check_outputs(trial, *paths)
+        files = [[_marked(path, label) for path in outputs_of(options)] for label in sources]
+        for exam, paths in zip(exams, files, strict=True):
+            exam.check([*suite.metrics, *(rule.metric for rule in rules)])
+            check_outputs(exam, *paths)
 
-        results = run_trials(trials, on_progress)
-    for result, trial, source, paths in zip(
-        results, trials, sources.values(), outputs, strict=True
-    ):
-        if team.leads:
-            write_outputs(result, trial, source, *paths)
-    notes = [note for trial in trials for note in _displacement(trial, lead.policy)]
+        results = run_exams(exams, options.get("on_progress"))
+    for result, exam, source, paths in zip(results, exams, sources.values(), files, strict=True):
+        write_outputs(result, exam, source, *paths)
+        for path in filter(None, paths):
+            logger.info("Wrote %s, of %s.", path, result.policy)
+    notes = [
+        x for exam in exams for x in displacement_notes(exam.policy, exam.config, request, host)
+    ]
     notes += [note for result in results for note in result.notes]
-    if chosen.require:
+    if suite.require:
         notes.append("The suite's own requirements are for `hairpin eval`, and were not judged.")
     count = len(first)
     return Comparison(results[:count], results[count:], rules, tuple(dict.fromkeys(notes)))
@@ -106,22 +82,7 @@ def _simulations(search: int | Sequence[int] | None, is_b: bool) -> int | None:
     return search[is_b]
 
 
-def _marked(path: str | Path | None, label: str) -> Path | None:
-    if path and Path(path).is_dir():
+def _marked(path: Path | None, label: str) -> Path | None:
+    if path and path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
-    return Path(path).with_stem(f"{Path(path).stem}-{label}") if path else None
-
-
-def _displacement(trial: Trial, lead: Policy) -> list[str]:
-    """A note if the policy drove in another world than it would have alone."""
-    if trial.policy.setup is None:
-        return []
-    own = replace(trial.request, trust_code=True).config_for(trial.policy)  # none is imported
-
-    def differs(key: str) -> bool:
-        return bool(reduce(getattr, key.split("."), own) != reduce(getattr, key.split("."), used))
-
-    used = trial.config
-    keys = [key for key, _ in all_fields(Config) if key.startswith(_WORLD) and differs(key)]
-    note = f"{trial.policy.name} drove with the {', '.join(keys)} of {lead.name}, not its own."
-    return [note] if keys else []
+    return path and path.with_stem(f"{path.stem}-{label}")

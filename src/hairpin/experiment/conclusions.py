@@ -5,18 +5,15 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from hairpin.envs.contract import Environment
 from hairpin.errors import HairpinError
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import run_episodes
-from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.algorithms import algorithm_of
+from hairpin.experiment.exams.engines import exam_type, run_exams
 from hairpin.experiment.request import Request
 from hairpin.experiment.run_folder import FORMAT
 from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.trainer import Trainer
-from hairpin.experiment.trials import Trial, run_trials, trial_type
 from hairpin.files import write_atomically
 from hairpin.policy.base import Policy
 
@@ -44,19 +41,12 @@ def closing_results(suite: Suite, trainer: Trainer, policies: Sequence[Policy]) 
     """On the run's test maps, or on its validation maps if it names maps but none to test on."""
     config, env = trainer.config, trainer.selection.env
     episodes = min(config.evaluation.episodes, config.validation.episodes)
-    request = Request.of(suite, 0, None, {"evaluation.episodes": episodes}, trust_code=True)
-    used, kind = request.config_for(policies[0]), trial_type(suite)
+    request = Request.of(suite, episodes=episodes, trust_code=True)
+    used, kind = request.config_for(policies[0]), exam_type(suite)
     has_no_test = config.env.id or (config.maps.train and not config.maps.test)
     scenes = env.scenes if has_no_test else scenes_to_test(used)
-    trials = [kind(request, policy, used, scenes) for policy in policies]
+    exams = [kind(request, policy, used, scenes) for policy in policies]
     where = config.env.id or ("the validation maps" if has_no_test else "the test maps")
     logger.info("Closing figures, on %s:", where)
-    return [_in(env, each) for each in trials] if config.env.id else run_trials(trials, None)
-
-
-def _in(env: Environment, trial: Trial) -> Evaluation:
-    """An environment from elsewhere may not open twice."""
-    with stopwatch() as took:
-        limit = trial.config.evaluation.max_steps
-        records = run_episodes(env, trial.policy, trial.plan(), max_steps=limit)
-    return trial.result(records, took.seconds)
+    # An environment from elsewhere may not open twice.
+    return [each.run_in(env) for each in exams] if config.env.id else run_exams(exams)

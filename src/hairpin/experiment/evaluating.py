@@ -1,91 +1,102 @@
-"""Evaluating a policy on the maps and in the setup that it, the suite or the user names."""
+"""Evaluating a policy, beside the suite's baselines and its own figures on its training maps."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from hairpin.errors import InputError
+from hairpin.evaluation.logged import starts_as_logged
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.verdict import parse_rules
+from hairpin.experiment.exams.engines import exam_type, run_exams
+from hairpin.experiment.exams.exam import Exam, PolicySource
+from hairpin.experiment.exams.options import Options, output_path, outputs_of, requested
 from hairpin.experiment.outputs import check_outputs, write_outputs
-from hairpin.experiment.request import Request
-from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.training import Paths
-from hairpin.experiment.trials import OnProgress, PolicySource, Trial, run_trials, trial_type
-from hairpin.experiment.workers.sharding import sharded
+from hairpin.experiment.setups import overridden
+from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.sets import split_maps, training_maps
+from hairpin.policy.scripted import FollowLog
 
 
 def evaluate(
     policy: PolicySource,
     *,
-    suite: str | Path = "unseen",
-    maps: Paths | None = None,
-    routes: str | Path | None = None,
-    episodes: int | None = None,
-    seed: int = 0,
-    conditioning: str | None = None,
-    setup: str | Path | None = None,
-    env: str | None = None,
     search: int | None = None,
-    convention: str | None = None,
-    device: str | None = None,
-    workers: int = 1,
-    overrides: Mapping[str, Any] | None = None,
-    require: str | Iterable[str] = (),
-    records: str | Path | None = None,
-    video: str | Path | None = None,
     submission: str | Path | None = None,
-    trust_code: bool = False,
-    on_progress: OnProgress | None = None,
+    **options: Unpack[Options],
 ) -> Evaluation:
     """Run a policy through a suite's episodes, which `seed` and the maps alone decide.
 
-    `require` has rules such as `"success>=0.95"` for the result's `verdict`. The result is also
-    kept in the policy's run folder, when it is named by one. `on_progress` hears how many
-    episodes have finished, and how many there are. The suite `wosac` writes its rollouts to
-    `submission`, and also takes such a file as `policy`. `search` is the number of simulations
-    for each decision, by default that of the policy's run.
+    The options are the flags of `hairpin eval`: `suite`, `maps`, `routes`, `episodes`, `seed`,
+    `conditioning`, `setup`, `env`, `convention`, `device`, `workers`, `records`, `video`,
+    `trust_code`, and `require`, with rules such as `"success>=0.95"` for the result's `verdict`.
+    `overrides` sets any config key, as in `{"sim.race.cars": 2}`. `on_progress` hears how many
+    episodes have finished, and how many there are.
+
+    `search` is the number of simulations for each decision, by default that of the policy's run.
+    The suite `wosac` writes its rollouts to `submission`, and also takes such a file as `policy`.
+    The result is kept in the policy's run folder, when it is named by one.
     """
-    with sharded("evaluate", locals()) as (team, changes):
-        chosen = load_suite(suite, require)
-        flags = {"maps": maps, "episodes": episodes, "env": env, "conditioning": conditioning}
-        flags |= {"routes": routes, "convention": convention, "device": device, "search": search}
-        request = replace(Request.of(chosen, seed, setup, changes, trust_code, **flags), team=team)
-        kind = trial_type(chosen)
-        lead = kind.of(request, kind.policy_from(policy, trust_code))
-        trial, baselines = lead.for_rival(lead.policy), lead.baselines()
-        if wanted := [*chosen.metrics, *(rule.metric for rule in parse_rules(chosen.require))]:
-            trial.check(wanted)
+    arguments = {"policy": policy, "search": search, "submission": submission}
+    with requested("evaluate", arguments, options) as request:
+        suite = request.suite.requiring(options.get("require", ()))
+        request, kind = replace(request, suite=suite), exam_type(suite)
+        lead = kind.of(request, kind.policy_from(policy, request.trust_code))
+        exam, baselines = lead.for_rival(lead.policy).searching(search), _baselines(lead)
+        if wanted := [*suite.metrics, *(rule.metric for rule in parse_rules(suite.require))]:
+            exam.check(wanted)
         for baseline in baselines:
             baseline.check()
-        if team.leads:
-            check_outputs(trial, records, video)
-        if submission:
-            if records and Path(records).resolve() == Path(submission).resolve():
+        records, video = outputs_of(options)
+        check_outputs(exam, records, video)
+        if rollouts := output_path(submission):
+            if records and records.resolve() == rollouts.resolve():
                 raise InputError(f"The records and the submission cannot both be {submission}.")
-            trial = trial.submitting(Path(submission))
-        familiar, notes = _training_trial(trial)
+            exam = exam.submitting(rollouts)
+        familiar: list[Exam] = []
+        notes: list[str] = []
+        try:
+            familiar = _on_training_maps(exam)
+        except InputError as error:
+            notes = [f"No figures for the training maps. {error}"]
 
-        result, *others = run_trials([trial, *baselines, *familiar], on_progress)
+        result, *others = run_exams([exam, *baselines, *familiar], options.get("on_progress"))
     result = replace(
         result,
-        notes=result.notes + notes,
+        notes=(*result.notes, *notes),
         training_maps=others.pop() if familiar else None,
         baselines={each.policy: each for each in others},
     )
-    if team.leads:
-        write_outputs(result, trial, policy, records, video)
+    write_outputs(result, exam, policy, records, video)
     return result
 
 
-def _training_trial(trial: Trial) -> tuple[list[Trial], tuple[str, ...]]:
-    """The trial on training maps if there is one, or else a note if there should have been."""
-    try:
-        if (familiar := trial.on_training_maps()) is None:
-            return [], ()
-        if familiar.scenes[0].is_track != trial.scenes[0].is_track:
-            raise InputError("They are for another task.")
-    except InputError as error:
-        return [], (f"No figures for the training maps. {error}",)
-    return [familiar], ()
+def _baselines(exam: Exam) -> list[Exam]:
+    """The suite's, but for the policy itself and for a log that these episodes do not have."""
+    suite, trust_code = exam.request.suite, exam.request.trust_code
+    has_log = suite.logged or (exam.scenes and starts_as_logged(exam.used, exam.config.sim))
+    rivals = (exam.policy_from(x, trust_code) for x in suite.baselines if x != exam.policy.name)
+    usable = (x for x in rivals if has_log or not isinstance(x, FollowLog))
+    return [exam.for_rival(x).searching(None if x.setup else 0) for x in usable]
+
+
+def _on_training_maps(exam: Exam) -> list[Exam]:
+    """One exam, or none if the policy has no such maps. Raises InputError if they cannot be had."""
+    policy, count = exam.policy, min(exam.config.evaluation.training_episodes, exam.episodes)
+    if not (count and exam.scenes and policy.setup and policy.trained_on):
+        return []
+    learnt = overridden(policy.setup, {})
+    if learnt.is_remote or exam.config.sim.traffic.start == "route":
+        return []
+    if learnt.maps.train:
+        found = split_maps(learnt.maps, learnt.seed).training
+    else:
+        fewer = {"generated": min(learnt.maps.generated, count)}
+        found = training_maps(learnt.maps.model_copy(update=fewer), learnt.seed)
+    scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in policy.trained_on)
+    if not scenes:
+        raise InputError("They have changed since the policy was trained.")
+    if scenes[0].is_track != exam.scenes[0].is_track:
+        raise InputError("They are for another task.")
+    config = overridden(exam.config, {"maps.test": learnt.maps.train, "evaluation.episodes": count})
+    return [replace(exam, config=config, scenes=scenes, purpose="training maps")]

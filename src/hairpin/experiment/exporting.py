@@ -93,7 +93,9 @@ def _simulated(policy: NetworkPolicy, setup: str | Path | None, trust_code: bool
     if own.is_gym:
         return None
     generated = {"maps.test": (), "maps.routes": None}
-    request = Request.of(load_suite("unseen"), 0, setup, generated, trust_code)
+    request = Request.of(
+        load_suite("unseen"), setup=setup, overrides=generated, trust_code=trust_code
+    )
     config = request.config_for(policy)
     changes = {"env": EnvSettings(), "convention": convention_of(config)}
     return config.model_copy(update=changes)

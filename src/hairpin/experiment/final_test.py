@@ -10,12 +10,12 @@ from hairpin.errors import InputError, suggestion
 from hairpin.evaluation.metrics import possible_metrics
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.config import Config
+from hairpin.experiment.exams.exam import Exam, check_possible
 from hairpin.experiment.kept import keep
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.request import Request
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trials import Trial, check_possible
 from hairpin.maps.donkey import SCENE_NAMES
 
 logger = logging.getLogger("hairpin")
@@ -52,17 +52,18 @@ def final_test(run: RunFolder, config: Config, env: Environment) -> dict[str, An
         changes["env.id"] = with_scene(config.env.id or "", scene)
     else:
         changes["maps.test"] = [f"donkey:{scene}"]
-    request = Request.of(load_suite("unseen", config.test.require), 0, None, changes, True)
-    trial, reported = Trial.of(request, load_policy(run.path, trust_code=True)), 0
+    suite = load_suite("unseen").requiring(config.test.require)
+    request = Request.of(suite, overrides=changes, trust_code=True)
+    exam, reported = Exam.of(request, load_policy(run.path, trust_code=True)), 0
 
     def on_step(finished: int) -> None:
         nonlocal reported
         if config.is_remote and finished > reported:
-            logger.info("  Episode %d of %d is over.", reported := finished, trial.episodes)
+            logger.info("  Episode %d of %d is over.", reported := finished, exam.episodes)
 
     logger.info("Testing the best checkpoint on %s.", scene)
-    result = trial.run(on_step)
-    keep(result, trial.config, run.path)
+    result = exam.run(on_step)
+    keep(result, exam.config, run.path)
     for name, figure in result.metrics.items():
         logger.info("  %s: %.3f (%.3f to %.3f)", name, figure.mean, figure.low, figure.high)
     for note in result.notes:

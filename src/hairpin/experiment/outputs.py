@@ -3,38 +3,40 @@
 from pathlib import Path
 
 from hairpin.errors import InputError
-from hairpin.evaluation.records import write_records
+from hairpin.evaluation.records import check_records_file, write_records
 from hairpin.evaluation.result import Evaluation
+from hairpin.experiment.exams.exam import Exam, PolicySource
 from hairpin.experiment.kept import keep
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.trials import PolicySource, Trial
-from hairpin.files import check_writable
 from hairpin.policy.base import Policy
 from hairpin.report.film import choose_clips, film_driving, film_gym_env
+from hairpin.report.video import check_video_file
 
 
-def check_outputs(trial: Trial, records: str | Path | None, video: str | Path | None) -> None:
-    if records and video and Path(records).resolve() == Path(video).resolve():
+def check_outputs(exam: Exam, records: Path | None, video: Path | None) -> None:
+    """Raise InputError now for what could not be written, or would overwrite something else."""
+    if not exam.request.team.leads:
+        return
+    if records and video and records.resolve() == video.resolve():
         raise InputError(f"The records and the video cannot both be {video}.")
-    for path in filter(None, [records, video]):
-        check_writable(Path(path))
     if video:
-        trial.check_video()
+        check_video_file(video)
+        exam.check_video()
+    if records:
+        check_records_file(records)
 
 
 def write_outputs(
-    result: Evaluation,
-    trial: Trial,
-    source: PolicySource,
-    records: str | Path | None,
-    video: str | Path | None,
+    result: Evaluation, exam: Exam, source: PolicySource, records: Path | None, video: Path | None
 ) -> None:
+    if not exam.request.team.leads:
+        return
     if not isinstance(source, Policy) and (run := RunFolder(source)).best.exists():
-        keep(result, trial.config, run.path)
+        keep(result, exam.config, run.path)
     if records:
-        write_records(Path(records), result.records, trial.config.world)
-    if video and trial.config.env.id:
-        film_gym_env(Path(video), result.records[0], trial.config.env)
+        write_records(records, result.records, exam.config.world)
+    if video and exam.config.env.id:
+        film_gym_env(video, result.records[0], exam.config.env)
     elif video:
-        config, clips = trial.config, choose_clips(result.records, trial.config.video.tiles)
-        film_driving(Path(video), clips, trial.scenes, config.sim, config.video, trial.policy)
+        config, clips = exam.config, choose_clips(result.records, exam.config.video.tiles)
+        film_driving(video, clips, exam.scenes, config.sim, config.video, exam.policy)

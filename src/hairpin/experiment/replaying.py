@@ -21,10 +21,10 @@ from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.scenes import scenes_of
 from hairpin.experiment.setups import load_config, overridden
 from hairpin.experiment.training import Paths
-from hairpin.files import check_writable
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint, untrusted_code
 from hairpin.report.film import Clip, check_filmable, film_driving, film_gym_env, most_telling
+from hairpin.report.video import check_video_file
 
 logger = logging.getLogger("hairpin")
 
@@ -63,14 +63,14 @@ def replay(
     if config.is_remote:
         raise InputError(f"{source} was driven in {config.env.id}. {CANNOT_REPEAT}.")
     name = f"episode-{episode}" + (f"-agent-{record.agent}" if len(together) > 1 else "")
-    path = Path(video) if video else source.with_name(f"{name}.mp4")
+    path = Path(video).expanduser() if video else source.with_name(f"{name}.mp4")
     if path.resolve() == source.resolve():
         raise InputError(f"The video would overwrite the records in {source}.")
     if bool(config.env.id) == bool(record.fingerprint):
         raise InputError(f"{source} was recorded in another environment. Name its --setup.")
     # No more maps are generated than there are episodes.
     scenes = scenes_of(together, overridden(config, {"evaluation.episodes": episode + 1}))
-    check_writable(path)
+    check_video_file(path)
     if config.env.id:
         check_filmable(config.env)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,16 @@ from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid
 from hairpin.team import ALONE, Team
+
+FLAG_KEYS = {
+    "maps": "maps.test",
+    "routes": "maps.routes",
+    "episodes": "evaluation.episodes",
+    "env": "env.id",
+    "convention": "convention",
+    "device": "device",
+    "conditioning": "sim.traffic.conditioning",
+}
 
 
 @dataclass(frozen=True)
@@ -31,19 +42,21 @@ class Request:
     def of(
         cls,
         suite: Suite,
-        seed: int,
-        setup: str | Path | None,
-        overrides: Mapping[str, Any] | None,
-        trust_code: bool,
+        *,
+        seed: int = 0,
+        setup: str | Path | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        trust_code: bool = False,
         **flags: Any,
     ) -> Self:
-        if not isinstance(seed, int) or seed < 0:
+        """`flags` are short names of config keys, such as `episodes`. They win over `overrides`."""
+        if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
         changes = suite.config
         own = {"maps": suite.maps or None, "episodes": suite.episodes}
         for layer in (_flag_keys(own), overrides or {}, _flag_keys(flags)):
             changes = overlaid(changes, nested(layer))
-        return cls(suite, seed, setup, changes, trust_code)
+        return cls(suite, int(seed), setup, changes, trust_code)
 
     def value_of(self, key: str) -> Any:
         """What the suite or the caller sets a dotted key to. None if they leave it alone."""
@@ -81,14 +94,4 @@ class Request:
 
 
 def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
-    keys = {
-        "maps": "maps.test",
-        "routes": "maps.routes",
-        "episodes": "evaluation.episodes",
-        "env": "env.id",
-        "search": "search.simulations",
-        "convention": "convention",
-        "device": "device",
-        "conditioning": "sim.traffic.conditioning",
-    }
-    return {keys[name]: value for name, value in flags.items() if value is not None}
+    return {FLAG_KEYS[name]: value for name, value in flags.items() if value is not None}

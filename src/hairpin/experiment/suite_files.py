@@ -1,6 +1,5 @@
 """From the name of a built-in suite, or a user's TOML file, to a checked suite."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,7 @@ from hairpin.settings import Tree, nested, overlaid, validated
 _LISTS = ("maps", "metrics", "baselines", "require")
 
 
-def load_suite(suite: str | Path, require: str | Iterable[str] = ()) -> Suite:
-    """The rules in `require` are added to the suite's own."""
+def load_suite(suite: str | Path) -> Suite:
     tree = _read(str(suite), Path(), ())
     try:
         found = validated(Suite, tree)
@@ -26,8 +24,7 @@ def load_suite(suite: str | Path, require: str | Iterable[str] = ()) -> Suite:
             parse_rules(rules)
     except InputError as error:
         raise InputError(f"{suite}: {error}") from error
-    added = map(str, parse_rules(require))
-    return found.model_copy(update={"require": (*found.require, *added)})
+    return found
 
 
 def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:

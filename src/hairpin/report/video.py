@@ -9,10 +9,17 @@ import av
 import numpy as np
 
 from hairpin.arrays import Pixels
-from hairpin.files import replacing
+from hairpin.errors import InputError
+from hairpin.files import check_writable, replacing
 
 # Any slower preset would take longer than drawing the frames does.
 _OPTIONS = {"preset": "ultrafast", "crf": "24", "x264-params": "deblock=0,0"}
+
+
+def check_video_file(path: Path) -> None:
+    if path.suffix.lower() != ".mp4" and not path.is_dir():
+        raise InputError(f"{path}: the name of a video must end in .mp4.")
+    check_writable(path)
 
 
 def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     if options.submission:
         display.say(f"Submission: {options.submission}")
     judging.show_verdict(display, result.verdict)
-    return {**summary, "video": options.video}
+    return summary
 
 
 def _show_metrics(display: "Display", result: "Evaluation") -> None:

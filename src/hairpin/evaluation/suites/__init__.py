@@ -1,9 +1,9 @@
 """A suite says which episodes to run and which metrics to read. The built-in ones lie here."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib import resources
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -34,6 +34,10 @@ class Suite(Settings):
     """Rules, as for `--require`."""
     thresholds: tuple[tuple[str, ...], ...] = ()
     """For the verdict when nothing is required: the first list whose metrics the task gives."""
+
+    def requiring(self, rules: str | Iterable[str]) -> Self:
+        """With these rules added to its own."""
+        return self.model_copy(update={"require": (*self.require, *map(str, parse_rules(rules)))})
 
     def thresholds_for(self, metrics: Collection[str]) -> tuple[Rule, ...]:
         for rules in map(parse_rules, self.thresholds):

@@ -17,8 +17,8 @@ from hairpin.experiment.algorithms.ppo import new_policy
 from hairpin.experiment.classrooms import Classrooms, echoes
 from hairpin.experiment.conclusions import closing_results
 from hairpin.experiment.config import Config
+from hairpin.experiment.exams.open_loop import OpenLoopExam
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.open_loop import OpenLoopTrial
 from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.trainer import Trainer
 from hairpin.learning.demonstrations import Demonstrations
@@ -82,7 +82,7 @@ def conclude(trainer: Trainer) -> dict[str, Any]:
     if config.imitate.teacher != _HUMANS or not config.network.waypoints.count:
         return {}
     suite = load_suite("open-loop")
-    rivals = [OpenLoopTrial.policy_from(name, False) for name in suite.baselines]
+    rivals = [OpenLoopExam.policy_from(name, False) for name in suite.baselines]
     result, *others = closing_results(suite, trainer, [policy, *rivals])
     for each in (result, *others):
         figures = ", ".join(f"{name} {x.mean:.2f} m" for name, x in each.metrics.items())

@@ -11,12 +11,12 @@ import torch
 
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
+from hairpin.experiment.exams.engines import exam_type
 from hairpin.experiment.kept import RECORDS, SUMMARY
 from hairpin.experiment.outputs import write_outputs
 from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_in, scenes_to_test, validation_maps
 from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trials import trial_type
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings
 from hairpin.policy.base import Policy
@@ -44,11 +44,11 @@ class JobRunner:
                 scenes = scenes_to_test(config) if _names_maps(request) else ()
                 if request.suite.logged and not scenes:
                     scenes = self._validation(config)
-                trial = trial_type(request.suite)(request, policy, config, scenes)
+                exam = exam_type(request.suite)(request, policy, config, scenes)
                 if request.suite.logged:
-                    trial.plan()  # refuses maps that have no logs
+                    exam.plan()  # refuses maps that have no logs
                 if job.films(name):
-                    trial.check_video()
+                    exam.check_video()
             except InputError as error:
                 raise InputError(f"schedule.{name}: {error}") from error
 
@@ -71,10 +71,10 @@ class JobRunner:
         config = self._config(request, policy)
         scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
         # A purpose of its own gives it seeds that neither testing nor selection uses.
-        trial = trial_type(request.suite)(request, policy, config, scenes, purpose="background")
+        exam = exam_type(request.suite)(request, policy, config, scenes, purpose="background")
         video = folder / VIDEO if self.config.schedule[name].films(name) else None
-        result = trial.run(on_step)
-        write_outputs(result, trial, policy, folder / RECORDS, video)
+        result = exam.run(on_step)
+        write_outputs(result, exam, policy, folder / RECORDS, video)
         (folder / SUMMARY).write_text(json.dumps(result.summary()), encoding="utf-8")
 
     def _request(self, name: str) -> Request:
@@ -85,7 +85,7 @@ class JobRunner:
             usual = nested({"sim.traffic.conditioning": conditioning})
             suite = suite.model_copy(update={"config": overlaid(usual, suite.config)})
         flags = {"maps": job.maps or None, "episodes": job.episodes}
-        return Request.of(suite, 0, None, changes, trust_code=True, **flags)
+        return Request.of(suite, overrides=changes, trust_code=True, **flags)
 
     def _config(self, request: Request, policy: Policy) -> Config:
         """Unless the job names maps it has the run's own, read or generated as the job says."""

@@ -17,6 +17,7 @@ from hairpin.errors import HairpinError
 from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.comparing import compare
 from hairpin.experiment.config import Config
+from hairpin.experiment.exams.exam import Exam
 from hairpin.experiment.kept import keep
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
@@ -28,7 +29,6 @@ from hairpin.experiment.suite_files import load_suite
 from hairpin.experiment.sweeps.scoring import Figures, Scorer
 from hairpin.experiment.trainer import Progress, TrainingResult
 from hairpin.experiment.training import resume, train
-from hairpin.experiment.trials import Trial
 from hairpin.settings import Tree
 
 ORDER, ANSWER = "order.json", "answer.json"
@@ -116,10 +116,10 @@ class OrderRunner:
     def _test_alone(self, run: RunFolder, unswept: Config) -> Evaluation:
         """In the unswept setup's world, although none of that setup's runs came through."""
         policy = load_policy(run.path, trust_code=True)
-        request = Request.of(load_suite("unseen"), 0, None, None, trust_code=True)
-        trial = Trial(request, policy, unswept, scenes_to_test(unswept)).for_rival(policy)
-        result = trial.run(self._show_life)
-        keep(result, trial.config, run.path)
+        request = Request.of(load_suite("unseen"), trust_code=True)
+        exam = Exam(request, policy, unswept, scenes_to_test(unswept)).for_rival(policy)
+        result = exam.run(self._show_life)
+        keep(result, exam.config, run.path)
         return result
 
     def _train(self, order: Order, on_progress: Callable[[Progress], None]) -> TrainingResult:

@@ -1,18 +1,16 @@
 """Scoring a checkpoint on the unswept setup's validation episodes."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from hairpin.evaluation.rollout import run_episodes
 from hairpin.experiment.config import Config
+from hairpin.experiment.exams.exam import Exam
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import validation_maps
 from hairpin.experiment.setups import overridden
 from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trials import Trial
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
 from hairpin.policy.scripted import builtin_policy
@@ -30,24 +28,17 @@ class Scorer:
         self.config = overridden(unswept, {"evaluation.episodes": episodes}).for_validation()
         self.scenes: Sequence[Scene] = () if unswept.env.id else validation_maps(unswept.maps)
 
-    def trial(self, policy: Policy, draw: int = 0) -> Trial:
+    def exam(self, policy: Policy, draw: int = 0) -> Exam:
         """Each `draw` has episodes of its own, and none has those that chose the checkpoint."""
-        request = Request.of(load_suite("unseen"), draw, None, None, trust_code=True)
-        return Trial(request, policy, self.config, self.scenes, "sweep").for_rival(policy)
+        request = Request.of(load_suite("unseen"), seed=draw, trust_code=True)
+        return Exam(request, policy, self.config, self.scenes, "sweep").for_rival(policy)
 
     def score(self, checkpoint: Path, draw: int, on_step: Callable[[int], None]) -> Figures:
-        trial, began = self.trial(load_policy(checkpoint, trust_code=True), draw), time.monotonic()
-        plan, settings = trial.plan(), trial.config.evaluation
-        trial.place_policy()
-        worlds = min(settings.worlds, len(plan))
-        with closing(make_environment(trial.config, trial.used, worlds, learning=True)) as env:
-            sampled, limit = settings.sampled, settings.max_steps
-            records = run_episodes(
-                env, trial.driver, plan, on_step, sampled=sampled, max_steps=limit
-            )
-        metrics = trial.result(records, time.monotonic() - began).metrics
+        exam = self.exam(load_policy(checkpoint, trust_code=True), draw)
+        with closing(make_environment(exam.config, exam.used, exam.worlds, learning=True)) as env:
+            metrics = exam.run_in(env, on_step).metrics
         return {name: estimate.summary() for name, estimate in metrics.items()}
 
 
 def check_scorable(unswept: Config, metric: str) -> None:
-    Scorer(unswept, 1).trial(builtin_policy("random")).check([metric])
+    Scorer(unswept, 1).exam(builtin_policy("random")).check([metric])

@@ -6,20 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from hairpin.arrays import Array, Floats
 from hairpin.errors import InputError
 from hairpin.evaluation import wosac
 from hairpin.evaluation.metrics import REALISM_METRICS, Unit
-from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import Assignment
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.wosac.driving import Driver
 from hairpin.evaluation.wosac.rollouts import listed
+from hairpin.experiment.exams.exam import Exam, PolicySource, check_possible
 from hairpin.experiment.request import Request
-from hairpin.experiment.trials import PolicySource, Trial, check_possible
 from hairpin.files import check_writable
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
@@ -40,7 +36,7 @@ class Submission(Policy):
 
 
 @dataclass(frozen=True)
-class RealismTrial(Trial):
+class RealismExam(Exam):
     """An episode is all the rollouts of one scene, and its one record has the scene's figures."""
 
     submission: Path | None = None
@@ -49,15 +45,15 @@ class RealismTrial(Trial):
     def policy_from(source: PolicySource, trust_code: bool) -> Policy:
         if not isinstance(source, Policy) and wosac.is_submission(Path(source).expanduser()):
             return Submission(Path(source).expanduser())
-        return Trial.policy_from(source, trust_code)
+        return Exam.policy_from(source, trust_code)
 
     @classmethod
     def of(cls, request: Request, policy: Policy) -> Self:
-        trial = super().of(request, policy)
+        exam = super().of(request, policy)
         if not isinstance(policy, Submission):
-            return trial
-        pairs = wosac.match_scenes(list(policy.rollouts.values()), trial.scenes)
-        return replace(trial, scenes=LazyScenes(scene for scene, _ in pairs))
+            return exam
+        pairs = wosac.match_scenes(list(policy.rollouts.values()), exam.scenes)
+        return replace(exam, scenes=LazyScenes(scene for scene, _ in pairs))
 
     @cached_property
     def episodes(self) -> int:
@@ -102,6 +98,8 @@ class RealismTrial(Trial):
         if self.request.team.size > 1:
             raise InputError("A submission is written by one process. Leave out --workers.")
         check_writable(path)
+        if path.is_file() and path.stat().st_size and not wosac.is_submission(path):
+            raise InputError(f"{path} holds something other than rollouts. Name another file.")
         if isinstance(self.policy, Submission) and path.resolve() == self.policy.path.resolve():
             raise InputError(f"{path} is being scored, and cannot also be written.")
         return replace(self, submission=path)
@@ -134,7 +132,7 @@ class RealismTrial(Trial):
             parts, steps = team.pool(list(map(astuple, scores))), sum(team.pool(steps))
         rows = (parts[index % team.size][index // team.size] for index in range(len(plan)))
         scores = [wosac.SceneScore(scene, figures, tuple(notes)) for scene, figures, notes in rows]
-        records = [_record(x, self.scenes[x.scene], y) for x, y in zip(plan, scores, strict=True)]
+        records = [self.scored(x, _totals(y)) for x, y in zip(plan, scores, strict=True)]
         result, summary = self.result(records, took.seconds), wosac.summarise(scores)
         notes = *self._conditions(), *summary.notes, *result.notes
         return replace(result, notes=notes, deviations=summary.deviations, steps=steps)
@@ -174,19 +172,7 @@ class RealismTrial(Trial):
         return notes
 
 
-def _record(assignment: Assignment, scene: Scene, score: wosac.SceneScore) -> EpisodeRecord:
+def _totals(score: wosac.SceneScore) -> dict[str, float]:
     """Shares of rollouts are named apart from the shares of episodes that other suites give."""
     events = {name: f"simulated_{name}" for name in ("collision", "offroad", "red_light")}
-    return EpisodeRecord(
-        episode=assignment.episode,
-        agent=0,
-        scene=scene.name,
-        fingerprint=scene.fingerprint,
-        seed=assignment.seed,
-        outcome="scored",
-        success=None,
-        episode_return=0.0,
-        totals={events.get(name, name): value for name, value in score.metrics.items()},
-        events=(),
-        actions=np.zeros(0, np.float32),
-    )
+    return {events.get(name, name): value for name, value in score.metrics.items()}

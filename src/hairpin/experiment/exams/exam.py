@@ -1,6 +1,5 @@
-"""One policy on the very episodes that a request comes to: planning and running them."""
+"""Planning an exam, checking it before any work is done, and running its episodes."""
 
-import importlib.util
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
@@ -8,51 +7,46 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
+
+from hairpin.envs.contract import Environment
 from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import InputError
 from hairpin.evaluation.logged import (
-    for_humans,
     recorder_problem,
     repeats_exactly,
-    starts_as_logged,
 )
 from hairpin.evaluation.metrics import Unit, possible_metrics
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import CUT_SHORT, Assignment, assign, run_episodes
+from hairpin.evaluation.rollout import Assignment, assign, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
-from hairpin.evaluation.suites import Suite
 from hairpin.experiment import remote
-from hairpin.experiment.adoption import as_rival
 from hairpin.experiment.config import Config
+from hairpin.experiment.exams.guests import as_guest
+from hairpin.experiment.exams.notes import left_out_notes, overlap_notes, policy_notes
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.searching import requested_search, search_notes
-from hairpin.experiment.setups import load_config, overridden
-from hairpin.experiment.workers.likeness import require_alike
+from hairpin.experiment.setups import load_config
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import fingerprints, split_maps, training_maps
+from hairpin.maps.sets import fingerprints
 from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device
-from hairpin.policy.sb3.imported import SB3Policy
-from hairpin.policy.scripted import FollowLog
 from hairpin.policy.search.policy import SearchPolicy
 from hairpin.report.film import check_filmable
 from hairpin.sim.simulator import has_agents
 
-OnProgress = Callable[[int, int], None]
-"""Hears how many episodes have finished, and how many there are."""
 PolicySource = Policy | str | Path
-_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Trial:
+class Exam:
     """One policy, and episodes that the seed and the maps alone decide."""
 
     request: Request
@@ -160,53 +154,16 @@ class Trial:
 
     def for_rival(self, policy: Policy) -> Self:
         """The same episodes in the same world, seen and acted in as the other policy learnt to."""
-        if isinstance(policy, FollowLog):
-            sim = for_humans(self.config.sim, to_the_end=self.request.suite.logged)
-            return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
-        if isinstance(policy, SB3Policy):
-            policy, config = as_rival(policy, self.config)
-            return replace(self, policy=policy, config=config)
-        if policy.setup is None or self.config.is_gym:
-            return replace(self, policy=policy)
-        own = replace(self.request, trust_code=True).config_for(policy).sim  # none is imported
-        names = {"sensor", "action_repeat", own.sensor} & set(type(own).model_fields)
-        controls = {"discrete": own.traffic.discrete, "dynamics": own.traffic.dynamics}
-        kept = {name: getattr(own, name) for name in names}
-        kept["traffic"] = self.config.sim.traffic.model_copy(update=controls)
-        sim = self.config.sim.model_copy(update=kept)
-        return replace(self, policy=policy, config=self.config.model_copy(update={"sim": sim}))
+        policy, config = as_guest(policy, self.config, self.request)
+        return replace(self, policy=policy, config=config)
 
-    def baselines(self) -> list[Self]:
-        """The suite's, but for the policy itself and for a log that these episodes do not have."""
-        names = [name for name in self.request.suite.baselines if name != self.policy.name]
-        has_log = self.request.suite.logged or (
-            self.scenes and starts_as_logged(self.used, self.config.sim)
-        )
-        rivals = (self.policy_from(name, self.request.trust_code) for name in names)
-        usable = (x for x in rivals if has_log or not isinstance(x, FollowLog))
-        return [replace(self.for_rival(x), simulations=None if x.setup else 0) for x in usable]
-
-    def on_training_maps(self) -> Self | None:
-        """Raises InputError when the policy has training maps that cannot be had."""
-        count = min(self.config.evaluation.training_episodes, self.episodes)
-        if not (count and self.scenes and self.policy.setup and self.policy.trained_on):
-            return None
-        if self.config.sim.traffic.start == "route":
-            return None
-        learnt = overridden(self.policy.setup, {})
-        if learnt.is_remote:
-            return None
-        if learnt.maps.train:
-            found = split_maps(learnt.maps, learnt.seed).training
-        else:
-            fewer = {"generated": min(learnt.maps.generated, count)}
-            found = training_maps(learnt.maps.model_copy(update=fewer), learnt.seed)
-        scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in self.policy.trained_on)
-        if not scenes:
-            raise InputError("They have changed since the policy was trained.")
-        changes = {"maps.test": learnt.maps.train, "evaluation.episodes": count}
-        config = overridden(self.config, changes)
-        return replace(self, config=config, scenes=scenes, purpose="training maps")
+    def searching(self, simulations: int | None) -> Self:
+        """None leaves it to the request and the policy's run."""
+        if simulations is None:
+            return self
+        search = self.config.search.model_copy(update={"simulations": simulations})
+        config = self.config.model_copy(update={"search": search})
+        return replace(self, config=config, simulations=simulations)
 
     def check(self, metrics: Collection[str] = ()) -> None:
         """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
@@ -237,20 +194,27 @@ class Trial:
         )
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
-        settings, scenes = self.config.evaluation, self.used
-        plan, team, driver = self.plan(), self.request.team, self.driver
-        worlds = max(min(settings.worlds, team.share(len(plan))), 1)
+        """`on_step` hears how many of the episodes have finished."""
+        with closing(make_environment(self.config, self.used, self.worlds)) as env:
+            return self.run_in(env, on_step)
+
+    def run_in(
+        self, env: Environment, on_step: Callable[[int], None] = lambda finished: None
+    ) -> Evaluation:
+        settings, team = self.config.evaluation, self.request.team
+        plan, driver, sampled = self.plan(), self.driver, settings.sampled
         self.place_policy()
-        with closing(make_environment(self.config, scenes, worlds)) as env, stopwatch() as took:
-            how: dict[str, Any] = {
-                "sampled": settings.sampled,
-                "max_steps": settings.max_steps,
-                "team": team,
-            }
-            records = run_episodes(env, driver, plan, on_step, **how)
+        with stopwatch() as took:
+            records = run_episodes(
+                env, driver, plan, on_step, sampled=sampled, max_steps=settings.max_steps, team=team
+            )
         if not records:
             raise InputError("None of the maps has an agent for the policy to drive.")
         return self.result(records, took.seconds)
+
+    @property
+    def worlds(self) -> int:
+        return max(min(self.config.evaluation.worlds, self.request.team.share(len(self.plan()))), 1)
 
     def place_policy(self) -> None:
         self.policy.move_to(find_device(self.config.device, self.request.team.local_rank))
@@ -263,23 +227,39 @@ class Trial:
         driven, maps = {record.fingerprint for record in records}, entries_of(self.used)
         empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
         left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)
-        seen = self._maps_of(records) & self.policy.trained_on
-        notes = *self._notes(records, len(seen)), *left_out_notes(left_out, "Maps left out")
+        # A remote simulator's map is known only once it has been driven.
+        tested = fingerprints(self.used) or frozenset(record.map for record in records)
+        notes = (
+            *overlap_notes(self.policy, tested),
+            *search_notes(self.driver, self.config),
+            *policy_notes(self.policy, self.config, records),
+            *self._shortfalls(),
+            *left_out_notes(left_out, "Maps left out"),
+        )
+        seen = tested & self.policy.trained_on
         facts = records, seconds, self.request.seed, self.independent, seen, notes
         return Evaluation(self.request.suite, self.policy.name, *facts, left_out=left_out)
 
-    def _maps_of(self, records: Sequence[EpisodeRecord]) -> frozenset[str]:
-        """A remote simulator's is known only once it has been driven."""
-        return fingerprints(self.used) or frozenset(record.map for record in records)
+    def scored(self, given: Assignment, totals: dict[str, float], agent: int = 0) -> EpisodeRecord:
+        """The record of an engine that gives figures, and no actions to replay."""
+        scene = self.scenes[given.scene]
+        return EpisodeRecord(
+            episode=given.episode,
+            agent=agent,
+            scene=scene.name,
+            fingerprint=scene.fingerprint,
+            seed=given.seed,
+            outcome="scored",
+            success=None,
+            episode_return=0.0,
+            totals=totals,
+            events=(),
+            actions=np.zeros(0, np.float32),
+        )
 
-    def _notes(self, records: Sequence[EpisodeRecord], seen: int) -> list[str]:
+    def _shortfalls(self) -> list[str]:
+        """Notes on what was named or asked for, and not driven."""
         notes = routes_left_out(self.scenes, self.config.maps)
-        notes += search_notes(self.driver, self.config)
-        if seen:
-            notes.append(
-                f"Not unseen: {self.policy.name} was trained or chosen on {seen} of these "
-                f"{len(self._maps_of(records))} maps, and its episodes there differ by seed only."
-            )
         if unused := len(self.scenes) - len(self.used):
             kind = "Routes" if self.config.maps.routes else "Maps"
             notes.append(
@@ -287,66 +267,9 @@ class Trial:
             )
         if self.request.value_of("evaluation.episodes") and self.episodes < self._episodes_asked:
             notes.append("Each logged scene was run once, since more would add nothing.")
-        if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
-            limit = f"evaluation.max_steps ({self.config.evaluation.max_steps:,})"
-            notes.append(f"Episodes of {self.policy.name} cut short by {limit}: {cut}.")
-        if isinstance(self.policy, SB3Policy) and self.policy.convention == "donkey":
-            notes.append(f"{self.policy.name} was taken to steer by --convention donkey.")
-        if terms := self._rescaled_terms():
-            notes.append(
-                f"{self.policy.name} learnt other ranges of {', '.join(terms)}, and so misreads "
-                "their coefficients. A conditioning pins values without changing their scale."
-            )
         return notes
-
-    def _rescaled_terms(self) -> list[str]:
-        """Reward terms that the policy observes on another scale than it was trained with."""
-        if self.policy.setup is None or self.config.is_gym or self.config.sim.task != "traffic":
-            return []
-        learnt = dict(overridden(self.policy.setup, {}).sim.traffic.rewards)
-        used = dict(self.config.sim.traffic.rewards)
-        return [
-            name for name, (low, high) in learnt.items() if low < high and used[name] != (low, high)
-        ]
-
-
-def trial_type(suite: Suite) -> type[Trial]:
-    if suite.engine == "episodes":
-        return Trial
-    if suite.engine == "open-loop":
-        from hairpin.experiment.open_loop import OpenLoopTrial  # which imports this module
-
-        return OpenLoopTrial
-    module = "hairpin.experiment.realism"  # by name, so that it and its metric can be deleted
-    if importlib.util.find_spec(module) is None:
-        raise InputError(f"The suite {suite.name} needs realism, which this installation lacks.")
-    found: type[Trial] = importlib.import_module(module).RealismTrial
-    return found
 
 
 def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:
     if missing := [name for name in metrics if name not in possible]:
         raise InputError(f"This task has no '{missing[0]}'. It has: {', '.join(possible)}.")
-
-
-def left_out_notes(left_out: Mapping[str, Sequence[str]], opening: str) -> list[str]:
-    notes = []
-    for problem, names in left_out.items():
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        listed = ", ".join(names[:_NAMES_SHOWN]) + more
-        notes.append(f"{opening}: {len(names)} with {problem} ({listed}).")
-    return notes
-
-
-def run_trials(trials: Sequence[Trial], on_progress: OnProgress | None) -> list[Evaluation]:
-    total, done, results = sum(trial.episodes for trial in trials), 0, []
-
-    def on_step(finished: int) -> None:
-        if on_progress:
-            on_progress(done + finished, total)
-
-    for trial in trials:
-        require_alike(trial.request.team, trial.used, trial.policy)
-        results.append(trial.run(on_step))
-        done += trial.episodes
-    return results

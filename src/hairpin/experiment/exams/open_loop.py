@@ -15,8 +15,8 @@ from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import Assignment, pooled, start
 from hairpin.evaluation.stopwatch import stopwatch
+from hairpin.experiment.exams.exam import Exam, PolicySource, check_possible
 from hairpin.experiment.loading import make_environment
-from hairpin.experiment.trials import PolicySource, Trial, check_possible
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.settings import WaypointSettings
@@ -41,14 +41,14 @@ class Baseline(Policy):
 
 
 @dataclass(frozen=True)
-class OpenLoopTrial(Trial):
+class OpenLoopExam(Exam):
     """A record has the errors of all the plans that were made along one human's drive."""
 
     @staticmethod
     def policy_from(source: PolicySource, trust_code: bool) -> Policy:
         if isinstance(source, str) and source in BASELINES:
             return Baseline(source)
-        return Trial.policy_from(source, trust_code)
+        return Exam.policy_from(source, trust_code)
 
     def for_rival(self, policy: Policy) -> Self:
         rival = super().for_rival(policy)
@@ -77,8 +77,7 @@ class OpenLoopTrial(Trial):
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
         plan, team, records = self.plan(), self.request.team, []
-        own = plan[team.rank :: team.size]
-        worlds = max(min(self.config.evaluation.worlds, len(own)), 1)
+        own, worlds = plan[team.rank :: team.size], self.worlds
         self.place_policy()
         with closing(make_environment(self.config, self.used, worlds)) as sim, stopwatch() as took:
             assert isinstance(sim, Simulator)
@@ -112,7 +111,7 @@ class OpenLoopTrial(Trial):
             step = sim.step(np.full((sim.num_agents, 2), FOLLOW_LOG))
             running &= ~step.ended
         places = ((divmod(agent, task.slots), misses[agent]) for agent in sorted(misses))
-        return [self._record(wave[world], slot, np.array(x)) for (world, slot), x in places]
+        return [self.scored(wave[world], _totals(np.array(x)), slot) for (world, slot), x in places]
 
     def _planned(self, task: Traffic, step: Step, agents: Ints) -> Floats:
         if isinstance(self.policy, Baseline):
@@ -120,20 +119,8 @@ class OpenLoopTrial(Trial):
         assert isinstance(self.policy, NetworkPolicy)
         return self.policy.waypoints({key: rows[agents] for key, rows in step.obs.items()})["final"]
 
-    def _record(self, assignment: Assignment, agent: int, misses: Floats) -> EpisodeRecord:
-        """`misses` are [plans, waypoints] metres."""
-        scene = self.scenes[assignment.scene]
-        sums = {"mean_misses": misses.mean(axis=1).sum(), "last_misses": misses[:, -1].sum()}
-        return EpisodeRecord(
-            episode=assignment.episode,
-            agent=agent,
-            scene=scene.name,
-            fingerprint=scene.fingerprint,
-            seed=assignment.seed,
-            outcome="scored",
-            success=None,
-            episode_return=0.0,
-            totals={name: float(x) for name, x in (sums | {"plans": len(misses)}).items()},
-            events=(),
-            actions=np.zeros(0, np.float32),
-        )
+
+def _totals(misses: Floats) -> dict[str, float]:
+    """`misses` are [plans, waypoints] metres."""
+    sums = {"mean_misses": misses.mean(axis=1).sum(), "last_misses": misses[:, -1].sum()}
+    return {name: float(x) for name, x in (sums | {"plans": len(misses)}).items()}

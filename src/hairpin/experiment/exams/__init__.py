@@ -1,0 +1,1 @@
+"""An exam is one policy on the very episodes that a request comes to."""
