@@ -1,5 +1,6 @@
 """Gymnasium environments that try the copying which search depends on."""
 
+import copy
 import random
 import threading
 
@@ -20,10 +21,12 @@ class Coin(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.legacy, self.part = np.random.RandomState(seed % 2**32), Part(seed)
+        self.hidden = {"alias": self.np_random, "own": np.random.default_rng(seed)}
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
         sources = {"np_random": self.np_random, "legacy": self.legacy, "nested": self.part.random}
+        sources |= self.hidden
         toss = sources.get(self.source, np.random).random() < 0.5
         return np.zeros(1, np.float32), float(action == toss), False, False, {}
 
@@ -60,6 +63,17 @@ class Lock(gymnasium.Env):
         is_over = is_open or action != self.code[len(self.entered) - 1]
         info = {"action_mask": np.array([0, 1, 1, 1], np.int8)}
         return len(self.entered), float(is_open), bool(is_over), False, info
+
+
+class LastOnly(Coin):
+    action_space = spaces.Discrete(50)
+
+    def action_masks(self):
+        return np.arange(50) == 49
+
+    def step(self, action):
+        assert action == 49
+        return np.zeros(1, np.float32), 1.0, True, False, {}
 
 
 class Aim(gymnasium.Env):
@@ -109,6 +123,29 @@ class Sharing(Lock):
 
 class Forgetful(Sharing):
     get_state, set_state = StatelessCoin.get_state, StatelessCoin.set_state
+
+
+class Tiring(StatelessCoin):
+    """Its state leaves out the count that ends it, which shows only late."""
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.count += 1
+        return np.zeros(1, np.float32), 0.0, self.count >= 300, False, {}
+
+
+class SelfCopying(Coin):
+    def __deepcopy__(self, memo):
+        return copy.copy(self)
+
+
+class Unseeded(Coin):
+    def reset(self, *, seed=None, options=None):
+        self.legacy, self.part, self.hidden = None, Part(0), {}
+        return np.zeros(1, np.float32), {}
 
 
 class Rebuilt(Sharing):

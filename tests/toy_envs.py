@@ -87,3 +87,29 @@ class Talker(Counter):
 
 class Switches(Counter):
     action_space = spaces.MultiBinary(3)
+
+
+class OldGym(Counter):
+    def reset(self):
+        return np.zeros(1, np.float32)
+
+
+class Terse(Counter):
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32)
+
+
+class Misshapen(Counter):
+    observation_space = spaces.Box(0, 1, (3,))
+
+
+class Nameless(Counter):
+    observation_space = spaces.Dict(count=Counter.observation_space)
+
+
+class Spaceless(Counter):
+    action_space = 2
+
+
+class Overmasked(Counter):
+    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(3))

@@ -63,6 +63,12 @@ def test_the_image_example_gets_convolutions_and_can_always_be_won(command):
     assert (total, terminated) == (10, True)
 
 
+def test_no_command_takes_an_illegal_action(command):
+    env = f"--env '{ROOT}/tests/search_envs.py:LastOnly'"  # which asserts that it gets no other
+    command(f"train alphazero {env} {TINY}")
+    assert command(f"compare run builtin:random {env} --json")["metrics"]["return"]["b"] == 1
+
+
 def test_search_goes_on_top_of_ppo_for_either_side_of_a_comparison(runs, command):
     command(f"eval vector {SHORT} --search 4 --records alone.jsonl")
     command(f"compare vector vector {SHORT} --search 0,4 --records pair.jsonl")

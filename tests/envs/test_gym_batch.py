@@ -1,8 +1,9 @@
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
-from hairpin.envs.gym_batch import EnvSettings, GymBatch
+from hairpin.envs.gym_batch import EnvSettings, GymBatch, random_action
 from hairpin.errors import InputError
 
 
@@ -95,6 +96,8 @@ def test_an_environment_that_ignores_its_seed_is_reported_on_loading(toy, caplog
         ({"id": "CartPol-v1"}, "Did you mean: `CartPole`"),
         ({"id": "CartPole-v1", "kwargs": {"colour": 1}}, "colour"),
         ({"id": "no_such_module:Thing"}, "Cannot import no_such_module"),
+        ({"id": "maze.py"}, "as in maze.py:MyEnv"),
+        ({"id": "collections:Maze"}, "neither defines nor registers 'Maze'"),
         ({"id": "collections:OrderedDict"}, "not a gymnasium.Env"),
         ({"id": "hairpin/Race-v0", "kwargs": {"sensr": "lidar"}}, "Did you mean 'sensor'"),
     ],
@@ -108,3 +111,34 @@ def test_an_environment_that_cannot_be_made_is_refused_with_the_cause(settings, 
 def test_unsupported_spaces_are_refused_by_name(toy, name, message):
     with pytest.raises(InputError, match=message):
         toy(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("OldGym", "OldGym must follow Gymnasium"),
+        ("Terse", r"returns \(observation, info\)"),
+        ("Misshapen", r"'obs' does not fit its space.*shape is \(1,\)"),
+        ("Nameless", "'count' does not fit its space"),
+        ("Spaceless", "needs an action_space"),
+        ("Overmasked", r"mask has shape \(3,\), but Discrete\(2\)"),
+    ],
+)
+def test_an_environment_that_breaks_gymnasiums_rules_is_told_which(toy, name, message):
+    with pytest.raises(InputError, match=message):
+        toy(name).reset()
+
+
+@pytest.mark.parametrize(
+    ("space", "legal"),
+    [
+        (spaces.Discrete(5, start=1), {(2,), (3,), (5,)}),
+        (spaces.MultiDiscrete([[3], [2]]), {(1, 1), (2, 1)}),
+    ],
+)
+def test_random_actions_are_all_the_legal_ones(space, legal):
+    obs = {"action_mask": np.float32([[0, 1, 1, 0, 1]])}
+    space.seed(0)
+    drawn = [random_action(space, obs, 0) for _ in range(40)]
+    assert {tuple(each.ravel()) for each in drawn} == legal
+    assert all(each in space for each in drawn)

@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import gymnasium
@@ -26,11 +27,12 @@ SEEDS = np.arange(200, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         ("Blackjack-v1", {}, DeepCopies),
         (f"{ENVS}:stacked", {}, DeepCopies),
         (f"{ENVS}:Lock", {}, DeepCopies),
+        (f"{ENVS}:Unseeded", {}, DeepCopies),
         (f"{ENVS}:Rescued", {}, OwnState),
     ],
 )
 def test_copies_step_as_the_original_by_the_quickest_way_that_suits_it(name, kwargs, way):
-    check_copies(EnvSettings(id=name, kwargs=kwargs))
+    check_copies(EnvSettings(id=name, kwargs=kwargs, max_steps=30))
     model = gym_model(make_batch(name, **kwargs))
     assert isinstance(getattr(model, "copier", model), way)
 
@@ -55,9 +57,16 @@ def test_a_held_action_stops_where_gymnasiums_episode_does(kind, limit, ending):
     np.testing.assert_allclose(after.obs["obs"][0], steps[-1][0], atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["Coin", "StatelessCoin"])
-@pytest.mark.parametrize("source", ["np_random", "legacy", "nested"])
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        *product(["Coin", "StatelessCoin"], ["np_random", "legacy", "nested"]),
+        *product(["Coin"], ["alias", "own"]),
+        ("SelfCopying", "np_random"),
+    ],
+)
 def test_copies_toss_their_own_coins_and_leave_the_real_one_alone(name, source):
+    check_copies(EnvSettings(id=f"{ENVS}:{name}", kwargs={"source": source}, max_steps=30))
     real, twin = (make_batch(f"{ENVS}:{name}", source=source) for _ in range(2))
     real.reset(0)
     twin.reset(0)
@@ -77,6 +86,8 @@ def test_copies_toss_their_own_coins_and_leave_the_real_one_alone(name, source):
         ("Uncopyable", {}, "cannot be copied .*_thread.lock.*get_state"),
         ("Sharing", {}, "steps differently .* observation .*get_state"),
         ("Forgetful", {}, "steps differently .* observation"),
+        ("Tiring", {}, "steps differently .* ending"),
+        ("StatelessCoin", {"source": "own"}, "steps differently .* reward .*self.np_random"),
         ("Rebuilt", {}, "steps differently .* observation"),
         ("Unready", {}, "cannot be copied .*AttributeError.*get_state"),
         ("Coin", {"source": "global"}, "steps differently .* reward .*self.np_random"),

@@ -77,7 +77,7 @@ def test_it_learns_from_images_with_several_discrete_choices(toy):
     [
         (True, {}, [1.75, 1.5, 1]),
         (False, {}, [3, 4, 6]),  # what follows a time limit is worth 10
-        (False, {"repeat": 2}, [5, 6]),
+        (False, {"repeat": 2}, [2 + 3.5 / 4, 1 + 10 / 4]),  # discounted for both steps
         (True, {"temperature": 2}, np.array([1.75, 1.5, 1]) * (1 + 2 * np.log(2))),
     ],
 )

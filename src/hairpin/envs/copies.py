@@ -3,7 +3,7 @@
 import copy
 import random
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from types import ModuleType
 from typing import Any, Protocol
@@ -51,67 +51,22 @@ class Copier(Protocol):
     def snapshot(self, core: Env) -> Any:
         """A state that no later step changes."""
 
-    def restore(self, state: Any) -> Env:
-        """An environment in that state, to be used until the next is restored."""
+    def restore(self, state: Any, seed: int) -> Env:
+        """An environment in that state but for its random numbers, to be used until the next."""
 
     def keep(self, restored: Env) -> Any:
         """A snapshot of one that will not be stepped again."""
 
+    def reseed(self, core: Env, seed: int) -> None:
+        """Give an original the random numbers that a copy gets from this seed."""
 
-class OwnState:
-    """By the environment's `get_state` and `set_state`."""
+
+class _IntoSpare:
+    """Restores into one spare environment, and replaces the generators among its attributes."""
 
     def __init__(self, spare: Any) -> None:
-        self.spare = spare
-
-    def snapshot(self, core: Any) -> Any:
-        return core.get_state()
-
-    def restore(self, state: Any) -> Any:
-        self.spare.set_state(state)
-        return self.spare
-
-    keep = snapshot
-
-
-class Attributes:
-    def __init__(self, spare: Env) -> None:
-        self.spare = spare
-
-    def snapshot(self, core: Env) -> Any:
-        return vars(core) | {"render_mode": None}
-
-    def restore(self, state: Any) -> Env:
-        vars(self.spare).update(state)
-        return self.spare
-
-    keep = snapshot
-
-
-class DeepCopies:
-    def snapshot(self, core: Env) -> Env:
-        # Never changed, and often the larger part of an environment.
-        fixed = core.observation_space, core.action_space, core.unwrapped.spec
-        return copy.deepcopy(core, {id(each): each for each in fixed})
-
-    restore = snapshot
-
-    def keep(self, restored: Env) -> Env:
-        return restored
-
-
-def copier_for(spare: Env) -> Copier:
-    """The quickest that suits a core like `spare`, which it may use for its own purposes."""
-    if hasattr(spare, "get_state") and hasattr(spare, "set_state"):
-        return OwnState(spare)
-    return Attributes(spare) if type(spare).__module__.startswith(_SHALLOW) else DeepCopies()
-
-
-class Reseeder:
-    """Replaces the random generators that an environment and its parts hold as attributes."""
-
-    def __init__(self, core: Env) -> None:
-        self.places = list(_generators_in(core))
+        spare.np_random = np.random.default_rng(0)  # in case its reset makes none
+        self.spare, self.places = spare, list(_generators_in(spare))
         self.generator = np.random.default_rng(0)
         self.state: Any = self.generator.bit_generator.state
 
@@ -121,6 +76,81 @@ class Reseeder:
         self.generator.bit_generator.state = self.state
         for (*owners, name), make in self.places:
             setattr(reduce(getattr, owners, core), name, make(self.generator))
+
+
+class OwnState(_IntoSpare):
+    """By the environment's `get_state` and `set_state`."""
+
+    def snapshot(self, core: Any) -> Any:
+        return core.get_state()
+
+    def restore(self, state: Any, seed: int) -> Any:
+        self.spare.set_state(state)
+        self.reseed(self.spare, seed)
+        return self.spare
+
+    keep = snapshot
+
+
+class Attributes(_IntoSpare):
+    def snapshot(self, core: Env) -> Any:
+        return vars(core) | {"render_mode": None}
+
+    def restore(self, state: Any, seed: int) -> Any:
+        vars(self.spare).update(state)
+        self.reseed(self.spare, seed)
+        return self.spare
+
+    keep = snapshot
+
+
+class DeepCopies:
+    """Copying meets every generator, even one in a list of objects, and so all are reseeded."""
+
+    def snapshot(self, core: Env) -> Env:
+        return _deep_copy(core, {})
+
+    def restore(self, state: Env, seed: int) -> Env:
+        memo: dict[int, Any] = {}
+        restored = _deep_copy(state, memo)
+        _seed_generators(restored, memo.values(), seed)
+        return restored
+
+    def keep(self, restored: Env) -> Env:
+        return restored
+
+    def reseed(self, core: Env, seed: int) -> None:
+        memo: dict[int, Any] = {}
+        _deep_copy(core, memo)
+        _seed_generators(core, memo[id(memo)], seed)  # where `deepcopy` keeps the originals
+
+
+def copier_for(spare: Env) -> Copier:
+    """The quickest that suits a core like `spare`, which it may use for its own purposes."""
+    if hasattr(spare, "get_state") and hasattr(spare, "set_state"):
+        return OwnState(spare)
+    return Attributes(spare) if type(spare).__module__.startswith(_SHALLOW) else DeepCopies()
+
+
+def _deep_copy(core: Env, memo: dict[int, Any]) -> Env:
+    core.np_random  # noqa: B018 (made on first use, if `reset` has not seeded it)
+    # Never changed, and often the larger part of an environment.
+    fixed = core.observation_space, core.action_space, core.unwrapped.spec
+    memo |= {id(each): each for each in fixed}
+    return copy.deepcopy(core, memo)
+
+
+def _seed_generators(env: Env, parts: Iterable[Any], seed: int) -> None:
+    kinds = tuple(_GENERATORS)
+    found = [each for each in parts if isinstance(each, kinds)]
+    if env.np_random not in found:  # its own `__deepcopy__` passed it by, and may have shared it
+        env.np_random = np.random.default_rng(seed)
+    for index, each in enumerate(found):
+        entropy = [index, *divmod(seed, 2**32)]
+        if isinstance(each, np.random.Generator):
+            each.bit_generator.state = type(each.bit_generator)(entropy).state
+        else:
+            each.seed(str(entropy) if isinstance(each, random.Random) else entropy)
 
 
 def _generators_in(core: Env) -> Iterator[tuple[tuple[str, ...], _Maker]]:

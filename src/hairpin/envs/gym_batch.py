@@ -1,5 +1,6 @@
 """Any Gymnasium environment, under Hairpin's contract."""
 
+import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -36,13 +37,20 @@ def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]
     assert settings.id is not None
     source, _, name = settings.id.rpartition(":")
     kwargs: dict[str, Any] = {**settings.kwargs, **extra}
+    if name.endswith(".py"):
+        raise InputError(f"Name the environment's class too, as in {settings.id}:MyEnv.")
     is_factory = source and hasattr(import_source(source), name)
+    if source and not is_factory and not any(x.startswith(name) for x in gymnasium.registry):
+        raise InputError(f"{source} neither defines nor registers '{name}'.")
     try:
         env = load_plugin(settings.id)(**kwargs) if is_factory else gymnasium.make(name, **kwargs)
     except (gymnasium.error.Error, TypeError) as error:
         raise InputError(f"Cannot make the environment {settings.id}: {error}") from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{settings.id} gave a {type(env).__name__}, not a gymnasium.Env.")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), spaces.Space):
+            raise InputError(f"{settings.id} needs an {space}, from gymnasium.spaces.")
     if env.spec is None or env.spec.max_episode_steps is None:
         env = gymnasium.wrappers.TimeLimit(env, settings.max_steps)
     return env
@@ -58,9 +66,11 @@ class Observer:
         boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
         may_mask = not isinstance(actions, spaces.Box) and MASK_KEY not in boxes
         self._asks = may_mask and env.has_wrapper_attr("action_masks")
-        self._masks = self._asks or (may_mask and MASK_KEY in env.reset(seed=0)[1])
+        self._masks = self._asks or (may_mask and MASK_KEY in _reset(env, 0)[1])
         if self._masks:
             boxes[MASK_KEY] = spaces.Box(0, 1, (spaces.flatdim(actions),), np.float32)
+        elif MASK_KEY in boxes and not isinstance(actions, spaces.Box):
+            _check_mask(boxes[MASK_KEY].shape, actions)
         self.space = spaces.Dict(dict(boxes))
 
     def buffers(self, rows: int) -> Observation:
@@ -70,16 +80,22 @@ class Observer:
         self, into: Observation, row: int, env: gymnasium.Env[Any, Any], obs: Any, info: Info
     ) -> None:
         for key, part in self._parts.items():
-            value = obs[key] if self._is_dict else obs
-            into[key][row] = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
+            try:
+                value = obs[key] if self._is_dict else obs
+                value = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
+                if np.shape(value) != into[key].shape[1:]:  # which NumPy might broadcast
+                    raise ValueError(f"its shape is {np.shape(value)}")
+                into[key][row] = value
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"The observation '{key}' does not fit its space, {part}: "
+                    f"{type(error).__name__}: {error}."
+                ) from error
         if self._masks:
             slot = into[MASK_KEY][row]
             mask = env.get_wrapper_attr("action_masks")() if self._asks else info.get(MASK_KEY)
-            if mask is not None and np.shape(mask) != slot.shape:
-                raise InputError(
-                    f"The action mask has shape {np.shape(mask)}, but {env.action_space} needs "
-                    f"{slot.shape}."
-                )
+            if mask is not None:
+                _check_mask(np.shape(mask), env.action_space)
             slot[:] = 1 if mask is None else np.asarray(mask, bool)
 
 
@@ -175,7 +191,7 @@ class GymBatch:
             self._seeds[world] = derive_seed(self._seeds[world], "next episode")
         self._actions[world] = []
         env = self.envs[world]
-        self.observer.store(self._obs, world, env, *env.reset(seed=self._seeds[world]))
+        self.observer.store(self._obs, world, env, *_reset(env, self._seeds[world]))
 
     def _act(self, world: int, action: Array) -> tuple[float, bool, bool, Info]:
         self._actions[world].append(action)
@@ -206,6 +222,47 @@ def make_batch(env: str, worlds: int = 1, seed: int = 0, **kwargs: Any) -> GymBa
     if worlds < 1:
         raise InputError(f"worlds must be at least 1, not {worlds}.")
     return GymBatch(validated(EnvSettings, {"id": env, "kwargs": kwargs}), worlds, seed)
+
+
+def random_action(space: spaces.Space[Any], obs: Mapping[str, Array], row: int) -> Any:
+    """From the space's own generator, among those that any mask in that row of `obs` allows."""
+    if MASK_KEY not in obs or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return space.sample()
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    merits = (obs[MASK_KEY][row] != 0) + space.np_random.random(spaces.flatdim(space))
+    choices = [each.argmax() for each in np.split(merits, np.cumsum(counts)[:-1])]
+    return space.start + np.reshape(choices, space.shape or ())
+
+
+def _reset(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Info]:
+    """An environment that was written for the old Gym is noticed here."""
+    inner = env.unwrapped
+    try:
+        result = env.reset(seed=seed)
+    except TypeError:
+        if _takes_seed_and_options(inner):
+            raise
+        result = None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise InputError(
+            f"{type(inner).__name__} must follow Gymnasium: reset(seed=None, options=None) returns "
+            "(observation, info), and step(action) returns (observation, reward, terminated, "
+            "truncated, info)."
+        )
+    return result
+
+
+def _takes_seed_and_options(env: gymnasium.Env[Any, Any]) -> bool:
+    try:
+        inspect.signature(env.reset).bind(seed=0, options=None)
+    except TypeError:
+        return False
+    return True
+
+
+def _check_mask(shape: tuple[int, ...], actions: spaces.Space[Any]) -> None:
+    if shape != (wanted := (spaces.flatdim(actions),)):
+        raise InputError(f"The action mask has shape {shape}, but {actions} needs {wanted}.")
 
 
 def _as_box(key: str, space: spaces.Space[Any]) -> spaces.Box:

@@ -7,22 +7,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array, Bools, Ints
 from hairpin.envs.classic_control import DYNAMICS
-from hairpin.envs.copies import DeepCopies, Reseeder, copier_for, core_of, time_limit_of
-from hairpin.envs.gym_batch import MASK_KEY, SINGLE_KEY, EnvSettings, GymBatch, make_gym_env
+from hairpin.envs.copies import DeepCopies, copier_for, core_of, time_limit_of
+from hairpin.envs.gym_batch import SINGLE_KEY, EnvSettings, GymBatch, make_gym_env, random_action
 from hairpin.envs.model import Transition
 from hairpin.errors import InputError
+from hairpin.sim.step import Step
 
 logger = logging.getLogger("hairpin")
 
-_STEPS_CHECKED = 40
+_STEPS_A_ROUND, _MOST_ROUNDS, _MOST_SECONDS = 40, 50, 3.0
 _SLOW_COPY_SECONDS = 2e-3
 _STATE_REMEDY = (
     "get_state() and set_state(state), which copy out and put back all that step() changes"
@@ -62,8 +62,7 @@ class CopyingModel(_Model):
         spare = make_gym_env(real.settings)
         weakref.finalize(self, spare.close)
         spare.reset(seed=0)
-        spare.np_random = np.random.default_rng(0)  # in case its reset makes none
-        self.copier, self.reseeder = copier_for(core_of(spare)), Reseeder(core_of(spare))
+        self.copier = copier_for(core_of(spare))
         self.obs = real.observer.buffers(real.num_worlds)
 
     def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
@@ -71,8 +70,7 @@ class CopyingModel(_Model):
         own, left = after["own"], after["left"].tolist()
         terminated, truncated = np.zeros((2, len(states)), bool)
         for row, seed in enumerate(seeds.tolist()):
-            env = self.copier.restore(own[row])
-            self.reseeder.reseed(env, seed)
+            env = self.copier.restore(own[row], seed)
             for _ in range(self.repeat):
                 obs, reward, is_over, is_cut, info = env.step(actions[row].copy())
                 rewards[row] += float(reward)
@@ -115,7 +113,17 @@ class BatchedModel(_Model):
         return core.state
 
 
-def gym_model(real: GymBatch, repeat: int = 1) -> CopyingModel | BatchedModel:
+GymModel = CopyingModel | BatchedModel
+
+
+class _Trial(NamedTuple):
+    state: Array
+    action: Array
+    seed: Array
+    expected: Transition
+
+
+def gym_model(real: GymBatch, repeat: int = 1) -> GymModel:
     is_built_in = type(core_of(real.envs[0])) in DYNAMICS
     return BatchedModel(real, repeat) if is_built_in else CopyingModel(real, repeat)
 
@@ -124,7 +132,8 @@ def check_copies(settings: EnvSettings) -> None:
     """Raise InputError, with the remedy, unless copies step as the environment itself does.
 
     Steps are tried from their snapshots only afterwards, last first. That also finds snapshots
-    that leave something out, or that share it with the environment.
+    that leave something out, or that share it with the environment. What is left out may show
+    only when it ends the episode, so rounds of steps go on until one has ended.
     """
     _check_once(settings.model_dump_json())
 
@@ -133,21 +142,35 @@ def check_copies(settings: EnvSettings) -> None:
 def _check_once(described: str) -> None:
     settings = EnvSettings.model_validate_json(described)
     with closing(GymBatch(settings, 1)) as real:
-        model = gym_model(real)
-        steps, began = _trial_steps(real, model), time.thread_time()
-        for state, action, seed, expected in 2 * steps[::-1]:
-            with _copying(settings):
-                found = model.advance(state, action, seed)
-            if part := _difference(found, expected):
-                raise InputError(
-                    f"A copy of {settings.id} steps differently from the original: its {part} "
-                    f"differs. Search needs {_STATE_REMEDY}, and random numbers must come from "
-                    "self.np_random."
-                )
-    seconds = (time.thread_time() - began) / (2 * len(steps))
+        model, step = gym_model(real), real.reset(0)
+        real.action_space.seed(0)
+        deadline = time.thread_time() + _MOST_SECONDS
+        for first in range(0, _MOST_ROUNDS * _STEPS_A_ROUND, _STEPS_A_ROUND):
+            trials = []
+            for seed in range(first, first + _STEPS_A_ROUND):
+                trial, step = _trial_step(real, model, step, seed)
+                trials.append(trial)
+            seconds = _repeat(2 * trials[::-1], model)
+            if not all(x.expected.active[0] for x in trials) or time.thread_time() > deadline:
+                break
     if seconds > _SLOW_COPY_SECONDS and isinstance(getattr(model, "copier", None), DeepCopies):
         message = "Copying and stepping %s takes %.0f ms. Search may be faster if you give it %s."
         logger.warning(message, settings.id, 1000 * seconds, _STATE_REMEDY)
+
+
+def _repeat(trials: list[_Trial], model: GymModel) -> float:
+    """Returns the seconds that each took."""
+    settings, began = model.real.settings, time.thread_time()
+    for state, action, seed, expected in trials:
+        with _copying(settings):
+            found = model.advance(state, action, seed)
+        if part := _difference(found, expected):
+            raise InputError(
+                f"A copy of {settings.id} steps differently from the original: its {part} "
+                f"differs. Search needs {_STATE_REMEDY}, and random numbers must come from "
+                "self.np_random."
+            )
+    return (time.thread_time() - began) / len(trials)
 
 
 @contextmanager
@@ -161,32 +184,17 @@ def _copying(settings: EnvSettings) -> Iterator[None]:
         ) from error
 
 
-def _trial_steps(
-    real: GymBatch, model: CopyingModel | BatchedModel
-) -> list[tuple[Array, Array, Array, Transition]]:
-    """Random legal actions: the snapshot before each, the seed it was given, and what it led to."""
-    steps, step = [], real.reset(0)
-    real.action_space.seed(0)
-    for seed in range(_STEPS_CHECKED):
-        action = np.array([_legal_action(real.action_space, step.obs.get(MASK_KEY))])
-        with _copying(real.settings):
-            state = model.snapshot()
+def _trial_step(real: GymBatch, model: GymModel, last: Step, seed: int) -> tuple[_Trial, Step]:
+    """A random legal action in the real environment."""
+    action = np.array([random_action(real.action_space, last.obs, 0)])
+    with _copying(real.settings):
+        state = model.snapshot()
         if isinstance(model, CopyingModel):
-            model.reseeder.reseed(model.cores[0], seed)
-        step = real.step(action)
-        obs = {k: x.copy() for k, x in (step.final_obs if step.ended[0] else step.obs).items()}
-        result = Transition(state, obs, step.reward, step.terminated, step.truncated, ~step.ended)
-        steps.append((state, action, np.array([seed], np.uint64), result))
-    return steps
-
-
-def _legal_action(space: Any, mask: Array | None) -> Any:
-    if mask is None or isinstance(space, spaces.Box):
-        return space.sample()
-    legal = (mask[0] != 0).astype(np.int8)
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.sample(tuple(np.split(legal, space.nvec.cumsum()[:-1])))
-    return space.sample(legal)
+            model.copier.reseed(model.cores[0], seed)
+    step = real.step(action)
+    obs = {k: x.copy() for k, x in (step.final_obs if step.ended[0] else step.obs).items()}
+    result = Transition(state, obs, step.reward, step.terminated, step.truncated, ~step.ended)
+    return _Trial(state, action, np.array([seed], np.uint64), result), step
 
 
 def _difference(found: Transition, expected: Transition) -> str | None:

@@ -8,6 +8,7 @@ from hairpin.experiment.request import Request
 from hairpin.experiment.setups import overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.search.policy import SearchPolicy
 from hairpin.policy.search.settings import SearchSettings
 
@@ -24,7 +25,8 @@ def with_search(policy: Policy, simulations: int | None = None, **settings: Any)
         settings, policy = policy.settings.model_dump() | settings, policy.base
     if simulations is not None:
         settings["simulations"] = simulations
-    config = overridden(policy.setup or Config(steps=1), {"search": settings})
+    learnt = {"ppo.gamma": policy.model.gamma} if isinstance(policy, SB3Policy) else {}
+    config = overridden(policy.setup or Config(steps=1), {"search": settings, **learnt})
     if not config.search.simulations:
         return policy
     if not isinstance(policy, NetworkPolicy) or config.algorithm not in _LEARN_VALUES:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
+from hairpin.envs.gym_batch import random_action
 from hairpin.errors import InputError, suggestion
 from hairpin.policy.base import Decision, Policy
 from hairpin.sim.race.pilot import pursue
@@ -19,7 +20,7 @@ from hairpin.sim.traffic.task import Traffic
 
 
 class Random(Policy):
-    """Uniform actions, drawn from the observation and the step, so that episodes repeat."""
+    """Uniform legal actions, drawn from the observation and the step, so that episodes repeat."""
 
     state_size = 1
     _space: spaces.Space[Array] = spaces.Box(-1, 1, (2,))
@@ -33,7 +34,7 @@ class Random(Policy):
         for agent, steps in enumerate(state):
             seen = b"".join(rows[agent].tobytes() for rows in obs.values())
             self._space.seed(zlib.crc32(seen + steps.tobytes()))
-            actions.append(self._space.sample())
+            actions.append(random_action(self._space, obs, agent))
         return Decision(np.array(actions), state + 1)
 
 

@@ -89,3 +89,12 @@ def test_compare_gives_a_zip_its_camera_in_a_world_that_has_another_sensor(cnn, 
 def test_a_zip_that_does_not_fit_is_refused_with_both_shapes(cnn, capsys):
     assert main(["eval", str(cnn[0]), "--env", "Pendulum-v1"]) == 2
     assert "one array (120, 160, 3), but the environment has 'obs' (3,)" in capsys.readouterr().err
+
+
+def test_search_discounts_as_the_zip_was_trained_to(models, tmp_path):
+    env, path = gymnasium.make("CartPole-v1"), tmp_path / "m.zip"
+    models.trained(path, env.observation_space, env.action_space, net_arch=[8])
+    models.rewritten(path, data=lambda tree: tree.update(gamma=0.7))
+    policy = hairpin.with_search(hairpin.load_policy(path), 2, repeat=2)
+    policy.bind(hairpin.make_batch("CartPole-v1"))
+    assert policy.searcher.discount == pytest.approx(0.49)

@@ -73,7 +73,9 @@ def test_trees_that_do_not_fit_one_batch_are_searched_alike(rig, tracks):
 def test_one_simulation_takes_the_networks_action_and_holds_it_as_it_was_learnt(rig, tracks):
     sim = rig.sim(tracks[0], race={"ticks": 9})
     network, settings = untrained(sim), SearchSettings(simulations=1, gamma=0.9)
-    held = driven(sim, SearchPolicy(network, settings, ticks=3), 1)[0].actions
+    policy = SearchPolicy(network, settings, ticks=3)
+    held = driven(sim, policy, 1)[0].actions
+    assert policy.searcher.discount == pytest.approx(0.9)
     coarse = rig.sim(tracks[0], race={"ticks": 9}, action_repeat=3)
     np.testing.assert_array_equal(held, held[::3].repeat(3, axis=0))
     np.testing.assert_array_equal(held[0], driven(coarse, network, 1)[0].actions[0])

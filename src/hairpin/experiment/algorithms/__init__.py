@@ -52,7 +52,8 @@ def materials_for(
     worlds = min(config.validation.screen, config.validation.episodes) if team.leads else 1
     env = make_environment(config.for_validation(), split.validation, worlds, learning=True)
     stack.enter_context(closing(env))
-    _compile(env)
+    if not config.is_gym:  # which has nothing to compile, and may forbid some actions
+        _compile(env)
     if config.is_remote:
         split = remote_split(config, env)
     return Materials(fitted(config, source, env), split, env, source, stack, team)

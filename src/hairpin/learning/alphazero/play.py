@@ -100,7 +100,7 @@ class Player:
         agents = np.flatnonzero(self.step.active)
         following[-1, agents] = self._values(self.step.obs, agents)
         next_values = np.where(ended, final_values, following)
-        discounts = self.searcher.forest.rules["gamma"], self.return_lambda
+        discounts = self.searcher.discount, self.return_lambda
         returns = values + advantages(rewards, values, next_values, ended, *discounts)
         return np.asarray(returns[active])
 

@@ -63,6 +63,7 @@ class Model:
     activation: Activation
     divides_images: bool
     had_vec_normalize: bool
+    gamma: float
 
 
 def read_model(path: Path) -> Model:
@@ -203,4 +204,6 @@ def _model(data: Mapping[str, Any], weights: _Weights) -> Model:
         raise InputError(f"it has a custom network, with the weight '{min(weights.left)[:100]}'")
     layers = extractors, trunk, actor, critic
     scaling = bool(options.get("normalize_images", True)), bool(data.get("_last_original_obs"))
-    return Model(observations, actions, *layers, log_std, activation, *scaling)
+    if not 0 <= (gamma := float(data["gamma"])) <= 1:
+        raise ValueError("its gamma is not between 0 and 1")
+    return Model(observations, actions, *layers, log_std, activation, *scaling, gamma)

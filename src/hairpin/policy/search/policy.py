@@ -38,12 +38,13 @@ class SearchPolicy(Policy):
         """Values and their discount speak of steps as long as those learnt, so it takes those."""
         super().bind(env)
         self.base.bind(env)
-        repeat = self.settings.repeat
+        settings = self.settings
         if self.ticks and isinstance(env, Simulator):
-            repeat = max(round(repeat * self.ticks / env.settings.action_repeat), 1)
-        self.searcher = Searcher(
-            self.base, env, self.settings.model_copy(update={"repeat": repeat})
-        )
+            assert settings.gamma is not None
+            steps = self.ticks / env.settings.action_repeat  # to each one of training
+            repeat, gamma = max(round(settings.repeat * steps), 1), settings.gamma ** (1 / steps)
+            settings = settings.model_copy(update={"repeat": repeat, "gamma": gamma})
+        self.searcher = Searcher(self.base, env, settings)
 
     def move_to(self, device: torch.device | str) -> None:
         self.base.move_to(device)

@@ -52,7 +52,8 @@ class Searcher:
         drawn = not isinstance(space, spaces.Discrete)
         width = int(space.n) if isinstance(space, spaces.Discrete) else drawn_width(settings)
         self.proposer = Proposer(policy, width, drawn)
-        self.forest = Forest(self.most_trees, width, drawn, settings, settings.gamma)
+        self.discount = settings.gamma**settings.repeat  # of a decision
+        self.forest = Forest(self.most_trees, width, drawn, settings, self.discount)
         nodes, shape = (self.most_trees, settings.simulations + 1), space.shape or ()
         self.edge_actions = np.zeros((*nodes, width, *shape), space.dtype)
         self.usual_actions = np.zeros((*nodes, self.slots, *shape), space.dtype)

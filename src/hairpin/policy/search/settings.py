@@ -28,4 +28,4 @@ class SearchSettings(Settings):
     repeat: int = Field(1, ge=1, le=100)
     """Steps for which each action is held, in the tree and for real."""
     gamma: float | None = Field(None, ge=0, le=1)
-    """Discount a decision. By default, the one that the value head was trained with."""
+    """Discount a step of training. By default, the one that the value head was trained with."""
