@@ -12,6 +12,10 @@ class InputError(HairpinError, ValueError):
     """A file, setting or argument cannot be used. Exit status 2."""
 
 
+class DamagedError(InputError):
+    """Something that Hairpin stored is no longer as it was written."""
+
+
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence offering the choice nearest to a misspelt `name`, or else all of them."""
     known = sorted(choices)

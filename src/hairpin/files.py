@@ -1,17 +1,19 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
+import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
-from hairpin.errors import InputError
+from hairpin.errors import HairpinError, InputError
 
 PARTIAL_SUFFIX = ".partial"
+NO_ROOM = "There is no room to write"
 
 
 @contextmanager
@@ -45,6 +47,20 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextmanager
+def explaining_full_disk(folder: Path, remedy: Callable[[], str]) -> Iterator[None]:
+    """`remedy` says how to go on once there is room."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise HairpinError(
+            f"{NO_ROOM} to {error.filename or folder} ({error.strerror}). What was saved is "
+            f"intact. Make room, then {remedy()}."
+        ) from error
 
 
 def cache_folder() -> Path:

@@ -1,5 +1,6 @@
 """The base of every layer's settings type, and its error messages."""
 
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import Any, TypeVar
@@ -35,15 +36,20 @@ def _took_switch_for_number(given: Any, value: Any) -> bool:
 
 
 Tree = dict[str, Any]
+_PROBLEMS_SHOWN, _LONGEST_KEY, _MOST_SECTIONS = 5, 120, 32
+_QUOTER = reprlib.Repr()
+_QUOTER.maxstring = _QUOTER.maxother = 120
 _Model = TypeVar("_Model", bound=Settings)
 
 
 def validated(model: type[_Model], values: Mapping[str, Any]) -> _Model:
-    """Build settings from users' values, or raise InputError naming each key that is wrong."""
+    """Build settings from users' values, or raise InputError naming the keys that are wrong."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        problems = [_explain(model, problem) for problem in error.errors()]
+        problems = [_explain(model, problem) for problem in error.errors()[:_PROBLEMS_SHOWN]]
+        if (more := error.error_count() - _PROBLEMS_SHOWN) > 0:
+            problems.append(f"There are {more:,} more problems.")
         raise InputError(" ".join(dict.fromkeys(problems))) from error
 
 
@@ -52,6 +58,8 @@ def nested(overrides: Mapping[str, Any]) -> Tree:
     tree: Tree = {}
     for key, value in overrides.items():
         *sections, name = key.split(".")
+        if len(sections) > _MOST_SECTIONS:
+            raise InputError(f"The key {_QUOTER.repr(key)} nests more than {_MOST_SECTIONS} deep.")
         branch = {name: value}
         for section in reversed(sections):
             branch = {section: branch}
@@ -77,18 +85,18 @@ def all_fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
-    key, given = ".".join(map(str, problem["loc"])), problem["input"]
+    key, given = ".".join(map(str, problem["loc"]))[:_LONGEST_KEY], problem["input"]
     if problem["type"] == "extra_forbidden":
         while isinstance(given, dict) and given:
             name, given = next(iter(given.items()))
-            key += f".{name}"
+            key = f"{key}.{name}"[:_LONGEST_KEY]
         return f"There is no setting '{key}'. Did you mean '{_nearest_key(model, key)}'?"
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"]).removesuffix(".")
         return f"{key}: {cause}.".removeprefix(": ").replace("?.", "?")
     if problem["type"] == "model_type":
-        return f"{key} is a section, and cannot be set to {given!r}."
-    return f"{key} {problem['msg'].removeprefix('Input ')}, not {given!r}."
+        return f"{key} is a section, and cannot be set to {_QUOTER.repr(given)}."
+    return f"{key} {problem['msg'].removeprefix('Input ')}, not {_QUOTER.repr(given)}."
 
 
 def _nearest_key(model: type[BaseModel], key: str) -> str:

@@ -13,6 +13,7 @@ RACE = "train race --steps 4000 --threads 1 --sim.sensor vector --sim.race.ticks
 RACE += " --maps.generated 3 --maps.generated_validation 2 --validation.screen 2"
 RACE += " --validation.episodes 4 --ppo.worlds 8 --ppo.rollout_steps 16"
 RACE += " --checkpoint.state_seconds 0 --json"
+FACTS = '{"format": 1, "maps": {"training": [], "validation": [], "inherited": []}}'
 
 
 def summary_of(capsys, *arguments):
@@ -78,7 +79,9 @@ def test_a_run_killed_before_its_first_save_starts_again(tmp_path, capsys):
         ({}, "it has no config.toml"),
         ({"config.toml": "steps = 5", "run.json": '{"form'}, "missing or damaged"),
         ({"config.toml": "steps = 5", "run.json": '{"format": 99}'}, "Upgrade Hairpin"),
-        ({"config.toml": "steps =", "run.json": '{"format": 1}'}, "not valid TOML"),
+        ({"config.toml": "steps = 5", "run.json": '{"format": 1}'}, "it lists no maps"),
+        ({"config.toml": "steps =", "run.json": FACTS}, "not valid TOML"),
+        ({"config.toml": "step = 5", "run.json": FACTS}, "config.toml: There is no setting"),
     ],
 )
 def test_what_is_not_a_run_is_refused_and_left_alone(tmp_path, capsys, files, cause):

@@ -104,6 +104,10 @@ def test_from_refuses_a_truncated_checkpoint(capsys):
         ("race --steps 0", "steps should be"),
         ("race --seed -1", "seed should be"),
         ("race --maps nowhere", "no such file"),
+        (
+            "race --test.scene waveshare --maps.generated 1 --maps.generated_validation 1",
+            "too short",
+        ),
         ("race --from nowhere", "no such run or checkpoint"),
         ("race --from builtin:random", "have no weights"),
         ("race --env CartPol-v1", "CartPole"),

@@ -164,6 +164,7 @@ def test_the_command(tested, tmp_path, monkeypatch, capsys):
 def report(tested, untested, cartpole):
     hairpin.evaluate(cartpole, episodes=3)
     facts = json.loads((tested / "run.json").read_text())
+    del facts["checksum"]
     (tested / "run.json").write_text(json.dumps(facts | {"command": NAME}))
     return write_report([tested, untested, cartpole], tested.with_name("three.html"))
 

@@ -1,18 +1,20 @@
-import tomllib
-
 import pytest
 
 from hairpin import InputError
-from hairpin.experiment.config import Config
-from hairpin.experiment.run_folder import config_text
-from hairpin.experiment.setups import load_config, preset_names
-from hairpin.settings import validated
+from hairpin.experiment import setups
+from hairpin.experiment.setups import config_text, load_config, preset_names, read_stored_config
 
 
 @pytest.mark.parametrize("preset", preset_names())
-def test_every_preset_survives_being_saved(preset):
-    config = load_config(preset, {"env.id": "CartPole-v1"} if preset == "gym" else {})
-    assert validated(Config, tomllib.loads(config_text(config))) == config
+def test_a_stored_config_owes_nothing_to_presets_or_defaults(preset, tmp_path, monkeypatch):
+    changes = {"env.id": "CartPole-v1"} if preset == "gym" else {}
+    config = load_config(preset, changes | {"alphazero.target_entropy": None})
+    (tmp_path / "config.toml").write_text(config_text(config), encoding="utf-8")
+    monkeypatch.delattr(setups, "preset_tree")
+    assert read_stored_config(tmp_path / "config.toml") == config
+    assert load_config(tmp_path / "config.toml") == config
+    (tmp_path / "mine.toml").write_text('extends = "config.toml"\nseed = 9')
+    assert load_config(tmp_path / "mine.toml") == config.model_copy(update={"seed": 9})
 
 
 def test_overrides_beat_files_which_beat_what_they_extend(tmp_path):
@@ -39,8 +41,10 @@ def test_an_environment_does_not_get_the_camera_network():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_from_windows_editors_are_read(tmp_path, encoding):
-    (tmp_path / "mine.toml").write_bytes("seed = 4\r\n".encode(encoding))
-    assert load_config(tmp_path / "mine.toml").seed == 4
+    text = "'ppo.epochs' = 4\r\nmaps.train = 'mes îles'\r\n"
+    (tmp_path / "à moi.toml").write_bytes(text.encode(encoding))
+    config = load_config(tmp_path / "à moi.toml")
+    assert (config.ppo.epochs, config.maps.train) == (4, (str(tmp_path.resolve() / "mes îles"),))
 
 
 @pytest.mark.parametrize(
@@ -57,11 +61,39 @@ def test_files_from_windows_editors_are_read(tmp_path, encoding):
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "rase"', "Did you mean 'race'"),
         ('extends = "."', "is a folder"),
+        ("extends = ['race']", "one preset or file"),
+        ("format = 2", "mine.toml has format 2.*Upgrade Hairpin"),
+        ('maps.train = "C:\\Users\\me"', "Windows path in 'single quotes'"),
+        ('maps.train = "maps\\tracks"', "Windows path in 'single quotes'"),
+        pytest.param("a" + ".a" * 10**5 + " = 1", "nests more than 32", id="deep key"),
+        pytest.param("a = " + "[" * 10**5, "nests more than 32", id="deep list"),
+        pytest.param("a = " + "{a = " * 40 + "1" + "}" * 40, "nests more than 32", id="deep table"),
+        pytest.param(f"'{'.' * 5000}' = 1", "nests more than 32", id="dots"),
+        pytest.param("seed = " + "9" * 5000, "not valid TOML", id="long number"),
+        pytest.param("seed = 0x" + "f" * 5000, "over 64 bits", id="long hex"),
+        pytest.param("#" * 2**23, "over 4 MB", id="huge"),
+        pytest.param("".join(f"a{n} = 1\n" for n in range(5001)), "5,000 keys", id="many keys"),
+        pytest.param("".join(f"a{n} = 1\n" for n in range(99)), "94 more", id="many mistakes"),
         ("[schedule.eval]\nepsodes = 2", r"Did you mean 'episodes'\?$"),
         ("[env.kwargs]\ng = 1", "env.kwargs are for a Gymnasium environment"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "mine.toml").write_text(text)
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=cause) as refusal:
         load_config(tmp_path / "mine.toml")
+    assert len(str(refusal.value)) < 1000
+
+
+def test_a_long_chain_of_files_is_refused(tmp_path):
+    for number in range(17):
+        (tmp_path / f"{number}.toml").write_text(f'extends = "{number + 1}.toml"' * (number < 16))
+    assert load_config(tmp_path / "1.toml") == load_config("race")
+    with pytest.raises(InputError, match="chain of over 16 files"):
+        load_config(tmp_path / "0.toml")
+
+
+def test_a_config_too_large_to_read_back_is_not_stored():
+    config = load_config("race", {"env.id": "A-v0", "env.kwargs.text": "a" * 2**22})
+    with pytest.raises(InputError, match="over 4 MB"):
+        config_text(config)

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import signal
 
 import gymnasium
@@ -8,7 +10,7 @@ import torch
 
 import hairpin
 from hairpin import HairpinError, InputError
-from hairpin.experiment import selection, trainer
+from hairpin.experiment import selection, trainer, training
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.learning.ppo import PPO
 from hairpin.policy.checkpoint import weights_sha256
@@ -36,6 +38,11 @@ def interrupt_at(steps):
             signal.raise_signal(signal.SIGINT)
 
     return on_progress
+
+
+def draw_ring(path, radius):
+    angles = np.linspace(0, 2 * np.pi, 100, endpoint=False)
+    np.savetxt(path, radius * np.c_[np.cos(angles), np.sin(angles)], delimiter=",")
 
 
 class Wage(gymnasium.Env):
@@ -233,20 +240,120 @@ def test_a_damaged_line_of_metrics_does_not_stop_resuming(tmp_path, finished, ca
     assert "Line 1 of" in caplog.text
 
 
+@pytest.mark.parametrize("lost", [128, 192, "best"])
+def test_a_damaged_checkpoint_is_written_again(tmp_path, finished, monkeypatch, lost):
+    monkeypatch.setattr(selection.Candidate, "merit", lambda self, waves: (-self.steps,))
+    train(tmp_path, on_progress=interrupt_at(192))
+    run = RunFolder(tmp_path)
+    path = run.best if lost == "best" else run.checkpoint(lost)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-64] + bytes(64))
+    with pytest.raises(
+        InputError, match="has changed since.*" + "hairpin resume" * (lost == "best")
+    ):
+        hairpin.load_policy(tmp_path if lost == "best" else path)
+    result = hairpin.resume(tmp_path)
+    assert (result.weights_sha256, result.best_steps) == (finished.weights_sha256, 128)
+    assert path.read_bytes() == whole
+
+
+def test_a_checkpoint_with_no_copy_left_drops_out(tmp_path, caplog):
+    train(tmp_path, on_progress=interrupt_at(192))
+    run = RunFolder(tmp_path)
+    shutil.rmtree(run.checkpoint(0).parent)
+    run.best.write_bytes(b"junk")
+    assert hairpin.resume(tmp_path).best_steps == 256
+    assert "128.safetensors was missing or damaged, and cannot be chosen" in caplog.text
+
+
+def test_a_state_from_a_newer_version_is_not_taken_for_a_damaged_one(tmp_path):
+    train(tmp_path, on_progress=interrupt_at(192))
+    newest, _ = RunFolder(tmp_path).states
+    newest.write_bytes(newest.read_bytes().replace(b'format\\": 1', b'format\\": 2', 1))
+    with pytest.raises(InputError, match=r"state\.safetensors has format 2.*Upgrade"):
+        hairpin.resume(tmp_path)
+    assert newest.exists()
+
+
+def test_a_config_that_no_longer_fits_the_state_is_named(tmp_path):
+    train(tmp_path, overrides={"network.lstm": 4}, on_progress=interrupt_at(64))
+    config = tmp_path / "config.toml"
+    config.write_text(config.read_text().replace("lstm = 4", "lstm = 5"))
+    with pytest.raises(InputError, match=r"does not fit .*config\.toml .*Undo"):
+        hairpin.resume(tmp_path)
+
+
+def test_runs_begun_in_one_second_get_a_folder_each_and_never_share_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training, "timestamp", lambda: "now")
+    assert len({training._default_folder("race") for _ in range(2)}) == 2
+
+    # Both find the folder unused, since neither makes it until all input is checked.
+    assembled = training._assembled
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(training, "_assembled", assembled)
+        train("run", steps=4, seed=1)
+        return assembled(*arguments)
+
+    monkeypatch.setattr(training, "_assembled", overtaken)
+    with pytest.raises(InputError, match=r"already holds a run.*another --out"):
+        train("run", seed=2)
+    assert RunFolder("run").read_config().seed == 1
+    with RunFolder("new").claimed(), pytest.raises(InputError, match=r"Another.*another --out"):
+        train("new")
+
+
+def test_a_run_can_be_moved_and_so_can_its_maps(tmp_path, monkeypatch):
+    old, new = tmp_path / "d'été [1]", tmp_path / "für später"
+    (old / "mes cartes").mkdir(parents=True)
+    draw_ring(old / "mes cartes" / "île.csv", 100)
+    monkeypatch.chdir(old)
+    whole = train("whole", None, maps="mes cartes")
+    train("run", None, maps="mes cartes", on_progress=interrupt_at(64))
+    monkeypatch.chdir(tmp_path)
+    run = (old / "run").rename("côté *" if os.name == "posix" else "côté")
+
+    def move_in_mid_run(progress):
+        if (progress.steps, progress.activity) == (192, "training"):
+            run.rename("again")
+
+    if os.name == "posix":  # Windows refuses to move a folder that has an open file
+        with pytest.raises(HairpinError, match="was moved or deleted during training"):
+            hairpin.resume(run, on_progress=move_in_mid_run)
+        run = tmp_path / "again"
+    old.rename(new)
+    with pytest.raises(InputError, match=r"mes cartes.*correct its path in .*config\.toml"):
+        hairpin.resume(run)
+    config = RunFolder(run).config_file
+    text = config.read_text(encoding="utf-8").replace(old.name, new.name)
+    config.write_text(text, encoding="utf-8")
+    assert hairpin.resume(run).weights_sha256 == whole.weights_sha256
+    assert hairpin.evaluate(run, episodes=2).episodes == 2
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"ppo.rollout_steps": 10**6, "ppo.worlds": 65536}, "Lower ppo"),
+        ({"network.trunk": [8, 65536, 65536]}, "over 100,000,000 weights"),
+    ],
+)
+def test_what_cannot_fit_in_memory_is_refused_at_once(tmp_path, overrides, message):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "run", None, overrides, minutes=1)
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_run_in_progress_cannot_be_resumed(finished):
     with RunFolder(finished.run).claimed(), pytest.raises(InputError, match="Another process"):
         hairpin.resume(finished.run)
 
 
 def test_changed_maps_are_noticed_on_resuming(tmp_path):
-    def draw(radius):
-        angles = np.linspace(0, 2 * np.pi, 100, endpoint=False)
-        points = radius * np.c_[np.cos(angles), np.sin(angles)]
-        np.savetxt(tmp_path / "ring.csv", points, delimiter=",")
-
-    draw(100)
+    draw_ring(tmp_path / "ring.csv", 100)
     train(tmp_path / "run", None, maps=tmp_path / "ring.csv", on_progress=interrupt_at(64))
     assert "by seed only" in RunFolder(tmp_path / "run").ranking_file.read_text()
-    draw(110)
+    draw_ring(tmp_path / "ring.csv", 110)
     with pytest.raises(InputError, match=r"maps of .* have changed"):
         hairpin.resume(tmp_path / "run")

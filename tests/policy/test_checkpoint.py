@@ -92,6 +92,8 @@ def test_missing_and_foreign_files_are_refused(tmp_path):
     [
         ({"format": 99}, {}, "format 99"),
         ({"network": {"heads": [3]}}, {}, "does not hold the network it describes"),
+        ({"network": {"trunk": [65536] * 64}}, {}, "does not hold the network it describes"),
+        ({"observes": {"a": {"shape": [10**5] * 2, "dtype": "uint8"}}}, {}, "67,108,864 values"),
         ({"observes": None}, {}, "does not hold the network it describes"),
         ({}, {"value_mean": torch.tensor(np.nan)}, "NaN"),
     ],

@@ -14,9 +14,9 @@ import numpy as np
 from hairpin.arrays import Array
 from hairpin.errors import InputError
 from hairpin.files import check_writable, replacing
+from hairpin.formats import FORMAT, check_format
 from hairpin.maps.scene import map_fingerprint
 
-FORMAT = 1
 _OPENING = re.compile(rb'\{"format": \d+, "episode"|(\xef\xbb\xbf)?episode[,;]agent')
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
 
@@ -146,8 +146,7 @@ def read_settings(path: Path) -> dict[str, Any] | None:
 
 
 def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> EpisodeRecord:
-    if (version := row.pop("format")) != FORMAT:
-        raise InputError(f"{path} has records of format {version}, not {FORMAT}. Upgrade Hairpin.")
+    check_format(row.pop("format"), path)
     packed = row.pop("actions")
     actions = np.frombuffer(base64.b64decode(packed["base64"]), packed["dtype"])
     events = tuple(Event(*event) for event in row.pop("events"))

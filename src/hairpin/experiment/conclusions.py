@@ -1,6 +1,5 @@
 """Figures with which a run ends, for algorithms that have more to say than their validation."""
 
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +10,9 @@ from hairpin.evaluation.suites import Suite
 from hairpin.experiment.algorithms import algorithm_of
 from hairpin.experiment.exams.engines import exam_type, run_exams
 from hairpin.experiment.request import Request
-from hairpin.experiment.run_folder import FORMAT
 from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.trainer import Trainer
-from hairpin.files import write_atomically
+from hairpin.formats import write_json
 from hairpin.policy.base import Policy
 
 logger = logging.getLogger("hairpin")
@@ -32,8 +30,7 @@ def conclude(trainer: Trainer) -> dict[str, Any]:
         logger.warning("The run is saved, without its closing figures. %s", error)
         return {}
     if found:
-        text = json.dumps({"format": FORMAT, **found}, indent=1)
-        write_atomically(trainer.run.path / CONCLUSION, text)
+        write_json(trainer.run.path / CONCLUSION, found)
     return found
 
 

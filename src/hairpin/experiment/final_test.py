@@ -12,11 +12,12 @@ from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.config import Config
 from hairpin.experiment.exams.exam import Exam, check_possible
 from hairpin.experiment.kept import keep
-from hairpin.experiment.loading import load_policy
+from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.request import Request
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.suite_files import load_suite
 from hairpin.maps.donkey import SCENE_NAMES
+from hairpin.maps.sets import read_maps
 
 logger = logging.getLogger("hairpin")
 
@@ -36,6 +37,8 @@ def check_final_test(config: Config, env: Environment) -> None:
         known = list(SCENE_NAMES)
     if scene not in known:
         raise InputError(f"test.scene: there is no {scene}. {suggestion(scene, known)}")
+    if not config.is_remote:  # refuses a track that the car does not fit
+        make_environment(config, read_maps([f"donkey:{scene}"], config.maps), 1).close()
     step = env.reset()
     check_possible(
         [rule.metric for rule in rules], possible_metrics(list(step.events), step.totals)

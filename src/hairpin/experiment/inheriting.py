@@ -1,14 +1,13 @@
 """The presets `imitate` and `residual` take their world from whom they learn from."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.setups import load_config, merged, overridden, preset_tree
+from hairpin.experiment.setups import Setup, load_config, merged, overridden, preset_tree
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.policy.scripted import FollowLog
@@ -21,7 +20,7 @@ _LAYERS = ("convolutions", "image_features", "trunk", "heads", "activation", "in
 
 
 def inherited_config(
-    setup: str | Path, changes: Mapping[str, Any], source: Policy | None, trust_code: bool
+    setup: Setup, changes: Mapping[str, Any], source: Policy | None, trust_code: bool
 ) -> Config:
     """`source` is what `--from` names. Setups that are rooted in other presets keep their world."""
     config, root = load_config(setup, changes), None

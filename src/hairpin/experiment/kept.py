@@ -1,28 +1,27 @@
 """Evaluations kept in a run folder, as `evaluations/<time>-<suite>/`."""
 
-import json
 import logging
 import re
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hairpin.errors import InputError
 from hairpin.evaluation.records import EpisodeRecord, read_records, write_records
 from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.config import Config
-from hairpin.experiment.run_folder import config_text, timestamp, unused_path
+from hairpin.experiment.run_folder import timestamp
 from hairpin.experiment.scenes import scenes_of
-from hairpin.experiment.setups import read_toml
+from hairpin.experiment.setups import config_text, read_stored_config
 from hairpin.files import write_atomically
+from hairpin.formats import read_json, write_json
 from hairpin.maps.scene import Scene
-from hairpin.settings import validated
 
 logger = logging.getLogger("hairpin")
 
-FORMAT = 1
 SUMMARY, RECORDS, CONFIG = "summary.json", "episodes.jsonl", "config.toml"
 SCORES = "scores.jsonl"
 """In place of `RECORDS`, for records of whole scenes, which have no actions to replay."""
@@ -31,17 +30,31 @@ SCORES = "scores.jsonl"
 def keep(result: Evaluation, config: Config, run: Path) -> None:
     """The summary comes last: a folder that has one is complete."""
     suite = re.sub(r"[^\w.-]+", "_", result.suite)[:64]
-    folder = unused_path(run / "evaluations" / f"{timestamp()}-{suite}")
-    records = folder / (RECORDS if result.definition.engine == "episodes" else SCORES)
+    text, folder = config_text(config), None
     try:
-        folder.mkdir(parents=True)
-        write_atomically(folder / CONFIG, config_text(config))
+        folder = _new_folder(run / "evaluations" / f"{timestamp()}-{suite}")
+        records = folder / (RECORDS if result.definition.engine == "episodes" else SCORES)
+        write_atomically(folder / CONFIG, text)
         write_records(records, result.records, config.world)
-        write_atomically(folder / SUMMARY, json.dumps({"format": FORMAT, **result.summary()}))
+        write_json(folder / SUMMARY, result.summary())
     except OSError as error:
-        logger.warning("The results could not be kept in %s: %s.", folder, error.strerror)
+        logger.warning("The results could not be kept in %s: %s.", run, error.strerror)
+        if folder is not None:
+            shutil.rmtree(folder, ignore_errors=True)
     else:
         logger.info("Episode records: %s", records)
+
+
+def _new_folder(stem: Path) -> Path:
+    """One that no other process has, even if it asks in the same second."""
+    stem.parent.mkdir(exist_ok=True)
+    folder, number = stem, 1
+    while True:
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+        number += 1
+        folder = stem.with_name(f"{stem.name}-{number}")
 
 
 @dataclass(frozen=True)
@@ -56,18 +69,11 @@ class KeptEvaluation:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        path = self.folder / SUMMARY
-        try:
-            summary = dict(json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"{path} is missing or damaged ({error}).") from error
-        if (version := summary.get("format")) != FORMAT:
-            raise InputError(f"{path} has format {version}, not {FORMAT}. Upgrade Hairpin.")
-        return summary
+        return read_json(self.folder / SUMMARY)
 
     @cached_property
     def config(self) -> Config:
-        return validated(Config, read_toml(self.folder / CONFIG))
+        return read_stored_config(self.folder / CONFIG)
 
     @cached_property
     def records(self) -> list[EpisodeRecord]:

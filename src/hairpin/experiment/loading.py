@@ -48,10 +48,7 @@ def load_policy(
         return load_zip(run.path, convention)
     if not run.path.is_dir():
         return load_checkpoint(run.path, trust_code=trust_code)
-    if not run.best.exists():
-        run.read_config()
-        raise InputError(f"{source} has no checkpoint yet. Continue it with `hairpin resume`.")
-    policy = load_checkpoint(run.best, trust_code=trust_code)
+    policy = run.load_best(trust_code)
     policy.name = str(source)
     return policy
 

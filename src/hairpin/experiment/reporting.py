@@ -10,7 +10,8 @@ from hairpin.errors import InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.evidence import Inquiry
 from hairpin.experiment.kept import kept_evaluations
-from hairpin.experiment.run_folder import RunFolder, config_text
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups import config_text
 from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.files import check_writable, write_atomically
 from hairpin.maps.scene import Scene

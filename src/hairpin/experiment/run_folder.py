@@ -3,43 +3,38 @@
 import json
 import logging
 import platform
+import shlex
 import shutil
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import filelock
-import tomli_w
 from torch import Tensor
 
-from hairpin.errors import InputError
+from hairpin.errors import DamagedError, InputError
 from hairpin.experiment.config import Config
-from hairpin.experiment.setups import read_toml
+from hairpin.experiment.setups import config_text, read_stored_config
 from hairpin.files import PARTIAL_SUFFIX, write_atomically
+from hairpin.formats import read_json, write_json
+from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.tensor_file import read_tensors, write_tensors
-from hairpin.settings import validated
 
 logger = logging.getLogger("hairpin")
 
-FORMAT = 1
 _STATE_KIND, _SCRATCH = "training state", ".scratch-"
 _LIBRARIES = ("hairpin", "torch", "numba", "numpy", "gymnasium")
+_PURPOSES = ("training", "validation", "inherited")
 
 
 def timestamp() -> str:
     return datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-
-
-def unused_path(stem: Path) -> Path:
-    path, number = stem, 1
-    while path.exists():
-        number += 1
-        path = stem.with_name(f"{stem.name}-{number}")
-    return path
 
 
 class RunFolder:
@@ -51,6 +46,10 @@ class RunFolder:
         self.ranking_file = self.path / "validation.json"
         self.validation_folder = self.path / "validation"
         self.states = self.path / "state.safetensors", self.path / "state.previous.safetensors"
+
+    def command(self, name: str) -> str:
+        """For messages, such as `hairpin resume RUN`."""
+        return f"`hairpin {name} {shlex.quote(str(self.path))}`"
 
     def checkpoint(self, steps: int) -> Path:
         return self.path / "checkpoints" / f"step-{steps:012d}.safetensors"
@@ -84,29 +83,39 @@ class RunFolder:
         self.require_unused()
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
-        facts: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "command": command}
-        facts |= {"launch": launch, "versions": versions, "maps": maps}
-        write_atomically(self.facts_file, json.dumps(facts, indent=1))
+        facts = {"id": uuid.uuid4().hex, "command": command, "launch": launch}
+        write_json(self.facts_file, facts | {"versions": versions, "maps": maps})
         write_atomically(self.config_file, config_text(config))
 
     def read_config(self) -> Config:
         if not self.config_file.is_file():
             cause = "it has no config.toml" if self.path.exists() else "there is no such folder"
+            if self.path.is_dir() and self._holds_only_leftovers():
+                cause += ". If one was stopped before it began, give `hairpin train` again"
             raise InputError(f"{self.path} is not a run: {cause}.")
         self.read_facts()
-        return validated(Config, read_toml(self.config_file))
+        return read_stored_config(self.config_file)
 
     def read_facts(self) -> dict[str, Any]:
         try:
-            facts = dict(json.loads(self.facts_file.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"{self.facts_file} is missing or damaged ({error}).") from error
-        if facts.get("format") != FORMAT:
-            raise InputError(
-                f"{self.path} is a run of format {facts.get('format')}, and this version of "
-                f"Hairpin reads format {FORMAT}. Upgrade Hairpin."
-            )
+            facts = read_json(self.facts_file)
+            maps = facts.get("maps")
+            if not (isinstance(maps, dict) and all(type(maps.get(x)) is list for x in _PURPOSES)):
+                raise DamagedError(f"{self.facts_file} is damaged: it lists no maps.")
+        except DamagedError as error:
+            raise DamagedError(f"{error}{self._last_resort()}") from error
         return facts
+
+    def load_best(self, trust_code: bool) -> NetworkPolicy:
+        if not self.best.exists():
+            self.read_config()
+            raise InputError(
+                f"{self.path} has no checkpoint yet. Continue it with {self.command('resume')}."
+            )
+        try:
+            return load_checkpoint(self.best, trust_code=trust_code)
+        except DamagedError as error:
+            raise DamagedError(f"{error} {self.command('resume')} writes it again.") from error
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -116,7 +125,10 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except filelock.Timeout as error:
-            raise InputError(f"Another process is training in {self.path}.") from error
+            raise InputError(
+                f"Another process is training in {self.path}. Wait for it to end, or train a new "
+                "run with another --out."
+            ) from error
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
         try:
@@ -133,7 +145,8 @@ class RunFolder:
     def logging(self) -> Iterator[None]:
         """Copy Hairpin's messages to a file named by the time at which it was begun."""
         (self.path / "logs").mkdir(exist_ok=True)
-        handler = logging.FileHandler(self.path / "logs" / f"{timestamp()}.log", encoding="utf-8")
+        path = self.path / "logs" / f"{timestamp()}.log"
+        handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         level = logger.level
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
@@ -155,9 +168,9 @@ class RunFolder:
         rows, damaged = [], []
         for number, line in enumerate(content.split(b"\n")[:-1], 1):
             try:
-                row = json.loads(line)
+                row = {name: float(value) for name, value in json.loads(line).items()}
                 rows.append({**row, "step": int(row["step"])})
-            except (ValueError, TypeError, KeyError, OverflowError):
+            except (AttributeError, KeyError, OverflowError, RuntimeError, TypeError, ValueError):
                 damaged.append(number)
         if damaged:
             others = f", like {len(damaged) - 1} more" if damaged[1:] else ""
@@ -174,37 +187,56 @@ class RunFolder:
     def rewind(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         """The newest readable state, if any was saved. Metrics logged after it are dropped."""
         saved = self._newest_state()
-        logged = saved[0]["metrics_bytes"] if saved else 0
-        if self.metrics_file.exists() and self.metrics_file.stat().st_size > logged:
+        if self.metrics_file.exists():
             with self.metrics_file.open("r+b") as file:
-                file.truncate(logged)
+                # After a power cut the file may be shorter than the state says, and end mid-line.
+                logged = file.read(saved[0]["metrics_bytes"] if saved else 0)
+                file.truncate(logged.rfind(b"\n") + 1)
         return saved
 
     def _newest_state(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
-        newest, previous = self.states
-        if not newest.exists():
-            if not previous.exists() and self.best.exists():
-                raise InputError(f"{newest} is missing. Train a new run with --from {self.path}.")
-            return read_tensors(previous, _STATE_KIND) if previous.exists() else None
-        try:
-            return read_tensors(newest, _STATE_KIND)
-        except InputError as error:
-            if not previous.exists():
-                raise
-            saved = read_tensors(previous, _STATE_KIND)
-            logger.warning("%s Going on from the state before it.", error)
-            newest.replace(newest.with_suffix(".damaged"))
+        problems: list[DamagedError] = []
+        for path in filter(Path.exists, self.states):
+            try:
+                saved = read_tensors(path, _STATE_KIND)
+            except DamagedError as error:
+                problems.append(error)
+                continue
+            if problems:
+                logger.warning("%s Going on from the state before it.", problems[0])
+                self.states[0].replace(self.states[0].with_suffix(".damaged"))
             return saved
+        if problems or self.best.exists():
+            problem = problems[0] if problems else f"{self.states[0]} is missing."
+            raise DamagedError(f"{problem}{self._last_resort() or ' Delete it to begin again.'}")
+        return None
+
+    def _last_resort(self) -> str:
+        remedy = f" A new run can take the best weights, with --from {shlex.quote(str(self.path))}."
+        return remedy if self.best.exists() else ""
 
     def _holds_only_leftovers(self) -> bool:
-        """A run that is killed in its first instant leaves files that hold nothing of value."""
-        others = [file for file in self.path.iterdir() if file.suffix != PARTIAL_SUFFIX]
-        ours = {self.lock_file, self.facts_file} if self.lock_file in others else set()
-        return set(others) <= ours
+        """A run that is killed in its first instant leaves files that hold nothing of value.
+
+        Hidden ones are those, or a file browser's.
+        """
+        shown = [file for file in self.path.iterdir() if not file.name.startswith(".")]
+        if shown == [self.facts_file]:
+            with suppress(InputError):
+                return bool(self.read_facts())
+        return not shown
 
 
-def config_text(config: Config) -> str:
-    try:
-        return tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
-    except TypeError as error:
-        raise InputError("Keyword arguments cannot be none, which TOML cannot store.") from error
+class _LogFile(logging.FileHandler):
+    """On a full disk it says so once, where the usual one prints a traceback for each message."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        if not isinstance(error := sys.exception(), OSError):
+            super().handleError(record)
+            return
+        self.setLevel(logging.CRITICAL + 1)
+        logger.warning("The log %s ends here: %s.", self.baseFilename, error.strerror)
+
+    def close(self) -> None:
+        with suppress(OSError):  # each message is flushed, so this has been told already
+            super().close()

@@ -1,10 +1,11 @@
 """Choosing the best checkpoint: cheap screens, then more episodes while the choice is open."""
 
-import json
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.records import EpisodeRecord, write_records
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.experiment.config import ValidationSettings
-from hairpin.experiment.run_folder import FORMAT, RunFolder
+from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.searching import with_search
 from hairpin.files import write_atomically
-from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.formats import write_json
+from hairpin.policy.checkpoint import load_checkpoint, saved_steps
 from hairpin.policy.devices import CPU
+
+logger = logging.getLogger("hairpin")
 
 _SCORED = ("success", "pace", "return")
 _IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
@@ -119,6 +123,7 @@ class Selection:
         self.waves = [plan[first : first + size] for first in range(0, len(plan), size)]
         self.candidates: list[Candidate] = []
         self.wave_seconds = self.seconds = 0.0
+        self.published: Candidate | None = None
 
     @property
     def best(self) -> Candidate | None:
@@ -158,18 +163,21 @@ class Selection:
             finalists = contenders(finalists, index)
             if len(finalists) == 1:
                 break
-            if len(finalists[0].waves) == index:  # a resumed run may have got further
-                self._run_wave(finalists, index, must_stop)
+            # In a resumed run, some may have got further.
+            if behind := [each for each in finalists if len(each.waves) == index]:
+                self._run_wave(behind, index, must_stop)
 
     def publish(self, finished: bool) -> None:
         """Write the ranking and the best checkpoint, and drop records of those that cannot win."""
         if (best := self.best) is None:
             return
-        write_atomically(self.run.best, self.run.checkpoint(best.steps).read_bytes())
+        if best is not self.published:
+            write_atomically(self.run.best, self.run.checkpoint(best.steps).read_bytes())
+            self.published = best
         rows = [{"steps": c.steps, "episodes": c.episodes, **c.figures()} for c in self.candidates]
-        ranking = {"format": FORMAT, "finished": finished, "best": best.steps}
+        ranking = {"finished": finished, "best": best.steps}
         details = {"waves": len(best.waves), "notes": self.notes, "checkpoints": rows}
-        write_atomically(self.run.ranking_file, json.dumps(ranking | details, indent=1))
+        write_json(self.run.ranking_file, ranking | details)
         rivals = [self.candidates[-1], *self._earlier_by_screen()[: self.settings.finalists]]
         self._keep_records([best] if finished else [best, *rivals])
 
@@ -178,9 +186,27 @@ class Selection:
         return {"candidates": [asdict(each) for each in self.candidates], **timing}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        candidates = [Candidate(**each) for each in state["candidates"]]
-        self.candidates = [c for c in candidates if self.run.checkpoint(c.steps).exists()]
+        self.candidates = [Candidate(**each) for each in state["candidates"]]
         self.wave_seconds, self.seconds = state["wave_seconds"], state["seconds"]
+
+    def mend(self, steps: int, snapshot: Callable[[Path], None]) -> None:
+        """Write lost checkpoints again where their weights are still to be had, and drop the rest.
+
+        `snapshot` writes the weights of the state that was resumed, which is at `steps`.
+        """
+        for each in list(self.candidates):
+            if saved_steps(path := self.run.checkpoint(each.steps)) == each.steps:
+                continue
+            path.parent.mkdir(exist_ok=True)
+            outcome = "has been written again"
+            if saved_steps(self.run.best) == each.steps:
+                write_atomically(path, self.run.best.read_bytes())
+            elif each.steps == steps:
+                snapshot(path)
+            else:
+                self.candidates.remove(each)
+                outcome = "cannot be chosen as the best"
+            logger.warning("%s was missing or damaged, and %s.", path, outcome)
 
     def _earlier_by_screen(self) -> list[Candidate]:
         screened = [each for each in self.candidates[:-1] if each.waves]

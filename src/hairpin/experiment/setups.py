@@ -5,18 +5,25 @@ import tomllib
 from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+
+import tomli_w
 
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError, suggestion
 from hairpin.experiment import remote
 from hairpin.experiment.config import Config
+from hairpin.experiment.toml_files import LARGEST_FILE, path_in, read_toml
+from hairpin.formats import FORMAT, check_format
 from hairpin.maps.donkey import names_donkey_scene
-from hairpin.settings import Tree, nested, overlaid, validated
+from hairpin.settings import Tree, all_fields, nested, overlaid, validated
 
 _PRESETS = resources.files("hairpin.experiment") / "presets"
 _BUDGETS = {"minutes", "steps"}
-_LARGEST_FILE = 2**20
+_LONGEST_CHAIN = 16
+
+Setup = str | Path | Tree
+"""A preset, a file, or what `flattened` has made of either."""
 
 
 def preset_names() -> list[str]:
@@ -24,7 +31,7 @@ def preset_names() -> list[str]:
 
 
 def load_config(
-    setup: str | Path,
+    setup: Setup,
     overrides: Mapping[str, Any] | None = None,
     roots: Mapping[str, Tree] | None = None,
 ) -> Config:
@@ -32,8 +39,11 @@ def load_config(
 
     `roots` take the place of the presets of their names.
     """
-    preset, own = _read_setup(str(setup), Path(), ())
+    own = dict(setup) if isinstance(setup, dict) else flattened(str(setup), Path())
+    preset = None if own.pop("format", None) else own.pop("extends")
     own = merged(own, anchored(nested(overrides or {}), Path()))
+    if preset is None:
+        return _complete(own)
     env = own["env"].get("id") if isinstance(own.get("env"), dict) else None
     if preset == "race" and env:  # its network and batch sizes are for its own camera and car
         preset = remote.PRESETS.get(str(env).partition("://")[0], "gym")
@@ -45,10 +55,61 @@ def load_config(
     return config
 
 
-def flattened(setup: str, folder: Path) -> Tree:
-    """What a file would hold that does the same as `setup`, anywhere and without other files."""
-    preset, own = _read_setup(setup, folder, ())
-    return {"extends": preset, **own}
+def flattened(setup: str, folder: Path, extending: tuple[Path, ...] = ()) -> Tree:
+    """What a file would hold that does the same as `setup`, anywhere and without other files.
+
+    It either `extends` a preset, or has a `format` and is complete.
+    """
+    if setup in preset_names():
+        return {"extends": setup}
+    path = path_in(folder, setup)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a preset, or a file such as its config.toml.")
+    if not path.exists():
+        hint = "" if path.suffix else f" {suggestion(setup, preset_names())}"
+        raise InputError(f"{path} is neither a preset nor a file.{hint}")
+    if path.resolve() in extending:
+        raise InputError(f"{path} extends itself.")
+    if len(extending) == _LONGEST_CHAIN:
+        raise InputError(f"{extending[0]} begins a chain of over {_LONGEST_CHAIN} files.")
+    tree = anchored(nested(read_toml(path)), path.parent)
+    if "format" in tree:
+        check_format(tree["format"], path)
+        return tree
+    if not isinstance(parent := tree.pop("extends", "race"), str):
+        raise InputError(f"{path}: extends should be one preset or file, in quotes.")
+    return merged(flattened(parent, path.parent, (*extending, path.resolve())), tree)
+
+
+def config_text(config: Config) -> str:
+    """Every setting, so that the file owes nothing to a preset or a default."""
+    try:
+        text = tomli_w.dumps({"format": FORMAT} | config.model_dump(mode="json", exclude_none=True))
+    except TypeError as error:
+        raise InputError(
+            "A value in a free table, such as env.kwargs, cannot be none: TOML cannot store it."
+        ) from error
+    if len(text.encode()) > LARGEST_FILE:
+        raise InputError(
+            f"The config would be over {LARGEST_FILE >> 20} MB. Name folders in place of files."
+        )
+    return text
+
+
+def read_stored_config(path: Path) -> Config:
+    """The inverse of `config_text`."""
+    tree = read_toml(path)
+    check_format(tree.pop("format", FORMAT), path)
+    try:
+        return _complete(anchored(tree, path.parent))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _complete(tree: Tree) -> Config:
+    """TOML has no none, so what may be none and is left out is none, whatever its default."""
+    optional = [key for key, x in all_fields(Config) if type(None) in get_args(x.annotation)]
+    return validated(Config, overlaid(nested(dict.fromkeys(optional)), tree))
 
 
 def overridden(config: Config | Tree, overrides: Mapping[str, Any]) -> Config:
@@ -63,41 +124,9 @@ def merged(base: Tree, changes: Tree) -> Tree:
     return overlaid(base, changes)
 
 
-def read_toml(path: Path) -> Tree:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-        if len(content) > _LARGEST_FILE:
-            raise InputError(f"{path} is over 1 MB, too large for a config.")
-        is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
-
-
 def preset_tree(name: str) -> Tree:
     tree = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
     return merged(preset_tree(tree.pop("extends")), tree) if "extends" in tree else tree
-
-
-def _read_setup(setup: str, folder: Path, extending: tuple[Path, ...]) -> tuple[str, Tree]:
-    """The preset at the root of a chain of `extends`, and what the files add to it."""
-    if setup in preset_names():
-        return setup, {}
-    path = folder / Path(setup).expanduser()
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a preset, or a file such as its config.toml.")
-    if not path.exists():
-        hint = "" if path.suffix else f" {suggestion(setup, preset_names())}"
-        raise InputError(f"{path} is neither a preset nor a file.{hint}")
-    if path.resolve() in extending:
-        raise InputError(f"{path} extends itself.")
-    tree = read_toml(path)
-    parent = str(tree.pop("extends", "race"))
-    preset, inherited = _read_setup(parent, path.parent, (*extending, path.resolve()))
-    return preset, merged(inherited, anchored(tree, path.parent))
 
 
 def anchored(tree: Tree, folder: Path) -> Tree:
@@ -105,7 +134,7 @@ def anchored(tree: Tree, folder: Path) -> Tree:
 
     def anchor(path: Any) -> Any:
         is_path = isinstance(path, str | Path) and str(path)
-        return str((folder / Path(path).expanduser()).resolve()) if is_path else path
+        return str(path_in(folder, path).resolve()) if is_path else path
 
     def anchor_code(reference: Any) -> Any:
         source, _, name = str(reference).rpartition(":")

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hairpin.errors import HairpinError
+from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.statistics import share_estimate
 from hairpin.experiment.background.scheduler import Scheduler
 from hairpin.experiment.config import Config
@@ -28,6 +28,7 @@ logger = logging.getLogger("hairpin")
 # and the most that a single screen may take in a run too short for those.
 _SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.05, 0.09, 0.2
 _SAVING_SECONDS = 0.2
+_SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")
 
 
 @dataclass(frozen=True)
@@ -243,10 +244,18 @@ class Trainer:
     def _restore(self) -> None:
         if (saved := self.run.rewind()) is not None:
             header, tensors = saved
-            self.learner.load_state(header["learner"], tensors)
-            self.selection.load_state(header["selection"])
-            for name in _SAVED:
-                setattr(self, name, header["loop"][name])
+            try:
+                self.learner.load_state(header["learner"], tensors)
+                self.selection.load_state(header["selection"])
+                for name in _SAVED:
+                    setattr(self, name, header["loop"][name])
+            except (LookupError, RuntimeError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"The saved state does not fit {self.run.config_file} "
+                    f"({' '.join(str(error).split())[:200]}). Undo any change to that file, or "
+                    f"train a new run with --from {self.run.path}."
+                ) from error
+            self.selection.mend(self.learner.steps, self._snapshot)
             logger.info("Resuming at step %s.", f"{self.learner.steps:,}")
         self.origin = time.perf_counter() - self.saved_at
 
@@ -262,6 +271,3 @@ class Trainer:
             validation={"episodes": best.episodes, **best.figures()},
             interrupted=not self.finished,
         )
-
-
-_SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")

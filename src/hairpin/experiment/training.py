@@ -1,13 +1,14 @@
 """Setting up a run, new or resumed. All input is checked before anything is written."""
 
 import logging
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from hairpin.errors import InputError
+from hairpin.errors import HairpinError, InputError
 from hairpin.experiment.adoption import convention_of, warm_started
 from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
 from hairpin.experiment.allocator import keep_freed_memory
@@ -19,25 +20,25 @@ from hairpin.experiment.final_test import check_final_test, final_test
 from hairpin.experiment.inheriting import inherited_config
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
-from hairpin.experiment.run_folder import RunFolder, config_text, timestamp, unused_path
+from hairpin.experiment.run_folder import RunFolder, timestamp
 from hairpin.experiment.selection import Selection
-from hairpin.experiment.setups import load_config, overridden
+from hairpin.experiment.setups import config_text, load_config, overridden
 from hairpin.experiment.trackers import check_trackers
 from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
 from hairpin.experiment.workers.joining import (
+    cores_each,
     is_torchrun_follower,
-    local_workers,
     restartable_job,
     team_of,
     team_size,
     torchrun_id,
 )
 from hairpin.experiment.workers.leading import Leader, brief, check_shareable, help_train
+from hairpin.files import explaining_full_disk
 from hairpin.maps.collection import entries_of
 from hairpin.maps.sets import fingerprints
 from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.sim.threads import available_cores
 from hairpin.team import LostWorkerError
 
 logger = logging.getLogger("hairpin")
@@ -87,13 +88,14 @@ def train(
     source = warm_start_of(config, trust_code)
     config = inherited_config(setup, changes, source, trust_code)
     # Rounding depends on the number of threads, so a resumed run must use the same.
-    changes["threads"] = config.threads or min(_cores_each(config.workers), _MOST_THREADS)
+    changes["threads"] = config.threads or min(cores_each(config.workers), _MOST_THREADS)
     config = overridden(config, {"threads": changes["threads"]})
     own_network = config.network
     if source is not None:
         config = warm_started(config, source)
     config_text(config)  # refuses now what could not be saved later
-    with _assembled(run, config, source, on_progress) as (trainer, used), run.claimed():
+    assembly = _assembled(run, config, source, on_progress)
+    with _explained(run), assembly as (trainer, used), run.claimed():
         run.create(trainer.config, used, train_command(setup, changes, trust_code), launch=command)
         with run.logging():
             logger.info("Training in %s.", run.path)
@@ -119,30 +121,63 @@ def resume(
     begun = folder.read_config()
     config = overridden(begun, {k: v for k, v in given.items() if v is not None})
     if config.threads and config.workers > begun.workers:
-        config = overridden(config, {"threads": min(config.threads, _cores_each(config.workers))})
-    with folder.claimed(), folder.logging():
+        config = overridden(config, {"threads": min(config.threads, cores_each(config.workers))})
+    with _explained(folder), folder.claimed(), folder.logging(), ExitStack() as stack:
         has_state = any(path.exists() for path in folder.states)
-        source = None if has_state else warm_start_of(config, trust_code=True)
-        with _assembled(folder, config, source, on_progress) as (trainer, used):
-            before = folder.read_facts()["maps"]
-            if any(before.get(purpose) != used[purpose] for purpose in ("training", "validation")):
-                raise InputError(
-                    f"The maps of {run} have changed since it began. Restore them, or train a new "
-                    f"run with --from {run}."
-                )
-            trainer.policy.trained_on |= frozenset(before["inherited"])
-            return _trained(trainer)
+        try:
+            source = None if has_state else warm_start_of(config, trust_code=True)
+            trainer, used = stack.enter_context(_assembled(folder, config, source, on_progress))
+        except InputError as error:
+            if not any(path in str(error) for path in _lost_paths(config.model_dump(mode="json"))):
+                raise
+            remedy = f"If it has moved, correct its path in {folder.config_file}."
+            raise InputError(f"{error} {remedy}") from error
+        before = folder.read_facts()["maps"]
+        if any(before[purpose] != used[purpose] for purpose in ("training", "validation")):
+            raise InputError(
+                f"The maps of {run} have changed since it began. Restore them, or train a new "
+                f"run with --from {run}."
+            )
+        trainer.policy.trained_on |= frozenset(before["inherited"])
+        return _trained(trainer)
 
 
-def _cores_each(workers: int) -> int:
-    return max(available_cores() // local_workers(workers), 1)
+def _lost_paths(value: Any) -> Iterator[str]:
+    """Absolute paths in a config, of maps, policies or code, at which there is nothing."""
+    if isinstance(value, str):
+        path = value.partition(".py:")[0] + ".py" if ".py:" in value else value
+        if Path(path).is_absolute() and not Path(path).exists():
+            yield path
+    elif isinstance(value, dict | list):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _lost_paths(each)
+
+
+@contextmanager
+def _explained(run: RunFolder) -> Iterator[None]:
+    """Say how to go on after what can befall a run from outside."""
+
+    def remedy() -> str:
+        is_begun = run.config_file.exists()
+        return f"go on with {run.command('resume')}" if is_begun else "give the command again"
+
+    try:
+        with explaining_full_disk(run.path, remedy):
+            yield
+    except FileNotFoundError as error:
+        if run.config_file.exists() or not str(error.filename).startswith(str(run.path)):
+            raise
+        raise HairpinError(
+            f"{run.path} was moved or deleted during training. `hairpin resume` goes on with it in "
+            "its new place."
+        ) from error
 
 
 def _default_folder(setup: str) -> Path:
-    """A job that torchrun may restart has to find its folder again."""
+    """A job that torchrun may restart has to find its folder again. Others may begin together."""
     if job := restartable_job():
         return Path("runs") / f"{setup}-{job}"
-    return unused_path(Path("runs") / f"{setup}-{timestamp()}")
+    return Path("runs") / f"{setup}-{timestamp()}-{secrets.token_hex(2)}"
 
 
 def _follow_torchrun() -> TrainingResult:
@@ -156,7 +191,7 @@ def _trained(trainer: Trainer) -> TrainingResult:
     try:
         result = trainer.train()
     except LostWorkerError as error:
-        remedy = f"`hairpin resume {trainer.run.path}` goes on from the last saved state."
+        remedy = f"{trainer.run.command('resume')} goes on from the last saved state."
         raise LostWorkerError(f"{error} {remedy}") from error
     if isinstance(trainer.learner, Leader):
         trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})

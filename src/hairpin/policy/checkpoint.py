@@ -1,6 +1,7 @@
 """A policy in one file, with what it observes, how it acts and how it was trained."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,17 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from hairpin.errors import InputError
+from hairpin.errors import DamagedError, InputError
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
 from hairpin.policy.settings import NetworkSettings
 from hairpin.policy.tensor_file import read_tensors, write_tensors
+from hairpin.policy.weight_limit import weight_limit
 from hairpin.sim.sensors.camera import FrameView
 
 _KIND = "checkpoint"
+_LARGEST_OBSERVATION, _SPARE_WEIGHTS = 2**26, 10**5
+_MISFITS = ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError
 
 
 def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
@@ -37,25 +41,36 @@ def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
 
 def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
     header, weights = read_tensors(path, _KIND)
+    misfit = f"{path} does not hold the network it describes"
     try:
         settings = NetworkSettings.model_validate(header["network"])
         if settings.imported_code and not trust_code:
             raise untrusted_code(str(path), settings.imported_code[0])
         observes = {key: _observation_box(**box) for key, box in header["observes"].items()}
-        with torch.random.fork_rng(devices=[]):  # loading should not disturb the caller's numbers
+        most = sum(weight.numel() for weight in weights.values()) + _SPARE_WEIGHTS
+        # Loading should not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]), weight_limit(settings, most, f"{misfit}."):
             network = make_network(spaces.Dict(observes), _action_space(header["acts"]), settings)
         network.load_state_dict(weights)
         policy = NetworkPolicy(network, header["view"] and FrameView(**header["view"]))
-        policy.setup, policy.trained_on = header["setup"], frozenset(header["trained_on"])
+        policy.setup = None if header["setup"] is None else {**header["setup"]}
+        policy.trained_on = frozenset(map(str, header["trained_on"]))
     except InputError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"{path} does not hold the network it describes ({cause}).") from error
+    except (*_MISFITS, ValueError) as error:
+        raise DamagedError(f"{misfit} ({' '.join(str(error).split())[:500]}).") from error
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise InputError(f"{path} holds weights that are NaN or infinite.")
     policy.name = str(path)
     return policy
+
+
+def saved_steps(path: Path) -> int | None:
+    """The step at which a checkpoint was made, or None if it is missing or damaged."""
+    try:
+        return read_tensors(path, _KIND)[0].get("steps")
+    except DamagedError:
+        return None
 
 
 def untrusted_code(owner: str, reference: str) -> InputError:
@@ -73,6 +88,8 @@ def weights_sha256(network: torch.nn.Module) -> str:
 
 
 def _observation_box(shape: list[int], dtype: str) -> spaces.Space[Any]:
+    if not all(size > 0 for size in shape) or math.prod(shape) > _LARGEST_OBSERVATION:
+        raise ValueError(f"an observation has from 1 to {_LARGEST_OBSERVATION:,} values")
     if dtype == "uint8":
         return spaces.Box(0, 255, shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, shape, np.float32)

@@ -1,12 +1,14 @@
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from hairpin.settings import Settings
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "leaky_relu", "silu"]
 Convention = Literal["donkey", "hairpin"]
 """Positive steering turns right in the first, and left in the second."""
+_Size = Annotated[int, Field(ge=1, le=65536)]
+_Widths = Annotated[tuple[_Size, ...], Field(max_length=64)]
 
 
 class WaypointSettings(Settings):
@@ -37,7 +39,7 @@ class WaypointSettings(Settings):
 class DeltaSettings(Settings):
     """The part of a residual policy that learns."""
 
-    trunk: tuple[PositiveInt, ...] = (128, 128)
+    trunk: _Widths = (128, 128)
     """Widths of the layers that the correction and the critic share."""
     ahead: float = Field(3.0, ge=0, le=1000)
     """The most metres by which waypoints are moved forwards or back."""
@@ -58,7 +60,7 @@ class NetworkSettings(Settings):
     """Your own torch module, `module:Name`, made as `Name(observation_space, **encoder_kwargs)`."""
     encoder_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for it."""
-    convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = None
+    convolutions: tuple[tuple[_Size, _Size, _Size], ...] | None = None
     """Channels, kernel size and stride of each layer for images. By default, to suit the image."""
     image_features: int = Field(128, ge=0, le=65536)
     """Width of the layer that follows the convolutions, or 0 for none."""
@@ -70,13 +72,13 @@ class NetworkSettings(Settings):
     """Whether to standardise observations by their running mean and deviation."""
     separate_encoders: bool = False
     """Whether the critic has an encoder of its own. There is then no trunk and no LSTM."""
-    trunk: tuple[PositiveInt, ...] = ()
+    trunk: _Widths = ()
     """Widths of the layers that actor and critic share."""
     lstm: int = Field(0, ge=0, le=65536)
     """Width of an LSTM after the trunk, or 0 for none."""
-    heads: tuple[PositiveInt, ...] = (64, 64)
+    heads: _Widths = (64, 64)
     """Widths of the layers that actor and critic each have for themselves."""
-    critic_head: tuple[PositiveInt, ...] | None = None
+    critic_head: _Widths | None = None
     """The critic's, where they differ."""
     activation: Activation = "tanh"
     """Of the trunk and the heads."""

@@ -1,25 +1,27 @@
 """Safetensors files with a versioned JSON header: the container of checkpoints and run state."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
-from hairpin.errors import InputError
+from hairpin.errors import DamagedError, InputError
 from hairpin.files import write_atomically
+from hairpin.formats import check_format, sealed, unsealed
 
-FORMAT = 1
 _KEY = "hairpin"
 
 
 def write_tensors(
     path: Path, kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
-    write_atomically(path, pack_tensors({"format": FORMAT, "kind": kind, **header}, tensors))
+    seal = sealed({"kind": kind, **header}, _contents(tensors))
+    write_atomically(path, pack_tensors(seal, tensors))
 
 
 def pack_tensors(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
@@ -39,19 +41,25 @@ def unpack_tensors(data: bytes) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file.")
+        raise DamagedError(f"{path}: no such file.")
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get(_KEY, "null"))
+            if not isinstance(header, dict) or header.get("kind") != kind:
+                raise DamagedError(f"{path} is not a Hairpin {kind}.")
+            check_format(header.get("format"), path)
             # Copies, since a mapped file could not be replaced on Windows.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, ValueError) as error:
-        raise InputError(f"{path} is truncated, damaged or not a {kind} ({error}).") from error
-    if not isinstance(header, dict) or header.get("kind") != kind:
-        raise InputError(f"{path} is not a Hairpin {kind}.")
-    if header.get("format") != FORMAT:
-        raise InputError(
-            f"{path} is a {kind} of format {header.get('format')}, and this version of Hairpin "
-            f"reads format {FORMAT}. Upgrade Hairpin."
-        )
-    return header, tensors
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, OSError, ValueError, RuntimeError) as error:
+        raise DamagedError(f"{path} is truncated, damaged or not a {kind} ({error}).") from error
+    return unsealed(header, path, _contents(tensors)), tensors
+
+
+def _contents(tensors: Mapping[str, Tensor]) -> Iterator[memoryview]:
+    for name, tensor in sorted(tensors.items()):
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        yield memoryview(json.dumps([name, dtype, tensor.shape]).encode())
+        if tensor.numel():
+            yield tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data

@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("optuna", reason="the sweep extra is not installed")
 
 from hairpin.experiment.sweeps import crew, orders, plan
+from hairpin.formats import write_json
 
 RATE = '"ppo.learning_rate" = { low = 1e-5, high = 1e-1, log = true }'
 
@@ -72,9 +73,7 @@ class Landscape:
         if name != "test":
             figures = self.figures(name, order)
             Path(order.run).mkdir(parents=True, exist_ok=True)
-            Path(order.run, "validation.json").write_text(
-                json.dumps({"finished": name == "finish"})
-            )
+            write_json(Path(order.run, "validation.json"), {"finished": name == "finish"})
             return figures
         found = {"a": 1, "b": 3, "difference": 2, "low": 1, "high": 3, "p": 0.01, "p_holm": 0.01}
         metrics = {"return": {"mean": 3, "low": 2, "high": 4}}

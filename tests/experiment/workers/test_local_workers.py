@@ -1,8 +1,10 @@
 import json
+import os
 import runpy
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -88,6 +90,18 @@ def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, follo
     logged = [row["step"] for row in map(json.loads, lines) if "time/fps" in row]
     assert logged == list(range(40, 241, 40))
     assert all(each.poll() is not None for each in followers)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it freezes a process")
+def test_a_second_ctrl_c_ends_the_wait_for_a_hung_worker(tmp_path, followers):
+    def freeze():
+        followers[-1].send_signal(signal.SIGSTOP)
+        for seconds in (0.5, 0.6):
+            threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+    with pytest.raises((HairpinError, KeyboardInterrupt)):
+        train(tmp_path, on_progress=at(80, freeze))
+    assert followers[-1].poll() == -signal.SIGKILL
 
 
 @pytest.mark.parametrize(

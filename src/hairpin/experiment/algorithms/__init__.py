@@ -33,6 +33,8 @@ class Materials:
     """Closes what is entered in it when the run ends."""
     team: Team
     """Several members only for the algorithms of `SHAREABLE`."""
+    agents: float
+    """Who are active in a world as it begins, on average."""
 
     @property
     def device(self) -> torch.device:
@@ -52,18 +54,19 @@ def materials_for(
     worlds = min(config.validation.screen, config.validation.episodes) if team.leads else 1
     env = make_environment(config.for_validation(), split.validation, worlds, learning=True)
     stack.enter_context(closing(env))
-    if not config.is_gym:  # which has nothing to compile, and may forbid some actions
-        _compile(env)
+    # A Gymnasium environment has nothing to compile, and may forbid some actions.
+    agents = 1.0 if config.is_gym else _first_step(env)
     if config.is_remote:
         split = remote_split(config, env)
-    return Materials(fitted(config, source, env), split, env, source, stack, team)
+    return Materials(fitted(config, source, env), split, env, source, stack, team, agents)
 
 
-def _compile(env: Environment) -> None:
-    """Take one step now, so that compiling the simulator is not charged to the run's minutes."""
-    env.reset()
+def _first_step(env: Environment) -> float:
+    """Taken now, so that compiling is not charged to the run. Gives the agents active a world."""
+    agents = float(env.reset().active.sum()) / env.num_worlds
     env.action_space.seed(0)
     env.step(np.stack([env.action_space.sample()] * env.num_agents))
+    return agents
 
 
 class Algorithm(Protocol):

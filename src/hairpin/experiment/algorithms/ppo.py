@@ -1,18 +1,26 @@
 """A network, new or warm-started, that PPO trains."""
 
+import math
 from contextlib import closing
+
+import numpy as np
 
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.experiment.algorithms import Materials
 from hairpin.experiment.loading import make_training_environment
+from hairpin.experiment.memory import could_hold
 from hairpin.learning.ppo import PPO
 from hairpin.learning.settings import PPOSettings
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import Residual, make_network
 from hairpin.policy.threads import torch_threads
+from hairpin.policy.weight_limit import weight_limit
 from hairpin.sim.seeds import derive_seed
 from hairpin.team import Team
+
+_MOST_WEIGHTS = 10**8
+_BYTES_BESIDE_OBSERVATION = 64  # a sample's reward, value, action and the like
 
 
 def assemble(materials: Materials) -> tuple[NetworkPolicy, PPO]:
@@ -25,6 +33,7 @@ def ppo_environments(materials: Materials) -> list[Environment]:
     """This member's worlds: for CUDA in two halves, which take turns with the network."""
     config, team = materials.config.model_copy(update={"ppo": _settings(materials)}), materials.team
     worlds = team.share(config.ppo.worlds)
+    _check_rollout_fits(materials, config.ppo, worlds * team.local_size)
     overlaps = materials.device.type == "cuda" and worlds > 1 and not config.is_remote
     envs = []
     for half, count in enumerate([worlds // 2, worlds - worlds // 2] if overlaps else [worlds]):
@@ -32,6 +41,23 @@ def ppo_environments(materials: Materials) -> list[Environment]:
         env = make_training_environment(config, materials.split.training, count, team, purpose)
         envs.append(materials.stack.enter_context(closing(env)))
     return envs
+
+
+def _check_rollout_fits(materials: Materials, ppo: PPOSettings, worlds: int) -> None:
+    """`worlds` are those on this machine. Observations are held twice while they are joined."""
+    config, env = materials.config, materials.validation_env
+    each = _BYTES_BESIDE_OBSERVATION + sum(
+        math.prod(box.shape or ()) * np.dtype(box.dtype).itemsize
+        for key, box in env.observation_space.items()
+        if key in (config.network.observes or [key])
+    )
+    agents = env.num_agents if config.is_remote else worlds * materials.agents
+    samples = min(agents * ppo.rollout_steps, max(config.steps or math.inf, agents))
+    if not could_hold(size := int(2 * samples * each)):
+        raise InputError(
+            f"A rollout of {samples:,.0f} observations needs {size / 1e9:,.1f} GB of memory, which "
+            "this machine does not have. Lower ppo.worlds or ppo.rollout_steps, or observe less."
+        )
 
 
 def ppo_arguments(materials: Materials) -> tuple[PPOSettings, int, int, Team]:
@@ -51,7 +77,8 @@ def _settings(materials: Materials) -> PPOSettings:
 def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
     """On the run's device, with the weights of `--from` if it is given."""
     config, source = materials.config, materials.source
-    with torch_threads(1):
+    refusal = f"The network would have over {_MOST_WEIGHTS:,} weights. Make its layers narrower."
+    with torch_threads(1), weight_limit(config.network, _MOST_WEIGHTS, refusal):
         network = make_network(env.observation_space, env.action_space, config.network, config.sim)
     has_camera = not config.is_gym and config.sim.sensor == "camera"
     policy = NetworkPolicy(network, config.sim.camera.view if has_camera else None)

@@ -1,6 +1,5 @@
 """Doing one scheduled job, in whichever process."""
 
-import json
 import math
 import time
 import traceback
@@ -17,6 +16,7 @@ from hairpin.experiment.outputs import write_outputs
 from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_in, scenes_to_test, validation_maps
 from hairpin.experiment.suite_files import load_suite
+from hairpin.formats import write_json
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings
 from hairpin.policy.base import Policy
@@ -75,7 +75,7 @@ class JobRunner:
         video = folder / VIDEO if self.config.schedule[name].films(name) else None
         result = exam.run(on_step)
         write_outputs(result, exam, policy, folder / RECORDS, video)
-        (folder / SUMMARY).write_text(json.dumps(result.summary()), encoding="utf-8")
+        write_json(folder / SUMMARY, result.summary())
 
     def _request(self, name: str) -> Request:
         job = self.config.schedule[name]

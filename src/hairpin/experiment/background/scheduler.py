@@ -1,6 +1,5 @@
 """When jobs run, and what becomes of their results."""
 
-import json
 import logging
 import queue
 import shutil
@@ -18,6 +17,7 @@ from hairpin.experiment.config import Config
 from hairpin.experiment.kept import SUMMARY
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.tracking import Tracking
+from hairpin.formats import read_json
 
 logger = logging.getLogger("hairpin")
 
@@ -55,8 +55,8 @@ class Scheduler:
                 task = Task(name, steps, self.scratch / f"{name}-{steps}")
                 try:
                     self._submit(task, snapshot)
-                except OSError:
-                    self.outcomes.put((task, traceback.format_exc()))
+                except OSError as error:
+                    self.outcomes.put((task, f"Its weights could not be written: {error}."))
 
     def collect(self) -> bool:
         """Keep and log the results that have arrived, and say whether there were any."""
@@ -149,7 +149,7 @@ class Scheduler:
             return
         (task.folder / SNAPSHOT).unlink()
         task.folder.rename(kept)
-        summary = json.loads((kept / SUMMARY).read_bytes())
+        summary = read_json(kept / SUMMARY)
         means = {key: x["mean"] for key, x in summary["metrics"].items() if x["mean"] is not None}
         figures = {**means, "episodes": summary["episodes"], "seconds": summary["seconds"]}
         videos = {f"{name}/video": kept / VIDEO} if (kept / VIDEO).exists() else {}

@@ -7,12 +7,15 @@ import time
 from dataclasses import asdict, replace
 from typing import Any
 
+from hairpin.errors import DamagedError, HairpinError
 from hairpin.experiment.background.child import Child
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.experiment.sweeps.orders import ANSWER, ORDER, Order
 from hairpin.experiment.sweeps.scoring import Figures
 from hairpin.experiment.sweeps.standings import Job, Standings
+from hairpin.files import NO_ROOM
+from hairpin.formats import read_json
 
 logger = logging.getLogger("hairpin")
 
@@ -24,7 +27,7 @@ class JobFailedError(Exception):
 
 
 class Errand:
-    """Its methods raise JobFailedError."""
+    """Its methods raise JobFailedError, or HairpinError if no job can go on."""
 
     def __init__(self, child: Child, folder: SweepFolder, standings: Standings, job: Job) -> None:
         self.child, self.folder, self.standings, self.job = child, folder, standings, job
@@ -54,8 +57,10 @@ class Errand:
         return self._ask("test", replace(self._order(), sides=runs))
 
     def _is_finished(self, job: Job) -> bool:
-        ranking = RunFolder(self._folder_of(job)).ranking_file
-        return ranking.exists() and bool(json.loads(ranking.read_bytes())["finished"])
+        try:
+            return bool(read_json(RunFolder(self._folder_of(job)).ranking_file)["finished"])
+        except DamagedError:
+            return False
 
     def _folder_of(self, job: Job) -> str:
         return str(self.folder.path / job.name)
@@ -79,6 +84,9 @@ class Errand:
         error = self.child.attempt(name, scratch, min(max(left, 0.01), _FOR_EVER))
         if error is None:
             return dict(json.loads((scratch / ANSWER).read_bytes()))
+        if error.startswith(NO_ROOM):  # which says nothing of the trial's settings
+            cause = error.rpartition(" Make room")[0]
+            raise HairpinError(f"{cause} Make room, then give the same command again.")
         details = error.partition("\n")[2]
         if time.monotonic() - self.began >= self.limit:
             error = f"It timed out after {self.limit:g} s.\n{details}"

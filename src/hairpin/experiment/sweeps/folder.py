@@ -7,11 +7,11 @@ from typing import Any
 
 import tomli_w
 
-from hairpin.errors import InputError
-from hairpin.files import PARTIAL_SUFFIX, write_atomically
+from hairpin.errors import DamagedError, InputError
+from hairpin.experiment.setups import overridden
+from hairpin.files import write_atomically
+from hairpin.formats import read_json, write_json
 from hairpin.settings import Tree
-
-FORMAT = 1
 
 
 class SweepFolder:
@@ -31,9 +31,9 @@ class SweepFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is not a folder. Choose another --out.")
         # Listed once, since another worker may be making it at this moment.
-        files = {file for file in self.path.glob("*") if file.suffix != PARTIAL_SUFFIX}
+        files = {file for file in self.path.glob("*") if not file.name.startswith(".")}
         if self.definition_file in files:
-            begun = self._read(self.definition_file)
+            begun = read_json(self.definition_file)
             require_same(begun, definition, str(self.path), "choose another --out")
         elif files:
             raise InputError(f"{self.path} is neither a sweep nor empty. Choose another --out.")
@@ -42,43 +42,33 @@ class SweepFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not self.exists:
-                self._write(self.definition_file, definition)
+                write_json(self.definition_file, definition)
             write_atomically(self.setup_file, tomli_w.dumps(setup))
             self.workers.mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        self._write(self.summary_file, summary)
+        write_json(self.summary_file, summary)
 
     def read_summary(self) -> dict[str, Any]:
-        return self._read(self.summary_file)
-
-    def _write(self, file: Path, facts: Mapping[str, Any]) -> None:
-        write_atomically(file, json.dumps({"format": FORMAT, **facts}, indent=1))
-
-    def _read(self, file: Path) -> dict[str, Any]:
         try:
-            facts = dict(json.loads(file.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"{file} is missing or damaged ({error}).") from error
-        require_format(facts, str(self.path))
-        return facts
-
-
-def require_format(facts: Mapping[str, Any], subject: str) -> None:
-    if facts.get("format") != FORMAT:
-        raise InputError(
-            f"{subject} is a sweep of format {facts.get('format')}, and this version of Hairpin "
-            f"reads format {FORMAT}. Upgrade Hairpin."
-        )
+            return read_json(self.summary_file)
+        except DamagedError as error:
+            raise DamagedError(
+                f"{error} Without that file, the sweep's own command writes it again."
+            ) from error
 
 
 def require_same(
     begun: Mapping[str, Any], asked: Mapping[str, Any], subject: str, remedy: str
 ) -> None:
     """Scores from before and after a change could not be ranked together."""
-    for key, before, now in _differences(begun, asked):
+    # Settings that Hairpin has gained since are at their defaults, which change nothing.
+    config = overridden(dict(begun.get("config", {})), {}).model_dump(
+        mode="json", exclude={"device"}
+    )
+    for key, before, now in _differences({**begun, "config": config}, asked):
         raise InputError(
             f"{subject} holds a sweep with {key} = {json.dumps(before)}, not {json.dumps(now)}. "
             f"Change it back, or {remedy}."
@@ -92,5 +82,5 @@ def _differences(
         before, now = begun.get(name), asked.get(name)
         if isinstance(before, dict) and isinstance(now, dict):
             yield from _differences(before, now, f"{prefix}{name}.")
-        elif before != now and prefix + name != "format":
+        elif before != now:
             yield prefix + name, before, now

@@ -14,25 +14,25 @@ from hairpin.evaluation.metrics import METRICS, check_metric
 from hairpin.experiment.command_line import train_command
 from hairpin.experiment.config import Config
 from hairpin.experiment.inheriting import inherited_config
-from hairpin.experiment.run_folder import config_text
 from hairpin.experiment.scenes import validation_maps
 from hairpin.experiment.setups import (
     anchored,
+    config_text,
     flattened,
     load_config,
     merged,
     overridden,
     preset_names,
-    read_toml,
 )
 from hairpin.experiment.sweeps.scoring import check_scorable
 from hairpin.experiment.sweeps.settings import Parameter, SweepSettings
 from hairpin.experiment.sweeps.space import Params, Space, identity
+from hairpin.experiment.toml_files import read_toml
 from hairpin.experiment.training import warm_start_of
 from hairpin.policy.devices import find_device
 from hairpin.settings import Tree, nested, validated
 
-_MOST_COMBINATIONS = 64
+_MOST_COMBINATIONS = _MOST_PARAMETERS = 64
 # Nobody watches a trial, and these would take longer than a short one does.
 _SPARED = {"background.mode": "off", "trackers.report": False, "test.scene": None}
 
@@ -154,8 +154,7 @@ def load_plan(
 
 def _resolved(setup: Tree, changes: Tree, trust_code: bool) -> Config:
     """As `train` will have it, which for some setups depends on whom they learn from."""
-    own = {name: value for name, value in setup.items() if name != "extends"}
-    given = setup["extends"], merged(own, merged(nested(_SPARED), changes))
+    given = setup, merged(nested(_SPARED), changes)
     return inherited_config(*given, warm_start_of(load_config(*given), trust_code), trust_code)
 
 
@@ -176,6 +175,8 @@ def _checked_parameters(plan: Plan) -> dict[str, Parameter]:
             parameters[key] = validated(Parameter, table)
     if not parameters:
         raise InputError("There is nothing to search. Add a [parameters] table.")
+    if len(parameters) > _MOST_PARAMETERS:
+        raise InputError(f"A sweep can search {_MOST_PARAMETERS} parameters at most.")
     for key, parameter in parameters.items():
         with _about(f"parameters.{key}"):
             others = {name: _extremes(x) for name, x in parameters.items() if name != key}

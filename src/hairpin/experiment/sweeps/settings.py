@@ -17,7 +17,7 @@ class Parameter(Settings):
     log: bool = False
     """Give each power of ten the same share of the trials."""
     step: StrictInt | float | None = Field(None, gt=0)
-    choices: tuple[JsonValue, ...] | None = None
+    choices: tuple[JsonValue, ...] | None = Field(None, max_length=1000)
 
     @model_validator(mode="after")
     def _is_one_or_the_other(self) -> Self:
@@ -30,6 +30,8 @@ class Parameter(Settings):
             raise ValueError("Give low and high, or choices")
         elif self.low >= self.high:
             raise ValueError("low must be less than high")
+        elif max(-self.low, self.high) > 10**15:
+            raise ValueError("low and high must lie within 1e15 of 0")
         elif self.log and (self.low <= 0 or self.step):
             raise ValueError("With log, low must be over 0, and there can be no step")
         elif self.step and self.step > self.high - self.low:

@@ -12,7 +12,7 @@ from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS
 from hairpin.experiment.interrupts import deferred_interrupts
 from hairpin.experiment.sweeps.crew import Crew
-from hairpin.experiment.sweeps.folder import FORMAT, SweepFolder, require_format, require_same
+from hairpin.experiment.sweeps.folder import SweepFolder, require_same
 from hairpin.experiment.sweeps.ledger import Ledger
 from hairpin.experiment.sweeps.plan import Plan
 from hairpin.experiment.sweeps.storage import (
@@ -23,6 +23,8 @@ from hairpin.experiment.sweeps.storage import (
 )
 from hairpin.experiment.sweeps.summary import summary_of
 from hairpin.experiment.workers.joining import torchrun_id
+from hairpin.files import explaining_full_disk
+from hairpin.formats import sealed, unsealed
 from hairpin.sim.threads import available_cores
 
 logger = logging.getLogger("hairpin")
@@ -37,7 +39,8 @@ def sit(plan: Plan, folder: SweepFolder, on_progress: Callable[[int, int], None]
     url = plan.settings.storage and with_variables(plan.settings.storage)
     folder.require_fit(plan.definition)
     plan.check_files()
-    with _quiet_optuna(), discreet_errors(url), deferred_interrupts() as interrupt:
+    explained = explaining_full_disk(folder.path, lambda: "give the same command again")
+    with explained, _quiet_optuna(), discreet_errors(url), deferred_interrupts() as interrupt:
         crew = Crew(plan, folder, *_ledgers(plan, folder, url))
         parallel = plan.settings.parallel or _usual_parallel(plan)
         _introduce(plan, folder, parallel)
@@ -59,10 +62,10 @@ def _ledgers(plan: Plan, folder: SweepFolder, url: str | None) -> tuple[Ledger, 
         storage = open_journal(folder.journal)
     search = Ledger(storage, name, higher_is_better, plan.space)
     if begun := search.study.user_attrs.get("hairpin"):
-        require_format(begun, f"The study {name}")
+        begun = unsealed(begun, f"The study {name}")
         require_same(begun, plan.definition, f"The study {name}", "give this one another name")
     else:
-        search.study.set_user_attr("hairpin", {"format": FORMAT, **plan.definition})
+        search.study.set_user_attr("hairpin", sealed(plan.definition))
     if url:
         folder.create(plan.definition, plan.setup)
     _require_known_runs(folder, search)

@@ -15,6 +15,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
+from hairpin.errors import InputError
 from hairpin.experiment.sweeps.settings import Parameter, SamplerName
 from hairpin.policy.threads import torch_threads
 
@@ -22,6 +23,7 @@ Params = dict[str, Any]
 """A value for each searched key."""
 
 _MODEL_TRIES = 3  # before a sampler that keeps naming tried points gives way to chance
+_DRAWS_A_POINT = 30  # after which a free point is missed once in 1e13
 _FEWEST_RANDOM, _MOST_RANDOM = 4, 10
 
 
@@ -76,9 +78,10 @@ class Space:
                     if identity(params := self._ask(study)) not in taken:
                         return params
             study = optuna.create_study(sampler=_sampler("random", seed, trials))
-        while identity(params := self._ask(study)) in taken:
-            pass
-        return params
+        for _ in range(_DRAWS_A_POINT * (len(taken) + 1)):
+            if identity(params := self._ask(study)) not in taken:
+                return params
+        raise InputError(f"The ranges are too narrow for more than {len(taken)} different trials.")
 
     def _ask(self, study: optuna.Study) -> Params:
         params = study.ask(self.distributions).params

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -19,6 +21,7 @@ import torch
 import torch.distributed as dist
 
 from hairpin.errors import HairpinError, InputError
+from hairpin.sim.threads import available_cores
 from hairpin.team import ALONE, LostWorkerError, Team
 
 # Members wait while the leader validates or writes a report. A dead one is noticed at once anyway.
@@ -49,6 +52,10 @@ def team_size(workers: int) -> int:
 def local_workers(workers: int) -> int:
     """How many of them will be on this machine."""
     return int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_id() else workers
+
+
+def cores_each(workers: int) -> int:
+    return max(available_cores() // local_workers(workers), 1)
 
 
 def restartable_job() -> str | None:
@@ -147,6 +154,7 @@ def _started_here(workers: int, job: Mapping[str, Any]) -> Iterator[Team]:
             stack.enter_context(_follower({"store": path, "rank": rank, "size": workers, **job}))
             for rank in range(1, workers)
         ]
+        stack.enter_context(_ended_on_second_interrupt(followers))
         while store.add("started", 0) < len(followers):
             if any(each.poll() is not None for each in followers):
                 raise HairpinError("A worker ended as soon as it was started.")
@@ -178,6 +186,37 @@ def _follower(orders: Mapping[str, Any]) -> Iterator["subprocess.Popen[bytes]"]:
             process.wait(_LEAVING_SECONDS)
         process.kill()
         process.wait()
+
+
+@contextmanager
+def _ended_on_second_interrupt(followers: "list[subprocess.Popen[bytes]]") -> Iterator[None]:
+    """Python runs no signal handler while it waits for a hung worker, but it still notes signals.
+
+    Ending the workers ends the wait.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    listening, noting = socket.socketpair()
+
+    def watch() -> None:
+        heard = 0
+        while number := listening.recv(1):
+            heard += number[0] in (signal.SIGINT, signal.SIGTERM)
+            for each in followers if heard > 1 else ():
+                each.kill()
+
+    with listening, noting:
+        noting.setblocking(False)
+        watcher = threading.Thread(target=watch, name="hairpin-interrupts", daemon=True)
+        watcher.start()
+        usual = signal.set_wakeup_fd(noting.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(usual)
+            noting.shutdown(socket.SHUT_WR)
+            watcher.join()
 
 
 def _loopback_only() -> dict[str, str | None]:

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.errors import InputError
-from hairpin.experiment.workers.joining import local_workers, team_of
+from hairpin.experiment.workers.joining import cores_each, local_workers, team_of
 from hairpin.policy.base import Policy
-from hairpin.sim.threads import available_cores
 from hairpin.team import Team
 
 _MOST_WORKERS = 1024
@@ -22,8 +21,7 @@ def sharded(function: str, arguments: Mapping[str, Any]) -> Iterator[tuple[Team,
         raise InputError(f"workers should be from 1 to {_MOST_WORKERS}, not {workers!r}.")
     orders = {name: x for name, x in arguments.items() if name != "on_progress"}
     job = {"job": function, "arguments": _as_json(orders) if workers > 1 else {}}
-    neighbours = local_workers(workers)
-    threads = {"threads": max(available_cores() // neighbours, 1)} if neighbours > 1 else {}
+    threads = {"threads": cores_each(workers)} if local_workers(workers) > 1 else {}
     with team_of(workers, job) as team:
         yield team, threads | dict(arguments["overrides"] or {})
 
