@@ -168,7 +168,7 @@ def test_more_workers_at_a_resume_share_the_cores_out_again(tmp_path, monkeypatc
         raise InputError(f"{config.threads} each")
 
     run = hairpin.train("race", out=tmp_path, steps=1, overrides=SMALL | {"threads": 8}).run
-    monkeypatch.setattr(training, "available_cores", lambda: 8)
+    monkeypatch.setattr(joining, "available_cores", lambda: 8)
     monkeypatch.setattr(training, "_assembled", tell_threads)
     for workers, threads in [(None, 8), (4, 2)]:
         with pytest.raises(InputError, match=f"{threads} each"):
