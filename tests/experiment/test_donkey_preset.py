@@ -43,7 +43,7 @@ def test_pure_pursuit_laps_without_a_brake():
     assert result.metrics["pace"].mean > 0.75
 
 
-def test_only_training_is_randomised_and_in_every_way():
+def test_training_is_randomised_in_every_way_and_testing_in_none():
     config = load_config("donkey", {"sim.frame_skip": 2})
     assert config.sim.action_repeat == 2
     assert config.sim.camera.randomise == LookVariety()
