@@ -64,6 +64,45 @@ def town():
     return generate_town(0)
 
 
+@pytest.fixture
+def mutator():
+    return Mutator(np.random.default_rng(0))
+
+
+class Mutator:
+    """Seeded damage to bytes and to JSON."""
+
+    ODD = (0, -1, 1, 0.5, 1e-30, 89.9, 359, 500, -500, 9e4, -9e4, 1e20, -1e39, 1e308, 2**63)
+    ODD += (10**400, np.nan, np.inf, None, True, "", "x", "1,5", "\0", "..", [], [[1]], {"a": {}})
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def bytes(self, content):
+        """A few are changed, and now and then a stretch is lost or comes twice."""
+        changed = bytearray(content)
+        for place in self.rng.integers(len(changed), size=self.pick([1, 1, 2, 5])):
+            changed[place] = self.pick([self.rng.integers(256), 0, 255, *b'{"9'])
+        if self.rng.random() < 0.2:
+            end, start = self.rng.integers(len(changed), size=2)
+            changed = changed[:end] + changed[self.pick([start, len(changed)]) :]
+        return bytes(changed)
+
+    def json(self, value):
+        """A copy in which one part, at any depth, is odd or missing."""
+        if not (isinstance(value, dict | list) and value) or self.rng.random() < 0.05:
+            return self.pick(self.ODD)
+        changed = copy.copy(value)
+        key = self.pick(list(value) if isinstance(value, dict) else range(len(value)))
+        changed[key] = self.json(value[key])
+        if self.rng.random() < 0.1:
+            del changed[key]
+        return changed
+
+
 class Rig:
     """Builds tracks and simulators, so that tests need not know the simulator's internals."""
 

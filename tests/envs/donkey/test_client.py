@@ -1,3 +1,4 @@
+import base64
 import contextlib
 import json
 import logging
@@ -300,19 +301,80 @@ def without(key):
 @pytest.mark.parametrize(
     ("down", "problem"),
     [
-        (on("telemetry", lambda message: []), "sent no telemetry for 2 s"),
+        (on("telemetry", lambda message: [message | {"pos_x": 1e300}]), "pos_x should be from"),
+        (on("node_position", lambda message: [message | {"pos_y": -1e39}]), "pos_y should be from"),
+        (on("telemetry", lambda message: [message | {"hit": [[]]}]), "hit is not text"),
         (without("pos_x"), "pos_x is missing. Check .* extended telemetry"),
         (on("telemetry", lambda message: [message | {"yaw": float("nan")}]), "not a finite"),
-        (on("telemetry", lambda message: [message | {"totalNodes": 10**9}]), "totalNodes is"),
+        (on("telemetry", lambda message: [message | {"totalNodes": 10**9}]), "totalNodes should"),
         (on("telemetry", lambda message: [message | {"image": "AAAA"}]), "image is missing or dam"),
         (on("telemetry", lambda message: [b'{"image":"' + b"A" * 9_000_000]), "longer than the"),
     ],
 )
 def test_a_simulator_that_makes_no_sense_is_named(meddle, down, problem):
     broken = meddle(down=down)
-    patience = {"remote.timeout_seconds": 2} if "2 s" in problem else {}
     with pytest.raises(HairpinError, match=f"127.0.0.1:{broken.port} .*{problem}"):
-        drive(address(broken.port), {"remote.reconnections": 0, **patience})
+        drive(address(broken.port), {"remote.reconnections": 0})
+
+
+def test_a_simulator_that_falls_silent_is_named(meddle):
+    quiet = meddle(up=on("control", lambda x: [] if x["throttle"] == "0.5" else [x]))
+    with opened(address(quiet.port), SHORT | {"remote.reconnections": 0}) as env:
+        env.reset(0)
+        # Only now, so that a slow machine cannot fail any wait but the one that is meant to.
+        env.fleet.cars[0]._connection.timeout = 0.1
+        with pytest.raises(HairpinError, match=f"{quiet.port} sent no telemetry for 0.1 s"):
+            env.step([[0, 0.5]])
+
+
+def test_nodes_that_are_lost_are_asked_for_again(meddle):
+    losses = ["3", "7"]
+
+    def lose(message):
+        if message["index"] not in losses:
+            return [message]
+        losses.remove(message["index"])
+        return []
+
+    with opened(address(meddle(up=on("node_position", lose)).port, "waveshare")) as env:
+        assert (env.scenes[0].fingerprint, losses) == (donkey_scene("waveshare").fingerprint, [])
+
+
+@pytest.mark.parametrize("sensor", ["camera", "vector", "lidar"])
+def test_mutated_telemetry_is_driven_by_or_ends_the_episode(meddle, mutator, sensor):
+    def damage(frame):
+        if frame["throttle"] != 0.5:
+            return [frame]
+        used = {key: frame[key] for key in ("pos_x", "pos_z", "speed", "yaw", "hit", "image")}
+        image = base64.b64encode(mutator.bytes(base64.b64decode(frame["image"]))).decode()
+        odd = mutator.json(used) if mutator.rng.random() < 0.8 else used | {"image": image}
+        if not isinstance(odd, dict):
+            return [mutator.bytes(encoded(frame)) + encoded(frame)]
+        return [encoded({key: x for key, x in frame.items() if key not in used} | odd)]
+
+    settings = {"sim.sensor": sensor, "sim.race.end_off_road": False, "remote.reconnections": 999}
+    with opened(address(meddle(down=on("telemetry", damage)).port, "waveshare"), settings) as env:
+        env.reset(0)
+        for _ in range(12):
+            env.fleet._losses = 0  # or it would pause before connecting again
+            step = env.step([[0, 0.5]])
+            arrays = step.reward, *step.obs.values(), *step.final_obs.values()
+            assert all(np.isfinite(each).all() for each in arrays)
+
+
+def test_mutated_nodes_give_a_track_or_an_input_error(meddle, mutator):
+    def damage(node):
+        key = mutator.pick(["pos_x", "pos_y", "pos_z"])
+        return [node | {key: mutator.pick(mutator.ODD)} if node["index"] == 5 else node]
+
+    odd, refused = meddle(down=on("node_position", damage)), 0
+    for _ in range(8):
+        try:
+            with opened(address(odd.port, "waveshare")) as env:
+                assert np.isfinite(env.task.courses.rows["time"]).all()
+        except InputError:
+            refused += 1
+    assert 0 < refused < 8
 
 
 @pytest.mark.parametrize(

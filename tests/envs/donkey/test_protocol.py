@@ -79,7 +79,7 @@ def test_numbers_may_be_quoted_but_must_be_finite():
 def test_frames_and_signs():
     assert [protocol.yaw_of(heading) for heading in (math.pi / 2, 0, math.pi)] == [0, 90, 270]
     assert protocol.heading_of(90) == 0
-    assert (protocol.cte_of(0.2), protocol.offset_of(1.6)) == (-1.6, -0.2)
+    assert protocol.cte_of(0.2) == -1.6
     east = protocol.pose_fields(1, 2, 0)
     assert (east["pos_x"], east["pos_z"], east["Qy"]) == pytest.approx((8, 16, 0.5**0.5))
     assert protocol.pose_of(protocol.pose_fields(1, 2, -2.5)) == pytest.approx((1, 2, -2.5))

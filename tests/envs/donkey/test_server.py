@@ -1,6 +1,7 @@
 """Pace, limits and unruly clients."""
 
 import contextlib
+import json
 import socket
 import struct
 import time
@@ -106,3 +107,45 @@ def test_quit_app_ends_the_server(serve):
     first, second = connect().load("waveshare"), connect().join()
     first.send("quit_app")
     assert second.lines.readline() == b""
+
+
+MOUNTING = {"offset_x": 0.1, "offset_y": 1, "offset_z": 0.5, "rot_x": 20}
+CAMERA = {"img_w": 32, "img_h": 24, "img_d": 3, "img_enc": "JPG", "fov": 60, **MOUNTING}
+CAMERA |= {"rot_y": 1, "rot_z": 1, "fish_eye_x": 0.5, "fish_eye_y": 0.5}
+LIDAR = {"degPerSweepInc": 45, "degAngDown": 1, "degAngDelta": -1, "numSweepsLevels": 2}
+REQUESTS = [
+    {"msg_type": "control", "steering": 0.1, "throttle": 1, "brake": 0},
+    {"msg_type": "set_position", "pos_x": 1, "pos_z": 9, "Qx": 0, "Qy": 0.6, "Qz": 0, "Qw": 0.8},
+    {"msg_type": "node_position", "index": 3},
+    {"msg_type": "cam_config", **CAMERA},
+    {"msg_type": "cam_config_b", **CAMERA},
+    {"msg_type": "lidar_config", "maxRange": 50, **LIDAR, **MOUNTING},
+    {"msg_type": "load_scene", "scene_name": "generated_road"},
+    {"msg_type": "reset_car"},
+]
+NEW_ROAD = {"msg_type": "regen_road", "rand_seed": 1, "road_style": 0, "turn_increment": 1}
+
+
+@pytest.mark.parametrize(("requests", "count"), [(REQUESTS, 400), ([NEW_ROAD], 8)])
+def test_mutated_messages_are_obeyed_or_ignored(serve, mutator, caplog, requests, count):
+    connect = serve()
+    bystander, wire = connect().load("generated_road"), connect().join()
+    bystander.send("cam_config", img_w=16, img_h=16)
+    for turn in range(count):
+        message = mutator.pick(requests)
+        damaged = mutator.bytes(json.dumps(message).encode())
+        wire.socket.sendall(json.dumps(mutator.json(message)).encode() if turn % 4 else damaged)
+        wire.socket.sendall(CONTROL)
+        wire.send("get_protocol_version")
+        while b"protocol_version" not in (line := wire.lines.readline()):
+            assert None not in json.loads(line).values(), "NaN and infinity are sent as null"
+        assert bystander.step()["time"] == pytest.approx(0.05 * (turn + 1))
+    assert all(each.message.startswith("Ignored") for each in caplog.records if each.levelno > 20)
+
+
+def test_a_deeply_nested_value_is_only_ignored(serve, caplog):
+    wire = serve()()
+    wire.read("scene_selection_ready")
+    wire.socket.sendall(b'{"msg_type":"load_scene","scene_name":%b%b}' % (b"[" * 999, b"]" * 999))
+    wire.sync()
+    assert "scene_name is not text" in caplog.text

@@ -3,12 +3,13 @@ import json
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from hairpin.envs.donkey import bundles
+from hairpin.envs.donkey import bundles, tubs
 from hairpin.envs.donkey.tubs import read_tubs
 from hairpin.errors import InputError
 
@@ -156,3 +157,64 @@ def test_the_real_tub(data):
     recording = read(data / "donkey" / "v2_real_car.tar.gz")
     assert recording.summary() == "1,000 records in 1 drive."
     assert recording.controls[0] == pytest.approx([-0.2986, 0.5391], abs=1e-4)
+
+
+def test_an_image_is_learnt_from_once_and_records_are_limited(tmp_path, monkeypatch):
+    catalog = version_2(tmp_path, 2) / "catalog_0.catalog"
+    catalog.write_bytes(catalog.read_bytes() * 3)
+    assert read(tmp_path).summary() == "2 records in 1 drive. Left out: 4 whose image is another's."
+    monkeypatch.setattr(tubs, "_MOST_RECORDS", 5)
+    with pytest.raises(InputError, match="over 5 records"):
+        read(tmp_path)
+
+
+def test_archives_that_python_would_read_without_end_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("manifest.json", "")
+    with pytest.raises(InputError, match="another method than deflate"):
+        read(tmp_path / "a.zip")
+    backwards = tarfile.TarInfo("file")
+    backwards.size = -512
+    headers = tarfile.TarInfo("first").tobuf() + backwards.tobuf(tarfile.GNU_FORMAT)
+    (tmp_path / "b.tar").write_bytes(headers + bytes(1024))
+    with pytest.raises(InputError, match=r"damaged|holds no tub"):  # as Python has been mended
+        read(tmp_path / "b.tar")
+
+
+def is_usable(path):
+    try:
+        recording = read(path)
+    except InputError as error:
+        assert str(path) in str(error)  # noqa: PT017
+        return False
+    assert np.abs(recording.controls).max() <= 1
+    assert len(recording.frames) == len(recording.controls) == len(recording.drives)
+    return True
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_mutated_tub_is_read_or_refused(tmp_path, mutator, version):
+    tub = version_1(tmp_path / "tub", [0, 1], [1]) if version == 1 else version_2(tmp_path, 2, [1])
+    files, outcomes = sorted(x for x in tub.rglob("*") if x.is_file()), set()
+    for turn in range(200):
+        file = mutator.pick(files)
+        whole = file.read_bytes()
+        if turn % 2 or file.suffix == ".jpg":
+            file.write_bytes(mutator.bytes(whole))
+        else:
+            *lines, last = whole.splitlines()
+            odd = json.dumps(mutator.json(json.loads(last))).encode()
+            file.write_bytes(b"\n".join([*lines, odd]))
+        outcomes.add(is_usable(tub))
+        file.write_bytes(whole)
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("packing", ["zip", "tar", "gztar", "xztar"])
+def test_a_mutated_archive_is_read_or_refused(tmp_path, mutator, packing):
+    path = Path(shutil.make_archive(tmp_path / "all", packing, version_2(tmp_path / "tub", 1)))
+    whole, usable = path.read_bytes(), 0
+    for _ in range(150):
+        path.write_bytes(mutator.bytes(whole))
+        usable += is_usable(path)
+    assert usable < 150

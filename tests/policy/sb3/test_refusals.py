@@ -165,27 +165,31 @@ def test_a_zip_that_was_unpacked_and_zipped_again_or_renamed_is_the_same(path):
     np.testing.assert_array_equal(load_policy(renamed).act(OBS), expected)
 
 
-def test_any_mutation_gives_a_policy_or_an_input_error(models, path):
-    rng, whole, refused = np.random.default_rng(0), path.read_bytes(), 0
-
-    def mutated(content):
-        changed = np.frombuffer(content, np.uint8).copy()
-        changed[rng.integers(len(changed), size=2)] = rng.integers(256, size=2)
-        return changed[: rng.integers(len(changed)) if rng.random() < 0.1 else None].tobytes()
+def test_any_mutation_gives_a_policy_or_an_input_error(models, path, mutator):
+    whole, refused = path.read_bytes(), 0
 
     def mutate_space(data):
-        entry = data[rng.choice(["observation_space", "action_space"])]
-        content = mutated(base64.b64decode(entry[":serialized:"]))
+        entry = data[mutator.pick(["observation_space", "action_space"])]
+        content = mutator.bytes(base64.b64decode(entry[":serialized:"]))
         entry[":serialized:"] = base64.b64encode(content).decode()
 
-    for attempt in range(150):
-        path.write_bytes(whole if attempt % 3 else mutated(whole))
-        if attempt % 3 == 1:
-            models.rewritten(path, data=mutate_space)
-        elif attempt % 3 == 2:
-            with_weights_member(models, path, "data.pkl", mutated)
+    def mutate_attribute(data):
+        key = mutator.pick(["policy_class", "policy_kwargs", "action_space", "gamma", "use_sde"])
+        data[key] = mutator.json(data[key])
+
+    changes = (
+        lambda: path.write_bytes(mutator.bytes(whole)),
+        lambda: models.rewritten(path, data=mutate_space),
+        lambda: models.rewritten(path, data=mutate_attribute),
+        lambda: with_weights_member(models, path, "data.pkl", mutator.bytes),
+        lambda: with_weights_member(models, path, "data/1", mutator.bytes),
+        lambda: models.rewritten(path, **{"policy.pth": mutator.bytes(member(path, "policy.pth"))}),
+    )
+    for change in 30 * changes:
+        path.write_bytes(whole)
+        change()
         try:
             assert np.isfinite(load_policy(path).act(OBS)).all()
         except InputError:
             refused += 1
-    assert 30 < refused < 150
+    assert 30 < refused < 30 * len(changes)

@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -17,7 +18,11 @@ from hairpin.errors import InputError
 MOST_FILES, MOST_BYTES, LARGEST_FILE = 2_000_000, 2**36, 2**26
 _LARGEST_HEADER = 2**20
 _MOST_SWELLING = 200  # of a whole archive, which mostly holds images that hardly compress
-_DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+# RuntimeError is also for a password, a newer version of zip, and an endless chain of headers.
+_DAMAGE = (
+    *(EOFError, IndexError, OSError, OverflowError, RuntimeError, ValueError, struct.error),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
 
 
 class _File(NamedTuple):
@@ -45,7 +50,7 @@ class Bundle:
                 assert stream is not None
                 with stream:
                     content = stream.read(file.size)
-            except (*_DAMAGE, RuntimeError) as error:  # the last for an encrypted zip
+            except _DAMAGE as error:
                 raise InputError(f"{self.path}: cannot read {name} ({error}).") from error
             yield name, content
 
@@ -77,7 +82,7 @@ def _opened(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_Fi
             zipped = zipfile.ZipFile(path)
             entries = (x for x in zipped.infolist() if not x.is_dir())
             return zipped, (
-                _File(x.filename, x.file_size, partial(zipped.open, x)) for x in entries
+                _File(x.filename, x.file_size, partial(_unzipping, zipped, x)) for x in entries
             )
         tar = tarfile.open(path, tarinfo=_ModestHeader)  # noqa: SIM115
     except _DAMAGE as error:
@@ -89,10 +94,19 @@ def _opened(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_Fi
     )
 
 
+def _unzipping(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        # Python unpacks the others without a bound.
+        raise zipfile.BadZipFile("it is compressed by another method than deflate")
+    return archive.open(entry)
+
+
 def _listed(path: Path, files: Iterator[_File], room: int | None) -> Bundle:
     listing, total = {}, 0
     try:
         for count, file in enumerate(files):
+            if file.size < 0:  # which would send tarfile back, to go round for ever
+                raise tarfile.ReadError("a negative size")
             total += file.size
             if count == MOST_FILES:
                 raise InputError(f"{path} holds over {MOST_FILES:,} files.")
@@ -110,6 +124,6 @@ class _ModestHeader(tarfile.TarInfo):
     """tarfile takes a long name or an extended header into memory, whatever size it claims."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        if not self.isreg() and self.size > _LARGEST_HEADER:
+        if not self.isreg() and not 0 <= self.size <= _LARGEST_HEADER:
             raise tarfile.ReadError(f"a header of {self.size:,} bytes")
         return super()._proc_member(archive)  # type: ignore[misc]

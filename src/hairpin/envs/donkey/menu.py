@@ -67,7 +67,7 @@ def _scene_names(connection: Connection, seconds: float, insist: bool = True) ->
     if answer is None and insist:
         raise connection.silent("list of scenes", seconds)
     names = answer and answer.get("scene_names")
-    return [str(name) for name in names] if isinstance(names, list) else None
+    return [x for x in names if isinstance(x, str)] if isinstance(names, list) else None
 
 
 def _load(connection: Connection, names: list[str], seconds: float) -> None:

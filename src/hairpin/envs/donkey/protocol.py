@@ -17,10 +17,10 @@ import orjson
 from hairpin.errors import HairpinError
 from hairpin.maps.donkey import UNITS_PER_METRE
 
-DEFAULT_PORT = 9091
 NO_HIT = "none"
 LONGEST_REQUEST = 16 * 1024  # bytes of one message to a simulator
 LONGEST_REPLY = 8 * 1024 * 1024  # and from one: two raw 512x512 frames and a dense lidar fit
+_LARGEST_MEASURE, _LONGEST_TEXT = 100_000, 200
 
 Message = dict[str, Any]
 
@@ -88,12 +88,12 @@ def _end_of_object(piece: bytes, start: int) -> int:
     return 0
 
 
-def _parse(text: bytes) -> Message:
+def _parse(piece: bytes) -> Message:
     try:
-        message: Message = orjson.loads(text)
+        message: Message = orjson.loads(piece)
     except orjson.JSONDecodeError:
         # Unity writes 1,5 under some locales. No message has an array of bare numbers.
-        repaired = _STRING_OR_DECIMAL_COMMA.sub(lambda match: match[1] or b".", text)
+        repaired = _STRING_OR_DECIMAL_COMMA.sub(lambda match: match[1] or b".", piece)
         try:
             message = json.loads(repaired.decode())  # which, unlike orjson, takes NaN
         except (ValueError, RecursionError):
@@ -129,6 +129,27 @@ def number(message: Message, key: str, default: float | None = None) -> float:
     return value
 
 
+def number_within(
+    message: Message, key: str, low: float, high: float, default: float | None = None
+) -> float:
+    """A field that is missing takes the `default`, which need not be within the bounds."""
+    value = number(message, key, default)
+    if value != default and not low <= value <= high:
+        raise ProtocolError(f"{key} should be from {low:g} to {high:g}, not {value:g}")
+    return value
+
+
+def measure(message: Message, key: str) -> float:
+    """A coordinate or a speed. Kernels check nothing, and float32 must be able to square it."""
+    return number_within(message, key, -_LARGEST_MEASURE, _LARGEST_MEASURE)
+
+
+def text(message: Message, key: str, default: str = "") -> str:
+    if not isinstance(given := message.get(key, default), str):
+        raise ProtocolError(f"{key} is not text")
+    return given[:_LONGEST_TEXT]
+
+
 def control(steering: float, throttle: float, brake: float = 0.0) -> bytes:
     """The message for Hairpin's `steering`. On the wire, negative throttle is reverse torque."""
     return request("control", steering=mirrored(steering), throttle=throttle, brake=brake)
@@ -142,10 +163,6 @@ def mirrored(value: float) -> float:
 def cte_of(offset: float) -> float:
     """From metres left of the path to world units right of it."""
     return mirrored(offset) * UNITS_PER_METRE
-
-
-def offset_of(cte: float) -> float:
-    return mirrored(cte) / UNITS_PER_METRE
 
 
 def yaw_of(heading: float) -> float:

@@ -1,7 +1,6 @@
 """One car in one Donkey simulator, in Hairpin's units and frame."""
 
 import base64
-import io
 import logging
 import math
 import time
@@ -16,8 +15,18 @@ from hairpin.arrays import Pixels
 from hairpin.envs.address import Address, RemoteSettings
 from hairpin.envs.donkey import protocol
 from hairpin.envs.donkey.connection import BRAKE, LinkError
+from hairpin.envs.donkey.images import decoded
 from hairpin.envs.donkey.menu import enter_scene
-from hairpin.envs.donkey.protocol import NO_HIT, Message, ProtocolError, number, request
+from hairpin.envs.donkey.protocol import (
+    NO_HIT,
+    Message,
+    ProtocolError,
+    measure,
+    number,
+    number_within,
+    request,
+    text,
+)
 from hairpin.envs.donkey.sensors import ORIGIN_HEIGHT
 from hairpin.envs.donkey.tracks import MOST_NODES, fetch_nodes, scene_from
 from hairpin.envs.donkey.world import Pose
@@ -56,7 +65,7 @@ class RemoteCar:
             self._fetch_track()
             with self._understanding():
                 self._scale = self._metres_a_unit()
-                self._height = number(self._frame, "pos_y") * self._scale
+                self._height = measure(self._frame, "pos_y") * self._scale
             self._idle()
             self._spawn = self.now[:3]
         except BaseException:
@@ -146,8 +155,7 @@ class RemoteCar:
     def _fetch_track(self) -> None:
         self._idle()
         with self._understanding():
-            if not 2 <= (count := int(number(self._frame, "totalNodes"))) <= MOST_NODES:
-                raise ProtocolError(f"totalNodes is {count}")
+            count = int(number_within(self._frame, "totalNodes", 2, MOST_NODES))
             self._nodes = fetch_nodes(self._connection, range(count))
         self.scene = scene_from(self.address, self._nodes, self._settings.road_width)
 
@@ -169,11 +177,11 @@ class RemoteCar:
         return min(scales, key=lambda scale: math.dist(np.multiply(self.now[:2], scale), start))
 
     def _tick(self, frame: Message, was_braked: bool) -> Tick:
-        x, y, speed = (number(frame, key) * self._scale for key in ("pos_x", "pos_z", "speed"))
+        x, y, speed = (measure(frame, key) * self._scale for key in ("pos_x", "pos_z", "speed"))
         heading = protocol.heading_of(number(frame, "yaw"))
         # The speed has no sign, and builds differ on the frame of the velocity.
         ahead = (x - self.now.x) * math.cos(heading) + (y - self.now.y) * math.sin(heading)
-        name = str(frame.get("hit", NO_HIT))
+        name = text(frame, "hit", NO_HIT)
         hit = HIT_NAMES.index(name) if name in HIT_NAMES else HIT_BARRIER
         hit = HIT_NOTHING if name == NO_HIT else hit
         return Tick(x, y, heading, -speed if ahead < 0 else speed, hit, was_braked)
@@ -182,12 +190,12 @@ class RemoteCar:
         """None if it has another size, as the first after a change may."""
         assert self._camera is not None
         try:
-            file = io.BytesIO(base64.b64decode(self._frame["image"]))
-            image = Image.open(file, formats=("JPEG", "PNG"))
-            fits = image.size == (self._camera.width, self._camera.height)
-            return image.convert("RGB") if fits else None
-        except (KeyError, TypeError, ValueError, OSError, Image.DecompressionBombError) as error:
-            raise ProtocolError("an image is missing or damaged") from error
+            image = decoded(base64.b64decode(self._frame["image"]))
+        except (KeyError, TypeError, ValueError):
+            image = None
+        if image is None:
+            raise ProtocolError("an image is missing or damaged")
+        return image if image.size == (self._camera.width, self._camera.height) else None
 
     @contextmanager
     def _understanding(self) -> Iterator[None]:

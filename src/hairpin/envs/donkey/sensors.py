@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from hairpin.arrays import Ints
-from hairpin.envs.donkey.protocol import Message, ProtocolError, number
+from hairpin.envs.donkey.protocol import Message, ProtocolError, number, number_within, text
 from hairpin.envs.donkey.world import Car, World
 from hairpin.maps.donkey import UNITS_PER_METRE
 from hairpin.sim.sensors.camera import Camera, CameraSettings
@@ -25,14 +25,6 @@ _GREY = (0.2126, 0.7152, 0.0722, 0.0)
 _FISH_EYE = 0.16  # share of the frame by which full strength moves the middle of its edge
 _LONGEST_RANGE = 500.0  # world units
 _OBSTACLE_HEIGHT = 0.5  # metres; the scene does not say
-
-
-def number_within(message: Message, key: str, low: float, high: float, default: float) -> float:
-    """A field that is missing takes the `default`, which need not be within the bounds."""
-    value = number(message, key, default)
-    if value != default and not low <= value <= high:
-        raise ProtocolError(f"{key} should be from {low:g} to {high:g}, not {value:g}")
-    return value
 
 
 def _mounting(message: Message) -> tuple[float, float, float]:
@@ -70,7 +62,7 @@ class CameraSetup:
         if down or right or roll:
             lens = setup.lens.model_copy(update={"pitch": down, "yaw": -right})
             setup = replace(setup, lens=lens, roll=roll)
-        if len(encoding := str(message.get("img_enc", ""))) == 3:
+        if len(encoding := text(message, "img_enc")) == 3:
             setup = replace(setup, encoding=_FORMATS.get(encoding, "JPEG"))
         if depth := number(message, "img_d", 0):
             setup = replace(setup, grey=depth == 1)

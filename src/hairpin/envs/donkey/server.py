@@ -89,9 +89,9 @@ class Server:
         self._stopping.set()
 
     @contextlib.contextmanager
-    def in_thread(self, port: int = 0) -> Iterator[int]:
+    def in_thread(self) -> Iterator[int]:
         """Serve on loopback meanwhile, and give the port. A failure is raised on leaving."""
-        with claim(LOOPBACK, port) as listener, ThreadPoolExecutor(1, "hairpin-serve") as pool:
+        with claim(LOOPBACK, 0) as listener, ThreadPoolExecutor(1, "hairpin-serve") as pool:
             listener.listen()
             port = listener.getsockname()[1]
             serving = pool.submit(self.run, listener)

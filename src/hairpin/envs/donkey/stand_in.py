@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hairpin.envs.donkey import protocol
-from hairpin.envs.donkey.protocol import Message, ProtocolError, number, reply
+from hairpin.envs.donkey.protocol import Message, ProtocolError, number, reply, text
 from hairpin.envs.donkey.telemetry import Telemetry
 from hairpin.envs.donkey.world import Car, World
 from hairpin.errors import InputError, suggestion
@@ -96,7 +96,7 @@ class StandIn:
             case "get_scene_names":
                 client.send(reply("scene_names", scene_names=self.scene_names))
             case "load_scene":
-                scene = self._scene_called(str(message.get("scene_name"))[:200])
+                scene = self._scene_called(text(message, "scene_name"))
                 self._world = World(scene, self._settings, self._most_cars)
                 self._turn_increment = 1.0
                 self._seat(client, self._world)

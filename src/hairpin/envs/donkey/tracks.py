@@ -1,6 +1,7 @@
 """A simulator's own track: its nodes fetched, made into a `Scene`, and saved."""
 
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.envs.address import Address
 from hairpin.envs.donkey.connection import Connection, LinkError
-from hairpin.envs.donkey.protocol import number, request
+from hairpin.envs.donkey.protocol import measure, number, request
 from hairpin.errors import InputError
 from hairpin.files import write_atomically
 from hairpin.maps.donkey import SCENE_NAMES, UNITS_PER_METRE, donkey_scene
@@ -27,15 +28,17 @@ def fetch_nodes(connection: Connection, indices: range) -> Floats:
     """[n, 3] x, y and height in metres."""
     found: dict[int, list[float]] = {}
     at_once, heard = _ASKED_AT_ONCE, time.monotonic()
-    while missing := [index for index in indices if index not in found][:at_once]:
-        connection.send(b"".join(request("node_position", index=index) for index in missing))
-        while not found.keys() >= set(missing):
+    unasked, missing = iter(indices), list[int]()
+    while missing := [x for x in missing if x not in found] or list(islice(unasked, at_once)):
+        asked = missing[:at_once]
+        connection.send(b"".join(request("node_position", index=index) for index in asked))
+        while not found.keys() >= set(asked):
             seconds = min(_ASK_AGAIN_SECONDS, connection.timeout)
             if (node := connection.reply("node_position", seconds=seconds)) is None:
                 at_once = 1  # old builds lose messages that arrive together
                 break
             if (index := int(number(node, "index"))) in missing:
-                found[index] = [number(node, key) for key in ("pos_x", "pos_z", "pos_y")]
+                found[index] = [measure(node, key) for key in ("pos_x", "pos_z", "pos_y")]
                 heard = time.monotonic()
             elif time.monotonic() - heard > connection.timeout:
                 break

@@ -1,11 +1,11 @@
 """Tubs, in which a Donkey car records its camera and its driver's controls: versions 1 and 2."""
 
-import io
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from PIL import Image
 
 from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.envs.donkey.bundles import Bundle, open_bundle
+from hairpin.envs.donkey.images import decoded
 from hairpin.errors import InputError
 
 IMAGE, ANGLE, THROTTLE = "cam/image_array", "user/angle", "user/throttle"
@@ -21,7 +22,7 @@ _MANIFEST, _EXCLUDED = "manifest.json", "exclude.json"
 _V1_RECORD = re.compile(r"record_(\d{1,18})\.json")
 _INDEX = re.compile(rb'"_index"\s*:\s*(\d{1,18})[\s,}]')
 _LONGEST_PAUSE = 10_000  # milliseconds, within one drive
-_MOST_PIXELS, _MOST_TEXT, _LARGEST_CONTROL = 4096**2, 2**30, 1.1
+_MOST_RECORDS, _MOST_TEXT, _LARGEST_CONTROL = 2_000_000, 2**30, 1.1
 _MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
 _DAMAGED = f"without a readable {IMAGE}, {ANGLE} and {THROTTLE}"
 
@@ -61,7 +62,8 @@ def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixe
         with open_bundle(Path(path).expanduser()) as bundle:
             listed = list(_records(bundle, number, left_out))
             files = bundle.read(record.image for record in listed)
-            images = {name: _decoded(content, prepare) for name, content in files}
+            pictures = ((name, decoded(content)) for name, content in files)
+            images = {name: None if x is None else prepare(x) for name, x in pictures}
         for record in listed:
             if (frame := images.get(record.image)) is None:
                 cause = "damaged" if record.image in images else "missing"
@@ -81,22 +83,28 @@ def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixe
 
 
 def _counted(left_out: Counter[str]) -> str:
-    return "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    return "; ".join(f"{n:,} {reason}" for reason, n in left_out.items())
 
 
 def _records(bundle: Bundle, number: int, left_out: Counter[str]) -> Iterator[_Record]:
     tubs = _texts_by_tub(bundle)
     if not tubs:
         raise InputError(f"{bundle.path} holds no tub: it has no {_MANIFEST} or record_N.json.")
+    tally, taken = count(1), set()
     for folder in sorted(tubs, key=_in_natural_order):
         texts, where = tubs[folder], bundle.path / folder
         entries = _version_2(texts, where) if _MANIFEST in texts else _version_1(texts, where)
         images = folder / "images" if _MANIFEST in texts else folder
         for text, is_deleted in entries:
+            if next(tally) > _MOST_RECORDS:
+                raise InputError(f"{bundle.path} has over {_MOST_RECORDS:,} records.")
             found = "deleted" if is_deleted else _parsed(text, images, number)
             if isinstance(found, str):
                 left_out[found] += 1
+            elif found.image in taken:
+                left_out["whose image is another's"] += 1
             else:
+                taken.add(found.image)
                 yield found
 
 
@@ -158,21 +166,11 @@ def _parsed(text: bytes, images: PurePosixPath, number: int) -> _Record | str:
         image = images / PureWindowsPath(fields[IMAGE]).name
         controls = -float(fields[ANGLE]), float(fields[THROTTLE])
         milliseconds = float(fields.get("_timestamp_ms") or fields.get("milliseconds") or 0)
+        session = number, images, str(fields.get("_session_id"))
     except _MALFORMED:
         return _DAMAGED
     if not all(abs(value) <= _LARGEST_CONTROL for value in controls):
         return "whose controls are not from -1 to 1"
     if fields.get("user/mode") in ("local", "local_angle"):
         return "steered by an autopilot"
-    return _Record(image, controls, (number, images, str(fields.get("_session_id"))), milliseconds)
-
-
-def _decoded(content: bytes, prepare: Callable[[Image.Image], Pixels]) -> Pixels | None:
-    try:
-        with Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]) as image:
-            if image.width * image.height > _MOST_PIXELS:
-                return None
-            coloured = image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return None
-    return prepare(coloured)
+    return _Record(image, controls, session, milliseconds)
