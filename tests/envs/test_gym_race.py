@@ -112,6 +112,8 @@ def test_stable_baselines3_trains_on_it(tracks, policy, options):
     ("options", "message"),
     [
         ({"race": {"cars": 2}}, "one agent a world"),
+        ({"traffic": {"ticks": 5}}, "Race-v0 takes no argument 'traffic'"),
+        ({"task": "traffic"}, "no argument 'task'"),
         ({"camera": {"hieght": 3}}, "Did you mean 'camera.height'"),
         ({"maps": "missing.csv"}, "missing.csv"),
     ],

@@ -105,3 +105,13 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
     with pytest.raises(InputError, match='pip install "pettingzoo>='):
         hairpin.parallel_env()
+
+
+def test_racing_is_refused_by_the_id_and_open_to_pettingzoo(tracks):
+    with pytest.raises(InputError, match="Traffic-v0 takes no argument 'race'"):
+        gymnasium.make(ID, race={"ticks": 5})
+    with pytest.raises(InputError, match="Use hairpin/Race-v0"):
+        gymnasium.make(ID, setup="race", maps=tracks)
+    env = hairpin.parallel_env("race", tracks, sensor="vector", race={"cars": 2, "ticks": 9})
+    parallel_api_test(env, num_cycles=20)
+    assert env.possible_agents == ["agent_0", "agent_1"]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field, JsonValue
 
 from hairpin.arrays import Array, Ints
+from hairpin.envs.gym_observer import Info, Observer
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.plugins import import_source, load_plugin
@@ -20,8 +21,6 @@ from hairpin.sim.seeds import Seed, derive_seed, world_seeds
 from hairpin.sim.step import Observation, Step, checked_actions
 
 logger = logging.getLogger("hairpin")
-Info = Mapping[str, Any]
-SINGLE_KEY, MASK_KEY = "obs", "action_mask"
 
 
 class EnvSettings(Settings):
@@ -56,49 +55,6 @@ def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]
     return env
 
 
-class Observer:
-    """Puts what an environment shows into rows of arrays, with its legal actions if it has any."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        given, actions = env.observation_space, env.action_space
-        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
-        self._is_dict = isinstance(given, spaces.Dict)
-        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
-        may_mask = not isinstance(actions, spaces.Box) and MASK_KEY not in boxes
-        self._asks = may_mask and env.has_wrapper_attr("action_masks")
-        self._masks = self._asks or (may_mask and MASK_KEY in _reset(env, 0)[1])
-        if self._masks:
-            boxes[MASK_KEY] = spaces.Box(0, 1, (spaces.flatdim(actions),), np.float32)
-        elif MASK_KEY in boxes and not isinstance(actions, spaces.Box):
-            _check_mask(boxes[MASK_KEY].shape, actions)
-        self.space = spaces.Dict(dict(boxes))
-
-    def buffers(self, rows: int) -> Observation:
-        return {k: np.zeros((rows, *(x.shape or ())), x.dtype) for k, x in self.space.items()}
-
-    def store(
-        self, into: Observation, row: int, env: gymnasium.Env[Any, Any], obs: Any, info: Info
-    ) -> None:
-        for key, part in self._parts.items():
-            try:
-                value = obs[key] if self._is_dict else obs
-                value = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
-                if np.shape(value) != into[key].shape[1:]:  # which NumPy might broadcast
-                    raise ValueError(f"its shape is {np.shape(value)}")
-                into[key][row] = value
-            except (LookupError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"The observation '{key}' does not fit its space, {part}: "
-                    f"{type(error).__name__}: {error}."
-                ) from error
-        if self._masks:
-            slot = into[MASK_KEY][row]
-            mask = env.get_wrapper_attr("action_masks")() if self._asks else info.get(MASK_KEY)
-            if mask is not None:
-                _check_mask(np.shape(mask), env.action_space)
-            slot[:] = 1 if mask is None else np.asarray(mask, bool)
-
-
 class GymBatch:
     """Copies of one environment, stepped in turn.
 
@@ -118,7 +74,7 @@ class GymBatch:
                 f"{settings.id} takes {type(self.action_space).__name__} actions; Hairpin supports "
                 "Box, Discrete and MultiDiscrete."
             )
-        self.observer = Observer(self.envs[0])
+        self.observer = Observer(self.envs[0], _reset(self.envs[0], 0)[1])
         self.observation_space = self.observer.space
         self._obs, self._final_obs = (self.observer.buffers(worlds) for _ in range(2))
         self._seeds: list[int] = world_seeds(seed, worlds).tolist()
@@ -224,16 +180,6 @@ def make_batch(env: str, worlds: int = 1, seed: int = 0, **kwargs: Any) -> GymBa
     return GymBatch(validated(EnvSettings, {"id": env, "kwargs": kwargs}), worlds, seed)
 
 
-def random_action(space: spaces.Space[Any], obs: Mapping[str, Array], row: int) -> Any:
-    """From the space's own generator, among those that any mask in that row of `obs` allows."""
-    if MASK_KEY not in obs or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return space.sample()
-    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    merits = (obs[MASK_KEY][row] != 0) + space.np_random.random(spaces.flatdim(space))
-    choices = [each.argmax() for each in np.split(merits, np.cumsum(counts)[:-1])]
-    return space.start + np.reshape(choices, space.shape or ())
-
-
 def _reset(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Info]:
     """An environment that was written for the old Gym is noticed here."""
     inner = env.unwrapped
@@ -258,18 +204,3 @@ def _takes_seed_and_options(env: gymnasium.Env[Any, Any]) -> bool:
     except TypeError:
         return False
     return True
-
-
-def _check_mask(shape: tuple[int, ...], actions: spaces.Space[Any]) -> None:
-    if shape != (wanted := (spaces.flatdim(actions),)):
-        raise InputError(f"The action mask has shape {shape}, but {actions} needs {wanted}.")
-
-
-def _as_box(key: str, space: spaces.Space[Any]) -> spaces.Box:
-    """Bytes stay bytes; all else becomes float32, with discrete values one-hot."""
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        return space
-    if not space.is_np_flattenable:
-        raise InputError(f"The observation '{key}' is a {space}, which has no fixed size.")
-    shape = space.shape if isinstance(space, spaces.Box) else (spaces.flatdim(space),)
-    return spaces.Box(-np.inf, np.inf, shape, np.float32)

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hairpin.envs.gym_sim import SimEnv, SimVectorEnv
+from hairpin.envs.gym_sim import SimEnv, SimVectorEnv, refuse_other_task
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings, given_maps, training_maps
 from hairpin.settings import validated
@@ -13,7 +13,7 @@ from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 
 _GENERATED_MAPS = 32
-Maps = str | Path | Sequence[str | Path | Scene] | None
+Maps = str | Path | Scene | Sequence[str | Path | Scene] | None
 
 
 class RaceEnv(SimEnv):
@@ -31,6 +31,7 @@ class RaceVectorEnv(SimVectorEnv):
 def _simulator(
     worlds: int, /, maps: Maps = None, threads: int | None = None, **settings: Any
 ) -> Simulator:
+    refuse_other_task(settings, "race")
     chosen = validated(SimSettings, settings)
     scenes = _generated_scenes() if maps is None else given_maps(maps, MapSettings())
     return Simulator(scenes, chosen, worlds=worlds, threads=threads)

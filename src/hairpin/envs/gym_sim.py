@@ -1,6 +1,6 @@
 """The simulator as Gymnasium environments, single and batched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -54,9 +54,16 @@ def info_of(step: Step) -> dict[str, Array]:
     return {**step.events, **step.totals, **verdict}
 
 
+def refuse_other_task(settings: Mapping[str, Any], task: str) -> None:
+    """An id stands for one task, and would silently ignore the settings of the other."""
+    for key in {"task", "race", "traffic"} - {task}:
+        if key in settings:
+            raise InputError(f"hairpin/{task.title()}-v0 takes no argument '{key}'.")
+
+
 def _single_agent(sim: Simulator, state: bool, render_mode: str | None) -> Adapter:
     if sim.num_agents != sim.num_worlds:
-        raise InputError("Gymnasium has one agent a world. For more, use make_simulator.")
+        raise InputError("Gymnasium has one agent a world. For more, use hairpin.parallel_env.")
     return Adapter(sim, state, render_mode)
 
 

@@ -13,7 +13,7 @@ from hairpin.sim.simulator import Simulator
 
 def make_simulator(
     setup: str | Path = "race",
-    maps: str | Path | Sequence[str | Path | Scene] | None = None,
+    maps: str | Path | Scene | Sequence[str | Path | Scene] | None = None,
     worlds: int = 64,
     seed: int = 0,
     sensor: str | None = None,

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hairpin.envs.gym_race import Maps
-from hairpin.envs.gym_sim import SimEnv, SimVectorEnv
+from hairpin.envs.gym_sim import SimEnv, SimVectorEnv, refuse_other_task
+from hairpin.errors import InputError
 from hairpin.experiment.simulators import make_simulator
 from hairpin.extras import require_extra
 from hairpin.settings import Tree, overlaid
@@ -22,14 +23,14 @@ _ONE_CAR = {"traffic": {"control": "recorder", "most_controlled": 1}}
 
 class TrafficEnv(SimEnv):
     def __init__(self, state: bool = False, render_mode: str | None = None, **options: Any) -> None:
-        super().__init__(_simulator(1, _ONE_CAR, **options), state, render_mode)
+        super().__init__(_one_car(1, options), state, render_mode)
 
 
 class TrafficVectorEnv(SimVectorEnv):
     def __init__(
         self, num_envs: int, state: bool = False, render_mode: str | None = None, **options: Any
     ) -> None:
-        super().__init__(_simulator(num_envs, _ONE_CAR, **options), state, render_mode)
+        super().__init__(_one_car(num_envs, options), state, render_mode)
 
 
 def parallel_env(
@@ -45,6 +46,15 @@ def parallel_env(
     from hairpin.envs.parallel import ParallelSimEnv
 
     return ParallelSimEnv(_simulator(1, {}, setup, maps, **settings), state, render_mode)
+
+
+def _one_car(worlds: int, options: dict[str, Any]) -> Simulator:
+    refuse_other_task(options, "traffic")
+    sim = _simulator(worlds, _ONE_CAR, **options)
+    if sim.settings.task != "traffic":
+        sim.close()
+        raise InputError(f"{options['setup']} is a racing setup. Use hairpin/Race-v0.")
+    return sim
 
 
 def _simulator(

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from hairpin.arrays import Ints
 from hairpin.envs.contract import Environment
-from hairpin.envs.gym_batch import MASK_KEY
+from hairpin.envs.gym_observer import MASK_KEY
 from hairpin.learning.episodes import recent_means
 from hairpin.learning.exploration import Exploration
 from hairpin.learning.learner import DivergedError, load_weights, prefixed, save_weights, under

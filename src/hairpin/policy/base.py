@@ -9,7 +9,7 @@ import numpy as np
 
 from hairpin.arrays import Array, Bools, Floats
 from hairpin.envs.contract import Environment
-from hairpin.envs.gym_batch import SINGLE_KEY
+from hairpin.envs.gym_observer import SINGLE_KEY
 from hairpin.errors import InputError
 
 if TYPE_CHECKING:

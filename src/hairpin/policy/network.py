@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hairpin.arrays import Array
-from hairpin.envs.gym_batch import MASK_KEY
+from hairpin.envs.gym_observer import MASK_KEY
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
 from hairpin.policy.distributions import distribution_for, masked

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
-from hairpin.envs.gym_batch import random_action
+from hairpin.envs.gym_observer import random_action
 from hairpin.errors import InputError, suggestion
 from hairpin.policy.base import Decision, Policy
 from hairpin.sim.race.pilot import pursue

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
-from hairpin.envs.gym_batch import SINGLE_KEY
+from hairpin.envs.gym_observer import SINGLE_KEY
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision
 from hairpin.policy.network import ActorCritic, narrowed

@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.envs.contract import Environment
-from hairpin.envs.gym_batch import MASK_KEY, GymBatch
+from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.gym_model import check_copies, gym_model
+from hairpin.envs.gym_observer import MASK_KEY
 from hairpin.envs.model import Model, SimulatorModel
 from hairpin.errors import InputError
 from hairpin.policy.neural import BATCH, NetworkPolicy
