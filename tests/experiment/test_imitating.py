@@ -14,6 +14,7 @@ import hairpin
 from hairpin import InputError
 from hairpin.cli import main
 from hairpin.experiment import training
+from hairpin.experiment.reporting import write_report
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.maps import sets
 from hairpin.policy.checkpoint import weights_sha256
@@ -94,6 +95,12 @@ def test_cloned_humans_beat_constant_velocity_and_a_residual_is_compared_with_th
     compared = train("residual", tmp_path / "residual", warm_start=tmp_path / "base").conclusion
     assert {"ade", "fde", "success", "collision", "offroad"} <= compared["metrics"].keys()
     assert "reward/log_distance" in RunFolder(tmp_path / "residual").read_metrics()[0]
+    cloned, corrected = (
+        write_report(tmp_path / x).read_text("utf-8") for x in ("base", "residual")
+    )
+    assert f">{rule:.2f}</b>" in cloned
+    assert f">{compared['metrics']['ade']['a']:.2f}</b>" in corrected
+    assert ('"title":"Value"' in cloned, '"title":"Value"' in corrected) == (False, True)
 
 
 def test_a_run_that_is_resumed_in_a_later_round_ends_with_the_same_weights(base, tmp_path):
@@ -153,6 +160,7 @@ def test_a_tub_teaches_steering_by_hairpins_sign(tmp_path, capsys):
     assert "1 whose image is missing" in err
     errors = json.loads(out)["conclusion"]["steering_mae"]
     assert errors["policy"] < errors["mean"] / 3
+    assert f">{errors['mean']:.4f}</b>" in write_report(tmp_path / "run").read_text("utf-8")
     action = hairpin.load_policy(tmp_path / "run").act({"camera": frame(0.6)[None]})
     assert action[0] == pytest.approx([-0.6, 0.3], abs=0.15)
 

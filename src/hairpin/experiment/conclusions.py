@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from hairpin.errors import HairpinError
@@ -9,6 +10,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.algorithms import algorithm_of
 from hairpin.experiment.exams.engines import exam_type, run_exams
+from hairpin.experiment.exams.notes import overlap_notes
 from hairpin.experiment.request import Request
 from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.trainer import Trainer
@@ -16,8 +18,6 @@ from hairpin.formats import write_json
 from hairpin.policy.base import Policy
 
 logger = logging.getLogger("hairpin")
-
-CONCLUSION = "conclusion.json"
 
 
 def conclude(trainer: Trainer) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def conclude(trainer: Trainer) -> dict[str, Any]:
         logger.warning("The run is saved, without its closing figures. %s", error)
         return {}
     if found:
-        write_json(trainer.run.path / CONCLUSION, found)
+        write_json(trainer.run.conclusion_file, found)
     return found
 
 
@@ -45,5 +45,14 @@ def closing_results(suite: Suite, trainer: Trainer, policies: Sequence[Policy]) 
     exams = [kind(request, policy, used, scenes) for policy in policies]
     where = config.env.id or ("the validation maps" if has_no_test else "the test maps")
     logger.info("Closing figures, on %s:", where)
-    # An environment from elsewhere may not open twice.
-    return [each.run_in(env) for each in exams] if config.env.id else run_exams(exams)
+    if config.env.id:  # an environment from elsewhere may not open twice
+        return [each.run_in(env) for each in exams]
+    results = run_exams(exams)
+    return list(map(_as_validation, results, policies)) if has_no_test else results
+
+
+def _as_validation(result: Evaluation, policy: Policy) -> Evaluation:
+    """Says which maps these are, in place of the general warning that they are not unseen."""
+    general = overlap_notes(policy, result.seen)
+    note = "These are the validation maps, which chose the checkpoint. --test-maps names others."
+    return replace(result, notes=(*(x for x in result.notes if x not in general), note))

@@ -1,6 +1,5 @@
 """The best evidence that a run has of its driving: its latest test, or else its validation."""
 
-import json
 import math
 import shlex
 import time
@@ -8,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
@@ -21,13 +21,13 @@ from hairpin.experiment.loading import load_policy
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.scenes import validation_maps
 from hairpin.experiment.suite_files import load_suite
+from hairpin.formats import read_json
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.report.page.data import Drives, Evidence
 from hairpin.report.page.drives import choose_episodes, replay_drives
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 
 _NO_PLAYBACK = f"There are no maps or playback to show. {CANNOT_REPEAT}."
@@ -67,15 +67,13 @@ class Inquiry:
 
     @cached_property
     def ranking(self) -> Ranking | None:
-        if not self.run.ranking_file.exists():
-            return None
-        try:
-            found = json.loads(self.run.ranking_file.read_bytes())
-            counts = int(found["best"]), int(found["waves"])
-            return Ranking(bool(found["finished"]), *counts, list(found["notes"]))
-        except (ValueError, TypeError, KeyError, OverflowError):
-            self.gaps.append(f"{self.run.ranking_file} is damaged.")
-            return None
+        if found := self._stored(self.run.ranking_file):
+            return Ranking(*(found[name] for name in Ranking._fields))
+        return None
+
+    @property
+    def conclusion(self) -> dict[str, Any] | None:
+        return self._stored(self.run.conclusion_file)
 
     def evidence(self) -> Evidence | None:
         for kept in reversed([x for x in kept_evaluations(self.run.path) if x.has_episodes]):
@@ -96,8 +94,7 @@ class Inquiry:
                 return replace(evidence, replay_command=None)
             if not kept.config.is_gym:
                 self._check_trust(kept.config)
-                sampled = kept.config.evaluation.sampled
-                drives = self._drives(kept.records, kept.scenes, kept.config.sim, sampled)
+                drives = self._drives(kept.records, kept.scenes, kept.config)
                 evidence = replace(evidence, drives=drives)
         return evidence
 
@@ -111,7 +108,10 @@ class Inquiry:
         stand_for_others = set(self._maps("validation")) - set(self._maps("training"))
         unit: Unit = "maps" if stand_for_others and not self.config.is_remote else "episodes"
         result = Evaluation(load_suite("unseen"), str(self.run.path), records, math.inf, 0, unit)
-        evidence = Evidence("validation", result.summary() | {"notes": ranking.notes}, records)
+        notes = list(ranking.notes)
+        if simulations := self.config.search.simulations:
+            notes.append(f"It drove with search, at {simulations} simulations a decision.")
+        evidence = Evidence("validation", result.summary() | {"notes": notes}, records)
         if self.config.is_remote:
             self.gaps.append(_NO_PLAYBACK)
         elif not self.config.is_gym:
@@ -125,23 +125,26 @@ class Inquiry:
         scenes = self.validation_maps or validation_maps(config.maps)
         if [each.fingerprint for each in entries_of(scenes)] != self._maps("validation"):
             raise InputError("The validation maps have changed since the run began.")
-        return self._drives(records, scenes, config.sim, sampled=False)
+        return self._drives(records, scenes, config)
 
     def _drives(
         self,
         records: Sequence[EpisodeRecord],
         scenes: Sequence[Scene],
-        settings: SimSettings,
-        sampled: bool,
+        config: Config,
     ) -> Drives:
+        settings = config.sim
         episodes = choose_episodes(records, settings.task == "race")
-        wanted = {together[0].fingerprint for together in episodes}
+        wanted = {record.fingerprint for together in episodes for record in together}
         shown = [
             scenes[i] for i, each in enumerate(entries_of(scenes)) if each.fingerprint in wanted
         ]
+        if wanted != {scene.fingerprint for scene in shown}:
+            raise InputError("The records name maps that the run does not have.")
+        departs = config.evaluation.sampled or bool(config.search.simulations)
         with Simulator(shown, settings, worlds=len(episodes), threads=1, policy_frames=True) as sim:
             policy = self._policy_for(sim)
-            drives = replay_drives(sim, episodes, policy, sampled, self._check_time)
+            drives = replay_drives(sim, episodes, policy, departs, self._check_time)
         if policy and any(clip.values is None for clip in drives.clips.values()):
             self.gaps.append(
                 "Playback has no values, since the best checkpoint is no longer the one that drove "
@@ -150,10 +153,17 @@ class Inquiry:
         return drives
 
     def _policy_for(self, sim: Simulator) -> Policy | None:
+        if self.config.algorithm == "imitate":
+            return None  # its value head was never trained
         with self._or_else("Playback has no values."):
             policy = load_policy(self.run.path, trust_code=self.trust_code)
             policy.bind(sim)
             return policy
+        return None
+
+    def _stored(self, path: Path) -> dict[str, Any] | None:
+        with self._or_else(""):
+            return read_json(path) if path.exists() else None
         return None
 
     def _maps(self, purpose: str) -> list[str]:

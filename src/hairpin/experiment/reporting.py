@@ -92,6 +92,7 @@ def _gather(inquiry: Inquiry, name: str) -> RunData:
         best_steps=inquiry.ranking.best if inquiry.ranking else None,
         evidence=evidence,
         evaluations=_summaries(run, inquiry.gaps),
+        conclusion=inquiry.conclusion,
         gaps=list(dict.fromkeys(inquiry.gaps)),
     )
 

@@ -44,6 +44,7 @@ class RunFolder:
         self.metrics_file, self.lock_file = self.path / "metrics.jsonl", self.path / ".lock"
         self.best = self.path / "best.safetensors"
         self.ranking_file = self.path / "validation.json"
+        self.conclusion_file = self.path / "conclusion.json"
         self.validation_folder = self.path / "validation"
         self.states = self.path / "state.safetensors", self.path / "state.previous.safetensors"
 

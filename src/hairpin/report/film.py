@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -155,7 +156,9 @@ class _Showing:
             return None
         decision = self.policy.forward(self._seen(), self.memory)
         self.memory = decision.state
-        return decision
+        # Imitation leaves the value head as it was first drawn.
+        is_cloned = (self.policy.setup or {}).get("algorithm") == "imitate"
+        return replace(decision, value=None) if is_cloned else decision
 
     def _plans(self) -> dict[str, Floats]:
         policy = self.policy

@@ -52,6 +52,12 @@ def test_a_loss_leads_only_where_it_is_also_validated():
     assert titles([row | {"validation/loss": 3}]) == [("Loss", 2), ("Success", 1)]
 
 
+def test_search_is_shown_beside_its_absence_and_a_videos_episodes_are_not_charted():
+    row = {"step": 1, "validation/return": 5, "validation/return_without_search": 3}
+    (chart,) = charts([curves_of([row | {"render/success": 1, "eval/seconds": 2}])])
+    assert {x["source"]: x["y"] for x in chart["lines"]} == {"validation": [5], "unaided": [3]}
+
+
 def test_a_rare_failure_is_not_rounded_away():
     shown = [amount(x, "success").split()[0] for x in (0, 0.0001, 0.5, 0.9999, 1)]
     assert shown == ["0", "0.1", "50", "99.9", "100"]

@@ -13,6 +13,7 @@ from hairpin.envs.address import is_address
 from hairpin.evaluation.metrics import METRICS
 from hairpin.report.page import sweep_wording, wording
 from hairpin.report.page.advice import advise
+from hairpin.report.page.closing import closing_table
 from hairpin.report.page.curves import charts
 from hairpin.report.page.data import RunData, Summary
 from hairpin.report.page.effects import TIE_BREAKERS, effects, progress_chart
@@ -76,6 +77,7 @@ def _view(run: RunData) -> dict[str, Any]:
     return vars(run) | {
         "summary": summary,
         "advice": advise(run.curves, run.config, summary),
+        "closing": closing_table(run.conclusion) if run.conclusion else None,
         "steps": int(clock.steps[-1]) if clock else 0,
         "seconds": round(clock.values[-1]) if clock else 0,
         "maps": episodes.maps() if episodes else [],

@@ -35,9 +35,17 @@ _TITLES = {
     "train/approx_kl": "KL divergence per update",
     "train/explained_variance": "Variance explained by the critic",
     "train/std": "Spread of actions (std)",
+    "train/delta_loss": "Penalty on the correction",
+    "train/examples": "Examples to learn from",
+    "train/round": "Round of DAgger",
+    "speed": "Speed (m/s)",
     "time/fps": "Steps a second",
 }
-_COUNTERS = ("episodes", "failed", "iterations", "n_updates", "time_elapsed", "total_timesteps")
+_COUNTERS = (
+    *("episodes", "failed", "iterations", "n_updates"),
+    *("seconds", "time_elapsed", "total_timesteps"),
+)
+_FILMED = "render/"  # the few episodes of a video are no measurement
 
 
 def curves_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
@@ -70,7 +78,7 @@ def charts(runs: Sequence[Mapping[str, Curve]], apart: bool = False) -> list[dic
     lines = defaultdict(list)
     for run, curves in enumerate(runs):
         for name, curve in curves.items():
-            if name.rpartition("/")[2] in _COUNTERS:
+            if name.rpartition("/")[2] in _COUNTERS or name.startswith(_FILMED):
                 continue
             quantity, source = (name, "training") if apart and name in _SUMS else _classify(name)
             steps, values = thinned(curve)
@@ -79,8 +87,11 @@ def charts(runs: Sequence[Mapping[str, Curve]], apart: bool = False) -> list[dic
             lines[quantity].append({"run": run, "source": source, **points})
     # A loss tells of progress only where it is also measured on examples that are held out.
     is_cloned = any(line["source"] == "validation" for line in lines.get("loss", ()))
-    first = [name for name in ("loss",) * is_cloned + _LEADING if name in lines]
-    first.sort(key=lambda name: name != "success" and _is_flat(lines[name]))
+    leading = ["loss"] * is_cloned + list(_LEADING)
+    if "train/delta_loss" in lines:  # a residual is there to come closer to the humans
+        leading[1:1] = "ade", "fde"
+    first = [name for name in dict.fromkeys(leading) if name in lines]
+    first.sort(key=lambda name: _says_little(name, lines[name]))
     order = first + sorted(set(lines) - set(first))
     return [
         {
@@ -97,8 +108,10 @@ def significant(values: Iterable[float]) -> list[float | None]:
     return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
 
 
-def _is_flat(lines: Sequence[Mapping[str, Any]]) -> bool:
-    return len({y for line in lines for y in line["y"]}) == 1
+def _says_little(quantity: str, lines: Sequence[Mapping[str, Any]]) -> bool:
+    """One point, or a flat line. But that success never moves is news."""
+    values = [y for line in lines for y in line["y"]]
+    return len(values if quantity == "success" else set(values)) == 1
 
 
 def _classify(name: str) -> tuple[str, str]:
@@ -106,6 +119,8 @@ def _classify(name: str) -> tuple[str, str]:
     prefix, _, metric = name.partition("/")
     if name == "train/entropy_loss":
         return "entropy", "training"
+    if name == "validation/return_without_search":
+        return "return", "unaided"
     if prefix in ("rollout", "train", "reward", "time"):
         return _TRAINING.get(name, name), "training"
     if prefix == "validation":

@@ -71,5 +71,7 @@ class RunData:
     evidence: Evidence | None
     evaluations: Mapping[str, Summary]
     """All that are kept, by name, oldest first."""
+    conclusion: Summary | None
+    """What its algorithm found at the end, if it looks for anything."""
     gaps: Sequence[str]
     """What the page has to do without, and why."""

@@ -60,17 +60,19 @@ def replay_drives(
     sim: Simulator,
     episodes: Sequence[Episode],
     policy: Policy | None,
-    sampled: bool = False,
+    departs: bool = False,
     on_step: Callable[[], None] = lambda: None,
 ) -> Drives:
     """`sim` has a world for each episode. Raises HairpinError if one does not end as recorded.
 
-    Clips have values only if `policy` would take their actions, or these were `sampled`.
+    Clips have values only if `policy` would take their actions, or if sampling or search `departs`
+    from its own.
     """
     records = [record for together in episodes for record in together]
     worlds = np.repeat(np.arange(len(episodes)), [len(together) for together in episodes])
     slots = np.array([record.agent for record in records])
-    if slots.max() >= sim.task.slots or records[0].actions.shape[1:] != sim.action_space.shape:
+    shapes = {record.actions.shape[1:] for record in records}
+    if slots.max() >= sim.task.slots or shapes != {sim.action_space.shape}:
         raise HairpinError("The episodes were recorded with other settings.")
     agents, lengths = worlds * sim.task.slots + slots, np.array([len(r.actions) for r in records])
     actions = np.zeros((lengths.max(), len(records), *records[0].actions.shape[1:]))
@@ -82,7 +84,7 @@ def replay_drives(
     origins = sim.task.atlas.origins[scenes][worlds]
     step = sim.reset([together[0].seed for together in episodes], scenes)
     filmed = _filmed(episodes, records)
-    camera = _Camera(sim, [records[i] for i in filmed], agents[filmed], policy, sampled)
+    camera = _Camera(sim, [records[i] for i in filmed], agents[filmed], policy, departs)
     trail, returns = [], np.zeros(len(records))
     joint = np.zeros((sim.num_agents, *actions.shape[2:]))
     for index, taken in enumerate(actions):
@@ -125,10 +127,10 @@ class _Camera:
         records: Sequence[EpisodeRecord],
         agents: Array,
         policy: Policy | None,
-        sampled: bool,
+        departs: bool,
     ) -> None:
         self.sim, self.records, self.agents = sim, records, agents
-        self.policy, self.sampled = policy, sampled
+        self.policy, self.departs = policy, departs
         self.ends = np.array([e.step + 1 if (e := mishap(r)) else len(r.actions) for r in records])
         self.starts = np.maximum(self.ends - max(round(CLIP_SECONDS / sim.step_seconds), 1), 0)
         self.state = np.zeros((len(agents), policy.state_size if policy else 0), np.float32)
@@ -160,7 +162,7 @@ class _Camera:
 
     def clips(self, origins: Floats) -> dict[EpisodeRecord, Clip]:
         clips = {}
-        is_ours = self.sampled or sum(self.repeats) >= _REPEATED * len(self.repeats)
+        is_ours = self.departs or sum(self.repeats) >= _REPEATED * len(self.repeats)
         for row, record in enumerate(self.records):
             bodies, slot = np.stack(self.bodies[row]), self._place(row)[1]
             frames = np.stack([bodies[name].astype(float) for name in _FIELDS], axis=-1)

@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from hairpin.report.page.wording import amount, counted, interval, is_share, metric_title, setting
+from hairpin.report.page.wording import (
+    amount,
+    change,
+    change_interval,
+    counted,
+    metric_title,
+    p_value,
+    setting,
+)
 
 Sweep = Mapping[str, Any]
 
@@ -84,23 +92,6 @@ def notes(sweep: Sweep) -> list[str]:
             "before. Choosing among them by it would flatter the figure."
         )
     return found
-
-
-def change(difference: float, metric: str) -> str:
-    size = amount(abs(difference), metric)
-    sign = "\N{MINUS SIGN}" if difference < 0 else "+" * (difference > 0)
-    return sign + (size.replace("%", "points") if is_share(metric) else size)
-
-
-def change_interval(found: Mapping[str, Any], metric: str) -> str:
-    if found["low"] is None or found["high"] is None:
-        return interval(found, metric)
-    ends = (change(found[end], metric).split("\N{NO-BREAK SPACE}")[0] for end in ("low", "high"))
-    return " to ".join(ends)
-
-
-def p_value(p: float) -> str:
-    return ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def gist(error: str) -> str:

@@ -13,8 +13,10 @@ Figure = Mapping[str, Any]
 """`mean`, `low` and `high`, each of which may be None."""
 
 _TITLES = {
-    "ade": "ADE",
-    "fde": "FDE",
+    "ade": "ADE (m)",
+    "fde": "FDE (m)",
+    "lap_time": "Lap time (s)",
+    "min_ade": "Least ADE (m)",
     "offroad": "Off road",
     "offroad_per_km": "Off road per km",
     "open_loop_ade": "Open-loop ADE (m)",
@@ -25,7 +27,7 @@ _SIGNS = {">=": "at least", "<=": "at most", ">": "over", "<": "under"}
 _REASONS = {
     "pass": "The whole interval meets it.",
     "fail": "The whole interval misses it.",
-    "inconclusive": "The interval straddles it; more episodes or maps would settle it.",
+    "inconclusive": "The interval straddles it; more episodes or maps may settle it.",
 }
 _HEADLINE = (
     *("success", "pace", "driving_score", "realism", "collision", "offroad"),
@@ -80,6 +82,23 @@ def interval(figure: Figure, metric: str) -> str:
         return "no interval"
     low = amount(figure["low"], metric).removesuffix("\N{NO-BREAK SPACE}%")
     return f"{low} to {amount(figure['high'], metric)}"
+
+
+def change(difference: float, metric: str) -> str:
+    size = amount(abs(difference), metric)
+    sign = "\N{MINUS SIGN}" if difference < 0 else "+" * (difference > 0)
+    return sign + (size.replace("%", "points") if is_share(metric) else size)
+
+
+def change_interval(found: Figure, metric: str) -> str:
+    if found["low"] is None or found["high"] is None:
+        return interval(found, metric)
+    ends = (change(found[end], metric).split("\N{NO-BREAK SPACE}")[0] for end in ("low", "high"))
+    return " to ".join(ends)
+
+
+def p_value(p: float) -> str:
+    return ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def headline_metrics(*summaries: Summary) -> list[str]:

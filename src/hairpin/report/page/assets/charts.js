@@ -1,5 +1,5 @@
 const CHART = { height: 190, left: 46, right: 16, top: 10, bottom: 24 };
-const SOURCES = { training: "training", validation: "validation", background: "background evaluation" };
+const SOURCES = { training: "training", validation: "validation", unaided: "validation without search", background: "background evaluation" };
 
 function runColour(run) {
   return `var(--run${run % 8})`;
@@ -69,7 +69,7 @@ function reading(line, distance, label, names) {
   const nearest = line.x.reduce((best, step, i) => (distance(step) < distance(line.x[best]) ? i : best), 0);
   const dot = html("i", { class: "dot", style: `background: ${runColour(line.run)}` });
   const whose = names.length > 1 ? `${names[line.run]}, ` : "";
-  return html("div", {}, dot, html("b", {}, label(line.y[nearest])), ` ${whose}${line.source} at ${figure(line.x[nearest])}`);
+  return html("div", {}, dot, html("b", {}, label(line.y[nearest])), ` ${whose}${SOURCES[line.source]} at ${figure(line.x[nearest])}`);
 }
 
 function showCharts(charts, names) {
