@@ -12,8 +12,8 @@ from hairpin.errors import HairpinError, InputError
 
 if TYPE_CHECKING:
     from hairpin.envs.gym_batch import make_batch
-    from hairpin.evaluation.leaderboard import episode_event, episode_stat
     from hairpin.evaluation.records import read_records
+    from hairpin.evaluation.roach import episode_event, episode_stat
     from hairpin.experiment.comparing import compare
     from hairpin.experiment.evaluating import evaluate
     from hairpin.experiment.loading import load_policy
@@ -67,8 +67,8 @@ _HOMES = {
     "Step": "sim.step",
     "Term": "sim.traffic.terms",
     "compare": "experiment.comparing",
-    "episode_event": "evaluation.leaderboard",
-    "episode_stat": "evaluation.leaderboard",
+    "episode_event": "evaluation.roach",
+    "episode_stat": "evaluation.roach",
     "evaluate": "experiment.evaluating",
     "generate_town": "maps.town_generator",
     "generate_track": "maps.track_generator",

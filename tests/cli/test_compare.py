@@ -69,6 +69,8 @@ def test_runs_that_disagree_widen_the_interval(command):
     narrow, wide = (each["metrics"]["speed"] for each in (alike, unlike))
     assert wide["high"] - wide["low"] > 10 * (narrow["high"] - narrow["low"])
     assert (wide["direction"], wide["episodes_needed"]) == ("unclear", None)
+    out = command("compare builtin:stationary --versus vector builtin:pure-pursuit --episodes 8")
+    assert re.search("would not settle .*speed.*, but more runs might", out)
 
 
 def test_one_episode_leaves_the_interval_unbounded(command):

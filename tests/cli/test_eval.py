@@ -1,10 +1,13 @@
 import csv
+import io
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 import hairpin
+from hairpin.cli import main
 from hairpin.experiment.exams.exam import Exam
 from hairpin.experiment.kept import kept_evaluations
 
@@ -26,7 +29,7 @@ def test_json_has_the_figures_and_the_run_keeps_them(command):
     assert (training["maps"], set(training["metrics"])) == (2, set(summary["metrics"]))
 
     (kept,) = kept_evaluations("vector")
-    assert kept.summary == summary | {"format": 1}
+    assert kept.summary == summary
     assert (len(kept.records), kept.config.evaluation.episodes) == (6, 6)
     assert [scene.name for scene in kept.scenes] == [each["name"] for each in summary["per_map"]]
 
@@ -142,6 +145,31 @@ def test_python_takes_a_policy_and_reports_progress():
     assert not kept_evaluations("vector")
 
 
+def test_python_names_the_option_that_was_meant():
+    with pytest.raises(TypeError, match="Did you mean 'episodes'"):
+        hairpin.evaluate("vector", episode=3)
+
+
+def test_a_console_without_a_letter_still_gets_the_results(circle, monkeypatch):
+    circle("les pistes/Nürburg 環.csv", 200)
+    Path("vector").rename("première")
+    console = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", console)
+    for _ in range(2):  # records may replace records
+        assert main(["eval", "première", "--maps", "les pistes", "--records", "é è/x.csv"]) == 0
+    assert rb"premi\xe8re: suite unseen" in console.buffer.getvalue()
+    assert "Nürburg 環" in Path("é è/x.csv").read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.usefixtures("_no_work")
+def test_names_that_the_system_or_a_config_cannot_take_are_refused(circle, command):
+    assert "Did you mean ~/no-such-user/first" in command("eval ~no-such-user/first", 2)
+    circle("caf\udce9.csv", 200)
+    with pytest.raises(hairpin.InputError, match="not Unicode"):
+        hairpin.evaluate("vector", maps="caf\udce9.csv")
+
+
 @pytest.fixture
 def _no_work(monkeypatch):
     monkeypatch.setattr(Exam, "run", lambda *_: pytest.fail("episodes were run"))
@@ -166,6 +194,9 @@ def _no_work(monkeypatch):
         ("vector --require driving_score>101", "from 0 to 100"),
         ("vector --records lidar", "is a folder"),
         ("vector --records x --video x", "cannot both be"),
+        ("vector --records vector/metrics.jsonl", "holds something other than records"),
+        ("vector --video x.gif", "must end in .mp4"),
+        ("pure-pursuit", "builtin:NAME"),
         ("cartpole --maps vector", "takes none"),
     ],
 )

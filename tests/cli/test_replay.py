@@ -105,7 +105,7 @@ def test_users_environments_need_trust_and_must_repeat_themselves(command):
         ("vector", "--episode"),
         ("vector --episode 4", "which has 0 to 3"),
         ("lidar --episode 0", "no evaluation to replay"),
-        ("nowhere --episode 0", "no such folder"),
+        ("nowhere --episode 0", "no such run, evaluation or records"),
         ("vector/config.toml --episode 0", "Cannot read episode records"),
         ("vector --episode 0 --video lidar", "is a folder"),
         ("vector --episode 0 --setup cartpole/config.toml", "another environment"),

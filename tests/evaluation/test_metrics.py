@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from hairpin.evaluation.metrics import METRICS, possible_metrics, summarise
@@ -57,3 +60,11 @@ def test_what_a_task_can_give_is_known_from_its_events_and_totals():
     found = possible_metrics(["collision", "lap_time"], ["seconds", "distance", "laps"])
     expected = {"speed", "collision", "infractions_per_km", "laps", "lap_time", "return", "steps"}
     assert set(found) == expected
+
+
+def test_the_manual_defines_every_metric_with_its_direction():
+    page = (Path(__file__).parents[2] / "docs/metrics.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?) \| .+ \| .+ \| (\w+) \|$", page, re.MULTILINE)
+    documented = {name: way for names, way in rows for name in re.findall(r"\w+", names)}
+    words = {True: "higher", False: "lower", None: "neither"}
+    assert documented == {name: words[x.higher_is_better] for name, x in METRICS.items()}

@@ -5,6 +5,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from hairpin.errors import InputError
@@ -68,6 +69,8 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]
     flags: list[str] = []
     overrides: dict[str, Any] = {}
     rest = list(arguments)
+    for argument in arguments:
+        _check_home(argument.partition("=")[2] if argument.startswith("--") else argument)
     while rest:
         argument = rest.pop(0)
         name, equals, text = argument.partition("=")
@@ -82,6 +85,14 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]
         else:
             flags.append(argument)
     return flags, overrides
+
+
+def _check_home(text: str) -> None:
+    """`~runs/first` for `~/runs/first` would be taken for the home of a user named runs."""
+    try:
+        Path(text).expanduser()
+    except RuntimeError as error:
+        raise InputError(f"{text} names no user's home. Did you mean ~/{text[1:]}?") from error
 
 
 def _key(flag: str) -> str:

@@ -1,5 +1,6 @@
 """Progress and messages on standard error, and results on standard output."""
 
+import io
 import logging
 import sys
 import time
@@ -26,6 +27,9 @@ class Display(logging.Handler):
     def __init__(self, quiet: bool) -> None:
         """`quiet` leaves out results, which the caller will print as JSON."""
         super().__init__(logging.INFO)
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):  # a console may lack a letter of a map's name
+                stream.reconfigure(errors="backslashreplace")
         plain = {"markup": False, "highlight": False, "emoji": False}
         self.errors = Console(stderr=True, soft_wrap=True, **plain)  # type: ignore[arg-type]
         width = None if sys.stdout.isatty() else 200

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 POLICY_HELP = "a run folder, a checkpoint, an SB3 zip, or builtin:NAME"
 _COLUMN_GAP = 3
-_OPTIONS = "suite maps routes episodes seed conditioning setup env overrides require records video"
+_OPTIONS = (
+    "suite maps routes episodes seed conditioning setup env search convention device workers "
+    "overrides require records video trust_code"
+)
 
 
 def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> None:
@@ -51,9 +54,7 @@ def evaluation_options(options: argparse.Namespace, display: "Display") -> dict[
         display.progress(done / count, f"{done}/{count} episodes")
 
     given = {name: getattr(options, name) for name in _OPTIONS.split()}
-    given |= {name: getattr(options, name) for name in ("convention", "device", "workers")}
-    given["search"] = options.search
-    return {**given, "trust_code": options.trust_code, "on_progress": on_progress}
+    return given | {"on_progress": on_progress}
 
 
 def verdict_status(summary: dict[str, Any]) -> int:

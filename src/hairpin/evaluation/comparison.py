@@ -11,6 +11,7 @@ import numpy as np
 from hairpin.evaluation.metrics import METRICS, Metric, draw_of, episodes_per_draw
 from hairpin.evaluation.paired import Paired, Side, holm, paired_difference
 from hairpin.evaluation.result import Evaluation
+from hairpin.evaluation.settings import MOST_EPISODES
 from hairpin.evaluation.statistics import ALPHA, Estimate, json_safe
 from hairpin.evaluation.verdict import Rule, Verdict, judge
 
@@ -31,7 +32,7 @@ class Difference:
     direction: str
     """Of B: `better`, `worse`, or where neither is, `higher` or `lower`. Otherwise `unclear`."""
     episodes_needed: int | None
-    """To settle an unclear difference, if it is as large as it seems and episodes can do it."""
+    """To settle an unclear difference, if it is as large as it seems and a million can do it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Comparison:
     @property
     def episodes(self) -> int:
         return self.a[0].episodes
+
+    @property
+    def draws(self) -> int:
+        return len({draw_of(record, self.a[0].independent) for record in self.a[0].records})
 
     @cached_property
     def metrics(self) -> dict[str, Difference]:
@@ -107,7 +112,8 @@ class Comparison:
             direction = "unclear"
             if growth := paired.growth_needed(ALPHA / tests):
                 # With few draws the formula is hopeful, and what was run has not sufficed.
-                needed = _rounded_up(self.episodes * max(growth, 1.5))
+                episodes = self.episodes * max(growth, 1.5)
+                needed = _rounded_up(episodes) if episodes <= MOST_EPISODES else None
         elif metric.higher_is_better is None:
             direction = "higher" if found.mean > 0 else "lower"
         else:

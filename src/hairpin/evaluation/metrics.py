@@ -53,7 +53,7 @@ class Metric:
 
     def estimate(self, records: Sequence[EpisodeRecord], unit: Unit) -> Estimate | None:
         known = [(*parts, draw_of(each, unit)) for each in records if (parts := self.parts(each))]
-        if not any(exposure > 0 for _, exposure, _ in known):
+        if not sum(exposure for _, exposure, _ in known) > 0:
             return None
         amounts, exposures, draws = zip(*known, strict=True)
         if self.kind == "share":
@@ -63,6 +63,7 @@ class Metric:
         found, (least, most) = mean_estimate(amounts, draws, exposures), self.bounds
         if self.rare_extremes:
             found = allowing_for_extremes(found, len(set(draws)), least, most)
+        least, most = min(least, found.mean), max(most, found.mean)  # float32 totals may overshoot
         return Estimate(found.mean, max(found.low, least), min(found.high, most))
 
 
@@ -117,13 +118,13 @@ def _not_at_fault(record: EpisodeRecord) -> bool | None:
 
 
 def _pace(record: EpisodeRecord) -> float | None:
-    reference = record.totals.get("reference_seconds")
-    return None if reference is None else reference / record.totals["seconds"]
+    reference, seconds = map(record.totals.get, ("reference_seconds", "seconds"))
+    return reference / seconds if reference is not None and seconds else None
 
 
 def _best_lap(record: EpisodeRecord) -> float | None:
-    laps = [float(event.value) for event in record.events if event.name == "lap_time"]
-    return min(laps, default=None)
+    laps = (event.value for event in record.events if event.name == "lap_time")
+    return min((seconds for seconds in laps if isinstance(seconds, float)), default=None)
 
 
 def _on_routes(read: Callable[[EpisodeRecord], float]) -> Reader:

@@ -57,6 +57,8 @@ def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Pai
     first, second = _linearised(a), _linearised(b)
     means = float(first.mean()), float(second.mean())
     difference, draws = means[1] - means[0], first.shape[1]
+    if math.isclose(*means, rel_tol=1e-12):
+        difference = 0.0  # draws that are all alike would make even rounding significant
     if draws == 1:
         return Paired(*means, Estimate(difference, -math.inf, math.inf), 1.0, 0.0)
     by_draw = float(np.var(second.mean(axis=0) - first.mean(axis=0), ddof=1)) / draws

@@ -4,19 +4,22 @@ import base64
 import csv
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
 from hairpin.arrays import Array
-from hairpin.errors import InputError
+from hairpin.errors import DamagedError, InputError
 from hairpin.files import check_writable, replacing
 from hairpin.formats import FORMAT, check_format
 from hairpin.maps.scene import map_fingerprint
 
+SCORED = "scored"
+"""The outcome of a record that has figures, and no actions."""
 _OPENING = re.compile(rb'\{"format": \d+, "episode"|(\xef\xbb\xbf)?episode[,;]agent')
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
 
@@ -62,6 +65,35 @@ class EpisodeRecord:
         return sum(each.name == event for each in self.events)
 
 
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+_Figure = Annotated[float, Field(ge=-1e39, le=1e39)]  # any float32, and no NaN
+
+
+class _PackedActions(BaseModel):
+    dtype: str = Field(pattern=r"^(<f[248]|<[iu][248]|\|[biu]1)$")
+    shape: list[_Count] = Field(min_length=1)
+    base64: str
+
+
+class _Row(BaseModel):
+    """A record as it is stored."""
+
+    episode: _Count
+    agent: _Count
+    scene: str
+    fingerprint: str
+    seed: int = Field(ge=0, lt=2**63)
+    outcome: str
+    success: bool | None
+    episode_return: float
+    totals: dict[str, _Figure]
+    events: list[tuple[_Count, str, bool | int | float | str]]
+    actions: _PackedActions
+    watched: tuple[str, ...]
+    route: str
+    settings: dict[str, Any] | None = None
+
+
 def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> Array:
     """[agents, ...] what the agents of one episode did at one step; zeros for those gone."""
     actions = np.zeros((agents, *together[0].actions.shape[1:]), together[0].actions.dtype)
@@ -88,7 +120,11 @@ def write_records(
 
     The first line also holds any `settings`, so that the file can be replayed by itself.
     """
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with (
+        replacing(path) as partial,
+        # A map is named after its file, whose name need not be Unicode.
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         if path.suffix.lower() == ".csv":
             rows = [_table_row(record) for record in records]
             table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
@@ -129,28 +165,44 @@ def read_records(path: str | Path) -> list[EpisodeRecord]:
     """From JSON Lines, as `hairpin eval` writes them."""
     if Path(path).suffix.lower() == ".csv":
         raise InputError(f"{path} is a table without actions. Only JSON Lines can be read back.")
-    try:
-        with Path(path).open(encoding="utf-8") as file:
-            return [from_json_row(json.loads(line), path) for line in file]
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"Cannot read episode records from {path}: {error}.") from error
+    return [record for record, _ in _read(path)]
 
 
 def read_settings(path: Path) -> dict[str, Any] | None:
-    """Of a file that `read_records` has accepted, if it has any."""
-    with path.open(encoding="utf-8") as file:
-        settings = json.loads(file.readline() or "{}").get("settings")
-    return settings if isinstance(settings, dict) else None
+    """Those on the first line, if it has any."""
+    return next((settings for _, settings in _read(path)), None)
+
+
+def _read(path: str | Path) -> Iterator[tuple[EpisodeRecord, dict[str, Any] | None]]:
+    opening, number = f"Cannot read episode records from {path}", 0
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            for number, line in enumerate(file, 1):  # noqa: B007 (it is for the messages)
+                if line.strip():
+                    row = json.loads(line)
+                    yield from_json_row(row, path), row.get("settings")
+    except DamagedError as error:
+        raise DamagedError(f"{opening}: line {number} is not a record.") from error
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{opening}: {error.strerror}.") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        raise DamagedError(f"{opening}: line {number} has a damaged {cause}.") from error
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise DamagedError(f"{opening}: line {number} is not a record ({error}).") from error
 
 
 def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> EpisodeRecord:
-    check_format(row.pop("format"), path)
-    packed = row.pop("actions")
-    actions = np.frombuffer(base64.b64decode(packed["base64"]), packed["dtype"])
-    events = tuple(Event(*event) for event in row.pop("events"))
-    row["watched"] = tuple(row["watched"])
-    del row["steps"]
-    row.pop("settings", None)
-    return EpisodeRecord(**row, events=events, actions=actions.reshape(packed["shape"]))
+    check_format(row.get("format"), path)
+    checked = _Row.model_validate(row)
+    packed, events = checked.actions, tuple(Event(*event) for event in checked.events)
+    actions = np.frombuffer(base64.b64decode(packed.base64), packed.dtype).reshape(packed.shape)
+    if not (actions.size or checked.outcome == SCORED) or not np.isfinite(actions).all():
+        raise ValueError("its actions are missing or not finite")
+    if any(event.step >= len(actions) for event in events):
+        raise ValueError("it has an event after its last action")
+    facts = {each.name: getattr(checked, each.name) for each in fields(EpisodeRecord)}
+    return EpisodeRecord(**facts | {"events": events, "actions": actions})

@@ -4,15 +4,15 @@ from pydantic import Field
 
 from hairpin.settings import Settings
 
-MAX_STEPS = 100_000
+MAX_STEPS, MOST_EPISODES = 100_000, 1_000_000
 
 
 class EvaluationSettings(Settings):
-    episodes: int = Field(200, ge=1, le=10**6)
+    episodes: int = Field(200, ge=1, le=MOST_EPISODES)
     """Of `hairpin eval` and `hairpin compare`."""
     most_per_map: int | None = Field(None, ge=1)
     """No map gets more episodes than this, even if that makes fewer than `episodes`."""
-    training_episodes: int = Field(100, ge=0, le=10**6)
+    training_episodes: int = Field(100, ge=0, le=MOST_EPISODES)
     """At most this many more are run on the policy's training maps, to show beside the results."""
     sampled: bool = False
     """Draw a network's actions from its distribution, in place of the likeliest."""

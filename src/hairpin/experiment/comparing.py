@@ -44,9 +44,9 @@ def compare(
             for label, policy in zip(sources, policies, strict=True)
         ]
         files = [[_marked(path, label) for path in outputs_of(options)] for label in sources]
-        for exam, paths in zip(exams, files, strict=True):
+        for exam, source, paths in zip(exams, sources.values(), files, strict=True):
             exam.check([*suite.metrics, *(rule.metric for rule in rules)])
-            check_outputs(exam, *paths)
+            check_outputs(exam, source, *paths)
 
         results = run_exams(exams, options.get("on_progress"))
     for result, exam, source, paths in zip(results, exams, sources.values(), files, strict=True):

@@ -48,7 +48,7 @@ def evaluate(
         for baseline in baselines:
             baseline.check()
         records, video = outputs_of(options)
-        check_outputs(exam, records, video)
+        check_outputs(exam, policy, records, video)
         if rollouts := output_path(submission):
             if records and records.resolve() == rollouts.resolve():
                 raise InputError(f"The records and the submission cannot both be {submission}.")

@@ -43,7 +43,10 @@ def load_policy(
         return builtin_policy(str(source).removeprefix(_BUILTIN))
     run = RunFolder(source)
     if not run.path.exists():
-        raise InputError(f"{source}: no such run or checkpoint.")
+        hint = (
+            "" if len(run.path.parts) > 1 else " Drivers that are built in are named builtin:NAME."
+        )
+        raise InputError(f"{source}: no such run or checkpoint.{hint}")
     if is_zip(run.path):
         return load_zip(run.path, convention)
     if not run.path.is_dir():

@@ -109,6 +109,8 @@ def _policy_that_drove(
 
 
 def _records_file(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path}: no such run, evaluation or records.")
     if path.is_file():
         return path
     if (path / RECORDS).is_file():

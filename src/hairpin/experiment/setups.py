@@ -89,6 +89,8 @@ def config_text(config: Config) -> str:
         raise InputError(
             "A value in a free table, such as env.kwargs, cannot be none: TOML cannot store it."
         ) from error
+    if odd := re.search(r"(?m)^.*[\ud800-\udfff].*", text):
+        raise InputError(f"A config cannot hold a name that is not Unicode: {odd[0].strip()!a}.")
     if len(text.encode()) > LARGEST_FILE:
         raise InputError(
             f"The config would be over {LARGEST_FILE >> 20} MB. Name folders in place of files."

@@ -65,11 +65,12 @@ def _conclusions(result: "Comparison") -> list[str]:
         maps = ", with maps in proportion" if result.a[0].independent == "maps" else ""
         counts = ", ".join(f"{name} {count:,}" for name, count in needs.items())
         lines.append(f"Episodes that would settle differences of this size{maps}: {counts}.")
-    if len(result.a) + len(result.b) > 2:
-        unsettled = [
-            name
-            for name, x in result.metrics.items()
-            if x.direction == "unclear" and x.difference and not x.episodes_needed
-        ]
-        lines += [f"It takes more runs to settle {', '.join(unsettled)}."] if unsettled else []
+    unsettled = [
+        name
+        for name, x in result.metrics.items()
+        if x.direction == "unclear" and x.difference and name not in needs
+    ]
+    if unsettled and result.draws > 1:
+        hope = ", but more runs might" if len(result.a) + len(result.b) > 2 else ""
+        lines.append(f"A million episodes would not settle {', '.join(unsettled)}{hope}.")
     return lines

@@ -45,6 +45,8 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         display.say(note)
     if options.video:
         display.say(f"Video: {options.video}")
+    if options.records:
+        display.say(f"Records: {options.records}")
     if options.submission:
         display.say(f"Submission: {options.submission}")
     judging.show_verdict(display, result.verdict)

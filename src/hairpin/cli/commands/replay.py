@@ -33,4 +33,4 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     display.say(f"Reproduced exactly: {record.outcome} after {steps:,} steps.")
     display.say(f"Video: {result.video}")
     facts = {name: getattr(record, name) for name in ("episode", "agent", "scene", "outcome")}
-    return {**facts, "steps": steps, "records": result.source, "video": result.video}
+    return {**facts, "steps": steps, "source": result.source, "video": result.video}

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from hairpin.evaluation.settings import MOST_EPISODES
 from hairpin.evaluation.verdict import Rule, parse_rules
 from hairpin.settings import Settings, Tree
 
@@ -23,7 +24,7 @@ class Suite(Settings):
     """A test against the logged humans: every map needs a log, which `builtin:log` never leaves."""
     maps: tuple[str, ...] = ()
     """In place of the policy's test maps."""
-    episodes: int | None = Field(None, ge=1, le=10**6)
+    episodes: int | None = Field(None, ge=1, le=MOST_EPISODES)
     config: dict[str, Any] = Field(default_factory=dict)
     """Changes to the policy's setup. Those on the command line win over them."""
     metrics: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ from hairpin.evaluation.logged import (
     repeats_exactly,
 )
 from hairpin.evaluation.metrics import Unit, possible_metrics
-from hairpin.evaluation.records import EpisodeRecord
+from hairpin.evaluation.records import SCORED, EpisodeRecord
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import Assignment, assign, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
@@ -68,6 +68,9 @@ class Exam:
         elif scenes and scenes[0].format == "donkey" and not has_setup:
             config = load_config("donkey", request.changes)
             scenes = scenes_to_test(config)  # it reads files at another scale
+        if scenes and not scenes[0].is_track and config.sim.task == "race":
+            cause = f"{policy.name} is set up for racing, but {scenes[0].name} is a road network."
+            raise InputError(f"{cause} Name race tracks with --maps.")
         is_traffic = config.sim.task == "traffic" and not config.is_gym
         if request.value_of("sim.traffic.conditioning") and not is_traffic:
             task = config.env.id if config.is_gym else config.sim.task
@@ -249,7 +252,7 @@ class Exam:
             scene=scene.name,
             fingerprint=scene.fingerprint,
             seed=given.seed,
-            outcome="scored",
+            outcome=SCORED,
             success=None,
             episode_return=0.0,
             totals=totals,
