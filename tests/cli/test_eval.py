@@ -196,6 +196,7 @@ def _no_work(monkeypatch):
         ("vector --records x --video x", "cannot both be"),
         ("vector --records vector/metrics.jsonl", "holds something other than records"),
         ("vector --video x.gif", "must end in .mp4"),
+        ("vector --maps.generator towns", "vector is set up for racing"),
         ("pure-pursuit", "builtin:NAME"),
         ("cartpole --maps vector", "takes none"),
     ],

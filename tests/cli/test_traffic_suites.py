@@ -8,7 +8,7 @@ import pytest
 
 import hairpin
 from hairpin.evaluation import wosac
-from hairpin.experiment import trials
+from hairpin.experiment.exams import exam
 from hairpin.experiment.kept import kept_evaluations
 
 pytestmark = pytest.mark.usefixtures("drivers")
@@ -40,7 +40,7 @@ def use_scenes(monkeypatch):
 
     def use(**scenes):
         named = [scene.replace(name=name) for name, scene in scenes.items()]
-        monkeypatch.setattr(trials, "scenes_to_test", lambda config: named)
+        monkeypatch.setattr(exam, "scenes_to_test", lambda config: named)
         return named
 
     return use
@@ -232,6 +232,6 @@ def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
     ],
 )
 def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, cause):
-    monkeypatch.setattr(trials, "stopwatch", None)
+    monkeypatch.setattr(exam, "stopwatch", None)
     monkeypatch.setattr(wosac, "score_scene", None)
     assert cause in command(f"eval {arguments}", 2)

@@ -8,12 +8,11 @@ from hairpin.evaluation.metrics import check_metric
 from hairpin.evaluation.suites import Suite, builtin_suite, suite_names
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.setups import anchored, preset_names
-from hairpin.experiment.toml_files import read_toml
+from hairpin.experiment.toml_files import path_in, read_toml
 from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, nested, overlaid, validated
 
 _LISTS = ("maps", "metrics", "baselines", "require")
-_NAME_SHOWN = 80
 
 
 def load_suite(suite: str | Path) -> Suite:
@@ -32,7 +31,7 @@ def load_suite(suite: str | Path) -> Suite:
 def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:
     if suite in suite_names():
         return {**builtin_suite(suite), "name": suite}
-    path = _located(suite, folder)
+    path = path_in(folder, suite)
     if not path.is_file():
         hint = "" if path.suffix else f" {suggestion(suite, suite_names())}"
         raise InputError(f"There is no suite '{path}', built in or as a file.{hint}")
@@ -43,22 +42,13 @@ def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:
     return overlaid(parent, {"name": path.stem, **_relative_to(path.parent, tree)})
 
 
-def _located(name: str, folder: Path) -> Path:
-    try:
-        path = folder / Path(name).expanduser()
-        path.resolve().exists()
-    except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"{name[:_NAME_SHOWN]!r} cannot be the name of a file.") from error
-    return path
-
-
 def _relative_to(folder: Path, tree: Tree) -> Tree:
     """Paths start at the suite's own folder. Values of the wrong type are left to be refused."""
 
     def placed(name: Any) -> Any:
         is_path = isinstance(name, str) and name and not name.startswith("builtin:")
         is_path = is_path and not names_donkey_scene(name)
-        return str(_located(name, folder)) if is_path else name
+        return str(path_in(folder, name)) if is_path else name
 
     tree = {key: [x] if key in _LISTS and isinstance(x, str) else x for key, x in tree.items()}
     for key in ("maps", "baselines"):
