@@ -22,6 +22,7 @@ from hairpin.learning.exploration import Exploration
 from hairpin.learning.learner import DivergedError, load_weights, prefixed, save_weights, under
 from hairpin.learning.rollouts import Collector, Rollout, joined
 from hairpin.learning.settings import PPOSettings, remaining
+from hairpin.policy.devices import quick_products
 from hairpin.policy.distributions import masked
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.tensor_file import pack_tensors, unpack_tensors
@@ -57,9 +58,10 @@ class PPO:
 
     def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
         """One rollout and update, `progress` of the way from 0 to 1 through the schedules."""
-        with torch_threads(1):
+        agents = max(each.env.num_agents for each in self.collectors)
+        with torch_threads(1), quick_products(agents):
             rollout, experience = self.collect(most_steps)
-        with torch_threads(self.threads):
+        with torch_threads(self.threads), quick_products(self.settings.minibatch):
             figures = self.update(rollout, progress)
         self.iterations += 1
         return experience | figures

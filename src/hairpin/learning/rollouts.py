@@ -17,8 +17,10 @@ from hairpin.learning.learner import DivergedError, under
 from hairpin.learning.settings import PPOSettings
 from hairpin.policy.devices import fetch, send
 from hairpin.policy.distributions import Distribution
-from hairpin.policy.network import ActorCritic, Prediction
+from hairpin.policy.network import ActorCritic
 from hairpin.sim.step import Observation
+
+_BATCH_STEP = 64
 
 
 def advantages(
@@ -59,11 +61,18 @@ def joined(parts: Sequence[Rollout]) -> Rollout:
     rows = [np.where(x.rows < 0, -1, x.rows + n) for x, n in zip(parts, starts, strict=True)]
     names = "samples", "log_probs", "values", "advantages", "hints", "initial_state"
     return Rollout(
-        obs={key: torch.cat([each.obs[key] for each in parts]) for key in parts[0].obs},
+        obs=_stacked([each.obs for each in parts]),
         rows=np.hstack(rows),
         ended=np.hstack([each.ended for each in parts]),
         **{name: torch.cat([getattr(each, name) for each in parts]) for name in names},
     )
+
+
+class _Seen(NamedTuple):
+    """What the network takes, for some of the agents."""
+
+    obs: dict[str, Tensor]
+    memory: Tensor
 
 
 class _Moment(NamedTuple):
@@ -76,7 +85,7 @@ class _Moment(NamedTuple):
     ended: Bools
     reward: Floats
     value: Floats
-    final_value: Floats
+    truncated: Bools
     mark: Ints
 
 
@@ -96,15 +105,21 @@ class Collector:
 
     def begin(self) -> None:
         self.moments: list[_Moment] = []
+        self.cut_short: list[_Seen] = []
         self.reward_sums: Counter[str] = Counter()
         self.initial_state = self.memory.clone()
 
     def ask(self) -> None:
         self.agents = np.flatnonzero(self.step.active)
-        self.obs, prediction = self._predict(self.step.obs, self.agents)
+        count = len(self.agents)
+        # Libraries prepare for each size of batch that they meet, so there should be few.
+        spare = -count % _BATCH_STEP if count > 4 * _BATCH_STEP else 0
+        seen = self._seen(self.step.obs, np.concatenate([self.agents, self.agents[:spare]]))
+        output, value, state = (each[:count] for each in self.network(*seen))
+        self.obs = {key: rows[:count] for key, rows in seen.obs.items()}
         if self.network.state_size:
-            self.memory[self.agents] = prediction.state
-        self.answer = fetch(prediction.output, prediction.value)
+            self.memory[self.agents] = state
+        self.answer = fetch(output, value)
 
     def act(self, distribution: Distribution, rng: np.random.Generator) -> None:
         """`distribution` is the network's, on the processor."""
@@ -115,28 +130,28 @@ class Collector:
             raise DivergedError("The policy gave an action that is NaN or infinite.")
         count, active = self.env.num_agents, self.step.active.copy()
         self.step = step = self.env.step(self._for_all(distribution.to_action(sample.numpy())))
-        ended, final_value = step.ended, np.zeros(count, np.float32)
-        if len(cut_short := np.flatnonzero(step.truncated)):
-            final_value[cut_short] = self._values(step.final_obs, cut_short)
+        ended, truncated = step.ended, step.truncated.copy()
+        if truncated.any():
+            self.cut_short.append(self._seen(step.final_obs, np.flatnonzero(truncated)))
         if self.network.state_size:
             self.memory[np.flatnonzero(ended)] = 0
         self.episodes.record(step, active)
         self.reward_sums.update({name: float(x.sum()) for name, x in step.reward_terms.items()})
         mark = self.exploration.marks(step.events, count) if self.exploration else np.empty(0, int)
-        of_all = active, ended, step.reward.copy(), self._for_all(value.numpy()), final_value, mark
+        of_all = active, ended, step.reward.copy(), self._for_all(value.numpy()), truncated, mark
         self.moments.append(_Moment(self.obs, output, sample, *of_all))
 
     def finish(self, settings: PPOSettings) -> Rollout:
         seen, outputs, samples, *columns = zip(*self.moments, strict=True)
-        active, ended, rewards, values, final_values, marks = map(np.stack, columns)
+        active, ended, rewards, values, truncated, marks = map(np.stack, columns)
         self.moments = []
-        following = np.vstack([values[1:], np.zeros_like(values[:1])])
-        agents = np.flatnonzero(self.step.active)
-        following[-1, agents] = self._values(self.step.obs, agents)
-        next_values = np.where(ended, final_values, following)
+        next_values = np.vstack([values[1:], np.zeros_like(values[:1])]) * ~ended
+        going_on = np.flatnonzero(self.step.active & ~ended[-1])
+        last = self._values([*self.cut_short, self._seen(self.step.obs, going_on)])
+        next_values[truncated], next_values[-1, going_on] = np.split(last, [truncated.sum()])
         discounts = settings.gamma, settings.gae_lambda
         estimates = advantages(rewards, values, next_values, ended, *discounts)[active]
-        obs = {key: torch.cat([each[key] for each in seen]) for key in seen[0]}
+        obs = _stacked(seen)
         _check_finite(rewards, obs, estimates)
         hints = self.exploration.hints(marks, ended)[active] if self.exploration else marks[0]
         output, sample = (send(torch.cat(x), self.network.device) for x in (outputs, samples))
@@ -161,13 +176,17 @@ class Collector:
         self.memory = tensors["memory"].to(self.network.device)
         self.step = self.env.load_state({k: v.numpy() for k, v in under("env/", tensors).items()})
 
-    def _predict(self, obs: Observation, agents: Ints) -> tuple[dict[str, Tensor], Prediction]:
+    def _seen(self, obs: Observation, agents: Ints) -> _Seen:
         keys = self.network.observation_space
         chosen = {key: self._sent(obs[key].take(agents, axis=0)) for key in keys}
-        return chosen, self.network(chosen, self.memory[self._sent(agents)])
+        return _Seen(chosen, self.memory[self._sent(agents)])
 
-    def _values(self, obs: Observation, agents: Ints) -> Floats:
-        return self._predict(obs, agents)[1].value.numpy(force=True)
+    def _values(self, parts: Sequence[_Seen]) -> Floats:
+        obs, memories = zip(*parts, strict=True)
+        if not len(memory := torch.cat(memories)):
+            return np.empty(0, np.float32)
+        values: Floats = self.network(_stacked(obs), memory).value.numpy(force=True)
+        return values
 
     def _sent(self, values: Array) -> Tensor:
         return send(torch.from_numpy(values), self.network.device)
@@ -176,6 +195,10 @@ class Collector:
         rows = np.zeros((self.env.num_agents, *of_active.shape[1:]), of_active.dtype)
         rows[self.agents] = of_active
         return rows
+
+
+def _stacked(parts: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {key: torch.cat([each[key] for each in parts]) for key in parts[0]}
 
 
 def _check_finite(rewards: Floats, obs: dict[str, Tensor], estimates: Floats) -> None:

@@ -1,7 +1,8 @@
 """Where networks run. Simulators always run on the processor."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from hairpin.errors import InputError
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 CPU, _MPS = torch.device("cpu"), torch.device("mps")
+_MANY_ROWS = 256
 
 
 def find_device(name: DeviceName, local_rank: int = 0) -> torch.device:
@@ -27,6 +29,26 @@ def find_device(name: DeviceName, local_rank: int = 0) -> torch.device:
         f"The device {name} is not available: PyTorch {torch.__version__} {cause}. "
         "Use --device cpu or auto."
     )
+
+
+@contextmanager
+def quick_products(rows: int) -> Iterator[None]:
+    """Have oneDNN multiply matrices of about so many `rows`, where it is twice as fast as MKL.
+
+    That is on AMD processors with AVX-512. Torch asks oneDNN only when it may round to bfloat16,
+    which it does on none but processors with AMX, so those are left out. Each new shape takes it
+    about a millisecond to prepare.
+    """
+    has = getattr(torch.cpu, "get_capabilities", dict)()  # older versions cannot say
+    if rows < _MANY_ROWS or not has.get("avx512_bf16") or has.get("amx_bf16"):
+        yield
+        return
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
 
 
 def send(values: Tensor, device: torch.device) -> Tensor:

@@ -14,7 +14,7 @@ from hairpin.policy.settings import NetworkSettings
 from hairpin.team import ALONE, Team
 
 Layers = Sequence[tuple[int, int, int]]
-_IMAGES_SAMPLED = 256
+_IMAGES_SAMPLED, _ROWS_AT_ONCE = 256, 512
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
     "tanh": nn.Tanh,
@@ -99,13 +99,16 @@ class Standardiser(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
+        return (values - self.mean).mul_(torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
 
     def absorb(self, values: Tensor, team: Team = ALONE) -> None:
         count = sum(team.pool(len(values)))
         self.count += count
         share = count / int(self.count)
-        mean, variance = team.moments(values)
+        mean = team.mean(values.mean(0), len(values))
+        # A rollout is far larger than the processor's cache.
+        squares = [(rows - mean).square_().sum(0) for rows in values.split(_ROWS_AT_ONCE)]
+        variance = team.mean(torch.stack(squares).sum(0) / len(values), len(values))
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
 
