@@ -18,10 +18,13 @@ from hairpin.maps.town_generator import generate_town
 from hairpin.maps.track import track_scene
 from hairpin.maps.track_generator import generate_track
 from hairpin.policy.scripted import builtin_policy
+from hairpin.sim.kernel_cache import announce_compiling
 from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.traffic.state import FOLLOW_LOG
 from hairpin.sim.traffic.terms import TERMS
+
+announce_compiling()  # now, so that what a test prints does not depend on what is cached
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from hairpin.maps.loading import index_scenes
-from hairpin.sim import compiled
+from hairpin.sim import compiled, kernel_cache
 
 
 @pytest.fixture
 def lengths(tmp_path, monkeypatch):
     """Writes a ring, and gives its length through the cache and whether that had to be built."""
-    monkeypatch.setattr(compiled, "kernel_cache", lambda: tmp_path / "cache")
+    monkeypatch.setattr(kernel_cache, "cache_folder", lambda: tmp_path / "cache")
 
     def measure(radius, recipe="length"):
         angles, built = np.linspace(0, 2 * np.pi, 200, endpoint=False), []

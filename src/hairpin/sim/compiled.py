@@ -1,9 +1,7 @@
 """Scenes' tables kept on disk, so that each is built once. They are read by memory mapping."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 
 import google_crc32c
@@ -13,40 +11,25 @@ import safetensors.numpy
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array
-from hairpin.files import write_atomically
 from hairpin.maps.collection import Entry, loaded
 from hairpin.maps.scene import Scene
-from hairpin.sim.jit import kernel_cache
-
-logger = logging.getLogger("hairpin")
+from hairpin.sim.kernel_cache import keep, versioned_folder
 
 
 def compiled(
     entry: Entry, recipe: str, build: Callable[[Scene], Sequence[Array]], types: Sequence[DTypeLike]
 ) -> Sequence[Array]:
     """The flat arrays of `types` that `build` makes of a scene. `recipe` identifies `build`."""
-    folder = _folder()
-    if isinstance(entry, Scene) or folder is None:
+    if isinstance(entry, Scene):
         return build(loaded(entry))
     name = hashlib.sha256(f"{entry.identity} {recipe}".encode()).hexdigest()[:32]
-    path = folder / name[:2] / name
+    path = versioned_folder() / "scenes" / name[:2] / name
     if (stored := _read(path, len(types))) is not None:
         return [part.view(dtype) for part, dtype in zip(stored, types, strict=True)]
     arrays = build(loaded(entry))
     parts = [np.frombuffer(array.tobytes(), np.uint8) for array in arrays]
-    content = safetensors.numpy.save({str(i): x for i, x in enumerate(parts)}, _seal(parts))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content, durable=False)
-    except OSError as error:
-        _warn_once(folder, str(error.strerror))
+    keep(path, safetensors.numpy.save({str(i): x for i, x in enumerate(parts)}, _seal(parts)))
     return arrays
-
-
-def _folder() -> Path | None:
-    """Beside the kernels, whose folder is new for every version of the code that builds them."""
-    folder = kernel_cache()
-    return folder and folder / "scenes"
 
 
 def _read(path: Path, count: int) -> list[Array] | None:
@@ -61,8 +44,3 @@ def _read(path: Path, count: int) -> list[Array] | None:
 
 def _seal(parts: Sequence[Array]) -> dict[str, str]:
     return {"crc32c": " ".join(str(google_crc32c.value(part.tobytes())) for part in parts)}
-
-
-@cache
-def _warn_once(folder: Path, reason: str) -> None:
-    logger.warning("Compiled scenes cannot be kept in %s (%s).", folder, reason)

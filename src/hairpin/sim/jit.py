@@ -1,47 +1,20 @@
 """Compiling kernels with Numba, and passing settings to them."""
 
-import hashlib
-import logging
-import os
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from filelock import FileLock
-from numba.core.caching import FunctionCache
+from numba.core import cgutils
 
 from hairpin.arrays import Array
-from hairpin.files import cache_folder
 from hairpin.settings import Settings
+from hairpin.sim.kernel_cache import KernelCache
 
 Record: TypeAlias = Any
 """One element of a structured array. Kernels get it by reference, with fields as attributes."""
 Records: TypeAlias = Array
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-logger = logging.getLogger("hairpin")
-
-
-class _SharedCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache under a lock.
-
-    Without it, two processes that compile one kernel for different types can pick the same file,
-    and leave an index that gives the code for one type to the other.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._lock():
-            return super().load_overload(signature, context)
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with self._lock():
-            super().save_overload(signature, compiled)
-
-    def _lock(self) -> FileLock:
-        return FileLock(Path(self.cache_path) / "index.lock")
 
 
 def view_kernel(function: _Function) -> _Function:
@@ -61,47 +34,24 @@ def kernel(function: _Function, **extra: bool) -> _Function:
     operation for each array passed between kernels.
     """
     options = {"nogil": True, "fastmath": True, "error_model": "numpy", "_nrt": False}
-    dispatcher = numba.njit(**options, **extra)(function)
-    folder = kernel_cache()
-    if folder is not None and not numba.config.DISABLE_JIT:
-        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            dispatcher._cache = _SharedCache(function)
-        finally:
-            numba.config.CACHE_DIR = users_folder
+    dispatcher = numba.njit(**options, no_cfunc_wrapper=True, **extra)(function)
+    dispatcher._cache = KernelCache(function)
     return cast(_Function, dispatcher)
 
 
-@cache
-def source_digest() -> str:
-    """Changes with any of the code that kernels and compiled scenes are made from."""
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    package = Path(__file__).parents[1]
-    for path in [*sorted(package.glob("sim/**/*.py")), *sorted(package.glob("maps/*.py"))]:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+def address_of(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, spare: int = 0
+) -> Any:
+    """For intrinsics: where `count` elements of a contiguous array begin, from a flat `index`.
 
-
-@cache
-def kernel_cache() -> Path | None:
-    """A folder for each version of the source: Numba alone misses changes to called functions."""
-    folder = cache_folder() / "kernels" / source_digest()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-        reason = "it is read-only"
-    except OSError as error:
-        reason = str(error.strerror)
-    logger.warning("Kernels cannot be cached in %s (%s). Set HAIRPIN_CACHE.", folder, reason)
-    return None
-
-
-@cache
-def announce_compiling() -> None:
-    folder = kernel_cache()
-    if folder is None or not any(folder.rglob("*.nbi")):
-        logger.info("Compiling the simulator for this machine, which takes up to a minute.")
+    Under NUMBA_BOUNDSCHECK they must lie within it, or within the `spare` ones that follow it.
+    """
+    fields = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        size = builder.add(fields.nitems, index.type(spare))
+        for each in index, builder.add(index, index.type(count - 1)):
+            cgutils.do_boundscheck(context, builder, each, size)
+    return builder.gep(fields.data, [index])
 
 
 def record_type(**fields: Any) -> np.dtype[np.void]:

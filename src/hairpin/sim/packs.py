@@ -1,7 +1,7 @@
 """Sixteen float32 values as one value in a kernel, for loops that LLVM will not vectorise itself.
 
 Packs take + - * /, with each other or with numbers. They are portable LLVM vectors, so
-every processor gets its own instructions. Nothing here checks bounds.
+every processor gets its own instructions.
 """
 
 import operator
@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
+
+from hairpin.sim.jit import address_of
 
 PACK = 16
 Pack: TypeAlias = Any
@@ -76,8 +78,8 @@ zero_where_positive = _operation(_zero_where_positive)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    first = address_of(context, builder, kind, array, index, PACK)
+    return builder.bitcast(first, _VECTOR.as_pointer())
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -7,13 +7,14 @@ import numpy as np
 
 from hairpin.arrays import Ints
 from hairpin.errors import InputError
+from hairpin.sim.step import as_array
 
 Seed = int | Sequence[int]
 
 
 def world_seeds(seed: Seed, count: int) -> Ints:
     """[count] episode seeds: as given, or drawn from one so that more worlds only append."""
-    given = np.asarray(seed)
+    given = as_array(seed, "seed")
     if given.dtype.kind not in "iu" or (given < 0).any() or given.shape not in ((), (count,)):
         raise InputError(f"seed must be a whole number from 0, or a list of {count} of them.")
     if given.shape:

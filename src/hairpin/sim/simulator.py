@@ -1,6 +1,7 @@
 """Many worlds stepped together: a task, its sensors, and episodes that restart by themselves."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from types import TracebackType
 from typing import NamedTuple, Self
 
@@ -13,15 +14,16 @@ from hairpin.errors import InputError
 from hairpin.maps.collection import Entry
 from hairpin.maps.scene import Scene
 from hairpin.sim.atlas import Atlas
-from hairpin.sim.jit import Records, announce_compiling, kernel
+from hairpin.sim.jit import Records, kernel
 from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import Seed, world_seeds
 from hairpin.sim.sensors.birdview import Birdview
 from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.sensors.lidar import Lidar
 from hairpin.sim.settings import SimSettings
+from hairpin.sim.snapshots import Snapshots
 from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
-from hairpin.sim.step import Observation, Step, checked_actions
+from hairpin.sim.step import Observation, Step, as_array, checked_actions
 from hairpin.sim.task import Sensor, Task
 from hairpin.sim.threads import WorldThreads
 from hairpin.sim.traffic.census import has_someone_to_control
@@ -69,7 +71,6 @@ class Simulator:
         if worlds < 1 or (threads is not None and threads < 1):
             raise InputError(f"worlds and threads must be at least 1, not {worlds} and {threads}.")
         self.scenes, self.settings = scenes, settings or SimSettings()
-        announce_compiling()
         self.task = self._new_task(Atlas(scenes), worlds, slots)
         self.sensors = _make_sensors(self.task, self.settings, policy_frames)
         self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
@@ -138,7 +139,7 @@ class Simulator:
     def snapshot(self) -> Pixels:
         """[worlds, bytes] a copy of each world's whole state, random generator included."""
         self._require_reset()
-        return np.hstack(self._state_bytes())
+        return self._snapshots.take()
 
     def restore(self, snapshot: Pixels, worlds: ArrayLike | None = None) -> Step:
         """Put rows of a snapshot into `worlds` (indices or a mask; all by default).
@@ -149,19 +150,7 @@ class Simulator:
         if worlds is not None:
             self._require_reset()
         targets = np.arange(self.num_worlds) if worlds is None else self._checked_worlds(worlds)
-        parts, rows = self._state_bytes(), np.atleast_2d(snapshot)
-        bounds = np.cumsum([0] + [part.shape[1] for part in parts])
-        if rows.dtype != np.uint8 or rows.shape[1:] != (bounds[-1],):
-            raise InputError("This is not a snapshot of a simulator with the same settings.")
-        if len(rows) not in (1, len(targets)):
-            if len(rows) != self.num_worlds:
-                raise InputError(f"Cannot restore {len(targets)} worlds from {len(rows)} rows.")
-            rows = rows[targets]
-        headers = rows[:, : bounds[1]].copy().view(self.task.worlds.dtype)
-        if headers["scene"].max(initial=0) >= len(self.scenes):
-            raise InputError("This snapshot comes from a simulator with other maps.")
-        for part, start in zip(parts, bounds, strict=False):
-            part[targets] = rows[:, start : start + part.shape[1]]
+        self._snapshots.put(snapshot, targets)
         self._seed = None
         return self._look_again()
 
@@ -181,6 +170,10 @@ class Simulator:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        return Snapshots(self.task)
 
     def _new_task(self, atlas: Atlas, worlds: int, slots: int | None) -> Task:
         """A remote simulator has its own, in which another program does the moving."""
@@ -258,15 +251,12 @@ class Simulator:
         )
         return self.task.annotated(step) if isinstance(self.task, Tour) else step
 
-    def _state_bytes(self) -> list[Pixels]:
-        return [array.reshape(self.num_worlds, -1).view(np.uint8) for array in self.task.state]
-
     def _require_reset(self) -> None:
         if self._seed is not None:
             raise InputError("Call reset() first.")
 
     def _checked_worlds(self, worlds: ArrayLike) -> Ints:
-        given = np.atleast_1d(worlds)
+        given = as_array(worlds, "worlds").ravel()
         try:
             return np.asarray(np.arange(self.num_worlds)[given if given.size else []])
         except IndexError as error:
@@ -275,7 +265,7 @@ class Simulator:
             ) from error
 
     def _checked_scenes(self, scenes: Sequence[int]) -> Ints:
-        chosen = np.asarray(scenes)
+        chosen = as_array(scenes, "scenes")
         fits = chosen.shape == (self.num_worlds,) and chosen.dtype.kind in "iu"
         if not fits or chosen.min() < 0 or chosen.max() >= len(self.scenes):
             raise InputError(

@@ -11,6 +11,7 @@ from hairpin.arrays import Array, Bools, Floats
 from hairpin.errors import InputError
 
 Observation = dict[str, Array]
+_LARGEST = float(np.finfo(np.float32).max)  # anything larger would become infinite
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,16 @@ class NotFiniteError(InputError):
     """Actions were NaN or infinite, and were not applied."""
 
 
+def as_array(values: ArrayLike, name: str) -> Array:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} must be an array, with rows of one shape.") from error
+
+
 def checked_actions(actions: ArrayLike, space: spaces.Space[Any], agents: int) -> Array:
     """`actions` as a contiguous array of the space's type. Box bounds are left to the caller."""
-    given, shape = np.asarray(actions), (agents, *(space.shape or ()))
+    given, shape = as_array(actions, "Actions"), (agents, *(space.shape or ()))
     if given.shape != shape or given.dtype.kind not in "biuf":
         raise InputError(f"Expected actions of shape {shape}, not {given.dtype} {given.shape}.")
     if not np.isfinite(given).all():
@@ -61,4 +69,6 @@ def checked_actions(actions: ArrayLike, space: spaces.Space[Any], agents: int) -
         low, high = space.start, space.start + space.n - 1
         if given.min() < low or given.max() > high or (given % 1).any():
             raise InputError(f"Actions must be whole numbers from {low} to {high}.")
+    if given.dtype == np.float64 and space.dtype == np.float32:
+        given = given.clip(-_LARGEST, _LARGEST)
     return np.require(given, space.dtype, ["C", "W"])

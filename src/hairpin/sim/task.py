@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
-from hairpin.sim.atlas import Atlas
+from hairpin.sim.atlas import Atlas, Layer, Table
 from hairpin.sim.jit import Records
 from hairpin.sim.step import Observation
 
@@ -54,6 +54,9 @@ class Task(Protocol):
 
     def reward_terms(self, acted: Ints) -> dict[str, Floats]:
         """[worlds * slots] for each term, from the report; zero but for those that `acted`."""
+
+    def indexed_tables(self) -> tuple[Table | Layer, ...]:
+        """Those whose rows the state refers to by number."""
 
     def own_state(self) -> Sensor:
         """What an agent knows of itself, to go with a sensor that only looks outwards."""

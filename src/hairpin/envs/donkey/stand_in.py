@@ -13,7 +13,6 @@ from hairpin.errors import InputError, suggestion
 from hairpin.maps.collection import Entry, entries_of, loaded
 from hairpin.maps.donkey import ROAD_STYLES, SCENE_NAMES, donkey_scene, random_road
 from hairpin.maps.scene import Scene
-from hairpin.sim.jit import announce_compiling
 from hairpin.sim.settings import SimSettings
 
 logger = logging.getLogger("hairpin")
@@ -51,7 +50,6 @@ class StandIn:
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, so that no client has to wait for one."""
-        announce_compiling()
         world = World(donkey_scene("mini_monaco"), self._settings, self._most_cars)
         car, telemetry = world.add_car(), Telemetry(world)
         telemetry.configure({"msg_type": "lidar_config"})

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.donkey import UNITS_PER_METRE
-from hairpin.sim.atlas import Atlas
+from hairpin.sim.atlas import Atlas, Layer, Table
 from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.jit import Records, as_record
 from hairpin.sim.obstacles import SEGMENT, TOLERANCE, obstacles
@@ -92,6 +92,9 @@ class Race:
     def reward_terms(self, acted: Ints) -> dict[str, Floats]:
         report = self.report.ravel()
         return {name: weight * measure(report) for name, weight, measure in self.terms}
+
+    def indexed_tables(self) -> tuple[Table | Layer, ...]:
+        return (self.courses,)
 
     def own_state(self) -> Sensor:
         return RacerState(self)

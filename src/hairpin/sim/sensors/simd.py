@@ -1,7 +1,6 @@
 """The two operations of the camera for which LLVM does not find the vector code by itself.
 
-They are written as portable LLVM vectors, so every processor gets its own instructions. Neither
-checks bounds.
+They are written as portable LLVM vectors, so every processor gets its own instructions.
 """
 
 from typing import Any
@@ -10,6 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from hairpin.sim.jit import address_of
 
 LANES = 8
 _I8, _I32, _F32 = ir.IntType(8), ir.IntType(32), ir.FloatType()
@@ -34,7 +35,8 @@ def raise_pixels(
         new = builder.shl(builder.fptosi(ranks, _WORDS), _WORDS([16] * LANES))
         new = builder.or_(new, _splat(builder, colour))
         new = builder.and_(new, _first_lanes(builder, count))
-        address = _address(context, builder, signature.args[0], canvas, index, _WORDS)
+        first = address_of(context, builder, signature.args[0], canvas, index, LANES, spare=LANES)
+        address = builder.bitcast(first, _WORDS.as_pointer())
         old = builder.load(address, align=4)
         builder.store(builder.select(builder.icmp_unsigned(">", new, old), new, old), address, 4)
 
@@ -49,11 +51,12 @@ def pack_pixels(_: Any, pixels: Any, out: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pixels, out, index = arguments
         wide, narrow = ir.VectorType(_I8, 4 * LANES), ir.VectorType(_I8, 3 * LANES)
-        source = _address(context, builder, signature.args[0], pixels, index, wide)
-        loaded = builder.load(source, align=4)
+        source = address_of(context, builder, signature.args[0], pixels, index, LANES)
+        loaded = builder.load(builder.bitcast(source, wide.as_pointer()), align=4)
         kept = ir.VectorType(_I32, 3 * LANES)([k for k in range(4 * LANES) if k % 4 != 3])
         offset = builder.mul(index, index.type(3))
-        target = _address(context, builder, signature.args[1], out, offset, narrow)
+        target = address_of(context, builder, signature.args[1], out, offset, 3 * LANES)
+        target = builder.bitcast(target, narrow.as_pointer())
         builder.store(builder.shuffle_vector(loaded, loaded, kept), target, 1)
 
     return types.void(pixels, out, types.int64), generate
@@ -72,8 +75,3 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 def _splat(builder: Any, value: Any) -> Any:
     vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _I32(0))
     return builder.shuffle_vector(vector, vector, _WORDS([0] * LANES))
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())

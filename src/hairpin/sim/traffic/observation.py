@@ -14,6 +14,7 @@ from hairpin.sim.contact import LEVEL_GAP, on_same_level
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.packs import PACK, Pack, bits_at_most, larger, load, lowest_bit, smaller, store
+from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.sensors.rays import cast_pack, nearer_sides
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
@@ -30,7 +31,7 @@ from hairpin.sim.traffic.roster import (
     column,
 )
 from hairpin.sim.traffic.route import following, point_on, speed_limit
-from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map, prefetch_drivers
 from hairpin.sim.traffic.stops import GREEN, RED, SIGN, YELLOW, is_heeded, showing
 
 if TYPE_CHECKING:
@@ -102,10 +103,13 @@ def _observe_states(
 ) -> None:
     for w in range(len(crowd.worlds)):
         world, episode = crowd.worlds[w], crowd.episodes[w]
-        nodes = rows_of(fixed.nodes, world.scene)
+        nodes, is_first = rows_of(fixed.nodes, world.scene), True
         for slot in range(episode.controlled):
             if not wanted[w, slot]:
                 continue
+            if is_first:
+                prefetch_drivers(crowd, w, fixed, 6)
+                is_first = False
             body, driver, vector = crowd.bodies[w, slot], crowd.drivers[w, slot], out[w, slot]
             seconds = (episode.ticks - world.tick) * TICK_SECONDS
             _write_own(body, driver, 1e3 if rules.endless else seconds, vector)
@@ -193,13 +197,17 @@ def _observe_around(
     keys: Floats,
     out: Floats,
 ) -> None:
-    rays_at = out.shape[2] - RAYS
+    rays_at, counts = out.shape[2] - RAYS, crowd.episodes["controlled"]
     for w in range(len(crowd.worlds)):
+        prefetch_around(edges, crowd.worlds, crowd.bodies, counts, wanted, w, 0.0)
         bodies, present = crowd.bodies[w, : crowd.episodes[w].bodies], -1
         for slot in range(crowd.episodes[w].controlled):
             if not wanted[w, slot]:
                 continue
-            present = call_roll(bodies, roster) if present < 0 else present
+            if present < 0:
+                following_world = min(w + 1, len(counts) - 1)
+                prefetch(crowd.bodies[following_world], 0, crowd.episodes[following_world].bodies)
+                present = call_roll(bodies, roster)
             rows = out[w, slot, rays_at - NEIGHBOURS * NEIGHBOUR_SIZE : rays_at]
             _write_neighbours(bodies, slot, roster, present, keys, rows)
             scene, room = crowd.worlds[w].scene, out[w, slot, rays_at:]

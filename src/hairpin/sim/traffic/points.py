@@ -16,6 +16,7 @@ from hairpin.sim.atlas import Layer, cell_at, members_of, origin_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.packs import PACK, bits_at_most, count_bits, load
+from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
@@ -105,10 +106,14 @@ def _observe(
     roads: Floats,
 ) -> None:
     for w in range(len(worlds)):
+        prefetch_around(pieces, worlds, all_bodies, counts, wanted, w, 2 * _CELL)
         bodies, present = all_bodies[w, : counts[w]], -1
         for slot in range(min(wanted.shape[1], len(bodies))):
             if wanted[w, slot]:
-                present = call_roll(bodies, roster) if present < 0 else present
+                if present < 0:
+                    following = min(w + 1, len(worlds) - 1)
+                    prefetch(all_bodies[following], 0, counts[following])
+                    present = call_roll(bodies, roster)
                 body, rows = bodies[slot], agents[w, slot]
                 found = min(
                     _nearest(body, slot, roster, present, reach, distances, chosen), len(rows)

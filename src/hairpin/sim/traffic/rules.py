@@ -6,6 +6,7 @@ from hairpin.arrays import Floats
 from hairpin.sim.atlas import rows_of
 from hairpin.sim.dynamics import controls_for, drive, drive_by_jerk
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.state import place, random_bits, remember_action
 from hairpin.sim.traffic.idm import intention
 from hairpin.sim.traffic.incidents import (
@@ -43,6 +44,7 @@ from hairpin.sim.traffic.state import (
     TICK_SECONDS,
     Crowd,
     Map,
+    prefetch_drivers,
 )
 from hairpin.sim.traffic.stops import note_rest
 from hairpin.sim.traffic.terms import (
@@ -73,6 +75,7 @@ def advance(
     roster: Floats,
 ) -> None:
     for w in range(len(crowd.worlds)):
+        _prefetch_next(crowd, w, fixed, rules)
         world, episode = crowd.worlds[w], crowd.episodes[w]
         bodies, drivers = crowd.bodies[w, : episode.bodies], crowd.drivers[w]
         slots, nodes = episode.controlled, rows_of(fixed.nodes, world.scene)
@@ -104,6 +107,19 @@ def advance(
                     respond(crowd, w, slot, report[w, slot], fixed, rules)
             if episode.scripted:
                 _keep_scripted_going(crowd, w, nodes, fixed, rules)
+
+
+@inlined
+def _prefetch_next(crowd: Crowd, w: int, fixed: Map, rules: Record) -> None:
+    counts, active = crowd.episodes["controlled"], crowd.bodies["active"]
+    prefetch_around(fixed.obstacles, crowd.worlds, crowd.bodies, counts, active, w, 2.0)
+    prefetch_drivers(crowd, w, fixed, 2)
+    if w + 1 < len(crowd.worlds):
+        world, episode = crowd.worlds[w + 1], crowd.episodes[w + 1]
+        roles = len(rows_of(fixed.roles, world.scene))
+        now = fixed.frames.starts[world.scene] + (episode.first_step + world.tick + 1) * roles
+        prefetch(fixed.frames.rows, now, min(rules.repeat, 2) * roles)
+        prefetch(crowd.bodies[w + 1], 0, episode.bodies)
 
 
 @kernel

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from hairpin.sim.atlas import Layer, Table
-from hairpin.sim.jit import Records, record_type
+from hairpin.sim.jit import Records, inlined, record_type
+from hairpin.sim.prefetching import prefetch
 
 TICK_SECONDS = 0.1
 NOBODY, POLICY, LOG, IDM, PARKED = range(5)
@@ -119,3 +120,16 @@ class Crowd(NamedTuple):
     bodies: Records
     drivers: Records
     coefficients: Records
+
+
+@inlined
+def prefetch_drivers(crowd: Crowd, w: int, fixed: Map, nodes: int) -> None:
+    """In world `w`, ask for the next worlds' controlled agents, and `nodes` of each one's lane."""
+    if w + 4 < len(crowd.worlds):
+        prefetch(crowd.bodies[w + 4], 0, crowd.episodes[w + 4].controlled)
+        prefetch(crowd.drivers[w + 4], 0, crowd.episodes[w + 4].controlled)
+    if w + 1 < len(crowd.worlds):
+        first = fixed.nodes.starts[crowd.worlds[w + 1].scene]
+        for slot in range(crowd.episodes[w + 1].controlled):
+            if crowd.bodies[w + 1, slot].active:
+                prefetch(fixed.nodes.rows, first + crowd.drivers[w + 1, slot].lane, nodes)

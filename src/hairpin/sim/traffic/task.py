@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
-from hairpin.sim.atlas import Atlas
+from hairpin.sim.atlas import Atlas, Layer, Table
 from hairpin.sim.dynamics import CarSettings
 from hairpin.sim.jit import Record, Records, as_record
 from hairpin.sim.obstacles import SEGMENT, obstacles
@@ -99,12 +99,15 @@ class Traffic:
         report, terms = self.report.ravel(), self.conditioning.terms
         rows = report.view(np.uint8).reshape(len(report), -1).take(acted, axis=0).view(REPORT)[:, 0]
         weights = self.crowd.coefficients.reshape(len(report), -1).take(acted, axis=0)
-        rewards = {}
+        rewards, has_weight = {}, self.conditioning.drawn.any(axis=1).tolist()
         for index, term in enumerate(terms):
-            if term.measure is not None and self.conditioning.drawn[index].any():
+            if term.measure is not None and has_weight[index]:
                 rewards[term.name] = np.zeros(len(report), np.float32)
                 rewards[term.name][acted] = weights[:, index] * term.measure(rows)
         return rewards
+
+    def indexed_tables(self) -> tuple[Table | Layer, ...]:
+        return self.map.nodes, self.map.stops, self.map.roles, self.map.frames
 
     def own_state(self) -> Sensor:
         return OwnState(self)

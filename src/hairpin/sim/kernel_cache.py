@@ -1,0 +1,107 @@
+"""Compiled kernels kept on disk, in place of Numba's own cache.
+
+That one misses a change to a called function, fails on a damaged entry or a full disk, and lets
+two processes spoil its index. Here each kernel and signature has a file of its own, which is named
+after all that its code depends on, written atomically, and checked before it is used.
+"""
+
+import hashlib
+import inspect
+import itertools
+import logging
+import pickle
+import secrets
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core.bytecode import FunctionIdentity
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
+
+from hairpin.files import cache_folder, write_atomically
+
+logger = logging.getLogger("hairpin")
+
+COMPILING = "Compiling the simulator for this machine takes up to a minute. Later runs skip this."
+_OPTIONS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+# Numba tells compiled functions apart by serial numbers, which each process counts from 1. Two
+# that gave the same number to different code would have it mixed up by a third that loads both.
+FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
+
+
+class KernelCache(NullCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # A kernel outside `sim` may call those of `sim`, and others of its own file.
+        source = _file_digest(inspect.getfile(function))
+        self._function = function.__module__, function.__qualname__, source
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            content = self._path(signature, context).read_bytes()
+        except OSError:
+            content = b""
+        digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if digest != hashlib.sha256(code).digest():
+            announce_compiling()
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(code))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not compiled.library.has_dynamic_globals:  # addresses that only this process has
+            code = dumps(compiled._reduce())
+            path = self._path(signature, compiled.target_context)
+            keep(path, hashlib.sha256(code).digest() + code)
+
+    def _path(self, signature: Any, context: Any) -> Path:
+        tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        options = [getattr(numba.config, name) for name in _OPTIONS]
+        key = self._function, signature, tools, options, context.codegen().magic_tuple()
+        return versioned_folder() / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+
+
+def versioned_folder() -> Path:
+    """There is one for each version of the code that kernels and scenes' tables are made from."""
+    return cache_folder() / "kernels" / _SOURCE_DIGEST
+
+
+def keep(path: Path, content: bytes) -> None:
+    """Write an entry, or else warn that the next process will have to make it again."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content, durable=False)
+    except OSError as error:
+        _warn_once(cache_folder(), str(error.strerror))
+
+
+@cache
+def announce_compiling() -> None:
+    logger.info(COMPILING)
+
+
+@cache
+def _warn_once(folder: Path, reason: str) -> None:
+    remedy = "HAIRPIN_CACHE names another folder."
+    logger.warning("What was compiled cannot be kept in %s (%s). %s", folder, reason, remedy)
+
+
+@cache
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parents[1]
+    paths = [*sorted(package.glob("sim/**/*.py")), *sorted(package.glob("maps/*.py"))]
+    return hashlib.sha256(" ".join(map(_file_digest, map(str, paths))).encode()).hexdigest()[:16]
+
+
+_SOURCE_DIGEST = _source_digest()
