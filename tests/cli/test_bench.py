@@ -1,16 +1,84 @@
 import json
+import subprocess
+import sys
+from functools import partial
 
 import pytest
 
-from hairpin.cli import main
+from hairpin import HairpinError
+from hairpin.cli import build_parser, main
+from hairpin.experiment import bench
+from hairpin.experiment.bench import figures, learners, peers, startup
 
 
-def test_a_named_benchmark_runs_alone(capsys):
-    assert main(["bench", "vector", "--seconds", "0.01", "--json"]) == 0
-    figures = json.loads(capsys.readouterr().out)["benchmarks"]
-    assert list(figures) == ["vector"]
-    assert figures["vector"]["value"] > 0
-    assert figures["vector"]["unit"].startswith("steps/s")
+@pytest.fixture
+def measured(capsys, monkeypatch):
+    for key, value in {"maps.generated": 2, "imitate.samples": 64, "ppo.worlds": 4}.items():
+        monkeypatch.setitem(learners._BARE, key, value)
+
+    def measure(name):
+        assert main(["bench", name, "--seconds", "0.01", "--json"]) == 0
+        found = json.loads(capsys.readouterr().out)["benchmarks"]
+        assert all(each["value"] > 0 and each["unit"] for each in found.values())
+        return {name: each["value"] for name, each in found.items()}
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("vector", ["vector", "vector in traffic"]),
+        ("residual", ["residual training"]),
+        ("realism", ["realism"]),
+    ],
+)
+def test_a_named_benchmark_runs_alone(measured, name, expected):
+    assert list(measured(name)) == expected
+
+
+def test_scaling_compares_each_size_with_ten_times_it(measured):
+    assert {"agents a world, 1 to 10: steps", "scenes, 2 to 20: set-up"} < set(measured("scaling"))
+
+
+def test_a_peer_is_a_ratio_or_else_says_how_to_install_it(measured, monkeypatch, caplog):
+    rate = partial(peers.environment_rate, "CartPole-v1")
+    present = peers._Peer("pole", ("gymnasium",), "gymnasium", rate, "ours", lambda seconds: 1e6)
+    absent = present._replace(name="other", modules=("no_such_module",), package="absent")
+    monkeypatch.setattr(peers, "_PEERS", (absent, present))
+    found = measured("peers")
+    assert found == {"pole": found["pole"], "ours / pole": 1e6 / found["pole"]}
+    assert "pip install absent" in caplog.text
+
+
+def test_a_rate_leaves_out_the_first_call_and_stops_in_time(monkeypatch):
+    durations, clock = iter([60, 1, 1, 2]), [0]
+    monkeypatch.setattr(figures, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
+
+    def work():
+        clock[0] += next(durations)
+        return 10
+
+    assert figures.rate_of(work, 3) == 30 / 4
+
+
+def test_a_training_that_does_not_start_is_reported():
+    with pytest.raises(HairpinError, match=r"did not start.*no-such-preset"):
+        startup.first_step("no-such-preset")
+
+
+def test_the_help_names_every_benchmark(capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args(["bench", "--help"])
+    words = set(capsys.readouterr().out.translate(str.maketrans("(),:;", "     ")).split())
+    assert set(bench._BENCHMARKS) <= words
+
+
+def test_the_help_imports_nothing_slow():
+    code = "import sys, hairpin.cli; hairpin.cli.build_parser(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    slow = {"av", "matplotlib", "numba", "pydantic", "rich", "scipy", "torch"}
+    assert not slow & set(loaded.decode().split())
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hairpin.cli import main
-from hairpin.experiment.serve_benchmark import real_time_rate
+from hairpin.experiment.bench.serve import real_time_rate
 
 
 def port_announced(caplog, serving):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from hairpin import evaluate
 from hairpin.evaluation.records import EpisodeRecord, Event
 from hairpin.evaluation.rollout import assign, run_episodes
-from hairpin.experiment.video_benchmark import time_video
+from hairpin.experiment.bench.video import time_video
 from hairpin.maps.scene import AgentKind
 from hairpin.policy.distributions import distribution_for
 from hairpin.policy.network import ActorCritic

@@ -6,19 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
 
+_NAMES = (
+    "a sensor (camera, lidar, vector, points, birdview), a preset's learner (race, traffic, "
+    "imitate, residual, alphazero), search, realism, startup, scaling or peers: by default, all "
+    "of those; or compile, background, video, serve or workers"
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    names = "camera, lidar, vector, search, training (by default, all of those), "
-    add("name", metavar="NAME", nargs="?", help=names + "video, serve, workers or background")
-    lengths = "for each sensor; training takes 6 times this, workers 24 and background 72"
-    add("--seconds", metavar="S", type=float, default=5.0, help=lengths)
+    add("name", metavar="NAME", nargs="?", help=_NAMES)
+    lengths = "for each measurement, once it is set up; by default 3 to 10, and 120 for background"
+    add("--seconds", metavar="S", type=float, help=lengths)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    from hairpin.experiment.benchmarks import run_benchmarks
+    from hairpin.experiment.bench import run_benchmarks
 
     figures = run_benchmarks(options.name, options.seconds)
-    rows = [(x.name, f"{x.value:,.{0 if x.value >= 100 else 1}f}", x.unit) for x in figures]
+    rows = [(x.name, f"{x.value:,.{(x.value < 100) + (x.value < 10)}f}", x.unit) for x in figures]
     display.table(("benchmark", "result", ""), rows, "lrl")
     return {"benchmarks": {x.name: {"value": x.value, "unit": x.unit} for x in figures}}

@@ -1,14 +1,16 @@
 """How fast a video is made, and in how much memory."""
 
 import logging
+import math
 import mmap
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from hairpin.evaluation.rollout import assign, run_episodes
+from hairpin.experiment.bench.figures import Figure
 from hairpin.experiment.setups import load_config
 from hairpin.maps.sets import unseen_maps
 from hairpin.policy.network import ActorCritic
@@ -20,8 +22,17 @@ from hairpin.sim.simulator import Simulator
 
 logger = logging.getLogger("hairpin")
 
-_TILES = 4
+_TILES, _FRAMES_A_SECOND = 4, 60  # about as many as are drawn in one
 _PAGES = Path("/proc/self/statm")
+
+
+def measure(seconds: float) -> Iterator[Figure]:
+    """With the preset's network in the panel."""
+    for preset, driver in ("race", "pure-pursuit"), ("town", "idm"):
+        rate, megabytes = time_video(preset, driver, math.ceil(_FRAMES_A_SECOND * seconds))
+        yield Figure(f"{preset} video", rate, f"times real time, for {_TILES} tiles")
+        if megabytes is not None:
+            yield Figure(f"{preset} video memory", megabytes, "MB added, at the most")
 
 
 def time_video(preset: str, driver: str, steps: int) -> tuple[float, float | None]:

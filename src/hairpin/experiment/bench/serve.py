@@ -5,7 +5,6 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 
 import orjson
@@ -13,20 +12,23 @@ import orjson
 from hairpin.envs.donkey.listening import LOOPBACK
 from hairpin.envs.donkey.protocol import Message, request
 from hairpin.errors import HairpinError
+from hairpin.experiment.bench.figures import Figure, rate_of
 
 _SCENE = "mini_monaco"  # its walls make it the dearest to draw
 _SPEED, _TIMEOUT, _FRAMES_SKIPPED = 1.0, 30.0, 10
 
 
+def measure(seconds: float) -> Iterator[Figure]:
+    yield Figure("lock-step", lockstep_rate(seconds), "JPEG frames/s to one client")
+    yield Figure("real time", real_time_rate(16, seconds), "frames/s to each of 16 cars")
+    yield Figure("flat out", real_time_rate(16, seconds, 1000), "the same, at any time scale")
+
+
 def lockstep_rate(seconds: float) -> float:
     """JPEG frames a second to one client, which waits for each before it steers."""
     with _clients(1, "--lockstep") as (driver,):
-        frames, began = 0, time.perf_counter()
         driver.send("control", steering=0, throttle=0, brake=0)
-        while (spent := time.perf_counter() - began) < seconds or not frames:
-            driver.steer()
-            frames += 1
-    return frames / spent
+        return rate_of(lambda: _steer_all([driver]), seconds)
 
 
 def real_time_rate(cars: int, seconds: float, time_scale: float = 1.0) -> float:
@@ -37,12 +39,13 @@ def real_time_rate(cars: int, seconds: float, time_scale: float = 1.0) -> float:
         for driver in drivers[:-1]:
             while driver.steer()["time"] < start:
                 pass
-        frames, began = 0, time.perf_counter()
-        while (spent := time.perf_counter() - began) < seconds or not frames:
-            for driver in drivers:
-                driver.steer()
-            frames += 1
-    return frames / spent
+        return rate_of(lambda: _steer_all(drivers), seconds)
+
+
+def _steer_all(drivers: list["_Driver"]) -> int:
+    for driver in drivers:
+        driver.steer()
+    return 1
 
 
 class _Driver:

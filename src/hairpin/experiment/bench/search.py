@@ -1,14 +1,22 @@
 """How fast the `alphazero` preset searches."""
 
-import time
+from collections.abc import Iterator
 from contextlib import closing
 
+from hairpin.experiment.bench.figures import Figure, rate_of
 from hairpin.experiment.loading import make_training_environment
 from hairpin.experiment.setups import load_config
 from hairpin.learning.alphazero.play import Player
 from hairpin.maps.sets import training_maps
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
+
+
+def measure(seconds: float) -> Iterator[Figure]:
+    for name, env_id in ("Pendulum", "Pendulum-v1"), ("racing", None):
+        for trees in 64, 256:
+            rate = simulation_rate(env_id, trees, seconds)
+            yield Figure(f"{name} search, {trees} trees", rate, "simulations/s on one core")
 
 
 def simulation_rate(env_id: str | None, trees: int, seconds: float) -> float:
@@ -21,8 +29,5 @@ def simulation_rate(env_id: str | None, trees: int, seconds: float) -> float:
     with closing(make_training_environment(config, scenes, trees)) as env:
         network = ActorCritic(env.observation_space, env.action_space, config.network)
         player = Player(env, NetworkPolicy(network), config.search, config.alphazero.return_lambda)
-        player.play(1, None)
-        began, decisions = time.perf_counter(), 0
-        while (spent := time.perf_counter() - began) < seconds or not decisions:
-            decisions += len(player.play(4, None)[0]["returns"])
-    return decisions * config.search.simulations / spent
+        decisions = rate_of(lambda: len(player.play(4, None)[0]["returns"]), seconds)
+    return decisions * config.search.simulations

@@ -1,0 +1,32 @@
+"""How long the realism of a scene's 32 rollouts takes to score."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hairpin.evaluation.wosac import BASELINES, Rollouts, score_scene
+from hairpin.experiment.bench.figures import Figure, rate_of
+from hairpin.maps.log_generator import generate_log
+from hairpin.maps.scene import Scene
+
+_SCENES, _SCORED_AGENTS = 4, 8  # Waymo's scenes score up to that many, besides the recorder
+
+
+def measure(seconds: float) -> Iterator[Figure]:
+    cases = [_case(seed) for seed in range(_SCENES)]
+    turns = itertools.cycle(cases)
+
+    def score() -> int:
+        score_scene(*next(turns))
+        return 1
+
+    agents = sum(len(rollouts.agent_ids) for _, rollouts in cases) / _SCENES
+    yield Figure("realism", 1000 / rate_of(score, seconds), f"ms a scene of {agents:.0f} agents")
+
+
+def _case(seed: int) -> tuple[Scene, Rollouts]:
+    scene = generate_log(seed)
+    assert scene.log is not None
+    scored = tuple(range(len(scene.log.ids))[:_SCORED_AGENTS])
+    scene = scene.replace(log=replace(scene.log, to_predict=scored))
+    return scene, BASELINES["constant-velocity"](scene)
