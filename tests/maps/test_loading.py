@@ -1,6 +1,8 @@
+import contextlib
 import dataclasses
 import gzip
 import os
+import random
 import shutil
 
 import numpy as np
@@ -12,6 +14,8 @@ from hairpin.maps.loading import index_scenes, load_scenes
 from hairpin.maps.scene import Cone, Crosswalk, Lane, LaneKind, Scene, Signal
 from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.storage import decode_scene, encode_scene
+
+from .mutants import MAPS, damage_bytes
 
 
 def write_square(path, side=300):
@@ -92,6 +96,38 @@ def test_a_named_file_is_never_skipped(tmp_path):
         load_scenes([write_square(tmp_path / "good.csv"), tmp_path / "missing.csv"])
 
 
+def test_paths_may_have_spaces_accents_and_a_tilde(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.setenv("HAIRPIN_CACHE", str(tmp_path / "mémoire cache"))
+    write_square(tmp_path / "Mes pistes [été]" / "São Paulo 東京.csv")
+    assert [scene.name for scene in load_scenes("~/Mes pistes [été]")] == ["São Paulo 東京"]
+    with pytest.raises(InputError, match="is not a path"):
+        load_scenes("a\0b")
+
+
+SAVED_AS = {
+    "BOM and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "Windows code page": lambda text: text.encode("cp1252"),
+    "blank first line": lambda text: f"\n{text}".encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
+@pytest.mark.parametrize("format", ["OpenDRIVE", "GeoJSON", "Waymo JSON"])
+def test_xml_and_json_read_the_same_however_they_were_saved(tmp_path, format, saved):
+    plain = MAPS[format][0].decode()
+    edited = plain.replace("{", '{\n"name": "Straße",', 1)
+    if format == "OpenDRIVE":
+        edited = f'<?xml version="1.0" encoding="UTF-8"?>\n<!-- Straße -->\n{plain}'
+    (tmp_path / "plain").write_bytes(plain.encode())
+    (tmp_path / "saved").write_bytes(saved(edited))
+    first, second = load_scenes([tmp_path / "plain", tmp_path / "saved"])
+    assert_identical(first, second.replace(name="plain"))
+
+
 @pytest.mark.parametrize("paths", ["", []])
 def test_no_path_does_not_mean_the_current_folder(paths):
     with pytest.raises(InputError, match="No map"):
@@ -104,10 +140,11 @@ UNUSABLE = {
     "gzip file is corrupt": PACKED[:-8] + bytes(8),
     "binary data in no known format": bytes(range(256)),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
+    r"holds <a{200,}\.\.\.$": b"<" + b"a" * 9000 + b"/>",
     "OpenDRIVE": b"<html><body>Not found</body></html>",
     "the file is over the limit of 1 MB": b" " * 1_000_001,
     "decompressed file is over the limit of 1 MB": gzip.compress(b" " * 1_000_001),
-    "at most 200,000 lines": b"1,2\n" * 200_001,
+    "nested too deeply": b'{"type": "Feature", "geometry":' * 1010 + b"0" + b"}" * 1010,
 }
 
 
@@ -126,8 +163,8 @@ def test_content_is_parsed_once_whatever_its_name(tmp_path, parsed):
     scenes = load_scenes(tmp_path)
     assert parsed == ["a.csv", "empty.csv"]
     assert [scene.name for scene in scenes] == [ref.name for ref in refs] == ["a", "copy"]
-    facts = (scenes[0].fingerprint, True, False, scenes[0].notices)
-    assert (refs[0].fingerprint, refs[0].is_track, refs[0].has_log, refs[0].notices) == facts
+    facts = (scenes[0].fingerprint, True, scenes[0].notices)
+    assert (refs[0].fingerprint, refs[0].is_track, refs[0].notices) == facts
 
 
 def test_other_content_settings_or_readers_are_parsed_afresh(tmp_path, parsed, monkeypatch):
@@ -151,7 +188,7 @@ DAMAGE = {
     "deleted": lambda path: path.unlink(),
     "truncated": lambda path: path.write_bytes(path.read_bytes()[:20]),
     "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
-    "bit flipped": lambda path: path.suffix == ".safetensors" and flip_a_bit(path),
+    "bit flipped": flip_a_bit,
 }
 
 
@@ -165,6 +202,23 @@ def test_damaged_entries_are_rebuilt(tmp_path, cache_folder, parsed, damage):
     for _ in range(2):
         assert encode_scene(load_scenes(path)[0]) == intact
     assert len(parsed) == 2
+
+
+def test_no_changed_digit_of_a_listing_is_believed(tmp_path, cache_folder):
+    path = write_square(tmp_path / "a.csv")
+    [intact] = index_scenes(path)
+    [entry] = cache_folder.rglob("*.listing")
+    entry.write_bytes(entry.read_bytes().replace(intact.fingerprint.encode(), b"0" * 16))
+    assert index_scenes(path) == [intact]
+
+
+def test_no_damage_to_a_stored_scene_is_believed(tmp_path):
+    stored = encode_scene(load_scenes(write_square(tmp_path / "a.csv"))[0])
+    rng = random.Random(0)
+    for end in [250, len(stored)] * 200:  # the header is small, and most can go wrong there
+        with contextlib.suppress(InputError):
+            scene = decode_scene(damage_bytes(stored[:end], rng) + stored[end:])
+            assert encode_scene(scene) == stored
 
 
 def test_a_cache_that_cannot_be_written_costs_one_warning(tmp_path, monkeypatch, parsed, caplog):

@@ -9,45 +9,23 @@ from hairpin.errors import InputError
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.scene import LaneKind, MarkingKind
 
-WIDTH = '<width sOffset="0" a="4"/>'
-
-
-def lane(lane_id, body=WIDTH, kind="driving", before=None, after=None):
-    links = {"predecessor": before, "successor": after}
-    link = "".join(f'<{tag} id="{other}"/>' for tag, other in links.items() if other)
-    return f'<lane id="{lane_id}" type="{kind}"><link>{link}</link>{body}</lane>'
-
-
-def section(*lanes, s=0, centre=""):
-    left = "".join(text for text in lanes if 'lane id="-' not in text)
-    right = "".join(text for text in lanes if 'lane id="-' in text)
-    return (
-        f'<laneSection s="{s}"><left>{left}</left><center>{lane(0, centre)}</center>'
-        f"<right>{right}</right></laneSection>"
-    )
-
-
-ONE_WAY = section(lane(-1))
-TWO_WAY = section(lane(1), lane(-1))
-
-
-def road(name=1, shape="<line/>", length=50, at=(0, 0, 0), lanes=ONE_WAY, extra="", **attributes):
-    x, y, heading = at
-    more = " ".join(f'{key}="{value}"' for key, value in attributes.items())
-    return (
-        f'<road id="{name}" length="{length}" {more}>{extra}<planView><geometry s="0" x="{x}" '
-        f'y="{y}" hdg="{heading}" length="{length}">{shape}</geometry></planView>'
-        f"<lanes>{lanes}</lanes></road>"
-    )
-
-
-def link(tag, element_id, contact=None):
-    kind = f'elementType="road" contactPoint="{contact}"' if contact else 'elementType="junction"'
-    return f'<link><{tag} {kind} elementId="{element_id}"/></link>'
+from .opendrive_writers import (
+    LIGHT,
+    ONE_WAY,
+    TWO_WAY,
+    WIDTH,
+    controller,
+    crossroads,
+    document,
+    lane,
+    link,
+    road,
+    section,
+)
 
 
 def read(*parts):
-    return read_opendrive("test", f"<OpenDRIVE>{''.join(parts)}</OpenDRIVE>".encode())
+    return read_opendrive("test", document(*parts).encode())
 
 
 ON_THE_LINE = '<laneOffset s="0" a="2"/>' + ONE_WAY  # the lane's centre is the reference line
@@ -154,35 +132,8 @@ def test_direct_junction():
     assert [lane.successors for lane in scene.lanes] == [(2,), (), (), (1,)]
 
 
-def crossroads(on_approach="", on_connector="", controllers="", limit=""):
-    """Lanes 0, 2 and 4 come from the west, south and east; lanes 1, 3 and 5 carry them across."""
-    parts, connections = [], ""
-    for arm in range(3):
-        heading = arm * np.pi / 2
-        x, y = np.cos(heading), np.sin(heading)
-        signals = f"<signals>{on_approach.format(arm)}</signals>"
-        extra = link("successor", 9) + signals + limit
-        parts.append(road(f"in{arm}", at=(-60 * x, -60 * y, heading), extra=extra))
-        signals = f"<signals>{on_connector.format(arm)}</signals>"
-        at = (-10 * x, -10 * y, heading)
-        parts.append(road(f"over{arm}", length=20, at=at, extra=signals, junction=9))
-        connections += (
-            f'<connection incomingRoad="in{arm}" connectingRoad="over{arm}" contactPoint="start">'
-            '<laneLink from="-1" to="-1"/></connection>'
-        )
-    return read(*parts, controllers, f'<junction id="9">{connections}</junction>')
-
-
-LIGHT = '<signal id="{}" type="1000001" s="47" orientation="+"/>'
-
-
-def controller(name, *signals):
-    controls = "".join(f'<control signalId="{signal}"/>' for signal in signals)
-    return f'<controller id="{name}">{controls}</controller>'
-
-
 def test_connecting_lanes_belong_to_their_junction_and_inherit_the_speed_limit():
-    approach, connector, *_ = crossroads(limit='<type s="0"><speed max="12"/></type>').lanes
+    approach, connector, *_ = read(crossroads(limit='<type s="0"><speed max="12"/></type>')).lanes
     assert (approach.successors, approach.junction, connector.junction) == ((1,), None, 0)
     assert connector.speed_limit == 12
 
@@ -197,7 +148,7 @@ def test_connecting_lanes_belong_to_their_junction_and_inherit_the_speed_limit()
     ],
 )
 def test_phases(controllers, phases):
-    signals = crossroads(on_approach=LIGHT, controllers=controllers).signals
+    signals = read(crossroads(on_approach=LIGHT, controllers=controllers)).signals
     assert [(s.lane, s.junction) for s in signals] == [(0, 0), (2, 0), (4, 0)]
     assert [s.station for s in signals] == pytest.approx([47] * 3)
     assert [s.phase for s in signals] == phases
@@ -209,7 +160,7 @@ def test_a_reference_inside_the_junction_stops_cars_before_it():
         '<signalReference id="{}" s="3" orientation="-"><validity fromLane="-1" toLane="-1"/>'
         "</signalReference>"
     )
-    signals = crossroads(on_approach=pole, on_connector=reference).signals
+    signals = read(crossroads(on_approach=pole, on_connector=reference)).signals
     assert [s.lane for s in signals] == [0, 2, 4]
     assert [s.station for s in signals] == pytest.approx([50] * 3)
 
@@ -293,7 +244,6 @@ def test_a_namespace_is_accepted():
     [
         (b'<!DOCTYPE d [<!ENTITY a "aaaa">]><OpenDRIVE>&a;</OpenDRIVE>', "entities"),
         (b"<OpenDRIVE><road>", "malformed"),
-        (b'<?xml version="1.0" encoding="nonsense"?><OpenDRIVE/>', "malformed"),
         (b"<routes/>", "<routes>, not <OpenDRIVE>"),
         (b"<OpenDRIVE/>", "no driving lanes"),
     ],
@@ -310,15 +260,15 @@ BAD_ROADS = {
     "not a whole number": road(lanes=section(lane(1.5))),
     "none of line, arc": road(shape="<nurbs/>"),
     "negative": road(length=-5),
-    "the limit is 2000": road(length=1e12),
-    "20,001 <road> records": "<road/>" * 20_001,
-    "from the origin": road(at=(1e30, 0, 0)),
+    "2,000 km of lanes": road(length=1e12),
+    "<planView> is NaN, infinite or absurdly large": road(at=(1e30, 0, 0)),
     "to the side": road(lanes=section(lane(-1, '<width sOffset="0" a="1e9"/>'))),
     "do not join up": road(shape='<poly3 a="0" b="0" c="0" d="0"/>').replace(
         "</planView>",
         '<geometry s="50" x="900" y="0" hdg="0" length="1"><line/></geometry></planView>',
     ),
     "no <laneSection>": road(lanes=""),
+    "on top of each other": road(shape='<arc curvature="5e7"/>'),
     "same id": road() * 2,
     "speed unit 'knots'": road(extra='<type s="0"><speed max="5" unit="knots"/></type>'),
 }

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import numpy as np
 import pytest
@@ -108,6 +109,20 @@ def test_there_are_no_routes_on_tracks_or_short_roads(street, tracks):
         routes_through(tracks, MapSettings(), 1)
     with pytest.raises(InputError, match="road has no route of 800 m"):
         routes_through([street.road()], MapSettings(), 1)
+
+
+def test_a_loop_that_leads_nowhere_is_not_followed_for_ever(street):
+    loop = street.lane((0, 0), (0.2, 0), (0, 0), successors=(0,))
+    with pytest.raises(InputError, match="has no route of 10 m"):
+        routes_through([street.road(lanes=(loop,))], MapSettings(route_length=10), 1)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no pipes among its files")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for read in (hairpin.load_scenes, lambda path: read_itineraries(path, 1)):
+        with pytest.raises(InputError, match="pipe: not a regular file"):
+            read(tmp_path / "pipe")
 
 
 def test_the_leaderboards_routes_pass_their_waypoints_without_detours(data):

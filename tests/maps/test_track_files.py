@@ -1,5 +1,4 @@
 import gzip
-import io
 import json
 
 import numpy as np
@@ -9,23 +8,7 @@ from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.settings import ReaderSettings
 
-HEADER = "x_m,y_m,w_tr_right_m,w_tr_left_m"
-
-
-def ellipse(a=1500.0, b=800.0, count=24):
-    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
-    return np.column_stack([a * np.cos(angles), b * np.sin(angles)]).round(4)
-
-
-def table(points, *constants, header=None):
-    rows = [",".join(f"{value:.4f}" for value in (*point, *constants)) for point in points]
-    return "\n".join([header] * bool(header) + rows) + "\n"
-
-
-def npy(array, **options):
-    buffer = io.BytesIO()
-    np.save(buffer, array, **options)
-    return buffer.getvalue()
+from .track_writers import HEADER, ellipse, npy, table
 
 
 def each_line(text, change):
@@ -107,6 +90,7 @@ REFUSALS = [
     (npy(np.zeros((30, 5))), r"shape \(30, 5\)"),
     (npy(np.ones((30, 6)))[:-8], "truncated"),
     (npy(np.ones((30, 6)))[:40], "header is truncated"),
+    (npy(np.ones((30, 6))).replace(b"'shape'", b"[1,2,3]"), "header is truncated or corrupt"),
     (npy(np.full((30, 6), np.nan)), "NaN"),
     ('{"type": "Point", "coordinates": [7, 43]}', "no LineString"),
     ('{"type": "LineString", "coordinates": [[7, 43], [7]]}', "malformed"),
@@ -177,6 +161,13 @@ def test_deepracers_inner_border_is_on_the_side_that_the_lap_turns_to(read, turn
     [lane] = read(npy(np.vstack([rows, rows[:1]]))).lanes
     np.testing.assert_allclose(lane.centre, 60 * circle, rtol=1e-3)
     np.testing.assert_allclose([lane.left_width[0], lane.right_width[0]], [left, right], rtol=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "order"), [(">f8", "C"), ("<f4", "F"), ("<i2", "C")])
+def test_a_numpy_file_may_have_any_type_and_order(read, dtype, order):
+    points = ellipse().round()
+    [lane] = read(npy(points.astype(dtype, order))).lanes
+    np.testing.assert_array_equal(lane.centre, points)
 
 
 def test_degrees_become_metres_east_and_north(read):

@@ -1,6 +1,6 @@
 """Parsed scenes kept on disk, so that a map file is parsed once.
 
-Under the cache folder, `scenes/<reader version>/` has a JSON listing for each distinct file and
+Under the cache folder, `scenes/<reader version>/` has a listing for each distinct file and
 settings, and a safetensors file for each of its scenes. `digests/` remembers which content a
 path had. Anything there may be missing or damaged at any time, which only costs a new parse.
 """
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from hairpin.errors import HairpinError, InputError
 from hairpin.files import cache_folder, write_atomically
@@ -25,13 +25,13 @@ logger = logging.getLogger("hairpin")
 
 # Some file systems keep times to two seconds, so a newer file could change again unnoticed.
 _SETTLED_SECONDS = 2.0
+_LONGEST_CAUSE = 300  # characters
 
 
 class Summary(BaseModel):
     name: str  # empty for a scene that is called after its file, which copies need not share
     fingerprint: str
     is_track: bool
-    has_log: bool
     notices: tuple[str, ...]
 
 
@@ -49,11 +49,11 @@ def list_file(path: Path, settings: ReaderSettings, *, refresh: bool = False) ->
     # Settings may be a subclass, whose other fields have no bearing on parsing.
     chosen = settings.model_dump_json(include=set(ReaderSettings.model_fields))
     key = _hash(f"{_content_digest(path)} {chosen}".encode())
-    entry = f"scenes/{reader_version()}/{key}.json"
-    listing = None if refresh else _decode_listing(_read(entry), key)
+    entry = f"scenes/{reader_version()}/{key}.listing"
+    listing = None if refresh else _unsealed(_read(entry), key)
     if listing is None:
         listing = _parse(path, settings, key)
-        _write(entry, listing.model_dump_json().encode())
+        _write(entry, _sealed(listing))
     return listing
 
 
@@ -71,7 +71,7 @@ def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:
     try:
         for scene in read_file(path, "", settings):
             if isinstance(scene, InputError):
-                listing.problems.append(str(scene))
+                listing.problems.append(_cause(scene))
                 continue
             _write(_scene_entry(key, len(listing.scenes)), encode_scene(scene))
             listing.scenes.append(
@@ -79,21 +79,31 @@ def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:
                     name=scene.name,
                     fingerprint=scene.fingerprint,
                     is_track=scene.is_track,
-                    has_log=scene.log is not None,
                     notices=scene.notices,
                 )
             )
     except InputError as error:
-        return Listing(key=key, problems=[str(error)])
+        return Listing(key=key, problems=[_cause(error)])
     return listing
 
 
-def _decode_listing(content: bytes, key: str) -> Listing | None:
-    try:
-        listing = Listing.model_validate_json(content)
-    except ValidationError:
-        return None
-    return listing if listing.key == key and (listing.scenes or listing.problems) else None
+def _cause(error: InputError) -> str:
+    """One short line, whatever it quotes from the file."""
+    cause = str(error)
+    shown = "".join(x if x.isprintable() else " " for x in cause[:_LONGEST_CAUSE])
+    return shown + "..." * (len(cause) > _LONGEST_CAUSE)
+
+
+def _sealed(listing: Listing) -> bytes:
+    """Under its hash, since one wrong digit of a fingerprint would still be valid JSON."""
+    content = listing.model_dump_json()
+    return f"{_hash(content.encode())}\n{content}".encode()
+
+
+def _unsealed(stored: bytes, key: str) -> Listing | None:
+    seal, _, content = stored.partition(b"\n")
+    listing = Listing.model_validate_json(content) if seal == _hash(content).encode() else None
+    return listing if listing and listing.key == key else None
 
 
 def _scene_entry(key: str, position: int) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from hairpin.errors import InputError
 from hairpin.maps.cache import Listing, list_file, reader_version, stored_scene
 from hairpin.maps.donkey import named_scene, names_donkey_scene
+from hairpin.maps.readers.source import user_path
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
 
@@ -26,12 +27,11 @@ class SceneRef:
     name: str
     fingerprint: str
     is_track: bool
-    has_log: bool
     notices: tuple[str, ...]
     path: Path
     position: int  # among the scenes of its file
     key: str = field(repr=False)  # of the file's entry in the cache
-    settings: ReaderSettings = field(repr=False)
+    settings: ReaderSettings = field(repr=False, compare=False)  # the key stands for them
 
     @property
     def identity(self) -> str:
@@ -73,8 +73,7 @@ def index_scenes(
         if names_donkey_scene(name):
             refs.append(named_scene(str(name)))
             continue
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
-        found, problems = _index_path(path, settings)
+        found, problems = _index_path(user_path(name), settings)
         refs += found
         skipped += problems
     if skipped:
@@ -94,7 +93,7 @@ def _index_path(
         problems += [(file, cause) for cause in listing.problems]
         for position, scene in enumerate(listing.scenes):
             name = scene.name or _scene_name(file)
-            facts = (scene.fingerprint, scene.is_track, scene.has_log, scene.notices)
+            facts = (scene.fingerprint, scene.is_track, scene.notices)
             refs.append(SceneRef(name, *facts, file.absolute(), position, listing.key, settings))
     if refs:
         return refs, problems
@@ -121,8 +120,6 @@ def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
 
 def _listing(path: Path, settings: ReaderSettings, *, refresh: bool = False) -> Listing:
     try:
-        if path.exists() and not (path.is_file() or path.is_dir()):
-            raise InputError("not a regular file")  # opening a pipe would wait for ever
         return list_file(path, settings, refresh=refresh)
     except InputError as error:
         return Listing(key="", problems=[str(error)])

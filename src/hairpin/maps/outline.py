@@ -26,7 +26,9 @@ NARROWEST_ISLAND = 0.3  # m of mean width
 _OVERLAP = 0.003  # m that a tile reaches into the next one of its strip
 _STEPS_PER_TILE = 6  # at most, so that a tile has one height and few neighbours
 _BATCH = 512  # tiles clipped at once
-_MOST_PAIRS = 2_000_000  # of nearby tiles in a batch; CARLA's busiest junctions stay far below
+# Pairs of tiles in a batch that are near, and that touch. Busy junctions stay far below both.
+_MOST_NEAR, _MOST_TOUCHING = 2_000_000, 200_000
+_PILED_UP = "too many roads lie on top of each other"
 
 
 class Strip(NamedTuple):
@@ -99,13 +101,15 @@ def _overlaps(tiles: Floats) -> Iterator[tuple[Ints, Ints, Ints]]:
     for start in range(0, len(tiles), _BATCH):
         batch = np.arange(start, min(start + _BATCH, len(tiles)))
         batch_tree = KDTree(centres[batch, :2])
-        if batch_tree.count_neighbors(tree, reach, p=np.inf) > _MOST_PAIRS:
-            raise InputError("too many roads lie on top of each other")
+        if batch_tree.count_neighbors(tree, reach, p=np.inf) > _MOST_NEAR:
+            raise InputError(_PILED_UP)
         pairs = batch_tree.sparse_distance_matrix(tree, reach, p=np.inf, output_type="ndarray")
         own, other = batch[pairs["i"]], pairs["j"]
         apart = np.abs(centres[own] - centres[other])
         touch = (apart[:, :2] <= extents[own] + extents[other]).all(axis=1)
         touch &= (apart[:, 2] < HEADROOM) & (own != other)
+        if touch.sum() > _MOST_TOUCHING:
+            raise InputError(_PILED_UP)
         yield batch, pairs["i"][touch], other[touch]
 
 

@@ -80,6 +80,16 @@ class Lane(_Part):
         points = np.vstack([self.centre, self.centre[:1]]) if self.closed else self.centre
         return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())
 
+    def reversed(self) -> "Lane":
+        """The same strip, driven the other way. Its links are the caller's to mend."""
+        return dataclasses.replace(
+            self,
+            centre=self.centre[::-1],
+            left_width=self.right_width[::-1],
+            right_width=self.left_width[::-1],
+            elevation=self.elevation[::-1],
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Edge(_Part):

@@ -48,11 +48,6 @@ class MapSettings(ReaderSettings):
     route_length: float = Field(800.0, ge=10, le=100_000)
     """Metres of each generated route."""
 
-    @property
-    def reading(self) -> ReaderSettings:
-        """Only what bears on reading, since parsed scenes are cached under it."""
-        return ReaderSettings(**{name: getattr(self, name) for name in ReaderSettings.model_fields})
-
 
 @dataclass(frozen=True)
 class Split:
@@ -93,7 +88,7 @@ def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:
 
 def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
     """List maps, and pass on what their readers had to assume."""
-    scenes = index_scenes(paths, settings.reading)
+    scenes = index_scenes(paths, settings)
     notices = [f"{scene.name}: {notice}" for scene in scenes for notice in scene.notices]
     for notice in notices[:_NOTICES_SHOWN]:
         logger.warning("%s", notice)

@@ -80,14 +80,7 @@ def _reversed_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
         for successor in lane.successors:
             predecessors[successor].append(index)
     return tuple(
-        replace(
-            lane,
-            centre=lane.centre[::-1],
-            left_width=lane.right_width[::-1],
-            right_width=lane.left_width[::-1],
-            elevation=lane.elevation[::-1],
-            successors=tuple(before),
-        )
+        replace(lane.reversed(), successors=tuple(before))
         for lane, before in zip(lanes, predecessors, strict=True)
     )
 

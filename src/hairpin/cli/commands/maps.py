@@ -92,7 +92,7 @@ def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
             continue
         kind, colon, count = path.partition(":")
         if not (colon and kind in _GENERATORS):
-            scenes += load_scenes(path, settings.reading)
+            scenes += load_scenes(path, settings)
             continue
         generator = _GENERATORS[kind] or settings.generator
         if not (count.isdecimal() and int(count)):

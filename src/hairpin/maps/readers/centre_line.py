@@ -22,6 +22,7 @@ _NAMES = {
     "latitude": "latitude|lat",
     "curvature": "kapparadpm",
 }
+_MEANINGS = {name: meaning for meaning, names in _NAMES.items() for name in names.split("|")}
 _WITHOUT_HEADER = {2: ("x", "y"), 3: ("x", "y", "z"), 4: ("x", "y", "right", "left")}
 _HEADER_HINT = "name the columns in a header, such as x_m,y_m,w_tr_right_m,w_tr_left_m"
 
@@ -86,8 +87,7 @@ def _check_no_point_among(lines: list[str], delimiter: str) -> None:
 
 def _meaning(name: str) -> str | None:
     letters = re.sub(r"[\W_]", "", name.lower())
-    matches = (key for key, names in _NAMES.items() if re.fullmatch(f"({names})m?", letters))
-    return next(matches, None)
+    return _MEANINGS.get(letters) or _MEANINGS.get(letters.removesuffix("m"))
 
 
 def _guess_columns(table: Table) -> list[str | None]:

@@ -6,14 +6,16 @@ Readers raise `InputError` with the cause alone; their caller knows the file and
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import orjson
 
 from hairpin.errors import InputError
 from hairpin.maps.readers import deepracer, tfrecord
 from hairpin.maps.readers.centre_line import read_centre_line
 from hairpin.maps.readers.geojson import is_geojson, read_geojson
+from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.opendrive import read_opendrive
-from hairpin.maps.readers.source import MEGABYTE, check_size, decode_text, open_content
+from hairpin.maps.readers.source import check_size, decode_text, open_content, read_content
 from hairpin.maps.readers.survey import survey_scene
 from hairpin.maps.readers.waymo.pufferdrive import read_pufferdrive
 from hairpin.maps.readers.waymo.scenario import read_scenarios
@@ -33,9 +35,8 @@ _FOREIGN = {
 
 def check_file_size(path: Path, settings: ReaderSettings) -> None:
     """Refuse an oversized file from its first bytes. TFRecords are limited by the record."""
-    with open_content(path) as stream:
-        if not tfrecord.is_record_header(stream.read(tfrecord.HEADER_SIZE)):
-            check_size(path.stat().st_size, settings.max_megabytes, "the file")
+    if not _is_tfrecord(path):
+        check_size(path.stat().st_size, settings.max_megabytes, "the file")
 
 
 def read_file(path: Path, name: str, settings: ReaderSettings) -> Iterator[Scene | InputError]:
@@ -43,18 +44,20 @@ def read_file(path: Path, name: str, settings: ReaderSettings) -> Iterator[Scene
 
     An intact record that makes no scene is yielded as its error, since the rest are still good.
     """
-    with open_content(path) as stream:
-        is_tfrecord = tfrecord.is_record_header(stream.read(tfrecord.HEADER_SIZE))
-        stream.seek(0)
-        if is_tfrecord:
+    if _is_tfrecord(path):
+        with open_content(path) as stream:
             yield from read_scenarios(tfrecord.read_records(stream, settings.max_megabytes))
-            return
-        content = stream.read(settings.max_megabytes * MEGABYTE + 1)
-    check_size(len(content), settings.max_megabytes, "the decompressed file")
-    yield _read_content(name, content, settings)
+    else:
+        yield _scene(name, read_content(path, settings.max_megabytes), settings)
 
 
-def _read_content(name: str, content: bytes, settings: ReaderSettings) -> Scene:
+def _is_tfrecord(path: Path) -> bool:
+    with open_content(path) as stream:
+        return tfrecord.is_record_header(stream.read(tfrecord.HEADER_SIZE))
+
+
+@np.errstate(all="ignore")  # what overflows is refused later, with its cause
+def _scene(name: str, content: bytes, settings: ReaderSettings) -> Scene:
     for magic, description in _FOREIGN.items():
         if content.startswith(magic):
             raise InputError(f"not a map but {description}")
@@ -76,6 +79,7 @@ def _read_content(name: str, content: bytes, settings: ReaderSettings) -> Scene:
 
 
 def _read_json(name: str, text: str, settings: ReaderSettings) -> Scene:
+    Limit.VALUES.check(sum(map(text.count, ",[{")))
     try:
         document = orjson.loads(text)
     except orjson.JSONDecodeError as error:

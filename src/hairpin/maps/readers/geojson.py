@@ -8,6 +8,7 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.geometry import stations
+from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.survey import Survey
 
 # The WGS 84 ellipsoid
@@ -23,10 +24,13 @@ def is_geojson(document: dict[str, Any]) -> bool:
 def read_geojson(document: dict[str, Any]) -> Survey:
     try:
         lines = [_positions(line) for line in _lines(document) if len(line)]
+    except RecursionError as error:
+        raise InputError("the GeoJSON is nested too deeply") from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"the GeoJSON has a malformed geometry ({error})") from error
     if not lines:
         raise InputError("the GeoJSON has no LineString or Polygon to drive along")
+    Limit.POINTS.check(sum(map(len, lines)))
     line = max(lines, key=lambda line: stations(project(line[:, :2]))[-1])
     notices = [f"The longest of {len(lines)} lines was taken as the track."] * (len(lines) > 1)
     elevation = line[:, 2] if line.shape[1] > 2 else None

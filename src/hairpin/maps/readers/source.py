@@ -2,10 +2,11 @@
 
 import codecs
 import gzip
+import io
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedIOBase
 from pathlib import Path
 
 from hairpin.errors import InputError
@@ -19,9 +20,18 @@ _BYTE_ORDER_MARKS = (
 )
 
 
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With `~` expanded, which no shell has done for a path in a config file."""
+    if "\0" in os.fspath(name):
+        raise InputError(f"{os.fspath(name)!r} is not a path.")
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
 @contextmanager
-def open_content(path: Path) -> Iterator[BufferedIOBase]:
+def open_content(path: Path) -> Iterator[io.BufferedIOBase]:
     """The file as a stream, decompressed on the way if it is gzipped."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError("not a regular file")  # opening a pipe would wait for ever
     with path.open("rb") as file:
         # A TFRecord's length field can start like gzip, but not with this method byte as well.
         if not file.peek(3).startswith(_GZIP_MAGIC + b"\x08"):
@@ -34,6 +44,18 @@ def open_content(path: Path) -> Iterator[BufferedIOBase]:
             raise InputError("the gzip file is truncated") from error
         except (gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"the gzip file is corrupt ({error})") from error
+
+
+def read_content(path: Path, max_megabytes: int) -> bytes:
+    """The whole file, decompressed if it is gzipped."""
+    content = io.BytesIO()
+    with open_content(path) as stream:
+        check_size(path.stat().st_size, max_megabytes, "the file")
+        # One read would reserve all that is allowed, however small the file.
+        while piece := stream.read(MEGABYTE):
+            check_size(content.tell() + len(piece), max_megabytes, "the decompressed file")
+            content.write(piece)
+    return content.getvalue()
 
 
 def check_size(size: int, max_megabytes: int, what: str) -> None:

@@ -7,13 +7,14 @@ import numpy as np
 from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import curvatures, interpolate, stations
+from hairpin.maps.readers.limits import LARGEST_NUMBER, Limit
+from hairpin.maps.readers.soundness import sound
 from hairpin.maps.scene import Lane, Scene
 from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.track import track_scene
 
 MIN_POINTS = 4
-_MAX_COORDINATE = 1e9
-_MIN_FILE_LENGTH, _MAX_LENGTH, _MAX_WIDTH = 1.0, 200_000.0, 200.0  # metres
+_MIN_LENGTH, _MAX_LENGTH, _MAX_WIDTH = 1.0, 200_000.0, 200.0  # metres
 _LENGTH_IN_WIDTHS = (3, 30_000)
 _SAME_POINT = 1e-6  # as a share of the length
 
@@ -57,12 +58,13 @@ def survey_scene(name: str, survey: Survey, settings: ReaderSettings) -> Scene:
     elevation = np.zeros(len(kept)) if survey.elevation is None else survey.elevation[kept] * scale
     lane = Lane(survey.centre[kept] * scale, widths[:, 0], widths[:, 1], elevation, closed)
     _check_proportions(lane)
-    return track_scene(name, survey.format, lane, verge=settings.verge, notices=tuple(notices))
+    scene = track_scene(name, survey.format, lane, verge=settings.verge, notices=tuple(notices))
+    return sound(scene)
 
 
 def check_points(rows: Floats) -> None:
     """Refuse [points, values] that no arithmetic can be trusted with."""
-    usable = (np.abs(rows) < _MAX_COORDINATE).all(axis=1)
+    usable = (np.abs(rows) < LARGEST_NUMBER).all(axis=1)
     if not usable.all():
         raise InputError(f"point {usable.argmin() + 1} has a NaN, infinite or absurdly large value")
 
@@ -76,7 +78,7 @@ def _check_values(survey: Survey) -> None:
         if wrong.any():
             raise InputError(f"point {wrong.argmax() + 1} has a negative or zero width")
     length = stations(survey.centre)[-1]
-    if length < _MIN_FILE_LENGTH:
+    if length < _MIN_LENGTH:
         raise InputError(
             f"the track is only {length:.2g} m long; coordinates must be in metres, "
             "or in degrees under the header longitude,latitude"
@@ -84,6 +86,7 @@ def _check_values(survey: Survey) -> None:
 
 
 def _check_count(count: int) -> None:
+    Limit.POINTS.check(count)
     if count < MIN_POINTS:
         raise InputError(f"a track needs at least {MIN_POINTS} distinct points, not {count}")
 
@@ -92,7 +95,10 @@ def _check_proportions(lane: Lane) -> None:
     widths = lane.left_width + lane.right_width
     fewest, most = _LENGTH_IN_WIDTHS
     in_proportion = fewest <= lane.length / np.median(widths) <= most
-    if lane.length > _MAX_LENGTH or widths.max() > _MAX_WIDTH or not in_proportion:
+    if (
+        not (_MIN_LENGTH <= lane.length <= _MAX_LENGTH and in_proportion)
+        or widths.max() > _MAX_WIDTH
+    ):
         raise InputError(
             f"a track {lane.length:,.0f} m long and up to {widths.max():.3g} m wide is not "
             "plausible; check its values and their unit, maps.scale and maps.width"

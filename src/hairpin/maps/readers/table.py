@@ -10,8 +10,8 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
+from hairpin.maps.readers.limits import Limit
 
-MAX_LINES = 200_000
 # The comma comes last because it may also be a decimal mark.
 DELIMITERS = (";", "\t", "|", " ", ",")
 _SAMPLE_LINES = 200
@@ -50,19 +50,23 @@ class Table:
 
 def read_table(text: str) -> Table:
     """Split `text` into rows, from the first line with two numbers. `#` starts a comment line."""
-    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
-        raise InputError(f"a track table may have at most {MAX_LINES:,} lines")
-    lines = text.translate(_TYPOGRAPHY).splitlines()
+    Limit.LINES.check(max(text.count("\n"), text.count("\r")))
+    # Not `splitlines`, which also breaks at characters that no editor counts as a line's end.
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    Limit.LINE_LENGTH.check(max(map(len, lines)))
+    lines = [line.translate(_TYPOGRAPHY) for line in lines]
     sample = [line for line in lines if line.strip() and not is_comment(line)][:_SAMPLE_LINES]
     delimiter = max(DELIMITERS, key=lambda delimiter: _fit(sample, delimiter))
     preamble: list[str] = []
     rows: list[Row] = []
+    Limit.VALUES.check(sum(len(line.split(delimiter.strip(" ") or None)) for line in lines))
     for number, line in enumerate(lines, start=1):
         cells = split(line, delimiter)
         if cells and not is_comment(line) and (rows or _numeric_share(cells) >= 0.5):
             rows.append(Row(number, cells))
         elif cells and not rows:
             preamble.append(line)
+            Limit.TITLE_LINES.check(len(preamble))
     if not rows:
         raise InputError("not a map: the text has no rows of coordinates")
     return Table(preamble, rows, delimiter)
@@ -72,10 +76,7 @@ def split(line: str, delimiter: str) -> list[str]:
     """The trimmed cells of a line, less the empty ones that spreadsheets pad it with."""
     if delimiter == " ":
         line = " ".join(line.split())
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"not a map: the text is not a table ({error})") from error
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()

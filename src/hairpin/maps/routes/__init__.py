@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
+from hairpin.maps.readers.source import user_path
 from hairpin.maps.routes.leaderboard import Itinerary, read_itineraries
 from hairpin.maps.routes.planning import Planner
 from hairpin.maps.scene import Scene
@@ -69,7 +69,7 @@ def _planned(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scene]:
 
 
 def _itineraries(settings: MapSettings) -> list[Itinerary]:
-    return read_itineraries(Path(settings.routes or ""), settings.max_megabytes)
+    return read_itineraries(user_path(settings.routes or ""), settings.max_megabytes)
 
 
 def _key(town: str) -> str:

@@ -8,8 +8,11 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.opendrive.elements import number, parse
-from hairpin.maps.readers.source import MEGABYTE, check_size, open_content
+from hairpin.maps.readers.elements import number, parse
+from hairpin.maps.readers.limits import Limit, check_magnitude
+from hairpin.maps.readers.source import read_content
+
+_LAYOUTS = ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint")
 
 
 class Itinerary(NamedTuple):
@@ -23,10 +26,8 @@ class Itinerary(NamedTuple):
 
 def read_itineraries(path: Path, max_megabytes: int) -> list[Itinerary]:
     try:
-        with open_content(path) as stream:
-            content = stream.read(max_megabytes * MEGABYTE + 1)
-        check_size(len(content), max_megabytes, "the file")
-        routes = parse(content, "routes").findall("route")
+        routes = parse(read_content(path, max_megabytes), "routes").findall("route")
+        Limit.ROUTES.check(len(routes))
         if not routes:
             raise InputError("there is no <route> in it")
         # Roach's files name no town, and lie in a folder that does.
@@ -39,15 +40,14 @@ def read_itineraries(path: Path, max_megabytes: int) -> list[Itinerary]:
 
 
 def _itinerary(route: Element, position: str, folder: str) -> Itinerary:
-    name, layouts = (
-        route.get("id", position),
-        ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint"),
-    )
-    waypoints = [waypoint for layout in layouts for waypoint in route.iterfind(layout)]
+    name = route.get("id", position)
+    waypoints = [waypoint for layout in _LAYOUTS for waypoint in route.iterfind(layout)]
+    Limit.WAYPOINTS.check(len(waypoints))
     if len(waypoints) < 2:
         raise InputError(f"route {name} has fewer than two waypoints")
     try:
         places = [(number(w, "x"), -number(w, "y"), number(w, "z", 0.0)) for w in waypoints]
+        check_magnitude(np.array(places), "a waypoint")
         headings = -np.radians([number(waypoint, "yaw", np.nan) for waypoint in waypoints])
     except InputError as error:
         raise InputError(f"in route {name}, {error}") from error

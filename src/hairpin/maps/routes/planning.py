@@ -17,6 +17,7 @@ _FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 15.0, 1.5  # metres from a lane's centre
 _NARROWEST = 2.5  # metres, for a lane that is entered or started on
 _CHANGE_LENGTH, _RUN_OUT, _SHORTEST = 24.0, 150.0, 5.0  # metres
 _ATTEMPTS = 200
+_SPARE_LANES = 100  # in a way, beyond one a metre: a loop of tiny lanes would never get anywhere
 # Costs, as metres of detour:
 _CHANGE, _CHANGE_AT_JUNCTION, _PER_METRE_MISSED, _FACING_AWAY = 20.0, 30.0, 10.0, 50.0
 
@@ -102,9 +103,8 @@ class Planner:
             for other in sorted(self.lanes.keys() & lane.neighbours):
                 own, beside = self.spans[index], self.spans[other]
                 nearest = beside[KDTree(self.points[beside]).query(self.points[own])[1]]
-                lead = ((self.points[nearest] - self.points[own]) * self.directions[own]).sum(
-                    axis=1
-                )
+                offsets = self.points[nearest] - self.points[own]
+                lead = (offsets * self.directions[own]).sum(axis=1)
                 usable = (np.abs(lead) < 1) & (2 * self.half_widths[nearest] > _NARROWEST)
                 changes.append(np.column_stack([own, nearest])[usable])
         return np.vstack(changes)
@@ -127,11 +127,11 @@ class Planner:
         index = int(self.lane_of[start])
         parts = [np.arange(start, self.spans[index][-1] + 1)]
         covered = stations(self.points[parts[0]])[-1]
-        while covered <= metres and (onward := self._successors(index)):
-            ahead = (
-                self.directions[[self.spans[i][-1] for i in onward]]
-                @ self.directions[parts[-1][-1]]
-            )
+        for _ in range(int(metres) + _SPARE_LANES):
+            if covered > metres or not (onward := self._successors(index)):
+                break
+            ends = [self.spans[i][-1] for i in onward]
+            ahead = self.directions[ends] @ self.directions[parts[-1][-1]]
             index = onward[random.integers(len(onward)) if random else ahead.argmax()]
             parts.append(self.spans[index])
             covered += stations(self.points[parts[-1]])[-1]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hairpin.errors import InputError
-from hairpin.maps.readers.opendrive.elements import parse
+from hairpin.maps.readers.elements import parse
 from hairpin.maps.readers.opendrive.links import read_links
 from hairpin.maps.readers.opendrive.network import WIDEST_JOINT, Network
 from hairpin.maps.readers.opendrive.paint import read_crosswalks, read_markings
@@ -11,6 +11,7 @@ from hairpin.maps.readers.opendrive.pavement import read_edges
 from hairpin.maps.readers.opendrive.roads import blaming, read_roads
 from hairpin.maps.readers.opendrive.sidewalks import join_sidewalks
 from hairpin.maps.readers.opendrive.signals import read_signals
+from hairpin.maps.readers.soundness import sound
 from hairpin.maps.scene import Crosswalk, LaneKind, Marking, Scene
 
 __all__ = ["read_opendrive"]
@@ -30,7 +31,7 @@ def read_opendrive(name: str, content: bytes) -> Scene:
         with blaming(road.element):
             markings.extend(read_markings(road))
             crosswalks.extend(read_crosswalks(road))
-    return Scene(
+    scene = Scene(
         name=name,
         format="opendrive",
         lanes=join_sidewalks(network.lanes),
@@ -41,6 +42,7 @@ def read_opendrive(name: str, content: bytes) -> Scene:
         crosswalks=tuple(crosswalks),
         notices=tuple(_notices(network)),
     )
+    return sound(scene)
 
 
 def _notices(network: Network) -> Iterator[str]:

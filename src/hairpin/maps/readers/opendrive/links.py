@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element
 
-from hairpin.maps.readers.opendrive.elements import integer
+from hairpin.maps.readers.elements import integer
 from hairpin.maps.readers.opendrive.roads import Road, blaming
 
 

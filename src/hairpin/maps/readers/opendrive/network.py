@@ -9,7 +9,7 @@ import numpy as np
 from hairpin.errors import InputError
 from hairpin.maps.geometry import stations
 from hairpin.maps.outline import END_MARGIN
-from hairpin.maps.readers.opendrive.elements import number
+from hairpin.maps.readers.elements import number
 from hairpin.maps.readers.opendrive.links import LaneKey
 from hairpin.maps.readers.opendrive.roads import DRIVING_TYPES, Road, RoadLane, Section, blaming
 from hairpin.maps.scene import Lane, LaneKind

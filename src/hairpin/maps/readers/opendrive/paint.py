@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from hairpin.arrays import Floats
-from hairpin.maps.readers.opendrive.elements import number
+from hairpin.maps.readers.elements import number
 from hairpin.maps.readers.opendrive.roads import Road, Section
 from hairpin.maps.scene import Crosswalk, Marking, MarkingKind
 

@@ -12,11 +12,11 @@ from numpy.polynomial import polynomial
 
 from hairpin.arrays import Array, Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.opendrive.elements import number
+from hairpin.maps.readers.elements import number
+from hairpin.maps.readers.limits import check_magnitude
 
 _STEP = 0.2  # m between tabulated points; a chord strays 1 mm from an arc of radius 5 m
 _WIDEST_GAP = 5.0  # m between the end of one geometry and the start of the next
-_FARTHEST = 1e8  # m from the origin
 
 _Curve: TypeAlias = tuple[Array, Floats]  # points and headings in the geometry's own frame
 
@@ -27,8 +27,7 @@ class ReferenceLine:
         if not geometries:
             raise InputError("it has no <geometry>")
         s, points, headings = map(np.concatenate, zip(*map(_tabulate, geometries), strict=True))
-        if np.abs(points).max() > _FARTHEST:
-            raise InputError(f"it lies over {_FARTHEST:.0e} m from the origin")
+        check_magnitude(np.concatenate([s, points]), "a point of its <planView>")
         if np.abs(np.diff(points)).max() > _WIDEST_GAP:
             raise InputError("its geometries do not join up")
         self._s = np.maximum.accumulate(s)  # rounded lengths overlap the next geometry

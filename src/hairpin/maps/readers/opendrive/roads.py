@@ -1,6 +1,6 @@
 """Roads as the file describes them: sections of lanes, laid out beside a reference line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
@@ -9,11 +9,10 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.opendrive.elements import Cubics, integer, number, text
+from hairpin.maps.readers.elements import LARGEST, integer, number, text
+from hairpin.maps.readers.limits import Limit, check_magnitude
 from hairpin.maps.readers.opendrive.reference_line import ReferenceLine
 
-MOST_LANE_METRES = 2_000_000
-MOST_RECORDS = {"road": 20_000, "lane": 200_000, "geometry": 200_000}
 WIDEST_ROAD = 200.0  # m from the reference line
 SHORTEST_SECTION = 0.01  # m; exporters leave shorter ones behind by rounding
 
@@ -22,9 +21,34 @@ DRIVING_TYPES = frozenset(
     | {"mwyEntry", "mwyExit"}
 )
 
+_RECORDS = {
+    Limit.ROADS: ("road",),
+    Limit.SECTIONS: ("laneSection",),
+    Limit.LANES: ("lane",),
+    Limit.GEOMETRIES: ("geometry",),
+    Limit.SIGNALS: ("signal", "signalReference"),
+}
 _LONGEST_STEP = 0.98  # m between cross-sections, on any border
 _SHARPEST_STEP = 0.1  # rad between cross-sections
 _INSET = 1e-5  # m, to keep clear of the records of the next section despite rounding
+
+
+class Cubics:
+    """A function of s whose records each hold until the next: a + b ds + c ds^2 + d ds^3.
+
+    It is zero where no record applies.
+    """
+
+    def __init__(self, records: Iterable[Element], start: str) -> None:
+        rows = [[number(r, start), *(number(r, name, 0.0) for name in "abcd")] for r in records]
+        rows.sort(key=lambda row: row[0])
+        self._rows = np.array([[-LARGEST, 0.0, 0.0, 0.0, 0.0], *rows])
+
+    def __call__(self, s: Floats) -> Floats:
+        start, a, b, c, d = self._rows[np.searchsorted(self._rows[:, 0], s, side="right") - 1].T
+        ds = s - start
+        values: Floats = a + ds * (b + ds * (c + ds * d))
+        return values
 
 
 @dataclass(frozen=True)
@@ -112,8 +136,7 @@ class Road:
                 forward = ((side > 0) == keeps_left) != (lane.get("direction") == "reversed")
                 lanes[lane_id] = RoadLane(lane_id, lane, forward, inner, outer)
                 inner = outer
-        if np.abs(elevation).max() > 1e5:
-            raise InputError("its elevation exceeds 100 km")
+        check_magnitude(elevation, "its elevation")
         return Section(element, s, elevation, offset, dict(sorted(lanes.items())))
 
 
@@ -149,9 +172,8 @@ def blaming(road: Element) -> Iterator[None]:
 
 def _refuse_oversized(root: Element) -> None:
     """Bounds the work to come, before any memory is spent on it."""
-    for tag, most in MOST_RECORDS.items():
-        if (count := sum(1 for _ in root.iter(tag))) > most:
-            raise InputError(f"it has {count:,} <{tag}> records; the limit is {most:,}")
+    for limit, tags in _RECORDS.items():
+        limit.check(sum(1 for tag in tags for _ in root.iter(tag)))
     metres = 0.0
     for road in root.iterfind("road"):
         with blaming(road):
@@ -160,7 +182,4 @@ def _refuse_oversized(root: Element) -> None:
             drawn = sum(abs(number(g, "length")) for g in road.iterfind("planView/geometry"))
         lanes = [len(section.findall("*/lane")) for section in road.iterfind("lanes/laneSection")]
         metres += max(length, drawn) * max([1, *lanes])
-    if metres > MOST_LANE_METRES:
-        raise InputError(
-            f"its lanes add up to {metres / 1000:.6g} km; the limit is {MOST_LANE_METRES // 1000}"
-        )
+    Limit.LANE_KM.check(metres / 1000)

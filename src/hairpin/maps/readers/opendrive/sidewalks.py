@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
+from hairpin.maps.readers.limits import check_joints
 from hairpin.maps.readers.opendrive.network import WIDEST_JOINT
 from hairpin.maps.scene import Lane, LaneKind
 
@@ -18,13 +19,15 @@ def join_sidewalks(lanes: Sequence[Lane]) -> tuple[Lane, ...]:
     """Sidewalks run with the traffic beside them; those at junctions are turned to fit."""
     joined = list(lanes)
     walks = [index for index, lane in enumerate(lanes) if lane.kind == LaneKind.SIDEWALK]
+    tips = KDTree(np.reshape([_point(lanes[i], end) for i in walks for end in (0, -1)], (-1, 3)))
+    check_joints(tips, tips, WIDEST_JOINT)
     along_roads = [lanes[index] for index in walks if lanes[index].junction is None]
     for end in (0, -1):
         like_ends = _tree(along_roads, end)
         for index in walks:
             lane = lanes[index]
             if lane.junction is not None and _near(like_ends, lane, end):
-                joined[index] = _reversed(lane)
+                joined[index] = lane.reversed()
 
     starts = _tree([joined[index] for index in walks], 0)
     for index in walks:
@@ -44,13 +47,3 @@ def _near(tree: KDTree, lane: Lane, end: int) -> list[int]:
 
 def _point(lane: Lane, end: int) -> Floats:
     return np.append(lane.centre[end], lane.elevation[end])
-
-
-def _reversed(lane: Lane) -> Lane:
-    return replace(
-        lane,
-        centre=lane.centre[::-1].copy(),
-        left_width=lane.right_width[::-1].copy(),
-        right_width=lane.left_width[::-1].copy(),
-        elevation=lane.elevation[::-1].copy(),
-    )

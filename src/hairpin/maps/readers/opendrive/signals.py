@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from hairpin.maps.geometry import tangents
-from hairpin.maps.readers.opendrive.elements import integer, number
+from hairpin.maps.readers.elements import integer, number
 from hairpin.maps.readers.opendrive.links import LaneKey
 from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.readers.opendrive.roads import Road, RoadLane, Section, blaming

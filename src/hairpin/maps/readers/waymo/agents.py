@@ -7,6 +7,7 @@ import numpy as np
 
 from hairpin.arrays import Bools, Floats
 from hairpin.errors import InputError
+from hairpin.maps.readers.limits import Limit, check_magnitude
 from hairpin.maps.scene import AgentKind, Log
 
 # Waymo's numbering, which PufferDrive keeps.
@@ -16,7 +17,6 @@ _TYPICAL_SIZES = {
     AgentKind.PEDESTRIAN: (0.9, 0.8, 1.7),
     AgentKind.CYCLIST: (1.8, 0.8, 1.8),
 }
-_MAX_MAGNITUDE = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,6 @@ def make_log(
     outside = abs(headings) > np.pi
     goals = np.array([_goal(track) for track in tracks], dtype=np.float64)
     check_magnitude(sizes, "an object's size")
-    check_magnitude(goals, "an object's goal")
     notices = []
     if (valid.any(axis=1) & (sizes[:, :2] <= 0).any(axis=1)).any():
         notices.append("Objects without a length or width were given a typical one.")
@@ -77,14 +76,9 @@ def make_log(
     return log, notices
 
 
-def check_magnitude(values: Floats, what: str) -> None:
-    if not (np.abs(values) < _MAX_MAGNITUDE).all():
-        raise InputError(f"{what} is NaN, infinite or absurdly large")
-
-
 def check_steps(tracks: Sequence[Track]) -> None:
     for number, track in enumerate(tracks):
-        steps = len(tracks[0].valid)
+        Limit.STEPS.check(steps := len(tracks[0].valid))
         if not steps:
             raise InputError("the objects have no time steps")
         shapes = [a.shape for a in (track.positions, track.headings, track.velocities, track.valid)]

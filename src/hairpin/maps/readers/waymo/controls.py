@@ -8,7 +8,7 @@ import numpy as np
 
 from hairpin.arrays import Floats, Ints
 from hairpin.maps.geometry import stations
-from hairpin.maps.readers.waymo.agents import check_magnitude
+from hairpin.maps.readers.limits import check_magnitude
 from hairpin.maps.scene import Lane, LaneKind, Light, Signal, StopSign
 
 _ON_LANE = 1.0  # metres from a light's stop point to the lane that it can belong to

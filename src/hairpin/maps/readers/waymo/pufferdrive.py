@@ -10,12 +10,13 @@ import numpy as np
 
 from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
+from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
 from hairpin.maps.scene import Scene
 
 _WORD = 4  # bytes
-_MAX_COUNT = 1_000_000
+_MAX_COUNT = 1_000_000  # a header that counts more is taken for another kind of file
 _ROAD_TYPES = {
     4: FeatureKind.LANE,
     5: FeatureKind.ROAD_LINE,
@@ -74,7 +75,7 @@ class _Parser:
     def parse(self) -> None:
         if self._layout.has_metadata:
             self.recorder, count = self._ints(2).tolist()
-            self.to_predict = self._ints(count).tolist()
+            self.to_predict = self._ints(count)[:_MAX_COUNT].tolist()
         objects, roads = self._ints(2).tolist()
         if not (0 <= objects < _MAX_COUNT and 0 <= roads < _MAX_COUNT):
             raise _MismatchError("has no valid header")
@@ -88,6 +89,9 @@ class _Parser:
             else:
                 self._road(prefix["type"], prefix["points"])
             self.entities += 1
+            Limit.OBJECTS.check(len(self.tracks))
+            Limit.FEATURES.check(self.entities - len(self.tracks))
+            Limit.VALUES.check(self._offset // _WORD)
         if self._offset != len(self._content):
             raise _MismatchError("has extra bytes at its end, or is of an unknown layout")
 
@@ -123,6 +127,4 @@ class _Parser:
         return words
 
     def _floats(self, count: int) -> Floats:
-        # Arbitrary bytes include signalling NaNs, which are refused later with other NaNs.
-        with np.errstate(invalid="ignore"):
-            return self._ints(count).view("<f4").astype(np.float64)
+        return self._ints(count).view("<f4").astype(np.float64)

@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.waymo.agents import check_magnitude
+from hairpin.maps.readers.limits import Limit, check_joints, check_magnitude
+from hairpin.maps.readers.soundness import sound
 from hairpin.maps.readers.waymo.controls import LoggedLight, place_signals, place_stop_sign
 from hairpin.maps.scene import Crosswalk, Edge, Lane, LaneKind, Log, Marking, MarkingKind, Scene
 
@@ -72,10 +73,12 @@ def waymo_scene(
     lanes = tuple(_lanes(centres, index))
     signals, flashing = place_signals(lights, lanes, index)
     signs = {sign.lane: sign for sign in flashing}
-    for feature in usable(FeatureKind.STOP_SIGN, 1):
+    posts = usable(FeatureKind.STOP_SIGN, 1)
+    Limit.STOP_SIGNS.check(len(posts))
+    for feature in posts:
         named = None if feature.controls is None else _indices(feature.controls, index)
         signs |= {sign.lane: sign for sign in place_stop_sign(feature.points[0], named, lanes)}
-    return Scene(
+    scene = Scene(
         name,
         format,
         lanes,
@@ -87,6 +90,7 @@ def waymo_scene(
         log=log,
         notices=tuple(notices),
     )
+    return sound(scene)
 
 
 def _without_repeats(feature: Feature) -> Feature:
@@ -100,6 +104,7 @@ def _without_repeats(feature: Feature) -> Feature:
 def _lanes(centres: list[Feature], index: dict[int, int]) -> Iterator[Lane]:
     starts = KDTree([feature.points[0] for feature in centres])
     ends = [feature.points[-1] for feature in centres]
+    check_joints(KDTree(ends), starts, _SAME_END)
     adjoining = starts.query_ball_point(ends, _SAME_END, return_sorted=True)
     for feature, touching in zip(centres, adjoining, strict=True):
         kind = LaneKind.BIKE if feature.subtype == _BIKE_LANE else LaneKind.DRIVING

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
+from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
 from hairpin.maps.readers.waymo.controls import LoggedLight
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
@@ -16,6 +17,7 @@ from hairpin.maps.readers.waymo.schema import message_type
 from hairpin.maps.scene import Scene
 
 _MILE_PER_HOUR = 0.44704  # m/s
+_VALUES_A_STATE = 10
 
 
 def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
@@ -48,7 +50,9 @@ def _not_a_scenario(number: int, record: bytes) -> str:
     return f"record {number} of the TFRecord is not a Waymo Scenario"
 
 
+@np.errstate(all="ignore")  # what overflows is refused later, with its cause
 def _scene(scenario: Any) -> Scene:
+    _check_counts(scenario)
     name = scenario.scenario_id.decode(errors="replace")
     log, notices = make_log(
         [_track(track, scenario.current_time_index) for track in scenario.tracks],
@@ -59,6 +63,25 @@ def _scene(scenario: Any) -> Scene:
     features = [feature for entry in scenario.map_features if (feature := _feature(entry))]
     lights = _lights(scenario, log.valid.shape[1] if log else len(scenario.timestamps_seconds))
     return waymo_scene(name, "waymo-tfrecord", features, log, lights, notices)
+
+
+def _check_counts(scenario: Any) -> None:
+    """An empty message takes two bytes, so the size of a record says little about its cost."""
+    Limit.OBJECTS.check(len(scenario.tracks))
+    Limit.FEATURES.check(len(scenario.map_features))
+    Limit.STEPS.check(len(scenario.timestamps_seconds))
+    states = sum(len(track.states) for track in scenario.tracks)
+    lines = (
+        line
+        for x in scenario.map_features
+        for line in (
+            x.lane.polyline,
+            x.road_line.polyline,
+            x.road_edge.polyline,
+            x.crosswalk.polygon,
+        )
+    )
+    Limit.VALUES.check(_VALUES_A_STATE * states + 3 * sum(map(len, lines)))
 
 
 def _track(track: Any, now: int) -> Track:
@@ -108,6 +131,7 @@ def _lights(scenario: Any, steps: int) -> list[LoggedLight]:
     for step, moment in enumerate(scenario.dynamic_map_states[:steps]):
         for seen in moment.lane_states:
             if seen.lane not in lights:
+                Limit.LIGHTS.check(len(lights) + 1)
                 lights[seen.lane] = LoggedLight.unseen(seen.lane, steps)
             lights[seen.lane].stop_points[step] = seen.stop_point.x, seen.stop_point.y
             lights[seen.lane].states[step] = seen.state

@@ -12,6 +12,7 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
+from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.waymo.agents import Track, check_steps, make_log
 from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
@@ -41,6 +42,8 @@ def read_scene_json(name: str, document: dict[str, Any]) -> Scene:
 
 
 def _scene(name: str, document: dict[str, Any]) -> Scene:
+    Limit.OBJECTS.check(len(document["objects"]))
+    Limit.FEATURES.check(len(document["roads"]))
     tracks = [_track(index, entry) for index, entry in enumerate(document["objects"])]
     check_steps(tracks)
     metadata = document.get("metadata") or {}
@@ -54,6 +57,7 @@ def _scene(name: str, document: dict[str, Any]) -> Scene:
         notices.append("Headings were read as degrees, as in Nocturne and early GPUDrive files.")
     steps = len(tracks[0].valid) if tracks else 0
     signals = (document.get("tl_states") or {}).items()
+    Limit.LIGHTS.check(len(signals))
     lights = [_light(int(lane), entry, steps) for lane, entry in signals if steps and entry["x"]]
     features = [_feature(road) for road in document["roads"] if road["type"] in _FEATURE_KINDS]
     return waymo_scene(name, "waymo-json", features, log, lights, notices)
@@ -64,13 +68,13 @@ def _track(index: int, entry: dict[str, Any]) -> Track:
     return Track(
         id=int(entry.get("id", index)),
         kind=_AGENT_KINDS.get(entry["type"]),
-        size=(entry["length"], entry["width"], entry.get("height", 0.0)),
+        size=(float(entry["length"]), float(entry["width"]), float(entry.get("height", 0.0))),
         positions=_points(entry["position"]),
         headings=np.array(entry["heading"], dtype=np.float64),
         velocities=_points(entry["velocity"])[:, :2],
         valid=np.array(entry["valid"], dtype=np.int64) != 0,
         expert=bool(int(entry.get("mark_as_expert", False))),
-        goal=(goal["x"], goal["y"]) if goal else None,
+        goal=(float(goal["x"]), float(goal["y"])) if goal else None,
     )
 
 
