@@ -7,12 +7,12 @@ from itertools import combinations
 import numpy as np
 import pytest
 import shapely
-from hairpin.maps.readers.opendrive.elements import parse
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from hairpin.maps.geometry import curvatures, left_normals, stations, tangents
 from hairpin.maps.outline import HEADROOM
+from hairpin.maps.readers.elements import parse
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.opendrive.links import read_links
 from hairpin.maps.readers.opendrive.network import Network
