@@ -1,16 +1,29 @@
 import re
 import runpy
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from hairpin.cli import build_parser
 from hairpin.cli.arguments import split_overrides
+from hairpin.evaluation.verdict import parse_rules
+from hairpin.experiment.config import Config
+from hairpin.experiment.setups import load_config, preset_names
+from hairpin.experiment.suite_files import load_suite
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXAMPLES = sorted(path for path in (ROOT / "examples").iterdir() if path.is_file())
+REFERENCE = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    found = CODE.findall(page.read_text(encoding="utf-8"))
+    return [text for kind, text in found if kind == language]
 
 
 def prose(page):
@@ -23,11 +36,11 @@ def anchors(page):
 
 
 def test_the_reference_pages_match_the_code():
-    for name, text in runpy.run_path(str(ROOT / "docs/write_reference.py"))["pages"]().items():
+    for name, text in REFERENCE["pages"]().items():
         assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "Run `make docs`."
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
@@ -40,11 +53,74 @@ def test_every_page_can_be_reached_from_the_readme():
     assert linked == {page.name for page in PAGES[1:]}
 
 
-def test_documented_commands_are_understood():
-    blocks = [x for page in PAGES for x in CODE.findall(page.read_text(encoding="utf-8"))]
-    script = "".join(text for language, text in blocks if language == "sh").replace("\\\n", " ")
-    commands = [line for line in script.splitlines() if line.startswith("hairpin ")]
-    assert len(commands) > 40
-    for line in commands:
-        words = [word for word in shlex.split(line, comments=True)[1:] if word != "&"]
-        assert build_parser().parse_args(split_overrides(words)[0]).command == words[0]
+def test_the_animation_is_under_a_megabyte():
+    assert (ROOT / "docs" / "race.webp").stat().st_size < 1_000_000
+
+
+def commands(page):
+    """The words after `hairpin`, in scripts, in comments and within sentences."""
+    is_page = page.suffix == ".md"
+    script = "".join(blocks(page, "sh")) if is_page else page.read_text(encoding="utf-8")
+    script = re.sub(r"\$\(\(.*?\)\)", "1", script.replace("\\\n", " "))
+    lines = re.findall(r"(?<![`=\w])hairpin ([a-z].*?)(?:\"\"\")?$", script, re.MULTILINE)
+    if is_page:
+        # A name alone, or with a flag alone, only mentions a command.
+        lines += re.findall(r"`hairpin ((?:serve|\w+ [^-\[])[^`]*)`", prose(page))
+    # N, M and PORT stand for numbers.
+    return [shlex.split(re.sub(r"\b(N|M|PORT)\b", "1", line), comments=True) for line in lines]
+
+
+def test_commands_are_found_in_every_setting():
+    assert ["train", "race", "--out", "runs/first"] in commands(PAGES[0])
+    assert ["serve", "--lockstep"] in commands(ROOT / "docs" / "donkey.md")
+    assert ["train", "examples/own_reward.toml"] in commands(ROOT / "examples" / "own_reward.py")
+    assert commands(ROOT / "examples" / "train.slurm")[0][:2] == ["train", "traffic"]
+
+
+@pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=lambda page: page.name)
+def test_commands_are_understood_and_their_settings_are_valid(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for words in commands(page):
+        flags, overrides = split_overrides(words)
+        given = vars(build_parser().parse_args(flags))
+        setup, suite = given.get("setup") or "race", given.get("suite") or "unseen"
+        is_the_readers = setup.endswith(".toml") and not setup.startswith("examples/")
+        assert is_the_readers or setup in preset_names() or Path(setup).exists(), words
+        load_config("race" if is_the_readers else setup, {"env.id": given.get("env"), **overrides})
+        load_suite("unseen" if suite.endswith(".toml") else suite)
+        parse_rules(given.get("require") or ())
+
+
+@each_page
+def test_toml_is_a_valid_setup_or_suite(page, tmp_path):
+    for text in blocks(page, "toml"):
+        keys, path = tomllib.loads(text).keys(), tmp_path / "shown.toml"
+        path.write_text(text, encoding="utf-8")
+        if keys & {"metrics", "require"}:
+            load_suite(path)
+        elif not keys & {"parameters", "storage"}:  # sweeps, which have tests of their own
+            load_config(path)
+
+
+@each_page
+def test_settings_that_are_named_exist(page):
+    sections = REFERENCE["sections"](Config, "", None)
+    keys = [f"{section}.{row[0].strip('`')}" for section, rows in sections for row in rows]
+    # An alias, a placeholder, and names in Python.
+    keys += ["sim.frame_skip", "maps.key", "sim.num_agents", "wosac.write_submission"]
+    known = {".".join(key.split(".")[:end]) for key in keys for end in range(2, 6)}
+    for name in re.findall(r"(?:`|--)([a-z]+(?:\.\w+)+)\.?[` ]", prose(page)):
+        is_file = name.endswith((".json", ".mp4", ".png", ".toml"))
+        if name.partition(".")[0] in Config.model_fields and not is_file:
+            key = re.sub(r"^(training|validation)\.(?=sim\.)", "", name)
+            key = re.sub(r"^schedule\.\w+", "schedule.NAME", key)
+            assert key in known or key.startswith("env.kwargs."), name
+
+
+@each_page
+def test_paths_and_make_targets_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for path in re.findall(r"[` ]((?:\w+/)+\w+\.py)\b", text):
+        assert (ROOT / path).exists() or (ROOT / "src" / "hairpin" / path).exists(), path
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(re.findall(r"`make (\w+)`", text)) <= set(targets)
