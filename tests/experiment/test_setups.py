@@ -12,7 +12,7 @@ def test_a_stored_config_owes_nothing_to_presets_or_defaults(preset, tmp_path, m
     (tmp_path / "config.toml").write_text(config_text(config), encoding="utf-8")
     monkeypatch.delattr(setups, "preset_tree")
     assert read_stored_config(tmp_path / "config.toml") == config
-    assert load_config(tmp_path / "config.toml") == config
+    assert load_config(tmp_path) == config
     (tmp_path / "mine.toml").write_text('extends = "config.toml"\nseed = 9')
     assert load_config(tmp_path / "mine.toml") == config.model_copy(update={"seed": 9})
 

@@ -18,6 +18,7 @@ from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.formats import FORMAT
+from hairpin.maps.sets import MapSettings, read_maps
 
 WRITER = runpy.run_path(str(Path(__file__).with_name("write_fixtures.py")))
 RUNS = list(WRITER["RUNS"])
@@ -114,7 +115,8 @@ def test_a_sweep_is_reported_and_taken_up_again(stored):
 
 
 def test_a_saved_track_keeps_its_size(stored):
-    assert hairpin.load_scenes(["track.csv"])[0].length == pytest.approx(expected("track"))
+    (track,) = read_maps(["track.csv"], MapSettings(scale=1))
+    assert track.length == pytest.approx(expected("track"))
 
 
 @pytest.mark.parametrize(

@@ -15,14 +15,14 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.config import Config
 from hairpin.experiment.run_folder import timestamp
 from hairpin.experiment.scenes import scenes_of
-from hairpin.experiment.setups import config_text, read_stored_config
+from hairpin.experiment.setups import CONFIG, config_text, read_stored_config
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.maps.scene import Scene
 
 logger = logging.getLogger("hairpin")
 
-SUMMARY, RECORDS, CONFIG = "summary.json", "episodes.jsonl", "config.toml"
+SUMMARY, RECORDS = "summary.json", "episodes.jsonl"
 SCORES = "scores.jsonl"
 """In place of `RECORDS`, for records of whole scenes, which have no actions to replay."""
 

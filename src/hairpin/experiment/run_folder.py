@@ -19,7 +19,7 @@ from torch import Tensor
 
 from hairpin.errors import DamagedError, InputError
 from hairpin.experiment.config import Config
-from hairpin.experiment.setups import config_text, read_stored_config
+from hairpin.experiment.setups import CONFIG, config_text, read_stored_config
 from hairpin.files import PARTIAL_SUFFIX, write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.policy.checkpoint import load_checkpoint
@@ -40,7 +40,7 @@ def timestamp() -> str:
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.config_file, self.facts_file = self.path / "config.toml", self.path / "run.json"
+        self.config_file, self.facts_file = self.path / CONFIG, self.path / "run.json"
         self.metrics_file, self.lock_file = self.path / "metrics.jsonl", self.path / ".lock"
         self.best = self.path / "best.safetensors"
         self.ranking_file = self.path / "validation.json"

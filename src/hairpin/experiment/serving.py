@@ -18,6 +18,6 @@ def make_server(
     **settings: Any,
 ) -> Server:
     """`settings` are those of ServerSettings. Tests use `with server.in_thread() as port`."""
-    serving, stored = validated(ServerSettings, settings), Path(setup) / "config.toml"
-    config = load_config(stored if stored.is_file() else setup, overrides)
+    serving = validated(ServerSettings, settings)
+    config = load_config(setup, overrides)
     return Server(config.sim, serving, given_maps(maps, config.maps))

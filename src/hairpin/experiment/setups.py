@@ -18,12 +18,13 @@ from hairpin.formats import FORMAT, check_format
 from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, all_fields, nested, overlaid, validated
 
+CONFIG = "config.toml"
 _PRESETS = resources.files("hairpin.experiment") / "presets"
 _BUDGETS = {"minutes", "steps"}
 _LONGEST_CHAIN = 16
 
 Setup = str | Path | Tree
-"""A preset, a file, or what `flattened` has made of either."""
+"""A preset, a file, a run folder, or what `flattened` has made of one."""
 
 
 def preset_names() -> list[str]:
@@ -64,7 +65,9 @@ def flattened(setup: str, folder: Path, extending: tuple[Path, ...] = ()) -> Tre
         return {"extends": setup}
     path = path_in(folder, setup)
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a preset, or a file such as its config.toml.")
+        if not (path / CONFIG).is_file():
+            raise InputError(f"{path} is a folder, and no run's. Name a preset, a file or a run.")
+        path /= CONFIG
     if not path.exists():
         hint = "" if path.suffix else f" {suggestion(setup, preset_names())}"
         raise InputError(f"{path} is neither a preset nor a file.{hint}")

@@ -22,8 +22,7 @@ def make_simulator(
     overrides: Mapping[str, Any] | None = None,
 ) -> Simulator:
     """The simulator of a preset, TOML file or run folder, on `maps` or else its training maps."""
-    stored = Path(setup) / "config.toml"
-    config = load_config(stored if stored.is_file() else setup, overrides)
+    config = load_config(setup, overrides)
     config = overridden(config, {"sim.sensor": sensor} if sensor else {})
     if config.env.id:
         raise InputError(f"{setup} uses {config.env.id}, not Hairpin's simulator.")

@@ -91,7 +91,7 @@ class Trainer:
         self._restore()
         if self.finished:
             logger.info("%s had already finished.", self.run.path)
-            self.selection.publish(finished=True)
+            self._write_state()  # the last sitting may have been cut short while writing it
             return self._result(self.saved_at)
         with closing(Tracking(self.run, self.config)) as self.tracking:
             now = self.learner.steps, self.saved_at

@@ -71,12 +71,21 @@ def train(
 
     `overrides` sets any other config key, as in `{"ppo.learning_rate": 1e-4}`.
     """
-    named = {"maps.train": maps, "maps.validation": val_maps, "maps.test": test_maps}
-    named |= {"imitate.data": data}
-    named_too = {"env.id": env, "minutes": minutes, "steps": steps, "seed": seed}
-    given = {**named, **named_too, "warm_start": warm_start, "device": device, "workers": workers}
-    given["convention"] = convention
-    changes = {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}
+    flags = {
+        "maps.train": maps,
+        "maps.validation": val_maps,
+        "maps.test": test_maps,
+        "imitate.data": data,
+        "env.id": env,
+        "minutes": minutes,
+        "steps": steps,
+        "seed": seed,
+        "warm_start": warm_start,
+        "device": device,
+        "workers": workers,
+        "convention": convention,
+    }
+    changes = {**(overrides or {}), **{key: x for key, x in flags.items() if x is not None}}
     config = load_config(setup, changes)
     if is_torchrun_follower():
         return _follow_torchrun()

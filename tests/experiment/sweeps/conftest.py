@@ -7,6 +7,7 @@ import pytest
 
 pytest.importorskip("optuna", reason="the sweep extra is not installed")
 
+from hairpin import HairpinError
 from hairpin.experiment.sweeps import crew, orders, plan
 from hairpin.formats import write_json
 
@@ -39,6 +40,8 @@ class InProcess:
             answer = self.answer(
                 name, orders.Order(**json.loads((folder / orders.ORDER).read_text()))
             )
+        except HairpinError as error:
+            return str(error)
         except ArithmeticError as error:
             return f"{error}\nand its details"
         (folder / orders.ANSWER).write_text(json.dumps(answer))

@@ -1,5 +1,6 @@
 """Whole sweeps over a known landscape, in place of training."""
 
+import errno
 import json
 import signal
 import statistics
@@ -10,6 +11,7 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
+from hairpin.files import explaining_full_disk
 
 RATES = '"ppo.learning_rate" = { choices = [1e-5, 1e-4, 1e-3, 1e-2] }'
 
@@ -142,6 +144,21 @@ def test_ctrl_c_leaves_the_trial_in_hand_to_go_on(sweep_file, landscape):
     assert landscape.runs("finish")[:4] == ["000", "001", "001", "002"]
 
 
+def test_a_full_disk_stops_the_sweep_and_fails_no_trial(sweep_file, landscape):
+    def score(order):
+        if order.run.endswith("001"):
+            with explaining_full_disk(Path(order.run), lambda: "resume"):
+                raise OSError(errno.ENOSPC, "No space left on device")
+        return 1
+
+    landscape.score, file = score, sweep_file(trials=2, seeds=1, leaders=1)
+    with pytest.raises(hairpin.HairpinError, match="Make room, then give the same command again"):
+        hairpin.sweep(file)
+    landscape.score = lambda order: 1
+    assert [trial["state"] for trial in hairpin.sweep(file).trials] == ["complete", "complete"]
+    assert landscape.runs("finish").count("000") == 1
+
+
 def test_more_trials_extend_a_sweep_but_other_changes_are_refused(sweep_file, landscape):
     landscape.score = lambda order: 2 if "002" in order.run else 1
     first = hairpin.sweep(sweep_file(trials=2, seeds=1, leaders=1))
@@ -161,6 +178,7 @@ def test_more_trials_extend_a_sweep_but_other_changes_are_refused(sweep_file, la
         ("sweep.json", lambda text: text.replace('"format": 1', '"format": 2', 1), "format 2"),
         ("sweep.json", lambda text: text[:40], "sweep.json is missing or damaged"),
         ("journal.jsonl", lambda text: "{broken\n" + text, "journal.jsonl is damaged"),
+        ("journal.jsonl", lambda text: text.replace('"mean":', '"mean":1'), "has changed since"),
         ("journal.jsonl", lambda text: "", "trials that the storage knows nothing of"),
     ],
 )

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from hairpin.errors import HairpinError
 from hairpin.experiment.background.child import Child
 from hairpin.experiment.sweeps import worker
 from hairpin.experiment.sweeps.errands import Errand, JobFailedError
@@ -150,6 +151,9 @@ class Crew:
                 return
             ledger.note(attempt, error=str(error)[:_LONGEST_ERROR])
             ledger.end(attempt, "failed")
+        except HairpinError:
+            ledger.release(attempt)  # or the next sitting would first wait to hear from this one
+            raise
         ended = ledger.read()[job.name]
         level = logging.WARNING if ended.state == "failed" else logging.INFO
         logger.log(level, "%s", announcement(job, ended, self.plan.settings.metric))

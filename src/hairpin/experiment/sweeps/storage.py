@@ -3,9 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from optuna.exceptions import OptunaError
@@ -14,6 +15,7 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from hairpin.errors import HairpinError, InputError
+from hairpin.formats import sealed, unsealed
 
 _STALE_LOCK_SECONDS = 15
 _RACES = 3  # that may be lost to other workers who are making the same tables
@@ -37,11 +39,28 @@ class _MendingLock(JournalFileOpenLock):
         return acquired
 
 
+class _SealedJournal(JournalFileBackend):
+    """Optuna would take a changed digit for a score. Its own tools ignore the checksums."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path), _MendingLock(path))
+        self.path = path
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        super().append_logs([sealed(each) for each in logs])
+
+    def read_logs(self, log_number_from: int) -> Generator[dict[str, Any], None, None]:
+        for each in super().read_logs(log_number_from):
+            yield unsealed(each, self.path) if {"format", "checksum"} & set(each) else each
+
+
 def open_journal(path: Path) -> BaseStorage:
     try:
-        return JournalStorage(JournalFileBackend(str(path), _MendingLock(path)))
+        return JournalStorage(_SealedJournal(path))
+    except InputError:
+        raise
     except (ValueError, TypeError, LookupError, AssertionError) as error:
-        raise InputError(f"{path} is damaged ({error!r}).") from error
+        raise InputError(f"{path} is damaged ({str(error)[:200]}).") from error
 
 
 def with_variables(url: str) -> str:
