@@ -129,6 +129,8 @@ def test_a_file_past_any_limit_is_refused_under_a_memory_cap(tmp_path, monkeypat
         "nested JSON": (b"[" * 100_000 + b"]" * 100_000, "the JSON is"),
         "nested XML": (document("<a>" * 100_000, "</a>" * 100_000).encode(), "no driving lanes"),
     }
+    if sys.platform == "linux":  # protobuf builds a record's messages before they can be counted
+        files["dense"] = record(2, message((3, b"")) * 10_000, 1000), "not enough memory"
     oversized = too_large()
     assert set(oversized) == set(Limit)
     for limit, contents in oversized.items():

@@ -3,6 +3,7 @@
 Readers raise `InputError` with the cause alone; their caller knows the file and names it.
 """
 
+import errno
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,11 +45,15 @@ def read_file(path: Path, name: str, settings: ReaderSettings) -> Iterator[Scene
 
     An intact record that makes no scene is yielded as its error, since the rest are still good.
     """
-    if _is_tfrecord(path):
-        with open_content(path) as stream:
-            yield from read_scenarios(tfrecord.read_records(stream, settings.max_megabytes))
-    else:
-        yield _scene(name, read_content(path, settings.max_megabytes), settings)
+    try:
+        if _is_tfrecord(path):
+            with open_content(path) as stream:
+                yield from read_scenarios(tfrecord.read_records(stream, settings.max_megabytes))
+        else:
+            yield _scene(name, read_content(path, settings.max_megabytes), settings)
+    except MemoryError as error:
+        # Not an InputError, which the cache would remember as a fault of the file.
+        raise OSError(errno.ENOMEM, "there is not enough memory to read it") from error
 
 
 def _is_tfrecord(path: Path) -> bool:

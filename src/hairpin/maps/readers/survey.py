@@ -93,12 +93,10 @@ def _check_count(count: int) -> None:
 
 def _check_proportions(lane: Lane) -> None:
     widths = lane.left_width + lane.right_width
+    fits = _MIN_LENGTH <= lane.length <= _MAX_LENGTH and widths.max() <= _MAX_WIDTH
     fewest, most = _LENGTH_IN_WIDTHS
     in_proportion = fewest <= lane.length / np.median(widths) <= most
-    if (
-        not (_MIN_LENGTH <= lane.length <= _MAX_LENGTH and in_proportion)
-        or widths.max() > _MAX_WIDTH
-    ):
+    if not (in_proportion and fits):
         raise InputError(
             f"a track {lane.length:,.0f} m long and up to {widths.max():.3g} m wide is not "
             "plausible; check its values and their unit, maps.scale and maps.width"

@@ -18,6 +18,9 @@ from hairpin.maps.scene import Scene
 
 _MILE_PER_HOUR = 0.44704  # m/s
 _VALUES_A_STATE = 10
+_LINES_OF = operator.attrgetter(
+    "lane.polyline", "road_line.polyline", "road_edge.polyline", "crosswalk.polygon"
+)
 
 
 def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
@@ -71,17 +74,8 @@ def _check_counts(scenario: Any) -> None:
     Limit.FEATURES.check(len(scenario.map_features))
     Limit.STEPS.check(len(scenario.timestamps_seconds))
     states = sum(len(track.states) for track in scenario.tracks)
-    lines = (
-        line
-        for x in scenario.map_features
-        for line in (
-            x.lane.polyline,
-            x.road_line.polyline,
-            x.road_edge.polyline,
-            x.crosswalk.polygon,
-        )
-    )
-    Limit.VALUES.check(_VALUES_A_STATE * states + 3 * sum(map(len, lines)))
+    points = sum(len(line) for entry in scenario.map_features for line in _LINES_OF(entry))
+    Limit.VALUES.check(_VALUES_A_STATE * states + 3 * points)
 
 
 def _track(track: Any, now: int) -> Track:
