@@ -342,9 +342,13 @@ def test_nodes_that_are_lost_are_asked_for_again(meddle):
 
 @pytest.mark.parametrize("sensor", ["camera", "vector", "lidar"])
 def test_mutated_telemetry_is_driven_by_or_ends_the_episode(meddle, mutator, sensor):
+    extremes = [{"pos_x": 1e5, "pos_z": 1e5, "speed": 1e5}, {"pos_z": -1e5, "yaw": 1e308}]
+
     def damage(frame):
         if frame["throttle"] != 0.5:
             return [frame]
+        if extremes:
+            return [frame | extremes.pop()]
         used = {key: frame[key] for key in ("pos_x", "pos_z", "speed", "yaw", "hit", "image")}
         image = base64.b64encode(mutator.bytes(base64.b64decode(frame["image"]))).decode()
         odd = mutator.json(used) if mutator.rng.random() < 0.8 else used | {"image": image}
