@@ -142,7 +142,7 @@ def _deep_copy(core: Env, memo: dict[int, Any]) -> Env:
 
 def _seed_generators(env: Env, parts: Iterable[Any], seed: int) -> None:
     kinds = tuple(_GENERATORS)
-    found = [each for each in parts if isinstance(each, kinds)]
+    found: list[Any] = [each for each in parts if isinstance(each, kinds)]
     if env.np_random not in found:  # its own `__deepcopy__` passed it by, and may have shared it
         env.np_random = np.random.default_rng(seed)
     for index, each in enumerate(found):

@@ -40,7 +40,7 @@ class Observer:
     ) -> None:
         for key, part in self._parts.items():
             try:
-                value = obs[key] if self._is_dict else obs
+                value: Any = obs[key] if self._is_dict else obs
                 value = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
                 if np.shape(value) != into[key].shape[1:]:  # which NumPy might broadcast
                     raise ValueError(f"its shape is {np.shape(value)}")

@@ -50,6 +50,7 @@ def assert_alike(there, here):
     for theirs, ours in zip(there.records, here.records, strict=True):
         assert (theirs.outcome, theirs.fingerprint) == (ours.outcome, ours.fingerprint)
         assert [event[:2] for event in theirs.events] == [event[:2] for event in ours.events]
+        assert theirs.actions[0] == pytest.approx(ours.actions[0], abs=0.01)
         assert theirs.totals == pytest.approx(ours.totals, abs=0.01)
         assert theirs.episode_return == pytest.approx(ours.episode_return, abs=0.05)
 

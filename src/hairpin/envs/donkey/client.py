@@ -27,6 +27,7 @@ from hairpin.sim.task import Task
 logger = logging.getLogger("hairpin")
 
 _TICK_RATE, _FRAME_SIDES = 20, range(16, 513)
+_ROUNDING = 1e-3  # metres
 _STEPS_TIMED, _LAGGING = 100, 1.5  # frames for each control
 
 
@@ -152,7 +153,11 @@ class DonkeyRace(Race):
                 x, y = (self.atlas.origins[0] + (body["x"], body["y"])).tolist()
                 is_drawn = self.settings.start == "anywhere"
                 cars[world].reset((x, y, float(body["heading"])) if is_drawn else None)
+        drawn, stations = self.bodies[:, 0].copy(), self.racers["station"][:, 0].copy()
         self.begin_at(starting, np.array([car.now[:3] for car in cars]))
+        # A drawn place is right on a station, where rounding would choose between two stretches.
+        is_there = np.hypot(*(self.bodies[axis][:, 0] - drawn[axis] for axis in "xy")) < _ROUNDING
+        self.racers["station"][is_there, 0] = stations[is_there]
 
     def advance(self, span: slice, actions: Array) -> None:
         for world, ticks in enumerate(self._drive(actions[:, 0])):

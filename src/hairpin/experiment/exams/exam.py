@@ -198,6 +198,7 @@ class Exam:
 
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
         """`on_step` hears how many of the episodes have finished."""
+        self.driver  # noqa: B018 (it may be refused, and then no simulator is disturbed)
         with closing(make_environment(self.config, self.used, self.worlds)) as env:
             return self.run_in(env, on_step)
 
