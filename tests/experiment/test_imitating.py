@@ -127,6 +127,14 @@ def test_a_residual_has_its_bases_world_and_outlives_it(base, tmp_path):
     assert again.a != again.b
 
 
+def test_closing_figures_say_when_they_are_of_the_validation_maps(base, tmp_path):
+    angles, ring = np.linspace(0, 2 * np.pi, 90, endpoint=False), tmp_path / "ring.csv"
+    np.savetxt(ring, 200 * np.column_stack([np.cos(angles), np.sin(angles)]), delimiter=",")
+    result = train("residual", tmp_path / "run", 64, warm_start=base.run, maps=ring)
+    (note,) = result.conclusion["notes"]
+    assert "the validation maps" in note
+
+
 def test_a_vector_teacher_teaches_a_camera_student_in_its_own_world(base, tmp_path):
     lesson = {"imitate": {"teacher": str(base.run), "samples": 64, "rounds": 1}}
     train("imitate", tmp_path / "student", overrides=lesson | {"sim.sensor": "camera"})

@@ -205,4 +205,5 @@ def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> Episode
     if any(event.step >= len(actions) for event in events):
         raise ValueError("it has an event after its last action")
     facts = {each.name: getattr(checked, each.name) for each in fields(EpisodeRecord)}
-    return EpisodeRecord(**facts | {"events": events, "actions": actions})
+    facts.update(events=events, actions=actions)
+    return EpisodeRecord(**facts)

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -84,7 +85,7 @@ class JobRunner:
         if conditioning := self.config.validation.conditioning:
             usual = nested({"sim.traffic.conditioning": conditioning})
             suite = suite.model_copy(update={"config": overlaid(usual, suite.config)})
-        flags = {"maps": job.maps or None, "episodes": job.episodes}
+        flags: dict[str, Any] = {"maps": job.maps or None, "episodes": job.episodes}
         return Request.of(suite, overrides=changes, trust_code=True, **flags)
 
     def _config(self, request: Request, policy: Policy) -> Config:
