@@ -2,7 +2,9 @@
 
 import errno
 import os
+import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from hairpin.errors import HairpinError, InputError
 
 PARTIAL_SUFFIX = ".partial"
 NO_ROOM = "There is no room to write"
+_RETRIES, _RETRY_SECONDS = (50 if sys.platform == "win32" else 0), 0.1
 
 
 @contextmanager
@@ -28,9 +31,21 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         if durable:
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        move_over(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move_over(source: Path, target: Path) -> None:
+    """Windows refuses while an evaluation or a virus scanner is reading either file."""
+    for _ in range(_RETRIES):
+        try:
+            source.replace(target)
+        except PermissionError:
+            time.sleep(_RETRY_SECONDS)
+        else:
+            return
+    source.replace(target)
 
 
 def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:

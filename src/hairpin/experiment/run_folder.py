@@ -20,7 +20,7 @@ from torch import Tensor
 from hairpin.errors import DamagedError, InputError
 from hairpin.experiment.config import Config
 from hairpin.experiment.setups import CONFIG, config_text, read_stored_config
-from hairpin.files import PARTIAL_SUFFIX, write_atomically
+from hairpin.files import PARTIAL_SUFFIX, move_over, write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.neural import NetworkPolicy
@@ -181,7 +181,7 @@ class RunFolder:
     def save_state(self, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         newest, previous = self.states
         if newest.exists():
-            newest.replace(previous)
+            move_over(newest, previous)
         logged = self.metrics_file.stat().st_size if self.metrics_file.exists() else 0
         write_tensors(newest, _STATE_KIND, {**header, "metrics_bytes": logged}, tensors)
 
