@@ -19,6 +19,7 @@ TRAINING = {
     "sim.traffic": {"ticks": 10, "spawn": {"vehicles": 4}},
     "ppo": {"worlds": 2, "rollout_steps": 4},
     "alphazero": {"worlds": 2, "rollout_steps": 4},
+    "env.max_steps": 3,
     "imitate.samples": 64,
     "checkpoint.count": 1,
     "validation": {"screen": 1, "episodes": 1},
