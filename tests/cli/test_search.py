@@ -38,7 +38,7 @@ def test_an_alphazero_run_logs_its_curves_and_is_evaluated_with_its_search(comma
     assert {"validation/return", "validation/return_without_search"} <= logged
     assert "3 simulations a decision" in command("eval run --records own.jsonl")
     command("eval run --search 3 --evaluation.worlds 1 --records three.jsonl")
-    assert "simulations" not in command("eval run --search 0 --records none.jsonl")
+    assert "without the search" in command("eval run --search 0 --records none.jsonl")
     command("eval run --search 0 --evaluation.sampled true --records drawn.jsonl")
     np.testing.assert_array_equal(actions("own.jsonl"), actions("three.jsonl"))
     assert (actions("own.jsonl") != actions("none.jsonl")).any()

@@ -107,7 +107,10 @@ class Inquiry:
         # Validation maps stand for the others that the policy will meet.
         stand_for_others = set(self._maps("validation")) - set(self._maps("training"))
         unit: Unit = "maps" if stand_for_others and not self.config.is_remote else "episodes"
-        result = Evaluation(load_suite("unseen"), str(self.run.path), records, math.inf, 0, unit)
+        suite = load_suite("unseen")
+        if self.config.imitate.data:  # a policy for a real room is not judged by the simulator
+            suite = suite.model_copy(update={"thresholds": ()})
+        result = Evaluation(suite, str(self.run.path), records, math.inf, 0, unit)
         notes = list(ranking.notes)
         if simulations := self.config.search.simulations:
             notes.append(f"It drove with search, at {simulations} simulations a decision.")

@@ -57,7 +57,8 @@ def search_settings(config: Config) -> SearchSettings:
 
 def search_notes(driver: Policy, config: Config) -> list[str]:
     if not isinstance(driver, SearchPolicy):
-        return []
+        is_unaided = (driver.setup or {}).get("algorithm") == "alphazero"
+        return [f"{driver.name} drove without the search that it was trained with."] * is_unaided
     notes = [f"{driver.name} searched, with {driver.settings.simulations} simulations a decision."]
     if config.sim.task == "traffic" and not config.env.id:
         notes.append(
