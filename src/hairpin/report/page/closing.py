@@ -78,8 +78,8 @@ def _against_the_recording(errors: Summary) -> Closing:
     held_out = f"{errors['test_records']:,} of {counted(errors['records'], 'record')}"
     scope = f"How far its controls lie from the driver's, on the last {held_out}, held out."
     note = (
-        "The other figures and the episodes come from the simulator, which looks unlike the place where "
-        "the tub was recorded. They say little about how it will drive there."
+        "The other figures and the episodes come from the simulator, which looks unlike the place "
+        "where the tub was recorded. They say little about how it will drive there."
     )
     return Closing("Open loop", scope, ("This policy", "Always the mean"), rows, [note])
 
