@@ -52,8 +52,8 @@ def in_a_fork(folder, arguments, **mishap):
     if not (child := os.fork()):
         status, changes = 70, []
         try:
-            os.dup2(writing, 1)
             os.dup2(writing, 2)
+            sys.stdout = sys.stderr = os.fdopen(writing, "w", 1, encoding="utf-8")
             os.chdir(folder)
             watch(changes, **mishap)
             status = main(arguments)
