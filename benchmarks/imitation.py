@@ -48,9 +48,10 @@ def tub(data, out, seed):
 def tutorial(data, out, seed):
     began = time.perf_counter()
     base = trained("waypoints", out / "tutorial", seed)
-    residual = trained("residual", out / "tutorial", seed, minutes=0.3, warm_start=base)
+    wet = {"minutes": 0.3, "overrides": {"sim.car.grip": 6}}
+    residual = trained("residual", out / "tutorial", seed, warm_start=base, **wet)
     print(f"  both stages, with their reports: {time.perf_counter() - began:.0f} s")
-    compared(base, residual)
+    compared(residual / "base.safetensors", residual)
 
 
 def main():
