@@ -180,7 +180,7 @@ def test_resuming_keeps_late_results_and_rewinds_tensorboard(tmp_path):
 
 def test_one_figure_may_arrive_out_of_order(tmp_path):
     run, config = RunFolder(tmp_path), load_config("race", {"trackers.wandb": "test"})
-    run.create(config, {}, "")
+    run.create(config, {"training": [], "validation": [], "inherited": []}, "")
     logs, arrivals = tracking.Tracking(run, config), [(400, 4.0), (50, 0.5), (200, 2.0)]
     for steps, value in arrivals:
         logs.log(steps, {"eval/success": value, "eval/pace": float("nan")})
