@@ -10,6 +10,7 @@ from hairpin.learning.ppo import PPO
 from hairpin.learning.rollouts import advantages
 from hairpin.learning.settings import PPOSettings
 from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.devices import quick_products
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.settings import NetworkSettings
@@ -94,6 +95,19 @@ def test_an_update_first_sees_exactly_what_was_acted_on(toy, rig, tracks, lstm, 
         assert figures["train/approx_kl"] == pytest.approx(0, abs=1e-7)
         squared_errors = rollout.advantages.square().mean().item()
         assert figures["train/value_loss"] == pytest.approx(squared_errors, rel=1e-3)
+
+
+@pytest.mark.parametrize("lstm", [0, 8])
+def test_a_large_batch_is_valued_as_in_double_precision(toy, lstm):
+    """It is padded, and on some processors multiplied by another library."""
+    network = {"lstm": lstm, "normalise": False, "heads": (64, 64)}
+    ppo = learner(toy("Recall", 270), network, rollout_steps=1)
+    with quick_products(270):
+        rollout, _ = ppo.collect()
+    obs = {key: rows.double() for key, rows in rollout.obs.items()}
+    exact = ppo.network.double()
+    features = exact.remember(torch.cat(list(obs.values()), 1), rollout.initial_state.double())[0]
+    np.testing.assert_allclose(rollout.values, exact.value(features).detach(), atol=1e-5)
 
 
 def test_an_lstm_starts_every_episode_with_no_memory(toy):

@@ -88,6 +88,13 @@ def test_an_episode_lasts_to_the_end_of_even_the_shortest_log(street, rig, steps
         assert not drive["success"].any()
 
 
+def test_those_in_a_log_of_one_step_stay_where_they_are(street):
+    scenes = [street.logged(street.agent(0), street.agent(x), steps=1) for x in (20, 1)]
+    sim = street.sim(scenes, control="recorder")
+    sim.reset(scenes=[0])
+    assert not sim.step([[0, 0]]).events["collision"].any(), "with the next scene's agent"
+
+
 @pytest.mark.parametrize("control", ["vehicles", "recorder"])
 def test_a_start_past_the_end_of_the_log_finds_nobody(street, rig, control):
     short, long = (street.logged(street.agent(0, speed=30), steps=steps) for steps in (11, 91))

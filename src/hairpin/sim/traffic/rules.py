@@ -90,7 +90,8 @@ def advance(
             now = frames[(episode.first_step + world.tick) * len(roles) :]
             driven = bodies[: episode.driven]
             _move(driven, drivers, actions[w], crowd.coefficients[w], now, car, rules)
-            for index in range(len(driven), len(bodies)):
+            # A log of a single step has no frame to go on to.
+            for index in range(len(driven), len(bodies) if len(now) else 0):
                 replay(bodies[index], now[bodies[index].role])
             present = call_roll(bodies, roster)
             for slot in range(slots):
