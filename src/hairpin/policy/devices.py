@@ -1,6 +1,6 @@
 """Where networks run. Simulators always run on the processor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -39,7 +39,8 @@ def quick_products(rows: int) -> Iterator[None]:
     which it does on none but processors with AMX, so those are left out. Each new shape takes it
     about a millisecond to prepare.
     """
-    has = getattr(torch.cpu, "get_capabilities", dict)()  # older versions cannot say
+    # Older versions of torch cannot say.
+    has: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     if rows < _MANY_ROWS or not has.get("avx512_bf16") or has.get("amx_bf16"):
         yield
         return

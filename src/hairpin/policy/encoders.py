@@ -107,7 +107,7 @@ class Standardiser(nn.Module):
         share = count / int(self.count)
         mean = team.mean(values.mean(0), len(values))
         # A rollout is far larger than the processor's cache.
-        squares = [(rows - mean).square_().sum(0) for rows in values.split(_ROWS_AT_ONCE)]
+        squares = [(rows - mean).square_().sum(0) for rows in torch.split(values, _ROWS_AT_ONCE)]
         variance = team.mean(torch.stack(squares).sum(0) / len(values), len(values))
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)

@@ -99,7 +99,7 @@ class Traffic:
         report, terms = self.report.ravel(), self.conditioning.terms
         rows = report.view(np.uint8).reshape(len(report), -1).take(acted, axis=0).view(REPORT)[:, 0]
         weights = self.crowd.coefficients.reshape(len(report), -1).take(acted, axis=0)
-        rewards, has_weight = {}, self.conditioning.drawn.any(axis=1).tolist()
+        rewards, has_weight = {}, np.count_nonzero(self.conditioning.drawn, axis=1)
         for index, term in enumerate(terms):
             if term.measure is not None and has_weight[index]:
                 rewards[term.name] = np.zeros(len(report), np.float32)
