@@ -18,7 +18,7 @@ import orjson
 
 import hairpin
 from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.sets import fingerprints, read_maps
 
 

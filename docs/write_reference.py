@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from hairpin.cli import build_parser
-from hairpin.experiment.config import Config
+from hairpin.experiment.setups.config import Config
 
 WRITTEN = "<!-- Written by write_reference.py. Change the source, and run `make docs`. -->"
 COMMANDS = """# Commands

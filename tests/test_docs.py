@@ -9,9 +9,9 @@ import pytest
 from hairpin.cli import build_parser
 from hairpin.cli.arguments import split_overrides
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.experiment.config import Config
-from hairpin.experiment.setups import load_config, preset_names
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import load_config, preset_names
+from hairpin.experiment.setups.suite_files import load_suite
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

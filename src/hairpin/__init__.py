@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from hairpin.envs.gym_batch import make_batch
     from hairpin.evaluation.records import read_records
     from hairpin.evaluation.roach import episode_event, episode_stat
-    from hairpin.experiment.comparing import compare
-    from hairpin.experiment.evaluating import evaluate
+    from hairpin.experiment.exams.comparing import compare
+    from hairpin.experiment.exams.evaluating import evaluate
+    from hairpin.experiment.exams.replaying import replay
     from hairpin.experiment.loading import load_policy
-    from hairpin.experiment.replaying import replay
     from hairpin.experiment.searching import with_search
     from hairpin.experiment.simulators import make_simulator
     from hairpin.experiment.sweeping import sweep
     from hairpin.experiment.traffic_envs import parallel_env
-    from hairpin.experiment.training import resume, train
+    from hairpin.experiment.training.launch import resume, train
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.scene import Scene
     from hairpin.maps.town_generator import generate_town
@@ -66,10 +66,10 @@ _HOMES = {
     "Scene": "maps.scene",
     "Step": "sim.step",
     "Term": "sim.traffic.terms",
-    "compare": "experiment.comparing",
+    "compare": "experiment.exams.comparing",
     "episode_event": "evaluation.roach",
     "episode_stat": "evaluation.roach",
-    "evaluate": "experiment.evaluating",
+    "evaluate": "experiment.exams.evaluating",
     "generate_town": "maps.town_generator",
     "generate_track": "maps.track_generator",
     "load_policy": "experiment.loading",
@@ -78,10 +78,10 @@ _HOMES = {
     "make_simulator": "experiment.simulators",
     "parallel_env": "experiment.traffic_envs",
     "read_records": "evaluation.records",
-    "replay": "experiment.replaying",
-    "resume": "experiment.training",
+    "replay": "experiment.exams.replaying",
+    "resume": "experiment.training.launch",
     "sweep": "experiment.sweeping",
-    "train": "experiment.training",
+    "train": "experiment.training.launch",
     "with_search": "experiment.searching",
 }
 

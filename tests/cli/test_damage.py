@@ -10,7 +10,7 @@ import tomli_w
 
 import hairpin
 from hairpin import HairpinError, InputError
-from hairpin.experiment import replaying
+from hairpin.experiment.exams import replaying
 from hairpin.experiment.exams.exam import Exam
 from hairpin.experiment.kept import RECORDS, kept_evaluations
 from hairpin.experiment.reporting import write_report

@@ -4,7 +4,7 @@ import pytest
 from hairpin.evaluation.records import EpisodeRecord, Event
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.suites import Suite
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.suite_files import load_suite
 
 TRAFFIC = ("collision", "at_fault", "offroad", "red_light", "overspeed", "goal", "hit")
 

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from hairpin.experiment import allocator
+from hairpin.experiment.training import allocator
 
 # In a process of its own, since the setting cannot be undone.
 COUNT_FAULTS = """
 import resource
-from hairpin.experiment.allocator import keep_freed_memory
+from hairpin.experiment.training.allocator import keep_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

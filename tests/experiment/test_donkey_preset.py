@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 import hairpin
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.geometry import curvatures
 from hairpin.maps.track_generator import generate_donkey_track
 from hairpin.sim.sensors.looks import LookVariety

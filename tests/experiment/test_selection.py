@@ -6,10 +6,10 @@ import pytest
 
 from hairpin.envs.gym_batch import EnvSettings, GymBatch
 from hairpin.evaluation.records import EpisodeRecord, Event, read_records
-from hairpin.experiment import selection as module
-from hairpin.experiment.config import ValidationSettings
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.selection import Candidate, CutShortError, Selection
+from hairpin.experiment.setups.config import ValidationSettings
+from hairpin.experiment.training import selection as module
+from hairpin.experiment.training.selection import Candidate, CutShortError, Selection
 from hairpin.policy.base import Decision, Policy
 
 

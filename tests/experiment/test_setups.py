@@ -1,8 +1,12 @@
 import pytest
 
 from hairpin import InputError
-from hairpin.experiment import setups
-from hairpin.experiment.setups import config_text, load_config, preset_names, read_stored_config
+from hairpin.experiment.setups.reading import (
+    config_text,
+    load_config,
+    preset_names,
+    read_stored_config,
+)
 
 
 @pytest.mark.parametrize("preset", preset_names())

@@ -10,8 +10,8 @@ import torch
 
 import hairpin
 from hairpin import HairpinError, InputError
-from hairpin.experiment import selection, trainer, training
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.training import launch, selection, trainer
 from hairpin.learning.ppo import PPO
 from hairpin.policy.checkpoint import weights_sha256
 
@@ -285,18 +285,18 @@ def test_a_config_that_no_longer_fits_the_state_is_named(tmp_path):
 
 def test_runs_begun_in_one_second_get_a_folder_each_and_never_share_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(training, "timestamp", lambda: "now")
-    assert len({training._default_folder("race") for _ in range(2)}) == 2
+    monkeypatch.setattr(launch, "timestamp", lambda: "now")
+    assert len({launch._default_folder("race") for _ in range(2)}) == 2
 
     # Both find the folder unused, since neither makes it until all input is checked.
-    assembled = training._assembled
+    assembled = launch._assembled
 
     def overtaken(*arguments):
-        monkeypatch.setattr(training, "_assembled", assembled)
+        monkeypatch.setattr(launch, "_assembled", assembled)
         train("run", steps=4, seed=1)
         return assembled(*arguments)
 
-    monkeypatch.setattr(training, "_assembled", overtaken)
+    monkeypatch.setattr(launch, "_assembled", overtaken)
     with pytest.raises(InputError, match=r"already holds a run.*another --out"):
         train("run", seed=2)
     assert RunFolder("run").read_config().seed == 1

@@ -21,10 +21,10 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 import hairpin
 from hairpin import InputError
-from hairpin.experiment import trackers, tracking
-from hairpin.experiment.command_line import train_command
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.command_line import train_command
+from hairpin.experiment.setups.reading import load_config
+from hairpin.experiment.training import trackers, tracking
 
 SMALL = {"ppo.worlds": 4, "ppo.rollout_steps": 16, "ppo.epochs": 1, "threads": 1, "steps": 384}
 SMALL |= {"validation.screen": 1, "validation.episodes": 1, "checkpoint.every_steps": 64}

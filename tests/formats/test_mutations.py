@@ -15,7 +15,7 @@ import tomli_w
 import hairpin
 from hairpin import InputError
 from hairpin.experiment.reporting import write_report
-from hairpin.experiment.setups import config_text, load_config
+from hairpin.experiment.setups.reading import config_text, load_config
 from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.tensor_file import read_tensors, write_tensors
 

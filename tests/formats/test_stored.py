@@ -13,7 +13,6 @@ import hairpin
 from hairpin import InputError
 from hairpin.cli import main
 from hairpin.evaluation.playback import departure
-from hairpin.experiment import setups
 from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder

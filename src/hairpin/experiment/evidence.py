@@ -15,12 +15,12 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.metrics import Unit
 from hairpin.evaluation.records import EpisodeRecord, read_records
 from hairpin.evaluation.result import Evaluation
-from hairpin.experiment.config import Config
+from hairpin.experiment.exams.scenes import validation_maps
 from hairpin.experiment.kept import KeptEvaluation, kept_evaluations
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.scenes import validation_maps
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.formats import read_json
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import Scene

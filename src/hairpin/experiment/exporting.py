@@ -11,13 +11,13 @@ from gymnasium import spaces
 
 from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
-from hairpin.experiment.adoption import convention_of
-from hairpin.experiment.config import Config
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import scenes_to_test
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.request import Request
-from hairpin.experiment.scenes import scenes_to_test
-from hairpin.experiment.setups import load_config, overridden
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.adoption import convention_of
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import load_config, overridden
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.extras import require_extra
 from hairpin.files import check_writable, write_atomically
 from hairpin.policy.neural import HISTORY, NetworkPolicy

@@ -12,10 +12,10 @@ from typing import Any
 
 from hairpin.evaluation.records import EpisodeRecord, read_records, write_records
 from hairpin.evaluation.result import Evaluation
-from hairpin.experiment.config import Config
+from hairpin.experiment.exams.scenes import scenes_of
 from hairpin.experiment.run_folder import timestamp
-from hairpin.experiment.scenes import scenes_of
-from hairpin.experiment.setups import CONFIG, config_text, read_stored_config
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import CONFIG, config_text, read_stored_config
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.maps.scene import Scene

@@ -9,9 +9,9 @@ from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.pool import ScenePool
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
 from hairpin.experiment.remote import open_remote
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups.config import Config
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.maps.variants import with_variants

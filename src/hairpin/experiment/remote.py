@@ -10,7 +10,7 @@ from hairpin.envs.contract import Environment
 from hairpin.envs.donkey.client import DonkeySimulator, open_donkey
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
+from hairpin.experiment.setups.config import Config
 from hairpin.maps.sets import Split
 from hairpin.settings import Tree
 

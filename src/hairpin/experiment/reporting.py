@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
 from hairpin.experiment.evidence import Inquiry
 from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.setups import config_text
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import config_text
 from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.files import check_writable, write_atomically
 from hairpin.maps.scene import Scene

@@ -18,8 +18,8 @@ import filelock
 from torch import Tensor
 
 from hairpin.errors import DamagedError, InputError
-from hairpin.experiment.config import Config
-from hairpin.experiment.setups import CONFIG, config_text, read_stored_config
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import CONFIG, config_text, read_stored_config
 from hairpin.files import PARTIAL_SUFFIX, move_over, write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.policy.checkpoint import load_checkpoint

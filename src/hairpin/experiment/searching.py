@@ -3,9 +3,9 @@
 from typing import Any
 
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
-from hairpin.experiment.request import Request
-from hairpin.experiment.setups import overridden
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.sb3.imported import SB3Policy

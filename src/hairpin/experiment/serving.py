@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.envs.donkey.server import Server, ServerSettings
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import given_maps
 from hairpin.settings import validated

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.errors import InputError
-from hairpin.experiment.setups import load_config, overridden
+from hairpin.experiment.setups.reading import load_config, overridden
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import given_maps, training_maps
 from hairpin.sim.simulator import Simulator

@@ -14,7 +14,7 @@ from hairpin.envs.carla.frames import Pose, pose_of, transform_of
 from hairpin.envs.carla.town import Town
 from hairpin.errors import HairpinError, InputError
 from hairpin.experiment.loading import make_environment
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.scene import AgentKind
 from hairpin.sim.simulator import Simulator
 

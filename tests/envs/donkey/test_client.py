@@ -16,7 +16,7 @@ from hairpin.envs.donkey.connection import STALE_FRAMES
 from hairpin.errors import HairpinError, InputError
 from hairpin.experiment.loading import make_environment, make_training_environment
 from hairpin.experiment.serving import make_server
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.donkey import donkey_scene
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.settings import ReaderSettings

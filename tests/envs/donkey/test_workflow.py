@@ -16,7 +16,7 @@ from hairpin.cli import main
 from hairpin.experiment.loading import make_training_environment
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.serving import make_server
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.donkey import donkey_scene
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "donkey_fine_tune.toml"

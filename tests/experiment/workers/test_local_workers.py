@@ -14,9 +14,9 @@ import torch
 import hairpin
 from hairpin import HairpinError, InputError
 from hairpin.evaluation.records import json_row
-from hairpin.experiment import training
 from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
+from hairpin.experiment.training import launch
 from hairpin.experiment.workers import joining
 from hairpin.experiment.workers.leading import Leader
 from hairpin.learning.ppo import PPO
@@ -169,7 +169,7 @@ def test_more_workers_at_a_resume_share_the_cores_out_again(tmp_path, monkeypatc
 
     run = hairpin.train("race", out=tmp_path, steps=1, overrides=SMALL | {"threads": 8}).run
     monkeypatch.setattr(joining, "available_cores", lambda: 8)
-    monkeypatch.setattr(training, "_assembled", tell_threads)
+    monkeypatch.setattr(launch, "_assembled", tell_threads)
     for workers, threads in [(None, 8), (4, 2)]:
         with pytest.raises(InputError, match=f"{threads} each"):
             hairpin.resume(run, workers=workers)

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import hairpin
 from hairpin.cli import main
 from hairpin.experiment.exporting import _simulated, export
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.export import graph
 from hairpin.policy.export.hairpin_pilot import HairpinPilot

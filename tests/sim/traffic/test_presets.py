@@ -6,7 +6,7 @@ import pytest
 import hairpin
 from hairpin.errors import InputError
 from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 
 TINY = {
     "threads": 1,

@@ -19,7 +19,7 @@ from hairpin.cli.judging import verdict_status
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
-    from hairpin.experiment.trainer import Progress, TrainingResult
+    from hairpin.experiment.training.trainer import Progress, TrainingResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

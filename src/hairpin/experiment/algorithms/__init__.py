@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from hairpin.envs.contract import Environment
-from hairpin.experiment.adoption import fitted
-from hairpin.experiment.config import Config
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.remote import remote_split
+from hairpin.experiment.setups.adoption import fitted
+from hairpin.experiment.setups.config import Config
 from hairpin.learning.learner import Learner
 from hairpin.maps.sets import Split, split_maps
 from hairpin.policy.devices import find_device

@@ -11,16 +11,16 @@ from PIL import Image
 from hairpin.arrays import Pixels
 from hairpin.envs.donkey.tubs import read_tubs
 from hairpin.errors import InputError
-from hairpin.experiment.adoption import convention_of
 from hairpin.experiment.algorithms import Materials
 from hairpin.experiment.algorithms.ppo import new_policy
-from hairpin.experiment.classrooms import Classrooms, echoes
-from hairpin.experiment.conclusions import closing_results
-from hairpin.experiment.config import Config
 from hairpin.experiment.exams.open_loop import OpenLoopExam
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trainer import Trainer
+from hairpin.experiment.setups.adoption import convention_of
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.suite_files import load_suite
+from hairpin.experiment.training.classrooms import Classrooms, echoes
+from hairpin.experiment.training.conclusions import closing_results
+from hairpin.experiment.training.trainer import Trainer
 from hairpin.learning.demonstrations import Demonstrations
 from hairpin.learning.imitation import Imitation, Lessons
 from hairpin.learning.recordings import Recorded

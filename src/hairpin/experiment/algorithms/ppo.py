@@ -9,7 +9,7 @@ from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.experiment.algorithms import Materials
 from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.memory import could_hold
+from hairpin.experiment.training.memory import could_hold
 from hairpin.learning.ppo import PPO
 from hairpin.learning.settings import PPOSettings
 from hairpin.policy.neural import NetworkPolicy

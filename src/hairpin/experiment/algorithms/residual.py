@@ -10,11 +10,11 @@ from hairpin.errors import InputError
 from hairpin.evaluation.comparison import Comparison
 from hairpin.experiment.algorithms import Materials
 from hairpin.experiment.algorithms.ppo import new_policy, ppo_arguments, ppo_environments
-from hairpin.experiment.conclusions import closing_results
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.setups import overridden
-from hairpin.experiment.suite_files import load_suite
-from hairpin.experiment.trainer import Trainer
+from hairpin.experiment.setups.reading import overridden
+from hairpin.experiment.setups.suite_files import load_suite
+from hairpin.experiment.training.conclusions import closing_results
+from hairpin.experiment.training.trainer import Trainer
 from hairpin.learning.residual import ResidualPPO
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.neural import NetworkPolicy

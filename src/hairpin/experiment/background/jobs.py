@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
 from hairpin.experiment.exams.engines import exam_type
+from hairpin.experiment.exams.outputs import write_outputs
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import scenes_in, scenes_to_test, validation_maps
 from hairpin.experiment.kept import RECORDS, SUMMARY
-from hairpin.experiment.outputs import write_outputs
-from hairpin.experiment.request import Request
-from hairpin.experiment.scenes import scenes_in, scenes_to_test, validation_maps
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.formats import write_json
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from hairpin.experiment.background import worker
 from hairpin.experiment.background.child import Child
 from hairpin.experiment.background.jobs import SNAPSHOT, VIDEO, JobRunner
-from hairpin.experiment.config import Config
 from hairpin.experiment.kept import SUMMARY
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.tracking import Tracking
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.training.tracking import Tracking
 from hairpin.formats import read_json
 
 logger = logging.getLogger("hairpin")

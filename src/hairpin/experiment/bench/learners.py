@@ -8,7 +8,7 @@ from typing import Any
 
 from hairpin.experiment.bench.figures import Figure
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.training import train
+from hairpin.experiment.training.launch import train
 
 _UNITS = {
     "race": "steps/s of PPO",

@@ -11,7 +11,7 @@ from functools import partial
 from hairpin.experiment.bench.figures import Figure
 from hairpin.experiment.bench.learners import training_rate
 from hairpin.experiment.bench.sensors import stepping_rate
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.experiment.simulators import make_simulator
 from hairpin.maps.town_generator import generate_town
 from hairpin.maps.track_generator import generate_track

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from hairpin.experiment.bench.figures import Figure, rate_of
 from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.learning.alphazero.play import Player
 from hairpin.maps.sets import training_maps
 from hairpin.policy.network import ActorCritic

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.experiment.bench.figures import Figure
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.sets import unseen_maps
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy

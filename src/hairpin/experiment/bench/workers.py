@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hairpin.experiment.bench.figures import Figure
 from hairpin.experiment.bench.learners import bare_run, steady_rate, training_rate
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.policy.checkpoint import load_checkpoint
 
 

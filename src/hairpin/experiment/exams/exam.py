@@ -24,14 +24,14 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import Assignment, assign, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.experiment import remote
-from hairpin.experiment.config import Config
 from hairpin.experiment.exams.guests import as_guest
 from hairpin.experiment.exams.notes import left_out_notes, overlap_notes, policy_notes
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import scenes_to_test
 from hairpin.experiment.loading import load_policy, make_environment
-from hairpin.experiment.request import Request
-from hairpin.experiment.scenes import scenes_to_test
 from hairpin.experiment.searching import requested_search, search_notes
-from hairpin.experiment.setups import load_config
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene

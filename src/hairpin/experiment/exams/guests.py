@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import reduce
 
 from hairpin.evaluation.logged import for_humans
-from hairpin.experiment.adoption import as_rival
-from hairpin.experiment.config import Config
-from hairpin.experiment.request import Request
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.setups.adoption import as_rival
+from hairpin.experiment.setups.config import Config
 from hairpin.policy.base import Policy
 from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.scripted import FollowLog

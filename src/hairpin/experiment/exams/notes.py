@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.rollout import CUT_SHORT
-from hairpin.experiment.config import Config
-from hairpin.experiment.setups import overridden
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.sb3.imported import SB3Policy
 

@@ -8,8 +8,8 @@ from typing import Any, TypedDict
 
 from hairpin.errors import suggestion
 from hairpin.experiment.exams.engines import OnProgress
-from hairpin.experiment.request import FLAG_KEYS, Request
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.exams.request import FLAG_KEYS, Request
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.experiment.workers.sharding import sharded
 
 

@@ -15,7 +15,7 @@ from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.evaluation.wosac.driving import Driver
 from hairpin.evaluation.wosac.rollouts import listed
 from hairpin.experiment.exams.exam import Exam, PolicySource, check_possible
-from hairpin.experiment.request import Request
+from hairpin.experiment.exams.request import Request
 from hairpin.files import check_writable
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene

@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from hairpin.errors import DamagedError, InputError
-from hairpin.experiment.setups import overridden
+from hairpin.experiment.setups.reading import overridden
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.settings import Tree

@@ -15,20 +15,20 @@ import filelock
 
 from hairpin.errors import HairpinError
 from hairpin.evaluation.result import Evaluation
-from hairpin.experiment.comparing import compare
-from hairpin.experiment.config import Config
+from hairpin.experiment.exams.comparing import compare
 from hairpin.experiment.exams.exam import Exam
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import scenes_to_test
 from hairpin.experiment.kept import keep
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
-from hairpin.experiment.request import Request
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.scenes import scenes_to_test
-from hairpin.experiment.setups import overridden
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.experiment.sweeps.scoring import Figures, Scorer
-from hairpin.experiment.trainer import Progress, TrainingResult
-from hairpin.experiment.training import resume, train
+from hairpin.experiment.training.launch import resume, train
+from hairpin.experiment.training.trainer import Progress, TrainingResult
 from hairpin.settings import Tree
 
 ORDER, ANSWER = "order.json", "answer.json"

@@ -11,11 +11,11 @@ from typing import Any
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS, check_metric
-from hairpin.experiment.command_line import train_command
-from hairpin.experiment.config import Config
-from hairpin.experiment.inheriting import inherited_config
-from hairpin.experiment.scenes import validation_maps
-from hairpin.experiment.setups import (
+from hairpin.experiment.exams.scenes import validation_maps
+from hairpin.experiment.setups.command_line import train_command
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.inheriting import inherited_config
+from hairpin.experiment.setups.reading import (
     anchored,
     config_text,
     flattened,
@@ -24,11 +24,11 @@ from hairpin.experiment.setups import (
     overridden,
     preset_names,
 )
+from hairpin.experiment.setups.toml_files import read_toml
 from hairpin.experiment.sweeps.scoring import check_scorable
 from hairpin.experiment.sweeps.settings import Parameter, SweepSettings
 from hairpin.experiment.sweeps.space import Params, Space, identity
-from hairpin.experiment.toml_files import read_toml
-from hairpin.experiment.training import warm_start_of
+from hairpin.experiment.training.launch import warm_start_of
 from hairpin.policy.devices import find_device
 from hairpin.settings import Tree, nested, validated
 

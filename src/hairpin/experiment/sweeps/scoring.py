@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from hairpin.experiment.config import Config
 from hairpin.experiment.exams.exam import Exam
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import validation_maps
 from hairpin.experiment.loading import load_policy, make_environment
-from hairpin.experiment.request import Request
-from hairpin.experiment.scenes import validation_maps
-from hairpin.experiment.setups import overridden
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
 from hairpin.policy.scripted import builtin_policy

@@ -10,7 +10,6 @@ import optuna
 
 from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS
-from hairpin.experiment.interrupts import deferred_interrupts
 from hairpin.experiment.sweeps.crew import Crew
 from hairpin.experiment.sweeps.folder import SweepFolder, require_same
 from hairpin.experiment.sweeps.ledger import Ledger
@@ -22,6 +21,7 @@ from hairpin.experiment.sweeps.storage import (
     with_variables,
 )
 from hairpin.experiment.sweeps.summary import summary_of
+from hairpin.experiment.training.interrupts import deferred_interrupts
 from hairpin.experiment.workers.joining import torchrun_id
 from hairpin.files import explaining_full_disk
 from hairpin.formats import sealed, unsealed

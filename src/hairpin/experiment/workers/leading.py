@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from hairpin.errors import InputError
 from hairpin.experiment.algorithms import SHAREABLE, algorithm_of, materials_for, split_for
-from hairpin.experiment.allocator import keep_freed_memory
-from hairpin.experiment.config import Config
-from hairpin.experiment.interrupts import deferred_interrupts
-from hairpin.experiment.trainer import TrainingResult
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.training.allocator import keep_freed_memory
+from hairpin.experiment.training.interrupts import deferred_interrupts
+from hairpin.experiment.training.trainer import TrainingResult
 from hairpin.experiment.workers.likeness import require_alike
 from hairpin.learning.learner import Learner
 from hairpin.maps.sets import Split

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.errors import HairpinError, InputError
-from hairpin.experiment.adoption import convention_of, warm_started
 from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
-from hairpin.experiment.allocator import keep_freed_memory
 from hairpin.experiment.background.jobs import JobRunner
-from hairpin.experiment.command_line import train_command
-from hairpin.experiment.conclusions import conclude
-from hairpin.experiment.config import Config
-from hairpin.experiment.final_test import check_final_test, final_test
-from hairpin.experiment.inheriting import inherited_config
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder, timestamp
-from hairpin.experiment.selection import Selection
-from hairpin.experiment.setups import config_text, load_config, overridden
-from hairpin.experiment.trackers import check_trackers
-from hairpin.experiment.trainer import Progress, Trainer, TrainingResult
+from hairpin.experiment.setups.adoption import convention_of, warm_started
+from hairpin.experiment.setups.command_line import train_command
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.inheriting import inherited_config
+from hairpin.experiment.setups.reading import config_text, load_config, overridden
+from hairpin.experiment.training.allocator import keep_freed_memory
+from hairpin.experiment.training.conclusions import conclude
+from hairpin.experiment.training.final_test import check_final_test, final_test
+from hairpin.experiment.training.selection import Selection
+from hairpin.experiment.training.trackers import check_trackers
+from hairpin.experiment.training.trainer import Progress, Trainer, TrainingResult
 from hairpin.experiment.workers.joining import (
     cores_each,
     is_torchrun_follower,

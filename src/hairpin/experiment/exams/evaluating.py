@@ -11,8 +11,8 @@ from hairpin.evaluation.verdict import parse_rules
 from hairpin.experiment.exams.engines import exam_type, run_exams
 from hairpin.experiment.exams.exam import Exam, PolicySource
 from hairpin.experiment.exams.options import Options, output_path, outputs_of, requested
-from hairpin.experiment.outputs import check_outputs, write_outputs
-from hairpin.experiment.setups import overridden
+from hairpin.experiment.exams.outputs import check_outputs, write_outputs
+from hairpin.experiment.setups.reading import overridden
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.sets import split_maps, training_maps
 from hairpin.policy.scripted import FollowLog

@@ -12,8 +12,8 @@ import tomli_w
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError, suggestion
 from hairpin.experiment import remote
-from hairpin.experiment.config import Config
-from hairpin.experiment.toml_files import LARGEST_FILE, path_in, read_toml
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.toml_files import LARGEST_FILE, path_in, read_toml
 from hairpin.formats import FORMAT, check_format
 from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, all_fields, nested, overlaid, validated

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from hairpin.experiment.config import Config
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.trackers import Entry, TensorBoard, Tracker, WeightsAndBiases
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.training.trackers import Entry, TensorBoard, Tracker, WeightsAndBiases
 
 logger = logging.getLogger("hairpin")
 

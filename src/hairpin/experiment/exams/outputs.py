@@ -8,7 +8,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.exams.exam import Exam, PolicySource
 from hairpin.experiment.kept import keep
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.setups import config_text
+from hairpin.experiment.setups.reading import config_text
 from hairpin.policy.base import Policy
 from hairpin.report.film import choose_clips, film_driving, film_gym_env
 from hairpin.report.video import check_video_file

@@ -1,8 +1,8 @@
 """Fitting a policy from elsewhere and a setup to each other."""
 
 from hairpin.envs.contract import Environment
-from hairpin.experiment.config import Config
-from hairpin.experiment.setups import overridden
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.sb3.imported import SB3Policy

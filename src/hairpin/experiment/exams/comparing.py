@@ -12,7 +12,7 @@ from hairpin.experiment.exams.engines import exam_type, run_exams
 from hairpin.experiment.exams.exam import PolicySource
 from hairpin.experiment.exams.guests import displacement_notes
 from hairpin.experiment.exams.options import Options, outputs_of, requested
-from hairpin.experiment.outputs import check_outputs, write_outputs
+from hairpin.experiment.exams.outputs import check_outputs, write_outputs
 from hairpin.policy.base import Policy
 
 logger = logging.getLogger("hairpin")

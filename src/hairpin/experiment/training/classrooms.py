@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
 from hairpin.experiment.loading import make_environment, with_agents
-from hairpin.experiment.setups import overridden
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
 from hairpin.learning.demonstrations import VALIDATION_SHARE, Purpose
 from hairpin.learning.teachers import Expert, Humans, Teacher
 from hairpin.maps.scene import Scene

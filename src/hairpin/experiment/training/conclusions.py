@@ -11,9 +11,9 @@ from hairpin.evaluation.suites import Suite
 from hairpin.experiment.algorithms import algorithm_of
 from hairpin.experiment.exams.engines import exam_type, run_exams
 from hairpin.experiment.exams.notes import overlap_notes
-from hairpin.experiment.request import Request
-from hairpin.experiment.scenes import scenes_to_test
-from hairpin.experiment.trainer import Trainer
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import scenes_to_test
+from hairpin.experiment.training.trainer import Trainer
 from hairpin.formats import write_json
 from hairpin.policy.base import Policy
 

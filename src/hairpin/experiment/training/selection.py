@@ -15,9 +15,9 @@ from hairpin.envs.contract import Environment
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.records import EpisodeRecord, write_records
 from hairpin.evaluation.rollout import assign, run_episodes
-from hairpin.experiment.config import ValidationSettings
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.searching import with_search
+from hairpin.experiment.setups.config import ValidationSettings
 from hairpin.files import write_atomically
 from hairpin.formats import write_json
 from hairpin.policy.checkpoint import load_checkpoint, saved_steps

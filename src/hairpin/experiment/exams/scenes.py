@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hairpin.errors import InputError
 from hairpin.evaluation.records import EpisodeRecord
-from hairpin.experiment.config import Config
+from hairpin.experiment.setups.config import Config
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_through
 from hairpin.maps.scene import Scene

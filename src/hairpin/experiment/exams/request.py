@@ -9,8 +9,8 @@ from typing import Any, Self
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.evaluation.suites import Suite
-from hairpin.experiment.config import Config
-from hairpin.experiment.setups import load_config, overridden
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import load_config, overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid

@@ -5,9 +5,9 @@ from typing import Any
 
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError
-from hairpin.experiment.config import Config
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.setups import Setup, load_config, merged, overridden, preset_tree
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import Setup, load_config, merged, overridden, preset_tree
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.policy.scripted import FollowLog

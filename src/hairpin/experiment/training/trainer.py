@@ -13,11 +13,11 @@ from typing import Any
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.statistics import share_estimate
 from hairpin.experiment.background.scheduler import Scheduler
-from hairpin.experiment.config import Config
-from hairpin.experiment.interrupts import deferred_interrupts
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.selection import Candidate, CutShortError, Selection
-from hairpin.experiment.tracking import Tracking
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.training.interrupts import deferred_interrupts
+from hairpin.experiment.training.selection import Candidate, CutShortError, Selection
+from hairpin.experiment.training.tracking import Tracking
 from hairpin.learning.learner import DivergedError, Learner
 from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
 from hairpin.policy.neural import NetworkPolicy

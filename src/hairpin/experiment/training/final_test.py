@@ -9,13 +9,13 @@ from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError, suggestion
 from hairpin.evaluation.metrics import possible_metrics
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.experiment.config import Config
 from hairpin.experiment.exams.exam import Exam, check_possible
+from hairpin.experiment.exams.request import Request
 from hairpin.experiment.kept import keep
 from hairpin.experiment.loading import load_policy, make_environment
-from hairpin.experiment.request import Request
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.suite_files import load_suite
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.maps.donkey import SCENE_NAMES
 from hairpin.maps.sets import read_maps
 

@@ -11,8 +11,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from hairpin.experiment.config import Config, TrackerSettings
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups.config import Config, TrackerSettings
 from hairpin.extras import require_extra
 
 _ELAPSED = "time/time_elapsed"

@@ -14,13 +14,13 @@ from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.playback import departure
 from hairpin.evaluation.records import EpisodeRecord, read_records, read_settings
-from hairpin.experiment.config import Config
+from hairpin.experiment.exams.scenes import scenes_of
 from hairpin.experiment.kept import RECORDS, SCORES, KeptEvaluation, kept_evaluations
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.scenes import scenes_of
-from hairpin.experiment.setups import load_config, overridden
-from hairpin.experiment.training import Paths
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import load_config, overridden
+from hairpin.experiment.training.launch import Paths
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint, untrusted_code
 from hairpin.report.film import Clip, check_filmable, film_driving, film_gym_env, most_telling
