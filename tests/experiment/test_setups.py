@@ -1,6 +1,7 @@
 import pytest
 
 from hairpin import InputError
+from hairpin.experiment.setups import reading
 from hairpin.experiment.setups.reading import (
     config_text,
     load_config,
@@ -14,7 +15,7 @@ def test_a_stored_config_owes_nothing_to_presets_or_defaults(preset, tmp_path, m
     changes = {"env.id": "CartPole-v1"} if preset == "gym" else {}
     config = load_config(preset, changes | {"alphazero.target_entropy": None})
     (tmp_path / "config.toml").write_text(config_text(config), encoding="utf-8")
-    monkeypatch.delattr(setups, "preset_tree")
+    monkeypatch.delattr(reading, "preset_tree")
     assert read_stored_config(tmp_path / "config.toml") == config
     assert load_config(tmp_path) == config
     (tmp_path / "mine.toml").write_text('extends = "config.toml"\nseed = 9')

@@ -16,6 +16,7 @@ from hairpin.evaluation.playback import departure
 from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups import reading
 from hairpin.formats import FORMAT
 from hairpin.maps.sets import MapSettings, read_maps
 
@@ -39,7 +40,7 @@ def dotted(tree, prefix=""):
 @pytest.fixture
 def _no_presets(monkeypatch):
     """They may change from one version to the next."""
-    monkeypatch.delattr(setups, "preset_tree")
+    monkeypatch.delattr(reading, "preset_tree")
 
 
 def test_the_present_format_has_its_fixtures():
