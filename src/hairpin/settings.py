@@ -90,7 +90,9 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
         while isinstance(given, dict) and given:
             name, given = next(iter(given.items()))
             key = f"{key}.{name}"[:_LONGEST_KEY]
-        return f"There is no setting '{key}'. Did you mean '{_nearest_key(model, key)}'?"
+        if (nearest := _nearest_key(model, key)) == key:
+            return f"Give '{key}' as one dotted key, or as sections without any dots."
+        return f"There is no setting '{key}'. Did you mean '{nearest}'?"
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"]).removesuffix(".")
         return f"{key}: {cause}.".removeprefix(": ").replace("?.", "?")

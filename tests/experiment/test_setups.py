@@ -102,3 +102,8 @@ def test_a_config_too_large_to_read_back_is_not_stored():
     config = load_config("race", {"env.id": "A-v0", "env.kwargs.text": "a" * 2**22})
     with pytest.raises(InputError, match="over 4 MB"):
         config_text(config)
+
+
+def test_dots_inside_a_section_are_not_taken_for_a_misspelling():
+    with pytest.raises(InputError, match=r"Give 'sim\.traffic\.spawn\.vehicles' as one dotted"):
+        load_config("town", {"sim.traffic": {"spawn.vehicles": 4}})
