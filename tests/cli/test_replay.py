@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import av
 import pytest
 
 from hairpin.experiment.kept import kept_evaluations
+from hairpin.experiment.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -79,6 +81,17 @@ def test_validation_and_scheduled_episodes_replay_on_their_own_maps(command, cir
         assert command(f"replay {records} --episode 0 --json")["scene"] == "ring"
 
 
+def test_a_run_that_has_no_evaluation_replays_the_validation_of_its_best(command):
+    waves = "--validation.episodes 4 --checkpoint.count 2 --sim.race.ticks 4"
+    command(f"train vector/config.toml {waves} --ppo.rollout_steps 8 --out fresh")
+    best = json.loads(Path("fresh/validation.json").read_text())["best"]
+    summary = command("replay fresh --episode 3 --json")
+    assert Path(summary["source"]) == RunFolder("fresh").validation_records(best, 1)
+    assert (summary["episode"], summary["steps"]) == (3, 4)
+    Path("fresh/validation.json").unlink()
+    assert "no evaluation to replay" in command("replay fresh --episode 0", 2)
+
+
 def test_a_map_is_found_by_its_content(command, circle):
     circle("ring.csv", 200)
     command(f"eval vector {BRIEF} --maps ring.csv")
@@ -104,7 +117,8 @@ def test_users_environments_need_trust_and_must_repeat_themselves(command):
     [
         ("vector", "--episode"),
         ("vector --episode 4", "which has 0 to 3"),
-        ("lidar --episode 0", "no evaluation to replay"),
+        ("lidar --episode 2", "which has 0 to 1"),
+        ("lidar --episode -1", "which has 0 to 1"),
         ("nowhere --episode 0", "no such run, evaluation or records"),
         ("vector/config.toml --episode 0", "Cannot read episode records"),
         ("vector --episode 0 --video lidar", "is a folder"),

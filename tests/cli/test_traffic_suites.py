@@ -156,7 +156,7 @@ def test_rollouts_written_as_a_submission_score_the_same(command):
     assert "cannot also be written" in command(f"{line} --submission out/own.bin", 2)
     rivals = "compare traffic-run out/own.bin --suite wosac --maps.generated_test 3"
     assert "no rollouts for log-2" in command(rivals, 2)
-    assert "no evaluation to replay" in command("replay traffic-run --episode 0", 2)
+    assert "validation" in command("replay traffic-run --episode 999", 2)
     scored = kept_evaluations("traffic-run")[-1].folder.as_posix()
     assert "no actions to replay" in command(f"replay {scored} --episode 0", 2)
 

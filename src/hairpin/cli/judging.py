@@ -27,7 +27,9 @@ _OPTIONS = (
 )
 
 
-def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> None:
+def add_evaluation_flags(
+    parser: argparse.ArgumentParser, example_rule: str, file_note: str = ""
+) -> None:
     parser.epilog = SETTINGS_HELP
     parser.set_defaults(overrides={})
     add = parser.add_argument
@@ -41,8 +43,10 @@ def add_evaluation_flags(parser: argparse.ArgumentParser, example_rule: str) -> 
     add_env_flag(parser)
     rule_help = f"{example_rule}. Exit status 3 unless its whole interval meets it. Repeatable"
     add("--require", metavar="RULE", action="append", default=[], help=rule_help)
-    add("--records", metavar="FILE", help="write the episode records here, as JSON Lines or .csv")
-    add("--video", metavar="FILE", help="write an MP4 of the first failures and the first success")
+    records_help = "write the episode records here, as JSON Lines or .csv"
+    add("--records", metavar="FILE", help=records_help + file_note)
+    video_help = "write an MP4 of the first failures and the first success"
+    add("--video", metavar="FILE", help=video_help + file_note)
     add_convention_flag(parser)
     add_hardware_flags(parser)
     parser.set_defaults(workers=1)

@@ -20,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("policies", metavar="POLICY", nargs="+", help=f"A and B, each {judging.POLICY_HELP}")
     add("--versus", metavar="POLICY", nargs="+", help="B's runs. Those before are then all A's")
-    judging.add_evaluation_flags(parser, 'on the difference B - A, such as "success>=-0.02"')
+    example_rule = 'on the difference B - A, such as "success>=-0.02"'
+    judging.add_evaluation_flags(parser, example_rule, "; one a side, named with -a and -b")
     search_help = "simulations of tree search a decision for both, or for A and B as in 0,32"
     add("--search", metavar="N", type=_one_or_two, help=search_help)
 

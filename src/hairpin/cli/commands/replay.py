@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = SETTINGS_HELP
     parser.set_defaults(overrides={})
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run (its latest evaluation), an evaluation, or records")
+    sources = "a run (its latest evaluation, or else its validation), an evaluation, or records"
+    add("run", metavar="RUN", help=sources)
     add("--episode", metavar="ID", type=whole_number, required=True, help="counted from 0")
     add("--agent", metavar="N", type=whole_number, help="to follow (default: the first to fail)")
     add("--video", metavar="FILE", help="the MP4 to write (default: beside the records)")

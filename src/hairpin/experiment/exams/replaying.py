@@ -21,6 +21,7 @@ from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.reading import load_config, overridden
 from hairpin.experiment.training.launch import Paths
+from hairpin.formats import read_json
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint, untrusted_code
 from hairpin.report.film import Clip, check_filmable, film_driving, film_gym_env, most_telling
@@ -50,10 +51,11 @@ def replay(
 ) -> Replay:
     """Film an episode of a run's latest evaluation, an evaluation's folder, or a records file.
 
+    A run that has no evaluation yet gives the episodes on which its best checkpoint was chosen.
     The video follows `agent`, by default the first that failed, and is put beside the records
     unless named. An episode that does not play out exactly as recorded raises HairpinError.
     """
-    source = _records_file(Path(run).expanduser())
+    source = _records_file(Path(run).expanduser(), episode)
     together = _episode(read_records(source), episode, source)
     record = _followed(together, agent)
     if not len(record.actions):
@@ -92,7 +94,7 @@ def _policy_that_drove(
     env: Environment, together: Sequence[EpisodeRecord], source: Path, trust_code: bool
 ) -> Policy | None:
     """The best checkpoint of the run that kept the records, if it still begins as they do."""
-    run = RunFolder(source.resolve().parent.parent.parent)
+    run = _run_that_validated(source) or RunFolder(source.resolve().parent.parent.parent)
     if not run.best.exists():
         return None
     try:
@@ -108,7 +110,7 @@ def _policy_that_drove(
     return None
 
 
-def _records_file(path: Path) -> Path:
+def _records_file(path: Path, episode: int) -> Path:
     if not path.exists():
         raise InputError(f"{path}: no such run, evaluation or records.")
     if path.is_file():
@@ -119,8 +121,23 @@ def _records_file(path: Path) -> Path:
         return path / SCORES
     if kept := [each for each in kept_evaluations(path) if each.has_episodes]:
         return kept[-1].folder / RECORDS
-    RunFolder(path).read_config()
-    raise InputError(f"{path} has no evaluation to replay. Make one with `hairpin eval`.")
+    return _validation_records(RunFolder(path), episode)
+
+
+def _validation_records(run: RunFolder, episode: int) -> Path:
+    """The best checkpoint's wave that holds the episode, or else the nearest."""
+    size = run.read_config().validation.screen
+    ranking = read_json(run.ranking_file) if run.ranking_file.exists() else None
+    if not (ranking and ranking["waves"]):
+        raise InputError(f"{run.path} has no evaluation to replay. Make one with `hairpin eval`.")
+    wave = min(max(episode // size, 0), ranking["waves"] - 1)
+    return run.validation_records(ranking["best"], wave)
+
+
+def _run_that_validated(source: Path) -> RunFolder | None:
+    folder = source.resolve().parent
+    run = RunFolder(folder.parent)
+    return run if folder == run.validation_folder and run.config_file.exists() else None
 
 
 def _episode(records: Sequence[EpisodeRecord], episode: int, source: Path) -> list[EpisodeRecord]:
@@ -155,7 +172,6 @@ def _config(
 def _stored_config(source: Path) -> Config:
     if settings := read_settings(source):
         return overridden(settings, {"steps": 1})  # a config needs a budget, though none is used
-    run = RunFolder(source.resolve().parent.parent)
-    if source.resolve().parent == run.validation_folder and run.config_file.exists():
+    if run := _run_that_validated(source):
         return run.read_config().for_validation()
     raise InputError(f"{source} has lost the settings on its first line. Name its --setup.")
