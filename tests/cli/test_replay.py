@@ -103,7 +103,8 @@ def test_a_map_is_found_by_its_content(command, circle):
 
 def test_users_environments_need_trust_and_must_repeat_themselves(command):
     Path("dice.py").write_text(DRAWN)
-    command("train cartpole/config.toml --env dice.py:Dice --env.max_steps 6 --out dice")
+    said = command("train cartpole/config.toml --env dice.py:Dice --env.max_steps 6 --out dice")
+    assert "hairpin eval dice --trust-code" in said
     assert "--trust-code" in command("eval dice", 2)
     command("eval dice --trust-code")
     assert "--trust-code" in command("replay dice --episode 2", 2)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import shlex
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hairpin
@@ -87,5 +88,16 @@ def show_result(display: "Display", result: "TrainingResult") -> dict[str, Any]:
         for each in verdict["requirements"]:
             display.say(f"  {each['rule']}: {each['outcome']}")
     else:
-        display.say(f"Trained for {done}. Test it with: hairpin eval {folder}")
+        trust = " --trust-code" if _names_code(result.run) else ""
+        display.say(f"Trained for {done}. Test it with: hairpin eval {folder}{trust}")
     return dataclasses.asdict(result)
+
+
+def _names_code(run: Path) -> bool:
+    from hairpin.experiment.run_folder import RunFolder  # too slow to import for --help
+
+    folder = RunFolder(run)
+    if not folder.config_file.is_file():  # a worker on another machine may not see it
+        return False
+    config = folder.read_config()
+    return bool(config.imported_code or config.network.imported_code)
