@@ -187,11 +187,12 @@ def test_the_rest_works_without_realism(command, monkeypatch):
         monkeypatch.setitem(sys.modules, module, None)
     assert "this installation lacks" in command("eval traffic-run --suite wosac", 2)
     assert "success" in command("eval traffic-run --suite human-replay")
+    assert "realism" not in command("bench realism")
     source = Path(hairpin.__file__).parent
     outside = (path for path in source.rglob("*.py") if path.parent.name != "wosac")
     words = "evaluation.wosac", "import wosac"
-    users = [x.name for x in outside if any(word in x.read_text("utf-8") for word in words)]
-    assert users == ["realism.py"]
+    users = [x for x in outside if any(word in x.read_text("utf-8") for word in words)]
+    assert sorted(x.parts[-2:] for x in users) == [("bench", "realism.py"), ("exams", "realism.py")]
 
 
 def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():

@@ -1,19 +1,27 @@
 """How long the realism of a scene's 32 rollouts takes to score."""
 
+import importlib.util
 import itertools
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hairpin.evaluation.wosac import BASELINES, Rollouts, score_scene
 from hairpin.experiment.bench.figures import Figure, rate_of
 from hairpin.maps.log_generator import generate_log
 from hairpin.maps.scene import Scene
+
+logger = logging.getLogger("hairpin")
 
 _SCENES, _SCORED_AGENTS = 4, 8  # Waymo's scenes score up to that many, besides the recorder
 
 
 def measure(seconds: float) -> Iterator[Figure]:
-    cases = [_case(seed) for seed in range(_SCENES)]
+    if importlib.util.find_spec("hairpin.evaluation.wosac") is None:  # users may delete it
+        logger.info("This installation lacks realism.")
+        return
+    from hairpin.evaluation.wosac import BASELINES, score_scene
+
+    cases = [(x, BASELINES["constant-velocity"](x)) for x in map(_scene, range(_SCENES))]
     turns = itertools.cycle(cases)
 
     def score() -> int:
@@ -24,9 +32,8 @@ def measure(seconds: float) -> Iterator[Figure]:
     yield Figure("realism", 1000 / rate_of(score, seconds), f"ms a scene of {agents:.0f} agents")
 
 
-def _case(seed: int) -> tuple[Scene, Rollouts]:
+def _scene(seed: int) -> Scene:
     scene = generate_log(seed)
     assert scene.log is not None
     scored = tuple(range(len(scene.log.ids))[:_SCORED_AGENTS])
-    scene = scene.replace(log=replace(scene.log, to_predict=scored))
-    return scene, BASELINES["constant-velocity"](scene)
+    return scene.replace(log=replace(scene.log, to_predict=scored))

@@ -1,4 +1,4 @@
-"""The suite `wosac`. No other module imports `evaluation.wosac`, so the two can be deleted."""
+"""The suite `wosac`. No other module needs `evaluation.wosac`, so the two can be deleted."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
