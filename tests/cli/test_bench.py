@@ -33,8 +33,9 @@ def measured(capsys, monkeypatch):
         ("realism", ["realism"]),
     ],
 )
-def test_a_named_benchmark_runs_alone(measured, name, expected):
+def test_a_named_benchmark_runs_alone(measured, name, expected, caplog):
     assert list(measured(name)) == expected
+    assert "Training in" not in caplog.text
 
 
 def test_scaling_compares_each_size_with_ten_times_it(measured):
@@ -72,6 +73,12 @@ def test_the_help_names_every_benchmark(capsys):
         build_parser().parse_args(["bench", "--help"])
     words = set(capsys.readouterr().out.translate(str.maketrans("(),:;", "     ")).split())
     assert set(bench._BENCHMARKS) <= words
+
+
+def test_training_starts_without_what_only_its_report_needs():
+    code = "import sys, hairpin; hairpin.train; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert not {"matplotlib", "scipy.stats"} & set(loaded.decode().split())
 
 
 def test_the_help_imports_nothing_slow():

@@ -15,7 +15,6 @@ from hairpin import InputError
 from hairpin.cli import main
 from hairpin.experiment.reporting import write_report
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.training import launch
 from hairpin.maps import sets
 from hairpin.policy.checkpoint import weights_sha256
 
@@ -49,7 +48,7 @@ def interrupted_after(steps):
 def _no_pages():
     """They would take longer than the runs."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "write_final_report", lambda *_: None)
+        patch.setattr("hairpin.experiment.reporting.write_final_report", lambda *_: None)
         yield
 
 

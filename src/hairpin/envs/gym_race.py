@@ -1,7 +1,6 @@
 """`hairpin/Race-v0`. Keyword arguments beyond those named are `sim` settings."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +32,6 @@ def _simulator(
 ) -> Simulator:
     refuse_other_task(settings, "race")
     chosen = validated(SimSettings, settings)
-    scenes = _generated_scenes() if maps is None else given_maps(maps, MapSettings())
+    usual = MapSettings(generated=_GENERATED_MAPS)
+    scenes = training_maps(usual) if maps is None else given_maps(maps, usual)
     return Simulator(scenes, chosen, worlds=worlds, threads=threads)
-
-
-@cache
-def _generated_scenes() -> Sequence[Scene]:
-    return training_maps(MapSettings(generated=_GENERATED_MAPS), seed=0)

@@ -17,6 +17,7 @@ from hairpin.envs.contract import Environment, EpisodesLostError
 from hairpin.evaluation.records import EpisodeRecord, Event, from_json_row, json_row
 from hairpin.evaluation.sampling import Sampler
 from hairpin.evaluation.settings import MAX_STEPS
+from hairpin.maps.collection import entries_of, route_of
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.seeds import derive_seed, world_seeds
@@ -153,9 +154,11 @@ class _Wave:
     def records(self) -> list[EpisodeRecord]:
         records = []
         all_actions = np.stack(self.actions, axis=1) if self.actions else ()
+        entries = entries_of(self.env.scenes)
         for agent, actions in zip(self.agents.tolist(), all_actions, strict=True):
             assignment, ending = self.plan[agent // self.slots], self.endings[agent]
-            scene = self.env.scenes[assignment.scene] if self.env.scenes else None
+            scene = entries[assignment.scene] if entries else None
+            route = scene and route_of(scene)
             record = EpisodeRecord(
                 episode=assignment.episode,
                 agent=agent % self.slots,
@@ -168,7 +171,7 @@ class _Wave:
                 totals=ending.totals,
                 events=tuple(self.events[agent]),
                 actions=actions[: ending.steps].copy(),
-                route=scene.route.name if scene and scene.route else "",
+                route=route.name if route else "",
             )
             records.append(record)
         return records

@@ -26,7 +26,5 @@ def make_simulator(
     config = overridden(config, {"sim.sensor": sensor} if sensor else {})
     if config.env.id:
         raise InputError(f"{setup} uses {config.env.id}, not Hairpin's simulator.")
-    scenes = (
-        training_maps(config.maps, config.seed) if maps is None else given_maps(maps, config.maps)
-    )
+    scenes = training_maps(config.maps) if maps is None else given_maps(maps, config.maps)
     return Simulator(scenes, config.sim, worlds=worlds, seed=seed, threads=threads)

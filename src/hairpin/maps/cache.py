@@ -1,8 +1,9 @@
 """Parsed scenes kept on disk, so that a map file is parsed once.
 
 Under the cache folder, `scenes/<reader version>/` has a listing for each distinct file and
-settings, and a safetensors file for each of its scenes. `digests/` remembers which content a
-path had. Anything there may be missing or damaged at any time, which only costs a new parse.
+settings, and a safetensors file for each of its scenes. A generated map has only a listing.
+`digests/` remembers which content a path had. Anything there may be missing or damaged at any time,
+which only costs a new parse.
 """
 
 import functools
@@ -10,12 +11,13 @@ import hashlib
 import logging
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from hairpin.errors import HairpinError, InputError
-from hairpin.files import cache_folder, write_atomically
+from hairpin.files import begin_cache_version, cache_folder, write_atomically
 from hairpin.maps.readers.formats import check_file_size, read_file
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
@@ -49,12 +51,13 @@ def list_file(path: Path, settings: ReaderSettings, *, refresh: bool = False) ->
     # Settings may be a subclass, whose other fields have no bearing on parsing.
     chosen = settings.model_dump_json(include=set(ReaderSettings.model_fields))
     key = _hash(f"{_content_digest(path)} {chosen}".encode())
-    entry = f"scenes/{reader_version()}/{key}.listing"
-    listing = None if refresh else _unsealed(_read(entry), key)
-    if listing is None:
-        listing = _parse(path, settings, key)
-        _write(entry, _sealed(listing))
-    return listing
+    return _listing(key, lambda: _parse(path, settings, key), refresh)
+
+
+def remembered_summary(identity: str, make: Callable[[], Scene]) -> Summary:
+    """Of a scene that is not stored, since it can be made again."""
+    key = _hash(identity.encode())
+    return _listing(key, lambda: Listing(key=key, scenes=[_summary(make())])).scenes[0]
 
 
 def stored_scene(key: str, position: int) -> Scene | None:
@@ -66,6 +69,19 @@ def stored_scene(key: str, position: int) -> Scene | None:
         return None
 
 
+def _listing(key: str, make: Callable[[], Listing], refresh: bool = False) -> Listing:
+    entry = f"scenes/{reader_version()}/{key}.listing"
+    listing = None if refresh else _unsealed(_read(entry), key)
+    if listing is None:
+        listing = make()
+        _write(entry, _sealed(listing))
+    return listing
+
+
+def _summary(scene: Scene) -> Summary:
+    return Summary.model_validate(scene, from_attributes=True)
+
+
 def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:
     listing = Listing(key=key)
     try:
@@ -74,14 +90,7 @@ def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:
                 listing.problems.append(_cause(scene))
                 continue
             _write(_scene_entry(key, len(listing.scenes)), encode_scene(scene))
-            listing.scenes.append(
-                Summary(
-                    name=scene.name,
-                    fingerprint=scene.fingerprint,
-                    is_track=scene.is_track,
-                    notices=scene.notices,
-                )
-            )
+            listing.scenes.append(_summary(scene))
     except InputError as error:
         return Listing(key=key, problems=[_cause(error)])
     return listing
@@ -160,7 +169,7 @@ def _write(entry: str, content: bytes) -> None:
             return _write_under(folder, entry, content)
         except OSError as error:
             logger.warning(
-                "Cannot write to the cache %s (%s), so maps will be parsed again next time. "
+                "Cannot write to the cache %s (%s), so maps will be prepared again next time. "
                 "HAIRPIN_CACHE names another folder.",
                 folder,
                 error.strerror,
@@ -175,5 +184,6 @@ def _write(entry: str, content: bytes) -> None:
 
 def _write_under(root: Path, entry: str, content: bytes) -> None:
     path = root / entry
+    begin_cache_version(root / "scenes" / reader_version())
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content, durable=False)

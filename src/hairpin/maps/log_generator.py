@@ -3,13 +3,13 @@
 Each agent follows the lanes at a smooth speed, and is kept only if it meets none of the others.
 """
 
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Array, Floats
 from hairpin.maps.geometry import curvatures, interpolate, stations, tangents
 from hairpin.maps.scene import AgentKind, Lane, LaneKind, Log, Scene
 from hairpin.maps.town_generator import generate_town
@@ -20,7 +20,8 @@ _ATTEMPTS, _PARKED_SHARE, _PEDESTRIAN_SHARE = 36, 0.1, 0.15
 _CORNERING, _CLEARANCE = 2.5, 0.5  # m/s² and metres
 
 
-class _Track(NamedTuple):
+@dataclass(frozen=True)
+class _Track:
     kind: AgentKind
     size: Floats  # [3]
     places: Floats  # [steps, 2]
@@ -28,13 +29,14 @@ class _Track(NamedTuple):
     speeds: Floats  # [steps]
 
     def meets(self, other: "_Track") -> bool:
-        gaps = np.linalg.norm(self._discs()[:, None] - other._discs(), axis=3)
+        gaps = np.abs(self._discs[:, None] - other._discs)
         return bool(gaps.min() < 0.6 * (self.size[1] + other.size[1]) + _CLEARANCE)
 
-    def _discs(self) -> Floats:
-        """[4, steps, 2] centres of discs that cover its box."""
+    @cached_property
+    def _discs(self) -> Array:
+        """[4, steps] centres of discs that cover its box, as complex numbers."""
         along = np.linspace(-0.5, 0.5, 4) * (self.size[0] - self.size[1] / 2)
-        return np.asarray(self.places + along[:, None, None] * self.directions)
+        return np.asarray((self.places + along[:, None, None] * self.directions) @ [1, 1j])
 
 
 def generate_log(seed: int) -> Scene:
@@ -50,7 +52,9 @@ def generate_log(seed: int) -> Scene:
         track = _track(town, lanes[rng.choice(len(lanes), p=chances)], parked, rng)
         if not any(track.meets(other) for other in tracks):
             tracks.append(track)
-    kinds, sizes, places, directions, speeds = map(np.array, zip(*tracks, strict=True))
+    kinds, sizes, places, directions, speeds = (
+        np.array([getattr(track, field.name) for track in tracks]) for field in fields(_Track)
+    )
     heights = np.broadcast_to(sizes[:, None, 2:] / 2, (*speeds.shape, 1))
     log = Log(
         ids=np.arange(len(tracks)),

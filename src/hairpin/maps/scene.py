@@ -75,7 +75,7 @@ class Lane(_Part):
     junction: int | None = None  # shared by the lanes that cross one junction
     freeway: bool = False  # known only where the file tells freeways from streets
 
-    @property
+    @cached_property
     def length(self) -> float:
         points = np.vstack([self.centre, self.centre[:1]]) if self.closed else self.centre
         return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())

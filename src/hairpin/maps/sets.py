@@ -1,25 +1,21 @@
 """Which maps a run trains on, chooses its checkpoint on, and is tested on."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field
 
 from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.generated import Generated, GeneratorName
 from hairpin.maps.loading import index_scenes
-from hairpin.maps.log_generator import generate_log
 from hairpin.maps.scene import Scene, map_fingerprint
 from hairpin.maps.settings import ReaderSettings
-from hairpin.maps.town_generator import generate_town
-from hairpin.maps.track_generator import generate_donkey_track, generate_track
 
 logger = logging.getLogger("hairpin")
 
-# Generator seeds of each purpose. Test and validation maps are the same for every run.
+# Generator seeds of each purpose. They are the same for every run, as files would be.
 _MOST_GENERATED = 100_000
 _FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, _MOST_GENERATED, 2 * _MOST_GENERATED
 _FEWEST_TO_SPLIT, _VALIDATION_SHARE, _MOST_HELD_OUT = 5, 0.1, 256
@@ -33,7 +29,7 @@ class MapSettings(ReaderSettings):
     """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
     """For `hairpin eval` (`--test-maps`). With none, unseen maps are generated."""
-    generator: Literal["tracks", "donkey", "towns", "logs"] = "tracks"
+    generator: GeneratorName = "tracks"
     """What is generated: race tracks, model tracks, towns, or nine-second logs of town traffic."""
     generated: int = Field(256, ge=1, le=_MOST_GENERATED)
     """How many maps are generated for training."""
@@ -59,10 +55,10 @@ class Split:
         return bool(fingerprints(self.training) & fingerprints(self.validation))
 
 
-def split_maps(settings: MapSettings, seed: int) -> Split:
+def split_maps(settings: MapSettings) -> Split:
     """Maps for training and validation that, where there are enough, share none with the others."""
     tested = fingerprints(read_maps(settings.test, settings)) if settings.test else frozenset()
-    training = _without(training_maps(settings, seed), tested, "Training and testing")
+    training = _without(training_maps(settings), tested, "Training and testing")
     if settings.validation:
         given = read_maps(settings.validation, settings)
         validation = _without(given, tested, "Validation and testing")
@@ -74,10 +70,10 @@ def split_maps(settings: MapSettings, seed: int) -> Split:
     return Split(training, validation)
 
 
-def training_maps(settings: MapSettings, seed: int) -> Sequence[Scene]:
+def training_maps(settings: MapSettings) -> Sequence[Scene]:
     if settings.train:
         return read_maps(settings.train, settings)
-    return _generated(settings, _FIRST_TRAINING + seed * _MOST_GENERATED, settings.generated)
+    return _generated(settings, _FIRST_TRAINING, settings.generated)
 
 
 def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:
@@ -111,14 +107,9 @@ def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
     return frozenset(map_fingerprint(entry.fingerprint) for entry in entries_of(scenes))
 
 
-def _generated(settings: MapSettings, first_seed: int, count: int) -> list[Scene]:
-    generators: dict[str, Callable[[int], Scene]] = {
-        "tracks": partial(generate_track, cones=settings.cones),
-        "donkey": partial(generate_donkey_track, cones=settings.cones),
-        "towns": generate_town,
-        "logs": generate_log,
-    }
-    return [generators[settings.generator](first_seed + index) for index in range(count)]
+def _generated(settings: MapSettings, first_seed: int, count: int) -> Sequence[Scene]:
+    seeds = range(first_seed, first_seed + count)
+    return LazyScenes(Generated(settings.generator, seed, settings.cones) for seed in seeds)
 
 
 def _held_out(scenes: Sequence[Scene]) -> Sequence[Scene]:

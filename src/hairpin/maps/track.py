@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.interpolate import Akima1DInterpolator
@@ -89,6 +90,7 @@ def resized(track: Scene, factor: float) -> Scene:
     )
 
 
+@lru_cache(1)  # several parts of a scene's table each ask for it
 def smooth_lane(lane: Lane) -> Lane:
     """The road as it is driven and drawn: evenly spaced points on a smooth, level curve.
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, loaded
-from hairpin.maps.scene import Lane, Scene
+from hairpin.maps.scene import Edge, Lane, Scene
 
 VariantName = Literal["mirrored", "reversed"]
 
@@ -30,11 +30,7 @@ def mirrored(scene: Scene) -> Scene:
         log = replace(log, headings=-log.headings, unwrapped_headings=None)
     return scene.replace(
         lanes=_mirrored_lanes(scene.lanes),
-        # Turned round, so that the road stays on their left.
-        edges=tuple(
-            replace(x, points=x.points[::-1] * flip, elevation=x.elevation[::-1])
-            for x in scene.edges
-        ),
+        edges=_mirrored_edges(scene.edges),
         markings=tuple(replace(x, points=x.points * flip) for x in scene.markings),
         signals=tuple(replace(x, stop_points=None) for x in scene.signals),
         crosswalks=tuple(replace(x, outline=x.outline * flip) for x in scene.crosswalks),
@@ -64,12 +60,20 @@ def reversed_in_time(scene: Scene) -> Scene:
     return scene.replace(lanes=_reversed_lanes(scene.lanes), signals=(), stop_signs=(), log=log)
 
 
-# Scenes in a row that share their lanes, as generated logs do, share them afterwards too.
+# Scenes in a row that share their roads, as generated logs do, share them afterwards too.
 @lru_cache(1)
 def _mirrored_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
     return tuple(
         replace(x, centre=x.centre * (1, -1), left_width=x.right_width, right_width=x.left_width)
         for x in lanes
+    )
+
+
+@lru_cache(1)
+def _mirrored_edges(edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
+    """Turned round, so that the road stays on their left."""
+    return tuple(
+        replace(x, points=x.points[::-1] * (1, -1), elevation=x.elevation[::-1]) for x in edges
     )
 
 

@@ -24,7 +24,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
-from hairpin.files import cache_folder, write_atomically
+from hairpin.files import begin_cache_version, cache_folder, write_atomically
 
 logger = logging.getLogger("hairpin")
 
@@ -76,6 +76,7 @@ def versioned_folder() -> Path:
 def keep(path: Path, content: bytes) -> None:
     """Write an entry, or else warn that the next process will have to make it again."""
     try:
+        begin_cache_version(versioned_folder())
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content, durable=False)
     except OSError as error:

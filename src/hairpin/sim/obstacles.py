@@ -1,10 +1,12 @@
 """The fixed things that can be touched or hit by a ray, all as line segments."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Floats, Ints
 from hairpin.maps.geometry import simplify
-from hairpin.maps.scene import EdgeKind, Scene
+from hairpin.maps.scene import Edge, EdgeKind, Scene
 from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.state import HIT_BARRIER, HIT_CONE, HIT_EDGE
@@ -22,14 +24,19 @@ def obstacles(scene: Scene, tolerance: float = TOLERANCE) -> Records:
     for edge in scene.edges:
         barrier = edge.kind == EdgeKind.BARRIER
         if barrier or not scene.is_track:
-            # Height only has to tell bridges apart, so it gets ten times the tolerance.
-            kept = simplify(np.column_stack([edge.points, edge.elevation / 10]), tolerance)
+            kept = _corners(edge, tolerance)
             kind = HIT_BARRIER if barrier else HIT_EDGE
             parts.append(segments(edge.points[kept] - origin, edge.elevation[kept], kind))
     for cone in scene.cones:
         base = np.array([cone.x, cone.y]) - origin + cone.radius * _CONE_BASE
         parts.append(segments(base, np.zeros(5), HIT_CONE))
     return np.concatenate(parts)
+
+
+@lru_cache(64)  # generated logs come in runs that share a town
+def _corners(edge: Edge, tolerance: float) -> Ints:
+    # Height only has to tell bridges apart, so it gets ten times the tolerance.
+    return simplify(np.column_stack([edge.points, edge.elevation / 10]), tolerance)
 
 
 def segments(points: Floats, elevation: Floats, kind: int) -> Records:

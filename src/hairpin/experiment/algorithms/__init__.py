@@ -42,7 +42,7 @@ class Materials:
 
 
 def split_for(config: Config) -> Split:
-    return Split((), ()) if config.env.id else split_maps(config.maps, config.seed)
+    return Split((), ()) if config.env.id else split_maps(config.maps)
 
 
 def materials_for(

@@ -1,5 +1,6 @@
 """Each way of learning, as its preset has it, but with fewer maps and next to no validation."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from typing import Any
 from hairpin.experiment.bench.figures import Figure
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.training.launch import train
+from hairpin.sim.kernel_cache import COMPILING
+
+logger = logging.getLogger("hairpin")
 
 _UNITS = {
     "race": "steps/s of PPO",
@@ -47,13 +51,25 @@ def bare_run(
     preset: str, seconds: float, changes: Mapping[str, Any] | None = None
 ) -> Iterator[RunFolder]:
     """A finished run, in a folder that is then deleted."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _only_warnings():
         run, base = RunFolder(Path(folder) / "run"), None
         if preset == "residual":
             base = train("imitate", out=Path(folder) / "base", steps=1, overrides=_BARE).run
         overrides = {**_BARE, **(changes or {})}
         train(preset, out=run.path, minutes=seconds / 60, warm_start=base, overrides=overrides)
         yield run
+
+
+@contextmanager
+def _only_warnings() -> Iterator[None]:
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING or record.msg == COMPILING
+
+    logger.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_warning)
 
 
 def steady_rate(run: RunFolder) -> float:

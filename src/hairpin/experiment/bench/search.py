@@ -25,7 +25,7 @@ def simulation_rate(env_id: str | None, trees: int, seconds: float) -> float:
     Without an `env_id`, on race tracks with the vector sensor.
     """
     config = load_config("alphazero", {"env.id": env_id, "maps.generated": 32})
-    scenes = () if env_id else training_maps(config.maps, config.seed)
+    scenes = () if env_id else training_maps(config.maps)
     with closing(make_training_environment(config, scenes, trees)) as env:
         network = ActorCritic(env.observation_space, env.action_space, config.network)
         player = Player(env, NetworkPolicy(network), config.search, config.alphazero.return_lambda)

@@ -12,7 +12,6 @@ from pathlib import Path
 from hairpin.errors import HairpinError
 from hairpin.experiment.bench.figures import Figure
 from hairpin.experiment.run_folder import RunFolder
-from hairpin.sim.kernel_cache import COMPILING
 
 _HAIRPIN = sys.executable, "-m", "hairpin"
 _PRESETS = "race", "traffic"
@@ -21,17 +20,15 @@ _PRESETS = "race", "traffic"
 def measure(seconds: float) -> Iterator[Figure]:
     yield Figure("hairpin --help", 1000 * help_seconds(seconds), "ms")
     for preset in _PRESETS:
-        spent, said = first_step(preset)
-        if COMPILING in said:
-            spent, said = first_step(preset)
-        yield Figure(f"{preset} start", spent, "s to the first update, once compiled")
+        first_step(preset)  # compiles whatever kernels and maps the cache lacks
+        yield Figure(f"{preset} start", first_step(preset), "s to the first update, once compiled")
 
 
 def measure_compiling(seconds: float) -> Iterator[Figure]:
     """These take as long as they take."""
     for preset in _PRESETS:
         with tempfile.TemporaryDirectory() as cache:
-            spent = first_step(preset, HAIRPIN_CACHE=cache)[0]
+            spent = first_step(preset, HAIRPIN_CACHE=cache)
         yield Figure(f"{preset} first start", spent, "s to the first update, with an empty cache")
 
 
@@ -44,8 +41,8 @@ def help_seconds(seconds: float) -> float:
     return statistics.median(times)
 
 
-def first_step(setup: str, **variables: str) -> tuple[float, str]:
-    """Seconds until `hairpin train` has logged an update, and what it has said by then."""
+def first_step(setup: str, **variables: str) -> float:
+    """Seconds until `hairpin train` has logged an update."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         run, began = RunFolder(Path(folder) / "run"), time.perf_counter()
         command = [*_HAIRPIN, "train", setup, "--out", str(run.path), "--background.mode", "off"]
@@ -57,11 +54,11 @@ def first_step(setup: str, **variables: str) -> tuple[float, str]:
                 spent = time.perf_counter() - began
             finally:
                 process.kill()
-        output.seek(0)
-        said = output.read().decode(errors="replace")
         if not _has_logged(run):
+            output.seek(0)
+            said = output.read().decode(errors="replace")
             raise HairpinError(f"Training did not start: {said.strip()}")
-    return spent, said
+    return spent
 
 
 def _has_logged(run: RunFolder) -> bool:

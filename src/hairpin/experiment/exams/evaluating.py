@@ -89,10 +89,10 @@ def _on_training_maps(exam: Exam) -> list[Exam]:
     if learnt.is_remote or exam.config.sim.traffic.start == "route":
         return []
     if learnt.maps.train:
-        found = split_maps(learnt.maps, learnt.seed).training
+        found = split_maps(learnt.maps).training
     else:
         fewer = {"generated": min(learnt.maps.generated, count)}
-        found = training_maps(learnt.maps.model_copy(update=fewer), learnt.seed)
+        found = training_maps(learnt.maps.model_copy(update=fewer))
     scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in policy.trained_on)
     if not scenes:
         raise InputError("They have changed since the policy was trained.")

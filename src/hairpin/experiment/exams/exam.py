@@ -39,7 +39,6 @@ from hairpin.maps.sets import fingerprints
 from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device
 from hairpin.policy.search.policy import SearchPolicy
-from hairpin.report.film import check_filmable
 from hairpin.sim.simulator import has_agents
 
 PolicySource = Policy | str | Path
@@ -188,6 +187,8 @@ class Exam:
         if self.config.is_remote:
             raise InputError(f"{CANNOT_REPEAT}, so there can be no video. Film one without --env.")
         if self.config.is_gym:
+            from hairpin.report.film import check_filmable  # Matplotlib is slow to import
+
             check_filmable(self.config.env)
 
     def submitting(self, path: Path) -> Self:
@@ -246,7 +247,7 @@ class Exam:
 
     def scored(self, given: Assignment, totals: dict[str, float], agent: int = 0) -> EpisodeRecord:
         """The record of an engine that gives figures, and no actions to replay."""
-        scene = self.scenes[given.scene]
+        scene = entries_of(self.scenes)[given.scene]
         return EpisodeRecord(
             episode=given.episode,
             agent=agent,

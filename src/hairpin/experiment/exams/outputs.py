@@ -10,7 +10,6 @@ from hairpin.experiment.kept import keep
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.reading import config_text
 from hairpin.policy.base import Policy
-from hairpin.report.film import choose_clips, film_driving, film_gym_env
 from hairpin.report.video import check_video_file
 
 
@@ -40,9 +39,17 @@ def write_outputs(
         keep(result, exam.config, run.path)
     if records:
         write_records(records, result.records, exam.config.world)
-    if video and exam.config.env.id:
+    if video:
+        _film(video, result, exam)
+
+
+def _film(video: Path, result: Evaluation, exam: Exam) -> None:
+    # Matplotlib is slow to import.
+    from hairpin.report.film import choose_clips, film_driving, film_gym_env
+
+    if exam.config.env.id:
         film_gym_env(video, result.records[0], exam.config.env)
-    elif video:
+    else:
         config, clips = exam.config, choose_clips(result.records, exam.config.video.tiles)
         film_driving(video, clips, exam.scenes, config.sim, config.video, exam.policy)
 

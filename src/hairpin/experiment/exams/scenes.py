@@ -28,8 +28,8 @@ def scenes_in(maps: Sequence[Scene], config: Config) -> Sequence[Scene]:
 
 
 def validation_maps(settings: MapSettings) -> Sequence[Scene]:
-    """They owe nothing to the run's seed, nor to its generated training maps."""
-    return split_maps(settings.model_copy(update={"generated": 1}), 0).validation
+    """They owe nothing to the generated training maps."""
+    return split_maps(settings.model_copy(update={"generated": 1})).validation
 
 
 def scenes_of(records: Sequence[EpisodeRecord], config: Config) -> Sequence[Scene]:

@@ -12,7 +12,6 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.reporting import write_final_report
 from hairpin.experiment.run_folder import RunFolder, timestamp
 from hairpin.experiment.setups.adoption import convention_of, warm_started
 from hairpin.experiment.setups.command_line import train_command
@@ -212,6 +211,8 @@ def _trained(trainer: Trainer) -> TrainingResult:
         return replace(result, conclusion=conclusion, test=final_test(run, config, env))
     finally:
         if config.trackers.report:
+            from hairpin.experiment.reporting import write_final_report  # slow to import
+
             write_final_report(run, config, env.scenes)
 
 

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
+from hairpin.maps.collection import entries_of, loaded
 from hairpin.maps.donkey import UNITS_PER_METRE
 from hairpin.sim.atlas import Atlas, Layer, Table
 from hairpin.sim.dynamics import CarSettings
@@ -34,7 +35,7 @@ class Race:
     def __init__(
         self, atlas: Atlas, worlds: int, settings: RaceSettings, car: CarSettings, repeat: int
     ) -> None:
-        _check_tracks(atlas, settings.cars * rules.GRID_GAP * car.length)
+        _require_tracks(atlas)
         self.atlas, self.slots, self.dt = atlas, settings.cars, 1 / settings.tick_rate
         self.action_space: spaces.Space[Any] = settings.action_space
         self.settings, self.scale = settings, car.scale
@@ -48,6 +49,7 @@ class Race:
             longest_delay=settings.randomise.latency * settings.tick_rate,
         )
         self.courses = atlas.table(partial(course, car=self.car), STATION)
+        _require_room(atlas, self.courses, settings.cars * rules.GRID_GAP * car.length)
         solid = partial(obstacles, tolerance=TOLERANCE * car.scale)
         self.obstacles = atlas.layer(solid, SEGMENT, cell=8 * car.scale, reach=0)
         self.terms = weighted_terms(settings)
@@ -108,15 +110,20 @@ def scale_of(task: Task) -> float:
     return task.scale if isinstance(task, Race) else 1.0
 
 
-def _check_tracks(atlas: Atlas, grid_length: float) -> None:
-    for scene in atlas.scenes:
-        if not scene.is_track:
-            preset = "traffic" if scene.log else "town"
+def _require_tracks(atlas: Atlas) -> None:
+    for entry in entries_of(atlas.scenes):
+        if not entry.is_track:
+            preset = "traffic" if loaded(entry).log else "town"
             raise InputError(
-                f"{scene.name} is a road network, not a race track. Use the `{preset}` preset."
+                f"{entry.name} is a road network, not a race track. Use the `{preset}` preset."
             )
-        if scene.length < 2 * grid_length:
+
+
+def _require_room(atlas: Atlas, courses: Table, grid_length: float) -> None:
+    lengths = courses.rows["distance"][courses.starts[1:] - 1]
+    for entry, length in zip(entries_of(atlas.scenes), lengths, strict=True):
+        if length < 2 * grid_length:
             raise InputError(
-                f"{scene.name} is {scene.length:.0f} m long, too short for the starting grid. "
+                f"{entry.name} is {length:.0f} m long, too short for the starting grid. "
                 "Raise maps.scale, or lower sim.race.cars or sim.car.length."
             )

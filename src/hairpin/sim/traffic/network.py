@@ -4,6 +4,7 @@ After the lanes' nodes come pedestrians' crossings, and then chains that only on
 the path of each logged agent, and a scene's route.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -143,11 +144,11 @@ def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Record
 def _path_nodes(log: Log, role: int, origin: Floats, stops: Records) -> Records:
     """A logged path without its jitter, run on straight so that there is always a point ahead."""
     logged = log.positions[role, log.valid[role]] - (*origin, log.sizes[role, 2] / 2)
-    kept = [logged[0]]
-    for point in logged:
-        if np.hypot(*(point - kept[-1])[:2]) > _PATH_SPACING:
+    kept = [logged[0].tolist()]
+    for point in logged.tolist():
+        if math.dist(point[:2], kept[-1][:2]) > _PATH_SPACING:
             kept.append(point)
-    onward = (kept[-1] - kept[-2]) * (1, 1, 0)
+    onward = np.subtract(kept[-1], kept[-2]) * (1, 1, 0)
     kept.append(kept[-1] + onward / np.linalg.norm(onward) * _PATH_RUN_OUT)
     points = np.column_stack([kept, np.full(len(kept), log.sizes[role, 1])])
     nodes = _chain(points, *_stops_crossed(points, stops))
