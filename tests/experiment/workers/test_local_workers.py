@@ -200,3 +200,29 @@ def test_what_workers_cannot_share_is_refused_before_any_starts(tmp_path, follow
     with pytest.raises(InputError, match="workers should be from 1"):
         hairpin.evaluate("builtin:random", workers=0)
     assert (followers, list(tmp_path.iterdir())) == ([], [])
+
+
+THREADS_OF_A_TEAM = """
+import json, os, pathlib, torch
+from hairpin.experiment.workers.joining import connected
+from hairpin.team import Team
+
+def policies():
+    tasks = pathlib.Path("/proc/self/task").iterdir()
+    gloo = [x for x in tasks if "gloo" in (x / "comm").read_text()]
+    return sorted({os.sched_getscheduler(int(x.name)) for x in gloo})
+
+with connected(torch.distributed.HashStore(), Team()):
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+    during = policies()
+print(json.dumps([during, policies(), os.sched_getscheduler(0)]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_gloos_threads_interrupt_no_worker_and_end_with_the_team():
+    command, variables = [sys.executable, "-c", THREADS_OF_A_TEAM], joining._loopback_only()
+    printed = subprocess.check_output(command, env=os.environ | variables)
+    own = os.sched_getscheduler(0)
+    patient = os.SCHED_BATCH if own == os.SCHED_OTHER else own
+    assert json.loads(printed) == [[patient], [], own]

@@ -20,6 +20,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+# Optimisers import this, and it keeps for good any group that exists by then. That group's threads
+# would outlive the team, and now and then abort the process as it exits.
+import torch.distributed.nn
+
 from hairpin.errors import HairpinError, InputError
 from hairpin.sim.threads import available_cores
 from hairpin.team import ALONE, LostWorkerError, Team
@@ -95,9 +99,10 @@ def connected(store: dist.Store | None, team: Team) -> Iterator[Team]:
     try:
         if store is None:
             store = _fresh_torchrun_store()
-        dist.init_process_group(
-            "gloo", store=store, rank=team.rank, world_size=team.size, timeout=_PATIENCE
-        )
+        with _starting_patient_threads():
+            dist.init_process_group(
+                "gloo", store=store, rank=team.rank, world_size=team.size, timeout=_PATIENCE
+            )
     except RuntimeError as error:
         raise HairpinError(f"The workers could not reach each other: {error}") from error
     try:
@@ -110,6 +115,21 @@ def connected(store: dist.Store | None, team: Team) -> Iterator[Team]:
             team.pool(None)
     finally:
         dist.destroy_process_group()
+
+
+@contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """On Linux, threads that this one starts meanwhile never interrupt another when they wake.
+
+    Where every core has a worker, an exchange otherwise lasts until the scheduler's next tick,
+    which is about ten times as long.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with suppress(OSError):  # a sandbox may forbid it, which only costs speed
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _fresh_torchrun_store() -> dist.Store:
