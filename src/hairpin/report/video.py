@@ -7,6 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from hairpin.arrays import Pixels
 from hairpin.errors import InputError
@@ -35,9 +36,13 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1000), _OPTIONS)
         assert isinstance(stream, av.VideoStream)
         stream.pix_fmt, stream.codec_context.thread_count = "yuv420p", 1
+        converter = VideoReformatter()
 
         def encode(pixels: Pixels) -> None:
-            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")))
+            picture = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")
+            # The encoder's own, bilinear conversion would take longer than the encoding.
+            picture = converter.reformat(picture, format="yuv420p", interpolation="AREA")
+            container.mux(stream.encode(picture))
 
         encoding = None
         for frame in frames:
