@@ -40,7 +40,8 @@ _BENCHMARKS = {
     "scaling": _Benchmark(scaling.measure),
     "peers": _Benchmark(peers.measure, 6),
     "compile": _Benchmark(startup.measure_compiling, only_by_name=True),
-    "background": _Benchmark(background.measure, 120, only_by_name=True),
+    # Long enough for the preset's first video to come due and be made.
+    "background": _Benchmark(background.measure, 180, only_by_name=True),
     "video": _Benchmark(video.measure, 10, only_by_name=True),
     "serve": _Benchmark(serve.measure, only_by_name=True),
     "workers": _Benchmark(workers.measure, 10, only_by_name=True),
