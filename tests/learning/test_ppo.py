@@ -202,12 +202,15 @@ def test_figures_have_the_names_and_meanings_of_stable_baselines3(toy):
     assert {f"train/{name}" for name in names.split()} < figures.keys()
 
 
-def test_a_saved_state_continues_to_the_same_weights(toy):
+@pytest.mark.parametrize(("optimiser", "orthogonalises"), [("adam", False), ("muon", True)])
+def test_a_saved_state_continues_to_the_same_weights(toy, optimiser, orthogonalises):
+    settings = {"rollout_steps": 7, "minibatch": 14, "epochs": 2, "optimiser": optimiser}
     first, second = (
-        learner(toy("Recall", 4, seed), {"lstm": 4}, seed, rollout_steps=7, minibatch=14, epochs=2)
-        for seed in (0, 1)
+        learner(toy("Recall", 4, seed), {"lstm": 16}, seed, **settings) for seed in (0, 1)
     )
     train(first, 2)
+    moments = first.optimiser.state[first.network.lstm.weight_hh]
+    assert ("exp_avg_sq" not in moments) == orthogonalises
     state, tensors = first.save_state()
     second.load_state(json.loads(json.dumps(state)), {k: v.clone() for k, v in tensors.items()})
     assert train(second, 2) == train(first, 2)

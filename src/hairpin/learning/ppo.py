@@ -20,6 +20,7 @@ from hairpin.envs.gym_observer import MASK_KEY
 from hairpin.learning.episodes import recent_means
 from hairpin.learning.exploration import Exploration
 from hairpin.learning.learner import DivergedError, load_weights, prefixed, save_weights, under
+from hairpin.learning.muon import Muon
 from hairpin.learning.rollouts import Collector, Rollout, joined
 from hairpin.learning.settings import PPOSettings, remaining
 from hairpin.policy.devices import quick_products
@@ -46,7 +47,8 @@ class PPO:
     ) -> None:
         """With several environments, a GPU decides for one while the processor steps another."""
         self.network, self.settings, self.threads, self.team = network, settings, threads, team
-        self.optimiser = torch.optim.Adam(network.parameters(), eps=1e-5, fused=True)
+        optimiser = Muon if settings.optimiser == "muon" else torch.optim.Adam
+        self.optimiser = optimiser(network.parameters(), eps=1e-5, fused=True)
         self.seed, self.rng = seed, np.random.default_rng(seed)
         explores = settings.exploration.weight > 0
         self.exploration = (

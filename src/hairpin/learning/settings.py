@@ -60,8 +60,11 @@ class PPOSettings(Settings):
     """Samples a gradient step. With an LSTM, whole rollouts of as many agents as come nearest."""
     epochs: int = Field(8, ge=1, le=1000)
     """Passes over each rollout."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """`muon` orthogonalises the steps of matrices that are at least 16 by 16, and leaves the other
+    weights to Adam. Steps cost more, so it suits large minibatches."""
     learning_rate: float = Field(1e-3, gt=0, le=1)
-    """Of Adam, at the start."""
+    """At the start."""
     learning_rate_schedule: Schedule = "linear"
     """How it falls to 0 over the run's steps or minutes."""
     gamma: float = Field(0.99, ge=0, le=1)
