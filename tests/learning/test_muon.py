@@ -10,7 +10,8 @@ def test_singular_values_come_near_one_and_the_vectors_stay(shape, scale):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * scale
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
     core = left.T @ orthogonalised(matrix) @ right.T
-    assert core.diagonal().min() > 0.6 and core.diagonal().max() < 1.25
+    assert core.diagonal().min() > 0.6
+    assert core.diagonal().max() < 1.25
     torch.testing.assert_close(core, core.diagonal().diag(), atol=1e-4, rtol=0)
 
 
