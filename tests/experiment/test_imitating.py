@@ -16,6 +16,7 @@ from hairpin.cli import main
 from hairpin.experiment.reporting import write_report
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.maps import sets
+from hairpin.maps.generated import Generated
 from hairpin.policy.checkpoint import weights_sha256
 
 SMALL = {"threads": 1, "background.mode": "off", "checkpoint.count": 1}
@@ -70,7 +71,16 @@ def speeding_up(street, monkeypatch):
         moves = {"positions": positions, "velocities": velocities, "goals": positions[:, -1, :2]}
         return made.replace(log=dataclasses.replace(log, **moves))
 
-    monkeypatch.setattr(sets, "generate_log", scene)
+    class SpeedingUp(Generated):
+        @property
+        def identity(self):
+            """Its own, or the cache would mix these scenes up with the generated ones."""
+            return f"speeding-up-{self.load().fingerprint}"
+
+        def load(self):
+            return scene(self.seed)
+
+    monkeypatch.setattr(sets, "Generated", SpeedingUp)
 
 
 def test_open_loop_errors_of_the_baselines_are_those_worked_out_by_hand(speeding_up):
