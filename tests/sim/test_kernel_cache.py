@@ -116,6 +116,25 @@ def test_a_damaged_entry_is_compiled_again(afresh, folder, damage):
     assert [is_cached(afresh()), is_cached(afresh())] == [False, True]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX owners and modes")
+@pytest.mark.parametrize("exposure", [0o664, 0o646, "another owner"])
+def test_an_entry_that_others_can_write_is_not_loaded(afresh, folder, caplog, exposure):
+    umask = os.umask(0)
+    try:
+        assert [is_cached(afresh()), is_cached(afresh())] == [False, True]
+    finally:
+        os.umask(umask)
+    (entry,) = (path for path in (folder / "cache").rglob("*") if path.is_file())
+    if isinstance(exposure, int):
+        entry.chmod(exposure)
+    elif os.geteuid() == 0:
+        os.chown(entry, 12345, -1)
+    else:
+        pytest.skip("only root can give a file away")
+    assert [is_cached(afresh()), is_cached(afresh())] == [False, True]
+    assert caplog.text.count("other users can change it") == 1
+
+
 def test_a_cache_that_cannot_be_written_warns_once(afresh, folder, caplog):
     (folder / "cache").write_text("a file in the way", encoding="utf-8")
     assert [is_cached(afresh()), is_cached(afresh())] == [False, False]

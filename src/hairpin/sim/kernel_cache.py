@@ -3,14 +3,19 @@
 That one misses a change to a called function, fails on a damaged entry or a full disk, and lets
 two processes spoil its index. Here each kernel and signature has a file of its own, which is named
 after all that its code depends on, written atomically, and checked before it is used.
+
+An entry is a program: machine code, inside Numba's pickle of its types. No unpickler can make that
+safe, so one that another user could have written is never read.
 """
 
 import hashlib
 import inspect
 import itertools
 import logging
+import os
 import pickle
 import secrets
+import stat
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -24,7 +29,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
-from hairpin.files import begin_cache_version, cache_folder, write_atomically
+from hairpin.files import begin_cache_version, cache_folder, replacing
 
 logger = logging.getLogger("hairpin")
 
@@ -45,10 +50,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        try:
-            content = self._path(signature, context).read_bytes()
-        except OSError:
-            content = b""
+        content = _read_trusted(self._path(signature, context))
         digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
         if digest != hashlib.sha256(code).digest():
             announce_compiling()
@@ -78,9 +80,29 @@ def keep(path: Path, content: bytes) -> None:
     try:
         begin_cache_version(versioned_folder())
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content, durable=False)
+        with replacing(path, durable=False) as partial:
+            partial.touch(0o644)  # whatever the umask would allow
+            partial.write_bytes(content)
     except OSError as error:
         _warn_once(cache_folder(), str(error.strerror))
+
+
+def _read_trusted(path: Path) -> bytes:
+    """Nothing, unless only this user or root can have written it."""
+    try:
+        with path.open("rb") as file:
+            if _is_trusted(os.fstat(file.fileno())):
+                return file.read()
+    except OSError:
+        return b""
+    _warn_once(cache_folder(), "other users can change it there")
+    return b""
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    if sys.platform == "win32":  # whose owners and modes say nothing
+        return True
+    return status.st_uid in {0, os.geteuid()} and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 @cache

@@ -16,7 +16,7 @@ _NAMES = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?", help=_NAMES)
-    lengths = "for each measurement, once it is set up; by default 3 to 10, and 180 for background"
+    lengths = "for each measurement, once it is set up; by default a few, or minutes for background"
     add("--seconds", metavar="S", type=float, help=lengths)
 
 
