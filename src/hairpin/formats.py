@@ -9,7 +9,7 @@ from typing import Any
 from hairpin.errors import DamagedError, InputError
 from hairpin.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 """One number for all of them, since nearly all hold a config."""
 
 
