@@ -12,7 +12,9 @@ from hairpin.envs.donkey.connection import Connection, LinkError
 from hairpin.envs.donkey.protocol import measure, number, request
 from hairpin.errors import InputError
 from hairpin.files import write_atomically
+from hairpin.formats import FORMAT
 from hairpin.maps.donkey import SCENE_NAMES, UNITS_PER_METRE, donkey_scene
+from hairpin.maps.readers.centre_line import SAVED_TRACK_MARK
 from hairpin.maps.readers.survey import Survey, survey_scene
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
@@ -79,8 +81,9 @@ def _recognised(centre: Floats) -> str | None:
 
 
 def save_track(scene: Scene, path: Path) -> None:
-    """As a centre line with widths, to the last bit."""
+    """Write a centre line with widths, to the last bit, under the mark of a Donkey track."""
     lane = scene.lanes[0]
     rows = np.column_stack([lane.centre, lane.right_width, lane.left_width]).tolist()
-    lines = ["# x_m,y_m,w_tr_right_m,w_tr_left_m", *(",".join(map(repr, row)) for row in rows)]
+    header = [f"{SAVED_TRACK_MARK}{FORMAT})", "# x_m,y_m,w_tr_right_m,w_tr_left_m"]
+    lines = [*header, *(",".join(map(repr, row)) for row in rows)]
     write_atomically(path, "\n".join(lines) + "\n")

@@ -6,9 +6,15 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
+from hairpin.formats import check_format
 from hairpin.maps.readers.geojson import project
 from hairpin.maps.readers.survey import Survey
 from hairpin.maps.readers.table import DELIMITERS, Table, is_comment, is_number, read_table, split
+
+# The first line of a saved track: this, the format's number and a bracket. It has no comma, at
+# which a spreadsheet would split it.
+SAVED_TRACK_MARK = "# Hairpin Donkey track (format "
+_MARK = re.compile(re.escape(SAVED_TRACK_MARK) + r"(\d{0,9})")
 
 # Column names by meaning, in lower case and without punctuation. Each may end in "m", for metres.
 _NAMES = {
@@ -28,6 +34,8 @@ _HEADER_HINT = "name the columns in a header, such as x_m,y_m,w_tr_right_m,w_tr_
 
 
 def read_centre_line(text: str) -> Survey:
+    if is_saved := _MARK.search(text):
+        check_format(int(is_saved[1] or 0), "the saved track")
     table = read_table(text)
     notices = []
     meanings, skipped = _header(table)
@@ -52,7 +60,7 @@ def read_centre_line(text: str) -> Survey:
     else:
         centre = project(np.column_stack([columns["longitude"], columns["latitude"]]))
     return Survey(
-        "centre-line",
+        "donkey" if is_saved else "centre-line",
         centre,
         _widths(columns),
         columns.get("z"),

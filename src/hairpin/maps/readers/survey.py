@@ -127,6 +127,8 @@ def _reaches_start(centre: Floats, kept: Ints, length: float) -> bool:
 
 def _scale_to_car(survey: Survey, width: float) -> float:
     """The factor that gives a model-scale track a road `width` metres wide; 1 for other tracks."""
+    if survey.format == "donkey":  # it is for a Donkey car
+        return 1.0
     if survey.widths is not None:
         given = float(np.median(survey.widths.sum(axis=1)))
         return width / given if given < _WIDEST_MODEL else 1.0
