@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from hairpin.errors import InputError
+from hairpin.sharing import is_withheld
 
 
 def load_plugin(reference: str) -> Any:
@@ -36,6 +37,11 @@ def import_source(source: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
+    if is_withheld(str(path)):
+        raise InputError(
+            f"The code {path.name} is needed. Put it in the working folder, or beside the "
+            "checkpoint or the records that name it."
+        )
     name = str(path.resolve())
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)

@@ -19,7 +19,8 @@ from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.reading import load_config, overridden
 from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.extras import require_extra
-from hairpin.files import check_writable, write_atomically
+from hairpin.files import write_atomically
+from hairpin.outputs import check_output
 from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.settings import Convention
@@ -62,9 +63,7 @@ def export(
     policy = load_policy(source, trust_code=trust_code, convention=convention)
     if not isinstance(policy, NetworkPolicy):
         raise InputError(f"{source} is a script, and only a network can be exported.")
-    if path.exists() and path.suffix != ".onnx":
-        raise InputError(f"{path} exists, and would be lost. Name a file that ends in .onnx.")
-    check_writable(path)
+    check_output(path, "export")
     config = _simulated(policy, setup, trust_code)
     if isinstance(policy, SB3Policy) and config:
         policy = policy.by_default(convention_of(config))

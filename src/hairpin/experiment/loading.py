@@ -21,6 +21,7 @@ from hairpin.policy.sb3.archive import is_zip
 from hairpin.policy.sb3.imported import load_zip
 from hairpin.policy.scripted import builtin_policy
 from hairpin.policy.settings import Convention
+from hairpin.sharing import withheld
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator, has_agents
 from hairpin.team import ALONE, Team
@@ -63,6 +64,9 @@ def make_environment(
     if config.is_remote:
         return open_remote(config, seed, learning)
     if config.is_gym:
+        if missing := withheld(config.env.kwargs):
+            flags = " and ".join(f"--env.kwargs.{name}" for name in missing)
+            raise InputError(f"Checkpoints and records hold no secrets or folders. Give {flags}.")
         return GymBatch(config.env, worlds, seed)
     return _simulators(config, worlds, learning)(scenes, seed=seed)
 

@@ -15,6 +15,7 @@ from hairpin.policy.planners import make_network
 from hairpin.policy.settings import NetworkSettings
 from hairpin.policy.tensor_file import read_tensors, write_tensors
 from hairpin.policy.weight_limit import weight_limit
+from hairpin.sharing import packed, unpacked
 from hairpin.sim.sensors.camera import FrameView
 
 _KIND = "checkpoint"
@@ -32,8 +33,8 @@ def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
         "observes": observes,
         "acts": _describe_actions(policy.action_space),
         "view": policy.view and policy.view.model_dump(),
-        "network": policy.network.settings.model_dump(mode="json"),
-        "setup": policy.setup,
+        "network": packed(policy.network.settings.model_dump(mode="json")),
+        "setup": policy.setup and packed(policy.setup),
         "trained_on": sorted(policy.trained_on),
     }
     write_tensors(path, _KIND, header, policy.network.state_dict())
@@ -43,7 +44,7 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
     header, weights = read_tensors(path, _KIND)
     misfit = f"{path} does not hold the network it describes"
     try:
-        settings = NetworkSettings.model_validate(header["network"])
+        settings = NetworkSettings.model_validate(unpacked(header["network"], path, "network"))
         if settings.imported_code and not trust_code:
             raise untrusted_code(str(path), settings.imported_code[0])
         observes = {key: _observation_box(**box) for key, box in header["observes"].items()}
@@ -53,7 +54,7 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
             network = make_network(spaces.Dict(observes), _action_space(header["acts"]), settings)
         network.load_state_dict(weights)
         policy = NetworkPolicy(network, header["view"] and FrameView(**header["view"]))
-        policy.setup = None if header["setup"] is None else {**header["setup"]}
+        policy.setup = None if header["setup"] is None else unpacked(header["setup"], path)
         policy.trained_on = frozenset(map(str, header["trained_on"]))
     except InputError:
         raise

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from PIL import ExifTags, Image
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
@@ -17,6 +18,7 @@ from hairpin.files import replacing
 from hairpin.maps.geometry import interpolate, left_normals, stations, tangents
 from hairpin.maps.scene import AgentKind, EdgeKind, Lane, LaneKind, Light, Log, MarkingKind, Scene
 from hairpin.maps.track import smooth_lane
+from hairpin.outputs import MAKER
 
 MAX_PANELS = 36
 _FILE_TYPES = ("png", "jpg", "jpeg", "webp", "pdf", "svg")
@@ -61,9 +63,19 @@ def plot_scenes(scenes: Sequence[Scene], path: Path) -> None:
         # The file is opened first, so that a bad path is refused before any drawing.
         with replacing(path) as partial, partial.open("wb") as file:
             figure = draw_scenes(scenes)
-            figure.savefig(file, format=file_type, dpi=_DOTS_PER_INCH, bbox_inches="tight")
+            options = {"dpi": _DOTS_PER_INCH, "bbox_inches": "tight", **_signature(file_type)}
+            figure.savefig(file, format=file_type, **options)
     except OSError as error:
         raise InputError(f"{path}: cannot write the plot ({error.strerror})") from error
+
+
+def _signature(file_type: str) -> dict[str, Any]:
+    """Give the options of `savefig` that mark a file as a plot which a later one may replace."""
+    if file_type in ("png", "pdf", "svg"):
+        return {"metadata": {"Creator": MAKER}}
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = MAKER
+    return {"pil_kwargs": {"exif": exif}}
 
 
 def draw_scenes(scenes: Sequence[Scene]) -> Figure:

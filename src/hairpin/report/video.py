@@ -11,7 +11,8 @@ from av.video.reformatter import VideoReformatter
 
 from hairpin.arrays import Pixels
 from hairpin.errors import InputError
-from hairpin.files import check_writable, replacing
+from hairpin.files import replacing
+from hairpin.outputs import MAKER, check_output
 
 # Any slower preset would take longer than drawing the frames does.
 _OPTIONS = {"preset": "ultrafast", "crf": "24", "x264-params": "deblock=0,0"}
@@ -20,7 +21,7 @@ _OPTIONS = {"preset": "ultrafast", "crf": "24", "x264-params": "deblock=0,0"}
 def check_video_file(path: Path) -> None:
     if path.suffix.lower() != ".mp4" and not path.is_dir():
         raise InputError(f"{path}: the name of a video must end in .mp4.")
-    check_writable(path)
+    check_output(path, "video")
 
 
 def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:
@@ -33,6 +34,7 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:
         av.open(str(partial), "w", format="mp4") as container,
         ThreadPoolExecutor(1) as encoder,
     ):
+        container.metadata["comment"] = MAKER
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1000), _OPTIONS)
         assert isinstance(stream, av.VideoStream)
         stream.pix_fmt, stream.codec_context.thread_count = "yuv420p", 1

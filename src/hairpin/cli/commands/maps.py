@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hairpin.errors import InputError
-from hairpin.files import check_writable
+from hairpin.outputs import check_output
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -33,8 +33,10 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     outputs = [Path(path) for path in (options.plot, options.save) if path]
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError(f"The plot and the track cannot both be {options.save}.")
-    for path in outputs:
-        check_writable(path)
+    if options.plot:
+        check_output(Path(options.plot), "plot")
+    if options.save:
+        check_output(Path(options.save), "track")
     scenes = _scenes(options.paths, options.overrides)
     if options.save:
         from hairpin.envs.donkey.tracks import save_track

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from hairpin.errors import InputError
-from hairpin.evaluation.records import check_records_file, write_records
+from hairpin.evaluation.records import write_records
 from hairpin.evaluation.result import Evaluation
 from hairpin.experiment.exams.exam import Exam, PolicySource
 from hairpin.experiment.kept import keep
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.reading import config_text
+from hairpin.outputs import check_output
 from hairpin.policy.base import Policy
 from hairpin.report.video import check_video_file
 
@@ -27,7 +28,7 @@ def check_outputs(
         check_video_file(video)
         exam.check_video()
     if records:
-        check_records_file(records)
+        check_output(records, "records")
 
 
 def write_outputs(

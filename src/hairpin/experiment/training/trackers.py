@@ -14,6 +14,7 @@ from tensorboardX.record_writer import RecordWriter
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config, TrackerSettings
 from hairpin.extras import require_extra
+from hairpin.sharing import shareable
 
 _ELAPSED = "time/time_elapsed"
 _FLUSH_SECONDS = 2.0
@@ -97,7 +98,7 @@ class WeightsAndBiases:
             name=run.path.resolve().name,
             id=run.read_facts()["id"],
             dir=run.path,
-            config=config.model_dump(mode="json"),
+            config=shareable(config.model_dump(mode="json")),
             resume="allow",
             reinit="create_new",
             settings=wandb.Settings(console="off", silent=True, **frugal),

@@ -1,0 +1,208 @@
+"""Keeping secrets and absolute paths out of checkpoints, records, pages and trackers.
+
+Only a `config.toml` holds them. Elsewhere a secret reads `<secret>`, and a path keeps its last
+name, as in `<folder>/circuits`.
+"""
+
+import hashlib
+import json
+import logging
+import re
+import shlex
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from hairpin.files import cache_folder, write_atomically
+
+logger = logging.getLogger("hairpin")
+
+SECRET, FOLDER = "<secret>", "<folder>"
+
+_ORIGIN = "origin"
+_SECRET_NAME = re.compile(
+    r"(token|secret|pass(word|wd|phrase|code)|credential|cookie|bearer|authori[sz]ation)s?($|_)"
+    r"|(^|_)(auth|pass|pwd?|pin|dsn|jwt|sig|signature|licen[cs]e)$"
+    r"|(^|api|access|auth|private|licen[cs]e)_?key($|_id)"
+)
+_KEY_LIKE = re.compile(r"(?=.*\d)[\w+/=.-]{12,}|\b(sk-|gh[pos]_|hf_|xox[bp]-|AKIA)[\w-]{16,}")
+_PASSWORD_IN_URL = re.compile(r"(?<=://)[^\s/]+(?=@)")
+_QUERY = re.compile(r"(?<=[?&;])([\w.-]+)=([^\s&;'\"]+)")
+_ABSOLUTE = re.compile(r"/.|[A-Za-z]:[\\/]|\\\\")
+_PATH_IN_TEXT = re.compile(
+    r"(?:(?<![\w/.~>)\]}*:-])/|(?<=:///)/?|(?<!\w)[A-Za-z]:[\\/](?!/))(?:[^\s/\\'\"`<>]+[/\\]+)+"
+)
+_SHORTEST_IN_TEXT = 4  # a shorter secret cannot be told from the words around it
+
+
+def shareable(value: Any) -> Any:
+    """Copy settings, or any other JSON, without their secrets and absolute paths."""
+    return _mapped(without_secrets(value), _without_folders)
+
+
+def without_secrets(value: Any, name: str = "") -> Any:
+    """Copy JSON without its secrets, which are told by their names and by their look."""
+    if _is_secret(name, value):
+        return SECRET
+    if isinstance(value, Mapping):
+        return {key: without_secrets(each, str(key)) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_secrets(each, name) for each in value]
+    if not isinstance(value, str):
+        return value
+    text = _PASSWORD_IN_URL.sub(SECRET, value)
+    return _QUERY.sub(lambda x: f"{x[1]}={without_secrets(x[2], x[1])}", text)
+
+
+def shareable_text(text: str, settings: Any = None, paths: Iterable[Path] = ()) -> str:
+    """Copy a message without the secrets of `settings`, and without any absolute path.
+
+    A path that has spaces is found whole only if it is in `settings` or among `paths`.
+    """
+    for secret in sorted(_secrets(settings), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_IN_TEXT:
+            text = text.replace(secret, SECRET)
+    known = [x for x in _texts(settings) if _ABSOLUTE.match(x)]
+    for path in sorted([*known, *(str(x.resolve()) for x in paths)], key=len, reverse=True):
+        text = re.sub(rf"(?<![\w/.]){re.escape(path)}", lambda x: _without_folders(x[0]), text)
+    return _PATH_IN_TEXT.sub(f"{FOLDER}/", without_secrets(text))
+
+
+def shareable_command(command: str, settings: Any = None) -> str:
+    """Copy a POSIX command line without the values of its secret flags, or absolute paths."""
+    words = shlex.split(command)
+    for index, (flag, word) in enumerate(zip(["", *words], words, strict=False)):
+        name = flag.rpartition(".")[2] if flag.startswith("--") and "." in flag else ""
+        words[index] = shareable_text(_without_folders(without_secrets(word, name)), settings)
+    return shlex.join(words)
+
+
+def withheld(settings: Mapping[str, Any]) -> list[str]:
+    """List the keys under which a secret or a folder is still missing."""
+    return [key for key, x in settings.items() if any(map(is_withheld, _texts(x)))]
+
+
+def is_withheld(text: str) -> bool:
+    return SECRET in text or FOLDER in text
+
+
+def packed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Make settings shareable, and note their paths on this machine for `unpacked`."""
+    private, shared = without_secrets(settings), shareable(settings)
+    if private == shared:
+        return dict(shared)
+    text = json.dumps(private)
+    origin = hashlib.sha256(text.encode()).hexdigest()[:32]
+    if not (note := _note(origin)).exists():
+        try:
+            note.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(note, text, durable=False)
+        except OSError as error:
+            logger.debug("Paths cannot be noted in %s: %s.", note.parent, error.strerror)
+    return {**shared, _ORIGIN: origin}
+
+
+def unpacked(settings: Mapping[str, Any], file: Path, section: str = "") -> dict[str, Any]:
+    """Put back what `packed` took from the settings that `file` holds, as far as it can be found.
+
+    It is looked for in the config of the file's run or evaluation, then in this machine's notes,
+    and last by name, beside the file and in the working folder. The rest stays withheld.
+    The settings are a whole config, or else that `section` of one.
+    """
+    tree = {key: value for key, value in settings.items() if key != _ORIGIN}
+    if not withheld(tree):
+        return tree
+    for private in _private_settings(file.resolve(), str(settings.get(_ORIGIN))):
+        tree = _restored(tree, private.get(section, private))
+
+    def found(text: str) -> str:
+        name = text.removeprefix(f"{FOLDER}/")
+        file_name = re.sub(r"(?<=\.py):\w+$", "", name)
+        if name != text and re.fullmatch(r"[^/\\]*\w[^/\\]*", name):
+            for folder in (file.resolve().parent, Path.cwd()):
+                if any(each.name == file_name for each in folder.iterdir()):
+                    return str(folder / name)
+        return text
+
+    return dict(_mapped(tree, found))
+
+
+def _private_settings(file: Path, origin: str) -> Iterator[Any]:
+    owners = [x for x in file.parents[:4] if (x / "run.json").exists()]
+    owners[:0] = [file.parent] if file.with_name("summary.json").exists() else []
+    sources: list[tuple[Path, Callable[[str], Any]]] = [
+        (folder / "config.toml", tomllib.loads) for folder in owners
+    ]
+    if re.fullmatch("[0-9a-f]{32}", origin):
+        sources.append((_note(origin), json.loads))
+    for path, parse in sources:
+        try:
+            yield parse(path.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError, RecursionError) as error:
+            # Whatever needs a value that stays withheld says so.
+            logger.debug("Nothing is taken from %s: %s", path, error)
+
+
+def _note(origin: str) -> Path:
+    return cache_folder() / "paths" / f"{origin}.json"
+
+
+def _restored(shared: Any, private: Any, name: str = "") -> Any:
+    if shareable({name: private}) == {name: shared}:
+        return private
+    if isinstance(shared, dict) and isinstance(private, dict):
+        return {k: _restored(x, private[k], k) if k in private else x for k, x in shared.items()}
+    return shared
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
+    if isinstance(value, Mapping | list | tuple):
+        return bool(value) and _SECRET_NAME.search(words) is not None
+    if not isinstance(value, str):
+        is_count = re.search(r"tokens|(size|dim|count|length)$", words)
+        return type(value) in (int, float) and not is_count and bool(_SECRET_NAME.search(words))
+    look = _KEY_LIKE.search(value)
+    is_key = look is not None and (look[1] is not None or words.endswith("key"))
+    return bool(value) and (is_key or _SECRET_NAME.search(words) is not None)
+
+
+def _secrets(value: Any, name: str = "") -> Iterator[str]:
+    if _is_secret(name, value):
+        yield from _texts(value) if isinstance(value, Mapping | list | tuple) else [str(value)]
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from _secrets(each, str(key))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _secrets(each, name)
+    elif isinstance(value, str):
+        yield from (x.rpartition(":")[2] for x in _PASSWORD_IN_URL.findall(value))
+        yield from (x for key, x in _QUERY.findall(value) if _is_secret(key, x))
+
+
+def _without_folders(text: str) -> str:
+    if _ABSOLUTE.match(text):
+        return f"{FOLDER}/{PureWindowsPath(text).name}"  # which knows both kinds of slash
+    return _PATH_IN_TEXT.sub(f"{FOLDER}/", text)
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to each text in JSON, keys included."""
+    if isinstance(value, Mapping):
+        return {_mapped(key, change): _mapped(each, change) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_mapped(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _texts(value: Any) -> list[str]:
+    found: list[str] = []
+
+    def keep(text: str) -> str:
+        found.append(text)
+        return text
+
+    _mapped(value, keep)
+    return found
