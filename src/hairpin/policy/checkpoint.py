@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,17 @@ def untrusted_code(owner: str, reference: str) -> InputError:
 
 
 def weights_sha256(network: torch.nn.Module) -> str:
+    return _digest(network.state_dict())
+
+
+def saved_weights_sha256(path: Path) -> str:
+    """Give what `weights_sha256` would for a checkpoint's network, without building it."""
+    return _digest(read_tensors(path, _KIND)[1])
+
+
+def _digest(weights: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256()
-    for name, tensor in sorted(network.state_dict().items()):
+    for name, tensor in sorted(weights.items()):
         digest.update(name.encode() + tensor.numpy(force=True).tobytes())
     return digest.hexdigest()
 
