@@ -12,8 +12,10 @@ from gymnasium import spaces
 from PIL import Image
 
 import hairpin
+from hairpin.envs.donkey.tracks import save_track
 from hairpin.experiment.exporting import export
 from hairpin.experiment.serving import make_server
+from hairpin.maps.donkey import named_scene
 from hairpin.policy.export.hairpin_pilot import HairpinPilot
 
 STEPS, MAP = 25, "donkey:generated_track"
@@ -73,6 +75,14 @@ def test_it_drives_the_same_path_in_the_donkey_setup(wired):
     assert np.ptp(actions[:, 0]) > 0.01
     np.testing.assert_allclose(path_driven(path), places, rtol=0, atol=1e-3)
     assert np.linalg.norm(path_driven(path, convention="hairpin")[-1] - places[-1]) > 0.2
+
+
+def test_it_steers_the_same_way_on_a_saved_track_with_no_setup_named(wired, tmp_path):
+    path, _, actions, _ = wired
+    save_track(named_scene(MAP), tmp_path / "track.csv")
+    result = hairpin.evaluate(path, maps=tmp_path / "track.csv", episodes=1, overrides=WORLD)
+    assert actions[0, 0] > 0.2  # to the right, which Hairpin counts as negative
+    np.testing.assert_allclose(result.records[0].actions[0], actions[0] * (-1, 1), atol=0.1)
 
 
 @pytest.mark.parametrize("setup", [None, "donkey"])
