@@ -2,12 +2,17 @@ PYTHON ?= python3
 WORKERS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+LOWEST := .venv-lowest
+TEST := -m pytest --numprocesses $(WORKERS) --dist loadfile --durations 10
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: test lint docs demo
+.PHONY: test test-lowest lint docs demo
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --durations 10
+	$(BIN)/python $(TEST)
+
+test-lowest: $(LOWEST)/dev.installed
+	$(LOWEST)/bin/python $(TEST)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -34,3 +39,11 @@ demo: .venv/hairpin.installed
 .venv/dev.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(INSTALL) ".[dev]"
 	@touch $@ .venv/hairpin.installed
+
+$(LOWEST)/pyvenv.cfg:
+	$(PYTHON) -m venv $(LOWEST)
+
+$(LOWEST)/dev.installed: pyproject.toml tests/lowest_versions.py | $(LOWEST)/pyvenv.cfg
+	$(LOWEST)/bin/python tests/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --constraint $(LOWEST)/constraints.txt --editable ".[dev]"
+	@touch $@

@@ -245,7 +245,7 @@ def _of_largest(scores: Tensor, rows: Tensor) -> Tensor:
 class Categorical(Distribution):
     """One independent choice for each dimension. Samples are [n, dimensions], counted from 0."""
 
-    def __init__(self, space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any]) -> None:
+    def __init__(self, space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any]") -> None:
         super().__init__()
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         self.space, self.counts = space, [int(count) for count in np.ravel(counts)]
