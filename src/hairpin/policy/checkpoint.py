@@ -122,5 +122,7 @@ def _action_space(acts: dict[str, Any]) -> spaces.Space[Any]:
     if acts["type"] == "box":
         return spaces.Box(np.array(acts["low"], dtype), np.array(acts["high"], dtype), dtype=dtype)
     if isinstance(acts["counts"], int):
-        return spaces.Discrete(acts["counts"], start=acts["start"], dtype=dtype)
+        space = spaces.Discrete(acts["counts"], start=acts["start"])
+        space.dtype = np.dtype(dtype)  # not an argument in Gymnasium 1.1
+        return space
     return spaces.MultiDiscrete(acts["counts"], start=acts["start"], dtype=dtype)

@@ -14,7 +14,7 @@ from hairpin.policy.settings import NetworkSettings
 from hairpin.team import ALONE, Team
 
 Layers = Sequence[tuple[int, int, int]]
-_IMAGES_SAMPLED, _ROWS_AT_ONCE = 256, 512
+_IMAGES_SAMPLED, _ROWS_AT_ONCE, _MANY_OUTPUTS = 256, 512, 5
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
     "tanh": nn.Tanh,
@@ -55,6 +55,10 @@ class Encoder(nn.Module):
     def __init__(self, space: spaces.Dict, settings: NetworkSettings) -> None:
         super().__init__()
         self.keys = sorted(space) * (1 + settings.separate_encoders)
+        if missing := set(settings.fixed_statistics) - set(space):
+            raise InputError(f"network.fixed_statistics names '{min(missing)}', not observed.")
+        self.fixed_keys = sorted(set(settings.fixed_statistics))
+        self.fixed = nn.ModuleList(FixedStandardiser(space[x].shape or ()) for x in self.fixed_keys)
         self.parts = nn.ModuleList()
         for key in self.keys:
             shape = space[key].shape or ()
@@ -68,6 +72,7 @@ class Encoder(nn.Module):
                 self.parts.append(Standardiser(size) if settings.normalise else nn.Identity())
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        obs = self._apply_fixed(obs)
         features = [
             part(obs[key] if isinstance(part, ImageEncoder | SetEncoder) else _flat(obs[key]))
             for key, part in zip(self.keys, self.parts, strict=True)
@@ -76,11 +81,16 @@ class Encoder(nn.Module):
 
     def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:
         """Update the running statistics."""
+        obs = self._apply_fixed(obs)
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
                 part.absorb(_flat(obs[key]), team)
             elif isinstance(part, ImageEncoder) and part.normalises:
                 part.absorb(obs[key], team)
+
+    def _apply_fixed(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        pairs = zip(self.fixed_keys, self.fixed, strict=True)
+        return {**obs, **{key: part(obs[key]) for key, part in pairs}}
 
 
 def _flat(values: Tensor) -> Tensor:
@@ -113,6 +123,23 @@ class Standardiser(nn.Module):
         self.mean.lerp_(mean, share)
 
 
+class FixedStandardiser(nn.Module):
+    """Standardises and clips by statistics that come from elsewhere, and that training keeps."""
+
+    mean: Tensor
+    deviation: Tensor
+    limit: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("deviation", torch.ones(shape))
+        self.register_buffer("limit", torch.tensor(10.0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values.float() - self.mean) / self.deviation).clamp(-self.limit, self.limit)
+
+
 class SetEncoder(nn.Module):
     """The largest response of any row to each feature. Rows of zeros are padding."""
 
@@ -143,10 +170,15 @@ class ImageEncoder(nn.Module):
         for filters, kernel, stride in (
             _layers_for(min(height, width)) if layers is None else layers
         ):
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-            if min(height, width) < 1:
+            if min(height, width) < kernel:
                 raise InputError(f"network.convolutions leave nothing of '{key}', a {shape} image.")
-            self.convolutions.append(initialised(nn.Conv2d(channels, filters, kernel, stride)))
+            rows, columns = (
+                _fitted_kernel(size, kernel, stride) if settings.fit_kernels else kernel
+                for size in (height, width)
+            )
+            height, width = (height - rows) // stride + 1, (width - columns) // stride + 1
+            layer = nn.Conv2d(channels, filters, (rows, columns), stride)
+            self.convolutions.append(initialised(layer))
             self.convolutions.append(nn.ReLU(inplace=True))
             channels = filters
         mean, scale = (127.5, 1 / 64) if settings.normalise else (0.0, 1 / 255)
@@ -171,6 +203,16 @@ class ImageEncoder(nn.Module):
         self.mean.lerp_(team.mean(sample.mean(0), len(images)), share)
         variance = team.mean((sample - self.mean).square().mean(), len(images)) + 1e-6
         self.scale.copy_(self.scale.pow(-2).lerp(variance, share).rsqrt())
+
+
+def _fitted_kernel(size: int, kernel: int, stride: int) -> int:
+    """Give a kernel length near `kernel` whose last stride ends on the last of `size` pixels.
+
+    A shorter kernel has one more output. That costs less than a longer one, unless they are few.
+    """
+    outputs, missed = (size - kernel) // stride + 1, (size - kernel) % stride
+    longer, shorter = kernel + missed, kernel + missed - stride
+    return shorter if missed and shorter >= stride and outputs >= _MANY_OUTPUTS else longer
 
 
 def _layers_for(size: int) -> Layers:

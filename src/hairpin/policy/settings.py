@@ -62,6 +62,9 @@ class NetworkSettings(Settings):
     """Keyword arguments for it."""
     convolutions: tuple[tuple[_Size, _Size, _Size], ...] | None = None
     """Channels, kernel size and stride of each layer for images. By default, to suit the image."""
+    fit_kernels: bool = False
+    """Whether kernels are resized where their strides would stop short of the last rows or columns.
+    The presets turn it on. A Stable-Baselines3 network has it off."""
     image_features: int = Field(128, ge=0, le=65536)
     """Width of the layer that follows the convolutions, or 0 for none."""
     sets: tuple[str, ...] = ("agents", "roads")
@@ -70,6 +73,8 @@ class NetworkSettings(Settings):
     """Width of that encoding."""
     normalise: bool = True
     """Whether to standardise observations by their running mean and deviation."""
+    fixed_statistics: tuple[str, ...] = ()
+    """Observations that are first standardised and clipped as by an SB3 zip's `VecNormalize`."""
     separate_encoders: bool = False
     """Whether the critic has an encoder of its own. There is then no trunk and no LSTM."""
     trunk: _Widths = ()

@@ -48,6 +48,7 @@ def _for_imitation(config: Config, trust_code: bool) -> Tree | None:
     world = _world_of(teacher, config, trust_code)
     world["network"] = {key: x for key, x in world.get("network", {}).items() if key in _LAYERS}
     own = preset_tree("imitate")
+    world["network"]["fit_kernels"] = own["network"]["fit_kernels"]
     return world | {name: own[name] for name in ("algorithm", "minutes", "threads")}
 
 
