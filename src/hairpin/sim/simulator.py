@@ -1,9 +1,9 @@
 """Many worlds stepped together: a task, its sensors, and episodes that restart by themselves."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -91,6 +91,8 @@ class Simulator:
         self._hits = np.zeros(self.num_agents, _HIT_NAMES.dtype)
         self._threads = WorldThreads(worlds, threads)
         self._seed: int | None = seed
+        self._options: dict[str, Any] = {"worlds": worlds, "seed": seed, "threads": threads}
+        self._options |= {"policy_frames": policy_frames, "slots": slots}
 
     @property
     def step_seconds(self) -> float:
@@ -162,6 +164,14 @@ class Simulator:
 
     def close(self) -> None:
         self._threads.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built afresh and restored, since copying would part arrays from their views."""
+        build = partial(type(self), self.scenes, self.settings, **self._options)
+        return build, (), self.snapshot() if self._seed is None else None
+
+    def __setstate__(self, snapshot: Pixels) -> None:
+        self.restore(snapshot)
 
     def __enter__(self) -> Self:
         return self
