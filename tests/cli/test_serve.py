@@ -78,3 +78,12 @@ def test_a_port_in_use_is_named(capsys):
 
 def test_the_benchmark_drives_a_server_in_another_process():
     assert real_time_rate(cars=2, seconds=0.2) > 0
+
+
+def test_a_setups_own_code_is_not_imported(caplog, tmp_path):
+    (tmp_path / "terms.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "setup.toml").write_text(
+        'extends = "donkey"\nsim.race.rewards.custom = { "terms.py:bonus" = 1.0 }'
+    )
+    flags = ["--port", "0", "--lockstep", "--setup", str(tmp_path / "setup.toml")]
+    assert drive_one_step_and_quit(["serve", *flags], caplog)[-1]["speed"] > 0

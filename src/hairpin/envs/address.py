@@ -1,6 +1,6 @@
 """Where a simulator that runs in another program is found, and how it is treated."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import Field
@@ -10,6 +10,9 @@ from hairpin.settings import Settings
 
 _USUAL_PORTS = {"donkey": 9091, "carla": 2000}
 _EXAMPLES = "donkey://localhost:9091/generated_track or carla://localhost:2000/Town01"
+_Width = Annotated[float, Field(gt=0, le=100)]
+
+TAKE_OVER = "Wait for it to finish, or add --remote.take_over true, which may end its drive."
 
 
 class RemoteSettings(Settings):
@@ -19,8 +22,10 @@ class RemoteSettings(Settings):
     """Donkey: attempts to connect again that may fail before an episode is driven to its end."""
     layout: int | None = Field(None, ge=0, lt=2**31)
     """Donkey: the seed of a road for the simulator to lay out. `generated_road` has 0."""
-    road_width: float | None = Field(None, gt=0, le=100)
-    """Donkey: metres, about the path. By default that of the scene if it is known, or else 1.25."""
+    road_width: _Width | tuple[_Width, _Width] | None = None
+    """Donkey: metres about the path, or `[left, right]` of it. By default the scene's, if known."""
+    take_over: bool = False
+    """Use a simulator although another client is in it, which may end that client's drive."""
     vehicle: str = "vehicle.audi.tt"
     """CARLA: the blueprint of the policy's car."""
     traffic_manager_port: int = Field(8000, ge=1, le=65535)

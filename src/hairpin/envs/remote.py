@@ -74,6 +74,11 @@ class RemoteSimulator(Simulator):
             except EpisodesLostError:
                 continue
 
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """The guesses that its episodes are judged by, on which no pass may rest."""
+        return ()
+
     def step(self, actions: ArrayLike) -> Step:
         self._require_reset()
         if self.link.driver is self:

@@ -1,7 +1,8 @@
 """A double of a CARLA server, on the wheel's own map and value types.
 
 Whatever is asked of it under a public name has to be in the wheel's stub file, with arguments that
-fit. Its cars move in CARLA's left-handed frame, by equations that owe nothing to Hairpin's.
+fit. Its cars move in CARLA's left-handed frame, by equations that owe nothing to Hairpin's. Its
+lights and its steering follow the sources of CARLA 0.9 and of the PhysX vehicles under it.
 """
 
 import ast
@@ -12,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 try:
@@ -21,6 +23,7 @@ except ImportError:
 
 RADIUS, LIGHT_AT = 60.0, 100.0
 CAR_BOX = (0.2, 0, 0.7), (2.1, 1.0, 0.7)
+STEERING_CURVE = (0, 1.0), (20, 0.9), (60, 0.8), (120, 0.7)  # km/h, and the share that is applied
 
 
 def ring_road():
@@ -187,7 +190,7 @@ class Walker(Actor):
 
 
 class Vehicle(Actor):
-    _box, _control = CAR_BOX, None
+    _box, _control, _wheel_angle = CAR_BOX, None, 0.0
 
     def apply_control(self, control):
         assert (
@@ -201,7 +204,8 @@ class Vehicle(Actor):
 
     def get_physics_control(self):
         wheels = [carla.WheelPhysicsControl(max_steer_angle=x) for x in (70.0, 70.0, 0.0, 0.0)]
-        return carla.VehiclePhysicsControl(wheels=wheels)
+        curve = [carla.Vector2D(*point) for point in STEERING_CURVE]
+        return carla.VehiclePhysicsControl(wheels=wheels, steering_curve=curve)
 
     def _move(self, seconds):
         if self._busy:
@@ -210,9 +214,11 @@ class Vehicle(Actor):
             self.set_transform(here.next(self._speed * seconds)[0].transform)
             return
         if (control := self._control) is not None:
+            share = np.interp(3.6 * abs(self._speed), *zip(*STEERING_CURVE, strict=True))
+            self._wheel_angle = math.radians(70 * control.steer * share)
             speed = self._speed + 4 * control.throttle * seconds * (-1 if control.reverse else 1)
             self._speed = math.copysign(max(abs(speed) - 9 * control.brake * seconds, 0), speed)
-            curvature = math.tan(math.radians(70 * control.steer)) / (2.5 + 0.015 * speed**2)
+            curvature = math.tan(self._wheel_angle) / (2.5 + 0.015 * speed**2)
             self._yaw += math.degrees(self._speed * seconds * curvature)
         super()._move(seconds)
 
@@ -237,10 +243,30 @@ class WalkerAIController(Actor):
 
 
 class TrafficLight(Actor):
-    _state = None
+    """One of a junction's two, of which the other is not shown. They take turns."""
+
+    _held, _seconds = None, 0.0
 
     def get_state(self):
-        return self._state
+        if self._held is not None:
+            return self._held
+        phase, states = self._seconds % 30, carla.TrafficLightState
+        return states.Green if phase < 10 else states.Yellow if phase < 13 else states.Red
+
+    def get_group_traffic_lights(self):
+        return [self, self]
+
+    def get_green_time(self):
+        return 10.0
+
+    def get_yellow_time(self):
+        return 3.0
+
+    def get_red_time(self):
+        return 2.0
+
+    def _move(self, seconds):
+        self._seconds += seconds
 
     def get_stop_waypoints(self):
         return [self._world._map.get_waypoint_xodr(1, -1, LIGHT_AT - 4)]
@@ -252,13 +278,15 @@ class CollisionEvent(Checked):
 
 
 class TrafficManager(Checked):
-    _synchronous = False
+    def __init__(self, server):
+        self._server, self._synchronous = server, False
 
     def set_synchronous_mode(self, mode):
         self._synchronous = mode
 
     def set_random_device_seed(self, value):
         assert value >= 0
+        self._server.world._light._seconds = 0.0  # it calls ResetAllTrafficLights
 
 
 class World(Checked):
@@ -268,7 +296,6 @@ class World(Checked):
         self._ids, self._actors = itertools.count(1), {}
         self._ticks, self._blocked, self._before_tick = 0, 0, lambda: None
         self._light = self._add(TrafficLight, "traffic.traffic_light", 0, 0)
-        self._light._state = carla.TrafficLightState.Green
 
     def get_map(self):
         return self._map
@@ -286,6 +313,9 @@ class World(Checked):
 
     def get_actors(self, ids=None):
         return ActorList(self._actors[each] for each in ids or self._actors)
+
+    def wait_for_tick(self, seconds):
+        assert not self._settings.synchronous_mode, "nobody would tick"
 
     def get_snapshot(self):
         return self._snapshot
@@ -372,7 +402,7 @@ class Double:
 
     def __init__(self):
         self.towns = {"Ring": ring_road(), "Other": ring_road()}
-        self.world, self.manager = World("Other", ring_road()), TrafficManager()
+        self.world, self.manager = World("Other", ring_road()), TrafficManager(self)
         self.connections = 0
 
     def connect(self, host, port):
@@ -388,6 +418,9 @@ class Double:
 
     def add_car(self, x, y, yaw=0.0):
         return self.world._add(Vehicle, "vehicle.other.client", x, y, yaw)
+
+    def add(self, type_id):
+        return self.world._add(Actor, type_id, 0, 0)
 
     def collide(self, type_id):
         (sensor,) = self.actors("sensor.*")

@@ -77,7 +77,7 @@ def test_left_is_left_and_negative_throttle_brakes_and_then_reverses(double):
         heading = env.poses()[0, 2]
         for _ in range(10):
             env.step([[0.5, 1]])
-        assert double.hero._control.steer == pytest.approx(-0.5 * 0.55 / math.radians(70), rel=0.01)
+        assert double.hero._wheel_angle == pytest.approx(-0.5 * 0.55, rel=0.01)
         assert math.sin(env.poses()[0, 2] - heading) > 0.05
         for _ in range(15):
             env.step([[0, -0.8]])
@@ -87,10 +87,58 @@ def test_left_is_left_and_negative_throttle_brakes_and_then_reverses(double):
         assert -2 < double.hero._speed < -1.4
 
 
+@pytest.mark.parametrize(
+    ("speed", "share"), [(0, 1), (20 / 3.6, 0.9), (25, 0.75), (-10 / 3.6, 0.95)]
+)
+def test_the_wheels_turn_as_far_as_asked_at_any_speed(double, speed, share):
+    with opened(ALONE) as env:
+        env.reset(0)
+        double.hero._speed = speed
+        env.step([[0, 0]])
+        env.step([[0.2, 0]])
+        asked = -env.task.bodies[0, 0]["steering"] * env.task.car["max_steering"]
+        assert double.hero._wheel_angle == pytest.approx(asked, rel=1e-4)
+        assert double.hero._control.steer == pytest.approx(
+            asked / math.radians(70) / share, rel=1e-4
+        )
+        assert asked < -0.01
+
+
+def test_the_seed_decides_where_in_their_cycle_the_lights_start(double):
+    with opened(ALONE) as env:
+
+        def phase(seed):
+            env.reset(seed)
+            return double.world._light._seconds % 30
+
+        phases = [phase(seed) for seed in range(24)]
+        assert {int(each // 7.5) for each in phases} == {0, 1, 2, 3}
+        assert phase(3) == phases[3]
+
+
+@pytest.mark.parametrize("town", ["Ring", "Other"])
+@pytest.mark.parametrize("sign", ["vehicle.tesla.model3", "sensor.camera.rgb", "synchronous mode"])
+def test_a_server_that_another_client_uses_is_left_alone(double, capsys, town, sign):
+    world, address = double.world, ADDRESS.replace("Ring", town)
+    if sign == "synchronous mode":
+        world._settings.synchronous_mode = True
+    else:
+        double.add(sign)
+    settings, actors = world._settings, dict(world._actors)
+    assert main(["eval", "builtin:idm", "--env", address]) == 2
+    message = " ".join(capsys.readouterr().err.split())
+    assert sign in message
+    assert "--remote.take_over true" in message
+    assert (double.world, world._actors, world._ticks) == (world, actors, 0)
+    assert world._settings is settings
+    with opened({**ALONE, "env.id": address, "remote.take_over": True}) as env:
+        assert env.reset(0).active[0]
+
+
 def test_idm_drives_there_and_obeys_carlas_light(double):
     settings = {**ALONE, "sim.traffic.ticks": 450}
     double.world = type(double.world)("Ring", double.towns["Ring"])
-    double.world._light._state = carla.TrafficLightState.Red
+    double.world._light._held = carla.TrafficLightState.Red
     with opened(settings) as env:
         policy = hairpin.load_policy("builtin:idm")
         policy.bind(env)
@@ -256,6 +304,9 @@ def test_each_signal_of_a_real_town_finds_the_light_that_stops_its_lane(data):
 
         def get_stop_waypoints(self):
             return self.stops
+
+        def get_group_traffic_lights(self):
+            return []
 
     lights = [Light(x) for x in sorted({m.id for m in town.get_all_landmarks_of_type("1000001")})]
     found = Town("Town02", opendrive, lights)

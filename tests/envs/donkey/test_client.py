@@ -12,7 +12,9 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
-from hairpin.envs.donkey.connection import STALE_FRAMES
+from hairpin.envs.address import Address
+from hairpin.envs.donkey.connection import STALE_FRAMES, Connection
+from hairpin.envs.donkey.stand_in import StandIn
 from hairpin.errors import HairpinError, InputError
 from hairpin.experiment.loading import make_environment, make_training_environment
 from hairpin.experiment.serving import make_server
@@ -230,7 +232,7 @@ def test_without_set_position_episodes_start_at_the_line(meddle, caplog):
 
 
 @pytest.mark.parametrize("hangs_up", [False, True])
-def test_a_scene_that_is_open_is_left_first(port, meddle, hangs_up):
+def test_a_scene_that_is_in_use_is_left_when_asked(port, meddle, hangs_up):
     def leave(message):
         yield message
         if hangs_up:
@@ -240,8 +242,90 @@ def test_a_scene_that_is_open_is_left_first(port, meddle, hangs_up):
         lines.readline()
         other.sendall(b'{"msg_type":"load_scene","scene_name":"waveshare"}')
         assert b"car_loaded" in lines.readline()
-        result = drive(address(meddle(up=on("exit_scene", leave)).port, "mini_monaco"), episodes=1)
+        env = address(meddle(up=on("exit_scene", leave)).port, "mini_monaco")
+        result = drive(env, SHORT | {"remote.take_over": True}, episodes=1)
     assert result.summary()["per_map"][0]["fingerprint"] == donkey_scene("mini_monaco").fingerprint
+
+
+def as_unity(message):
+    """Unity tells neither how many cars there are nor how wide the road is."""
+    return [{k: x for k, x in message.items() if k not in ("cars", "width_left", "width_right")}]
+
+
+@pytest.mark.parametrize("scene", ["generated_track", "waveshare"])
+@pytest.mark.parametrize("command", ["eval", "compare", "train", "maps"])
+def test_no_command_ends_another_clients_drive(serve, command, scene, tmp_path, capsys):
+    other = serve()().load("generated_track")
+    env, driver = address(other.socket.getpeername()[1], scene), "builtin:pure-pursuit"
+    words = {
+        "eval": [driver, "--env", env],
+        "compare": [driver, "builtin:random", "--env", env],
+        "train": ["donkey", "--env", env, "--out", str(tmp_path / "run")],
+        "maps": [env],
+    }
+    before = other.step(throttle=1, times=9)
+    assert main([command, *words[command]]) == 2
+    assert re.search(r"(?s)another\s+client.*--remote.take_over", capsys.readouterr().err)
+    after = other.step(throttle=1)
+    assert (after["hit"], after["time"]) == ("none", pytest.approx(0.5))
+    assert after["pos_z"] > before["pos_z"]
+
+
+@pytest.mark.parametrize("places", [[0], [1], [0, 1], []])
+def test_unitys_grid_shows_whether_its_open_scene_is_in_use(meddle, monkeypatch, places):
+    def part(self, client):  # Unity keeps its scene open when the last car leaves
+        if seat := self._seats.pop(client, None):
+            self._world.remove_car(seat.car)
+
+    monkeypatch.setattr(StandIn, "part", part)
+    with make_server(lockstep=True).in_thread() as port, contextlib.ExitStack() as stack:
+        others = []
+        for _ in range(2):
+            others.append(stack.enter_context(socket.create_connection(("127.0.0.1", port), 30)))
+            others[-1].sendall(b'{"msg_type":"load_scene","scene_name":"generated_track"}')
+            with others[-1].makefile("rb") as lines:
+                assert any(b"car_loaded" in line for line in lines)
+        for place in {0, 1} - set(places):
+            others[place].close()
+        unity = meddle(port, down=as_unity)
+        status = main(["maps", address(unity.port, "waveshare")])
+    was_left = {"msg_type": "exit_scene"} in unity.sent
+    assert (status, was_left) == ((2, False) if places else (0, True))
+
+
+@pytest.mark.parametrize("down", [as_unity, lambda message: [message]])
+def test_a_fresh_layout_is_not_laid_under_a_client_who_came_later(serve, meddle, down):
+    connect = serve()
+    with contextlib.closing(connect()) as first:
+        watched = meddle(first.socket.getpeername()[1], down=down)
+    fresh = {"checkpoint": {"every_steps": 1, "fresh_layout": True}, "remote.reconnections": 0}
+    config = load_config("donkey", {"env.id": address(watched.port, "generated_road"), **fresh})
+    with contextlib.closing(make_training_environment(config, (), 1)) as env:
+        env.reset()
+        env.step([[0, 1]]), env.step([[0, 1]])
+        other = connect().join()
+        node = other.node(500)
+        with pytest.raises(HairpinError, match="in use by another client"):
+            env.step([[0, 1]])
+    assert other.node(500) == node
+    assert [x["msg_type"] for x in watched.sent].count("regen_road") == 2
+
+
+def test_unread_messages_are_bounded_by_their_bytes():
+    bulk, count = "x" * 2**20, 36
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        place = Address("donkey", *listener.getsockname(), "any")
+        with contextlib.closing(Connection(place, 60)) as connection, listener.accept()[0] as peer:
+            for index in range(count):
+                peer.sendall(encoded({"msg_type": "news", "index": index, "nested": [bulk]}))
+                peer.sendall(encoded({"msg_type": "telemetry", "speed": index, "odd": bulk}))
+            peer.sendall(encoded({"msg_type": "telemetry", "speed": count}))
+            with connection._changed:
+                assert connection._changed.wait_for(lambda: len(connection._frames) > count, 60)
+            frames = [frame for frame, _ in connection.frames()]
+            news = list(iter(lambda: connection.reply("news", seconds=0), None))
+    assert [message["index"] for message in news] == list(range(count - 31, count))
+    assert frames[:-1] == [{"speed": index} for index in range(count)]
 
 
 def test_a_simulator_that_loads_another_scene_is_found_out(meddle):
@@ -480,10 +564,51 @@ def test_a_saved_track_is_the_simulators_own(rig, tmp_path, capsys):
     served = rig.circle(4.0, width=1.0, verge=0.2).replace(name="my track")
     file = tmp_path / "track.csv"
     with make_server(maps=[served], lockstep=True).in_thread() as port:
-        flags = ["--save", str(file), "--remote.road_width", "1", "--json"]
+        flags = ["--save", str(file), "--json"]
         assert main(["maps", address(port, "my%20track"), *flags]) == 0
     (described,) = json.loads(capsys.readouterr().out)["scenes"]
     (saved,) = load_scenes(file, ReaderSettings(scale=1))
     assert described["fingerprint"] == saved.fingerprint == served.fingerprint
     assert np.array_equal(saved.lanes[0].left_width, served.lanes[0].left_width)
     assert main(["maps", str(file), "--save", str(file)]) == 2
+
+
+@pytest.fixture
+def narrow(rig):
+    """The port of a simulator whose `waveshare` and `lane` are a road of 0.5 m."""
+    road = rig.circle(4.0, width=0.5, verge=1.0)
+    maps = [road.replace(name=name) for name in ("waveshare", "lane")]
+    with make_server(maps=maps, lockstep=True).in_thread() as port:
+        yield port
+
+
+@pytest.mark.parametrize(
+    ("is_unity", "scene", "given", "sides"),
+    [
+        (False, "lane", None, (0.25, 0.25)),
+        (False, "waveshare", None, (0.25, 0.25)),
+        (False, "lane", 0.8, (0.4, 0.4)),
+        (True, "lane", [0.3, 0.2], (0.3, 0.2)),
+        (True, "generated_track", None, (0.875, 0.375)),
+        (True, "generated_road", None, (0.875, 0.375)),
+        (True, "lane", None, None),
+        (True, "waveshare", None, None),  # which is not the track that is known by that name
+    ],
+)
+def test_the_road_has_its_true_width_or_is_said_to_be_a_guess(
+    narrow, meddle, is_unity, scene, given, sides
+):
+    port = meddle(narrow, down=as_unity).port if is_unity else narrow
+    with opened(address(port, scene), SHORT | {"remote.road_width": given}) as env:
+        lane = env.scenes[0].lanes[0]
+        assert ["--remote.road_width" in gap for gap in env.gaps] == [True] * (not sides)
+    if sides:
+        assert {*zip(lane.left_width, lane.right_width, strict=True)} == {sides}
+
+
+def test_a_guessed_width_is_not_saved(narrow, meddle, tmp_path, capsys):
+    file, env = tmp_path / "lane.csv", address(meddle(narrow, down=as_unity).port, "lane")
+    assert main(["maps", env, "--save", str(file)]) == 2
+    assert ("--remote.road_width" in capsys.readouterr().err, file.exists()) == (True, False)
+    assert main(["maps", env, "--save", str(file), "--remote.road_width", "[0.3, 0.2]"]) == 0
+    assert set(load_scenes(file, ReaderSettings(scale=1))[0].lanes[0].right_width) == {0.2}

@@ -13,6 +13,8 @@ from hairpin.errors import InputError, suggestion
 from hairpin.maps.scene import AgentKind
 
 _DROP, _WALKER_DROP = 0.3, 1.2  # metres: what would touch the ground is refused as blocked
+_CURVE_POINTS = 8  # the physics engine reads no more of a steering curve
+_KMH, _LEAST_SHARE = 3.6, 1e-3
 
 
 class Actors:
@@ -33,7 +35,7 @@ class Actors:
         self._attached: list[carla.Sensor | carla.WalkerAIController] = []
         self._piloted: list[carla.Vehicle] = []
         self._shapes: dict[int, tuple[AgentKind, carla.BoundingBox] | None] = {}
-        self._full_lock = 1.0
+        self._full_lock, self._steering_curve = 1.0, np.array([[0.0, 1.0]])
         self.struck: deque[AgentKind | None] = deque()
         """What the car has collided with, added from CARLA's own thread."""
 
@@ -44,7 +46,10 @@ class Actors:
         if (car := self._spawn(blueprint, transform_of(pose, _DROP))) is None:
             return False
         self.car, struck = car, self.struck
-        self._full_lock = math.radians(car.get_physics_control().wheels[0].max_steer_angle)
+        physics = car.get_physics_control()
+        self._full_lock = math.radians(physics.wheels[0].max_steer_angle)
+        points = [(point.x, point.y) for point in physics.steering_curve]
+        self._steering_curve = np.array(points[:_CURVE_POINTS] or [(0.0, 1.0)])
         sensor = self._attach("sensor.other.collision", car)
         sensor.listen(lambda event: struck.append(kind_of(event.other_actor)))
         return True
@@ -78,9 +83,17 @@ class Actors:
     def launch_car(self, speed: float) -> None:
         self.car.set_target_velocity(self.car.get_transform().get_forward_vector() * speed)
 
-    def control_car(self, wheel_angle: float, pedal: float, reverse: bool = False) -> None:
-        """Radians to the left, and throttle or, where `pedal` is negative, brake."""
-        steer = min(max(-wheel_angle / self._full_lock, -1.0), 1.0)
+    def control_car(
+        self, wheel_angle: float, pedal: float, reverse: bool = False, speed: float = 0.0
+    ) -> None:
+        """Ask for radians to the left, and for throttle or, where `pedal` is negative, brake.
+
+        CARLA scales steering by the car's `steering_curve` of km/h, which is undone here for its
+        `speed` in m/s.
+        """
+        speeds, shares = self._steering_curve.T
+        share = float(np.interp(abs(speed) * _KMH, speeds, shares.clip(_LEAST_SHARE, 1)))
+        steer = min(max(-wheel_angle / (self._full_lock * share), -1.0), 1.0)
         throttle, brake = min(max(pedal, 0.0), 1.0), min(max(-pedal, 0.0), 1.0)
         self.car.apply_control(carla.VehicleControl(throttle, steer, brake, reverse=reverse))
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import carla
+import numpy as np
 
-from hairpin.envs.address import Address, RemoteSettings
+from hairpin.envs.address import TAKE_OVER, Address, RemoteSettings
 from hairpin.envs.carla.actors import Actors
 from hairpin.envs.carla.town import Town
 from hairpin.envs.remote import Link
@@ -20,6 +21,7 @@ from hairpin.sim.traffic.state import TICK_SECONDS
 logger = logging.getLogger("hairpin")
 
 _SUBSTEPS = 10  # physics must be given at least a tick's worth of them
+_OF_CLIENTS = ("vehicle.", "walker.", "sensor.", "controller.")  # no town comes with these
 
 
 class Server(Link):
@@ -48,8 +50,16 @@ class Server(Link):
         self._world.tick(self.settings.timeout_seconds)
 
     def seed(self, seed: int) -> None:
+        """Seed the traffic and the phase of the lights, in a world that is still empty.
+
+        Seeding the traffic manager puts every light back to the start of its cycle. No call sets a
+        light's clock, so they are left to run for a drawn share of the cycle.
+        """
         self._manager.set_random_device_seed(seed % 2**31)
         self._world.set_pedestrians_seed(seed % 2**31)
+        seconds = np.random.default_rng([seed % 2**31, 1]).random() * self.town.cycle_seconds
+        for _ in range(round(seconds / TICK_SECONDS)):
+            self.tick()
 
     def disconnect(self) -> None:
         self._undo.close()
@@ -62,6 +72,8 @@ class Server(Link):
             logger.warning("CARLA's server is %s and its client %s, which may fail.", theirs, ours)
         self._world = client.get_world()
         found = self._world.get_settings()
+        if not self.settings.take_over:
+            self._require_vacant(found)
         self._load_town()
         self._finally("restore the settings", lambda: self._world.apply_settings(found))
         self._world.apply_settings(self._synchronous())
@@ -72,6 +84,24 @@ class Server(Link):
         self.actors = Actors(client, self._world, self.settings)
         self._finally("remove Hairpin's actors", self.actors.remove_all)
         self.town = self._read_town()
+
+    def _require_vacant(self, found: carla.WorldSettings) -> None:
+        """Loading a town destroys others' actors. Even in the open one, Hairpin would take over
+        their clock, stop their cameras and reset their lights.
+        """
+        if found.synchronous_mode:
+            sign = "it is in synchronous mode, as a client that was killed leaves it too"
+        else:
+            self._world.wait_for_tick(
+                self.settings.timeout_seconds
+            )  # until then it knows no actors
+            kinds = (actor.type_id for actor in self._world.get_actors())
+            if not (theirs := [kind for kind in kinds if kind.startswith(_OF_CLIENTS)]):
+                return
+            sign = f"it has a {theirs[0]}"
+        raise InputError(
+            f"CARLA at {self.address} is in use by another client: {sign}. {TAKE_OVER}"
+        )
 
     def _load_town(self) -> None:
         name = self.address.scene

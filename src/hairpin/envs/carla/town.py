@@ -21,6 +21,7 @@ _COLOURS = {
 }
 # CARLA stops cars some way short of the junction, where the file has the line.
 _FURTHEST_AHEAD, _FURTHEST_ASIDE, _WIDEST_ANGLE = 25.0, 6.0, math.radians(40)
+_LONGEST_CYCLE = 180.0  # seconds: clients hold a light by giving it an endless time
 
 
 class Town:
@@ -34,6 +35,8 @@ class Town:
         ]
         lines = stop_lines(self.scene)[: len(self.scene.signals)]
         self._governors = np.array([self._governor(line) for line in lines], int)
+        self.cycle_seconds = min(max(map(_cycle_seconds, lights), default=0.0), _LONGEST_CYCLE)
+        """The longest that a junction's lights take to come round."""
 
     @property
     def unlit(self) -> int:
@@ -55,3 +58,9 @@ class Town:
             if is_near and alignment > math.cos(_WIDEST_ANGLE):
                 found.append((math.hypot(ahead, aside), index))
         return min(found)[1]
+
+
+def _cycle_seconds(light: carla.TrafficLight) -> float:
+    """A junction's lights take turns, each being green, then yellow, then red with all the rest."""
+    group = light.get_group_traffic_lights()
+    return float(sum(x.get_green_time() + x.get_yellow_time() + x.get_red_time() for x in group))

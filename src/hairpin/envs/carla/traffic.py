@@ -122,7 +122,8 @@ class CarlaTraffic(Traffic):
         if reverse:
             pedal = -pedal if body["speed"] > -self.car["reverse_speed"] or pedal > 0 else 0.0
         pedal *= float(coefficients[ACCELERATION_GAIN]) if pedal > 0 else 1.0
-        self.actors.control_car(float(model["steering"] * self.car["max_steering"]), pedal, reverse)
+        wheel_angle = float(model["steering"] * self.car["max_steering"])
+        self.actors.control_car(wheel_angle, pedal, reverse, float(body["speed"]))
         self.server.tick()
         self.worlds["tick"] += 1
         self._read(moved=True)

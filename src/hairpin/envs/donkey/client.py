@@ -75,6 +75,10 @@ class DonkeySimulator(RemoteSimulator):
             logger.warning("%s: %s", scene.name, notice)
         super().__init__(fleet, scene, settings, len(fleet.addresses), seed, small)
 
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        return self.scenes[0].notices
+
     def step(self, actions: ArrayLike) -> Step:
         if self._rounds_due() != self._round:
             self.fleet.driver = None

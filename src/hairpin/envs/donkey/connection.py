@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import socket
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-from hairpin.envs.address import Address
+from hairpin.envs.address import TAKE_OVER, Address
 from hairpin.envs.donkey import protocol
 from hairpin.envs.donkey.protocol import LONGEST_REPLY, Message, MessageReader, ProtocolError
 from hairpin.errors import HairpinError
@@ -18,7 +19,8 @@ logger = logging.getLogger("hairpin")
 BRAKE = protocol.control(0.0, 0.0, brake=1.0)
 STALE_FRAMES = 5
 """A car that has had no control for this many is braked. In lock-step that never happens."""
-_MOST_KEPT = 20_000  # messages of each kind that nobody has asked for yet
+_MOST_KEPT, _MOST_BYTES_KEPT = 20_000, 32 << 20  # of each kind that nobody has asked for yet
+_MOTION = ("pos_x", "pos_z", "speed", "yaw", "hit")  # all that is read of a frame but the last
 _READ_SIZE = 1 << 16
 _Found = TypeVar("_Found")
 
@@ -28,6 +30,50 @@ class LinkError(HairpinError):
 
     def __init__(self, address: Address, problem: str, check: str) -> None:
         super().__init__(f"The Donkey simulator at {address} {problem}. Check {check}.")
+
+
+class OccupiedError(LinkError):
+    def __init__(self, address: Address) -> None:
+        problem = f"The Donkey simulator at {address} is in use by another client."
+        HairpinError.__init__(self, f"{problem} {TAKE_OVER}")
+
+
+class _Backlog:
+    """Unread messages, each with a flag. The oldest are dropped to bound their count and memory."""
+
+    def __init__(self) -> None:
+        self._entries: deque[tuple[Message, bool, int]] = deque()
+        self._bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, message: Message, flag: bool = False) -> None:
+        flat = {key: _flat(value) for key, value in message.items()}
+        texts = (x for value in flat.values() if isinstance(value, list) for x in value)
+        size = sum(map(sys.getsizeof, (flat, *flat, *flat.values(), *texts)))
+        self._entries.append((flat, flag, size))
+        self._bytes += size
+        while len(self) > _MOST_KEPT or self._bytes > _MOST_BYTES_KEPT:
+            self.take()
+
+    def take(self) -> tuple[Message, bool]:
+        message, flag, size = self._entries.popleft()
+        self._bytes -= size
+        return message, flag
+
+    def trim_newest(self, keys: tuple[str, ...]) -> None:
+        if self._entries:
+            message, flag, size = self._entries.pop()
+            self._bytes -= size
+            self.add({key: message[key] for key in keys if key in message}, flag)
+
+
+def _flat(value: object) -> object:
+    """The only nested value that is ever read is a list of names."""
+    if isinstance(value, list | dict):
+        return [x for x in value if isinstance(x, str)] if isinstance(value, list) else {}
+    return value
 
 
 class Connection:
@@ -42,8 +88,7 @@ class Connection:
             problem = f"cannot be reached ({error.strerror or error})"
             check = "the host and port, and that Unity or `hairpin serve` is running there"
             raise LinkError(address, problem, check) from error
-        self._replies: deque[Message] = deque(maxlen=_MOST_KEPT)
-        self._frames: deque[tuple[Message, bool]] = deque(maxlen=_MOST_KEPT)
+        self._replies, self._frames = _Backlog(), _Backlog()
         self._since_control, self._is_driving, self._has_complained = 0, False, False
         self._ended: str | None = None
         self._changed = threading.Condition()
@@ -66,12 +111,12 @@ class Connection:
         """All the telemetry not yet taken, once some is newer than the last control.
 
         Each comes with whether the car had been braked for want of a control. Only the last has
-        its image.
+        more than the car's motion and what it hit.
         """
 
         def take() -> list[tuple[Message, bool]] | None:
             count = len(self._frames) if self._since_control else 0
-            return [self._frames.popleft() for _ in range(count)] or None
+            return [self._frames.take() for _ in range(count)] or None
 
         if (frames := self._wait(take, self.timeout)) is None:
             raise self.silent("telemetry", self.timeout)
@@ -82,7 +127,7 @@ class Connection:
 
         def take() -> Message | None:
             while self._replies:
-                if (message := self._replies.popleft())["msg_type"] in kinds:
+                if (message := self._replies.take()[0])["msg_type"] in kinds:
                     return message
             return None
 
@@ -138,12 +183,10 @@ class Connection:
 
     def _keep(self, message: Message) -> None:
         if message["msg_type"] != "telemetry":
-            self._replies.append(message)
+            self._replies.add(message)
             return
-        if self._frames:
-            for bulky in ("image", "imageb", "image_b", "lidar"):
-                self._frames[-1][0].pop(bulky, None)
-        self._frames.append((message, self._since_control >= STALE_FRAMES))
+        self._frames.trim_newest(_MOTION)
+        self._frames.add(message, self._since_control >= STALE_FRAMES)
         self._since_control += 1
         if self._is_driving and self._since_control >= STALE_FRAMES:
             self._is_driving = False

@@ -14,9 +14,9 @@ from PIL import Image
 from hairpin.arrays import Pixels
 from hairpin.envs.address import Address, RemoteSettings
 from hairpin.envs.donkey import protocol
-from hairpin.envs.donkey.connection import BRAKE, LinkError
+from hairpin.envs.donkey.connection import BRAKE, LinkError, OccupiedError
 from hairpin.envs.donkey.images import decoded
-from hairpin.envs.donkey.menu import enter_scene
+from hairpin.envs.donkey.menu import enter_scene, is_alone
 from hairpin.envs.donkey.protocol import (
     NO_HIT,
     Message,
@@ -67,7 +67,7 @@ class RemoteCar:
                 self._scale = self._metres_a_unit()
                 self._height = measure(self._frame, "pos_y") * self._scale
             self._idle()
-            self._spawn = self.now[:3]
+            self._spawn, self._at_start = self.now[:3], self._frame
         except BaseException:
             self.close()
             raise
@@ -106,7 +106,10 @@ class RemoteCar:
 
     def lay_out(self, seed: int) -> None:
         message = request("regen_road", road_style=0, rand_seed=seed, turn_increment=0.0)
+        is_just_loaded = self._frame is self._at_start
         self._idle()
+        if not (is_just_loaded or self._settings.take_over):
+            self._require_alone()
         self._connection.send(message)
         for _ in range(_FRAMES_TO_REBUILD):
             self._idle()
@@ -129,6 +132,11 @@ class RemoteCar:
     def _idle(self) -> None:
         self._connection.control(BRAKE)
         self.ticks()
+
+    def _require_alone(self) -> None:
+        """A new road would put every client's car back on the grid."""
+        if not is_alone(self._connection, self._at_start, self._frame):
+            raise OccupiedError(self.address)
 
     def _stands_at(self, pose: Pose) -> bool:
         askew = abs(math.remainder(self.now.heading - pose[2], math.tau))

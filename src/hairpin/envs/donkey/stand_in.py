@@ -11,7 +11,7 @@ from hairpin.envs.donkey.telemetry import Telemetry
 from hairpin.envs.donkey.world import Car, World
 from hairpin.errors import InputError, suggestion
 from hairpin.maps.collection import Entry, entries_of, loaded
-from hairpin.maps.donkey import ROAD_STYLES, SCENE_NAMES, donkey_scene, random_road
+from hairpin.maps.donkey import ROAD_STYLES, SCENE_NAMES, UNITS_PER_METRE, donkey_scene, random_road
 from hairpin.maps.scene import Scene
 from hairpin.sim.settings import SimSettings
 
@@ -119,6 +119,9 @@ class StandIn:
                 if not 0 <= (index := int(number(message, "index"))) < len(world.nodes):
                     raise ProtocolError(f"index should be from 0 to {len(world.nodes) - 1}")
                 fields = protocol.pose_fields(*world.node_pose(index))
+                lane = world.scene.lanes[0]
+                fields["width_left"] = float(lane.left_width[index]) * UNITS_PER_METRE
+                fields["width_right"] = float(lane.right_width[index]) * UNITS_PER_METRE
                 client.send(reply("node_position", index=index, **fields))
             case "regen_road":
                 self._regenerate(message, world)
@@ -157,7 +160,7 @@ class StandIn:
 
     def _seat(self, client: Client, world: World) -> None:
         self._seats[client] = _Seat(world.add_car(), Telemetry(world))
-        client.send(reply("car_loaded"))
+        client.send(reply("car_loaded", cars=world.car_count))
         logger.info("%s has a car in %s.", client.name, world.scene.name)
 
     def _close_scene(self) -> None:

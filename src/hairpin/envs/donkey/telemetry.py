@@ -39,6 +39,7 @@ class Telemetry:
             "time": car.ticks * self.world.dt,
             "activeNode": self.world.node_of(car),
             "totalNodes": len(self.world.nodes),
+            "cars": self.world.car_count,
             "image": self._cameras["cam_config"].read(car),
         }
         if second := self._cameras.get("cam_config_b"):

@@ -20,6 +20,7 @@ from hairpin.sim.contact import body_touched, obstacle_touched
 from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.race.course import locate, nearest_station
+from hairpin.sim.race.settings import RaceRewards
 from hairpin.sim.race.task import Race
 from hairpin.sim.settings import SimSettings
 from hairpin.sim.state import BODY, HIT_NAMES, HIT_NOTHING, come_to_life, place
@@ -56,7 +57,8 @@ class World:
     def __init__(self, scene: Scene, settings: SimSettings, most_cars: int) -> None:
         """Raises InputError for a scene that cannot be raced on."""
         self.scene, self.settings = scene, settings
-        race = settings.race.model_copy(update={"cars": 1})
+        # Nothing is rewarded here, so a setup's own reward terms are never imported.
+        race = settings.race.model_copy(update={"cars": 1, "rewards": RaceRewards()})
         # Sensors look from the task's one slot, and see the other bodies that follow it.
         self.task = Race(_RememberingAtlas([scene]), 1, race, settings.car, repeat=1)
         self.task.begin(slice(None), np.ones(1, bool))
@@ -70,6 +72,10 @@ class World:
         self._node_distances = stations(self.nodes) * self._track[-1]["distance"] / scene.length
         self._directions = tangents(self.nodes, scene.lanes[0].closed)
         self._line = self._beside_path(settings.car.length / 2, 0.0)
+
+    @property
+    def car_count(self) -> int:
+        return len(self._cars)
 
     def add_car(self) -> Car:
         slot = min(set(range(len(self._bodies))) - set(self._cars))
