@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from hairpin.maps.scene import Scene
 from hairpin.sim.settings import SimSettings
-from hairpin.sim.traffic.logs import ARRIVED
+from hairpin.sim.traffic.logs import ARRIVED, poses, roles
 from hairpin.sim.traffic.settings import TrafficSettings, VarietySettings
+from hairpin.sim.traffic.starts import CONTROL_MODES, is_controlled
 
 
 def starts_as_logged(scenes: Iterable[Scene], sim: SimSettings) -> bool:
@@ -35,11 +34,14 @@ def recorder_problem(scene: Scene, traffic: TrafficSettings) -> str | None:
         return None
     if log.recorder is None:
         return "no recording car"
-    start = slice(traffic.start_step, traffic.start_step + 1)
-    places = log.positions[log.recorder, start, :2][log.valid[log.recorder, start]]
-    if not (np.linalg.norm(places - log.goals[log.recorder], axis=1) > ARRIVED).any():
-        return f"a recording car that is absent at the start, or within {ARRIVED:g} m of its goal"
-    return None
+    role, control = roles(scene)[log.recorder], CONTROL_MODES.index("recorder")
+    start = poses(scene, log)[log.recorder, traffic.start_step :][:1]
+    if any(is_controlled(role, frame, control) for frame in start):
+        return None
+    return (
+        f"a recording car that is absent at the start, or within {ARRIVED:g} m of its goal "
+        "or about to be"
+    )
 
 
 def for_humans(sim: SimSettings, to_the_end: bool) -> SimSettings:

@@ -17,6 +17,7 @@ from hairpin.evaluation.statistics import (
     rate_estimate,
     share_estimate,
 )
+from hairpin.maps.scene import base_fingerprint
 
 Reader = Callable[[EpisodeRecord], float | None]
 """Gives None for a record to which it does not apply."""
@@ -24,6 +25,7 @@ Kind = Literal["mean", "share", "rate"]
 Unit = Literal["episodes", "maps"]
 """What counts as one independent draw. The agents of an episode never do."""
 
+INFRACTIONS = ("collision", "offroad", "red_light", "stop_sign")
 _ANY, _SHARE = (-math.inf, math.inf), (0.0, 1.0)
 
 
@@ -68,7 +70,7 @@ class Metric:
 
 
 def draw_of(record: EpisodeRecord, unit: Unit) -> str | int:
-    return record.map if unit == "maps" else record.episode
+    return base_fingerprint(record.fingerprint) if unit == "maps" else record.episode
 
 
 def episodes_per_draw(records: Sequence[EpisodeRecord], unit: Unit) -> float:
@@ -84,8 +86,13 @@ def _kilometres(record: EpisodeRecord) -> float | None:
 
 
 def _count(*events: str) -> Reader:
-    """Applies where the first of the events is watched for."""
-    return lambda record: sum(map(record.count, events)) if events[0] in record.watched else None
+    """Applies where any of the events is watched for."""
+
+    def count(record: EpisodeRecord) -> int | None:
+        watched = [event for event in events if event in record.watched]
+        return sum(map(record.count, watched)) if watched else None
+
+    return count
 
 
 def _share_with(event: str) -> Metric:
@@ -104,8 +111,12 @@ def _per_km(meaning: str, event: str, higher_is_better: bool = False) -> Metric:
     return Metric(meaning, _count(event), higher_is_better, "rate", kilometres)
 
 
-def _share_of_time(meaning: str, total: str) -> Metric:
-    return Metric(meaning, _total(total), False, exposure=_total("seconds"), bounds=_SHARE)
+def _share_of_time(meaning: str, total: str, judged: str) -> Metric:
+    def seconds(record: EpisodeRecord) -> float | None:
+        # The first version of the simulator judged all of the time.
+        return record.totals.get(judged, record.totals.get("seconds"))
+
+    return Metric(meaning, _total(total), False, exposure=seconds, bounds=_SHARE)
 
 
 def _per_plan(meaning: str, total: str) -> Metric:
@@ -152,7 +163,10 @@ def _share_of_route(total: str) -> Metric:
 
 
 def _passed(met: str, run: str) -> Metric:
-    return Metric("met and obeyed", _on_routes(lambda r: leaderboard.passed(r, met, run)), None)
+    def obeyed(record: EpisodeRecord) -> int | None:
+        return leaderboard.passed(record, met, run) if met in record.watched else None
+
+    return Metric("met and obeyed", obeyed, None)
 
 
 def _scored(meaning: str, names: str, form: str, higher_is_better: bool) -> dict[str, Metric]:
@@ -188,8 +202,8 @@ METRICS = {
     "stop_sign": _share_with("stop_sign"),
     "overspeed": _share_with("overspeed"),
     "infractions_per_km": Metric(
-        "collisions, departures and red lights",
-        _count("collision", "offroad", "red_light"),
+        "collisions, departures, red lights and stop signs",
+        _count(*INFRACTIONS),
         False,
         "rate",
         _kilometres,
@@ -202,8 +216,12 @@ METRICS = {
     "overspeed_per_km": _per_km("spells over the speed limit", "overspeed"),
     "goals_per_km": _per_km("goals reached", "goal", higher_is_better=True),
     "goals": Metric("reached in an episode", _count("goal"), True),
-    "overspeed_time": _share_of_time("share of time over the speed limit", "overspeed_seconds"),
-    "uncomfortable_time": _share_of_time("share of time in discomfort", "uncomfortable_seconds"),
+    "overspeed_time": _share_of_time(
+        "share of time over the speed limit", "overspeed_seconds", "speed_limit_seconds"
+    ),
+    "uncomfortable_time": _share_of_time(
+        "share of time in discomfort", "uncomfortable_seconds", "comfort_judged_seconds"
+    ),
     "progress": Metric(
         "share of the way to the goal", _total("progress_share"), True, bounds=_SHARE
     ),

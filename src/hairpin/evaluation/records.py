@@ -14,13 +14,14 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hairpin.arrays import Array
 from hairpin.errors import DamagedError, InputError
-from hairpin.files import check_writable, replacing
+from hairpin.files import replacing
 from hairpin.formats import FORMAT, check_format
 from hairpin.maps.scene import map_fingerprint
+from hairpin.sharing import packed, unpacked
+from hairpin.sim import VERSION
 
 SCORED = "scored"
 """The outcome of a record that has figures, and no actions."""
-_OPENING = re.compile(rb'\{"format": \d+, "episode"|(\xef\xbb\xbf)?episode[,;]agent')
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
 
 
@@ -45,16 +46,18 @@ class EpisodeRecord:
     outcome: str
     """`success`, a failure's event, `missed_goal`, `terminated`, `time_limit` or `cut_short`."""
     success: bool | None
-    """None for a task that does not define it."""
+    """None for a task that does not define it, and for an agent that started at its goal."""
     episode_return: float
     totals: dict[str, float]
     events: tuple[Event, ...]
     actions: Array
     """[steps, ...]"""
     watched: tuple[str, ...] = ()
-    """Every event that the environment reports, to tell none from not looked for."""
+    """Every event that could be measured in this episode, to tell none from not looked for."""
     route: str = ""
     """Its name, for a scene that has one."""
+    simulator: int = VERSION
+    """The version of the rules that it was driven and judged by."""
 
     @property
     def map(self) -> str:
@@ -91,6 +94,7 @@ class _Row(BaseModel):
     actions: _PackedActions
     watched: tuple[str, ...]
     route: str
+    simulator: _Count = 1
     settings: dict[str, Any] | None = None
 
 
@@ -103,22 +107,13 @@ def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> 
     return actions
 
 
-def check_records_file(path: Path) -> None:
-    """Maps and a run's metrics have the same endings as records, and a slip must not cost one."""
-    check_writable(path)
-    if path.is_file():
-        with path.open("rb") as file:
-            opening = file.read(64)
-        if opening and not _OPENING.match(opening):
-            raise InputError(f"{path} holds something other than records. Name another file.")
-
-
 def write_records(
     path: Path, records: Sequence[EpisodeRecord], settings: Mapping[str, Any] | None = None
 ) -> None:
     """JSON Lines, or for a name that ends in `.csv` a table, which leaves out the actions.
 
     The first line also holds any `settings`, so that the file can be replayed by itself.
+    Their secrets and folders are left out.
     """
     with (
         replacing(path) as partial,
@@ -132,16 +127,16 @@ def write_records(
             table.writerows(rows)
         else:
             for index, row in enumerate(map(json_row, records)):
-                extra = {"settings": settings} if settings and index == 0 else {}
+                extra = {"settings": packed(settings)} if settings and index == 0 else {}
                 file.write(json.dumps(row | extra) + "\n")
 
 
 def json_row(record: EpisodeRecord) -> dict[str, Any]:
     """Actions are packed as base64, which keeps every bit in a third of the room."""
     actions = record.actions.astype(record.actions.dtype.newbyteorder("<"))
-    packed = base64.b64encode(actions.tobytes()).decode()
+    text = base64.b64encode(actions.tobytes()).decode()
     row = {"format": FORMAT, **vars(record), "steps": len(actions)}
-    return row | {"actions": {"dtype": actions.dtype.str, "shape": actions.shape, "base64": packed}}
+    return row | {"actions": {"dtype": actions.dtype.str, "shape": actions.shape, "base64": text}}
 
 
 def _table_row(record: EpisodeRecord) -> dict[str, Any]:
@@ -169,8 +164,9 @@ def read_records(path: str | Path) -> list[EpisodeRecord]:
 
 
 def read_settings(path: Path) -> dict[str, Any] | None:
-    """Those on the first line, if it has any."""
-    return next((settings for _, settings in _read(path)), None)
+    """Return any settings on the first line, with what can be found of their folders."""
+    settings = next((settings for _, settings in _read(path)), None)
+    return settings and unpacked(settings, path)
 
 
 def _read(path: str | Path) -> Iterator[tuple[EpisodeRecord, dict[str, Any] | None]]:
@@ -198,8 +194,8 @@ def _read(path: str | Path) -> Iterator[tuple[EpisodeRecord, dict[str, Any] | No
 def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> EpisodeRecord:
     check_format(row.get("format"), path)
     checked = _Row.model_validate(row)
-    packed, events = checked.actions, tuple(Event(*event) for event in checked.events)
-    actions = np.frombuffer(base64.b64decode(packed.base64), packed.dtype).reshape(packed.shape)
+    stored, events = checked.actions, tuple(Event(*event) for event in checked.events)
+    actions = np.frombuffer(base64.b64decode(stored.base64), stored.dtype).reshape(stored.shape)
     if not (actions.size or checked.outcome == SCORED) or not np.isfinite(actions).all():
         raise ValueError("its actions are missing or not finite")
     if any(event.step >= len(actions) for event in events):

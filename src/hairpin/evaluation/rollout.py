@@ -88,8 +88,12 @@ def run_episodes(
         watched |= wave.watched
     watched, records = watched.union(*team.pool(sorted(watched))), pooled(records, team)
     # Known only now, as a Gymnasium environment may speak of success only when there is one.
-    names, has_success = tuple(sorted(watched)), "success" in watched
-    return [replace(r, watched=names, success=r.success if has_success else None) for r in records]
+    return [_watching(record, watched.union(record.watched)) for record in records]
+
+
+def _watching(record: EpisodeRecord, events: set[str]) -> EpisodeRecord:
+    success = record.success if "success" in events else None
+    return replace(record, watched=tuple(sorted(events)), success=success)
 
 
 def pooled(records: list[EpisodeRecord], team: Team) -> list[EpisodeRecord]:
@@ -104,6 +108,8 @@ class _Ending(NamedTuple):
     steps: int
     outcome: str
     totals: dict[str, float]
+    watched: tuple[str, ...]
+    """Of the events that not every episode can measure."""
 
 
 class _Wave:
@@ -121,6 +127,7 @@ class _Wave:
         self.actions: list[Array] = []
         self.returns = np.zeros(env.num_agents)
         self.watched: set[str] = set()
+        """The events that every episode can measure."""
         self.events: dict[int, list[Event]] = defaultdict(list)
         self.endings: dict[int, _Ending] = {}
 
@@ -139,16 +146,14 @@ class _Wave:
         self.step = step = self.env.step(actions)
         self.returns[self.running] += step.reward[self.running]
         index = len(self.actions) - 1
+        self.watched |= step.events.keys() - step.measured.keys()
         for name, values in step.events.items():
-            self.watched.add(name)
             happened = values != "" if values.dtype.kind == "U" else values != 0
             for agent in np.flatnonzero(happened & self.running).tolist():
                 self.events[agent].append(Event(index, name, values[agent].item()))
         ending = self.running & (step.ended | (len(self.actions) >= max_steps))
         for agent in np.flatnonzero(ending).tolist():
-            totals = {name: float(values[agent]) for name, values in step.totals.items()}
-            known = {name: total for name, total in totals.items() if not math.isnan(total)}
-            self.endings[agent] = _Ending(len(self.actions), self._outcome(agent), known)
+            self.endings[agent] = self._ending(agent)
             self.running[agent] = False
 
     def records(self) -> list[EpisodeRecord]:
@@ -171,6 +176,7 @@ class _Wave:
                 totals=ending.totals,
                 events=tuple(self.events[agent]),
                 actions=actions[: ending.steps].copy(),
+                watched=ending.watched,
                 route=route.name if route else "",
             )
             records.append(record)
@@ -179,13 +185,22 @@ class _Wave:
     def _checked(self, actions: Array) -> Array:
         return checked_actions(actions, self.env.action_space, self.env.num_agents)
 
-    def _outcome(self, agent: int) -> str:
+    def _ending(self, agent: int) -> _Ending:
+        step = self.step
+        unmeasured = {name for name, values in step.measured.items() if not values[agent]}
+        totals = {name: float(values[agent]) for name, values in step.totals.items()}
+        known = {k: x for k, x in totals.items() if k not in unmeasured and not math.isnan(x)}
+        watched = (step.measured.keys() & step.events.keys()) - unmeasured
+        outcome = self._outcome(agent, self.watched | watched)
+        return _Ending(len(self.actions), outcome, known, tuple(watched))
+
+    def _outcome(self, agent: int, watched: set[str]) -> str:
         if not self.step.ended[agent]:
             return CUT_SHORT
         if any(event.name == "success" for event in self.events[agent]):
             return "success"
         if failures := [event for event in self.events[agent] if event.name in FAILURES]:
             return max(failures, key=lambda event: (event.step, -FAILURES.index(event.name))).name
-        if self.step.terminated[agent] and {"goal", "success"} <= self.watched:
+        if self.step.terminated[agent] and {"goal", "success"} <= watched:
             return "missed_goal"
         return "terminated" if self.step.terminated[agent] else "time_limit"

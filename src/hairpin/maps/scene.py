@@ -193,6 +193,7 @@ class Scene:
     is_track: bool = False  # one lane to race along
     notices: tuple[str, ...] = ()  # what the reader had to assume or change
     route: Route | None = None
+    variant: str = ""  # tells it from a map given with it that differs only around its lanes
 
     @property
     def length(self) -> float:
@@ -205,7 +206,8 @@ class Scene:
         arrays = [lane.centre for lane in self.lanes]
         if self.log is not None:
             arrays.append(self.log.positions)
-        return self.route.fingerprint_in(_digest(arrays)) if self.route else _digest(arrays)
+        own = _digest(arrays) + (f"~{self.variant}" if self.variant else "")
+        return self.route.fingerprint_in(own) if self.route else own
 
     def replace(self, **changes: Any) -> "Scene":
         return dataclasses.replace(self, **changes)
@@ -214,6 +216,11 @@ class Scene:
 def map_fingerprint(fingerprint: str) -> str:
     """That of the same scene without its route."""
     return fingerprint.partition("+")[0]
+
+
+def base_fingerprint(fingerprint: str) -> str:
+    """That of the lanes' centres and the log alone, which all variants of a map share."""
+    return map_fingerprint(fingerprint).partition("~")[0]
 
 
 def _digest(arrays: list[Floats]) -> str:

@@ -1,5 +1,6 @@
 """Many worlds stepped together: a task, its sensors, and episodes that restart by themselves."""
 
+import zlib
 from collections.abc import Sequence
 from functools import cached_property, partial
 from types import TracebackType
@@ -13,6 +14,7 @@ from hairpin.arrays import Array, Bools, Floats, Ints, Pixels
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry
 from hairpin.maps.scene import Scene
+from hairpin.sim import VERSION
 from hairpin.sim.atlas import Atlas
 from hairpin.sim.jit import Records, kernel
 from hairpin.sim.race.task import Race
@@ -157,10 +159,14 @@ class Simulator:
         return self._look_again()
 
     def save_state(self) -> dict[str, Array]:
-        return {"worlds": self.snapshot()}
+        return {"worlds": self.snapshot(), "version": np.array([VERSION])}
 
     def load_state(self, state: dict[str, Array]) -> Step:
-        return self.restore(state["worlds"])
+        """Worlds of another version, whose rows no longer fit, begin new episodes."""
+        rows = state["worlds"]
+        if np.array_equal(state.get("version", [1]), [VERSION]) or self._snapshots.fit(rows):
+            return self.restore(rows)
+        return self.reset(zlib.crc32(rows.tobytes()))
 
     def close(self) -> None:
         self._threads.close()
@@ -258,6 +264,7 @@ class Simulator:
             reward_terms=terms,
             final_obs=by_agent(self._final_obs),
             totals={name: report[name] for name in self.task.totals},
+            measured={name: report[field] for name, field in self.task.measured.items()},
         )
         return self.task.annotated(step) if isinstance(self.task, Tour) else step
 

@@ -54,14 +54,22 @@ class Snapshots:
         for part, start in zip(self._parts, self._bounds, strict=False):
             part[targets] = rows[:, start : start + part.shape[1]]
 
+    def fit(self, rows: Pixels) -> bool:
+        """Whether `rows` have the layout of these worlds, and were taken on tables like theirs."""
+        is_laid_out = rows.dtype == np.uint8 and rows.shape[1:] == (self._width,)
+        return is_laid_out and self._are_marked(np.require(rows, requirements=["C", "A"]))
+
     def _check(self, rows: Pixels) -> None:
         words = rows.view(np.uint64)
         if (words[:, _CHECKSUM] != self._checksums(rows)).any():
             raise InputError("This snapshot has been changed or damaged since it was taken.")
-        scenes = rows[:, : self._bounds[1]].view(self._worlds.dtype)["scene"][:, 0]
-        is_known = (scenes >= 0) & (scenes < len(self._marks))
-        if not is_known.all() or (words[:, _MARK] != self._marks[scenes]).any():
+        if not self._are_marked(rows):
             raise InputError("This snapshot comes from a simulator with other maps.")
+
+    def _are_marked(self, rows: Pixels) -> bool:
+        scenes = rows[:, : self._bounds[1]].view(self._worlds.dtype)["scene"][:, 0]
+        is_known = ((scenes >= 0) & (scenes < len(self._marks))).all()
+        return bool(is_known and (rows.view(np.uint64)[:, _MARK] == self._marks[scenes]).all())
 
     def _checksums(self, rows: Pixels) -> Ints:
         sums = np.empty(len(rows), np.uint64)

@@ -1,6 +1,6 @@
 """What a batched environment takes and returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,9 @@ class Step:
     """The last observation of each episode that just ended. Other rows hold nothing of use."""
     totals: dict[str, Array]
     """Figures for the episode so far, such as the distance driven."""
+    measured: dict[str, Array] = field(default_factory=dict)
+    """For some events and totals: false or zero where the episode so far could not measure them,
+    as with red lights on a map that has none. All the others are always measured."""
 
     @property
     def ended(self) -> Bools:

@@ -45,6 +45,8 @@ class Task(Protocol):
     """[worlds, slots]: the last step. Has `terminated`, `truncated` and the fields named below."""
     events: tuple[str, ...]
     totals: tuple[str, ...]
+    measured: dict[str, str]
+    """For events and totals that some episodes cannot measure, the field that is then zero."""
 
     def advance(self, span: slice, actions: Array) -> None:
         """Apply `actions` [worlds in span, slots, ...] and fill in the report, which is zeroed."""

@@ -64,6 +64,7 @@ REPORT = record_type(
 GRID_GAP = 2.0  # car lengths between starting places
 _FURTHEST_BACK = 2.0  # car lengths behind the furthest point, which count as turning back
 _FACING_BACK = math.radians(100)
+_LEAST_PACE = 0.25
 _START_ATTEMPTS = 50
 _CORNER_AHEAD = (6.0, 22.0)  # car lengths from a start, far enough to arrive at speed
 
@@ -325,5 +326,9 @@ def _judge(
     end = track[len(track) - 1]
     out_of_road = not end.closed and racer.furthest >= end.distance - body.length
     report.truncated = not report.terminated and (world.tick >= rules.ticks or out_of_road)
+    # Crawling is judged only at the end, so that a slow learner keeps its episode and its rewards.
+    under_way = report.seconds - rules.stall_seconds
+    if report.truncated and report.reference_seconds < _LEAST_PACE * under_way:
+        report.stalled = racer.failed = True
     report.success = report.truncated and not racer.failed
     body.active = not (report.terminated or report.truncated)

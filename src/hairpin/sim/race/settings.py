@@ -61,7 +61,8 @@ class RaceSettings(Settings):
     end_on_contact: bool = True
     """Whether contact ends the episode. If not, it stops the car and forfeits success."""
     stall_seconds: float = Field(3.0, gt=0)
-    """A car has stalled when it takes this long to gain half its own length of new track."""
+    """A car has stalled when it takes this long to gain half its own length of new track. This
+    is also the time allowed for the start, in judging whether it kept up a pace of 0.25."""
     max_cte: float | None = Field(None, gt=0, le=10**6)
     """Distance from the centre line beyond which an episode ends as off the road. It is in
     gym-donkeycar's unit, an eighth of a metre."""

@@ -38,6 +38,7 @@ class Race:
         _require_tracks(atlas)
         self.atlas, self.slots, self.dt = atlas, settings.cars, 1 / settings.tick_rate
         self.action_space: spaces.Space[Any] = settings.action_space
+        self.measured: dict[str, str] = {}
         self.settings, self.scale = settings, car.scale
         self.car = car.record(self.dt, has_brake=settings.throttle_min < 0)
         self.rules = as_record(

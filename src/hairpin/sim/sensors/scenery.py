@@ -90,7 +90,8 @@ def scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Records:
     parts += [_barrier(edge) for edge in scene.edges if edge.kind == EdgeKind.BARRIER]
     parts += _cones(np.array([(x.x, x.y, x.radius) for x in scene.cones]).reshape(-1, 3))
     if scene.is_track:
-        rng = np.random.default_rng(zlib.crc32(scene.fingerprint.encode()))
+        # A map looks the same alone as beside one with other widths.
+        rng = np.random.default_rng(zlib.crc32(scene.replace(variant="").fingerprint.encode()))
         road = lanes_of(scene)[0]
         parts.append(_made_of(Material.TREE, *_trees(road, rng)))
         if extras:

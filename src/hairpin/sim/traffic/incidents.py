@@ -1,27 +1,47 @@
 """What one tick of a controlled agent's driving amounted to."""
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import Layer, cell_at, members_of, project
-from hairpin.sim.contact import bodies_touch, obstacle_touched, on_same_level
+from hairpin.sim.atlas import Layer, cell_at, members_near, members_of, project
+from hairpin.sim.contact import (
+    bodies_touch,
+    boxes_meet,
+    obstacle_touched,
+    on_same_level,
+    pose_during_tick,
+)
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.packs import PACK, bits_at_most, lowest_bit
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
 from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.roster import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.traffic.route import speed_limit
-from hairpin.sim.traffic.state import TICK_SECONDS, Map
-from hairpin.sim.traffic.stops import RED, SIGN, is_heeded, line_reached, note_rest, showing
+from hairpin.sim.traffic.state import LOG, TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.stops import (
+    GREEN,
+    RED,
+    SIGN,
+    YELLOW,
+    has_rested_at,
+    is_same_line,
+    line_reached,
+    note_rest,
+    showing,
+)
 
 _HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
 _SPEEDING = 2.0  # m/s over the limit
 _STANDING = 0.1  # m/s
+_REACTION_TICKS = 5
 
 
 @inlined
 def judge_contact(
     bodies: Records, index: int, roster: Floats, present: int, driver: Record, report: Record
 ) -> bool:
-    """Whether a body touches another. It is at fault unless it stands, or is struck from behind."""
+    """Whether a body touches another.
+
+    It is at fault unless it stands, is struck from behind, or one of them was put on the other.
+    """
     body, partner, own_reach = bodies[index], -1, reach_of(bodies[index])
     for first in range(0, present, PACK):
         dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
@@ -38,10 +58,30 @@ def judge_contact(
         from_behind = (ahead if body.speed > 0 else -ahead) < -body.length / 2
         report.collision, report.hit = True, HIT_BODY + struck.kind
         passive = from_behind and abs(struck.speed) > _STANDING
-        report.at_fault |= abs(body.speed) > _STANDING and not passive
+        was_put_there = driver.partner < 0 and _began_tick_touching(body, struck)
+        report.at_fault |= abs(body.speed) > _STANDING and not (passive or was_put_there)
     driver.partner = partner
     report.touching |= partner >= 0
     return partner >= 0
+
+
+@kernel
+def _began_tick_touching(a: Record, b: Record) -> bool:
+    return boxes_meet(a, pose_during_tick(a, 0.0), b, pose_during_tick(b, 0.0))
+
+
+@kernel
+def has_just_appeared(crowd: Crowd, w: int, index: int, fixed: Map) -> bool:
+    """Whether a body's log brought it out of nowhere, too late for anyone to avoid it."""
+    if crowd.drivers[w, index].control != LOG:
+        return False
+    world, episode, role = crowd.worlds[w], crowd.episodes[w], crowd.bodies[w, index].role
+    roles = fixed.roles.starts[world.scene + 1] - fixed.roles.starts[world.scene]
+    for ticks_ago in (1, _REACTION_TICKS):
+        step = episode.first_step + max(world.tick - ticks_ago, 0)
+        if not fixed.frames.rows[fixed.frames.starts[world.scene] + step * roles + role].valid:
+            return True
+    return False
 
 
 @inlined
@@ -98,10 +138,30 @@ def judge_stop_lines(
     if reached >= 0 and body.kind != PEDESTRIAN:
         stop = fixed.stops.rows[reached]
         shown = showing(stop, world, episode, fixed.lights, rules)
+        if shown not in (GREEN, YELLOW):
+            shown = _showing_to_all_lanes(stop, world, episode, body, fixed, rules)
         report.red_light |= crossed and shown == RED
         report.step_creep += max(body.speed, 0.0) * TICK_SECONDS if shown == RED else 0.0
-        report.stop_sign |= crossed and shown == SIGN and not is_heeded(stop, driver)
+        report.stop_sign |= crossed and shown == SIGN and not has_rested_at(stop, driver)
     note_rest(body, driver)
+
+
+@kernel
+def _showing_to_all_lanes(
+    stop: Record, world: Record, episode: Record, body: Record, fixed: Map, rules: Record
+) -> int:
+    """Lanes that fork share a line. Which one a driver means to take is not known there yet."""
+    strictest = 0
+    start, end = members_near(fixed.stops, world.scene, body.x, body.y)
+    for member in range(start, end):
+        other = fixed.stops.rows[fixed.stops.members[member]]
+        if is_same_line(stop, other):
+            shown = showing(other, world, episode, fixed.lights, rules)
+            if shown in (GREEN, YELLOW):
+                return shown
+            if shown == RED or (shown == SIGN and strictest != RED):
+                strictest = shown
+    return strictest
 
 
 @inlined
@@ -118,12 +178,13 @@ def judge_driving(
     speeding = report.excess_speed > _SPEEDING
     report.overspeed |= speeding and not driver.speeding
     driver.speeding = speeding
-    driver.overspeed_seconds += TICK_SECONDS * speeding
+    driver.limited_ticks += limit > 0
+    driver.overspeed_ticks += speeding
 
+    # A reward is due at once, so unlike `uncomfortable_seconds` this is not smoothed.
     harsh = int(abs(body.acceleration) > _HARSH) + int(abs(body.lateral_acceleration) > _HARSH)
     harsh += int(driver.jerk > _HARSH_JERK)
     report.step_discomfort += TICK_SECONDS * harsh
-    driver.uncomfortable_seconds += TICK_SECONDS * (harsh > 0)
 
 
 @inlined

@@ -7,6 +7,7 @@ from hairpin.sim.atlas import Layer, cell_at, members_of, project, rows_of
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, obstacle_touched
 from hairpin.sim.jit import Record, Records, kernel, record_type
 from hairpin.sim.state import HIT_EDGE, HIT_NOTHING
+from hairpin.sim.traffic.comfort import end_trace, report_comfort
 from hairpin.sim.traffic.logs import PEDESTRIAN
 from hairpin.sim.traffic.route import height_on
 from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map
@@ -91,6 +92,8 @@ def watch(
             row.terminated, row.truncated = not found.timeout, found.timeout
             row.success, body.active = found.route_completed and not tally.crashed, False
             row.seconds = world.tick * TICK_SECONDS
+            end_trace(driver, crowd.traces[w, 0], fixed.comfort_weights)
+            report_comfort(driver, row)
 
 
 @kernel

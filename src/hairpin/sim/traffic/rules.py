@@ -8,8 +8,10 @@ from hairpin.sim.dynamics import controls_for, drive, drive_by_jerk
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.state import place, random_bits, remember_action
+from hairpin.sim.traffic.comfort import end_trace, report_comfort, trace_motion
 from hairpin.sim.traffic.idm import intention
 from hairpin.sim.traffic.incidents import (
+    has_just_appeared,
     judge_contact,
     judge_driving,
     judge_edges,
@@ -98,9 +100,12 @@ def advance(
                 if bodies[slot].active:
                     body, driver, row = bodies[slot], drivers[slot], report[w, slot]
                     judge(crowd, w, slot, row, nodes, fixed, rules)
+                    was_at_fault = row.at_fault
                     if body.present and judge_contact(bodies, slot, roster, present, driver, row):
                         driver.failed = True
                         driver.response = max(driver.response, rules.on_collision)
+                        if has_just_appeared(crowd, w, driver.partner, fixed):
+                            row.at_fault = was_at_fault
                     if body.role >= 0 and len(now):
                         note_error(body, driver, now[body.role], row)
             for slot in range(slots):
@@ -183,7 +188,9 @@ def judge(
     report.step_seconds += TICK_SECONDS
     driver.response = _IGNORE
     if not body.present:  # it is following its log through a gap
+        end_trace(driver, crowd.traces[w, slot], fixed.comfort_weights)
         return
+    trace_motion(body, driver, crowd.traces[w, slot], fixed.comfort_weights)
     if driver.node >= 0:
         keep_up(nodes, body, driver)
     find_lane(world, body, driver, nodes, fixed)
@@ -197,11 +204,12 @@ def judge(
     judge_stop_lines(world, episode, body, driver, report, fixed, rules)
     if not driver.arrived and reaches_goal(body, driver, crowd.coefficients[w, slot, GOAL_RADIUS]):
         report.goal, driver.arrived, driver.response = True, not rules.endless, rules.at_goal
+        driver.has_goal = rules.endless or world.tick > 1  # or else it took no driving
     elif rules.endless and driver.routed and remaining < -rules.lost:
         driver.response = _NEW_GOAL
     if judge_edges(fixed.obstacles, world.scene, body, driver, report):
         driver.failed, driver.response = True, max(driver.response, rules.on_offroad)
-    driver.succeeded |= report.goal
+    driver.succeeded |= report.goal and driver.has_goal
 
 
 @inlined
@@ -216,6 +224,8 @@ def respond(crowd: Crowd, w: int, slot: int, report: Record, fixed: Map, rules: 
     elif response == _NEW_GOAL or (response == _IGNORE and driver.routed and strayed):
         found = _next_goal(world, episode, body, driver, strayed, fixed, rules)
         response = _IGNORE if found else _RESPAWN
+    if response >= _RESPAWN or world.tick >= episode.ticks:
+        end_trace(driver, crowd.traces[w, slot], fixed.comfort_weights)
     if response == _RESPAWN and not restart(crowd, w, slot, fixed, rules):
         response = _REMOVE
     out_of_time = world.tick >= episode.ticks
@@ -230,8 +240,12 @@ def respond(crowd: Crowd, w: int, slot: int, report: Record, fixed: Map, rules: 
             place(body, body.x, body.y, body.heading)
             body.speed = 0.0
     report.seconds, report.distance = world.tick * TICK_SECONDS, driver.distance
-    report.overspeed_seconds = driver.overspeed_seconds
-    report.uncomfortable_seconds = driver.uncomfortable_seconds
+    report.speed_limit_seconds = driver.limited_ticks * TICK_SECONDS
+    report.overspeed_seconds = driver.overspeed_ticks * TICK_SECONDS
+    report_comfort(driver, report)
+    report.has_goal, report.has_edges = driver.has_goal, driver.has_edges
+    report.has_lights, report.has_signs = driver.has_lights, driver.has_signs
+    report.has_log = driver.error_steps > 0
     report.progress_share = 1 - driver.remaining / max(driver.first_remaining, 1e-3)
     report.progress_share = 1.0 if driver.arrived else min(max(report.progress_share, 0.0), 1.0)
     report.ade, report.fde = driver.error_sum / max(driver.error_steps, 1), driver.last_error

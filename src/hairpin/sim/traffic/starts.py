@@ -6,7 +6,7 @@ from hairpin.arrays import Bools, Floats
 from hairpin.sim.atlas import rows_of
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import come_to_life, integer, place, uniform
-from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, VEHICLE, replay
+from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, ROLLING_SECONDS, VEHICLE, replay
 from hairpin.sim.traffic.network import PATH
 from hairpin.sim.traffic.route import (
     beside,
@@ -18,6 +18,7 @@ from hairpin.sim.traffic.route import (
 )
 from hairpin.sim.traffic.spawn import draw_size, spawn
 from hairpin.sim.traffic.state import IDM, LOG, NOBODY, POLICY, TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.stops import lights_and_signs
 
 CONTROL_MODES = ("vehicles", "agents", "recorder", "everyone")
 _VEHICLES, _AGENTS, _RECORDER, _EVERYONE = range(4)
@@ -46,6 +47,8 @@ def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Float
         spawned = episode.bodies
         if logged:
             _cast(crowd, w, roles, frames[episode.first_step * len(roles) :], fixed, rules)
+        has_lights, has_signs = lights_and_signs(fixed.stops, world.scene)
+        has_edges = len(rows_of(fixed.obstacles, world.scene)) > 0
         for index in range(episode.bodies):
             body, driver = crowd.bodies[w, index], crowd.drivers[w, index]
             body.active = body.fresh = driver.control == POLICY
@@ -55,6 +58,9 @@ def begin(crowd: Crowd, starting: Bools, fixed: Map, rules: Record, drawn: Float
             episode.driven = episode.driven if driver.control == LOG else index + 1
             if body.active:
                 episode.controlled = index + 1
+                driver.has_goal, driver.has_edges = True, has_edges and body.kind == VEHICLE
+                driver.has_lights = has_lights and body.kind != PEDESTRIAN
+                driver.has_signs = has_signs and body.kind != PEDESTRIAN
                 for term in range(len(drawn)):
                     value = _draw(world, drawn[term, 0], drawn[term, 1])
                     crowd.coefficients[w, index, term] = value
@@ -69,11 +75,12 @@ def _draw(world: Record, low: float, high: float) -> float:
 
 @kernel
 def is_controlled(role: Record, frame: Record, control: int) -> bool:
-    if control == _RECORDER:
-        return bool(frame.valid and role.recorder)
     if control == _EVERYONE or not frame.valid:
         return bool(frame.valid)
-    far = (frame.x - role.goal_x) ** 2 + (frame.y - role.goal_y) ** 2 > ARRIVED**2
+    squared = (frame.x - role.goal_x) ** 2 + (frame.y - role.goal_y) ** 2
+    if control == _RECORDER:
+        return bool(role.recorder and squared > (ARRIVED + ROLLING_SECONDS * abs(frame.speed)) ** 2)
+    far = squared > ARRIVED**2
     return bool(far and not role.expert and (role.kind == VEHICLE or control == _AGENTS))
 
 

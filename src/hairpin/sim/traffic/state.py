@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hairpin.arrays import Floats
 from hairpin.sim.atlas import Layer, Table
 from hairpin.sim.jit import Records, inlined, record_type
 from hairpin.sim.prefetching import prefetch
@@ -55,9 +56,17 @@ DRIVER = record_type(
     failed="?",
     arrived="?",
     succeeded="?",
+    has_goal="?",  # did not start at it
+    has_edges="?",  # these three say which rules the scene has for it
+    has_lights="?",
+    has_signs="?",
+    traced="u1",  # ticks in its trace
+    judged="u1",  # of those, how many have been judged for comfort
     distance="f4",
-    overspeed_seconds="f4",
-    uncomfortable_seconds="f4",
+    limited_ticks="i4",  # under a speed limit
+    overspeed_ticks="i4",
+    comfort_ticks="i4",  # judged for comfort
+    uncomfortable_ticks="i4",
     first_remaining="f4",
     error_sum="f4",  # distances from the log
     error_steps="i4",
@@ -77,6 +86,12 @@ REPORT = record_type(
     overspeed="?",
     goal="?",
     hit="u1",
+    # Whether each can be measured
+    has_goal="?",
+    has_edges="?",
+    has_lights="?",
+    has_signs="?",
+    has_log="?",
     # This step
     touching="?",
     off_road="?",
@@ -93,7 +108,9 @@ REPORT = record_type(
     # The episode so far
     seconds="f4",
     distance="f4",
+    speed_limit_seconds="f4",
     overspeed_seconds="f4",
+    comfort_judged_seconds="f4",
     uncomfortable_seconds="f4",
     progress_share="f4",
     ade="f4",
@@ -110,6 +127,7 @@ class Map(NamedTuple):
     obstacles: Layer
     roles: Table
     frames: Table
+    comfort_weights: Floats
 
 
 class Crowd(NamedTuple):
@@ -120,6 +138,7 @@ class Crowd(NamedTuple):
     bodies: Records
     drivers: Records
     coefficients: Records
+    traces: Floats
 
 
 @inlined

@@ -1,10 +1,11 @@
 """Stop lines, and the colour of their lights."""
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.scene import Light, Scene, Signal, StopSign
-from hairpin.sim.atlas import Layer, Table, members_near, origin_of
+from hairpin.sim.atlas import Layer, Table, members_near, origin_of, rows_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, record_type
 from hairpin.sim.state import mix
@@ -12,7 +13,8 @@ from hairpin.sim.traffic.state import TICK_SECONDS
 
 SIGN = 4  # what a stop line shows is a Light, or this
 STOP_REACH = 12.0  # metres from a body's centre within which its front can cross a line
-_JUST_SHORT = 2.5  # metres
+_JUST_SHORT, _SAME_LINE, _SAME_JUNCTION = 2.5, 1.0, 60.0  # metres
+_SAME_ROAD = np.cos(np.radians(35))
 
 STOP = record_type(
     ax="f4",  # across the lane, from left to right
@@ -26,11 +28,12 @@ STOP = record_type(
     lane="i4",
     station="f4",
     is_sign="?",
+    is_lit="?",  # a light that shows something
     junction="i4",
     phase="i4",
-    phases="i4",
+    phases="i4",  # 0 for a light that never follows the controller
     first_state="i4",  # among the scene's logged states
-    states="i4",  # 0 for a light that follows the controller
+    states="i4",  # 0 for a light that has no log
 )
 LOGGED_STATE = record_type(light="u1")
 GREEN, YELLOW, RED = int(Light.GREEN), int(Light.YELLOW), int(Light.RED)
@@ -55,10 +58,34 @@ def stop_lines(scene: Scene) -> Records:
         elif line.states is not None:
             row["first_state"], row["states"] = logged, len(line.states)
             logged += len(line.states)
+            # Without a log, the states are those that another simulator has yet to fill in.
+            row["is_lit"] = scene.log is None or np.isin(line.states, (GREEN, RED)).any()
         else:
             phases = 1 + max(s.phase for s in scene.signals if s.junction == line.junction)
             row["junction"], row["phase"], row["phases"] = line.junction, line.phase, phases
+            row["is_lit"] = True
+    if scene.log is not None:
+        _assign_phases(rows)
     return rows
+
+
+def _assign_phases(stops: Records) -> None:
+    """Group logged lights into junctions, at which the two ways of each road share a phase."""
+    lights = np.flatnonzero(stops["is_lit"] & (stops["states"] > 0))
+    if not len(lights):
+        return
+    x, y = stops["ax"][lights], stops["ay"][lights]
+    near = np.hypot(x[:, None] - x, y[:, None] - y) < _SAME_JUNCTION
+    count, junctions = connected_components(near)
+    for junction in range(count):
+        waiting = members = lights[junctions == junction]
+        phases = 0
+        while len(waiting):
+            cos, sin = stops["cos"][waiting], stops["sin"][waiting]
+            crosses = np.append(False, np.abs(cos[1:] * cos[0] + sin[1:] * sin[0]) < _SAME_ROAD)
+            stops["phase"][waiting[~crosses]] = phases
+            waiting, phases = waiting[crosses], phases + 1
+        stops["junction"][members], stops["phases"][members] = junction, phases
 
 
 def logged_lights(scene: Scene) -> Records:
@@ -68,10 +95,10 @@ def logged_lights(scene: Scene) -> Records:
 
 @inlined
 def showing(stop: Record, world: Record, episode: Record, lights: Table, rules: Record) -> int:
-    """A Light, or SIGN. Past the end of its log, a light keeps its last state."""
+    """A Light, or SIGN. Spawned traffic outlasts a log, so it gets lights that take turns."""
     if stop.is_sign:
         return SIGN
-    if stop.states:
+    if stop.states and (rules.from_log or not stop.phases):
         step = min(episode.first_step + world.tick, stop.states - 1)
         return int(lights.rows[lights.starts[world.scene] + stop.first_state + step].light)
     turn = rules.green + rules.yellow + rules.all_red
@@ -81,6 +108,24 @@ def showing(stop: Record, world: Record, episode: Record, lights: Table, rules: 
     if time < rules.green:
         return GREEN
     return YELLOW if time < rules.green + rules.yellow else RED
+
+
+@inlined
+def lights_and_signs(stops: Layer, scene: int) -> tuple[bool, bool]:
+    """Whether a scene has any working light, and whether it has any stop sign."""
+    has_lights = False
+    for stop in rows_of(stops, scene):
+        if stop.is_sign:
+            return has_lights, True
+        has_lights |= stop.is_lit
+    return has_lights, False
+
+
+@inlined
+def is_same_line(a: Record, b: Record) -> bool:
+    gap, aside = before_line(a, (b.ax + b.bx) / 2, (b.ay + b.by) / 2)
+    level = abs(a.z - b.z) <= LEVEL_GAP
+    return bool(max(abs(gap), aside) < _SAME_LINE and a.cos * b.cos + a.sin * b.sin > 0.5 and level)
 
 
 @inlined
@@ -102,9 +147,12 @@ def note_rest(body: Record, driver: Record) -> None:
 @inlined
 def is_heeded(stop: Record, driver: Record) -> bool:
     """Whether a driver has stopped for a sign. It goes by place: lanes that fork have one each."""
-    if not (stop.is_sign and driver.rested):
-        return False
-    return -1 < before_line(stop, driver.rest_x, driver.rest_y)[0] < 6
+    return bool(stop.is_sign) and has_rested_at(stop, driver)
+
+
+@inlined
+def has_rested_at(stop: Record, driver: Record) -> bool:
+    return bool(driver.rested) and -1 < before_line(stop, driver.rest_x, driver.rest_y)[0] < 6
 
 
 @inlined

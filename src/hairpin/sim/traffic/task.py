@@ -13,7 +13,7 @@ from hairpin.sim.jit import Record, Records, as_record
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.state import BODY, WORLD
 from hairpin.sim.task import Sensor
-from hairpin.sim.traffic import logs, rules, starts, stops
+from hairpin.sim.traffic import comfort, logs, rules, starts, stops
 from hairpin.sim.traffic.census import most_controlled
 from hairpin.sim.traffic.conditioning import Conditioning
 from hairpin.sim.traffic.network import NODE, is_lane, network
@@ -24,7 +24,18 @@ from hairpin.sim.traffic.settings import TrafficSettings
 from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, TICK_SECONDS, Crowd, Map
 
 _EVENTS = ("collision", "at_fault", "offroad", "red_light", "stop_sign", "overspeed", "goal", "hit")
-_TOTALS = ("seconds", "distance", "overspeed_seconds", "uncomfortable_seconds")
+_SPEEDING = ("speed_limit_seconds", "overspeed_seconds")
+_COMFORT = ("comfort_judged_seconds", "uncomfortable_seconds")
+_TOTALS = ("seconds", "distance", *_SPEEDING, *_COMFORT)
+_MEASURED = {
+    "offroad": "has_edges",
+    "red_light": "has_lights",
+    "stop_sign": "has_signs",
+    **dict.fromkeys(("success", "goal", "progress_share"), "has_goal"),
+    **dict.fromkeys(("ade", "fde"), "has_log"),
+    **dict.fromkeys(("overspeed", *_SPEEDING), "speed_limit_seconds"),
+    **dict.fromkeys(_COMFORT, "comfort_judged_seconds"),
+}
 
 
 class Traffic:
@@ -53,6 +64,8 @@ class Traffic:
         self.events: tuple[str, ...] = _EVENTS if endless else ("success", *_EVENTS)
         self.totals: tuple[str, ...] = _TOTALS + (() if endless else ("progress_share",))
         self.totals += () if spawns else ("ade", "fde")
+        named = *self.events, *self.totals
+        self.measured = {name: field for name, field in _MEASURED.items() if name in named}
         self.action_space: spaces.Space[Any] = spaces.Box(-1, 1, (2,))
         self._choices = None
         if settings.discrete is not None:
@@ -70,6 +83,7 @@ class Traffic:
             self.bodies,
             np.zeros(shape, DRIVER),
             np.zeros((worlds, self.slots, len(self.conditioning.terms)), np.float32),
+            np.zeros((worlds, self.slots, *comfort.TRACE_SHAPE), np.float32),
         )
         self.state: tuple[Array, ...] = tuple(self.crowd)
 
@@ -137,6 +151,7 @@ def _map_of(atlas: Atlas) -> Map:
         obstacles=atlas.layer(obstacles, SEGMENT, cell=8, reach=0),
         roles=atlas.table(logs.roles, logs.ROLE),
         frames=atlas.table(logs.frames, logs.FRAME),
+        comfort_weights=comfort.filter_weights(),
     )
 
 

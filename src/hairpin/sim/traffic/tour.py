@@ -56,6 +56,8 @@ class Tour(Traffic):
         self.tallies, self.findings = np.zeros(worlds, TALLY), np.zeros(worlds, FINDING)
         self.state = (*self.state, self.tallies)
         self.events = ("success", *self.events)
+        self.measured = self.measured | {"light_met": "has_lights", "stop_met": "has_signs"}
+        self.measured["collision_other"] = "has_edges"
         self.endings, self.details = np.zeros_like(self.tallies), np.full(worlds, "", object)
 
     def begin(self, span: slice, starting: Bools) -> None:
