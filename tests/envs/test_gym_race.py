@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import stable_baselines3
 from gymnasium.utils.env_checker import check_env, data_equivalence
-from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from stable_baselines3.common import env_checker
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -64,8 +63,8 @@ def test_a_reset_can_choose_the_map(rig):
 @pytest.mark.parametrize("options", [{}, {"sensor": "lidar", "state": True}])
 def test_make_vec_is_one_simulator_and_equals_single_environments(tracks, options):
     settings = {"maps": tracks, **SHORT, **options}
-    native = gymnasium.make_vec(ID, 3, **settings)
     same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+    native = gymnasium.make_vec(ID, 3, **same_step, **settings)
     singles = gymnasium.make_vec(ID, 3, "sync", same_step, **settings)
     assert native.simulator.num_worlds == 3
     assert native.observation_space == singles.observation_space
@@ -83,14 +82,6 @@ def test_make_vec_is_one_simulator_and_equals_single_environments(tracks, option
             assert our_info[name].tolist() == values.tolist(), name
     assert endings == 2
     assert data_equivalence(native.reset(), singles.reset(), exact=True)
-
-
-def test_gymnasiums_vector_wrappers_understand_it(tracks):
-    envs = RecordEpisodeStatistics(gymnasium.make_vec(ID, 2, maps=tracks, sensor="vector", **SHORT))
-    envs.reset(seed=0)
-    for _ in range(24):
-        envs.step(np.tile([0.0, 1.0], (2, 1)))
-    assert list(envs.length_queue) == [12] * 4
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_the_checker_passes_it_without_warnings(scenes, options):
 
 
 def test_make_vec_is_one_simulator_and_equals_single_environments(scenes):
-    native = gymnasium.make_vec(ID, 3, maps=scenes)
+    native = gymnasium.make_vec(ID, 3, maps=scenes, autoreset_mode="SameStep")
     same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
     singles = gymnasium.make_vec(ID, 3, "sync", same_step, maps=scenes)
     assert native.simulator.num_worlds == 3

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hairpin.envs.gym_sim import SimEnv, SimVectorEnv, refuse_other_task
+from hairpin.envs.gym_sim import Autoreset, SimEnv, SimVectorEnv, refuse_other_task
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings, given_maps, training_maps
 from hairpin.settings import validated
@@ -22,9 +22,14 @@ class RaceEnv(SimEnv):
 
 class RaceVectorEnv(SimVectorEnv):
     def __init__(
-        self, num_envs: int, state: bool = False, render_mode: str | None = None, **options: Any
+        self,
+        num_envs: int,
+        state: bool = False,
+        render_mode: str | None = None,
+        autoreset_mode: Autoreset = "NextStep",
+        **options: Any,
     ) -> None:
-        super().__init__(_simulator(num_envs, **options), state, render_mode)
+        super().__init__(_simulator(num_envs, **options), state, render_mode, autoreset_mode)
 
 
 def _simulator(

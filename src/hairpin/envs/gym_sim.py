@@ -1,6 +1,7 @@
 """The simulator as Gymnasium environments, single and batched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -8,11 +9,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from hairpin.arrays import Array, Pixels
+from hairpin.arrays import Array, Bools, Pixels
 from hairpin.errors import InputError
 from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Observation, Step
+
+Autoreset = AutoresetMode | str
 
 
 class Adapter:
@@ -31,6 +34,11 @@ class Adapter:
         self.seeded = False
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 1 / sim.step_seconds}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy's camera has to look at the copy's simulator."""
+        arguments = self.sim, self.key is None, "rgb_array" if self.camera else None
+        return Adapter, arguments, {"seeded": self.seeded}
+
     def reset(self, generators: Sequence[np.random.Generator], scenes: list[int] | None) -> Step:
         """Seed the worlds, one from each generator. With none, they go on to their next episode."""
         seeds = [int(generator.integers(2**63)) for generator in generators]
@@ -40,10 +48,11 @@ class Adapter:
             raise InputError(f"{self.sim.scenes[scenes[0]].name} has no agent to control.")
         return step
 
-    def copy(self, obs: Observation, rows: int | slice) -> Any:
-        if self.key is not None:
-            return obs[self.key][rows].copy()
-        return {key: value[rows].copy() for key, value in obs.items()}
+    def chosen(self, obs: Observation) -> Any:
+        return obs if self.key is None else obs[self.key]
+
+    def copy(self, obs: Observation, row: int) -> Any:
+        return self.chosen({key: value[row].copy() for key, value in obs.items()})
 
     def frames(self) -> Pixels | None:
         return None if self.camera is None else self.camera.photograph()
@@ -113,16 +122,26 @@ class SimEnv(gymnasium.Env[Any, Array]):
 
 
 class SimVectorEnv(VectorEnv[Any, Array, Array]):
-    """For `gymnasium.make_vec`: one simulator, restarting in the same step."""
+    """One simulator of many worlds, for `gymnasium.make_vec`.
 
-    def __init__(self, sim: Simulator, state: bool, render_mode: str | None) -> None:
+    The simulator restarts a world in the step that ends its episode. For Gymnasium's next-step
+    autoreset, the world is then held at that start for one step.
+    """
+
+    def __init__(
+        self, sim: Simulator, state: bool, render_mode: str | None, autoreset_mode: Autoreset
+    ) -> None:
         self._adapter = _single_agent(sim, state, render_mode)
         self.simulator, self.render_mode, self.num_envs = sim, render_mode, sim.num_worlds
-        self.metadata = {**self._adapter.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+        self.autoreset_mode = _checked_mode(autoreset_mode)
+        self.metadata = {**self._adapter.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space = self._adapter.observation_space
         self.single_action_space = self.simulator.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._held: Bools = np.zeros(self.num_envs, bool)
+        self._first_obs: Observation = {}
+        self._frames: Pixels | None = None
 
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
@@ -136,30 +155,71 @@ class SimVectorEnv(VectorEnv[Any, Array, Array]):
             seeds = seed if isinstance(seed, list) else list(range(seed, seed + self.num_envs))
             super().reset(seed=seeds[0])
             generators = [np.random.default_rng(each) for each in seeds]
-        step = self._adapter.reset(generators, None)
-        return self._adapter.copy(step.obs, slice(None)), {}
+            self._held, self._first_obs = np.zeros(self.num_envs, bool), {}
+        with _unchanged(self.simulator, self._held):
+            obs = self._observation(self._adapter.reset(generators, None))
+        self._held, self._first_obs = np.zeros(self.num_envs, bool), {}
+        self._frames = self._adapter.frames()
+        return self._adapter.chosen(obs), {}
 
     def step(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
-        step = self.simulator.step(actions)
-        ended = step.ended
-        infos: dict[str, Any] = _masked(info_of(step), ~ended)
-        if ended.any():
-            final_obs = np.full(self.num_envs, None, object)
-            for world in np.flatnonzero(ended):
-                final_obs[world] = self._adapter.copy(step.final_obs, int(world))
-            infos |= {"final_obs": final_obs, "final_info": _masked(info_of(step), ended)}
-            infos |= {"_final_obs": ended.copy(), "_final_info": ended.copy()}
-        obs = self._adapter.copy(step.obs, slice(None))
-        return obs, step.reward.astype(np.float64), step.terminated, step.truncated, infos
+        with _unchanged(self.simulator, self._held):
+            step = self.simulator.step(actions)
+        acted, obs, frames = ~self._held, self._observation(step), self._adapter.frames()
+        ended = step.ended & acted
+        if self.autoreset_mode == AutoresetMode.SAME_STEP:
+            infos = _masked(info_of(step), ~ended) | self._final_infos(step)
+        else:
+            infos = _masked(info_of(step), acted)
+            self._held, self._first_obs = ended, {key: rows[ended] for key, rows in obs.items()}
+            for key, rows in obs.items():
+                rows[ended] = step.final_obs[key][ended]
+            if frames is not None and self._frames is not None:  # which show the next episodes
+                frames[ended] = obs.get("camera", self._frames)[ended]
+        self._frames, rewards = frames, np.where(acted, step.reward, 0).astype(np.float64)
+        flags = step.terminated & acted, step.truncated & acted
+        return self._adapter.chosen(obs), rewards, *flags, infos
 
     def render(self) -> Any:
-        frames = self._adapter.frames()
-        return None if frames is None else tuple(frames)
+        return None if self._frames is None else tuple(self._frames.copy())
 
     def close_extras(self, **kwargs: Any) -> None:
         self.simulator.close()
 
+    def _observation(self, step: Step) -> Observation:
+        """Copy what the worlds show, with the held ones at their start."""
+        obs = {key: rows.copy() for key, rows in step.obs.items()}
+        for key, rows in self._first_obs.items():
+            obs[key][self._held] = rows
+        return obs
 
-def _masked(info: dict[str, Array], valid: Array) -> dict[str, Array]:
-    copies = {name: values.copy() for name, values in info.items()}
+    def _final_infos(self, step: Step) -> dict[str, Any]:
+        if not step.ended.any():
+            return {}
+        final_obs = np.full(self.num_envs, None, object)
+        for world in np.flatnonzero(step.ended):
+            final_obs[world] = self._adapter.copy(step.final_obs, int(world))
+        infos = {"final_obs": final_obs, "final_info": _masked(info_of(step), step.ended)}
+        return infos | {"_final_obs": step.ended, "_final_info": step.ended}
+
+
+def _checked_mode(given: Autoreset) -> AutoresetMode:
+    for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP):
+        if given in (mode, mode.value):
+            return mode
+    raise InputError(f"autoreset_mode must be 'NextStep' or 'SameStep', not {given!r}.")
+
+
+@contextmanager
+def _unchanged(sim: Simulator, worlds: Bools) -> Iterator[None]:
+    """Undo whatever happens to these worlds. Restoring a snapshot would redraw all the others."""
+    saved = [(array, array[worlds]) for array in sim.task.state] if worlds.any() else []
+    yield
+    for array, rows in saved:
+        array[worlds] = rows
+
+
+def _masked(info: dict[str, Array], valid: Bools) -> dict[str, Any]:
+    """Lay out infos as Gymnasium does: zero where they are not `valid`, beside a mask for each."""
+    copies = {name: np.where(valid, x, np.zeros((), x.dtype)) for name, x in info.items()}
     return copies | {f"_{name}": valid.copy() for name in info}

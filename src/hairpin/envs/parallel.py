@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
 
 from hairpin.arrays import Pixels
 from hairpin.envs.gym_sim import Adapter, info_of
@@ -51,6 +52,8 @@ class ParallelSimEnv(ParallelEnv):  # type: ignore[misc]
     def step(
         self, actions: Mapping[str, Any]
     ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        if self._adapter.seeded and not (self.agents or actions):
+            return {}, {}, {}, {}, {}  # SuperSuit's black_death_v3 tells by this that all is over
         if not self.agents:
             raise InputError("No agent is driving. Call reset() first.")
         if missing := [agent for agent in self.agents if agent not in actions]:
@@ -84,3 +87,45 @@ class ParallelSimEnv(ParallelEnv):  # type: ignore[misc]
 
     def close(self) -> None:
         self.simulator.close()
+
+
+class BlackDeath(BaseParallelWrapper):  # type: ignore[misc]
+    """All possible agents start and end together. Those that are not driving observe zeros.
+
+    Unlike SuperSuit's wrapper of this name, it takes dicts, and scenes that need fewer agents.
+    """
+
+    def __init__(self, env: ParallelSimEnv) -> None:
+        super().__init__(env)
+        self.agents: list[str] = []
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[ByAgent, ByAgent]:
+        obs, _ = self.env.reset(seed=seed, options=options)
+        self.agents = list(self.possible_agents)
+        return self._padded(obs), {agent: {} for agent in self.agents}
+
+    def step(
+        self, actions: Mapping[str, Any]
+    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        obs, rewards, _, truncated, infos = self.env.step(actions)
+        everyone, is_over = self.agents, not self.env.agents
+        result = (
+            self._padded(obs),
+            {a: rewards.get(a, 0.0) for a in everyone},
+            {a: is_over and not truncated.get(a, False) for a in everyone},
+            {a: is_over and truncated.get(a, False) for a in everyone},
+            {a: infos.get(a, {}) for a in everyone},
+        )
+        self.agents = [] if is_over else everyone
+        return result
+
+    def _padded(self, obs: ByAgent) -> ByAgent:
+        return {a: obs[a] if a in obs else _zeros(self.observation_space(a)) for a in self.agents}
+
+
+def _zeros(space: spaces.Space[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _zeros(part) for key, part in space.items()}
+    return np.zeros(space.shape or (), space.dtype)

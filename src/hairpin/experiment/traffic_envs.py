@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hairpin.envs.gym_race import Maps
-from hairpin.envs.gym_sim import SimEnv, SimVectorEnv, refuse_other_task
+from hairpin.envs.gym_sim import Autoreset, SimEnv, SimVectorEnv, refuse_other_task
 from hairpin.errors import InputError
 from hairpin.experiment.simulators import make_simulator
 from hairpin.extras import require_extra
@@ -15,7 +15,7 @@ from hairpin.settings import Tree, overlaid
 from hairpin.sim.simulator import Simulator
 
 if TYPE_CHECKING:
-    from hairpin.envs.parallel import ParallelSimEnv
+    from pettingzoo import ParallelEnv
 
 _GENERATED_MAPS = 32
 _ONE_CAR = {"traffic": {"control": "recorder", "most_controlled": 1}}
@@ -28,9 +28,14 @@ class TrafficEnv(SimEnv):
 
 class TrafficVectorEnv(SimVectorEnv):
     def __init__(
-        self, num_envs: int, state: bool = False, render_mode: str | None = None, **options: Any
+        self,
+        num_envs: int,
+        state: bool = False,
+        render_mode: str | None = None,
+        autoreset_mode: Autoreset = "NextStep",
+        **options: Any,
     ) -> None:
-        super().__init__(_one_car(num_envs, options), state, render_mode)
+        super().__init__(_one_car(num_envs, options), state, render_mode, autoreset_mode)
 
 
 def parallel_env(
@@ -39,13 +44,19 @@ def parallel_env(
     *,
     state: bool = False,
     render_mode: str | None = None,
+    black_death: bool = False,
     **settings: Any,
-) -> "ParallelSimEnv":
-    """A PettingZoo parallel environment: one world of a preset, TOML file or run folder."""
-    require_extra("pettingzoo", "parallel_env")
-    from hairpin.envs.parallel import ParallelSimEnv
+) -> "ParallelEnv":
+    """A PettingZoo parallel environment: one world of a preset, TOML file or run folder.
 
-    return ParallelSimEnv(_simulator(1, {}, setup, maps, **settings), state, render_mode)
+    With `black_death`, all possible agents stay until the last has finished, as SuperSuit's vector
+    environments need. Those that are not driving observe zeros and earn nothing.
+    """
+    require_extra("pettingzoo", "parallel_env")
+    from hairpin.envs.parallel import BlackDeath, ParallelSimEnv
+
+    env = ParallelSimEnv(_simulator(1, {}, setup, maps, **settings), state, render_mode)
+    return BlackDeath(env) if black_death else env
 
 
 def _one_car(worlds: int, options: dict[str, Any]) -> Simulator:

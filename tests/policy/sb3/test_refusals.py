@@ -12,7 +12,6 @@ from gymnasium import spaces
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from hairpin import InputError, load_policy
 from hairpin.policy.sb3 import archive
@@ -75,15 +74,6 @@ def test_what_is_not_supported_is_refused_by_name(algorithm, options, message, m
     algorithm(env=env, **options).save(tmp_path / "m.zip")
     with pytest.raises(InputError, match=message):
         load_policy(tmp_path / "m.zip")
-
-
-def test_there_is_a_warning_that_vec_normalize_is_left_behind(models, path, caplog):
-    load_policy(path)
-    assert not caplog.text
-    env = VecNormalize(DummyVecEnv([lambda: models.Noise(VECTOR, models.DONKEY)]))
-    PPO("MlpPolicy", env, n_steps=2, batch_size=2, n_epochs=1).learn(2).save(path)
-    load_policy(path)
-    assert "VecNormalize" in caplog.text
 
 
 @pytest.mark.parametrize("where", ["observation_space", "clip_range", "weights"])

@@ -6,7 +6,9 @@ Every size is checked before it is read or allocated. Other flaws surface as bui
 import io
 import json
 import math
+import struct
 import zipfile
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +23,10 @@ LARGEST_DATA, LARGEST_WEIGHTS = 64 * 2**20, 256 * 2**20  # bytes, unpacked
 _LARGEST_LISTING = 2**20
 _SHARERS = 3  # names under which SB3 lists one features extractor
 _STORAGES = {"torch.FloatStorage": "f4", "torch.DoubleStorage": "f8", "torch.HalfStorage": "f2"}
+MALFORMED = (
+    *(ArithmeticError, AttributeError, EOFError, LookupError, RuntimeError, TypeError, ValueError),
+    *(OSError, struct.error, zipfile.BadZipFile, zlib.error),
+)
 
 
 def is_zip(path: Path) -> bool:
@@ -73,6 +79,14 @@ def read_weights(content: bytes) -> dict[str, Floats]:
                 raise ValueError(f"the weight '{name}' is larger than its data")
             weights[str(name)] = np.ndarray(shape, dtype, stored, offset * dtype.itemsize, steps)
     return weights
+
+
+def cause_of(error: Exception) -> str:
+    """Word one of the `MALFORMED` errors for a user."""
+    if isinstance(error, AttributeError | IndexError | TypeError):
+        return "its contents are not laid out as SB3 saves them"
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+    return " ".join(cause[:200].split()).rstrip(".") or "it ends early"
 
 
 def _are_counts(*values: Any) -> bool:

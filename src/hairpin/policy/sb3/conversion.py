@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.policy.distributions import Gaussian
-from hairpin.policy.encoders import Encoder, ImageEncoder, has_channels_last
+from hairpin.policy.encoders import Encoder, FixedStandardiser, ImageEncoder, has_channels_last
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.sb3.model import NATURE_CNN, Layer, Model, map_shape
 from hairpin.policy.settings import NetworkSettings
@@ -39,6 +39,10 @@ def converted(
     for index, (key, part) in enumerate(zip(encoder.keys, encoder.parts, strict=True)):
         if isinstance(part, ImageEncoder):
             _fill_image_encoder(part, model, index // len(observed), origins[key])
+    for key, fixed in zip(encoder.fixed_keys, encoder.fixed, strict=True):
+        assert isinstance(fixed, FixedStandardiser)
+        _fill_standardiser(fixed, model, origins[key])
+    _copy(network.value_scale, np.array(model.normalisation.reward_scale))
 
     trunk, actor, critic = list(model.trunk), list(model.actor), list(model.critic)
     order = _feature_order(model, observed, origins)
@@ -76,7 +80,7 @@ def _settings(model: Model, origins: Mapping[str, str | None], mirrored: bool) -
     if len(widths) > 1:
         raise InputError("it treats its observations of three dimensions in different ways")
     features, space = max(widths, default=0), own_actions(model, mirrored)
-    bounds = None
+    bounds, normalised = None, model.normalisation.observations
     if isinstance(space, spaces.Box):
         bounds = np.column_stack([space.low.ravel(), space.high.ravel()]).tolist()
     values = {
@@ -86,6 +90,7 @@ def _settings(model: Model, origins: Mapping[str, str | None], mirrored: bool) -
         "image_features": features,
         "sets": (),
         "normalise": False,
+        "fixed_statistics": [x for x in sorted(origins) if origins[x] in normalised],
         "separate_encoders": len(model.extractors) > 1,
         "trunk": [len(layer.bias) for layer in model.trunk],
         "heads": [len(layer.bias) for layer in model.actor[:-1]],
@@ -103,6 +108,13 @@ def _fill_image_encoder(part: ImageEncoder, model: Model, owner: int, key: str |
         order = _positions(map_shape(box.shape)).transpose(1, 2, 0).ravel()
         layers[-1] = Layer(layers[-1].weight[:, order], layers[-1].bias)
         _fill([*part.convolutions, *part.dense], layers)
+
+
+def _fill_standardiser(part: FixedStandardiser, model: Model, key: str | None) -> None:
+    statistics = model.normalisation.observations[key]
+    for buffer, values in zip((part.mean, part.deviation), statistics, strict=True):
+        _copy(buffer, values if values.shape == buffer.shape else values.transpose(1, 2, 0))
+    part.limit.fill_(model.normalisation.clip)
 
 
 def _feature_order(model: Model, observed: spaces.Dict, origins: Mapping[str, str | None]) -> Ints:
@@ -140,4 +152,4 @@ def _copy(parameter: Tensor, values: Floats) -> None:
         raise InputError("one of its images has more channels than columns")
     parameter.copy_(torch.from_numpy(values.astype(np.float32)))
     if not parameter.isfinite().all():
-        raise InputError("its weights or bounds are too large for float32")
+        raise InputError("its weights, bounds or statistics are too large for float32")

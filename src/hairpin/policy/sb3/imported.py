@@ -1,6 +1,5 @@
 """An SB3 model as a policy."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -18,8 +17,6 @@ from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.sb3.conversion import converted, own_actions
 from hairpin.policy.sb3.model import Model, read_model
 from hairpin.policy.settings import Convention
-
-logger = logging.getLogger("hairpin")
 
 _Key = TypeVar("_Key", bound=str | None)
 
@@ -117,14 +114,7 @@ class SB3Policy(NetworkPolicy):
 def load_zip(path: Path, convention: Convention | None = None) -> SB3Policy:
     if convention not in (None, *get_args(Convention)):
         raise InputError(f"convention should be 'donkey' or 'hairpin', not {convention!r}.")
-    model = read_model(path)
-    if model.had_vec_normalize and not all(map(_is_image, model.observations.values())):
-        logger.warning(
-            "%s was trained under VecNormalize, whose statistics are not in the zip. Unless that "
-            "had norm_obs=False, the model will misread its observations here.",
-            path,
-        )
-    return SB3Policy(str(path), model, convention)
+    return SB3Policy(str(path), read_model(path), convention)
 
 
 def _is_image(box: spaces.Space[Any]) -> bool:

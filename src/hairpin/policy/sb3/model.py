@@ -3,9 +3,6 @@
 import base64
 import math
 import re
-import struct
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +13,10 @@ from gymnasium import spaces
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.policy.sb3.archive import read_archive, read_weights
+from hairpin.policy.sb3.archive import MALFORMED, cause_of, read_archive, read_weights
 from hairpin.policy.sb3.pickled_spaces import read_actions, read_observations
 from hairpin.policy.sb3.pickles import texts_in
+from hairpin.policy.sb3.vec_normalize import Normalisation, read_normalisation
 from hairpin.policy.settings import Activation
 
 NATURE_CNN = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel size and stride
@@ -34,10 +32,6 @@ _ALGORITHMS = {  # by the package of the policy's class
     "recurrent": "RecurrentPPO",
     "maskable": "MaskablePPO",
 }
-_MALFORMED = (
-    *(ArithmeticError, AttributeError, EOFError, LookupError, RuntimeError, TypeError, ValueError),
-    *(OSError, struct.error, zipfile.BadZipFile, zlib.error),
-)
 
 
 class Layer(NamedTuple):
@@ -62,7 +56,7 @@ class Model:
     log_std: Floats | None
     activation: Activation
     divides_images: bool
-    had_vec_normalize: bool
+    normalisation: Normalisation
     gamma: float
 
 
@@ -70,11 +64,11 @@ def read_model(path: Path) -> Model:
     try:
         data, packed_weights = read_archive(path)
         _check_algorithm(data)
-        return _model(data, _Weights(read_weights(packed_weights)))
+        return _model(path, data, _Weights(read_weights(packed_weights)))
     except InputError as error:
         raise InputError(f"Cannot import {path}: {error}.") from error
-    except _MALFORMED as error:
-        raise InputError(f"{path} is damaged, or not an SB3 model: {_cause(error)}.") from error
+    except MALFORMED as error:
+        raise InputError(f"{path} is damaged, or not an SB3 model: {cause_of(error)}.") from error
 
 
 def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
@@ -83,13 +77,6 @@ def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
     for _, kernel, stride in NATURE_CNN:
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return NATURE_CNN[-1][0], height, width
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, AttributeError | IndexError | TypeError):
-        return "its contents are not laid out as SB3 saves them"
-    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-    return " ".join(cause[:200].split()).rstrip(".") or "it ends early"
 
 
 def _check_algorithm(data: Mapping[str, Any]) -> None:
@@ -178,7 +165,7 @@ class _Weights:
         return [*layers, self.layer(f"{name}.linear.0", None, math.prod(map_shape(image)))]
 
 
-def _model(data: Mapping[str, Any], weights: _Weights) -> Model:
+def _model(path: Path, data: Mapping[str, Any], weights: _Weights) -> Model:
     options = data.get("policy_kwargs") or {}
     activation = _activation(options.get("activation_fn"))
     observations = read_observations(data["observation_space"])
@@ -203,7 +190,8 @@ def _model(data: Mapping[str, Any], weights: _Weights) -> Model:
     if weights.left:
         raise InputError(f"it has a custom network, with the weight '{min(weights.left)[:100]}'")
     layers = extractors, trunk, actor, critic
-    scaling = bool(options.get("normalize_images", True)), bool(data.get("_last_original_obs"))
+    normalisation = read_normalisation(path, data, observations)
+    scaling = bool(options.get("normalize_images", True)), normalisation
     if not 0 <= (gamma := float(data["gamma"])) <= 1:
         raise ValueError("its gamma is not between 0 and 1")
     return Model(observations, actions, *layers, log_std, activation, *scaling, gamma)

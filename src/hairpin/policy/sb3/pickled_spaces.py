@@ -9,17 +9,16 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array
 from hairpin.errors import InputError
-from hairpin.policy.sb3.pickles import Call, items_of, read_pickle
+from hairpin.policy.sb3.pickles import Call, array_of, items_of, read_pickle
 
 _MOST_KEYS, _MOST_CHOICES = 64, 2**20
-_NUMBERS = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 
 
 def read_actions(entry: Mapping[str, Any]) -> spaces.Space[Any]:
     space = _unwrapped(entry)
     state = items_of(space.state)
     if space.name == "Box":
-        low, high = _array(state["low"]), _array(state["high"])
+        low, high = array_of(state["low"]), array_of(state["high"])
         if not (low.size and np.isfinite(low).all() and np.isfinite(high).all()):
             raise InputError("its actions have no finite bounds")
         return spaces.Box(low, high, dtype=low.dtype.type)
@@ -47,7 +46,7 @@ def read_observations(entry: Mapping[str, Any]) -> dict[str | None, spaces.Box]:
 def _observation(space: Call) -> spaces.Box:
     state = items_of(space.state)
     if space.name == "Box":
-        low, high = _array(state["low"]), _array(state["high"])
+        low, high = array_of(state["low"]), array_of(state["high"])
         if low.dtype == np.uint8:  # the bounds decide whether SB3 divides by 255
             return spaces.Box(int(low.max()), int(high.min()), low.shape, np.uint8)
         return spaces.Box(-np.inf, np.inf, low.shape)
@@ -65,23 +64,7 @@ def _unwrapped(entry: Mapping[str, Any]) -> Call:
 
 
 def _counts(value: Any) -> Array:
-    counts = np.array(value, np.int64) if isinstance(value, int) else _array(value)
+    counts = np.array(value, np.int64) if isinstance(value, int) else array_of(value)
     if counts.min() < 1 or counts.sum(dtype=float) > _MOST_CHOICES:
         raise InputError(f"it has a space with no choices, or over {_MOST_CHOICES:,}")
     return counts.astype(np.int64)
-
-
-def _array(pickled: Call) -> Array:
-    """NumPy has three ways to pickle numbers."""
-    if pickled.name == "scalar":
-        (dtype, content), shape, order = pickled.arguments, (), "C"
-    elif pickled.name == "_frombuffer":
-        content, dtype, shape, order, *_ = pickled.arguments
-    else:
-        _, shape, dtype, is_fortran, content = pickled.state
-        order = "F" if is_fortran else "C"
-    code, byte_order = dtype.arguments[0], ">" if dtype.state[1] == ">" else "<"
-    if code not in _NUMBERS:
-        raise ValueError("a space has bounds that are not numbers")
-    values = np.frombuffer(content, byte_order + code).astype(code)
-    return values.reshape(shape, order="F" if order == "F" else "C")

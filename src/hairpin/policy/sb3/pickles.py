@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
+from hairpin.arrays import Array
+
 _MOST_OPCODES = 200_000  # the weights of a large policy take a few thousand
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT"),
     *("UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
     *("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 }
+_NUMBERS = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 
 
@@ -32,7 +37,7 @@ class Call:
 
 
 def read_pickle(content: bytes) -> Any:
-    """Globals become dotted names, and objects `Call`s. Raises ValueError for a broken pickle."""
+    """Globals become dotted names, sets lists, and objects `Call`s. Flaws raise ValueError."""
     walker, instructions = _Walker(), _instructions(content, _MOST_OPCODES + 1)
     if len(instructions) > _MOST_OPCODES:
         raise ValueError(f"a pickle has over {_MOST_OPCODES:,} instructions")
@@ -55,6 +60,22 @@ def items_of(mapping: Any) -> dict[Any, Any]:
     if not isinstance(items, dict):
         raise ValueError(f"a pickle has a {type(mapping).__name__} in place of a dict")
     return items
+
+
+def array_of(pickled: Call) -> Array:
+    """NumPy has three ways to pickle numbers."""
+    if pickled.name == "scalar":
+        (dtype, content), shape, order = pickled.arguments, (), "C"
+    elif pickled.name == "_frombuffer":
+        content, dtype, shape, order, *_ = pickled.arguments
+    else:
+        _, shape, dtype, is_fortran, content = pickled.state
+        order = "F" if is_fortran else "C"
+    code, byte_order = dtype.arguments[0], ">" if dtype.state[1] == ">" else "<"
+    if code not in _NUMBERS:
+        raise ValueError("an array does not hold numbers")
+    values = np.frombuffer(content, byte_order + code).astype(code)
+    return values.reshape(shape, order="F" if order == "F" else "C")
 
 
 def _instructions(content: bytes, most: int) -> list[tuple[str, Any]]:
@@ -81,7 +102,7 @@ class _Walker:
                 self.stack = []
             case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
                 self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
-            case "APPEND" | "APPENDS":
+            case "APPEND" | "APPENDS" | "ADDITEMS":
                 added = self._take(1 if opcode == "APPEND" else None)
                 self.stack[-1].extend(added)
             case "SETITEM" | "SETITEMS":
@@ -103,7 +124,7 @@ class _Walker:
                 return argument
             case _ if opcode in _CONSTANTS:
                 return _CONSTANTS[opcode]
-            case "EMPTY_LIST":
+            case "EMPTY_LIST" | "EMPTY_SET":
                 return []
             case "EMPTY_DICT":
                 return {}
