@@ -66,16 +66,22 @@ class Comparison:
     @property
     def verdict(self) -> Verdict:
         figures = {name: Estimate(x.difference, x.low, x.high) for name, x in self.metrics.items()}
-        return judge(self.rules, figures, required=bool(self.rules))
+        gaps = (gap for run in (*self.a, *self.b) for gap in run.gaps)
+        return judge(self.rules, figures, required=bool(self.rules), gaps=gaps)
 
     def summary(self) -> dict[str, Any]:
         runs = [*self.a, *self.b]
         seconds = sum(run.seconds for run in runs)
         shared = "suite", "seed", "episodes", "maps", "independent"
+        sides = {"a": self.a, "b": self.b}
         return {
             **{name: getattr(runs[0], name) for name in shared},
-            "a": [run.policy for run in self.a],
-            "b": [run.policy for run in self.b],
+            **{label: [run.policy for run in side] for label, side in sides.items()},
+            **{
+                name: {label: [getattr(run, name) for run in side] for label, side in sides.items()}
+                for name in ("weights_sha256", "overrides")
+            },
+            "left_out": {why: list(names) for run in runs for why, names in run.left_out.items()},
             "seconds": seconds,
             "steps_per_second": sum(run.steps_per_second * run.seconds for run in runs) / seconds,
             "metrics": {name: json_safe(vars(each)) for name, each in self.metrics.items()},

@@ -24,7 +24,7 @@ class Evaluation:
     seen: frozenset[str] = frozenset()
     """Fingerprints of those of the maps that the policy was trained or chosen on."""
     notes: tuple[str, ...] = ()
-    """What a reader of the figures should know, such as that the maps were not unseen."""
+    """What a reader of the figures should know, such as that the policy searched."""
     training_maps: "Evaluation | None" = None
     """The same policy and settings on maps that it was trained on."""
     baselines: Mapping[str, "Evaluation"] = field(default_factory=dict)
@@ -34,6 +34,12 @@ class Evaluation:
     """Standard deviations between scenes, from a suite that scores whole scenes."""
     steps: int | None = None
     """Agent steps, where they are not the actions of the records."""
+    weights_sha256: str | None = None
+    """Of the network that drove. None for a policy that has none."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """The settings, by dotted key, that make this other than the suite's test of the policy."""
+    gaps: tuple[str, ...] = ()
+    """What was left out or not unseen, which makes the verdict inconclusive."""
 
     @property
     def suite(self) -> str:
@@ -47,7 +53,7 @@ class Evaluation:
     def verdict(self) -> Verdict:
         figures, required = summarise(self.records, self.independent), self.definition.require
         rules = parse_rules(required) or self.definition.thresholds_for(figures)
-        return judge(rules, figures, required=bool(required))
+        return judge(rules, figures, required=bool(required), gaps=self.gaps)
 
     @cached_property
     def per_map(self) -> list["Evaluation"]:
@@ -83,6 +89,8 @@ class Evaluation:
         training = self.training_maps
         return {
             **{name: getattr(self, name) for name in names.split()},
+            "weights_sha256": self.weights_sha256,
+            "overrides": dict(self.overrides),
             "agents": len(self.records),
             "seen_maps": len(self.seen),
             **self._figures(),

@@ -57,10 +57,17 @@ class Verdict:
     """What each rule is judged by. None where no episode gave its metric."""
     required: bool
     """The user asked for these rules, which then set the exit status."""
+    gaps: tuple[str, ...] = ()
+    """A sentence on each way in which the test fell short of what was asked."""
 
     @property
     def outcome(self) -> Outcome:
-        """One failed rule fails it, and it takes every rule, and at least one, to pass."""
+        """One failed rule fails it, and it takes every rule, and at least one, to pass.
+
+        A test with a gap shows neither.
+        """
+        if self.gaps:
+            return "inconclusive"
         outcomes = {rule.judge(figure) for rule, figure in self.figures.items()}
         return "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
 
@@ -70,8 +77,16 @@ class Verdict:
             | (figure.summary() if figure else dict.fromkeys(["mean", "low", "high"]))
             for rule, figure in self.figures.items()
         ]
-        return {"outcome": self.outcome, "required": self.required, "requirements": requirements}
+        facts = {"outcome": self.outcome, "required": self.required}
+        return facts | {"requirements": requirements, "gaps": list(self.gaps)}
 
 
-def judge(rules: Iterable[Rule], figures: Mapping[str, Estimate], *, required: bool) -> Verdict:
-    return Verdict({rule: figures.get(rule.metric) for rule in rules}, required)
+def judge(
+    rules: Iterable[Rule],
+    figures: Mapping[str, Estimate],
+    *,
+    required: bool,
+    gaps: Iterable[str] = (),
+) -> Verdict:
+    judged = {rule: figures.get(rule.metric) for rule in rules}
+    return Verdict(judged, required, tuple(dict.fromkeys(gaps)))

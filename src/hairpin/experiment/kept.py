@@ -19,6 +19,7 @@ from hairpin.experiment.setups.reading import CONFIG, config_text, read_stored_c
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.maps.scene import Scene
+from hairpin.sharing import shareable
 
 logger = logging.getLogger("hairpin")
 
@@ -36,7 +37,7 @@ def keep(result: Evaluation, config: Config, run: Path) -> None:
         records = folder / (RECORDS if result.definition.engine == "episodes" else SCORES)
         write_atomically(folder / CONFIG, text)
         write_records(records, result.records, config.world)
-        write_json(folder / SUMMARY, result.summary())
+        write_json(folder / SUMMARY, shareable(result.summary()))
     except OSError as error:
         logger.warning("The results could not be kept in %s: %s.", run, error.strerror)
         if folder is not None:

@@ -21,6 +21,7 @@ from hairpin.files import begin_cache_version, cache_folder, write_atomically
 from hairpin.maps.readers.formats import check_file_size, read_file
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
+from hairpin.maps.shapes import shape_of
 from hairpin.maps.storage import decode_scene, encode_scene
 
 logger = logging.getLogger("hairpin")
@@ -35,6 +36,7 @@ class Summary(BaseModel):
     fingerprint: str
     is_track: bool
     notices: tuple[str, ...]
+    shape: str
 
 
 class Listing(BaseModel):
@@ -79,7 +81,8 @@ def _listing(key: str, make: Callable[[], Listing], refresh: bool = False) -> Li
 
 
 def _summary(scene: Scene) -> Summary:
-    return Summary.model_validate(scene, from_attributes=True)
+    facts = {name: getattr(scene, name) for name in ("name", "fingerprint", "is_track", "notices")}
+    return Summary(**facts, shape=shape_of(scene))
 
 
 def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:

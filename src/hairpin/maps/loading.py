@@ -18,6 +18,12 @@ from hairpin.maps.settings import ReaderSettings
 logger = logging.getLogger("hairpin")
 
 _REASONS_SHOWN = 8
+# What lies beside the maps in a folder. Any other file that gives no scene may be a damaged map.
+_COMPANION = re.compile(
+    r"(readme|licen[cs]e|copying|notice)(\.txt)?|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|html|pdf|png|jpe?g|svg|gif|mp4|py|ipynb|sh|toml)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,7 @@ class SceneRef:
     fingerprint: str
     is_track: bool
     notices: tuple[str, ...]
+    shape: str = field(repr=False)
     path: Path
     position: int  # among the scenes of its file
     key: str = field(repr=False)  # of the file's entry in the cache
@@ -81,6 +88,16 @@ def index_scenes(
     return refs
 
 
+def unusable_files(paths: Iterable[str], settings: ReaderSettings) -> dict[str, list[str]]:
+    """Name the files that `index_scenes` skips, by the cause. Texts and pictures do not count."""
+    names = defaultdict(list)
+    for path in (user_path(name) for name in paths if not names_donkey_scene(name)):
+        for file, cause in _index_path(path, settings)[1]:
+            if not _COMPANION.fullmatch(file.name):
+                names[cause].append(file.name.encode(errors="replace").decode())
+    return dict(names)
+
+
 def _index_path(
     path: Path, settings: ReaderSettings
 ) -> tuple[list[SceneRef], list[tuple[Path, str]]]:
@@ -93,7 +110,7 @@ def _index_path(
         problems += [(file, cause) for cause in listing.problems]
         for position, scene in enumerate(listing.scenes):
             name = scene.name or _scene_name(file)
-            facts = (scene.fingerprint, scene.is_track, scene.notices)
+            facts = (scene.fingerprint, scene.is_track, scene.notices, scene.shape)
             refs.append(SceneRef(name, *facts, file.absolute(), position, listing.key, settings))
     if refs:
         return refs, problems

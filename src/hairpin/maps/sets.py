@@ -1,24 +1,27 @@
 """Which maps a run trains on, chooses its checkpoint on, and is tested on."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
-from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of
 from hairpin.maps.generated import Generated, GeneratorName
-from hairpin.maps.loading import index_scenes
+from hairpin.maps.loading import SceneRef, index_scenes
 from hairpin.maps.scene import Scene, map_fingerprint
 from hairpin.maps.settings import ReaderSettings
+from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
 
 logger = logging.getLogger("hairpin")
 
 # Generator seeds of each purpose. They are the same for every run, as files would be.
 _MOST_GENERATED = 100_000
 _FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, _MOST_GENERATED, 2 * _MOST_GENERATED
-_FEWEST_TO_SPLIT, _VALIDATION_SHARE, _MOST_HELD_OUT = 5, 0.1, 256
+_VALIDATION_SHARE, _MOST_HELD_OUT = 0.1, 256
+_FEWEST_TO_SPLIT, _FEWEST_IN_FORMAT_1 = 3, 5  # maps, for validation to have its own
 _NOTICES_SHOWN = 6
 
 
@@ -28,7 +31,9 @@ class MapSettings(ReaderSettings):
     validation: tuple[str, ...] = ()
     """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
-    """For `hairpin eval` (`--test-maps`). With none, unseen maps are generated."""
+    """To test on (`--test-maps`). By default, a share of `train`, or else generated maps."""
+    test_share: float | None = Field(0.2, ge=0, le=0.5)
+    """Of `train`, held out to test on unless `test` names maps. At 0, the test's are generated."""
     generator: GeneratorName = "tracks"
     """What is generated: race tracks, model tracks, towns, or nine-second logs of town traffic."""
     generated: int = Field(256, ge=1, le=_MOST_GENERATED)
@@ -49,25 +54,60 @@ class MapSettings(ReaderSettings):
 class Split:
     training: Sequence[Scene]
     validation: Sequence[Scene]
+    held_out: Sequence[Scene] = ()
+    """Those of `maps.train` that are kept for the test."""
 
     @property
     def shares_maps(self) -> bool:
-        return bool(fingerprints(self.training) & fingerprints(self.validation))
+        return bool(seen_among(self.validation, marks_of(self.training)))
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        """What a policy remembers of the maps that shaped it, for `seen_among`."""
+        return marks_of(self.training) | marks_of(self.validation)
 
 
 def split_maps(settings: MapSettings) -> Split:
-    """Maps for training and validation that, where there are enough, share none with the others."""
-    tested = fingerprints(read_maps(settings.test, settings)) if settings.test else frozenset()
-    training = _without(training_maps(settings), tested, "Training and testing")
-    if settings.validation:
-        given = read_maps(settings.validation, settings)
-        validation = _without(given, tested, "Validation and testing")
-    elif not settings.train:
+    """Split the maps by content, so that neither names nor order matter.
+
+    From three maps on, no two purposes share one. Of two, one is held out for the test, and the
+    other also validates. A single map trains and validates.
+    """
+    # A run of format 1 has no test share, and has to find the split that it began with.
+    by_shape = settings.test_share is not None
+
+    def without(scenes: Sequence[Scene], taken: Sequence[Scene], purposes: str) -> Sequence[Scene]:
+        shared = seen_among(scenes, marks_of(taken) if by_shape else fingerprints(taken))
+        left = LazyScenes(x for x in entries_of(scenes) if x.fingerprint not in shared)
+        if not left:
+            message = "%s have too few maps to keep apart, and differ by seed only."
+            logger.warning(message, purposes)
+        return left or scenes
+
+    training = training_maps(settings)
+    tested = read_maps(settings.test, settings) if settings.test else ()
+    validation = read_maps(settings.validation, settings) if settings.validation else ()
+    training = without(training, tested, "Training and testing")
+    if not (validation or settings.train):
         validation = _generated(settings, _FIRST_VALIDATION, settings.generated_validation)
-    else:
-        validation = _held_out(training)
-    training = _without(training, fingerprints(validation), "Training and validation")
-    return Split(training, validation)
+    if validation:
+        validation = without(validation, tested, "Validation and testing")
+        training = without(training, validation, "Training and validation")
+
+    places = _places(training, by_shape) if settings.train else []
+    held_out: Sequence[Scene] = ()
+    if settings.test_share and len(places) > 1 and not tested:
+        spare = len(places) - (1 if validation or len(places) < _FEWEST_TO_SPLIT else 2)
+        count = min(_count(len(places), settings.test_share), spare)
+        held_out = with_fingerprints(training, set().union(*places[-count:]))
+        training = without(training, held_out, "Training and testing")
+        validation = validation and without(validation, held_out, "Validation and testing")
+    if not validation:
+        is_enough = len(places) >= (_FEWEST_TO_SPLIT if by_shape else _FEWEST_IN_FORMAT_1)
+        chosen = places[: _count(len(places), _VALIDATION_SHARE)] if is_enough else places
+        validation = with_fingerprints(training, set().union(*chosen))
+        training = without(training, validation, "Training and validation")
+    return Split(training, validation, held_out)
 
 
 def training_maps(settings: MapSettings) -> Sequence[Scene]:
@@ -77,9 +117,11 @@ def training_maps(settings: MapSettings) -> Sequence[Scene]:
 
 
 def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:
+    """The named test maps, or else those held out of training, or else generated ones."""
     if settings.test:
         return read_maps(settings.test, settings)
-    return _generated(settings, _FIRST_TEST, min(settings.generated_test, episodes))
+    held_out = split_maps(settings).held_out if settings.train and settings.test_share else ()
+    return held_out or _generated(settings, _FIRST_TEST, min(settings.generated_test, episodes))
 
 
 def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
@@ -107,23 +149,51 @@ def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
     return frozenset(map_fingerprint(entry.fingerprint) for entry in entries_of(scenes))
 
 
+def with_fingerprints(scenes: Sequence[Scene], wanted: Collection[str]) -> Sequence[Scene]:
+    return LazyScenes(entry for entry in entries_of(scenes) if entry.fingerprint in wanted)
+
+
+def marks_of(scenes: Sequence[Scene]) -> frozenset[str]:
+    """Give the fingerprints and shapes by which these maps are recognised, also in other files."""
+    return fingerprints(scenes) | set(filter(None, map(_shape, entries_of(scenes))))
+
+
+def seen_among(scenes: Sequence[Scene], marks: Collection[str]) -> frozenset[str]:
+    """Give the fingerprints of those of `scenes` that are a map with such marks, or its copy."""
+    if not marks:
+        return frozenset()
+    shapes = {map_fingerprint(entry.fingerprint): _shape(entry) for entry in entries_of(scenes)}
+    copies = known_shapes(list(filter(None, shapes.values())), list(filter(is_shape, marks)))
+    return frozenset(key for key, shape in shapes.items() if key in marks or shape in copies)
+
+
+def are_generated(scenes: Sequence[Scene]) -> bool:
+    maps = [x.town if isinstance(x, Routed) else x for x in entries_of(scenes)]
+    return bool(maps) and all(isinstance(each, Generated) for each in maps)
+
+
 def _generated(settings: MapSettings, first_seed: int, count: int) -> Sequence[Scene]:
     seeds = range(first_seed, first_seed + count)
     return LazyScenes(Generated(settings.generator, seed, settings.cones) for seed in seeds)
 
 
-def _held_out(scenes: Sequence[Scene]) -> Sequence[Scene]:
-    """Chosen by content, so that neither names nor order matter."""
-    distinct = sorted(fingerprints(scenes))
-    if len(distinct) < _FEWEST_TO_SPLIT:
-        return scenes
-    count = min(max(round(len(distinct) * _VALIDATION_SHARE), 1), _MOST_HELD_OUT)
-    chosen = set(distinct[:count])
-    return LazyScenes(entry for entry in entries_of(scenes) if entry.fingerprint in chosen)
+def _shape(entry: Entry) -> str:
+    """Generated maps have none, since their seeds keep them apart."""
+    if isinstance(entry, Scene):
+        return shape_of(entry)
+    return entry.shape if isinstance(entry, SceneRef) else ""
 
 
-def _without(scenes: Sequence[Scene], taken: frozenset[str], purposes: str) -> Sequence[Scene]:
-    left = LazyScenes(entry for entry in entries_of(scenes) if entry.fingerprint not in taken)
-    if not left:
-        logger.warning("%s have too few maps to keep apart, and differ by seed only.", purposes)
-    return left or scenes
+def _places(scenes: Sequence[Scene], by_shape: bool) -> list[set[str]]:
+    """Group the fingerprints of each map and its copies, in an order that their content decides."""
+    shapes = {x.fingerprint: _shape(x) if by_shape else "" for x in entries_of(scenes)}
+    tracks = [key for key, shape in shapes.items() if shape]
+    labels = dict(zip(tracks, group_shapes([shapes[key] for key in tracks]), strict=True))
+    groups = defaultdict(set)
+    for key in shapes:
+        groups[labels.get(key, key)].add(key)
+    return sorted(groups.values(), key=min)
+
+
+def _count(maps: int, share: float) -> int:
+    return min(max(round(maps * share), 1), _MOST_HELD_OUT)

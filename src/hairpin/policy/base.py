@@ -38,7 +38,9 @@ class Policy(ABC):
     preset = "race"
     """Where it drives when neither a setup nor the maps say."""
     trained_on: frozenset[str] = frozenset()
-    """Fingerprints of the maps that shaped it, in training or in choosing its checkpoint."""
+    """Fingerprints and shapes of the maps that it was trained or chosen on."""
+    held_out: frozenset[str] = frozenset()
+    """Fingerprints of the maps that its run kept for the test, out of those it was given."""
     _state: Floats | None = None
 
     @abstractmethod

@@ -31,7 +31,7 @@ class SearchPolicy(Policy):
         """`ticks` is how long the simulator held each action while the network learnt."""
         self.base, self.settings, self.ticks = base, settings, ticks
         self.name, self.setup, self.preset = base.name, base.setup, base.preset
-        self.trained_on = base.trained_on
+        self.trained_on, self.held_out = base.trained_on, base.held_out
         self.state_size = base.state_size + 1 + math.prod(base.action_space.shape or ())
 
     def bind(self, env: Environment) -> None:
