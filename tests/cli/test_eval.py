@@ -112,7 +112,7 @@ def test_what_was_left_out_or_cut_short_is_said(command, circle):
     for radius in 200, 300, 400:
         circle(f"maps/{radius}.csv", radius)
     out = command(f"{PILOT} --maps maps --episodes 2 --evaluation.max_steps 4")
-    assert "fewer episodes than maps: 1." in out
+    assert "fewer episodes than maps, so the seed chose 2 of the 3." in out
     assert "cut short by evaluation.max_steps (4): 2." in out
     assert command(f"{PILOT} --maps maps --evaluation.most_per_map 2 --json")["episodes"] == 6
 

@@ -1,7 +1,9 @@
 """The flags and the printing that `eval` and `compare` share."""
 
 import argparse
+import json
 import math
+import textwrap
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -17,10 +19,11 @@ from hairpin.cli.arguments import (
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
+    from hairpin.evaluation.result import Evaluation
     from hairpin.evaluation.verdict import Verdict
 
 POLICY_HELP = "a run folder, a checkpoint, an SB3 zip, or builtin:NAME"
-_COLUMN_GAP = 3
+_COLUMN_GAP, _DIGITS_SHOWN, _LONGEST_OVERRIDES = 3, 16, 2000
 _OPTIONS = (
     "suite maps routes episodes seed conditioning setup env search convention device workers "
     "overrides require records video trust_code"
@@ -34,9 +37,10 @@ def add_evaluation_flags(
     parser.set_defaults(overrides={})
     add = parser.add_argument
     add("--suite", metavar="NAME", default="unseen", help="or a TOML file (default: unseen)")
-    add("--maps", metavar="PATH", nargs="+", help="default: the run's test maps, or generated ones")
+    add("--maps", metavar="PATH", nargs="+", help="default: the run's test or held-out maps")
     add("--routes", metavar="FILE", help="CARLA routes for --suite routes (default: generated)")
-    add("--episodes", metavar="N", type=whole_number, help="default: evaluation.episodes")
+    episodes_help = "default: evaluation.episodes, or one for each map if that is more"
+    add("--episodes", metavar="N", type=whole_number, help=episodes_help)
     add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")
     add("--conditioning", metavar="NAME", help="the driving style asked of a traffic policy")
     add("--setup", metavar="SETUP", help="a preset or TOML file in place of the policy's own")
@@ -102,13 +106,33 @@ def show_table(
         show_table(display, [[row[0], *row[fit:]] for row in grid], "l" + align[fit:], optional)
 
 
-def show_verdict(display: "Display", verdict: "Verdict", subject: str = "") -> None:
+def show_origin(display: "Display", result: "Evaluation", label: str = "") -> None:
+    """Say which weights were tested, and what was changed for the test."""
+    if result.weights_sha256:
+        display.say(f"Weights{label}: sha256 {result.weights_sha256[:_DIGITS_SHOWN]}")
+    if result.overrides:
+        changes = (
+            f"{k} = {json.dumps(x, ensure_ascii=False)}" for k, x in result.overrides.items()
+        )
+        display.say(f"Overrides{label}: {textwrap.shorten(', '.join(changes), _LONGEST_OVERRIDES)}")
+
+
+def show_verdict(
+    display: "Display", verdict: "Verdict", subject: str = "", notes: Sequence[str] = ()
+) -> None:
+    """Those of the `notes` that are gaps come last, as the reasons for the verdict."""
+    for note in notes:
+        if not (verdict.figures and note in verdict.gaps):
+            display.say(note)
     if not verdict.figures:
         return
     basis = "" if verdict.required else ", by the suite's thresholds"
     display.say(f"Verdict{basis}: {verdict.outcome}")
+    for gap in verdict.gaps:
+        display.say(f"  {gap}")
+    part = " on what was driven" * bool(verdict.gaps)
     for rule, figure in verdict.figures.items():
         outcome, why = rule.judge(figure), "no episode gave this figure"
         if figure is not None:
             why = f"interval {interval(figure.low, figure.high, figure.mean)}"
-        display.say(f"  {subject}{rule}: {outcome} ({why})")
+        display.say(f"  {subject}{rule}: {outcome}{part} ({why})")

@@ -43,6 +43,8 @@ class Comparison:
     rules: Sequence[Rule] = ()
     """On the differences."""
     notes: tuple[str, ...] = ()
+    unlike: tuple[str, ...] = ()
+    """Metrics that do not mean the same for every run, and are left out."""
 
     @property
     def episodes(self) -> int:
@@ -55,7 +57,7 @@ class Comparison:
     @cached_property
     def metrics(self) -> dict[str, Difference]:
         names = [*(self.a[0].definition.metrics or METRICS), *(rule.metric for rule in self.rules)]
-        tried = {name: self._paired(METRICS[name]) for name in dict.fromkeys(names)}
+        tried = {name: self._paired(METRICS[name]) for name in names if name not in self.unlike}
         found = {name: paired for name, paired in tried.items() if paired is not None}
         corrected = holm([paired.p for paired in found.values()])
         return {

@@ -38,12 +38,14 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     summary = result.summary()
     display.say(f"A: {', '.join(summary['a'])}\nB: {', '.join(summary['b'])}")
     display.say(f"Both on {judging.scope(summary)}")
+    for run in (*result.a, *result.b):
+        judging.show_origin(display, run, f" of {run.policy}")
     headings = "metric", "A", "B", "B - A", "change", "95 % interval", "p", "Holm p", "B is"
     rows = [_row(*item) for item in result.metrics.items()]
     judging.show_table(display, [headings, *rows], "lrrrrrrrl")
-    for line in (*_conclusions(result), *result.notes):
+    for line in _conclusions(result):
         display.say(line)
-    judging.show_verdict(display, result.verdict, "B - A in ")
+    judging.show_verdict(display, result.verdict, "B - A in ", result.notes)
     return summary
 
 

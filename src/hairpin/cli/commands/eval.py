@@ -32,6 +32,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     result = hairpin.evaluate(options.policy, submission=options.submission, **given)
     summary = result.summary()
     display.say(f"{result.policy}: {judging.scope(summary)}")
+    judging.show_origin(display, result)
     _show_metrics(display, result)
     _show_maps(display, result)
     if result.definition.engine == "episodes":
@@ -41,15 +42,15 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         display.say(f"Failed episodes: {', '.join(map(str, failed[:10]))}{more}")
     if result.independent == "maps" and result.maps < result.episodes:
         display.say("Episodes that share a map count as one draw, so more maps narrow intervals.")
-    for note in result.notes:
-        display.say(note)
+    if absent := [name for name in result.definition.metrics if name not in result.metrics]:
+        display.say(f"Not measured, as these episodes give no figure: {', '.join(absent)}.")
     if options.video:
         display.say(f"Video: {options.video}")
     if options.records:
         display.say(f"Records: {options.records}")
     if options.submission:
         display.say(f"Submission: {options.submission}")
-    judging.show_verdict(display, result.verdict)
+    judging.show_verdict(display, result.verdict, notes=result.notes)
     return summary
 
 

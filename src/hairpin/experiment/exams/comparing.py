@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Unpack
 
 from hairpin.errors import InputError
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.verdict import parse_rules
+from hairpin.experiment.exams.applying import check_applied, conditioning_notes
 from hairpin.experiment.exams.engines import exam_type, run_exams
-from hairpin.experiment.exams.exam import PolicySource
+from hairpin.experiment.exams.exam import Exam, PolicySource
 from hairpin.experiment.exams.guests import displacement_notes
 from hairpin.experiment.exams.options import Options, outputs_of, requested
 from hairpin.experiment.exams.outputs import check_outputs, write_outputs
 from hairpin.policy.base import Policy
 
 logger = logging.getLogger("hairpin")
+
+_FAMILIAR = "evaluation.training_episodes"
+_UNLIKE_REWARDS = "Returns cannot be compared, as each policy keeps the reward ranges it learnt."
 
 
 def compare(
@@ -38,11 +43,17 @@ def compare(
         sources, kind = first | second, exam_type(suite)
         policies = [kind.policy_from(source, request.trust_code) for source in sources.values()]
         host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
-        lead = kind.of(request, host)
+        lead = reduce(Exam.unseen_by, policies, kind.of(request, host))
         exams = [
             lead.for_rival(policy).searching(_simulations(search, label in second))
             for label, policy in zip(sources, policies, strict=True)
         ]
+        check_applied(exams)
+        if request.value_of(_FAMILIAR) and request.has_typed(_FAMILIAR):
+            raise InputError(f"--{_FAMILIAR} would have no effect: it is for `hairpin eval`.")
+        unlike = _unlike_metrics(exams)
+        if any(rule.metric in unlike for rule in rules):
+            raise InputError(_UNLIKE_REWARDS)
         files = [[_marked(path, label) for path in outputs_of(options)] for label in sources]
         for exam, source, paths in zip(exams, sources.values(), files, strict=True):
             exam.check([*suite.metrics, *(rule.metric for rule in rules)])
@@ -57,10 +68,16 @@ def compare(
         x for exam in exams for x in displacement_notes(exam.policy, exam.config, request, host)
     ]
     notes += [note for result in results for note in result.notes]
+    notes += [*conditioning_notes(exams), *[_UNLIKE_REWARDS] * bool(unlike)]
     if suite.require:
         notes.append("The suite's own requirements are for `hairpin eval`, and were not judged.")
     count = len(first)
-    return Comparison(results[:count], results[count:], rules, tuple(dict.fromkeys(notes)))
+    return Comparison(results[:count], results[count:], rules, tuple(dict.fromkeys(notes)), unlike)
+
+
+def _unlike_metrics(exams: Sequence[Exam]) -> tuple[str, ...]:
+    rewards = {exam.config.sim.traffic.rewards for exam in exams}
+    return ("return",) if len(rewards) > 1 else ()
 
 
 def _labelled(label: str, side: PolicySource | Sequence[PolicySource]) -> dict[str, PolicySource]:

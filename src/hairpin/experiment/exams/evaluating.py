@@ -8,6 +8,7 @@ from hairpin.errors import InputError
 from hairpin.evaluation.logged import starts_as_logged
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.verdict import parse_rules
+from hairpin.experiment.exams.applying import check_applied
 from hairpin.experiment.exams.engines import exam_type, run_exams
 from hairpin.experiment.exams.exam import Exam, PolicySource
 from hairpin.experiment.exams.options import Options, output_path, outputs_of, requested
@@ -16,6 +17,7 @@ from hairpin.experiment.setups.reading import overridden
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.sets import split_maps, training_maps
 from hairpin.policy.scripted import FollowLog
+from hairpin.sharing import is_withheld
 
 
 def evaluate(
@@ -43,6 +45,7 @@ def evaluate(
         request, kind = replace(request, suite=suite), exam_type(suite)
         lead = kind.of(request, kind.policy_from(policy, request.trust_code))
         exam, baselines = lead.for_rival(lead.policy).searching(search), _baselines(lead)
+        check_applied([exam])
         if wanted := [*suite.metrics, *(rule.metric for rule in parse_rules(suite.require))]:
             exam.check(wanted)
         for baseline in baselines:
@@ -85,9 +88,12 @@ def _on_training_maps(exam: Exam) -> list[Exam]:
     policy, count = exam.policy, min(exam.config.evaluation.training_episodes, exam.episodes)
     if not (count and exam.scenes and policy.setup and policy.trained_on):
         return []
-    learnt = overridden(policy.setup, {})
+    moved = {"maps.train": exam.request.value_of("maps.train")}
+    learnt = overridden(policy.setup, moved if exam.request.has_typed("maps.train") else {})
     if learnt.is_remote or exam.config.sim.traffic.start == "route":
         return []
+    if any(map(is_withheld, learnt.maps.train)):
+        raise InputError("Say where they are with --maps.train PATH.")
     if learnt.maps.train:
         found = split_maps(learnt.maps).training
     else:

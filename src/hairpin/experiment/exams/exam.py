@@ -21,23 +21,32 @@ from hairpin.evaluation.logged import (
 from hairpin.evaluation.metrics import Unit, possible_metrics
 from hairpin.evaluation.records import SCORED, EpisodeRecord
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import Assignment, assign, run_episodes
+from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.experiment import remote
+from hairpin.experiment.exams.coverage import plan_episodes, sample_maps, unread_maps
 from hairpin.experiment.exams.guests import as_guest
-from hairpin.experiment.exams.notes import left_out_notes, overlap_notes, policy_notes
+from hairpin.experiment.exams.notes import (
+    cut_short_notes,
+    left_out_notes,
+    overlap_notes,
+    policy_notes,
+)
+from hairpin.experiment.exams.overrides import overrides_of
 from hairpin.experiment.exams.request import Request
-from hairpin.experiment.exams.scenes import scenes_to_test
+from hairpin.experiment.exams.scenes import holds_out, scenes_to_test
 from hairpin.experiment.loading import load_policy, make_environment
 from hairpin.experiment.searching import requested_search, search_notes
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.reading import load_config
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
-from hairpin.maps.scene import Scene
-from hairpin.maps.sets import fingerprints
+from hairpin.maps.scene import Scene, map_fingerprint
+from hairpin.maps.sets import are_generated, fingerprints, seen_among
 from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.devices import find_device
+from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.search.policy import SearchPolicy
 from hairpin.sim.simulator import has_agents
 
@@ -55,12 +64,15 @@ class Exam:
     purpose: str = "test"
     simulations: int | None = None
     """Of search, whatever the request and the policy's run say."""
+    notes: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """What is known beforehand to be missing from the test."""
 
     @classmethod
     def of(cls, request: Request, policy: Policy) -> Self:
         config = request.config_for(policy)
         find_device(config.device)
-        scenes = scenes_to_test(config)
+        scenes = scenes_to_test(config, policy.held_out)
         has_setup = request.setup or request.suite.setup or policy.setup
         if scenes and not scenes[0].is_track and not has_setup:
             config = load_config("traffic" if scenes[0].log else "town", request.changes)
@@ -78,7 +90,32 @@ class Exam:
             raise InputError("Workers cannot share a remote simulator.")
         if config.is_remote and request.suite.logged:
             raise InputError(f"The suite {request.suite.name} needs logs, not {config.env.id}.")
-        return cls(request, policy, config, scenes)
+        exam = cls(request, policy, config, scenes)
+        if holds_out(config.maps) and not are_generated(scenes):
+            return exam._on_held_out().unseen_by(policy)
+        had_maps = policy.setup and policy.setup.get("maps", {}).get("train")
+        if had_maps and not policy.held_out and are_generated(scenes):
+            note = f"These maps are generated, as {policy.name} held none of its own out."
+            return replace(exam, notes=(note,))
+        return exam
+
+    def _on_held_out(self) -> Self:
+        """Say where the maps come from, and whether they are all still there."""
+        name, held_out = self.policy.name, self.policy.held_out
+        notes = (f"These maps were held out of those that {name} was given to train on.",)
+        if self.config.maps.routes or not (lost := held_out - fingerprints(self.scenes)):
+            return replace(self, notes=notes)
+        gap = f"{len(lost)} of the {len(held_out)} held-out maps are missing, damaged or changed."
+        return replace(self, notes=notes, gaps=(gap,))
+
+    def unseen_by(self, policy: Policy) -> Self:
+        """Drop held-out maps that shaped the policy in another run, unless none would be left."""
+        seen = seen_among(self.scenes, policy.trained_on) if holds_out(self.config.maps) else ()
+        left = [x for x in entries_of(self.scenes) if map_fingerprint(x.fingerprint) not in seen]
+        if not (seen and left):
+            return self
+        note = f"Held-out maps that are not used, as {policy.name} has seen them: {len(seen)}."
+        return replace(self, scenes=LazyScenes(left), notes=(*self.notes, note))
 
     @staticmethod
     def policy_from(source: PolicySource, trust_code: bool) -> Policy:
@@ -106,13 +143,21 @@ class Exam:
             return len(self.scenes)
         if self.config.is_remote and not self.request.value_of("evaluation.episodes"):
             return min(settings.episodes, remote.EPISODES)
-        if self.scenes and settings.most_per_map:
-            return min(settings.episodes, settings.most_per_map * len(self.scenes))
-        return settings.episodes
+        episodes, maps = settings.episodes, len(self.scenes)
+        if self._names_maps and not self.request.limits_episodes:
+            episodes = max(episodes, maps)
+        if maps and settings.most_per_map:
+            return min(episodes, settings.most_per_map * maps)
+        return episodes
 
     @property
+    def _names_maps(self) -> bool:
+        return self.purpose == "test" and bool(self.scenes) and not are_generated(self.scenes)
+
+    @cached_property
     def used(self) -> Sequence[Scene]:
-        return self.scenes[: self.episodes]
+        """The scenes that get episodes. Plans and `unusable` give indices into these."""
+        return sample_maps(self.scenes, self.episodes, self.request.seed)
 
     @cached_property
     def unusable(self) -> dict[int, str]:
@@ -136,7 +181,7 @@ class Exam:
         return recorder_problem(scene, traffic) if is_alone else None
 
     def left_out(self, problems: Mapping[int, str]) -> dict[str, list[str]]:
-        names, entries = defaultdict(list), entries_of(self.scenes)
+        names, entries = defaultdict(list), entries_of(self.used)
         for index, problem in problems.items():
             names[problem].append(entries[index].name)
         return dict(names)
@@ -150,7 +195,7 @@ class Exam:
         if settings.independent != "auto":
             return settings.independent
         sim, used = self.config.sim, self.used
-        is_sample = bool(used) and (not self.config.maps.test or any(scene.log for scene in used))
+        is_sample = are_generated(used) or any(scene.log for scene in used)
         repeats = sim.task == "race" and sim.race.start == "line"
         return "maps" if is_sample or repeats else "episodes"
 
@@ -225,29 +270,53 @@ class Exam:
         self.policy.move_to(find_device(self.config.device, self.request.team.local_rank))
 
     def plan(self) -> list[Assignment]:
-        episodes = assign(self.episodes, len(self.used), self.request.seed, self.purpose)
+        episodes = plan_episodes(self.used, self.episodes, self.request.seed, self.purpose)
         return [each for each in episodes if each.scene not in self.unusable]
 
     def result(self, records: list[EpisodeRecord], seconds: float) -> Evaluation:
         driven, maps = {record.fingerprint for record in records}, entries_of(self.used)
         empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
         left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)
+        if self._names_maps:
+            left_out |= unread_maps(self.config.maps)
         # A remote simulator's map is known only once it has been driven.
-        tested = fingerprints(self.used) or frozenset(record.map for record in records)
-        notes = (
-            *overlap_notes(self.policy, tested),
-            *search_notes(self.driver, self.config),
-            *policy_notes(self.policy, self.config, records),
-            *self._shortfalls(),
-            *left_out_notes(left_out, "Maps left out"),
+        tested = {record.map for record in records} - {""}
+        seen = (seen_among(self.used, self.policy.trained_on) | self.policy.trained_on) & tested
+        omissions = left_out_notes(left_out, "Maps left out")
+        gaps = (
+            *self.gaps,
+            *overlap_notes(self.policy, seen, len(tested)),
+            *cut_short_notes(self.policy, self.config, records),
+            *routes_left_out(self.scenes, self.config.maps),
+            # Nobody asked for a generated or held-out map that does not suit the test.
+            *(omissions if self.config.maps.test else ()),
         )
-        seen = tested & self.policy.trained_on
-        facts = records, seconds, self.request.seed, self.independent, seen, notes
-        return Evaluation(self.request.suite, self.policy.name, *facts, left_out=left_out)
+        notes = (
+            *gaps,
+            *self.notes,
+            *search_notes(self.driver, self.config),
+            *policy_notes(self.policy),
+            *self._shortfalls(),
+            *omissions,
+        )
+        return Evaluation(
+            self.request.suite,
+            self.policy.name,
+            records,
+            seconds,
+            self.request.seed,
+            self.independent,
+            seen,
+            tuple(dict.fromkeys(notes)),
+            left_out=left_out,
+            weights_sha256=_weights_of(self.driver),
+            overrides=overrides_of(self.request, self.driver, self.config),
+            gaps=gaps,
+        )
 
     def scored(self, given: Assignment, totals: dict[str, float], agent: int = 0) -> EpisodeRecord:
         """The record of an engine that gives figures, and no actions to replay."""
-        scene = entries_of(self.scenes)[given.scene]
+        scene = entries_of(self.used)[given.scene]
         return EpisodeRecord(
             episode=given.episode,
             agent=agent,
@@ -263,16 +332,26 @@ class Exam:
         )
 
     def _shortfalls(self) -> list[str]:
-        """Notes on what was named or asked for, and not driven."""
-        notes = routes_left_out(self.scenes, self.config.maps)
-        if unused := len(self.scenes) - len(self.used):
-            kind = "Routes" if self.config.maps.routes else "Maps"
+        """Notes on episodes that are fewer than the maps, or than were asked for."""
+        notes = []
+        if len(self.used) < len(self.scenes):
+            kind = "routes" if self.config.sim.traffic.start == "route" else "maps"
             notes.append(
-                f"{kind} not driven, as there are fewer episodes than {kind.lower()}: {unused}."
+                f"There are fewer episodes than {kind}, so the seed chose {len(self.used)} of the "
+                f"{len(self.scenes)}."
             )
+        if self.request.has_typed("evaluation.episodes"):
+            asked, most = self.config.evaluation.episodes, self.config.evaluation.most_per_map
+            if self._episodes_asked < asked:
+                notes.append(f"evaluation.most_per_map ({most}) allows no more episodes.")
         if self.request.value_of("evaluation.episodes") and self.episodes < self._episodes_asked:
             notes.append("Each logged scene was run once, since more would add nothing.")
         return notes
+
+
+def _weights_of(driver: Policy) -> str | None:
+    policy = driver.base if isinstance(driver, SearchPolicy) else driver
+    return weights_sha256(policy.network) if isinstance(policy, NetworkPolicy) else None
 
 
 def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:

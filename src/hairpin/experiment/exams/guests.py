@@ -3,20 +3,24 @@
 from dataclasses import replace
 from functools import reduce
 
+from hairpin.errors import InputError
 from hairpin.evaluation.logged import for_humans
-from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.request import Request, rescaled_terms
 from hairpin.experiment.setups.adoption import as_rival
 from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.sb3.imported import SB3Policy
 from hairpin.policy.scripted import FollowLog
 from hairpin.settings import all_fields
+from hairpin.sim.traffic.conditioning import Conditioning
+from hairpin.sim.traffic.settings import TrafficSettings
 
 _WORLD = ("sim.", "env.", "maps.test")
 
 
 def as_guest(policy: Policy, world: Config, request: Request) -> tuple[Policy, Config]:
-    """The policy keeps its own sensor and kind of action, and takes all else from `world`."""
+    """The policy keeps its sensor, actions and reward ranges, and takes all else from `world`."""
     if isinstance(policy, FollowLog):
         sim = for_humans(world.sim, to_the_end=request.suite.logged)
         return policy, world.model_copy(update={"sim": sim})
@@ -28,7 +32,7 @@ def as_guest(policy: Policy, world: Config, request: Request) -> tuple[Policy, C
     names = {"sensor", "action_repeat", own.sensor} & set(type(own).model_fields)
     controls = {"discrete": own.traffic.discrete, "dynamics": own.traffic.dynamics}
     kept = {name: getattr(own, name) for name in names}
-    kept["traffic"] = world.sim.traffic.model_copy(update=controls)
+    kept["traffic"] = _on_own_scale(policy, world).model_copy(update=controls)
     return policy, world.model_copy(update={"sim": world.sim.model_copy(update=kept)})
 
 
@@ -44,6 +48,38 @@ def displacement_notes(policy: Policy, used: Config, request: Request, host: Pol
     keys = [key for key, _ in all_fields(Config) if key.startswith(_WORLD) and differs(key)]
     note = f"{policy.name} drove with the {', '.join(keys)} of {host.name}, not its own."
     return [note] if keys else []
+
+
+def _on_own_scale(policy: Policy, world: Config) -> TrafficSettings:
+    """A policy observes a coefficient as a place in the range that it learnt, and so keeps that.
+
+    Coefficients that act on the simulation, such as the goal's radius, stay the same for all.
+    """
+    traffic, learnt = world.sim.traffic, overridden(policy.setup or {}, {}).sim.traffic
+    custom = [[x.rpartition(":")[2] for x in each.custom_rewards] for each in (traffic, learnt)]
+    if world.sim.task == "traffic" and all(custom) and custom[0] != custom[1]:
+        raise InputError(
+            f"{policy.name} learnt the reward terms {', '.join(custom[1])}, and would misread "
+            f"{', '.join(custom[0])} as those."
+        )
+    if not (terms := rescaled_terms(policy, world)):
+        return traffic
+    shared = Conditioning(traffic)
+    pins = {
+        term.name: float(value)
+        for term, value in zip(shared.terms, shared.drawn[:, 0], strict=True)
+        if term.name in terms and term.measure is None
+    }
+    rewards = traffic.rewards.model_copy(update={x: getattr(learnt.rewards, x) for x in terms})
+    if (style := traffic.conditioning) is None:
+        if pins:
+            raise InputError(
+                f"{policy.name} learnt other ranges of {', '.join(pins)}, so it cannot be given "
+                "the same episodes. Pin them with --conditioning safe."
+            )
+        return traffic.model_copy(update={"rewards": rewards})
+    styles = traffic.conditionings | {style: traffic.conditionings.get(style, {}) | pins}
+    return traffic.model_copy(update={"rewards": rewards, "conditionings": styles})
 
 
 def _at_home(policy: Policy, request: Request) -> Config:

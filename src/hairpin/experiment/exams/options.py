@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
-from hairpin.errors import suggestion
+from hairpin.errors import InputError, suggestion
 from hairpin.experiment.exams.engines import OnProgress
 from hairpin.experiment.exams.request import FLAG_KEYS, Request
 from hairpin.experiment.setups.suite_files import load_suite
@@ -55,4 +55,6 @@ def outputs_of(options: Options) -> tuple[Path | None, Path | None]:
 
 
 def output_path(name: str | Path | None) -> Path | None:
-    return Path(name).expanduser() if name else None
+    if name == "":  # as from a shell variable that is not set
+        raise InputError("The name of an output is empty.")
+    return None if name is None else Path(name).expanduser()

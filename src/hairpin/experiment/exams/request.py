@@ -1,7 +1,7 @@
 """What a user asks of an evaluation, and the config that this gives a policy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,7 @@ from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import load_config, overridden
+from hairpin.experiment.setups.reading import anchored, load_config, overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid
@@ -25,6 +25,8 @@ FLAG_KEYS = {
     "device": "device",
     "conditioning": "sim.traffic.conditioning",
 }
+_CODE_KEYS = ("env.id", "sim.race.rewards.custom", "sim.traffic.custom_rewards")
+_GENERATOR_KEYS = ("maps.generator", "maps.generated_test", "maps.cones")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Request:
     trust_code: bool
     team: Team = ALONE
     """Those who share the episodes."""
+    typed: Tree = field(default_factory=dict)
+    """The caller's own part of `changes`."""
 
     @classmethod
     def of(
@@ -52,45 +56,100 @@ class Request:
         """`flags` are short names of config keys, such as `episodes`. They win over `overrides`."""
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
-        changes = suite.config
         own = {"maps": suite.maps or None, "episodes": suite.episodes}
-        for layer in (_flag_keys(own), overrides or {}, _flag_keys(flags)):
-            changes = overlaid(changes, nested(layer))
-        return cls(suite, int(seed), setup, changes, trust_code)
+        typed = overlaid(nested(overrides or {}), nested(_flag_keys(flags)))
+        changes = overlaid(overlaid(suite.config, nested(_flag_keys(own))), typed)
+        return cls(suite, int(seed), setup, changes, trust_code, typed=typed)
 
     def value_of(self, key: str) -> Any:
         """What the suite or the caller sets a dotted key to. None if they leave it alone."""
-        value: Any = self.changes
-        for name in key.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        return value
+        return value_in(self.changes, key)
+
+    def has_typed(self, key: str) -> bool:
+        return value_in(self.typed, key) is not None
+
+    @property
+    def limits_episodes(self) -> bool:
+        """Whether their number is given, and so may be less than that of the maps."""
+        return self.has_typed("evaluation.episodes") or self.suite.episodes is not None
 
     def config_for(self, policy: Policy) -> Config:
         if self.setup is not None or policy.setup is None:
-            return load_config(self.setup or self.suite.setup or policy.preset, self.changes)
-        # How the policy was trained has no bearing on what this machine has.
-        unrelated: dict[str, Any] = {"threads": None, "workers": 1, "device": "cpu"}
-        unrelated |= {"maps.train": (), "maps.validation": ()}
-        stored = overridden(policy.setup, unrelated)
+            config = load_config(self.setup or self.suite.setup or policy.preset, self.changes)
+        else:
+            config = overridden(self._stored(policy), self.changes)
+        self._check_trust(policy, config)
+        for term in rescaled_terms(policy, config):
+            if self.value_of(key := f"sim.traffic.rewards.{term}") is not None:
+                raise InputError(
+                    f"{policy.name} would misread another range of {key} than the one it learnt. "
+                    f"Pin a value with --sim.traffic.conditionings.mine.{term} VALUE "
+                    "--conditioning mine."
+                )
+        return config
+
+    def _stored(self, policy: Policy) -> Config:
+        """The policy's setup, less what has no bearing on this machine or on this request."""
+        assert policy.setup is not None
+        stored = overridden(policy.setup, {"threads": None, "workers": 1, "device": "cpu"})
         self._check_task(policy.name, str(stored.env.id) if stored.is_gym else stored.sim.task)
-        named = self.value_of("env.id")
+        named, changes = self.value_of("env.id"), {}
+        if named or not policy.held_out or self._wants_other_maps(stored):
+            changes |= {"maps.train": (), "maps.validation": ()}
+        if is_address(named):
+            changes |= {"maps.test": ()}
+        # Without one, some cars of a conditioned policy would be told to ignore the rules.
+        style = stored.sim.traffic.conditioning or stored.validation.conditioning
         # A checkpoint is not to choose which host is contacted.
         if (named or stored.is_remote) and named != stored.env.id:
             stored = stored.model_copy(update={"env": type(stored.env)()})
-        if is_address(named):
-            stored = overridden(stored, {"maps.test": ()})
-        config = overridden(stored, self.changes)
-        is_trusted = self.trust_code or (named and config.is_gym)  # the caller named that code
-        for reference in config.imported_code:
-            if reference in stored.imported_code and not is_trusted:
-                raise untrusted_code(policy.name, reference)
-        return config
+        return overridden(stored, {**changes, "sim.traffic.conditioning": style})
+
+    def _wants_other_maps(self, stored: Config) -> bool:
+        is_other_kind = self.value_of("maps.generator") not in (None, stored.maps.generator)
+        is_named = self.value_of("maps.test") is not None
+        return is_named or is_other_kind or any(map(self.has_typed, _GENERATOR_KEYS))
+
+    def _check_trust(self, policy: Policy, config: Config) -> None:
+        """Only code that the caller names, in a flag or in a setup, needs no `trust_code`."""
+        typed = _code_in(self.typed)
+        for reference in () if self.trust_code else config.imported_code:
+            is_suites = reference in _code_in(self.suite.config)
+            if reference in typed or (self.setup is not None and not is_suites):
+                continue
+            owner = f"The suite {self.suite.name}" if is_suites or not policy.setup else policy.name
+            raise untrusted_code(owner, reference)
 
     def _check_task(self, policy: str, learnt: str) -> None:
         sim = self.suite.config.get("sim")
         if isinstance(sim, dict) and (task := sim.get("task", learnt)) != learnt:
             suite = self.suite.name
             raise InputError(f"The suite {suite} is for {task}, but {policy} learnt {learnt}.")
+
+
+def value_in(tree: Tree, key: str) -> Any:
+    """Give the value under a dotted key, or None if there is none."""
+    value: Any = tree
+    for name in key.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def rescaled_terms(policy: Policy, config: Config) -> list[str]:
+    """List the reward terms that the policy would observe otherwise than it learnt to."""
+    if policy.setup is None or config.is_gym or config.sim.task != "traffic":
+        return []
+    learnt, used = (
+        overridden(policy.setup, {}).sim.traffic.rewards,
+        dict(config.sim.traffic.rewards),
+    )
+    pairs = {name: (own, used[name]) for name, own in learnt if own != used[name]}
+    return [name for name, ranges in pairs.items() if any(low < high for low, high in ranges)]
+
+
+def _code_in(changes: Tree) -> set[str]:
+    values = (value_in(anchored(changes, Path()), key) or () for key in _CODE_KEYS)
+    return {each for value in values for each in ([value] if isinstance(value, str) else value)}
 
 
 def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
