@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -13,7 +14,7 @@ from gymnasium import spaces
 import hairpin
 from hairpin.cli import main
 from hairpin.experiment.exporting import _simulated, export
-from hairpin.experiment.setups.reading import load_config
+from hairpin.experiment.setups.reading import config_text, load_config
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.export import graph
 from hairpin.policy.export.hairpin_pilot import HairpinPilot
@@ -102,16 +103,16 @@ def test_the_part_needs_nothing_of_hairpin_or_torch(exported):
         "import numpy; from hairpin_pilot import HairpinPilot\n"
         "print(list(HairpinPilot('pilot.onnx').run(numpy.ones((120, 160, 3), 'uint8'), 1.0)))"
     )
-    onnx = exported[1].onnx
-    printed = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=onnx.parent)
-    assert json.loads(printed) == list(HairpinPilot(onnx).run(np.ones((120, 160, 3), "u1"), 1.0))
+    file = exported[1].onnx
+    printed = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=file.parent)
+    assert json.loads(printed) == list(HairpinPilot(file).run(np.ones((120, 160, 3), "u1"), 1.0))
 
 
 def test_the_part_says_what_is_wrong_with_its_inputs(exported):
-    onnx, frame = exported[1].onnx, np.zeros((120, 160, 3), np.uint8)
+    file, frame = exported[1].onnx, np.zeros((120, 160, 3), np.uint8)
     with pytest.raises(ValueError, match="from 0 to 1, not 30"):
-        HairpinPilot(onnx, max_throttle=30)
-    pilot = HairpinPilot(onnx)
+        HairpinPilot(file, max_throttle=30)
+    pilot = HairpinPilot(file)
     for wrong in (frame[:100], frame / 255):
         with pytest.raises(ValueError, match="IMAGE_H"):
             pilot.run(wrong, 0)
@@ -205,12 +206,63 @@ def test_a_graph_that_disagrees_is_not_written_and_an_edited_part_is_kept(
     assert not (tmp_path / "other.onnx").exists()
 
 
+def test_only_an_earlier_export_is_replaced(exported, tmp_path, monkeypatch):
+    earlier, source = exported[1].onnx.read_bytes(), exported[1].onnx.parents[1] / "policy"
+    monkeypatch.setattr(graph, "onnx_bytes", lambda *_: earlier)
+    model, target = onnx.load_from_string(earlier), tmp_path / "pilot.onnx"
+    model.doc_string = " " * 2**20  # its mark is then far from its start
+    target.write_bytes(model.SerializeToString())
+    export(source, target)
+    assert target.read_bytes() == earlier
+
+    model.ClearField("metadata_props")
+    target.write_bytes(foreign := model.SerializeToString())
+    with pytest.raises(hairpin.InputError, match="would be lost"):
+        export(source, target)
+    assert target.read_bytes() == foreign
+
+
+def test_own_code_needs_trust_and_leaves_no_path_or_secret_in_the_files(tmp_path):
+    code = tmp_path / "private_folder" / "mine.py"
+    code.parent.mkdir()
+    code.write_text(
+        "import torch\n"
+        "class Mine(torch.nn.Module):\n"
+        "    def __init__(self, space, data): super().__init__()\n"
+        "    def forward(self, obs): return obs['camera'].float().mean((1, 2)) / 255\n"
+    )
+    env = {"env.id": "CartPole-v1", "env.kwargs.api_token": "hunter2hunter2"}
+    setup = load_config("gym", env).model_dump(mode="json")
+    settings = NetworkSettings(encoder=f"{code}:Mine", encoder_kwargs={"data": str(code.parent)})
+    frames, acts = spaces.Box(0, 255, (120, 160, 3), np.uint8), spaces.Box(-1, 1, (2,))
+    saved(tmp_path / "policy", spaces.Dict(camera=frames), acts, settings, setup=setup)
+    with pytest.raises(hairpin.InputError, match="--trust-code"):
+        export(tmp_path / "policy", tmp_path / "p.onnx")
+    result = export(tmp_path / "policy", tmp_path / "p.onnx", trust_code=True)
+    written = result.onnx.read_bytes() + result.part.read_bytes()
+    for hint in ("hunter2", "private_folder", "mine.py", "site-packages", tmp_path.name):
+        assert hint.encode() not in written
+
+
+def test_a_run_that_is_given_as_the_setup_has_its_code_imported_only_if_trusted(exported, tmp_path):
+    code, sprung = tmp_path / "terms.py", tmp_path / "imported"
+    code.write_text(f"open({str(sprung)!r}, 'w').close()\ndef term(x): return x['distance']")
+    theirs = load_config("donkey", EVERYTHING | {"sim.race.rewards.custom": {f"{code}:term": 1.0}})
+    (tmp_path / "config.toml").write_text(config_text(theirs), encoding="utf-8")
+    arguments = exported[1].onnx.parents[1] / "policy", tmp_path / "p.onnx"
+    with pytest.raises(hairpin.InputError, match="--trust-code"):
+        export(*arguments, setup=tmp_path)
+    assert not sprung.exists()
+    assert export(*arguments, setup=tmp_path, trust_code=True).checked == 120
+    assert sprung.exists()
+
+
 def test_what_cannot_be_exported_is_refused_before_any_work(exported, tmp_path, monkeypatch):
     source = exported[1].onnx.parents[1] / "policy"
     for policy, target, options, message in [
         ("builtin:random", tmp_path / "p.onnx", {}, "only a network"),
         (source, source, {}, "would be lost"),
-        (source, tmp_path, {}, "ends in .onnx"),
+        (source, tmp_path, {}, "would be lost|is a folder"),
         (source, tmp_path / "p.onnx", {"setup": "race"}, "observes 'camera'|acts in"),
     ]:
         with pytest.raises(hairpin.InputError, match=message):
