@@ -1,6 +1,7 @@
 """Safe access to XML and to the numbers in it."""
 
 import math
+import re
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException
@@ -12,16 +13,23 @@ from hairpin.maps.readers.source import decode_text
 
 LARGEST = 1e60  # tiny pieces of road have huge coefficients; beyond this, products overflow
 
+# CARLA's parser allows a declaration below a comment, "--" in a comment and a bare "&" in a name.
+_IRREGULAR = re.compile(
+    r"(?P<kept><!\[CDATA\[.*?(?:]]>|\Z))"
+    r"|(?P<dropped><!--.*?(?:-->|\Z)|<\?xml\s.*?(?:\?>|\Z))"
+    r"|&(?!#?\w{1,32};)",
+    re.DOTALL,
+)
+
 
 def parse(content: bytes, tag: str = "OpenDRIVE") -> Element:
     """The root element, with namespaces taken off all tags."""
-    # Editors change the encoding and add blank lines without regard to the XML declaration.
-    written = (decode_text(content) or "").lstrip()
+    written = decode_text(content) or ""  # editors change the encoding and not its declaration
     tags = written.count("<")
     Limit.XML_TAGS.check(tags)
-    Limit.VALUES.check(tags + written.count("="))
+    Limit.VALUES.check(tags + written.count("=") + written.count("&"))
     try:
-        root: Element = fromstring(written)
+        root: Element = fromstring(_IRREGULAR.sub(_regularise, written))
     except DefusedXmlException as error:
         raise InputError("the XML declares entities, which are never expanded") from error
     except ParseError as error:
@@ -31,6 +39,13 @@ def parse(content: bytes, tag: str = "OpenDRIVE") -> Element:
     if root.tag != tag:
         raise InputError(f"the XML holds <{root.tag}>, not <{tag}>")
     return root
+
+
+def _regularise(found: re.Match[str]) -> str:
+    """Line breaks stay, so that an error names the right line."""
+    if found["dropped"]:
+        return "\n" * found["dropped"].count("\n")
+    return found["kept"] or "&amp;"
 
 
 def text(element: Element, name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hairpin.errors import InputError
 from hairpin.maps.readers.elements import parse
 from hairpin.maps.readers.opendrive.links import read_links
-from hairpin.maps.readers.opendrive.network import WIDEST_JOINT, Network
+from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.readers.opendrive.paint import read_crosswalks, read_markings
 from hairpin.maps.readers.opendrive.pavement import read_edges
 from hairpin.maps.readers.opendrive.roads import blaming, read_roads
@@ -24,7 +24,7 @@ def read_opendrive(name: str, content: bytes) -> Scene:
     network = Network(roads, read_links(root, roads))
     if not any(lane.kind == LaneKind.DRIVING for lane in network.lanes):
         raise InputError("it has no driving lanes")
-    signals, stop_signs = read_signals(root, network)
+    signals, stop_signs, unplaced = read_signals(root, network)
     markings: list[Marking] = []
     crosswalks: list[Crosswalk] = []
     for road in roads.values():
@@ -40,14 +40,20 @@ def read_opendrive(name: str, content: bytes) -> Scene:
         signals=signals,
         stop_signs=stop_signs,
         crosswalks=tuple(crosswalks),
-        notices=tuple(_notices(network)),
+        notices=tuple(_notices(network, unplaced)),
     )
     return sound(scene)
 
 
-def _notices(network: Network) -> Iterator[str]:
+def _notices(network: Network, unplaced_lights: int) -> Iterator[str]:
     if network.broken_links:
+        yield f"Links left out because their lanes do not meet: {network.broken_links}."
+    if network.added_links:
+        yield f"Links added where lanes meet and the file has none: {network.added_links}."
+    if gaps := sum(road.line.has_gap for road in network.roads.values()):
+        yield f"Roads whose geometries do not join up, and were joined by straight lines: {gaps}."
+    if unplaced_lights:
         yield (
-            f"Links left out because their lanes end over {WIDEST_JOINT} m apart: "
-            f"{network.broken_links}."
+            "Changing signals left out, as they are of no known type of traffic light or govern no "
+            f"driving lane: {unplaced_lights}."
         )

@@ -1,13 +1,16 @@
 """Which lane leads into which, from the links of lanes, roads and junctions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
 from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element
 
+from hairpin.arrays import Floats
 from hairpin.maps.readers.elements import integer
 from hairpin.maps.readers.opendrive.roads import Road, blaming
+
+WIDEST_GAP = 5.0  # m between the ends of linked lanes, where a file is drawn carelessly
 
 
 class LaneKey(NamedTuple):
@@ -28,6 +31,12 @@ _Contact: TypeAlias = tuple[_Face, int, _Face, int]  # two lanes that touch, wit
 _LINK_TAGS = {False: "predecessor", True: "successor"}
 
 
+class _End(NamedTuple):
+    lane: LaneKey
+    is_exit: bool
+    place: Floats  # [2]
+
+
 def read_links(root: Element, roads: dict[str, Road]) -> dict[LaneKey, set[LaneKey]]:
     """The lanes that traffic may enter from each lane.
 
@@ -40,18 +49,42 @@ def read_links(root: Element, roads: dict[str, Road]) -> dict[LaneKey, set[LaneK
             contacts.extend(_lane_contacts(road, roads))
 
     following = defaultdict(set)
-    for face, lane, other_face, other_lane in contacts:
-        ends = dict(chain(_lane_end(face, lane), _lane_end(other_face, other_lane)))
-        if len(ends) == 2:
-            following[ends["exit"]].add(ends["entry"])
+    for contact in dict.fromkeys(contacts):
+        if link := _link(*contact):
+            following[link[0].lane].add(link[1].lane)
     return dict(following)
 
 
-def _lane_end(face: _Face, lane_id: int) -> Iterator[tuple[str, LaneKey]]:
-    """Whether `face` is the lane's exit or its entry; nothing if there is no such lane."""
-    if lane := face.road.sections[face.section].lanes.get(lane_id):
-        role = "exit" if lane.forward == face.at_end else "entry"
-        yield role, LaneKey(face.road.id, face.section, lane_id)
+def _link(face: _Face, lane: int, other: _Face, other_lane: int) -> tuple[_End, _End] | None:
+    """The exit and the entry that a contact joins.
+
+    Exporters often name the wrong end of a road, so the other ends count if only they meet.
+    """
+    pairs = [(face, other)]
+    if face.road is not other.road:
+        pairs += [(face, _far(other)), (_far(face), other), (_far(face), _far(other))]
+    named = None
+    for first, second in pairs:
+        one, two = _lane_end(first, lane), _lane_end(second, other_lane)
+        if one and two and one.is_exit != two.is_exit:
+            link = (one, two) if one.is_exit else (two, one)
+            if math.dist(one.place, two.place) <= WIDEST_GAP:
+                return link
+            named = link if (first, second) == pairs[0] else named
+    return named
+
+
+def _far(face: _Face) -> _Face:
+    return _road_face(face.road, not face.at_end)
+
+
+def _lane_end(face: _Face, lane_id: int) -> _End | None:
+    section = face.road.sections[face.section]
+    if not (lane := section.lanes.get(lane_id)):
+        return None
+    row = [-1 if face.at_end else 0]
+    place = face.road.line.position(section.s[row], lane.middle[row])[0]
+    return _End(LaneKey(face.road.id, face.section, lane_id), lane.forward == face.at_end, place)
 
 
 def _lane_contacts(road: Road, roads: dict[str, Road]) -> Iterator[_Contact]:

@@ -5,21 +5,33 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from hairpin.errors import InputError
 from hairpin.maps.geometry import stations
-from hairpin.maps.outline import END_MARGIN
+from hairpin.maps.outline import END_MARGIN, HEADROOM
 from hairpin.maps.readers.elements import number
-from hairpin.maps.readers.opendrive.links import LaneKey
-from hairpin.maps.readers.opendrive.roads import DRIVING_TYPES, Road, RoadLane, Section, blaming
+from hairpin.maps.readers.limits import check_joints
+from hairpin.maps.readers.opendrive.links import WIDEST_GAP, LaneKey
+from hairpin.maps.readers.opendrive.roads import (
+    DRIVING_TYPES,
+    WALKING_TYPES,
+    Road,
+    RoadLane,
+    Section,
+    blaming,
+)
 from hairpin.maps.scene import Lane, LaneKind
 
 WIDEST_JOINT = 2 * END_MARGIN  # m between linked ends: as much as the outline bridges
 
-_KINDS = dict.fromkeys(DRIVING_TYPES, LaneKind.DRIVING) | {
+_NARROWEST_ENTRY = 2.0  # m; a lane that opens from less is reached by changing lanes
+_SHARPEST_JOINT = np.pi / 4  # rad between lanes that the file does not link
+
+_KINDS = {
+    **dict.fromkeys(DRIVING_TYPES, LaneKind.DRIVING),
+    **dict.fromkeys(WALKING_TYPES, LaneKind.SIDEWALK),
     "biking": LaneKind.BIKE,
-    "sidewalk": LaneKind.SIDEWALK,
-    "walking": LaneKind.SIDEWALK,
 }
 _SPEED_UNITS = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
 
@@ -32,6 +44,8 @@ class Network:
         self.keys: list[LaneKey] = []
         self.lanes: list[Lane] = []
         self.broken_links = 0  # between driving lanes whose ends do not meet
+        self.added_links = 0  # between driving lanes that meet, where the file has none
+        self.gaps: list[tuple[Lane, Lane]] = []  # linked lanes whose ends do not quite touch
         junctions: dict[str, int] = {}
         for road in roads.values():
             junction = None
@@ -44,6 +58,7 @@ class Network:
         self.indices = {key: index for index, key in enumerate(self.keys)}
         self.predecessors: list[list[int]] = [[] for _ in self.lanes]
         self._connect(links)
+        self._connect_loose_ends()
         self._carry_limits_into_junctions()
 
     def station(self, index: int, s: float) -> float:
@@ -52,8 +67,9 @@ class Network:
         road = self.roads[key.road]
         section = road.sections[key.section]
         lane = section.lanes[key.lane]
-        along = stations(road.line.position(section.s, (lane.inner + lane.outer) / 2))
-        share = float(np.interp(s, section.s, along) / along[-1])
+        centre, rows = road.centre(section, lane)
+        along = stations(centre)
+        share = float(np.interp(s, section.s[rows], along) / along[-1])
         return self.lanes[index].length * (share if lane.forward else 1 - share)
 
     def _connect(self, links: dict[LaneKey, set[LaneKey]]) -> None:
@@ -61,10 +77,37 @@ class Network:
             linked = [i for i in self._linked(key, links) if self.lanes[i].kind == lane.kind]
             successors = tuple(i for i in linked if _meet(lane, self.lanes[i]))
             if lane.kind == LaneKind.DRIVING:
+                apart = [i for i in linked if i not in successors and _leads(lane, self.lanes[i])]
+                self.gaps += [(lane, self.lanes[i]) for i in apart]
+                successors = tuple(sorted([*successors, *apart]))
                 self.broken_links += len(linked) - len(successors)
             for successor in successors:
                 self.predecessors[successor].append(index)
             self.lanes[index] = replace(lane, successors=successors, neighbours=self._beside(key))
+
+    def _connect_loose_ends(self) -> None:
+        """Link a dead end to the lane that goes on from it, and likewise a lane with no way in."""
+        driving = [i for i, lane in enumerate(self.lanes) if lane.kind == LaneKind.DRIVING]
+        starts, ends = (
+            KDTree(np.reshape([self.lanes[i].centre[end] for i in driving], (-1, 2)))
+            for end in (0, -1)
+        )
+        check_joints(ends, starts, WIDEST_JOINT)
+        unreached = {index for index in driving if not self.predecessors[index]}
+        for index, near in zip(driving, ends.query_ball_tree(starts, WIDEST_JOINT), strict=True):
+            lane = self.lanes[index]
+            added = [
+                onward
+                for onward in (driving[found] for found in near)
+                if (onward in unreached or not lane.successors)
+                and _continues(lane, self.lanes[onward])
+            ]
+            for onward in added:
+                self.predecessors[onward].append(index)
+            self.added_links += len(added)
+            if added:
+                successors = tuple(sorted([*lane.successors, *added]))
+                self.lanes[index] = replace(lane, successors=successors)
 
     def _linked(self, start: LaneKey, links: dict[LaneKey, set[LaneKey]]) -> list[int]:
         """The lanes that follow `start`, looking through sections too short to be kept."""
@@ -103,19 +146,43 @@ def _meet(lane: Lane, onward: Lane) -> bool:
     return bool(np.linalg.norm(lane.centre[-1] - onward.centre[0]) <= WIDEST_JOINT)
 
 
+def _leads(lane: Lane, onward: Lane) -> bool:
+    """Whether a car can get across the gap or overlap between two lanes, or merge as one tapers."""
+    gap, turn = _joint(lane, onward)
+    own, other = lane.left_width[-1], onward.left_width[0]
+    is_in_line = abs(gap) <= WIDEST_GAP and abs(gap.imag) <= max(own, other) + END_MARGIN
+    return is_in_line and turn < np.pi / 2 and bool(other >= min(own, _NARROWEST_ENTRY / 2))
+
+
+def _continues(lane: Lane, onward: Lane) -> bool:
+    """Whether a lane that starts near the end of another goes on from it, on the same level."""
+    gap, turn = _joint(lane, onward)
+    is_level = abs(lane.elevation[-1] - onward.elevation[0]) < HEADROOM
+    # Among very short lanes, earlier and later ones also start nearby.
+    is_next = abs(gap) < min(lane.length, onward.length) / 2
+    return bool(is_level and is_next and turn < _SHARPEST_JOINT)
+
+
+def _joint(lane: Lane, onward: Lane) -> tuple[complex, float]:
+    """Metres ahead + i metres to the left from one lane's end to the next, and the turn in rad."""
+    before, end, start, after = np.vstack([lane.centre[-2:], onward.centre[:2]]) @ [1, 1j]
+    ahead = (end - before) / abs(end - before)
+    return complex((start - end) / ahead), float(abs(np.angle((after - start) / ahead)))
+
+
 def _lanes(road: Road, junction: int | None) -> Iterator[tuple[LaneKey, Lane]]:
     for index, section in enumerate(road.sections):
         for lane in section.lanes.values():
             if section.is_negligible or lane.type not in _KINDS or lane.width.max() < 0.1:
                 continue
-            centre = road.line.position(section.s, (lane.inner + lane.outer) / 2)
-            distinct = np.flatnonzero(np.diff(stations(centre), prepend=-1.0) > 1e-4)
-            if len(distinct) < 2:
+            centre, order = road.centre(section, lane)
+            if len(order) < 2:
                 continue
-            order = distinct if lane.forward else distinct[::-1]
+            if not lane.forward:
+                centre, order = centre[::-1].copy(), order[::-1]
             half_width = lane.width[order] / 2
             built = Lane(
-                centre[order],
+                centre,
                 left_width=half_width,
                 right_width=half_width,
                 elevation=section.elevation[order],

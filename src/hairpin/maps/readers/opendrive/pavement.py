@@ -20,7 +20,7 @@ _RAISED_TYPES = frozenset({"curb", "median", "sidewalk", "walking"})
 
 
 def read_edges(network: Network) -> tuple[Edge, ...]:
-    strips = list(_run_offs(network))
+    strips = [*_run_offs(network), *_joints(network)]
     islands: list[Floats] = []
     for road in network.roads.values():
         for section in road.sections:
@@ -48,7 +48,17 @@ def _raised(road: Road, section: Section) -> Iterator[Floats]:
     """A point [2] in the middle of each lane that stands above the road."""
     for lane in section.lanes.values():
         if lane.type in _RAISED_TYPES:
-            yield road.line.position(section.s, (lane.inner + lane.outer) / 2)[len(section.s) // 2]
+            yield road.line.position(section.s, lane.middle)[len(section.s) // 2]
+
+
+def _joints(network: Network) -> Iterator[Strip]:
+    """Pavement across the gaps that a file leaves between linked lanes."""
+    for lane, onward in network.gaps:
+        centre = np.array([lane.centre[-1], onward.centre[0]])
+        normals = np.array([left_normals(lane.centre)[-1], left_normals(onward.centre)[0]])
+        side = normals * [[lane.left_width[-1]], [onward.left_width[0]]]
+        elevation = np.array([lane.elevation[-1], onward.elevation[0]])
+        yield Strip(centre + side, centre - side, elevation)
 
 
 def _run_offs(network: Network) -> Iterator[Strip]:

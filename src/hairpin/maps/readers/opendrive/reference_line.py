@@ -16,7 +16,10 @@ from hairpin.maps.readers.elements import number
 from hairpin.maps.readers.limits import check_magnitude
 
 _STEP = 0.2  # m between tabulated points; a chord strays 1 mm from an arc of radius 5 m
-_WIDEST_GAP = 5.0  # m between the end of one geometry and the start of the next
+_SLIGHT_GAP = 5.0  # m between the end of one geometry and the start of the next
+_SLIGHTEST_CORNER, _SHARPEST_CORNER = 0.01, 2.0  # rad; a sharper one is rounded no wider
+_LONGEST_ROUNDING = 50.0  # m on either side of a corner
+_CHORD_ROUNDING = 5.0  # m on either side, up to which the chords of a bend merge into one curve
 
 _Curve: TypeAlias = tuple[Array, Floats]  # points and headings in the geometry's own frame
 
@@ -26,13 +29,46 @@ class ReferenceLine:
         geometries = sorted(road.iterfind("planView/geometry"), key=lambda g: number(g, "s"))
         if not geometries:
             raise InputError("it has no <geometry>")
-        s, points, headings = map(np.concatenate, zip(*map(_tabulate, geometries), strict=True))
+        pieces = list(map(_tabulate, geometries))
+        s, points, headings = map(np.concatenate, zip(*pieces, strict=True))
         check_magnitude(np.concatenate([s, points]), "a point of its <planView>")
-        if np.abs(np.diff(points)).max() > _WIDEST_GAP:
+        steps = np.abs(np.diff(points))
+        self.has_gap = bool(steps.max() > _SLIGHT_GAP)  # which is bridged by a straight line
+        if steps[steps > _SLIGHT_GAP].sum() > np.ptp(s):
             raise InputError("its geometries do not join up")
         self._s = np.maximum.accumulate(s)  # rounded lengths overlap the next geometry
         self._points = points
         self._headings = np.unwrap(headings)
+        self._joints = np.cumsum([len(piece[0]) for piece in pieces])[:-1]  # their first points
+
+    def round_corners(self, radius: float) -> None:
+        """Replace each corner between two geometries by a bend of about `radius` metres.
+
+        The change of direction is spread evenly over a stretch on both sides of the corner, which
+        makes a parabola of it. Stretches may overlap, and the line's ends stay where they are.
+        """
+        s, before, after = self._s, self._joints - 1, self._joints
+        directions = np.exp(1j * self._headings)
+        turns = np.abs(self._headings[after] - self._headings[before]).clip(max=_SHARPEST_CORNER)
+        chords = np.diff([s[0], *s[after], s[-1]])
+        reaches = np.maximum(
+            radius * np.sin(turns / 2) / np.cos(turns / 2) ** 2,
+            np.minimum(np.minimum(chords[:-1], chords[1:]) / 2, _CHORD_ROUNDING),
+        )
+        reaches = np.min([reaches, s[after] - s[0], s[-1] - s[after]], axis=0)
+        reaches = reaches.clip(max=_LONGEST_ROUNDING)
+        corners = (turns > _SLIGHTEST_CORNER) & (reaches > 0)
+        changes = directions[after] - directions[before]
+        gaps = self._points[after] - self._points[before]
+        for joint, reach, change, gap in zip(
+            after[corners], reaches[corners], changes[corners], gaps[corners], strict=True
+        ):
+            first, last = np.searchsorted(s, s[joint] + np.array([-reach, reach]))
+            depth = reach - np.abs(s[first:last] - s[joint])
+            share = np.where(np.arange(first, last) < joint, depth, -depth) / (2 * reach)
+            self._points[first:last] += change * depth**2 / (4 * reach) + gap * share
+            directions[first:last] += change * share
+        self._headings = np.unwrap(np.angle(directions))
 
     def heading(self, s: Floats) -> Floats:
         headings: Floats = np.interp(s, self._s, self._headings)

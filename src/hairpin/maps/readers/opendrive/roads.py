@@ -7,8 +7,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
+from hairpin.maps.geometry import stations
 from hairpin.maps.readers.elements import LARGEST, integer, number, text
 from hairpin.maps.readers.limits import Limit, check_magnitude
 from hairpin.maps.readers.opendrive.reference_line import ReferenceLine
@@ -20,6 +21,7 @@ DRIVING_TYPES = frozenset(
     {"driving", "entry", "exit", "onRamp", "offRamp", "connectingRamp", "slipLane"}
     | {"mwyEntry", "mwyExit"}
 )
+WALKING_TYPES = frozenset({"sidewalk", "walking"})
 
 _RECORDS = {
     Limit.ROADS: ("road",),
@@ -31,6 +33,9 @@ _RECORDS = {
 _LONGEST_STEP = 0.98  # m between cross-sections, on any border
 _SHARPEST_STEP = 0.1  # rad between cross-sections
 _INSET = 1e-5  # m, to keep clear of the records of the next section despite rounding
+_TIGHTEST_KERB = 3.0  # m of radius that is left inside a corner once it is rounded
+_SHARPEST_KINK = 0.5  # rad between two steps of a lane, beyond which it has a corner
+_ALIGNED = 0.7  # the cosine of the angle between a cut across a loop and the road
 
 
 class Cubics:
@@ -69,6 +74,11 @@ class RoadLane:
     def width(self) -> Floats:
         return np.abs(self.outer - self.inner)
 
+    @property
+    def middle(self) -> Floats:
+        """[n] t of the lane's centre."""
+        return (self.inner + self.outer) / 2
+
 
 @dataclass(frozen=True)
 class Section:
@@ -99,6 +109,30 @@ class Road:
             raise InputError("it has no <laneSection>")
         bounds = np.clip([*(number(section, "s") for section in sections), length], 0, length)
         self.sections = list(map(self._section, sections, bounds[:-1], bounds[1:]))
+        driven = [
+            (section, lane)
+            for section in self.sections
+            for lane in section.lanes.values()
+            if lane.type in DRIVING_TYPES and not section.is_negligible
+        ]
+        # Some exporters draw a bend as straight pieces, inside whose corners lanes double back.
+        if any(self._has_corner(*each) for each in driven):
+            side = max(np.abs([lane.inner, lane.outer]).max() for _, lane in driven)
+            self.line.round_corners(side + _TIGHTEST_KERB)
+            self.sections = list(map(self._section, sections, bounds[:-1], bounds[1:]))
+
+    def centre(self, section: Section, lane: RoadLane) -> tuple[Floats, Ints]:
+        """The [k, 2] points of a lane's centre towards greater s, and their k cross-sections.
+
+        Inside a bend that is tighter than the road is wide, the centre would make a loop. That is
+        cut out of any lane but a sidewalk, where one can turn on the spot.
+        """
+        points = self.line.position(section.s, lane.middle)
+        rows = np.flatnonzero(np.diff(stations(points), prepend=-1.0) > 1e-4)
+        if lane.type not in WALKING_TYPES:
+            ahead = np.exp(1j * self.line.heading(section.s[rows]))
+            rows = rows[_progressing(points[rows] @ [1, 1j], ahead)]
+        return points[rows], rows
 
     def section_at(self, s: float) -> int:
         """The index of the section that holds `s`, or of the nearest that has some length."""
@@ -107,6 +141,11 @@ class Road:
             for section in self.sections
         ]
         return int(np.argmin(distances))
+
+    def _has_corner(self, section: Section, lane: RoadLane) -> bool:
+        steps = np.diff(self.line.position(section.s, lane.middle) @ [1, 1j])
+        steps = steps[np.abs(steps) > 1e-4]
+        return bool((np.abs(np.angle(steps[1:] / steps[:-1])) > _SHARPEST_KINK).any())
 
     def _section(self, element: Element, start: float, end: float) -> Section:
         """Lays the section out twice: evenly, and then more densely where it bends."""
@@ -138,6 +177,30 @@ class Road:
                 inner = outer
         check_magnitude(elevation, "its elevation")
         return Section(element, s, elevation, offset, dict(sorted(lanes.items())))
+
+
+def _progressing(places: Array, ahead: Array) -> Bools:
+    """Which of a line's [n] complex points to keep, so that each step goes the way `ahead`."""
+
+    def alignment(start: int | Ints, end: int | Ints) -> Floats:
+        step = places[end] - places[start]
+        cosines: Floats = np.minimum((step / ahead[start]).real, (step / ahead[end]).real)
+        return cosines / np.maximum(np.abs(step), 1e-12)
+
+    kept, last, end = np.ones(len(places), bool), len(places) - 1, 0
+    for start in np.flatnonzero(alignment(np.arange(last), np.arange(last) + 1) < 0).tolist():
+        if start < end:
+            continue
+        earliest, end = end, start + 1
+        while end < last and alignment(end, end + 1) < 0:
+            end += 1
+        # The cut widens until it leads from one side of the loop to the other.
+        while start > earliest or end < last:
+            if alignment(start, end) > _ALIGNED * np.cos(np.angle(ahead[end] / ahead[start]) / 2):
+                break
+            start, end = max(start - 1, earliest), min(end + 1, last)
+        kept[start + 1 : end] = False
+    return kept
 
 
 def _width(lane: Element, ds: Floats, inner_distance: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Traffic lights and stop signs, as stop lines on the lanes that they govern."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,8 +15,11 @@ from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.readers.opendrive.roads import Road, RoadLane, Section, blaming
 from hairpin.maps.scene import LaneKind, Signal, StopSign
 
-# The standard's lights for vehicles; the types between them are for pedestrians, cycles and trams.
-_LIGHT_TYPES = frozenset({"1000001", "1000008", "1000009", "1000010", "1000011", "1000012"})
+_PLAIN_LIGHT, _PEDESTRIAN_LIGHT = "1000001", "1000002"
+_LIGHT_TYPES = frozenset({_PLAIN_LIGHT, "1000008", "1000009", "1000010", "1000011", "1000012"})
+# The rest of the standard's lights are for pedestrians, cycles and trams, or add to a main one.
+_OTHER_LIGHT_TYPES = frozenset(map(str, range(1000001, 1000024))) - _LIGHT_TYPES
+_ON_FOOT = re.compile("walk|pedestrian", re.IGNORECASE)
 _STOP_TYPES = frozenset({"206", "R1-1"})  # German and United States catalogues
 _SAME_LINE = 15.0  # m within which signals on one lane mean one stop line
 _APPROACH = 50.0  # m before a junction within which a light belongs to it
@@ -30,24 +34,46 @@ class _StopLine(NamedTuple):
 
 def read_signals(
     root: Element, network: Network
-) -> tuple[tuple[Signal, ...], tuple[StopSign, ...]]:
-    types = {signal.get("id"): signal.get("type") for signal in root.iter("signal")}
+) -> tuple[tuple[Signal, ...], tuple[StopSign, ...], int]:
+    """The lights, the stop signs, and the number of changing signals that became neither."""
+    types = {signal.get("id"): _type(signal) for signal in root.iter("signal")}
     lights: list[_StopLine] = []
     stops: list[_StopLine] = []
     for road in network.roads.values():
         with blaming(road.element):
             for element in road.element.iterfind("signals/*"):
                 # A <signalReference> has no type: it applies a signal to one more road.
-                kind = element.get("type") or types.get(element.get("id"))
+                kind = _type(element) or types.get(element.get("id"))
                 if kind in _LIGHT_TYPES:
                     lights.extend(_stop_lines(element, road, network))
                 elif kind in _STOP_TYPES:
                     stops.extend(_stop_lines(element, road, network))
             for element in road.element.iterfind("objects/object[@name='Stencil_STOP']"):
                 stops.extend(_stop_lines(element, road, network))  # CARLA obeys the painted word
+    changing = {
+        signal.get("id", "")
+        for signal in root.iter("signal")
+        if _is_dynamic(signal) and _type(signal) not in _OTHER_LIGHT_TYPES
+    }
+    unplaced = len(changing - {line.signal for line in (*lights, *stops)})
     lights = _distinct(lights)
     signs = tuple(StopSign(line.lane, line.station) for line in _distinct(stops, taken=lights))
-    return tuple(_phased(lights, _controllers(root), network)), signs
+    return tuple(_phased(lights, _controllers(root), network)), signs, unplaced
+
+
+def _type(signal: Element) -> str:
+    """The signal's number in its catalogue, in one spelling."""
+    written = signal.get("type", "").strip().upper()
+    if re.fullmatch(r"\d([., ]\d{3}){2}", written):  # the standard prints 1000001 as 1.000.001
+        return re.sub(r"\D", "", written)
+    # RoadRunner leaves the type of a light empty unless it is told one, and others spell it out.
+    if _is_dynamic(signal) and re.fullmatch(r"|-1|NONE|TRAFFIC.?LIGHT", written):
+        return _PEDESTRIAN_LIGHT if _ON_FOOT.search(signal.get("name", "")) else _PLAIN_LIGHT
+    return written
+
+
+def _is_dynamic(signal: Element) -> bool:
+    return signal.get("dynamic") in ("yes", "true")
 
 
 def _stop_lines(element: Element, road: Road, network: Network) -> Iterator[_StopLine]:
