@@ -10,6 +10,8 @@ import hairpin
 from hairpin.evaluation import wosac
 from hairpin.experiment.exams import exam
 from hairpin.experiment.kept import kept_evaluations
+from hairpin.sim.traffic.conditioning import Conditioning
+from hairpin.sim.traffic.terms import ACCELERATION_GAIN, GOAL_RADIUS
 
 pytestmark = pytest.mark.usefixtures("drivers")
 
@@ -40,7 +42,7 @@ def use_scenes(monkeypatch):
 
     def use(**scenes):
         named = [scene.replace(name=name) for name, scene in scenes.items()]
-        monkeypatch.setattr(exam, "scenes_to_test", lambda config: named)
+        monkeypatch.setattr(exam, "scenes_to_test", lambda *_: named)
         return named
 
     return use
@@ -60,11 +62,47 @@ def test_safe_has_its_own_world_whatever_the_run_learnt_in(command, run):
     assert (traffic.conditioning, traffic.start, traffic.at_goal) == ("safe", "spawn", "new_goal")
 
 
-def test_changing_a_range_that_the_policy_observes_is_noted(command):
-    line = "eval town-run --episodes 1 --conditioning safe --json"
-    assert command(line)["notes"] == []
-    (note,) = command(f"{line} --sim.traffic.rewards.collision [-9,-1]")["notes"]
-    assert "learnt other ranges of collision," in note
+def test_changing_a_range_that_the_policy_observes_is_refused(command):
+    line = "eval town-run --episodes 1 --json"
+    summary = command(line)
+    assert (summary["notes"], summary["overrides"]) == ([], {})
+    assert kept_evaluations("town-run")[-1].config.sim.traffic.conditioning == "safe"
+    message = command(f"{line} --sim.traffic.rewards.collision [-9,-1]", 2)
+    assert "would misread another range of sim.traffic.rewards.collision" in message
+
+
+def test_a_conditioning_is_applied_or_refused(command):
+    assert "one fixed value of each" in command("eval traffic-run --conditioning bold", 2)
+    safe, bold = (
+        command(f"eval town-run --episodes 1 --conditioning {x} --json") for x in ("safe", "bold")
+    )
+    assert bold["overrides"] == {"sim.traffic.conditioning": "bold"}
+    assert means(safe)["speed"] != means(bold)["speed"]
+
+
+def test_each_side_reads_coefficients_on_its_own_scale(command):
+    wider = hairpin.load_policy("town-run")
+    wider.setup["sim"]["traffic"]["rewards"]["collision"] = [-40, -0.2]
+    pinned = {"sim.traffic.conditionings.mine.collision": -4}
+    options = {"episodes": 1, "conditioning": "mine", "overrides": pinned}
+    result, alone = (
+        hairpin.compare("town-run", wider, **options),
+        hairpin.evaluate(wider, **options),
+    )
+    a, b, own = (each.records[0].actions for each in (*result.a, *result.b, alone))
+    assert np.array_equal(b, own)
+    assert not np.array_equal(b, a)
+    assert "return" not in result.metrics
+    with pytest.raises(hairpin.InputError, match="Returns cannot be compared"):
+        hairpin.compare("town-run", wider, require="return>0")
+
+
+def test_coefficients_that_act_on_the_world_are_the_same_for_both_sides(command):
+    line = "compare traffic-run town-run --episodes 1 --sim.traffic.start_step 80"
+    assert "Pin them with --conditioning safe" in command(line, 2)
+    assert "The conditioning is not for all: traffic-run" in command(f"{line} --conditioning bold")
+    drawn = Conditioning(kept_evaluations("town-run")[-1].config.sim.traffic).drawn
+    assert drawn[[GOAL_RADIUS, ACCELERATION_GAIN]].tolist() == [[2, 2], [1, 1]]
 
 
 def test_the_records_of_a_built_in_driver_replay_without_naming_their_suite(command):

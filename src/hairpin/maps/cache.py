@@ -21,7 +21,7 @@ from hairpin.files import begin_cache_version, cache_folder, write_atomically
 from hairpin.maps.readers.formats import check_file_size, read_file
 from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
-from hairpin.maps.shapes import shape_of
+from hairpin.maps.shapes import shape_of, surroundings_of
 from hairpin.maps.storage import decode_scene, encode_scene
 
 logger = logging.getLogger("hairpin")
@@ -37,6 +37,7 @@ class Summary(BaseModel):
     is_track: bool
     notices: tuple[str, ...]
     shape: str
+    surroundings: str
 
 
 class Listing(BaseModel):
@@ -82,7 +83,7 @@ def _listing(key: str, make: Callable[[], Listing], refresh: bool = False) -> Li
 
 def _summary(scene: Scene) -> Summary:
     facts = {name: getattr(scene, name) for name in ("name", "fingerprint", "is_track", "notices")}
-    return Summary(**facts, shape=shape_of(scene))
+    return Summary(**facts, shape=shape_of(scene), surroundings=surroundings_of(scene))
 
 
 def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:

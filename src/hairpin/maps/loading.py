@@ -5,17 +5,22 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from hairpin.errors import InputError
 from hairpin.maps.cache import Listing, list_file, reader_version, stored_scene
+from hairpin.maps.collection import Entry
 from hairpin.maps.donkey import named_scene, names_donkey_scene
 from hairpin.maps.readers.source import user_path
-from hairpin.maps.scene import Scene
+from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.settings import ReaderSettings
+from hairpin.maps.shapes import surroundings_of
 
 logger = logging.getLogger("hairpin")
+
+_Entry = TypeVar("_Entry", bound=Entry)
 
 _REASONS_SHOWN = 8
 # What lies beside the maps in a folder. Any other file that gives no scene may be a damaged map.
@@ -35,6 +40,7 @@ class SceneRef:
     is_track: bool
     notices: tuple[str, ...]
     shape: str = field(repr=False)
+    surroundings: str = field(repr=False)
     path: Path
     position: int  # among the scenes of its file
     key: str = field(repr=False)  # of the file's entry in the cache
@@ -51,7 +57,7 @@ class SceneRef:
             scene = stored_scene(self.key, self.position)
         if scene is None:
             raise InputError(f"{self.path}: the file has changed or gone since it was first read")
-        return scene.replace(name=self.name)
+        return scene.replace(name=self.name, variant=self.fingerprint.partition("~")[2])
 
 
 def load_scenes(
@@ -85,7 +91,33 @@ def index_scenes(
         skipped += problems
     if skipped:
         logger.warning("Skipped %d unusable file(s) or record(s):%s", len(skipped), _list(skipped))
-    return refs
+    return tell_apart(refs)
+
+
+def tell_apart(entries: Iterable[_Entry]) -> list[_Entry]:
+    """Give maps that share their centre lines, but not their widths, a fingerprint each.
+
+    Any other map keeps the fingerprint of its centre lines, by which stored records know it.
+    """
+    entries, alike = list(entries), defaultdict(list)
+    for index, entry in enumerate(entries):
+        alike[base_fingerprint(entry.fingerprint)].append(index)
+    for indices in (each for each in alike.values() if len(each) > 1):
+        marked = {index: as_variant(entries[index], True) for index in indices}
+        if len({entry.fingerprint for entry in marked.values()}) > 1:
+            for index, entry in marked.items():
+                entries[index] = entry
+    return entries
+
+
+def as_variant(entry: _Entry, is_marked: bool) -> _Entry:
+    """Give the same map with a fingerprint that takes in its surroundings, or that does not."""
+    if isinstance(entry, Scene):
+        return replace(entry, variant=surroundings_of(entry) * is_marked)
+    if isinstance(entry, SceneRef) and entry.surroundings:
+        suffix = f"~{entry.surroundings}" * is_marked
+        return replace(entry, fingerprint=base_fingerprint(entry.fingerprint) + suffix)
+    return entry
 
 
 def unusable_files(paths: Iterable[str], settings: ReaderSettings) -> dict[str, list[str]]:
@@ -111,7 +143,8 @@ def _index_path(
         for position, scene in enumerate(listing.scenes):
             name = scene.name or _scene_name(file)
             facts = (scene.fingerprint, scene.is_track, scene.notices, scene.shape)
-            refs.append(SceneRef(name, *facts, file.absolute(), position, listing.key, settings))
+            source = (file.absolute(), position, listing.key, settings)
+            refs.append(SceneRef(name, *facts, scene.surroundings, *source))
     if refs:
         return refs, problems
     if files == [path]:

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of
 from hairpin.maps.generated import Generated, GeneratorName
-from hairpin.maps.loading import SceneRef, index_scenes
-from hairpin.maps.scene import Scene, map_fingerprint
+from hairpin.maps.loading import SceneRef, as_variant, index_scenes, tell_apart
+from hairpin.maps.scene import Scene, base_fingerprint, map_fingerprint
 from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
 
@@ -142,7 +142,7 @@ def given_maps(
     """Scenes as they are, and paths read."""
     given = [maps] if isinstance(maps, str | Path | Scene) else maps
     groups = [[x] if isinstance(x, Scene) else read_maps([str(x)], settings) for x in given]
-    return LazyScenes(entry for group in groups for entry in entries_of(group))
+    return LazyScenes(tell_apart(entry for group in groups for entry in entries_of(group)))
 
 
 def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
@@ -150,7 +150,14 @@ def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:
 
 
 def with_fingerprints(scenes: Sequence[Scene], wanted: Collection[str]) -> Sequence[Scene]:
-    return LazyScenes(entry for entry in entries_of(scenes) if entry.fingerprint in wanted)
+    """Find maps by fingerprints that they had alone, or beside others with their centre line."""
+    bases, found = set(map(base_fingerprint, wanted)), []
+    for entry in (x for x in entries_of(scenes) if base_fingerprint(x.fingerprint) in bases):
+        if entry.fingerprint not in wanted:
+            entry = as_variant(entry, entry.fingerprint == base_fingerprint(entry.fingerprint))
+        if entry.fingerprint in wanted:
+            found.append(entry)
+    return LazyScenes(found)
 
 
 def marks_of(scenes: Sequence[Scene]) -> frozenset[str]:
@@ -164,7 +171,8 @@ def seen_among(scenes: Sequence[Scene], marks: Collection[str]) -> frozenset[str
         return frozenset()
     shapes = {map_fingerprint(entry.fingerprint): _shape(entry) for entry in entries_of(scenes)}
     copies = known_shapes(list(filter(None, shapes.values())), list(filter(is_shape, marks)))
-    return frozenset(key for key, shape in shapes.items() if key in marks or shape in copies)
+    bases = set(map(base_fingerprint, marks))
+    return frozenset(k for k, x in shapes.items() if base_fingerprint(k) in bases or x in copies)
 
 
 def are_generated(scenes: Sequence[Scene]) -> bool:
@@ -191,7 +199,7 @@ def _places(scenes: Sequence[Scene], by_shape: bool) -> list[set[str]]:
     labels = dict(zip(tracks, group_shapes([shapes[key] for key in tracks]), strict=True))
     groups = defaultdict(set)
     for key in shapes:
-        groups[labels.get(key, key)].add(key)
+        groups[labels.get(key, base_fingerprint(key))].add(key)
     return sorted(groups.values(), key=min)
 
 

@@ -1,5 +1,6 @@
-"""Recognising a track in another file: at another scale, start, direction or width."""
+"""Recognising a track at another scale, start, direction or width, and telling widths apart."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 
@@ -39,6 +40,23 @@ def shape_of(scene: Scene) -> str:
     values = np.r_[sums, np.abs(forward - backward), np.log(along[-1]) * is_plain]
     steps = np.round(values * _STEPS / (_PLAIN_TOLERANCE if is_plain else _TOLERANCE))
     return _PREFIX + ",".join(str(int(step)) for step in steps)
+
+
+def surroundings_of(scene: Scene) -> str:
+    """Digest what a map's fingerprint leaves out: widths, edges, lights, signs and cones.
+
+    A logged scene has none, since formats differ in what they keep of one recording.
+    """
+    if scene.log is not None:
+        return ""
+    parts = [
+        *(np.r_[x.left_width, x.right_width, x.closed, x.speed_limit or 0] for x in scene.lanes),
+        *(edge.points for edge in scene.edges),
+        *([(x.lane, x.station) for x in stops] for stops in (scene.signals, scene.stop_signs)),
+        [(cone.x, cone.y) for cone in scene.cones],
+    ]
+    millimetres = (np.round(np.asarray(part) * 1000).astype("<i8").tobytes() for part in parts)
+    return hashlib.sha256(b"|".join(millimetres)).hexdigest()[:8]
 
 
 def group_shapes(shapes: Sequence[str]) -> list[int]:

@@ -75,7 +75,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
 
 def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
     from hairpin.envs.address import RemoteSettings, is_address
-    from hairpin.maps.loading import load_scenes
+    from hairpin.maps.loading import load_scenes, tell_apart
     from hairpin.maps.sets import MapSettings, unseen_maps
     from hairpin.settings import Settings, nested, validated
 
@@ -99,6 +99,6 @@ def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
         generator = _GENERATORS[kind] or settings.generator
         if not (count.isdecimal() and int(count)):
             raise InputError(f"'{path}' should give a number of {generator}, as in {kind}:12.")
-        chosen = settings.model_copy(update={"generator": generator, "test": ()})
+        chosen = settings.model_copy(update={"generator": generator, "train": (), "test": ()})
         scenes += unseen_maps(chosen, int(count))
-    return scenes
+    return tell_apart(scenes)

@@ -1,13 +1,16 @@
 """Which maps get which episodes, and which maps were asked for but could not be had."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 from hairpin.evaluation.rollout import Assignment, assign
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.loading import unusable_files
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings, are_generated
+
+_MOST_IN_MEMORY = 512
 
 
 def sample_maps(scenes: Sequence[Scene], count: int, seed: int) -> Sequence[Scene]:
@@ -27,6 +30,20 @@ def plan_episodes(
         last = zip(plan[-rest:], _sample(scenes, rest, seed), strict=True)
         plan[-rest:] = [each._replace(scene=index) for each, index in last]
     return plan
+
+
+def in_batches(
+    scenes: Sequence[Scene], plan: list[Assignment]
+) -> Iterator[tuple[Sequence[Scene], list[Assignment]]]:
+    """Divide a plan so that its scenes fit in memory. Each part indexes its own."""
+    if len(scenes) <= _MOST_IN_MEMORY:
+        yield scenes, plan
+        return
+    entries, parts = entries_of(scenes), math.ceil(len(scenes) / _MOST_IN_MEMORY)
+    for first in range(parts):
+        own = [x._replace(scene=x.scene // parts) for x in plan if x.scene % parts == first]
+        if own:
+            yield LazyScenes(entries[first::parts]), own
 
 
 def unread_maps(settings: MapSettings) -> Mapping[str, list[str]]:

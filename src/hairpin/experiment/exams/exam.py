@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from hairpin.envs.contract import Environment
-from hairpin.envs.remote import CANNOT_REPEAT
+from hairpin.envs.remote import CANNOT_REPEAT, RemoteSimulator
 from hairpin.errors import InputError
 from hairpin.evaluation.logged import (
     recorder_problem,
@@ -24,7 +24,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.experiment import remote
-from hairpin.experiment.exams.coverage import plan_episodes, sample_maps, unread_maps
+from hairpin.experiment.exams.coverage import in_batches, plan_episodes, sample_maps, unread_maps
 from hairpin.experiment.exams.guests import as_guest
 from hairpin.experiment.exams.notes import (
     cut_short_notes,
@@ -245,22 +245,50 @@ class Exam:
     def run(self, on_step: Callable[[int], None]) -> Evaluation:
         """`on_step` hears how many of the episodes have finished."""
         self.driver  # noqa: B018 (it may be refused, and then no simulator is disturbed)
-        with closing(make_environment(self.config, self.used, self.worlds)) as env:
-            return self.run_in(env, on_step)
+        records: list[EpisodeRecord] = []
+        seconds, done = 0.0, 0
+        for scenes, plan in in_batches(self.used, self.plan()):
+            with closing(make_environment(self.config, scenes, self.worlds)) as env:
+                driven, took = self._drive(env, plan, on_step, done)
+                exam = self._with_gaps_of(env)
+            records, seconds, done = records + driven, seconds + took, done + len(plan)
+        return exam.result(sorted(records, key=lambda x: (x.episode, x.agent)), seconds)
 
     def run_in(
         self, env: Environment, on_step: Callable[[int], None] = lambda finished: None
     ) -> Evaluation:
-        settings, team = self.config.evaluation, self.request.team
-        plan, driver, sampled = self.plan(), self.driver, settings.sampled
+        """`env` has the `used` scenes."""
+        records, seconds = self._drive(env, self.plan(), on_step)
+        return self._with_gaps_of(env).result(records, seconds)
+
+    def _drive(
+        self,
+        env: Environment,
+        plan: Sequence[Assignment],
+        on_step: Callable[[int], None],
+        done: int = 0,
+    ) -> tuple[list[EpisodeRecord], float]:
+        """Give the records of the plan's episodes, and the seconds that they took."""
+        settings, driver = self.config.evaluation, self.driver
         self.place_policy()
         with stopwatch() as took:
             records = run_episodes(
-                env, driver, plan, on_step, sampled=sampled, max_steps=settings.max_steps, team=team
+                env,
+                driver,
+                plan,
+                lambda finished: on_step(done + finished),
+                sampled=settings.sampled,
+                max_steps=settings.max_steps,
+                team=self.request.team,
             )
-        if not records:
-            raise InputError("None of the maps has an agent for the policy to drive.")
-        return self.result(records, took.seconds)
+        return records, took.seconds
+
+    def _with_gaps_of(self, env: Environment) -> Self:
+        return (
+            replace(self, gaps=(*self.gaps, *env.gaps))
+            if isinstance(env, RemoteSimulator)
+            else self
+        )
 
     @property
     def worlds(self) -> int:
@@ -274,6 +302,8 @@ class Exam:
         return [each for each in episodes if each.scene not in self.unusable]
 
     def result(self, records: list[EpisodeRecord], seconds: float) -> Evaluation:
+        if not records:
+            raise InputError("None of the maps has an agent for the policy to drive.")
         driven, maps = {record.fingerprint for record in records}, entries_of(self.used)
         empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
         left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)

@@ -18,6 +18,8 @@ _NEUTRAL = {
     *(f"evaluation.{name}" for name in ("episodes", "training_episodes", "worlds")),
     *(f"maps.{name}" for name in ("validation", "test_share", "max_megabytes", "generated")),
     *(f"maps.generated_{purpose}" for purpose in ("validation", "test")),
+    *(f"remote.{name}" for name in ("timeout_seconds", "reconnections", "take_over")),
+    "remote.traffic_manager_port",
 }
 _KEYS = [key for key, _ in all_fields(Config) if key.startswith(_SECTIONS) and key not in _NEUTRAL]
 

@@ -93,7 +93,8 @@ class Request:
         assert policy.setup is not None
         stored = overridden(policy.setup, {"threads": None, "workers": 1, "device": "cpu"})
         self._check_task(policy.name, str(stored.env.id) if stored.is_gym else stored.sim.task)
-        named, changes = self.value_of("env.id"), {}
+        named = self.value_of("env.id")
+        changes: dict[str, Any] = {"remote.take_over": False}
         if named or not policy.held_out or self._wants_other_maps(stored):
             changes |= {"maps.train": (), "maps.validation": ()}
         if is_address(named):
@@ -103,6 +104,7 @@ class Request:
         # A checkpoint is not to choose which host is contacted.
         if (named or stored.is_remote) and named != stored.env.id:
             stored = stored.model_copy(update={"env": type(stored.env)()})
+            changes |= {"remote.road_width": None}
         return overridden(stored, {**changes, "sim.traffic.conditioning": style})
 
     def _wants_other_maps(self, stored: Config) -> bool:

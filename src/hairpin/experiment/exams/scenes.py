@@ -8,6 +8,7 @@ from hairpin.evaluation.records import EpisodeRecord
 from hairpin.experiment.setups.config import Config
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.donkey import names_donkey_scene
+from hairpin.maps.loading import tell_apart
 from hairpin.maps.routes import routes_through
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import (
@@ -59,7 +60,10 @@ def scenes_of(records: Sequence[EpisodeRecord], config: Config) -> Sequence[Scen
         return LazyScenes(())
     maps = {record.map for record in wanted.values()}
     driven = next(filter(None, (with_fingerprints(x, maps) for x in _candidates(config))), ())
-    found = {x.fingerprint: x for x in entries_of(driven and scenes_in(driven, config))}
+    # Records of format 1 know maps that share a centre line only by their names.
+    names = {record.scene for record in records}
+    entries = entries_of(driven and scenes_in(driven, config))
+    found = {x.fingerprint: x for x in sorted(entries, key=lambda entry: entry.name in names)}
     for fingerprint, record in wanted.items():
         if fingerprint not in found:
             where = ", ".join(config.maps.test or config.maps.train) or "the generated maps"
@@ -101,4 +105,4 @@ def _held_out(settings: MapSettings, held_out: Collection[str]) -> Sequence[Scen
             f"--maps.train PATH, name others with --maps PATH, or test on generated ones with "
             f"--maps.generator {settings.generator}."
         )
-    return found
+    return LazyScenes(tell_apart(entries_of(found)))

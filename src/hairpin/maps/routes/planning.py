@@ -11,7 +11,7 @@ from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.routes.leaderboard import Itinerary
-from hairpin.maps.scene import Lane, LaneKind, Route, Scene
+from hairpin.maps.scene import Lane, LaneKind, Route, Scene, base_fingerprint
 
 _FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 15.0, 1.5  # metres from a lane's centre
 _NARROWEST = 2.5  # metres, for a lane that is entered or started on
@@ -68,7 +68,7 @@ class Planner:
 
     def wander(self, number: int, metres: float) -> Route:
         """A way with random turns and no lane changes, which the town and `number` decide."""
-        random = np.random.default_rng([int(self.town.fingerprint, 16), number])
+        random = np.random.default_rng([int(base_fingerprint(self.town.fingerprint), 16), number])
         starts = np.flatnonzero(~self.in_junction & (2 * self.half_widths > _NARROWEST))
         for _ in range(_ATTEMPTS if len(starts) else 0):
             way = self._onward(random.choice(starts), metres, random)
