@@ -100,7 +100,7 @@ def _held_out(settings: MapSettings, held_out: Collection[str]) -> Sequence[Scen
     found = () if lost else with_fingerprints(read_maps(settings.train, settings), held_out)
     if not found:
         raise InputError(
-            f"The maps that were held out for the test are not found in "
+            "The maps that were held out for the test, at the scale they had, are not found in "
             f"{', '.join(lost or settings.train)}. Say where the training maps are with "
             f"--maps.train PATH, name others with --maps PATH, or test on generated ones with "
             f"--maps.generator {settings.generator}."
