@@ -9,7 +9,13 @@ from hairpin.evaluation.records import EpisodeRecord, Event, read_records
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import ValidationSettings
 from hairpin.experiment.training import selection as module
-from hairpin.experiment.training.selection import Candidate, CutShortError, Selection
+from hairpin.experiment.training.selection import (
+    Candidate,
+    CutShortError,
+    Selection,
+    best_of,
+    contenders,
+)
 from hairpin.policy.base import Decision, Policy
 
 
@@ -143,9 +149,55 @@ def test_without_success_the_rates_are_totals_over_all_waves():
     assert candidate.figures() == {"return": 1, "infractions_per_km": 2, "speed": 10}
 
 
-def test_pace_comes_after_success_and_before_return():
-    def candidate(success, pace, pay):
-        return Candidate(1, [{"success": [success], "pace": [pace], "return": [pay]}])
+def racer(steps, failures, pace, episodes=64, pay=0.0):
+    """Its pace and its return vary from track to track as every other's do."""
+    spread = np.random.default_rng(0).normal(0, 0.02, episodes)
+    own = np.random.default_rng(steps).normal(0, 0.005, episodes)
+    wave = {"success": np.arange(episodes) >= failures, "pace": pace + spread + own}
+    wave["return"] = pay + 100 * (spread + own)
+    return Candidate(steps, [{name: x.astype(float).tolist() for name, x in wave.items()}])
 
-    ranked = [candidate(0.9, 1.2, 9), candidate(1, 0.8, 5), candidate(1, 0.9, 1)]
-    assert ranked[0].merit(1) < ranked[1].merit(1) < ranked[2].merit(1)
+
+@pytest.mark.parametrize(
+    ("first", "last", "winner"),
+    [
+        ((0, 0.3), (2, 0.85), 2),
+        ((0, 0.75), (1, 0.86), 2),
+        ((0, 0.12), (16, 0.9), 2),
+        ((1, 0.86), (0, 0.3), 1),
+        ((0, 0.86), (0, 0.83), 1),
+        ((0, 0.82), (16, 0.93), 1),
+    ],
+    ids=["slow", "slower", "crawler", "slowed down", "quicker", "reckless"],
+)
+def test_success_is_weighed_against_pace(first, last, winner):
+    group = [racer(1, *first), racer(2, *last)]
+    group[1].is_last = True
+    assert best_of(group, 1).steps == winner
+    assert winner in [each.steps for each in contenders(group, 1)]
+
+
+@pytest.mark.parametrize(
+    ("episodes", "failures", "winner"),
+    [(1, 1, 2), (3, 1, 2), (5, 2, 2), (64, 1, 2), (64, 2, 2), (3, 3, 1), (64, 6, 1)],
+)
+def test_an_earlier_checkpoint_needs_a_lead_that_is_more_than_luck(episodes, failures, winner):
+    def candidate(steps, failures):
+        success = (np.arange(episodes) >= failures).astype(float).tolist()
+        return Candidate(steps, [{"success": success, "pace": [], "return": success}])
+
+    assert best_of([candidate(1, 0), candidate(2, failures)], 1).steps == winner
+
+
+def test_among_equals_luck_seldom_unseats_the_last():
+    rng = np.random.default_rng(0)
+
+    def candidate(steps):
+        return Candidate(steps, [{"success": [], "pace": [], "return": rng.normal(size=4)}])
+
+    wins = sum(best_of([candidate(1), candidate(2)], 1).steps == 1 for _ in range(400))
+    assert wins / 400 == pytest.approx(0.05, abs=0.025)
+
+
+def test_where_all_fail_the_return_decides():
+    assert best_of([racer(1, 64, 0.5, pay=9), racer(2, 64, 0.9, pay=1)], 1).steps == 1

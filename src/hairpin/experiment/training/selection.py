@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 
+from hairpin.arrays import Floats
 from hairpin.envs.contract import Environment
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.records import EpisodeRecord, write_records
@@ -30,7 +32,10 @@ _IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
 _UNAIDED = "return_without_search"
 # A policy with a success rate of 0.95 gets through this many episodes less than one time in 20.
 _CONVINCING_STREAK = 59
-_CLEAR_LEAD = 3.0  # standard errors
+# The chances of a lead by luck, for one that decides the choice and one that ends it early.
+_DECIDING, _CLOSING = 0.05, 0.002
+# One failure in 100 episodes weighs as much as 4 % of pace, and no crawler beats a fair driver.
+_PACE_POWER = 0.25
 
 
 class CutShortError(Exception):
@@ -73,30 +78,63 @@ class Candidate:
     def means(self, waves: int | None = None) -> dict[str, float]:
         return {name: float(np.mean(values)) for name, values in self.readings(waves).items()}
 
+    def scores(self, waves: int) -> list[Floats]:
+        """Give each episode's scores, the weightier first: how well it drove, and then its return.
+
+        A failure scores 0, and a success 1, or on a race track the fourth root of its pace.
+        """
+        readings = {name: np.array(values) for name, values in self.readings(waves).items()}
+        success, pace = readings.get("success"), readings.get("pace")
+        if success is not None and pace is not None and len(success) == len(pace):
+            success = success * pace.clip(0) ** _PACE_POWER
+        return [each for each in (success, readings.get("return")) if each is not None]
+
     def merit(self, waves: int) -> tuple[float, ...]:
-        """Success, then pace; return where the task has neither. Later training breaks ties."""
-        means = self.means(waves)
-        worst = -np.inf
-        return (
-            means.get("success", worst),
-            means.get("pace", means.get("return", worst)),
-            self.steps,
-        )
+        """The means of its scores, luck and all. Later training breaks ties."""
+        return *(float(each.mean()) for each in self.scores(waves)), self.steps
+
+    def beats(self, rival: "Candidate", waves: int) -> bool:
+        """Say whether it leads in a score by more than luck, and trails in no weightier one."""
+        # From the end, since a Gymnasium environment may speak of success to only one of them.
+        pairs = zip(self.scores(waves)[::-1], rival.scores(waves)[::-1], strict=False)
+        for ours, theirs in reversed(list(pairs)):
+            if ours.mean() < theirs.mean():
+                return False
+            if _leads(ours, theirs, _DECIDING):
+                return True
+        return False
+
+
+def _leads(ours: Floats, theirs: Floats, chance: float) -> bool:
+    """Test one-sidedly by Student's t, which asks for a far larger lead over a few episodes.
+
+    All checkpoints run the same episodes, so their scores are paired unless some are missing.
+    """
+    if (count := min(len(ours), len(theirs))) < 2:
+        return False
+    samples = [ours - theirs] if len(ours) == len(theirs) else [ours, theirs]
+    error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in samples))
+    return bool(ours.mean() - theirs.mean() > stdtrit(count - 1, 1 - chance) * error)
+
+
+def best_of(group: list[Candidate], waves: int) -> Candidate:
+    """Choose the latest checkpoint that no other beats, since training mostly improves a policy."""
+    for each in sorted(group, key=lambda each: each.steps, reverse=True):
+        if not any(rival.beats(each, waves) for rival in group if rival is not each):
+            return each
+    return max(group, key=lambda each: each.merit(waves))
 
 
 def contenders(group: list[Candidate], waves: int) -> list[Candidate]:
     """Those that may yet prove the best, going by their first `waves` waves."""
     leader = max(group, key=lambda each: each.merit(waves))
-    ahead = leader.readings(waves)
-    name = "success" if "success" in ahead else "return"
-    flawless = name == "success" and all(ahead[name])
-    if leader.is_last and flawless and len(ahead[name]) >= _CONVINCING_STREAK:
+    successes, ahead = leader.readings(waves).get("success", []), leader.scores(waves)
+    if leader.is_last and len(successes) >= _CONVINCING_STREAK and all(successes):
         return [leader]
 
     def is_beaten(rival: Candidate) -> bool:
-        ours, theirs = np.array(ahead[name]), np.array(rival.readings(waves).get(name, [0.0]))
-        error = np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs))
-        return min(len(ours), len(theirs)) > 1 and ours.mean() - theirs.mean() > _CLEAR_LEAD * error
+        behind = rival.scores(waves)
+        return len(ahead) == len(behind) > 0 and _leads(ahead[0], behind[0], _CLOSING)
 
     return [each for each in group if not is_beaten(each)]
 
@@ -137,7 +175,7 @@ class Selection:
             return last
         depth = max(len(each.waves) for each in self.candidates)
         tried = [each for each in self.candidates if len(each.waves) == depth]
-        return max(tried, key=lambda each: each.merit(depth))
+        return best_of(tried, depth)
 
     @property
     def seconds_needed(self) -> float:
