@@ -17,7 +17,7 @@ from hairpin.experiment.reporting import write_report
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.maps import sets
 from hairpin.maps.generated import Generated
-from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
 
 SMALL = {"threads": 1, "background.mode": "off", "checkpoint.count": 1}
 SMALL |= {"trackers.tensorboard": False}
@@ -136,12 +136,46 @@ def test_a_residual_has_its_bases_world_and_outlives_it(base, tmp_path):
     assert again.a != again.b
 
 
-def test_closing_figures_say_when_they_are_of_the_validation_maps(base, tmp_path):
-    angles, ring = np.linspace(0, 2 * np.pi, 90, endpoint=False), tmp_path / "ring.csv"
-    np.savetxt(ring, 200 * np.column_stack([np.cos(angles), np.sin(angles)]), delimiter=",")
-    result = train("residual", tmp_path / "run", 64, warm_start=base.run, maps=ring)
-    (note,) = result.conclusion["notes"]
-    assert "the validation maps" in note
+def test_closing_figures_are_of_the_maps_that_were_held_out(base, tmp_path):
+    angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
+    for length in (200, 300):
+        oval = np.column_stack([length * np.cos(angles), 200 * np.sin(angles)])
+        np.savetxt(tmp_path / f"{length}.csv", oval, delimiter=",")
+    maps = sorted(tmp_path.glob("*.csv"))
+    result = train("residual", tmp_path / "run", 64, warm_start=base.run, maps=maps)
+    assert (result.test["maps"], result.test["seen_maps"]) == (1, 0)
+    assert result.conclusion["metrics"]["return"]["b"] == result.test["metrics"]["return"]["mean"]
+
+
+def test_a_run_is_not_resumed_under_another_teacher(base, tmp_path):
+    teacher = Path(shutil.copy(RunFolder(base.run).best, tmp_path))
+    lesson = {"imitate": {"teacher": str(teacher), "samples": 64, "rounds": 0}}
+    run = train("imitate", tmp_path / "run", 1024, lesson, on_progress=interrupted_after(1)).run
+    policy, original = hairpin.load_policy(teacher), teacher.read_bytes()
+    policy.network.value_mean += 1
+    save_checkpoint(teacher, policy, 0)
+    with pytest.raises(InputError, match=r"The teacher has changed.*--from"):
+        hairpin.resume(run)
+    teacher.write_bytes(original)
+    assert hairpin.resume(run).steps == 1024
+
+
+@pytest.mark.parametrize("change", ["image", "validation label", "record"])
+def test_a_run_is_not_resumed_on_another_tub(tmp_path, change):
+    def write(number, shade=0, angle=0.0):
+        Image.new("RGB", (16, 12), (number, shade, 0)).save(tub / f"{number}.jpg")
+        fields = {"cam/image_array": f"{number}.jpg", "user/angle": angle, "user/throttle": 0.3}
+        (tub / f"record_{number}.json").write_text(json.dumps(fields))
+
+    (tub := tmp_path / "tub").mkdir()
+    for number in range(30):
+        write(number)
+    run = train("imitate", tmp_path / "run", data=tub, on_progress=interrupted_after(1)).run
+    saved = RunFolder(run).states[0].read_bytes()
+    write(*{"image": (3, 200), "validation label": (22, 0, 0.5), "record": (30,)}[change])
+    with pytest.raises(InputError, match=r"The data has changed.*--from"):
+        hairpin.resume(run)
+    assert RunFolder(run).states[0].read_bytes() == saved
 
 
 def test_a_vector_teacher_teaches_a_camera_student_in_its_own_world(base, tmp_path):

@@ -17,7 +17,7 @@ from hairpin.policy.settings import NetworkSettings, WaypointSettings
 class Noisy:
     """The answer is the first of many inputs, and the few examples to learn from are noisy."""
 
-    rounds = 0
+    rounds, source, is_recorded = 0, "", True
 
     def gather(self, round_number, student):
         torch.manual_seed(1)

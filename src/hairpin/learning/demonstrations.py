@@ -29,6 +29,8 @@ _MOST_IDLE_STEPS = 1000
 
 
 class Demonstrations:
+    is_recorded = False
+
     def __init__(
         self,
         classrooms: Classrooms,
@@ -36,8 +38,13 @@ class Demonstrations:
         settings: ImitationSettings,
         echoes: dict[str, slice],
         seed: int,
+        source: str = "",
     ) -> None:
-        """`echoes` are the parts of observations that repeat the driver's last controls."""
+        """`echoes` are the parts of observations that repeat the driver's last controls.
+
+        `source` tells the teacher from any other, as a digest of its weights does.
+        """
+        self.source = source
         self.classrooms, self.network, self.settings = classrooms, network, settings
         self.echoes, self.seed, self.rounds = echoes, seed, settings.rounds
 

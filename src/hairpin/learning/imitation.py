@@ -16,7 +16,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hairpin.learning.learner import DivergedError, load_weights, prefixed, save_weights, under
+from hairpin.learning.learner import (
+    ChangedDataError,
+    DivergedError,
+    load_weights,
+    prefixed,
+    save_weights,
+    under,
+)
 from hairpin.learning.settings import ImitationSettings
 from hairpin.policy.distributions import Categorical
 from hairpin.policy.network import ActorCritic
@@ -57,6 +64,10 @@ class Examples:
 class Lessons(Protocol):
     rounds: int
     """How often a student can drive for more examples."""
+    source: str
+    """Changes whenever the recording or the teacher does."""
+    is_recorded: bool
+    """Examples that are driven instead also vary with the processor and the simulator's rules."""
 
     def gather(self, round_number: int, student: ActorCritic | None) -> tuple[Examples, Examples]:
         """To learn from, and to validate on. The same arguments always give the same examples."""
@@ -189,12 +200,11 @@ class Imitation:
         tensors |= prefixed("best/", self.network.state_dict())
         for index, weights in enumerate(self.students):
             tensors |= prefixed(f"student/{index}/", weights)
-        state = {name: getattr(self, name) for name in _SAVED}
+        state = {name: getattr(self, name) for name in _SAVED} | {"source": self.lessons.source}
         return state | {"rounds": len(self.students), "rng": self.rng.bit_generator.state}, tensors
 
     def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        if state["fingerprint"] != self.fingerprint:
-            logger.warning("The teacher or the tubs no longer give the examples that they did.")
+        self._check_examples(state)
         for index in range(state["rounds"]):
             self._begin_round(under(f"student/{index}/", tensors))
         load_weights(self.moving, self.optimiser, tensors)
@@ -204,6 +214,17 @@ class Imitation:
             setattr(self, name, state[name])
         self.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(tensors["torch_rng"])
+
+    def _check_examples(self, state: dict[str, Any]) -> None:
+        """A state of format 1 has only the fingerprint of its targets to go by."""
+        lessons, differ = self.lessons, state["fingerprint"] != self.fingerprint
+        if state.get("source", lessons.source) != lessons.source or (
+            differ and lessons.is_recorded
+        ):
+            subject = "The data has" if lessons.is_recorded else "The teacher has"
+            raise ChangedDataError(f"{subject} changed since the run began.")
+        if differ:
+            logger.warning("The teacher drives otherwise than it did, so the examples differ.")
 
 
 _SAVED = ("steps", "iterations", "stale", "best", "fingerprint")

@@ -9,6 +9,10 @@ from torch.optim import Optimizer
 from hairpin.errors import HairpinError
 
 
+class ChangedDataError(Exception):
+    """What a learner learns from is not what it was when its state was saved."""
+
+
 class DivergedError(HairpinError):
     """Actions, rewards or losses stopped being finite. No such value has reached the weights."""
 

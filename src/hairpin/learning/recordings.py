@@ -1,5 +1,7 @@
 """Examples from a recording of a real car: its camera, and what its driver did."""
 
+import hashlib
+
 import numpy as np
 import torch
 
@@ -35,13 +37,17 @@ def split_records(drives: Ints, test_share: float) -> tuple[slice, slice, slice]
 
 
 class Recorded:
-    rounds = 0
+    rounds, is_recorded = 0, True
 
     def __init__(
         self, recording: Recording, network: ActorCritic, test_share: float, mirrors: bool
     ) -> None:
         self.recording, self.network, self.mirrors = recording, network, mirrors
         self.training, self.validation, self.test = split_records(recording.drives, test_share)
+        digest = hashlib.sha256()
+        for values in (recording.frames, recording.controls, recording.drives):
+            digest.update(np.ascontiguousarray(values).data)
+        self.source = digest.hexdigest()
 
     def gather(self, round_number: int, student: ActorCritic | None) -> tuple[Examples, Examples]:
         frames, controls = self.recording.frames, self.recording.controls

@@ -20,11 +20,13 @@ from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.experiment.training.classrooms import Classrooms, echoes
 from hairpin.experiment.training.conclusions import closing_results
+from hairpin.experiment.training.memory import check_memory, observation_bytes
 from hairpin.experiment.training.trainer import Trainer
-from hairpin.learning.demonstrations import Demonstrations
+from hairpin.learning.demonstrations import VALIDATION_SHARE, Demonstrations
 from hairpin.learning.imitation import Imitation, Lessons
 from hairpin.learning.recordings import Recorded
 from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.neural import NetworkPolicy, shrink_frames
 from hairpin.sim.seeds import derive_seed
 
@@ -50,7 +52,17 @@ def _shown(materials: Materials, policy: NetworkPolicy) -> Lessons:
     policy.trained_on = teacher.trained_on
     copied = {} if config.is_gym else echoes(config.sim, policy.observation_space)
     classrooms, seed = Classrooms(config, materials.split, teacher), config.seed
-    return Demonstrations(classrooms, policy.network, config.imitate, copied, seed)
+    _check_examples_fit(config, policy)
+    source = weights_sha256(teacher.network) if isinstance(teacher, NetworkPolicy) else teacher.name
+    return Demonstrations(classrooms, policy.network, config.imitate, copied, seed, source)
+
+
+def _check_examples_fit(config: Config, policy: NetworkPolicy) -> None:
+    """The examples of all rounds are held twice while they are joined."""
+    count = config.imitate.samples * (1 + VALIDATION_SHARE) * (1 + config.imitate.rounds)
+    size = 2 * count * observation_bytes(policy.observation_space)
+    remedy = "Lower imitate.samples or imitate.rounds, or observe less."
+    check_memory(size, f"Holding {count:,.0f} examples", remedy)
 
 
 def _recorded(config: Config, policy: NetworkPolicy) -> Lessons:

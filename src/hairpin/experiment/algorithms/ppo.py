@@ -2,18 +2,21 @@
 
 import math
 from contextlib import closing
+from pathlib import Path
 
-import numpy as np
+import safetensors.torch
+from gymnasium import spaces
 
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.experiment.algorithms import Materials
 from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.training.memory import could_hold
+from hairpin.experiment.training.memory import check_memory, gradient_step_bytes, observation_bytes
 from hairpin.learning.ppo import PPO
 from hairpin.learning.settings import PPOSettings
+from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.planners import Residual, make_network
+from hairpin.policy.planners import OwnPlanner, Residual, make_network
 from hairpin.policy.threads import torch_threads
 from hairpin.policy.weight_limit import weight_limit
 from hairpin.sim.seeds import derive_seed
@@ -21,12 +24,15 @@ from hairpin.team import Team
 
 _MOST_WEIGHTS = 10**8
 _BYTES_BESIDE_OBSERVATION = 64  # a sample's reward, value, action and the like
+_LESS_MEMORY = "Lower ppo.worlds, ppo.rollout_steps or ppo.minibatch, or observe less."
 
 
 def assemble(materials: Materials) -> tuple[NetworkPolicy, PPO]:
     envs = ppo_environments(materials)
     policy = new_policy(materials, envs[0])
-    return policy, PPO(envs, policy.network, *ppo_arguments(materials))
+    learner = PPO(envs, policy.network, *ppo_arguments(materials))
+    check_update_fits(materials, learner)
+    return policy, learner
 
 
 def ppo_environments(materials: Materials) -> list[Environment]:
@@ -44,20 +50,35 @@ def ppo_environments(materials: Materials) -> list[Environment]:
 
 
 def _check_rollout_fits(materials: Materials, ppo: PPOSettings, worlds: int) -> None:
-    """`worlds` are those on this machine. Observations are held twice while they are joined."""
+    """Refuse, before any of this machine's `worlds` is made, what is plainly too large."""
     config, env = materials.config, materials.validation_env
-    each = _BYTES_BESIDE_OBSERVATION + sum(
-        math.prod(box.shape or ()) * np.dtype(box.dtype).itemsize
-        for key, box in env.observation_space.items()
-        if key in (config.network.observes or [key])
-    )
+    observed = config.network.observes or env.observation_space
+    space = spaces.Dict({key: x for key, x in env.observation_space.items() if key in observed})
     agents = env.num_agents if config.is_remote else worlds * materials.agents
-    samples = min(agents * ppo.rollout_steps, max(config.steps or math.inf, agents))
-    if not could_hold(size := int(2 * samples * each)):
-        raise InputError(
-            f"A rollout of {samples:,.0f} observations needs {size / 1e9:,.1f} GB of memory, which "
-            "this machine does not have. Lower ppo.worlds or ppo.rollout_steps, or observe less."
-        )
+    samples = _rollout_samples(materials, ppo, agents)
+    size = 2 * samples * (observation_bytes(space) + _BYTES_BESIDE_OBSERVATION)
+    check_memory(size, f"A rollout of {samples:,.0f} observations", _LESS_MEMORY)
+
+
+def check_update_fits(materials: Materials, learner: PPO) -> None:
+    """Raise InputError unless the worlds, a rollout and a minibatch fit in memory together.
+
+    Only the training worlds tell how many agents they have, and only the network what it computes.
+    """
+    ppo, network, team = learner.settings, learner.network, materials.team
+    agents = team.local_size * sum(int(each.step.active.sum()) for each in learner.collectors)
+    samples = _rollout_samples(materials, ppo, agents)
+    # A rollout is held twice while it is joined, and a world has a last observation as well.
+    size = 2 * (samples + 2 * agents) * observation_bytes(network.observation_space)
+    size += 2 * samples * _BYTES_BESIDE_OBSERVATION
+    if network.device.type == "cpu":
+        batch = max(min(ppo.minibatch * team.local_size / team.size, samples), agents)
+        size += batch * gradient_step_bytes(network)
+    check_memory(size, f"Learning from {samples:,.0f} observations", _LESS_MEMORY, team.local_size)
+
+
+def _rollout_samples(materials: Materials, ppo: PPOSettings, agents: float) -> float:
+    return min(agents * ppo.rollout_steps, max(materials.config.steps or math.inf, agents))
 
 
 def ppo_arguments(materials: Materials) -> tuple[PPOSettings, int, int, Team]:
@@ -91,5 +112,19 @@ def new_policy(materials: Materials, env: Environment) -> NetworkPolicy:
         if isinstance(network, Residual) and not isinstance(source.network, Residual):
             heir = network.base
         heir.load_state_dict(source.network.state_dict())
+    # A resumed run has a warm start's weights in its state, and may have trained them since.
+    if config.residual.planner_weights and (source or not config.warm_start):
+        _load_planner(network, Path(config.residual.planner_weights))
     network.to(materials.device)
     return policy
+
+
+def _load_planner(network: ActorCritic, path: Path) -> None:
+    planner = (network.base if isinstance(network, Residual) else network).encoder
+    if not isinstance(planner, OwnPlanner):
+        raise InputError("residual.planner_weights are for a network.waypoints.planner. Name one.")
+    try:
+        planner.module.load_state_dict(safetensors.torch.load_file(path))
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} is not a safetensors file of {planner.name}: {cause}") from error

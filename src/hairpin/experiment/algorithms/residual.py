@@ -1,15 +1,16 @@
 """A frozen base and a correction of it that PPO trains, compared with the base at the end."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-
-from hairpin.errors import InputError
 from hairpin.evaluation.comparison import Comparison
 from hairpin.experiment.algorithms import Materials
-from hairpin.experiment.algorithms.ppo import new_policy, ppo_arguments, ppo_environments
+from hairpin.experiment.algorithms.ppo import (
+    check_update_fits,
+    new_policy,
+    ppo_arguments,
+    ppo_environments,
+)
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.setups.reading import overridden
 from hairpin.experiment.setups.suite_files import load_suite
@@ -18,7 +19,7 @@ from hairpin.experiment.training.trainer import Trainer
 from hairpin.learning.residual import ResidualPPO
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.planners import OwnPlanner, Residual
+from hairpin.policy.planners import Residual
 
 logger = logging.getLogger("hairpin")
 
@@ -30,20 +31,9 @@ def assemble(materials: Materials) -> tuple[NetworkPolicy, ResidualPPO]:
     settings, envs = materials.config.residual, ppo_environments(materials)
     policy = new_policy(materials, envs[0])
     assert isinstance(policy.network, Residual)
-    if settings.planner_weights and materials.config.warm_start is None:
-        _load_planner(policy.network, Path(settings.planner_weights))
     learner = ResidualPPO(settings.delta_weight, envs, policy.network, *ppo_arguments(materials))
+    check_update_fits(materials, learner)
     return policy, learner
-
-
-def _load_planner(network: Residual, path: Path) -> None:
-    planner = network.base.encoder
-    assert isinstance(planner, OwnPlanner)  # without --from, nothing else can be the base
-    try:
-        planner.module.load_state_dict(safetensors.torch.load_file(path))
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"{path} is not a safetensors file of {planner.name}: {cause}") from error
 
 
 def base_of(policy: NetworkPolicy) -> NetworkPolicy:
@@ -51,7 +41,7 @@ def base_of(policy: NetworkPolicy) -> NetworkPolicy:
     assert policy.setup is not None
     base = NetworkPolicy(policy.network.base, policy.view)
     base.setup = overridden(policy.setup, {"network.delta": None}).model_dump(mode="json")
-    base.trained_on = policy.trained_on
+    base.trained_on, base.held_out = policy.trained_on, policy.held_out
     return base
 
 

@@ -1,17 +1,100 @@
 """Refusing work that cannot fit in memory, which the system would otherwise end without a word."""
 
+import math
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from hairpin.errors import InputError
+from hairpin.policy.network import ActorCritic, as_tensors
+from hairpin.policy.threads import torch_threads
+
+_PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 
 
-def could_hold(size: int) -> bool:
-    """Whether this machine has that many bytes at all, and this process may ask for them."""
-    if sys.platform != "win32" and size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        return False
+def check_memory(size: float, subject: str, remedy: str, processes: int = 1) -> None:
+    """Raise InputError unless `size` more bytes fit beside that many processes like this one."""
+    free = max(memory_limit() - processes * _resident_bytes(), 0)
+    if size > free or not _may_allocate(size / processes):
+        left = f"{free / 1e9:,.1f} GB" if size > free else "less"
+        raise InputError(
+            f"{subject} needs {size / 1e9:,.1f} GB of memory, and this machine or container has "
+            f"{left} to give. {remedy}"
+        )
+
+
+def memory_limit() -> float:
+    """Give the bytes that the machine has, or that a container or batch job allows, if fewer."""
+    if sys.platform == "win32":
+        return math.inf  # it refuses an allocation that it could not back
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()])
+
+
+def observation_bytes(space: spaces.Dict) -> int:
+    return sum(math.prod(x.shape or ()) * np.dtype(x.dtype).itemsize for x in space.values())
+
+
+def gradient_step_bytes(network: ActorCritic) -> int:
+    """Measure what each sample of a minibatch takes: its activations, and as much for gradients.
+
+    For an image that is many times its own size, since bytes become floats in every channel.
+    """
+
+    def saved_bytes(samples: int) -> int:
+        sizes: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        space = network.observation_space
+        blank = {key: np.zeros((samples, *(x.shape or ())), x.dtype) for key, x in space.items()}
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+            network.eval().features(as_tensors(blank))
+        return sum(sizes.values())
+
+    with torch_threads(1):
+        activations = saved_bytes(3) - saved_bytes(2)  # which leaves out the weights
+    return observation_bytes(network.observation_space) + 2 * activations
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the memory limits of this process's control group and of those above it.
+
+    A container sees its own group at the top, whatever the path that the kernel gives for it.
+    """
+    membership = _PROCESS / "cgroup"
+    for line in membership.read_text("utf-8").splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            top, name = _CGROUPS, "memory.max"  # version 2
+        elif "memory" in controllers.split(","):
+            top, name = _CGROUPS / controllers, "memory.limit_in_bytes"
+        else:
+            continue
+        group = PurePosixPath(path.lstrip("/"))
+        for each in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such group, or "max" for no limit
+                yield int((top / each / name).read_text("utf-8"))
+
+
+def _resident_bytes() -> int:
+    usage = _PROCESS / "statm"
+    if sys.platform == "win32" or not usage.exists():
+        return 0
+    return int(usage.read_text("utf-8").split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _may_allocate(size: float) -> bool:
     try:
-        np.empty(size, np.uint8)  # never touched, so it costs nothing
+        np.empty(int(size), np.uint8)  # never touched, so it costs nothing
     except MemoryError:
         return False
     return True

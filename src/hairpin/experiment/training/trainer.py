@@ -18,7 +18,7 @@ from hairpin.experiment.setups.config import Config
 from hairpin.experiment.training.interrupts import deferred_interrupts
 from hairpin.experiment.training.selection import Candidate, CutShortError, Selection
 from hairpin.experiment.training.tracking import Tracking
-from hairpin.learning.learner import DivergedError, Learner
+from hairpin.learning.learner import ChangedDataError, DivergedError, Learner
 from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
 from hairpin.policy.neural import NetworkPolicy
 
@@ -58,10 +58,13 @@ class TrainingResult:
     validation: dict[str, float]
     """Of the best checkpoint: the number of episodes and their means."""
     interrupted: bool
+    """Whether a signal stopped the run before it had finished, its test included."""
     conclusion: dict[str, Any] = field(default_factory=dict)
     """Closing figures of the algorithm's own, such as a residual's comparison with its base."""
     test: dict[str, Any] = field(default_factory=dict)
-    """The summary of the evaluation on `test.scene`, with its `verdict`."""
+    """The summary of the best checkpoint's test, with its `verdict`."""
+    unmet: list[str] = field(default_factory=list)
+    """The rules of `test.require`, unless the test has been run and passed."""
 
 
 class Trainer:
@@ -92,7 +95,7 @@ class Trainer:
         if self.finished:
             logger.info("%s had already finished.", self.run.path)
             self._write_state()  # the last sitting may have been cut short while writing it
-            return self._result(self.saved_at)
+            return self._result(interrupted=False)
         with closing(Tracking(self.run, self.config)) as self.tracking:
             now = self.learner.steps, self.saved_at
             jobs = Scheduler(self.run, self.config, self.tracking, *now)
@@ -100,7 +103,7 @@ class Trainer:
                 while not (self.trained or self.interrupt.is_set()):
                     self._iterate()
                 self._conclude()
-        return self._result(self.saved_at)
+        return self._result(self.interrupt.is_set())
 
     def _conclude(self) -> None:
         def must_stop() -> bool:
@@ -220,7 +223,7 @@ class Trainer:
         logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
 
     def _report(self, activity: str) -> None:
-        if self.on_progress is None:
+        if self.on_progress is None or self.interrupt.is_set():  # the terminal may have closed
             return
         seconds, steps = self.saved_at if self.finished else self.seconds, self.learner.steps
         share = min(seconds / self.budget if self.budget else self.share, 1.0)
@@ -249,6 +252,9 @@ class Trainer:
                 self.selection.load_state(header["selection"])
                 for name in _SAVED:
                     setattr(self, name, header["loop"][name])
+            except ChangedDataError as error:
+                remedy = f"Restore that, or train a new run with --from {self.run.path}."
+                raise InputError(f"{error} {remedy}") from error
             except (LookupError, RuntimeError, TypeError, ValueError) as error:
                 raise InputError(
                     f"The saved state does not fit {self.run.config_file} "
@@ -259,8 +265,8 @@ class Trainer:
             logger.info("Resuming at step %s.", f"{self.learner.steps:,}")
         self.origin = time.perf_counter() - self.saved_at
 
-    def _result(self, seconds: float) -> TrainingResult:
-        best = self.selection.best or Candidate(self.learner.steps)
+    def _result(self, interrupted: bool) -> TrainingResult:
+        best, seconds = self.selection.best or Candidate(self.learner.steps), self.saved_at
         return TrainingResult(
             run=self.run.path,
             steps=self.learner.steps,
@@ -269,5 +275,6 @@ class Trainer:
             weights_sha256=weights_sha256(self.policy.network),
             best_steps=best.steps,
             validation={"episodes": best.episodes, **best.figures()},
-            interrupted=not self.finished,
+            interrupted=interrupted,
+            unmet=list(self.config.test.require),
         )
