@@ -67,6 +67,15 @@ def nested(overrides: Mapping[str, Any]) -> Tree:
     return tree
 
 
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value in a tree of sections, under its dotted key."""
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
 def overlaid(base: Tree, changes: Tree) -> Tree:
     tree = dict(base)
     for name, value in changes.items():

@@ -67,7 +67,7 @@ def test_files_from_windows_editors_are_read(tmp_path, encoding):
         ('extends = "rase"', "Did you mean 'race'"),
         ('extends = "."', "is a folder"),
         ("extends = ['race']", "one preset or file"),
-        ("format = 2", "mine.toml has format 2.*Upgrade Hairpin"),
+        ("format = 99", "mine.toml has format 99.*Upgrade Hairpin"),
         ('maps.train = "C:\\Users\\me"', "Windows path in 'single quotes'"),
         ('maps.train = "maps\\tracks"', "Windows path in 'single quotes'"),
         pytest.param("a" + ".a" * 10**5 + " = 1", "nests more than 32", id="deep key"),

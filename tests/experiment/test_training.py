@@ -12,6 +12,7 @@ import hairpin
 from hairpin import HairpinError, InputError
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.training import launch, selection, trainer
+from hairpin.formats import FORMAT
 from hairpin.learning.ppo import PPO
 from hairpin.policy.checkpoint import weights_sha256
 
@@ -38,6 +39,10 @@ def interrupt_at(steps):
             signal.raise_signal(signal.SIGINT)
 
     return on_progress
+
+
+def is_earlier(candidate, rival, waves):
+    return candidate.steps < rival.steps
 
 
 def draw_ring(path, radius):
@@ -109,7 +114,7 @@ def test_the_run_folder_holds_checkpoints_the_best_and_a_log(finished):
 
 
 def test_a_last_checkpoint_that_loses_has_its_validation_logged(tmp_path, monkeypatch):
-    monkeypatch.setattr(selection.Candidate, "merit", lambda self, waves: (-self.steps,))
+    monkeypatch.setattr(selection.Candidate, "beats", is_earlier)
     assert train(tmp_path, overrides={"validation.episodes": 2}).best_steps == 128
     assert {row["step"] for row in rows(tmp_path, "validation/return")} == {128, 256}
 
@@ -242,7 +247,7 @@ def test_a_damaged_line_of_metrics_does_not_stop_resuming(tmp_path, finished, ca
 
 @pytest.mark.parametrize("lost", [128, 192, "best"])
 def test_a_damaged_checkpoint_is_written_again(tmp_path, finished, monkeypatch, lost):
-    monkeypatch.setattr(selection.Candidate, "merit", lambda self, waves: (-self.steps,))
+    monkeypatch.setattr(selection.Candidate, "beats", is_earlier)
     train(tmp_path, on_progress=interrupt_at(192))
     run = RunFolder(tmp_path)
     path = run.best if lost == "best" else run.checkpoint(lost)
@@ -269,8 +274,8 @@ def test_a_checkpoint_with_no_copy_left_drops_out(tmp_path, caplog):
 def test_a_state_from_a_newer_version_is_not_taken_for_a_damaged_one(tmp_path):
     train(tmp_path, on_progress=interrupt_at(192))
     newest, _ = RunFolder(tmp_path).states
-    newest.write_bytes(newest.read_bytes().replace(b'format\\": 1', b'format\\": 2', 1))
-    with pytest.raises(InputError, match=r"state\.safetensors has format 2.*Upgrade"):
+    newest.write_bytes(newest.read_bytes().replace(b'format\\": %d' % FORMAT, b'format\\": 9', 1))
+    with pytest.raises(InputError, match=r"state\.safetensors has format 9.*Upgrade"):
         hairpin.resume(tmp_path)
     assert newest.exists()
 

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib import metadata
@@ -19,12 +19,15 @@ from torch import Tensor
 
 from hairpin.errors import DamagedError, InputError
 from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import CONFIG, config_text, read_stored_config
+from hairpin.experiment.setups.reading import CONFIG, FACTS, config_text, read_stored_config
+from hairpin.experiment.setups.toml_files import read_toml
+from hairpin.experiment.setups.trust import named_code
 from hairpin.files import PARTIAL_SUFFIX, move_over, write_atomically
 from hairpin.formats import read_json, write_json
-from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.policy.checkpoint import load_checkpoint, saved_settings, untrusted_code
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.tensor_file import read_tensors, write_tensors
+from hairpin.sharing import shareable_command, shareable_text
 
 logger = logging.getLogger("hairpin")
 
@@ -40,7 +43,7 @@ def timestamp() -> str:
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.config_file, self.facts_file = self.path / CONFIG, self.path / "run.json"
+        self.config_file, self.facts_file = self.path / CONFIG, self.path / FACTS
         self.metrics_file, self.lock_file = self.path / "metrics.jsonl", self.path / ".lock"
         self.best = self.path / "best.safetensors"
         self.ranking_file = self.path / "validation.json"
@@ -49,8 +52,36 @@ class RunFolder:
         self.states = self.path / "state.safetensors", self.path / "state.previous.safetensors"
 
     def command(self, name: str) -> str:
-        """For messages, such as `hairpin resume RUN`."""
-        return f"`hairpin {name} {shlex.quote(str(self.path))}`"
+        """For messages, such as `hairpin resume RUN`, with `--trust-code` if that is needed."""
+        trust = ""
+        with suppress(InputError, OSError):  # the command will say what is wrong
+            trust = " --trust-code" if self.named_code() else ""
+        return f"`hairpin {name} {shlex.quote(str(self.path))}{trust}`"
+
+    def named_code(self) -> list[str]:
+        """List the code that resuming the run could import, whichever of its files names it."""
+        config = self.read_config()
+        found = [config.model_dump(mode="json")]
+        checkpoints = [self.best, *self.checkpoint(0).parent.glob("*")]
+        found += map(saved_settings, checkpoints)
+        for path in self.path.glob(f"evaluations/*/{CONFIG}"):
+            with suppress(InputError):  # what cannot be read is never replayed
+                found.append(read_toml(path))
+        sources = [config.imitate.teacher] if config.algorithm == "imitate" else []
+        sources += [config.warm_start] if config.warm_start and not self.has_state else []
+        for source in map(RunFolder, sources):
+            saved = saved_settings(source.best if source.path.is_dir() else source.path)
+            found.append({"network": saved.get("network")})
+        return list(dict.fromkeys(code for each in found for code in named_code(each)))
+
+    def check_trust(self, trusted: Collection[str] = ()) -> None:
+        """Raise InputError if the run names any code but `trusted`, which the user has named."""
+        if unknown := [code for code in self.named_code() if code not in trusted]:
+            raise untrusted_code(str(self.path), unknown[0])
+
+    @property
+    def has_state(self) -> bool:
+        return any(path.exists() for path in self.states)
 
     def checkpoint(self, steps: int) -> Path:
         return self.path / "checkpoints" / f"step-{steps:012d}.safetensors"
@@ -84,7 +115,9 @@ class RunFolder:
         self.require_unused()
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
-        facts = {"id": uuid.uuid4().hex, "command": command, "launch": launch}
+        settings, commands = config.model_dump(mode="json"), {"command": command, "launch": launch}
+        facts = {name: shareable_command(each, settings) for name, each in commands.items()}
+        facts["id"] = uuid.uuid4().hex
         write_json(self.facts_file, facts | {"versions": versions, "maps": maps})
         write_atomically(self.config_file, config_text(config))
 
@@ -95,7 +128,10 @@ class RunFolder:
                 cause += ". If one was stopped before it began, give `hairpin train` again"
             raise InputError(f"{self.path} is not a run: {cause}.")
         self.read_facts()
-        return read_stored_config(self.config_file)
+        try:
+            return read_stored_config(self.config_file)
+        except DamagedError as error:
+            raise DamagedError(f"{error}{self._last_resort()}") from error
 
     def read_facts(self) -> dict[str, Any]:
         try:
@@ -143,12 +179,12 @@ class RunFolder:
             lock.release()
 
     @contextmanager
-    def logging(self) -> Iterator[None]:
-        """Copy Hairpin's messages to a file named by the time at which it was begun."""
+    def logging(self, config: Config) -> Iterator[None]:
+        """Copy Hairpin's messages, without secrets or folders, to a file named by the time."""
         (self.path / "logs").mkdir(exist_ok=True)
         path = self.path / "logs" / f"{timestamp()}.log"
         handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setFormatter(_ShareableFormatter(config, self.path))
         level = logger.level
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
         logger.addHandler(handler)
@@ -226,6 +262,15 @@ class RunFolder:
             with suppress(InputError):
                 return bool(self.read_facts())
         return not shown
+
+
+class _ShareableFormatter(logging.Formatter):
+    def __init__(self, config: Config, folder: Path) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s")
+        self.settings, self.folder = config.model_dump(mode="json"), folder
+
+    def format(self, record: logging.LogRecord) -> str:
+        return shareable_text(super().format(record), self.settings, [self.folder])
 
 
 class _LogFile(logging.FileHandler):

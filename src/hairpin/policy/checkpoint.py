@@ -37,6 +37,7 @@ def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
         "network": packed(policy.network.settings.model_dump(mode="json")),
         "setup": policy.setup and packed(policy.setup),
         "trained_on": sorted(policy.trained_on),
+        "held_out": sorted(policy.held_out),
     }
     write_tensors(path, _KIND, header, policy.network.state_dict())
 
@@ -57,6 +58,7 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
         policy = NetworkPolicy(network, header["view"] and FrameView(**header["view"]))
         policy.setup = None if header["setup"] is None else unpacked(header["setup"], path)
         policy.trained_on = frozenset(map(str, header["trained_on"]))
+        policy.held_out = frozenset(map(str, header.get("held_out", ())))  # which format 1 lacks
     except InputError:
         raise
     except (*_MISFITS, ValueError) as error:
@@ -73,6 +75,17 @@ def saved_steps(path: Path) -> int | None:
         return read_tensors(path, _KIND)[0].get("steps")
     except DamagedError:
         return None
+
+
+def saved_settings(path: Path) -> dict[str, Any]:
+    """Give a checkpoint's `network` and `setup` as loading finds them, or nothing if damaged."""
+    try:
+        header = read_tensors(path, _KIND)[0]
+    except DamagedError:
+        return {}
+    sections = {"network": "network", "setup": ""}
+    stored = {name: x for name in sections if isinstance(x := header.get(name), dict)}
+    return {name: unpacked(each, path, sections[name]) for name, each in stored.items()}
 
 
 def untrusted_code(owner: str, reference: str) -> InputError:

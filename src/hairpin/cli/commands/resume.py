@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hairpin
-from hairpin.cli.arguments import add_hardware_flags
+from hairpin.cli.arguments import add_hardware_flags, add_trust_flag
 from hairpin.cli.commands.train import exit_status, show_progress, show_result
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ __all__ = ["add_arguments", "exit_status", "run"]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run folder")
     add_hardware_flags(parser, "as the run began")
+    add_trust_flag(parser)
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
@@ -24,6 +25,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         options.run,
         device=options.device,
         workers=options.workers,
+        trust_code=options.trust_code,
         on_progress=partial(show_progress, display),
     )
     return show_result(display, result)

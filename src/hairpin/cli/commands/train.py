@@ -2,9 +2,7 @@
 
 import argparse
 import dataclasses
-import shlex
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hairpin
@@ -16,7 +14,7 @@ from hairpin.cli.arguments import (
     add_trust_flag,
     whole_number,
 )
-from hairpin.cli.judging import verdict_status
+from hairpin.cli.judging import counted, interval, number
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -31,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add("--maps", metavar="PATH", nargs="+", help="maps to train on (default: generated)")
     add("--val-maps", metavar="PATH", nargs="+", help="maps to choose the best checkpoint on")
-    add("--test-maps", metavar="PATH", nargs="+", help="maps for `hairpin eval`")
+    add("--test-maps", metavar="PATH", nargs="+", help="maps to test the best checkpoint on")
     add("--data", metavar="TUB", nargs="+", help="Donkey tubs to imitate, as folders or archives")
     add_env_flag(parser)
     budget = parser.add_mutually_exclusive_group().add_argument
@@ -60,7 +58,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
 
 
 def exit_status(summary: dict[str, Any]) -> int:
-    return verdict_status(summary["test"]) if summary["test"] else 0
+    return 3 if summary["unmet"] else 0
 
 
 def show_progress(display: "Display", progress: "Progress") -> None:
@@ -78,26 +76,43 @@ def show_progress(display: "Display", progress: "Progress") -> None:
 
 
 def show_result(display: "Display", result: "TrainingResult") -> dict[str, Any]:
-    folder = shlex.quote(str(result.run))
+    from hairpin.experiment.run_folder import RunFolder  # too slow to import for --help
+
+    command = RunFolder(result.run).command("resume" if result.interrupted else "eval").strip("`")
     done = f"{result.steps:,} steps in {result.seconds:.0f} s ({result.steps_per_second:,.0f}/s)"
     if result.interrupted:
-        display.say(f"Stopped and saved after {done}. Continue with: hairpin resume {folder}")
+        display.say(f"Stopped and saved after {done}. Continue with: {command}")
+        if result.unmet:
+            display.say(f"Not tested yet, and so not met: {', '.join(result.unmet)}")
     elif result.test:
-        scene, verdict = result.test["per_map"][0]["name"], result.test["verdict"]
-        display.say(f"Trained for {done}. Verdict on {scene}: {verdict['outcome']}")
-        for each in verdict["requirements"]:
-            display.say(f"  {each['rule']}: {each['outcome']}")
+        display.say(f"Trained for {done}.")
+        _show_test(display, result.test)
+        display.say(f"See every figure with: {command}")
     else:
-        trust = " --trust-code" if _names_code(result.run) else ""
-        display.say(f"Trained for {done}. Test it with: hairpin eval {folder}{trust}")
+        display.say(f"Trained for {done}. Test it with: {command}")
     return dataclasses.asdict(result)
 
 
-def _names_code(run: Path) -> bool:
-    from hairpin.experiment.run_folder import RunFolder  # too slow to import for --help
+def _show_test(display: "Display", summary: dict[str, Any]) -> None:
+    verdict, scope = summary["verdict"], counted(summary["episodes"], "episode")
+    if summary["maps"] == 1:
+        scope += f" on {summary['per_map'][0]['name']}"
+    elif summary["maps"]:
+        scope += f" on {counted(summary['maps'], 'map' if summary['seen_maps'] else 'unseen map')}"
+    if not verdict["requirements"]:
+        display.say(f"Return over {scope}: {_with_interval(summary['metrics']['return'])}")
+        return
+    basis = "test.require" if verdict["required"] else "the suite's thresholds"
+    display.say(f"Verdict on {scope}, by {basis}: {verdict['outcome']}")
+    for each in verdict["requirements"]:
+        display.say(f"  {each['rule']}: {each['outcome']} ({_with_interval(each)})")
+    for gap in verdict.get("gaps", ()):
+        display.say(f"  {gap}")
 
-    folder = RunFolder(run)
-    if not folder.config_file.is_file():  # a worker on another machine may not see it
-        return False
-    config = folder.read_config()
-    return bool(config.imported_code or config.network.imported_code)
+
+def _with_interval(figure: dict[str, Any]) -> str:
+    mean, low, high = figure["mean"], figure["low"], figure["high"]
+    if mean is None:
+        return "no episode gave this figure"
+    bounds = "unknown" if None in (low, high) else interval(low, high, mean)
+    return f"{number(mean)}, interval {bounds}"

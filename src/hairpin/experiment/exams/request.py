@@ -10,7 +10,8 @@ from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.evaluation.suites import Suite
 from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import anchored, load_config, overridden
+from hairpin.experiment.setups.paths import anchored
+from hairpin.experiment.setups.reading import load_config, overridden
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid
@@ -75,7 +76,8 @@ class Request:
 
     def config_for(self, policy: Policy) -> Config:
         if self.setup is not None or policy.setup is None:
-            config = load_config(self.setup or self.suite.setup or policy.preset, self.changes)
+            setup = self.setup or self.suite.setup or policy.preset
+            config = load_config(setup, self.changes, trust_code=self.trust_code)
         else:
             config = overridden(self._stored(policy), self.changes)
         self._check_trust(policy, config)

@@ -1,6 +1,11 @@
 """Fitting a policy from elsewhere and a setup to each other."""
 
+import json
+from collections.abc import Iterable
+from typing import Any
+
 from hairpin.envs.contract import Environment
+from hairpin.errors import InputError
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.reading import overridden
 from hairpin.policy.base import Policy
@@ -36,6 +41,19 @@ def warm_started(config: Config, source: NetworkPolicy) -> Config:
     return _with_network_of(source, overridden(config, changes))
 
 
+def check_applied(typed: Iterable[str], asked: Config, adapted: Config) -> None:
+    """Raise InputError if fitting a config to its warm start has undone a typed setting."""
+    trees = asked.model_dump(mode="json"), adapted.model_dump(mode="json")
+    for key in sorted(typed):
+        wanted, found = (_value_at(tree, key) for tree in trees)
+        if wanted != found:
+            ours, theirs = ("none" if x is None else json.dumps(x) for x in (wanted, found))
+            raise InputError(
+                f"{key} cannot be {ours}: --from takes over a network for which it is {theirs}. "
+                "Leave it out, or train without --from."
+            )
+
+
 def fitted(config: Config, source: NetworkPolicy | None, env: Environment) -> Config:
     """Only an environment can say what a zip's observation is called."""
     if not isinstance(source, SB3Policy):
@@ -49,6 +67,12 @@ def _with_network_of(source: NetworkPolicy, config: Config) -> Config:
     theirs = source.network.settings
     network = theirs.model_copy(update={"delta": theirs.delta or config.network.delta})
     return config.model_copy(update={"network": network})
+
+
+def _value_at(tree: Any, key: str) -> Any:
+    for name in key.split("."):
+        tree = tree.get(name) if isinstance(tree, dict) else None
+    return tree
 
 
 def _takes_whole_frames(policy: NetworkPolicy, config: Config) -> bool:

@@ -71,9 +71,13 @@ class ValidationSettings(Settings):
 
 
 class FinalTestSettings(Settings):
+    """The test of the best checkpoint with which a run ends."""
+
     scene: str | None = None
-    """A Donkey scene, or a remote simulator's, to test the best checkpoint on at the end."""
-    episodes: int = Field(20, ge=1, le=10**6)
+    """A Donkey scene, or a remote simulator's, in place of the test maps."""
+    episodes: int | None = Field(None, ge=1, le=10**6)
+    """By default 20 on a `scene`, and else `evaluation.episodes`: without `require`, no more than
+    `validation.episodes`."""
     require: tuple[str, ...] = ()
     """Rules such as `success>=0.8`. The exit status is 3 unless whole intervals meet them."""
 
@@ -84,7 +88,7 @@ class TrackerSettings(Settings):
     wandb: str = ""
     """The Weights & Biases project to log to, if any. Needs the `wandb` extra."""
     report: bool = True
-    """Whether training ends with the report page and its algorithm's closing figures."""
+    """Whether training ends with a test, a video, the report page and any closing figures."""
 
 
 class Config(Settings):

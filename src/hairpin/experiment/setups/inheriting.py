@@ -8,8 +8,8 @@ from hairpin.errors import InputError
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.reading import Setup, load_config, merged, overridden, preset_tree
+from hairpin.experiment.setups.trust import check_trust
 from hairpin.policy.base import Policy
-from hairpin.policy.checkpoint import untrusted_code
 from hairpin.policy.scripted import FollowLog
 from hairpin.settings import Tree
 
@@ -23,7 +23,7 @@ def inherited_config(
     setup: Setup, changes: Mapping[str, Any], source: Policy | None, trust_code: bool
 ) -> Config:
     """`source` is what `--from` names. Setups that are rooted in other presets keep their world."""
-    config, root = load_config(setup, changes), None
+    config, root = load_config(setup, changes, trust_code=trust_code), None
     if config.algorithm == "imitate":
         root = _for_imitation(config, trust_code)
     elif config.algorithm == "residual" and source is not None:
@@ -33,7 +33,7 @@ def inherited_config(
             "A residual needs a base: add --from POLICY, or network.waypoints.planner."
         )
     if root is not None:
-        config = load_config(setup, changes, {config.algorithm: root})
+        config = load_config(setup, changes, {config.algorithm: root}, trust_code=trust_code)
     if config.algorithm == "residual" and config.network.delta is None:
         config = overridden(config, {"network.delta": {}})
     return config
@@ -53,13 +53,10 @@ def _for_imitation(config: Config, trust_code: bool) -> Tree | None:
 
 
 def _world_of(policy: Policy, config: Config, trust_code: bool) -> Tree:
-    if policy.setup is None:
-        setup = preset_tree("gym" if config.is_gym else policy.preset)
-    else:
-        setup = policy.setup
-        if (code := overridden(setup, {}).imported_code) and not trust_code:
-            raise untrusted_code(policy.name, code[0])
+    setup = policy.setup or preset_tree("gym" if config.is_gym else policy.preset)
     world = {name: setup[name] for name in (*_WORLD, *_WATCHING, "network") if name in setup}
+    check_trust(world, policy.name, trust_code)
+    world = merged(world, {"residual": {"planner_weights": None}})  # the policy holds its own
     if is_address(world.get("env", {}).get("id")):  # a checkpoint is not to choose a host
         del world["env"]
     if config.env.id:

@@ -2,47 +2,48 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
-from importlib import resources
+from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
 
 import tomli_w
 
 from hairpin.envs.address import is_address
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import DamagedError, InputError, suggestion
 from hairpin.experiment import remote
 from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.paths import PRESETS, anchored, preset_names
 from hairpin.experiment.setups.toml_files import LARGEST_FILE, path_in, read_toml
+from hairpin.experiment.setups.trust import check_trust
 from hairpin.formats import FORMAT, check_format
-from hairpin.maps.donkey import names_donkey_scene
-from hairpin.settings import Tree, all_fields, nested, overlaid, validated
+from hairpin.settings import Tree, all_fields, dotted, nested, overlaid, validated
 
-CONFIG = "config.toml"
-_PRESETS = resources.files("hairpin.experiment") / "presets"
+CONFIG, FACTS = "config.toml", "run.json"
 _BUDGETS = {"minutes", "steps"}
 _LONGEST_CHAIN = 16
+_LAST_SETTING = "trackers.report"  # of a stored config, in every format
+_CUT_SHORT = f"has been cut short: it lacks its last setting, {_LAST_SETTING}"
 
 Setup = str | Path | Tree
 """A preset, a file, a run folder, or what `flattened` has made of one."""
-
-
-def preset_names() -> list[str]:
-    return sorted(file.name.removesuffix(".toml") for file in _PRESETS.iterdir())
 
 
 def load_config(
     setup: Setup,
     overrides: Mapping[str, Any] | None = None,
     roots: Mapping[str, Tree] | None = None,
+    *,
+    trust_code: bool = False,
 ) -> Config:
     """`overrides` has dotted keys or nested sections. Paths in it start at the working folder.
 
-    `roots` take the place of the presets of their names.
+    `roots` take the place of the presets of their names. A run's config that names code is refused
+    without `trust_code`.
     """
-    own = dict(setup) if isinstance(setup, dict) else flattened(str(setup), Path())
+    own = dict(setup) if isinstance(setup, dict) else flattened(str(setup), Path(), trust_code)
     preset = None if own.pop("format", None) else own.pop("extends")
-    own = merged(own, anchored(nested(overrides or {}), Path()))
+    own = _extended(own, anchored(nested(overrides or {}), Path()))
     if preset is None:
         return _complete(own)
     env = own["env"].get("id") if isinstance(own.get("env"), dict) else None
@@ -50,21 +51,34 @@ def load_config(
         preset = remote.PRESETS.get(str(env).partition("://")[0], "gym")
     if is_address(env):
         own = overlaid(remote.FOR_ONE_WORLD, own)
-    config = validated(Config, merged((roots or {}).get(preset) or preset_tree(preset), own))
+    config = validated(Config, _extended((roots or {}).get(preset) or preset_tree(preset), own))
     if preset == "gym" and not config.env.id:
         raise InputError("The gym preset needs an environment: add --env ID.")
     return config
 
 
-def flattened(setup: str, folder: Path, extending: tuple[Path, ...] = ()) -> Tree:
+def flattened(setup: str, folder: Path, trust_code: bool = False) -> Tree:
     """What a file would hold that does the same as `setup`, anywhere and without other files.
 
     It either `extends` a preset, or has a `format` and is complete.
     """
+    return reduce(_extended, _chain(setup, folder, trust_code))
+
+
+def typed_settings(setup: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Give, by dotted key, what the user's own files and flags set over a preset or a run."""
+    _, *files = _chain(str(setup), Path(), trust_code=True)
+    return dict(dotted(reduce(overlaid, [*files, nested(overrides)])))
+
+
+def _chain(
+    setup: str, folder: Path, trust_code: bool, extending: tuple[Path, ...] = ()
+) -> list[Tree]:
+    """List a preset or a stored config, and then the files that extend it."""
     if setup in preset_names():
-        return {"extends": setup}
+        return [{"extends": setup}]
     path = path_in(folder, setup)
-    if path.is_dir():
+    if is_folder := path.is_dir():
         if not (path / CONFIG).is_file():
             raise InputError(f"{path} is a folder, and no run's. Name a preset, a file or a run.")
         path /= CONFIG
@@ -76,12 +90,38 @@ def flattened(setup: str, folder: Path, extending: tuple[Path, ...] = ()) -> Tre
     if len(extending) == _LONGEST_CHAIN:
         raise InputError(f"{extending[0]} begins a chain of over {_LONGEST_CHAIN} files.")
     tree = anchored(nested(read_toml(path)), path.parent)
-    if "format" in tree:
-        check_format(tree["format"], path)
-        return tree
+    if "format" in tree or is_folder or (path.name == CONFIG and path.with_name(FACTS).exists()):
+        check_format(tree.setdefault("format", FORMAT), path)
+        if _is_cut_short(tree):
+            raise DamagedError(f"{path} {_CUT_SHORT}.")
+        check_trust(tree, path, trust_code)
+        return [tree]
     if not isinstance(parent := tree.pop("extends", "race"), str):
         raise InputError(f"{path}: extends should be one preset or file, in quotes.")
-    return merged(flattened(parent, path.parent, (*extending, path.resolve())), tree)
+    return [*_chain(parent, path.parent, trust_code, (*extending, path.resolve())), tree]
+
+
+def _extended(base: Tree, changes: Tree) -> Tree:
+    """A value given under `sim` also replaces the one that `base` has for training or validation.
+
+    Episodes keep their lengths there, which are chosen for the learner and not for the car.
+    """
+    for purpose in ("training", "validation"):
+        if isinstance(section := base.get(purpose), dict) and "sim" in section:
+            base = base | {purpose: section | {"sim": _unset(section["sim"], changes.get("sim"))}}
+    return merged(base, changes)
+
+
+def _unset(values: Any, given: Any) -> Any:
+    if not (isinstance(values, dict) and isinstance(given, dict)):
+        return values
+    names, aliases = set(given) - {"ticks"}, {"frame_skip", "action_repeat"}
+    names |= aliases if names & aliases else set()
+    return {
+        name: _unset(value, given.get(name))
+        for name, value in values.items()
+        if isinstance(value, dict) or name not in names
+    }
 
 
 def config_text(config: Config) -> str:
@@ -105,10 +145,19 @@ def read_stored_config(path: Path) -> Config:
     """The inverse of `config_text`."""
     tree = read_toml(path)
     check_format(tree.pop("format", FORMAT), path)
+    cut = f"{path} {_CUT_SHORT}." if _is_cut_short(tree) else ""
     try:
-        return _complete(anchored(tree, path.parent))
+        config = _complete(anchored(tree, path.parent))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{path}: {error} {cut}".rstrip()) from error
+    if cut:
+        raise DamagedError(cut)
+    return config
+
+
+def _is_cut_short(stored: Tree) -> bool:
+    """A cut at the end of a line leaves valid TOML, in which defaults would fill the gap."""
+    return _LAST_SETTING not in dict(dotted(stored))
 
 
 def _complete(tree: Tree) -> Config:
@@ -130,56 +179,5 @@ def merged(base: Tree, changes: Tree) -> Tree:
 
 
 def preset_tree(name: str) -> Tree:
-    tree = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
+    tree = tomllib.loads((PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
     return merged(preset_tree(tree.pop("extends")), tree) if "extends" in tree else tree
-
-
-def anchored(tree: Tree, folder: Path) -> Tree:
-    """Make paths absolute, so that the run can be resumed and evaluated from anywhere."""
-
-    def anchor(path: Any) -> Any:
-        is_path = isinstance(path, str | Path) and str(path)
-        return str(path_in(folder, path).resolve()) if is_path else path
-
-    def anchor_code(reference: Any) -> Any:
-        source, _, name = str(reference).rpartition(":")
-        return f"{anchor(source)}:{name}" if source.endswith(".py") else reference
-
-    def anchor_all(paths: Any) -> Any:
-        paths = [paths] if isinstance(paths, str | Path) else paths
-        if not isinstance(paths, list | tuple):
-            return paths
-        return [path if names_donkey_scene(path) else anchor(path) for path in paths]
-
-    def anchor_suite(suite: Any) -> Any:
-        return anchor(suite) if str(suite).endswith(".toml") else suite
-
-    def anchor_keys(terms: Any) -> Any:
-        return {anchor_code(k): v for k, v in terms.items()} if isinstance(terms, dict) else terms
-
-    def anchor_each_code(references: Any) -> Any:
-        given = [references] if isinstance(references, str) else references
-        return [anchor_code(each) for each in given] if isinstance(given, list | tuple) else given
-
-    changes: dict[str, Callable[[Any], Any]] = {
-        **dict.fromkeys(["warm_start", "maps.routes"], anchor),
-        "residual.planner_weights": anchor,
-        "imitate.teacher": lambda x: x if str(x).startswith("builtin:") else anchor(x),
-        "imitate.data": anchor_all,
-        **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
-        **dict.fromkeys(["env.id", "network.encoder", "network.waypoints.planner"], anchor_code),
-        "sim.race.rewards.custom": anchor_keys,
-        "sim.traffic.custom_rewards": anchor_each_code,
-        "schedule.*.maps": anchor_all,
-        "schedule.*.suite": anchor_suite,
-        "schedule.*.overrides": lambda x: visit(nested(x), "") if isinstance(x, dict) else x,
-    }
-
-    def visit(branch: Any, key: str) -> Any:
-        if change := changes.get(re.sub(r"^schedule\.[^.]+", "schedule.*", key)):
-            return change(branch)
-        if isinstance(branch, dict):
-            return {name: visit(x, f"{key}.{name}".lstrip(".")) for name, x in branch.items()}
-        return branch
-
-    return dict(visit(tree, ""))

@@ -7,7 +7,7 @@ from hairpin.errors import InputError, suggestion
 from hairpin.evaluation.metrics import check_metric
 from hairpin.evaluation.suites import Suite, builtin_suite, suite_names
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.experiment.setups.reading import anchored, preset_names
+from hairpin.experiment.setups.paths import anchored, preset_names
 from hairpin.experiment.setups.toml_files import path_in, read_toml
 from hairpin.maps.donkey import names_donkey_scene
 from hairpin.settings import Tree, nested, overlaid, validated

@@ -129,7 +129,7 @@ class OrderRunner:
             return start(trust_code=order.trust_code, on_progress=on_progress)
         with filelock.FileLock(run.lock_file):
             pass  # the worker that it was taken over from may still be stopping
-        return resume(run.path, on_progress=on_progress)
+        return resume(run.path, trust_code=True, on_progress=on_progress)
 
     def _score(self, checkpoint: Path, order: Order) -> Figures:
         self.scorer = self.scorer or Scorer(overridden(order.unswept, {}), order.episodes)

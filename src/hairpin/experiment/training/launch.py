@@ -13,18 +13,21 @@ from hairpin.experiment.algorithms import algorithm_of, materials_for, split_for
 from hairpin.experiment.background.jobs import JobRunner
 from hairpin.experiment.loading import load_policy
 from hairpin.experiment.run_folder import RunFolder, timestamp
-from hairpin.experiment.setups.adoption import convention_of, warm_started
+from hairpin.experiment.setups.adoption import check_applied, convention_of, warm_started
 from hairpin.experiment.setups.command_line import train_command
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.inheriting import inherited_config
-from hairpin.experiment.setups.reading import config_text, load_config, overridden
+from hairpin.experiment.setups.reading import config_text, load_config, overridden, typed_settings
+from hairpin.experiment.setups.trust import named_code
 from hairpin.experiment.training.allocator import keep_freed_memory
 from hairpin.experiment.training.conclusions import conclude
 from hairpin.experiment.training.final_test import check_final_test, final_test
+from hairpin.experiment.training.interrupts import immediate_interrupts
 from hairpin.experiment.training.selection import Selection
 from hairpin.experiment.training.trackers import check_trackers
 from hairpin.experiment.training.trainer import Progress, Trainer, TrainingResult
 from hairpin.experiment.workers.joining import (
+    check_workers,
     cores_each,
     is_torchrun_follower,
     restartable_job,
@@ -35,9 +38,11 @@ from hairpin.experiment.workers.joining import (
 from hairpin.experiment.workers.leading import Leader, brief, check_shareable, help_train
 from hairpin.files import explaining_full_disk
 from hairpin.maps.collection import entries_of
+from hairpin.maps.scene import base_fingerprint
 from hairpin.maps.sets import fingerprints
 from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.sharing import shareable_command
 from hairpin.team import LostWorkerError
 
 logger = logging.getLogger("hairpin")
@@ -68,7 +73,9 @@ def train(
 ) -> TrainingResult:
     """Train a preset or TOML file into the folder `out`, by default a new one under `runs`.
 
-    `overrides` sets any other config key, as in `{"ppo.learning_rate": 1e-4}`.
+    `overrides` sets any other config key, as in `{"ppo.learning_rate": 1e-4}`. Code that the
+    arguments or a setup file name is imported. Code that a run or checkpoint names, as the setup,
+    the warm start or the teacher, needs `trust_code`.
     """
     flags = {
         "maps.train": maps,
@@ -85,31 +92,40 @@ def train(
         "convention": convention,
     }
     changes = {**(overrides or {}), **{key: x for key, x in flags.items() if x is not None}}
-    config = load_config(setup, changes)
+    config = load_config(setup, changes, trust_code=trust_code)
     if is_torchrun_follower():
         return _follow_torchrun()
+    typed = typed_settings(setup, changes)
+    check_workers(config.workers if "workers" in typed else None)
     command = train_command(setup, changes, trust_code)
     run = RunFolder(out or _default_folder(Path(setup).stem))
-    if torchrun_id() and run.config_file.exists() and run.read_facts().get("launch") == command:
-        return resume(run.path, on_progress=on_progress)  # torchrun has restarted its workers
+    if torchrun_id() and _was_begun_by(command, run, changes):  # torchrun has restarted its workers
+        if not trust_code:
+            run.check_trust(named_code(config.model_dump(mode="json")))
+        return resume(run.path, trust_code=True, on_progress=on_progress)
     run.require_unused()
     source = warm_start_of(config, trust_code)
     config = inherited_config(setup, changes, source, trust_code)
     # Rounding depends on the number of threads, so a resumed run must use the same.
     changes["threads"] = config.threads or min(cores_each(config.workers), _MOST_THREADS)
-    config = overridden(config, {"threads": changes["threads"]})
-    own_network = config.network
+    config = asked = overridden(config, {"threads": changes["threads"]})
     if source is not None:
-        config = warm_started(config, source)
+        config = warm_started(asked, source)
+        # What a zip observes gets its name only from the environment.
+        check_applied(typed.keys() - {"network.observes"}, asked, config)
     config_text(config)  # refuses now what could not be saved later
-    assembly = _assembled(run, config, source, on_progress)
-    with _explained(run), assembly as (trainer, used), run.claimed():
-        run.create(trainer.config, used, train_command(setup, changes, trust_code), launch=command)
-        with run.logging():
-            logger.info("Training in %s.", run.path)
-            if config.network != own_network:
-                logger.warning("The network settings of the warm start replace this setup's.")
-            return _trained(trainer)
+    with _explained(run), _assembled(run, config, source, on_progress) as (trainer, used):
+        check_applied(typed, asked, trainer.config)
+        with run.claimed():
+            run.create(trainer.config, used, train_command(setup, changes, trust_code), command)
+            with run.logging(trainer.config):
+                logger.info("Training in %s.", run.path)
+                if used["held_out"]:
+                    counts = (len(used[x]) for x in ("training", "validation", "held_out"))
+                    logger.info("Maps: %d to train on, %d to validate on, %d to test on.", *counts)
+                if config.network != asked.network:
+                    logger.info("The network is that of the warm start.")
+                return _trained(trainer)
 
 
 def resume(
@@ -117,23 +133,27 @@ def resume(
     *,
     device: str | None = None,
     workers: int | None = None,
+    trust_code: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> TrainingResult:
     """Continue a run that was interrupted or killed, to the end of its budget.
 
-    It has the device and the number of workers that it began with, unless others are given.
+    It has the device and the number of workers that it began with, unless others are given. A run
+    that names users' own code is refused unless `trust_code` allows the import.
     """
     if is_torchrun_follower():
         return _follow_torchrun()
+    check_workers(workers)
     folder, given = RunFolder(run), {"device": device, "workers": workers}
     begun = folder.read_config()
+    if not trust_code:
+        folder.check_trust()  # of all that is loaded from here on
     config = overridden(begun, {k: v for k, v in given.items() if v is not None})
     if config.threads and config.workers > begun.workers:
         config = overridden(config, {"threads": min(config.threads, cores_each(config.workers))})
-    with _explained(folder), folder.claimed(), folder.logging(), ExitStack() as stack:
-        has_state = any(path.exists() for path in folder.states)
+    with _explained(folder), folder.claimed(), folder.logging(config), ExitStack() as stack:
         try:
-            source = None if has_state else warm_start_of(config, trust_code=True)
+            source = None if folder.has_state else warm_start_of(config, trust_code=True)
             trainer, used = stack.enter_context(_assembled(folder, config, source, on_progress))
         except InputError as error:
             if not any(path in str(error) for path in _lost_paths(config.model_dump(mode="json"))):
@@ -141,13 +161,32 @@ def resume(
             remedy = f"If it has moved, correct its path in {folder.config_file}."
             raise InputError(f"{error} {remedy}") from error
         before = folder.read_facts()["maps"]
-        if any(before[purpose] != used[purpose] for purpose in ("training", "validation")):
+        if any(_differ(before[purpose], used[purpose]) for purpose in ("training", "validation")):
             raise InputError(
                 f"The maps of {run} have changed since it began. Restore them, or train a new "
                 f"run with --from {run}."
             )
         trainer.policy.trained_on |= frozenset(before["inherited"])
+        trainer.policy.held_out = frozenset(before.get("held_out", ()))  # which format 1 lacks
         return _trained(trainer)
+
+
+def _differ(before: list[str], now: list[str]) -> bool:
+    """Format 1 did not tell apart maps that share a centre line, and so lists only that."""
+    if len(before) != len(now):
+        return True
+    return any(
+        old not in (new, base_fingerprint(new)) for old, new in zip(before, now, strict=True)
+    )
+
+
+def _was_begun_by(command: str, run: RunFolder, changes: Mapping[str, Any]) -> bool:
+    """The stored command lacks secrets and folders, so those are compared in the config."""
+    if not run.config_file.exists():
+        return False
+    begun, launch = run.read_config(), str(run.read_facts().get("launch", ""))
+    alike = shareable_command(command, begun.model_dump(mode="json"))
+    return launch in (command, alike) and overridden(begun, changes) == begun
 
 
 def _lost_paths(value: Any) -> Iterator[str]:
@@ -194,26 +233,44 @@ def _follow_torchrun() -> TrainingResult:
 
 
 def _trained(trainer: Trainer) -> TrainingResult:
-    """Whoever interrupts a run wants it to stop now, and so gets no report."""
+    """Whoever interrupts a run wants it to stop now, and so gets no test and no report."""
     keep_freed_memory()
     try:
         result = trainer.train()
     except LostWorkerError as error:
         remedy = f"{trainer.run.command('resume')} goes on from the last saved state."
         raise LostWorkerError(f"{error} {remedy}") from error
+    if not result.interrupted:
+        try:
+            with immediate_interrupts():
+                result = _concluded(trainer, result)
+        except KeyboardInterrupt:
+            result = replace(result, interrupted=True)
     if isinstance(trainer.learner, Leader):
         trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
-    if result.interrupted:
-        return result
-    run, config, env = trainer.run, trainer.config, trainer.selection.env
-    try:
-        conclusion = conclude(trainer) if config.trackers.report else {}
-        return replace(result, conclusion=conclusion, test=final_test(run, config, env))
-    finally:
-        if config.trackers.report:
-            from hairpin.experiment.reporting import write_final_report  # slow to import
+    return result
 
-            write_final_report(run, config, env.scenes)
+
+def _concluded(trainer: Trainer, result: TrainingResult) -> TrainingResult:
+    """Add the closing figures and the test, and write the report even if those fail."""
+    try:
+        conclusion = conclude(trainer) if trainer.config.trackers.report else {}
+        test = final_test(trainer.run, trainer.config, trainer.selection.env)
+    except Exception:
+        _write_report(trainer)
+        raise
+    _write_report(trainer)
+    has_passed = bool(test) and test["verdict"]["outcome"] == "pass"
+    return replace(
+        result, conclusion=conclusion, test=test, unmet=[] if has_passed else result.unmet
+    )
+
+
+def _write_report(trainer: Trainer) -> None:
+    if trainer.config.trackers.report:
+        from hairpin.experiment.reporting import write_final_report  # slow to import
+
+        write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
 
 
 @contextmanager
@@ -242,10 +299,11 @@ def _assembled(
         used = {
             "training": [scene.fingerprint for scene in entries_of(split.training)],
             "validation": [scene.fingerprint for scene in entries_of(split.validation)],
+            "held_out": sorted(fingerprints(split.held_out)),
             "inherited": sorted(policy.trained_on.union(source.trained_on if source else ())),
         }
-        policy.trained_on = fingerprints(split.training) | fingerprints(split.validation)
-        policy.trained_on |= frozenset(used["inherited"])
+        policy.trained_on = split.trained_on | frozenset(used["inherited"])
+        policy.held_out = frozenset(used["held_out"])
         notes = ["Validation differs from training by seed only."] if split.shares_maps else []
         selection = Selection(run, materials.validation_env, config.validation, notes, device)
         yield Trainer(run, config, learner, policy, selection, on_progress), used

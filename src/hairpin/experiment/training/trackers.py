@@ -1,11 +1,12 @@
 """Mirrors of `metrics.jsonl` in TensorBoard and in Weights & Biases."""
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
@@ -18,6 +19,21 @@ from hairpin.sharing import shareable
 
 _ELAPSED = "time/time_elapsed"
 _FLUSH_SECONDS = 2.0
+# Left alone, wandb uploads the command line, paths, host name, console output, code, git remote and
+# installed packages. Gathering them also takes processor time, and asks hosts that nobody named.
+_NOTHING_OF_THE_MACHINE: dict[str, Any] = {
+    "console": "off",
+    "host": "",
+    "program": "hairpin",
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "symlink": False,
+    "x_save_requirements": False,
+    "x_disable_stats": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+}
 
 
 class Entry(NamedTuple):
@@ -90,8 +106,6 @@ class WeightsAndBiases:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        # Gathering facts about the machine takes processor time, and asks hosts that nobody named.
-        frugal = {"x_disable_stats": True, "x_disable_meta": True, "x_disable_machine_info": True}
         self.video = wandb.Video
         self.run = wandb.init(
             project=config.trackers.wandb,
@@ -101,7 +115,7 @@ class WeightsAndBiases:
             config=shareable(config.model_dump(mode="json")),
             resume="allow",
             reinit="create_new",
-            settings=wandb.Settings(console="off", silent=True, **frugal),
+            settings=wandb.Settings(silent=True, **_NOTHING_OF_THE_MACHINE),
         )
         self.run.define_metric("*", step_metric="global_step")
         self.newest: dict[str, tuple[int, float]] = {}
@@ -116,4 +130,7 @@ class WeightsAndBiases:
     def close(self) -> None:
         # Left alone, the summary shows what arrived last, not what describes the latest weights.
         self.run.summary.update({name: value for name, (_, value) in self.newest.items()})
+        logs = Path(self.run.settings.log_dir)
         self.run.finish()
+        # They name this machine's folders, and are of use only if it has failed.
+        shutil.rmtree(logs, ignore_errors=True)

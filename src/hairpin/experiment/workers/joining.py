@@ -49,8 +49,14 @@ def is_torchrun_follower() -> bool:
 
 
 def team_size(workers: int) -> int:
-    """How many there will be when `workers` are asked for. Under torchrun, it has the say."""
+    """How many there will be when `workers` are asked for. Under torchrun, it decides."""
     return int(os.environ["WORLD_SIZE"]) if torchrun_id() else workers
+
+
+def check_workers(asked: int | None) -> None:
+    """Raise InputError if a number of workers was asked for, and torchrun has started another."""
+    if asked is not None and asked != (started := team_size(asked)):
+        raise InputError(f"torchrun has started {started} workers, so --workers cannot be {asked}.")
 
 
 def local_workers(workers: int) -> int:

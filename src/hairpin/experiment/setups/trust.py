@@ -1,0 +1,50 @@
+"""Finding the code that settings name, so that somebody else's is never imported unasked."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hairpin.envs.address import is_address
+from hairpin.errors import InputError
+from hairpin.experiment.background.settings import Job
+from hairpin.experiment.setups.suite_files import load_suite
+from hairpin.policy.checkpoint import untrusted_code
+from hairpin.settings import dotted
+
+# By their ends, since the same settings recur under `training`, `validation` and jobs' overrides.
+_ENVIRONMENT = re.compile(r"\benv\.id$")
+_CODE = re.compile(r"\b(network\.encoder|waypoints\.planner|traffic\.custom_rewards)$")
+_REWARD_TERM = re.compile(r"\brace\.rewards\.custom\.(.+)", re.DOTALL)
+_JOB = re.compile(r"schedule\.(\w+)")
+
+
+def named_code(settings: Mapping[str, Any]) -> list[str]:
+    """List the code that these settings, or the suites of their jobs, could have imported.
+
+    They may be nested or dotted, and need not be valid. Nothing is imported.
+    """
+    values = dict(dotted(settings))
+    found = [*_references(values)]
+    for name in sorted({job[1] for job in map(_JOB.match, values) if job}):
+        suite = values.get(f"schedule.{name}.suite") or Job().suite_for(name)
+        with suppress(InputError):  # a suite that cannot be read is never run
+            found += _references(dict(dotted(load_suite(str(suite)).config)))
+    return list(dict.fromkeys(found))
+
+
+def check_trust(settings: Mapping[str, Any], owner: str | Path, trust_code: bool) -> None:
+    """Raise InputError if the settings of `owner` name code, unless that is trusted."""
+    if not trust_code and (code := named_code(settings)):
+        raise untrusted_code(str(owner), code[0])
+
+
+def _references(values: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in values.items():
+        if term := _REWARD_TERM.search(key):
+            yield term[1]
+        elif _CODE.search(key) and value:
+            yield from map(str, value if isinstance(value, list | tuple) else [value])
+        elif _ENVIRONMENT.search(key) and ":" in str(value) and not is_address(str(value)):
+            yield str(value)
