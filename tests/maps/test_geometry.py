@@ -17,7 +17,7 @@ from hairpin.maps.geometry import (
     stations,
     tangents,
 )
-from hairpin.maps.readers.geojson import project
+from hairpin.maps.readers.geographic import project
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.waymo.controls import place_stop_sign
 from hairpin.maps.scene import EdgeKind, Lane

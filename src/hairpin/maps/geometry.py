@@ -42,6 +42,13 @@ def curvatures(points: Floats, closed: bool = False) -> Floats:
     return curvature
 
 
+def turns(points: Floats) -> Floats:
+    """[n - 2] angle by which the line turns at each inner point, from 0 to pi."""
+    steps = np.diff(points[:, 0] + 1j * points[:, 1])
+    angles: Floats = np.abs(np.angle(steps[1:] * steps[:-1].conj()))
+    return angles
+
+
 def simplify(points: Floats, tolerance: float) -> Ints:
     """Indices of the points to keep so that no other lies over `tolerance` from the result.
 

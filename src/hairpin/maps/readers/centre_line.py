@@ -1,124 +1,175 @@
-"""Tracks as tables of points: TUMFTM, F1TENTH, and plain x,y or x,y,z lists."""
+"""Tracks as tables of points: centre lines, race lines, borders, cones and loggers' records."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.formats import check_format
-from hairpin.maps.readers.geojson import project
-from hairpin.maps.readers.survey import Survey
-from hairpin.maps.readers.table import DELIMITERS, Table, is_comment, is_number, read_table, split
+from hairpin.maps.readers.columns import (
+    BORDERS,
+    HEADER_HINT,
+    Column,
+    named_columns,
+    names_coordinates,
+)
+from hairpin.maps.readers.cone_files import cone_tags, read_tagged_cones
+from hairpin.maps.readers.cones import road_between
+from hairpin.maps.readers.geographic import has_fix, project
+from hairpin.maps.readers.survey import Y_IS_HEIGHT, Survey, border_widths, check_points
+from hairpin.maps.readers.table import Table, is_comment, is_number, read_table, split
+from hairpin.maps.readers.unnamed_columns import read_unnamed_columns
 
 # The first line of a saved track: this, the format's number and a bracket. It has no comma, at
 # which a spreadsheet would split it.
 SAVED_TRACK_MARK = "# Hairpin Donkey track (format "
 _MARK = re.compile(re.escape(SAVED_TRACK_MARK) + r"(\d{0,9})")
+# Format 1 had no mark. Its tracks are known by their first line and the simulator's road widths.
+_FORMAT_1_HEADER = "# x_m,y_m,w_tr_right_m,w_tr_left_m"
+_FORMAT_1_WIDTHS = ((0.625, 0.625), (0.875, 0.375), (0.3, 0.25))
 
-# Column names by meaning, in lower case and without punctuation. Each may end in "m", for metres.
-_NAMES = {
-    "x": "x|posx|xpos|positionx|xref|east|easting",
-    "y": "y|posy|ypos|positiony|yref|north|northing",
-    "z": "z|posz|zpos|positionz|elevation|altitude",
-    "right": "wtrright|wright|widthright|rightwidth|right",
-    "left": "wtrleft|wleft|widthleft|leftwidth|left",
-    "width": "width|trackwidth|roadwidth",
-    "longitude": "longitude|lon|lng|long",
-    "latitude": "latitude|lat",
-    "curvature": "kapparadpm",
-}
-_MEANINGS = {name: meaning for meaning, names in _NAMES.items() for name in names.split("|")}
-_WITHOUT_HEADER = {2: ("x", "y"), 3: ("x", "y", "z"), 4: ("x", "y", "right", "left")}
-_HEADER_HINT = "name the columns in a header, such as x_m,y_m,w_tr_right_m,w_tr_left_m"
+_VBOX_NAMES = re.compile(r"^\[column names\]", re.MULTILINE)
+_VBOX_DEGREES = {"latitude": 1 / 60, "longitude": -1 / 60}  # it counts minutes, north and west
 
 
 def read_centre_line(text: str) -> Survey:
-    if is_saved := _MARK.search(text):
-        check_format(int(is_saved[1] or 0), "the saved track")
-    table = read_table(text)
-    notices = []
-    meanings, skipped = _header(table)
-    _check_no_point_among(skipped, table.delimiter)
-    if meanings is None:
-        meanings = _guess_columns(table)
-        if "right" in meanings:
-            notices.append("No header: the columns were read as x, y, right width, left width.")
+    if mark := _MARK.search(text):
+        check_format(int(mark[1] or 0), "the saved track")
+    if vbox := _VBOX_NAMES.search(text):
+        text = "\n" * text.count("\n", 0, vbox.start()) + text[vbox.start() :]
+    table = read_table(text, names_coordinates)
+    units = split(table.preamble[0], table.delimiter) if table.preamble else []
+    columns = named_columns(table.header, units)
+    if vbox:
+        for name in columns.keys() & _VBOX_DEGREES:
+            columns[name] = Column(columns[name].index, _VBOX_DEGREES[name])
+    _check_rows(table, columns)
+    survey = _read_rows(table, columns)
+    is_format_1 = (
+        text.startswith(_FORMAT_1_HEADER)
+        and survey.widths is not None
+        and any((survey.widths == widths).all() for widths in _FORMAT_1_WIDTHS)
+    )
+    return replace(survey, format="donkey") if mark or is_format_1 else survey
+
+
+def _check_rows(table: Table, columns: dict[str, Column]) -> None:
+    # A first row with a bad value looks like a title, and must not be dropped as one.
+    places = [columns[axis].index for axis in "xy" if axis in columns] if columns else [0, 1]
+    for line in table.preamble if table.header else table.preamble[-1:]:
+        cells = [] if is_comment(line) else split(line, table.delimiter)
+        values = [cells[place] for place in places if place < len(cells)]
+        if any(is_number(cell) and not cell.isdigit() for cell in values):
+            raise InputError(f"the row {line.strip()[:80]!r} lacks a number for x or y")
+    count = len(table.header or table.rows[0].cells)
     for row in table.rows:
-        if len(row.cells) > len(meanings):
-            raise InputError(
-                f"line {row.line} has {len(row.cells)} values for {len(meanings)} columns"
-            )
-    used = {meaning: index for index, meaning in enumerate(meanings) if meaning}
-    columns = dict(zip(used, table.numbers(used.values()).T, strict=True))
+        if len(row.cells) > count:
+            raise InputError(f"line {row.line} has {len(row.cells)} values for {count} columns")
+
+
+def _read_rows(table: Table, columns: dict[str, Column]) -> Survey:
+    if tagged := cone_tags(table, columns):
+        tags, tag_column = tagged
+        if not columns:
+            x, y = [index for index in range(3) if index != tag_column][:2]
+            columns = {"x": Column(x), "y": Column(y)}
+        return read_tagged_cones(_places(table, columns)[0], tags)
+    if not columns:
+        return read_unnamed_columns(table)
+    sides = next((x for x in BORDERS if {f"{s} {a}" for s in x for a in "xy"} <= {*columns}), None)
+    if sides:
+        return _read_borders(table, columns, sides)
+    table = _rows_with_a_place(table, columns)
+    centre, is_metric = _places(table, columns)
+    elevation, notices = None, []
+    height = "z" if is_metric and "z" in columns else "elevation"
+    if height in columns and table.filled([columns[height].index]).all():
+        elevation = _values(table, columns, height)[:, 0]
     # Unity and other game engines point y up. Seen from above, their x and z are right-handed.
-    if {"y", "z"} <= columns.keys() and np.ptp(columns["y"]) < np.ptp(columns["z"]) / 4:
-        columns["y"], columns["z"] = columns["z"], columns["y"]
-        notices.append("y hardly varies, so it was read as height, and x and z as the ground.")
-    if "x" in columns and "y" in columns:
-        centre = np.column_stack([columns["x"], columns["y"]])
-    else:
-        centre = project(np.column_stack([columns["longitude"], columns["latitude"]]))
+    if height == "z" and elevation is not None and np.ptp(centre[:, 1]) < np.ptp(elevation) / 4:
+        centre, elevation = np.column_stack([centre[:, 0], elevation]), centre[:, 1]
+        notices.append(Y_IS_HEIGHT)
     return Survey(
-        "donkey" if is_saved else "centre-line",
+        "centre-line",
         centre,
-        _widths(columns),
-        columns.get("z"),
+        _widths(table, columns),
+        elevation,
         is_race_line="curvature" in columns,
         notices=tuple(notices),
     )
 
 
-def _header(table: Table) -> tuple[list[str | None] | None, list[str]]:
-    """The meaning of each column, if a line names them, and the lines where rows should begin."""
-    for index, line in reversed(list(enumerate(table.preamble))):
-        # A header written as a comment often keeps its commas when the rows lose theirs.
-        for delimiter in (table.delimiter, *reversed(DELIMITERS)):
-            meanings = [_meaning(cell) for cell in split(line.lstrip("# "), delimiter)]
-            known = [meaning for meaning in meanings if meaning]
-            is_prose = delimiter == " " and len(meanings) != len(table.rows[0].cells)
-            if is_prose or not ({"x", "y"} <= {*known} or {"longitude", "latitude"} <= {*known}):
-                continue
-            if repeated := [meaning for meaning in known if known.count(meaning) > 1]:
-                raise InputError(f"the header has more than one column for {repeated[0]}")
-            return meanings, table.preamble[index + 1 :]
-    return None, table.preamble[-1:]
+def _values(table: Table, columns: dict[str, Column], *meanings: str) -> Floats:
+    """[rows, meanings] in metres or degrees."""
+    numbers = table.numbers(columns[meaning].index for meaning in meanings)
+    return numbers * np.array([columns[meaning].factor for meaning in meanings])
 
 
-def _check_no_point_among(lines: list[str], delimiter: str) -> None:
-    """A first row with a bad value looks like a title, and must not be dropped as one."""
-    for line in lines:
-        cells = [] if is_comment(line) else split(line, delimiter)
-        if any(is_number(cell) and not cell.isdigit() for cell in cells[:2]):
-            raise InputError(f"the row {line.strip()[:80]!r} lacks a number for x or y")
+def _has(columns: dict[str, Column], *meanings: str) -> bool:
+    return all(meaning in columns for meaning in meanings)
 
 
-def _meaning(name: str) -> str | None:
-    letters = re.sub(r"[\W_]", "", name.lower())
-    return _MEANINGS.get(letters) or _MEANINGS.get(letters.removesuffix("m"))
+def _rows_with_a_place(table: Table, columns: dict[str, Column]) -> Table:
+    """Leave out a logger's rows from before its first fix, and those of its other sensors."""
+    if _has(columns, "longitude", "latitude"):
+        fixes = table.only(table.filled(columns[x].index for x in ("longitude", "latitude")))
+        fixes = fixes.only(has_fix(_values(fixes, columns, "longitude", "latitude")))
+        if fixes.rows:
+            return fixes
+        if not _has(columns, "x", "y"):
+            raise InputError("no row has a GPS fix: every latitude and longitude is empty or 0")
+        del columns["longitude"], columns["latitude"]
+    if not _has(columns, "x", "y"):
+        raise InputError(f"no x and y columns among {','.join(table.header)[:80]!r}; {HEADER_HINT}")
+    return table.only(table.filled(columns[axis].index for axis in "xy"))
 
 
-def _guess_columns(table: Table) -> list[str | None]:
-    count = len(table.rows[0].cells)
-    above = table.preamble[-1] if table.preamble else ""
-    names = split(above.lstrip("# "), table.delimiter)
-    is_prose = is_comment(above) and table.delimiter == " "
-    if len(names) == count and all(names) and not is_prose:
-        raise InputError(f"no x and y columns among {above.strip()[:80]!r}; {_HEADER_HINT}")
-    if count not in _WITHOUT_HEADER:
-        raise InputError(f"cannot tell what its {count} columns are; {_HEADER_HINT}")
-    first = [row.cells[0] for row in table.rows]
-    numbering = ([str(start + row) for row in range(len(first))] for start in (0, 1))
-    if count > 2 and len(first) > 1 and first in numbering:
-        raise InputError(f"the first column may be x or a row number; {_HEADER_HINT}")
-    return list(_WITHOUT_HEADER[count])
+def _places(table: Table, columns: dict[str, Column]) -> tuple[Floats, bool]:
+    """[rows, 2] metres, and whether they are the file's x and y."""
+    if not _has(columns, "longitude", "latitude"):
+        if not _has(columns, "x", "y"):
+            raise InputError(f"the cones have no x and y columns; {HEADER_HINT}")
+        return _values(table, columns, "x", "y"), True
+    projected = project(_values(table, columns, "longitude", "latitude"))
+    if _has(columns, "x", "y") and all(table.filled([columns[x].index]).all() for x in "xy"):
+        # Beside degrees, x and y are as often an accelerometer's as the same places in metres.
+        given = _values(table, columns, "x", "y")
+        away = np.linalg.norm([given - given[0], projected], axis=2)
+        if not away[1].any() or np.abs(away[0] - away[1]).max() < 0.05 * away[1].max():
+            return given, True
+    return projected, False
 
 
-def _widths(columns: dict[str, Floats]) -> Floats | None:
-    if "left" in columns and "right" in columns:
-        return np.column_stack([columns["left"], columns["right"]])
+def _widths(table: Table, columns: dict[str, Column]) -> Floats | None:
+    if _has(columns, "left", "right"):
+        return _values(table, columns, "left", "right")
     if "left" in columns or "right" in columns:
-        raise InputError(f"only one side of the track has a width; {_HEADER_HINT}")
+        raise InputError(f"only one side of the track has a width; {HEADER_HINT}")
     if "width" in columns:
-        return np.column_stack([columns["width"], columns["width"]]) / 2
+        return _values(table, columns, "width", "width") / 2
+    if "half width" in columns:
+        return _values(table, columns, "half width", "half width")
     return None
+
+
+def _read_borders(table: Table, columns: dict[str, Column], sides: tuple[str, str]) -> Survey:
+    """Borders are in pairs abreast of each other, or else two lists that merely share the rows."""
+    borders = []
+    for side in sides:
+        names = f"{side} x", f"{side} y"
+        rows = table.only(table.filled(columns[name].index for name in names))
+        borders.append(_values(rows, columns, *names))
+        check_points(borders[-1])
+    one, other = borders
+    if not len(one) == len(other) == len(table.rows):
+        return road_between(one, other)
+    if _has(columns, "x", "y"):
+        centre = _values(table, columns, "x", "y")
+        return Survey("centre-line", centre, border_widths(centre, one, other))
+    across = np.linalg.norm(one - other, axis=1)
+    if "blue" in sides or across.max() > 2 * np.median(across):
+        return road_between(one, other)
+    centre = (one + other) / 2
+    return Survey("centre-line", centre, border_widths(centre, one, other))

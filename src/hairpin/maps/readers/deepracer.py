@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.survey import Survey, check_points
+from hairpin.maps.readers.survey import Survey, border_widths, check_points
 
 MAGIC = b"\x93NUMPY"
 # A header is a Python literal, and NumPy passes on whatever its parser makes of a damaged one.
@@ -34,12 +34,7 @@ def read_deepracer(content: bytes) -> Survey:
     if rows.shape[1] == 2:
         return Survey("deepracer", centre)
     check_points(rows)
-    inner, outer = rows[:, 2:4] - centre, rows[:, 4:6] - centre
-    widths = np.linalg.norm([inner, outer], axis=2).T
-    # The inner border is on the left only when the lap runs counter-clockwise.
-    ahead = np.diff(centre, axis=0)
-    leftwards = ahead[:, 0] * inner[:-1, 1] - ahead[:, 1] * inner[:-1, 0]
-    return Survey("deepracer", centre, widths if leftwards.sum() > 0 else widths[:, ::-1])
+    return Survey("deepracer", centre, border_widths(centre, rows[:, 2:4], rows[:, 4:6]))
 
 
 def _array(content: bytes) -> Floats:

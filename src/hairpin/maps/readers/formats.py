@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from hairpin.errors import InputError
-from hairpin.maps.readers import deepracer, tfrecord
+from hairpin.maps.readers import cone_files, deepracer, gpx_kml, tfrecord
 from hairpin.maps.readers.centre_line import read_centre_line
 from hairpin.maps.readers.geojson import is_geojson, read_geojson
 from hairpin.maps.readers.limits import Limit
@@ -25,7 +25,6 @@ from hairpin.maps.scene import Scene
 from hairpin.maps.settings import ReaderSettings
 
 _FOREIGN = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
@@ -68,6 +67,9 @@ def _scene(name: str, content: bytes, settings: ReaderSettings) -> Scene:
             raise InputError(f"not a map but {description}")
     if content.startswith(deepracer.MAGIC):
         return survey_scene(name, deepracer.read_deepracer(content), settings)
+    if content.startswith(gpx_kml.ZIP_MAGIC):
+        kml = gpx_kml.unpack_kmz(content, settings.max_megabytes)
+        return survey_scene(name, gpx_kml.read_kml(kml), settings)
     text = decode_text(content)
     if text is None:
         if scene := read_pufferdrive(name, content):
@@ -76,10 +78,15 @@ def _scene(name: str, content: bytes, settings: ReaderSettings) -> Scene:
     start = text.lstrip()[:1]
     if not start:
         raise InputError("the file is empty")
+    if root := gpx_kml.gpx_or_kml(text):
+        read = gpx_kml.read_gpx if root == "gpx" else gpx_kml.read_kml
+        return survey_scene(name, read(content), settings)
     if start == "<":
         return read_opendrive(name, content)
     if start in "{[":
         return _read_json(name, text, settings)
+    if cone_files.is_cone_yaml(text):
+        return survey_scene(name, cone_files.read_cone_yaml(text), settings)
     return survey_scene(name, read_centre_line(text), settings)
 
 
@@ -93,4 +100,6 @@ def _read_json(name: str, text: str, settings: ReaderSettings) -> Scene:
         return read_scene_json(name, document)
     if isinstance(document, dict) and is_geojson(document):
         return survey_scene(name, read_geojson(document), settings)
-    raise InputError("not a map: the JSON is neither a Waymo scene nor GeoJSON")
+    if cone_files.is_cone_document(document):
+        return survey_scene(name, cone_files.read_cone_document(document), settings)
+    raise InputError("not a map: the JSON is neither a Waymo scene nor GeoJSON nor a cone map")

@@ -1,4 +1,4 @@
-"""Tracks as GeoJSON: one line or polygon of longitudes and latitudes."""
+"""Tracks as GeoJSON: lines or polygons of longitudes and latitudes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,13 +7,10 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.geometry import stations
-from hairpin.maps.readers.limits import Limit
+from hairpin.maps.readers.geographic import Line, read_lines
 from hairpin.maps.readers.survey import Survey
 
-# The WGS 84 ellipsoid
-_EQUATOR_RADIUS = 6_378_137.0
-_ECCENTRICITY_SQUARED = 6.69437999014e-3
+_LABELS = ("name", "Name", "name:en", "role", "type", "kind", "raceway", "service", "highway")
 
 
 def is_geojson(document: dict[str, Any]) -> bool:
@@ -23,47 +20,46 @@ def is_geojson(document: dict[str, Any]) -> bool:
 
 def read_geojson(document: dict[str, Any]) -> Survey:
     try:
-        lines = [_positions(line) for line in _lines(document) if len(line)]
+        found = [(_positions(line), tags) for line, tags in _lines(document, {}) if len(line)]
     except RecursionError as error:
         raise InputError("the GeoJSON is nested too deeply") from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"the GeoJSON has a malformed geometry ({error})") from error
-    if not lines:
+    if not found:
         raise InputError("the GeoJSON has no LineString or Polygon to drive along")
-    Limit.POINTS.check(sum(map(len, lines)))
-    line = max(lines, key=lambda line: stations(project(line[:, :2]))[-1])
-    notices = [f"The longest of {len(lines)} lines was taken as the track."] * (len(lines) > 1)
-    elevation = line[:, 2] if line.shape[1] > 2 else None
-    return Survey("geojson", project(line[:, :2]), elevation=elevation, notices=tuple(notices))
+    # An extract of OpenStreetMap also holds the site's outline, its buildings and its car parks.
+    raceways = [
+        (positions, tags)
+        for positions, tags in found
+        if tags.get("highway") == "raceway" and tags.get("area") != "yes"
+    ]
+    lines = [
+        Line(positions, _label(tags), is_one_way=tags.get("oneway") == "yes")
+        for positions, tags in raceways or found
+    ]
+    return read_lines("geojson", lines)
 
 
-def project(degrees: Floats) -> Floats:
-    """[n, 2] longitudes and latitudes as metres east and north of the first point."""
-    if not (np.abs(degrees) <= (180, 90)).all():
-        raise InputError("the coordinates are not longitudes and latitudes in degrees")
-    latitude = np.radians(degrees[:, 1].min() + degrees[:, 1].max()) / 2
-    flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2
-    east_radius = _EQUATOR_RADIUS * np.cos(latitude) / flattening**0.5
-    north_radius = _EQUATOR_RADIUS * (1 - _ECCENTRICITY_SQUARED) / flattening**1.5
-    offsets = (degrees - degrees[0] + 180) % 360 - 180  # a track may cross the 180th meridian
-    metres: Floats = np.radians(offsets) * (east_radius, north_radius)
-    return metres
-
-
-def _lines(node: Any) -> Iterator[list[Any]]:
+def _lines(node: Any, tags: dict[str, Any]) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    """Each line's coordinates, with the properties of its feature."""
     match node:
         case {"features": children} | {"geometries": children}:
             for child in children:
-                yield from _lines(child)
+                yield from _lines(child, tags)
+        case {"geometry": geometry, "properties": {"tags": dict(own)} | dict(own)}:
+            yield from _lines(geometry, own)
         case {"geometry": geometry}:
-            yield from _lines(geometry)
+            yield from _lines(geometry, tags)
         case {"type": "LineString", "coordinates": line}:
-            yield line
+            yield line, tags
         case {"type": "MultiLineString" | "Polygon", "coordinates": lines}:
-            yield from lines
+            yield from ((line, tags) for line in lines)
         case {"type": "MultiPolygon", "coordinates": polygons}:
-            for rings in polygons:
-                yield from rings
+            yield from ((ring, tags) for rings in polygons for ring in rings)
+
+
+def _label(tags: dict[str, Any]) -> str:
+    return " ".join(tags[key][:100] for key in _LABELS if isinstance(tags.get(key), str))
 
 
 def _positions(line: list[Any]) -> Floats:

@@ -1,12 +1,13 @@
 """What all track formats share: checking the points, closing the lap and fitting it to the car."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import curvatures, interpolate, stations
+from hairpin.maps.readers import recorded_laps
 from hairpin.maps.readers.limits import LARGEST_NUMBER, Limit
 from hairpin.maps.readers.soundness import sound
 from hairpin.maps.scene import Lane, Scene
@@ -14,11 +15,13 @@ from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.track import track_scene
 
 MIN_POINTS = 4
+Y_IS_HEIGHT = "y hardly varies, so it was read as height, and x and z as the ground."
 _MIN_LENGTH, _MAX_LENGTH, _MAX_WIDTH = 1.0, 200_000.0, 200.0  # metres
 _LENGTH_IN_WIDTHS = (3, 30_000)
 _SAME_POINT = 1e-6  # as a share of the length
 
 _WIDEST_MODEL = 3.0  # metres; a 1.9 m car cannot race on less
+_WIDEST_MODEL_OF_CONES = 2.5  # metres; Formula Student's 3 m measure a little less
 _LONGEST_MODEL, _SHORTEST_FULL_SIZE = 600.0, 100.0  # metres; F1TENTH laps reach 554 m
 _MODEL_BEND_RADIUS = 10.0  # metres
 _F1TENTH_WIDTH = 2.2  # metres
@@ -39,6 +42,8 @@ class Survey:
 
 def survey_scene(name: str, survey: Survey, settings: ReaderSettings) -> Scene:
     _check_values(survey)
+    if survey.format not in ("donkey", "cones"):  # a simulator counts its nodes; cones are sorted
+        survey = _without_faults_of_recording(survey)
     kept, closed = _lap(survey.centre)
     notices = list(survey.notices)
     scale = settings.scale or _scale_to_car(survey, settings.width)
@@ -67,6 +72,44 @@ def check_points(rows: Floats) -> None:
     usable = (np.abs(rows) < LARGEST_NUMBER).all(axis=1)
     if not usable.all():
         raise InputError(f"point {usable.argmin() + 1} has a NaN, infinite or absurdly large value")
+
+
+def border_widths(centre: Floats, one: Floats, other: Floats) -> Floats:
+    """[n, 2] left and right widths, from [n, 2] points of two borders that are on either side."""
+    widths: Floats = np.linalg.norm([one - centre, other - centre], axis=2).T
+    ahead, aside = np.diff(centre, axis=0), (one - centre)[:-1]
+    leftwards = ahead[:, 0] * aside[:, 1] - ahead[:, 1] * aside[:, 0]
+    return widths if leftwards.sum() > 0 else widths[:, ::-1]
+
+
+def _without_faults_of_recording(survey: Survey) -> Survey:
+    """Reduce a line that was driven to one lap without stops. A clean one is returned as it is."""
+    parts = [part for part in (survey.centre, survey.widths, survey.elevation) if part is not None]
+    given = np.column_stack(parts)[_distinct(survey.centre)]
+    _check_count(len(given))
+    size, notices = recorded_laps.road_size(survey.centre), []
+    rows = recorded_laps.drop_reversals(given, size)
+    if len(rows) < len(given):
+        notices.append("Points at which the car stood still or backed up were left out.")
+    kept, closed = _lap(rows[:, :2])
+    is_closed = closed and recorded_laps.joins_smoothly(rows[kept, :2])
+    if (lap := recorded_laps.single_lap(rows, size, is_closed=is_closed)) is not None:
+        laps = stations(rows[:, :2])[-1] / stations(lap[:, :2])[-1]
+        notices.append(f"The line is {laps:.2f} laps long, of which one lap was kept.")
+        rows = lap
+    elif not closed and recorded_laps.stops_short(rows[:, :2], size):
+        gap = np.linalg.norm(rows[-1, :2] - rows[0, :2])
+        notices.append(f"The line ends {gap:.3g} m before its start, and was closed into a lap.")
+        rows = np.vstack([rows, rows[:1]])
+    if not notices:
+        return survey
+    return replace(
+        survey,
+        centre=rows[:, :2],
+        widths=None if survey.widths is None else rows[:, 2:4],
+        elevation=None if survey.elevation is None else rows[:, -1],
+        notices=(*survey.notices, *notices),
+    )
 
 
 def _check_values(survey: Survey) -> None:
@@ -103,11 +146,17 @@ def _check_proportions(lane: Lane) -> None:
         )
 
 
+def _distinct(centre: Floats) -> Ints:
+    """Indices of the points that do not repeat the one before."""
+    along = stations(centre)
+    return np.flatnonzero(np.append(True, np.diff(along) > _SAME_POINT * along[-1]))
+
+
 def _lap(centre: Floats) -> tuple[Ints, bool]:
     """Indices of the points without repeats, and whether the last leads back to the first."""
     along = stations(centre)
     steps, length = np.diff(along), along[-1]
-    kept = np.flatnonzero(np.append(True, steps > _SAME_POINT * length))
+    kept = _distinct(centre)
     gap = np.linalg.norm(centre[-1] - centre[0])
     closed = bool(gap <= min(max(1.5 * steps.max(), length / 100), length / 2))
     # A file may repeat its first point, or run on for a few points past it.
@@ -131,7 +180,8 @@ def _scale_to_car(survey: Survey, width: float) -> float:
         return 1.0
     if survey.widths is not None:
         given = float(np.median(survey.widths.sum(axis=1)))
-        return width / given if given < _WIDEST_MODEL else 1.0
+        widest = _WIDEST_MODEL_OF_CONES if survey.format == "cones" else _WIDEST_MODEL
+        return width / given if given < widest else 1.0
     length = float(stations(survey.centre)[-1])
     is_model = length < _SHORTEST_FULL_SIZE or (
         length < _LONGEST_MODEL and (survey.is_race_line or _has_tiny_bends(survey.centre))

@@ -2,19 +2,21 @@
 
 import csv
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Bools, Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.limits import Limit
 
 # The comma comes last because it may also be a decimal mark.
 DELIMITERS = (";", "\t", "|", " ", ",")
 _SAMPLE_LINES = 200
+_GAPS = ("", "nan", "na", "n/a", "null", "none")
 # A spreadsheet's error values, such as #N/A and #DIV/0!, are damaged cells and not comments.
 _COMMENT = re.compile(r'[\s"]*#(?!N/[AV]\b|[A-Z/0]+[!?])')
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
@@ -36,7 +38,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    preamble: list[str]  # the lines above the first row: titles, comments and perhaps a header
+    header: list[str]  # empty if no line is one
+    preamble: list[str]  # the lines above the first row, from below the header if there is one
     rows: list[Row]
     delimiter: str
 
@@ -47,8 +50,19 @@ class Table:
         pattern = _notation(cells, self.delimiter)
         return np.array([_value(*cell, pattern) for cell in cells]).reshape(-1, len(wanted))
 
+    def texts(self, column: int) -> list[str]:
+        return [row.cells[column] if column < len(row.cells) else "" for row in self.rows]
 
-def read_table(text: str) -> Table:
+    def filled(self, columns: Iterable[int]) -> Bools:
+        """[rows] whether any of the columns has a value. Loggers leave gaps, or write NaN."""
+        gaps = [[cell.lower() in _GAPS for cell in self.texts(column)] for column in columns]
+        return np.asarray(~np.array(gaps, dtype=bool).all(axis=0))
+
+    def only(self, kept: Bools) -> "Table":
+        return replace(self, rows=list(compress(self.rows, kept)))
+
+
+def read_table(text: str, is_header: Callable[[list[str]], bool]) -> Table:
     """Split `text` into rows, from the first line with two numbers. `#` starts a comment line."""
     Limit.LINES.check(max(text.count("\n"), text.count("\r")))
     # Not `splitlines`, which also breaks at characters that no editor counts as a line's end.
@@ -60,16 +74,48 @@ def read_table(text: str) -> Table:
     preamble: list[str] = []
     rows: list[Row] = []
     Limit.VALUES.check(sum(len(line.split(delimiter.strip(" ") or None)) for line in lines))
-    for number, line in enumerate(lines, start=1):
+    start, header = _find_header(lines, delimiter, is_header)
+    for number, line in enumerate(lines[start:], start=start + 1):
         cells = split(line, delimiter)
-        if cells and not is_comment(line) and (rows or _numeric_share(cells) >= 0.5):
+        if not cells or cells == header:  # a program that appends to a file repeats its header
+            continue
+        if not is_comment(line) and (rows or _is_row(cells, has_header=bool(header))):
             rows.append(Row(number, cells))
-        elif cells and not rows:
+        elif not rows:
             preamble.append(line)
             Limit.TITLE_LINES.check(len(preamble))
     if not rows:
         raise InputError("not a map: the text has no rows of coordinates")
-    return Table(preamble, rows, delimiter)
+    return Table(header, preamble, rows, delimiter)
+
+
+def _find_header(
+    lines: list[str], delimiter: str, is_header: Callable[[list[str]], bool]
+) -> tuple[int, list[str]]:
+    """The number of the last line above the points that names their columns, and its names."""
+    found: list[tuple[int, list[str], str]] = []
+    filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
+    cells: list[str] = []
+    for number, line in islice(filled, Limit.TITLE_LINES.value[0]):
+        cells = split(line, delimiter)
+        if _numeric_share(cells) and not is_comment(line):
+            # Above its header, a logger lists numbers under labels, such as the times of laps.
+            if found or is_number(cells[0]):
+                break
+            continue
+        # A header written as a comment often keeps its commas when the rows lose theirs.
+        for each in dict.fromkeys((delimiter, *reversed(DELIMITERS))):
+            names = split(line.lstrip("#%/ "), each)
+            if each == " ":
+                names = re.split(r" (?![(\[])", " ".join(names))  # a unit belongs to its name
+            if is_header(names):
+                found.append((number, names, each))
+                break
+    for number, names, each in reversed(found):
+        # Words such as "the x and y of a lap" are prose, unless there is one for each column.
+        if each != " " or len(names) == len(cells):
+            return number, names
+    return 0, []
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -93,6 +139,11 @@ def is_number(cell: str) -> bool:
 
 def _fit(lines: list[str], delimiter: str) -> float:
     return sum(_numeric_share(split(line, delimiter)) for line in lines)
+
+
+def _is_row(cells: list[str], *, has_header: bool) -> bool:
+    share = _numeric_share(cells)
+    return share > 0 if has_header else share >= 0.5
 
 
 def _numeric_share(cells: list[str]) -> float:

@@ -1,0 +1,231 @@
+"""Tracks in longitudes and latitudes: projecting them, and joining the pieces of a circuit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from hairpin.arrays import Bools, Floats
+from hairpin.errors import InputError
+from hairpin.maps.geometry import interpolate, stations
+from hairpin.maps.readers.limits import Limit
+from hairpin.maps.readers.survey import Survey
+
+# The WGS 84 ellipsoid
+_EQUATOR_RADIUS = 6_378_137.0
+_ECCENTRICITY_SQUARED = 6.69437999014e-3
+
+_SIDE_ROAD = re.compile(
+    r"\bpit(s|lane|road)?\b(?! straight)|boxen|\bbox(es)?\b|\bstands\b|paddock|penalty|long lap"
+    r"|escape|run ?off|service|access"
+)
+_MOST_PIECES = 1000
+_TOUCHING = 12.0  # metres between the ends of pieces that were drawn to meet
+_SHARPEST_FORK = np.radians(100)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    positions: Floats  # [n, 2] longitude and latitude, or [n, 3] with the elevation
+    label: str = ""  # its name, and whatever else says what it is
+    is_one_way: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """A stretch of one line from junction to junction, in one of its two directions."""
+
+    line: int  # or -1, for a link across a gap
+    sense: int  # 1 as it was drawn, or -1
+    positions: Floats
+    start: tuple[float, ...]
+    end: tuple[float, ...]
+    length: float
+    entry: complex  # the directions in which it begins and ends
+    exit: complex
+
+
+def project(degrees: Floats) -> Floats:
+    """[n, 2] longitudes and latitudes as metres east and north of the first point."""
+    if not (np.abs(degrees) <= (180, 90)).all():
+        raise InputError("the coordinates are not longitudes and latitudes in degrees")
+    latitude = np.radians(degrees[:, 1].min() + degrees[:, 1].max()) / 2
+    flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2
+    east_radius = _EQUATOR_RADIUS * np.cos(latitude) / flattening**0.5
+    north_radius = _EQUATOR_RADIUS * (1 - _ECCENTRICITY_SQUARED) / flattening**1.5
+    offsets = (degrees - degrees[0] + 180) % 360 - 180  # a track may cross the 180th meridian
+    metres: Floats = np.radians(offsets) * (east_radius, north_radius)
+    return metres
+
+
+def has_fix(degrees: Floats) -> Bools:
+    """[n] false where a receiver wrote 0, 0 for want of a position."""
+    is_zero = ~degrees[:, :2].any(axis=1)
+    is_drawn_there = not is_zero.all() and np.abs(degrees[:, :2]).max() < 0.5
+    return np.asarray(~is_zero | is_drawn_there)
+
+
+def read_lines(format: str, lines: Sequence[Line]) -> Survey:
+    """The track among `lines`: the longest lap that they join into, or else the longest road."""
+    Limit.POINTS.check(sum(len(line.positions) for line in lines))
+    project(np.vstack([line.positions[:, :2] for line in lines]))
+    roads = [x for x in lines if not _SIDE_ROAD.search(re.sub(r"[\W_]+", " ", x.label.lower()))]
+    # A circuit may have such a word in its own name, but is longer than its side roads.
+    if sum(map(_length, roads)) < sum(map(_length, lines)) / 3:
+        roads = list(lines)
+    positions, used = _joined(roads) if len(roads) > 1 else (roads[0].positions, 1)
+    notices = []
+    if used > 1:
+        notices.append(f"{used} of the file's {len(lines)} lines were joined into the track.")
+    elif len(lines) > 1:
+        notices.append(f"The longest of {len(lines)} lines was taken as the track.")
+    elevation = positions[:, 2] if positions.shape[1] > 2 else None
+    return Survey(format, project(positions[:, :2]), elevation=elevation, notices=tuple(notices))
+
+
+def _length(line: Line) -> float:
+    return float(stations(project(line.positions[:, :2]))[-1])
+
+
+def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
+    """The track's positions, and the number of lines that it follows."""
+    pieces = _pieces(lines)
+    routes = _routes(pieces) + _routes(_on_loops(pieces))
+    if not routes:
+        return lines[0].positions, 1
+
+    def merit(route: list[_Piece]) -> float:
+        return sum(piece.length for piece in route) * (3 if route[0].start == route[-1].end else 1)
+
+    route = max(routes, key=merit)
+    used = {piece.line for piece in route} - {-1}
+    if len(used) == 1:
+        return lines[used.pop()].positions, 1
+    if route[0].start == route[-1].end:
+        first = min(range(len(route)), key=lambda i: (route[i].line < 0, route[i].line))
+        route = route[first:] + route[:first]
+    size = min(piece.positions.shape[1] for piece in route)
+    positions = np.vstack([piece.positions[:, :size] for piece in route])
+    is_reversed = sum(piece.sense * piece.length for piece in route if piece.line >= 0) < 0
+    return positions[::-1] if is_reversed else positions, len(used)
+
+
+def _pieces(lines: Sequence[Line]) -> list[_Piece]:
+    """Cut the lines wherever another one ends, and link the loose ends that face each other."""
+    _check_count(len(lines))
+    ends = {_node(line.positions[index]) for line in lines for index in (0, -1)}
+    pieces, seen = [], set()
+    for number, line in enumerate(lines):
+        cuts = [index for index, place in enumerate(line.positions) if _node(place) in ends]
+        for first, last in pairwise(cuts):
+            part = line.positions[first : last + 1]
+            if np.ptp(part[:, :2], axis=0).any() and part[:, :2].tobytes() not in seen:
+                seen |= {part[:, :2].tobytes(), part[::-1, :2].tobytes()}
+                pieces += [_piece(number, sense, part) for sense in (1, -1)]
+                _check_count(len(pieces) // 2)
+    links = _links(pieces)
+    return [x for x in pieces if x.sense > 0 or not lines[x.line].is_one_way] + links
+
+
+def _check_count(count: int) -> None:
+    if count > _MOST_PIECES:
+        raise InputError(f"it has over {_MOST_PIECES:,} pieces of line; keep only the circuit's")
+
+
+def _node(position: Floats) -> tuple[float, ...]:
+    return tuple(position[:2].tolist())
+
+
+def _piece(line: int, sense: int, positions: Floats) -> _Piece:
+    positions = positions[::sense]
+    points = project(positions[:, :2])
+    along = stations(points)
+    near = interpolate(np.array([0, _TOUCHING, along[-1] - _TOUCHING, along[-1]]), along, points)
+    entry, _, exit = np.diff(near @ (1, 1j))
+    nodes = _node(positions[0]), _node(positions[-1])
+    return _Piece(line, sense, positions, *nodes, along[-1], entry, exit)
+
+
+def _links(pieces: Sequence[_Piece]) -> list[_Piece]:
+    arriving = defaultdict(list)
+    for piece in pieces:
+        arriving[piece.end].append(piece)
+    loose = [piece for piece, *others in arriving.values() if not others]
+    if len(loose) < 2:
+        return []
+    places = project(np.array([piece.end for piece in loose]))
+    # A file that is split between two points leaves out one step.
+    reach = [1.5 * np.diff(stations(project(x.positions[:, :2]))).max() for x in loose]
+    distances, nearest = KDTree(places).query(places, k=min(len(loose), 6))
+    pairs = {
+        (gap, i, j)
+        for i in range(len(loose))
+        for gap, j in zip(distances[i], nearest[i], strict=True)
+    }
+    links, taken = [], set[int]()
+    for gap, i, j in sorted(pairs):
+        if i == j or taken & {i, j} or gap > max(_TOUCHING, reach[i], reach[j]):
+            continue
+        across = complex(*places[j] - places[i])
+        faces = max(_turn(loose[i].exit, across), _turn(across, -loose[j].exit)) < np.pi / 3
+        if faces or (gap < _TOUCHING and _turn(loose[i].exit, -loose[j].exit) < _SHARPEST_FORK):
+            taken |= {i, j}
+            size = min(loose[i].positions.shape[1], loose[j].positions.shape[1])
+            ends = np.array([loose[i].positions[-1, :size], loose[j].positions[-1, :size]])
+            links += [_piece(-1, sense, ends) for sense in (1, -1)]
+    return links
+
+
+def _turn(before: complex, after: complex) -> float:
+    return abs(float(np.angle(after * before.conjugate())))
+
+
+def _successors(pieces: Sequence[_Piece]) -> dict[_Piece, list[_Piece]]:
+    """The pieces that a car can go on to from each, the one that it would take first."""
+    leaving, neighbours = defaultdict(list), defaultdict(set)
+    for piece in pieces:
+        leaving[piece.start].append(piece)
+        neighbours[piece.start].add(piece.end)
+        neighbours[piece.end].add(piece.start)
+    successors = {}
+    for piece in pieces:
+        options = [x for x in leaving[piece.end] if not _is_reverse(x, piece)]
+        ranked = sorted(
+            (x.line != piece.line, _turn(piece.exit, x.entry), i) for i, x in enumerate(options)
+        )
+        is_fork = len(neighbours[piece.end]) > 2 or len(options) > 1
+        successors[piece] = [
+            options[i]
+            for leaves, turn, i in ranked
+            if turn < _SHARPEST_FORK or not (is_fork and leaves)
+        ]
+    return successors
+
+
+def _is_reverse(one: _Piece, other: _Piece) -> bool:
+    same_stretch = one.line == other.line and (one.start, one.end) == (other.end, other.start)
+    return same_stretch and one.sense != other.sense
+
+
+def _on_loops(pieces: list[_Piece]) -> list[_Piece]:
+    """Leave out the pieces that only lead to dead ends."""
+    successors, alive = _successors(pieces), set(pieces)
+    while dead := [piece for piece in alive if alive.isdisjoint(successors[piece])]:
+        alive.difference_update(dead)
+    return [piece for piece in pieces if piece in alive]
+
+
+def _routes(pieces: list[_Piece]) -> list[list[_Piece]]:
+    """From each piece, the way straight on: to its end, or the lap that it runs into."""
+    successors, routes = _successors(pieces), []
+    for piece in pieces:
+        route, visited = [piece], {piece.start: 0}
+        while route[-1].end not in visited and successors[route[-1]]:
+            visited[route[-1].end] = len(route)
+            route.append(successors[route[-1]][0])
+        routes.append(route[visited.get(route[-1].end, 0) :])
+    return routes
