@@ -6,24 +6,12 @@ import pytest
 
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
-from hairpin.maps.settings import ReaderSettings
 
 from .track_writers import HEADER, ellipse, npy, table
 
 
 def each_line(text, change):
     return "\n".join(change(line) for line in text.splitlines())
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **settings):
-        path = tmp_path / "track.dat"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        [scene] = load_scenes(path, ReaderSettings(**settings))
-        return scene
-
-    return read
 
 
 CLEAN = table(ellipse(), 5.25, 6.5, header=HEADER)
@@ -82,7 +70,7 @@ REFUSALS = [
     (table(ellipse(), 1, 2, 3), "cannot tell what its 5 columns are"),
     ("".join(f"{i},{x},{y}\n" for i, (x, y) in enumerate(ellipse())), "x or a row number"),
     (table(ellipse()[[0, 0, 1, 1, 2]]), "at least 4 distinct points"),
-    (table(ellipse(), -1, 6), "negative or zero width"),
+    (table(ellipse(), -1, 6, header=HEADER), "negative or zero width"),
     (table(ellipse() * 1000), "not plausible"),
     (table(ellipse(), 500, 500), "not plausible"),
     (table(ellipse() / 1e5 + (7, 43)), "must be in metres"),
@@ -125,7 +113,7 @@ def test_points_past_the_start_are_dropped(read):
 @pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1]], ids=["z up", "y up"])
 def test_the_flat_axis_of_three_is_the_height(read, order):
     points = np.column_stack([ellipse(), np.arange(24) / 2])
-    [lane] = read(table(points[:, order])).lanes
+    [lane] = read(table(points[:, order], header="x,y,z")).lanes
     np.testing.assert_array_equal(np.column_stack([lane.centre, lane.elevation]), points)
 
 
@@ -192,3 +180,27 @@ def test_real_circuits_have_their_published_lengths(data):
 def test_f1tenths_spa_has_one_size_from_both_of_its_files(data):
     centre, race = load_scenes(sorted((data / "tracks/f1tenth").glob("Spa_*")))
     assert race.length == pytest.approx(centre.length, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "length", "width"),
+    [
+        ("cones_tagged.csv", None, 188, 4),
+        ("lap_runs_past_start.csv", None, 1257, 12),
+        ("xy_row_number.csv", 10, 290.6, 12),
+        ("xy_speed.csv", 10, 484, 12),
+        ("xy_yaw_speed.csv", 10, 628, 12),
+        ("gps_and_accelerometer.csv", None, 1021, 12),
+        ("gps_prefixed_names.csv", None, 1021, 12),
+        ("long_width_names.csv", None, 1021, 9),
+        ("lap_in_pieces.geojson", None, 1021, 12),
+        ("loop.gpx", None, 1380, 12),
+    ],
+)
+def test_the_reported_files_are_flat_laps_of_their_true_size(
+    data, read, name, scale, length, width
+):
+    [lane] = read((data / "cases" / name).read_bytes(), scale=scale).lanes
+    assert (lane.closed, lane.length) == (True, pytest.approx(length, rel=0.003))
+    np.testing.assert_allclose(lane.left_width + lane.right_width, width, rtol=0.02)
+    assert not lane.elevation.any()

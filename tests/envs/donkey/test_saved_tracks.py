@@ -6,7 +6,7 @@ import pytest
 from hairpin.envs.donkey.tracks import save_track
 from hairpin.errors import InputError
 from hairpin.formats import FORMAT
-from hairpin.maps.donkey import donkey_scene
+from hairpin.maps.donkey import SCENE_NAMES, donkey_scene
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.settings import ReaderSettings
 
@@ -38,7 +38,15 @@ def test_a_higher_format_is_refused_by_name(saved):
         load_scenes(saved)
 
 
-def test_without_its_mark_it_is_any_model_track(saved):
-    saved.write_text(saved.read_text().partition("\n")[2])
-    assert load_scenes(saved)[0].length == pytest.approx(9.6 * MONACO.length)
+@pytest.mark.parametrize("name", SCENE_NAMES)
+def test_one_of_format_1_is_known_without_a_mark(tmp_path, name):
+    save_track(donkey_scene(name), path := tmp_path / "track.csv")
+    path.write_text(path.read_text().partition("\n")[2])
+    [scene] = load_scenes(path)
+    assert (scene.format, scene.fingerprint) == ("donkey", donkey_scene(name).fingerprint)
+
+
+def test_with_no_mark_and_other_widths_it_is_any_model_track(saved):
+    saved.write_text(saved.read_text().partition("\n")[2].replace(",0.625,0.625", ",0.6,0.6"))
+    assert load_scenes(saved)[0].length == pytest.approx(10 * MONACO.length)
     assert load_scenes(saved, ReaderSettings(scale=1))[0].fingerprint == MONACO.fingerprint

@@ -87,6 +87,47 @@ def test_records_that_cannot_be_used_are_counted_by_cause(tmp_path):
     }
 
 
+def renamed(tub, *names):
+    for catalog in tub.glob("*.catalog"):
+        text = catalog.read_text()
+        for old, new in zip(("cam/image_array", "user/angle", "user/throttle"), names, strict=True):
+            text = text.replace(f'"{old}"', f'"{new}"')
+        catalog.write_text(text)
+    return tub
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("cam/image_array", "steering", "throttle"),
+        ("cam/image_array", "angle", "throttle"),
+        ("cam/front", "user/steering", "user/throttle"),
+    ],
+)
+def test_other_templates_name_the_same_fields_otherwise(tmp_path, names):
+    recording = read(renamed(version_2(tmp_path, 4), *names))
+    assert numbers(recording) == [0, 1, 2, 3]
+    assert set(recording.controls[:, 1]) == {0.5}
+
+
+def test_the_drivers_controls_come_before_those_sent_to_the_car(tmp_path):
+    changes = {n: {"steering": 0.9, "throttle": 0.1} for n in range(3)}
+    recording = read(version_2(tmp_path, 3, changes=changes))
+    assert (numbers(recording), set(recording.controls[:, 1])) == ([0, 1, 2], {0.5})
+
+
+def test_a_tub_without_a_drivers_steering_says_which_names_are_known(tmp_path):
+    tub = renamed(version_2(tmp_path, 3), "cam/image_array", "pilot/angle", "pilot/throttle")
+    with pytest.raises(InputError, match="3 with no steering under any of the names user/angle"):
+        read(tub)
+
+
+def test_a_tub_of_the_cv_control_template_has_all_its_records(data):
+    recording = read(data / "cases" / "tub_steering_keys")
+    assert len(recording.frames) == 30
+    np.testing.assert_allclose(recording.controls[0], [0.5, 0.3])
+
+
 def test_a_stray_line_does_not_shift_what_was_deleted(tmp_path):
     catalog = version_2(tmp_path, 4, deleted=[2]) / "catalog_0.catalog"
     catalog.write_bytes(b"# my first laps\r\n" + catalog.read_bytes())

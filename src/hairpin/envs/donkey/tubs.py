@@ -18,6 +18,10 @@ from hairpin.envs.donkey.images import decoded
 from hairpin.errors import InputError
 
 IMAGE, ANGLE, THROTTLE = "cam/image_array", "user/angle", "user/throttle"
+# The driver's own controls come first. The rest are what donkeycar's templates send to the car.
+_STEERING_KEYS = ANGLE, "user/steering", "steering", "angle"
+_THROTTLE_KEYS = THROTTLE, "throttle"
+_IMAGE_SUFFIXES = ".jpg", ".jpeg", ".png"
 _MANIFEST, _EXCLUDED = "manifest.json", "exclude.json"
 _V1_RECORD = re.compile(r"record_(\d{1,18})\.json")
 _INDEX = re.compile(rb'"_index"\s*:\s*(\d{1,18})[\s,}]')
@@ -158,13 +162,26 @@ def _lines(text: bytes) -> list[bytes]:
     return [line for line in text.splitlines() if line.strip()]
 
 
+def _image_keys(fields: Mapping[str, Any]) -> list[str]:
+    return [key for key, value in fields.items() if str(value).lower().endswith(_IMAGE_SUFFIXES)]
+
+
 def _parsed(text: bytes, images: PurePosixPath, number: int) -> _Record | str:
     """A record, or why it is left out."""
     try:
         fields: dict[str, Any] = dict(json.loads(text))
+        camera = [IMAGE] if IMAGE in fields else _image_keys(fields)
+        if len(camera) > 1:
+            return f"with several images, of which none is called {IMAGE}"
+        steering, throttle = (
+            next((key for key in keys if key in fields), None)
+            for keys in (_STEERING_KEYS, _THROTTLE_KEYS)
+        )
+        if camera and steering is None:
+            return f"with no steering under any of the names {', '.join(_STEERING_KEYS)}"
         # Old tubs have the image's whole path on the car.
-        image = images / PureWindowsPath(fields[IMAGE]).name
-        controls = -float(fields[ANGLE]), float(fields[THROTTLE])
+        image = images / PureWindowsPath(fields[camera[0]]).name
+        controls = -float(fields[steering or ANGLE]), float(fields[throttle or THROTTLE])
         milliseconds = float(fields.get("_timestamp_ms") or fields.get("milliseconds") or 0)
         session = number, images, str(fields.get("_session_id"))
     except _MALFORMED:

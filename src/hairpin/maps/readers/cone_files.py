@@ -18,6 +18,7 @@ from hairpin.maps.readers.table import Table
 _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
 _COLOURS = {"blue": "left", "b": "left", "yellow": "right", "y": "right"}
 _YAML_KEYS = re.compile(r"^ *(cones_left|cones_right|left|right) *:\s*(\[|-)", re.MULTILINE)
+_BY_ID = re.compile(r"\s*\d+:\s*(\[|- )")  # places by the number of the cone, and nothing else
 _LARGEST_YAML = 1_000_000  # characters; it is parsed a thousand times more slowly than JSON
 _SAMPLE_ROWS = 2000
 
@@ -55,7 +56,7 @@ def read_tagged_cones(points: Floats, tags: Sequence[str]) -> Survey:
 
 
 def is_cone_yaml(text: str) -> bool:
-    return _YAML_KEYS.search(text) is not None
+    return bool(_YAML_KEYS.search(text) or _BY_ID.match(text))
 
 
 def read_cone_yaml(text: str) -> Survey:
@@ -66,7 +67,10 @@ def read_cone_yaml(text: str) -> Survey:
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"the YAML is malformed ({' '.join(str(error).split())})") from error
     if not is_cone_document(document):
-        raise InputError("not a map: the YAML has no cones_left and cones_right")
+        raise InputError(
+            "the YAML does not say which cones are on which side; list their places under "
+            "cones_left and cones_right, or save a table with the columns tag,x,y"
+        )
     return read_cone_document(document)
 
 

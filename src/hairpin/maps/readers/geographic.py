@@ -20,9 +20,10 @@ _EQUATOR_RADIUS = 6_378_137.0
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
 
 _SIDE_ROAD = re.compile(
-    r"\bpit(s|lane|road)?\b(?! straight)|boxen|\bbox(es)?\b|\bstands\b|paddock|penalty|long lap"
-    r"|escape|run ?off|service|access"
+    r"\bpit(s|lane|road)?\b|boxen|\bbox(es)?\b|\bstands\b|paddock|penalty|long lap|escape"
+    r"|run ?off|\bservice\b|\baccess\b"
 )
+_STRAIGHT = re.compile(r"straight|gerade|\brec?ta\b|retti|droite")  # the pit straight is the track
 _MOST_PIECES = 1000
 _TOUCHING = 12.0  # metres between the ends of pieces that were drawn to meet
 _SHARPEST_FORK = np.radians(100)
@@ -73,18 +74,25 @@ def read_lines(format: str, lines: Sequence[Line]) -> Survey:
     """The track among `lines`: the longest lap that they join into, or else the longest road."""
     Limit.POINTS.check(sum(len(line.positions) for line in lines))
     project(np.vstack([line.positions[:, :2] for line in lines]))
-    roads = [x for x in lines if not _SIDE_ROAD.search(re.sub(r"[\W_]+", " ", x.label.lower()))]
+    roads = [line for line in lines if not _is_side_road(line)]
     # A circuit may have such a word in its own name, but is longer than its side roads.
     if sum(map(_length, roads)) < sum(map(_length, lines)) / 3:
         roads = list(lines)
     positions, used = _joined(roads) if len(roads) > 1 else (roads[0].positions, 1)
     notices = []
     if used > 1:
-        notices.append(f"{used} of the file's {len(lines)} lines were joined into the track.")
+        notices.append(
+            f"{used} of the file's {len(lines)} lines were joined into the longest track."
+        )
     elif len(lines) > 1:
         notices.append(f"The longest of {len(lines)} lines was taken as the track.")
     elevation = positions[:, 2] if positions.shape[1] > 2 else None
     return Survey(format, project(positions[:, :2]), elevation=elevation, notices=tuple(notices))
+
+
+def _is_side_road(line: Line) -> bool:
+    words = re.sub(r"[\W_]+", " ", line.label.lower())
+    return bool(_SIDE_ROAD.search(words)) and not _STRAIGHT.search(words)
 
 
 def _length(line: Line) -> float:
@@ -97,11 +105,7 @@ def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
     routes = _routes(pieces) + _routes(_on_loops(pieces))
     if not routes:
         return lines[0].positions, 1
-
-    def merit(route: list[_Piece]) -> float:
-        return sum(piece.length for piece in route) * (3 if route[0].start == route[-1].end else 1)
-
-    route = max(routes, key=merit)
+    _, route = max(routes, key=lambda found: found[0] * sum(piece.length for piece in found[1]))
     used = {piece.line for piece in route} - {-1}
     if len(used) == 1:
         return lines[used.pop()].positions, 1
@@ -219,13 +223,19 @@ def _on_loops(pieces: list[_Piece]) -> list[_Piece]:
     return [piece for piece in pieces if piece in alive]
 
 
-def _routes(pieces: list[_Piece]) -> list[list[_Piece]]:
-    """From each piece, the way straight on: to its end, or the lap that it runs into."""
+def _routes(pieces: list[_Piece]) -> list[tuple[float, list[_Piece]]]:
+    """From each piece, the way straight on to its end or round a lap, with a weight on its length.
+
+    A lap outweighs an open road. One that must turn off to be driven again, as through a pit lane
+    without a name, counts for less than one that leads straight into itself.
+    """
     successors, routes = _successors(pieces), []
     for piece in pieces:
         route, visited = [piece], {piece.start: 0}
         while route[-1].end not in visited and successors[route[-1]]:
             visited[route[-1].end] = len(route)
             route.append(successors[route[-1]][0])
-        routes.append(route[visited.get(route[-1].end, 0) :])
+        route = route[visited.get(route[-1].end, 0) :]
+        is_lap, onward = route[0].start == route[-1].end, successors[route[-1]]
+        routes.append((1 if not is_lap else 3.5 if onward[:1] == route[:1] else 3, route))
     return routes

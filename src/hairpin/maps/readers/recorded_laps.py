@@ -63,6 +63,8 @@ def drop_reversals(rows: Floats, size: float) -> Floats:
             "the line runs back along itself, so it is neither a lap nor one road; "
             "keep the points of one direction, in driving order"
         )
+    if size < 1 and np.count_nonzero(turns(points[line]) > _CUSP) >= 3:
+        raise InputError("the points wander on the spot, as those of a receiver that stands still")
     return rows[line]
 
 

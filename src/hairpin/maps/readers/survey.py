@@ -95,7 +95,8 @@ def _without_faults_of_recording(survey: Survey) -> Survey:
     is_closed = closed and recorded_laps.joins_smoothly(rows[kept, :2])
     if (lap := recorded_laps.single_lap(rows, size, is_closed=is_closed)) is not None:
         laps = stations(rows[:, :2])[-1] / stations(lap[:, :2])[-1]
-        notices.append(f"The line is {laps:.2f} laps long, of which one lap was kept.")
+        excess = f"covers {laps:.1f} laps" if laps > 1.1 else "runs on past its start"
+        notices.append(f"The line {excess}, so one lap was cut from it.")
         rows = lap
     elif not closed and recorded_laps.stops_short(rows[:, :2], size):
         gap = np.linalg.norm(rows[-1, :2] - rows[0, :2])

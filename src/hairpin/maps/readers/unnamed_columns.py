@@ -60,7 +60,7 @@ def _could_be_widths(sides: Floats) -> bool:
         return False
     # A car's speed starts from nothing, which a road's width does not.
     narrowest = sides.sum(axis=0).min()
-    return bool(usual.max() < _MOST_LOPSIDED * usual.min() and narrowest > usual.sum() / 4)
+    return bool(usual.max() < _MOST_LOPSIDED * usual.min() and narrowest > usual.sum() / 8)
 
 
 def _is_heading(column: Floats, centre: Floats) -> bool:

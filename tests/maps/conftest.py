@@ -1,0 +1,17 @@
+import pytest
+
+from hairpin.maps.loading import load_scenes
+from hairpin.maps.settings import ReaderSettings
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Read text or bytes as a track file whose name says nothing of its format."""
+
+    def read(content, **settings):
+        path = tmp_path / "track.dat"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        [scene] = load_scenes(path, ReaderSettings(**settings))
+        return scene
+
+    return read
