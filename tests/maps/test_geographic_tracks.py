@@ -36,7 +36,8 @@ def zipped(name, text):
 
 
 RACEWAY = {"highway": "raceway", "oneway": "yes"}
-POLYGON = "<Polygon><outerBoundaryIs><LinearRing><coordinates>{}</coordinates></LinearRing></outerBoundaryIs></Polygon>"
+BOUNDARY = "<LinearRing><coordinates>{}</coordinates></LinearRing>"
+POLYGON = f"<Polygon><outerBoundaryIs>{BOUNDARY}</outerBoundaryIs></Polygon>"
 FILES = {
     "GPX track": gpx(LAP),
     "GPX route": gpx(RING, point="rtept"),

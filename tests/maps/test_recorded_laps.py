@@ -1,5 +1,7 @@
 """Lines as a car drove them give one clean lap."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,7 @@ LAP = 2 * np.pi * 200
 
 def driven(*laps, drift=0.0):
     """Round a circle of 200 m radius, forwards and back between these numbers of laps."""
-    legs = zip(laps, laps[1:], strict=False)
+    legs = pairwise(laps)
     share = np.concatenate(
         [np.linspace(a, b, round(abs(b - a) * 500), endpoint=False) for a, b in legs]
     )

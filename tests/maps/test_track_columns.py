@@ -86,7 +86,8 @@ LOGS = {
     ),
     "no fix at first": "lat,lon\n0,0\n0.0,0.0\nNaN,NaN\n" + GPS,
     "rows of other sensors": "lat,lon,rpm\n" + GPS.replace("\n", ",\n,,3000\n"),
-    "VBOX": "File created on 1/2/2024\n[laptiming]\nStart +1.0 +2.0\n[column names]\nsats lat long\n\n[data]\n"
+    "VBOX": "File created today\n[laptiming]\nStart +1.0 +2.0\n"
+    + "[column names]\nsats lat long\n\n[data]\n"
     + columns(ANGLES, 60 * LAT, -60 * LON).replace(",", " "),
 }
 

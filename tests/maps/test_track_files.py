@@ -188,7 +188,7 @@ def test_f1tenths_spa_has_one_size_from_both_of_its_files(data):
         ("cones_tagged.csv", None, 188, 4),
         ("lap_runs_past_start.csv", None, 1257, 12),
         ("xy_row_number.csv", 10, 290.6, 12),
-        ("xy_speed.csv", 10, 484, 12),
+        ("xy_speed.csv", 10, 510, 12),
         ("xy_yaw_speed.csv", 10, 628, 12),
         ("gps_and_accelerometer.csv", None, 1021, 12),
         ("gps_prefixed_names.csv", None, 1021, 12),

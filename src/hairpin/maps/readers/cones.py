@@ -17,7 +17,7 @@ from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.survey import Survey, check_points
 
 _NO_CONES = np.empty((0, 2))
-_LONGEST_GATE = 3.0  # times the usual one
+_LONGEST_GATE = 4.0  # times the usual one
 _LEAST_USED = 0.85  # as a share of the cones; mapping leaves some stray ones
 _MOST_SAMPLES = 20_000
 _NO_SINGLE_ROAD = (
@@ -114,8 +114,8 @@ def _with_orange(
         distances.append(distance)
     to_left, to_right = distances
     return (
-        np.unique(np.vstack([left, orange[to_left < to_right / 3]]), axis=0),
-        np.unique(np.vstack([right, orange[to_right < to_left / 3]]), axis=0),
+        np.unique(np.vstack([left, orange[to_left < to_right / 2]]), axis=0),
+        np.unique(np.vstack([right, orange[to_right < to_left / 2]]), axis=0),
     )
 
 

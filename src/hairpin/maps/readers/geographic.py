@@ -109,13 +109,13 @@ def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
     used = {piece.line for piece in route} - {-1}
     if len(used) == 1:
         return lines[used.pop()].positions, 1
+    if sum(piece.sense * piece.length for piece in route if piece.line >= 0) < 0:
+        route = [_piece(piece.line, -1, piece.positions) for piece in reversed(route)]
     if route[0].start == route[-1].end:
         first = min(range(len(route)), key=lambda i: (route[i].line < 0, route[i].line))
         route = route[first:] + route[:first]
     size = min(piece.positions.shape[1] for piece in route)
-    positions = np.vstack([piece.positions[:, :size] for piece in route])
-    is_reversed = sum(piece.sense * piece.length for piece in route if piece.line >= 0) < 0
-    return positions[::-1] if is_reversed else positions, len(used)
+    return np.vstack([piece.positions[:, :size] for piece in route]), len(used)
 
 
 def _pieces(lines: Sequence[Line]) -> list[_Piece]:
@@ -123,7 +123,8 @@ def _pieces(lines: Sequence[Line]) -> list[_Piece]:
     _check_count(len(lines))
     ends = {_node(line.positions[index]) for line in lines for index in (0, -1)}
     pieces, seen = [], set()
-    for number, line in enumerate(lines):
+    # A stretch that two lines share is the longer one's.
+    for number, line in sorted(enumerate(lines), key=lambda each: -_length(each[1])):
         cuts = [index for index, place in enumerate(line.positions) if _node(place) in ends]
         for first, last in pairwise(cuts):
             part = line.positions[first : last + 1]

@@ -67,7 +67,10 @@ def _is_heading(column: Floats, centre: Floats) -> bool:
     """Whether it turns as the line does: in radians or degrees, or as a quaternion's z."""
     steps = np.diff(centre[:, 0] + 1j * centre[:, 1])
     length = np.abs(steps).sum()
-    if abs(steps.sum()) >= 0.7 * length:  # along a straight, any constant would pass
+    # Along one straight, or up and down it, too many columns would pass.
+    if abs(np.abs(steps) @ np.exp(2j * np.angle(steps))) >= 0.9 * length:
+        return False
+    if abs(steps.sum()) >= 0.7 * length:
         return False
     angles = (column[1:], np.radians(column[1:]), 2 * np.arcsin(column[1:].clip(-1, 1)))
     return any(
