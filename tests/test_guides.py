@@ -26,8 +26,8 @@ TRAINING = {
     "evaluation": {"episodes": 2, "training_episodes": 0},
     "video": {"tiles": 1, "tile_width": 320, "seconds": 0.2},
 }
-# Suites set these anew.
-TESTING = {"maps.generated_test": 2, "sim.traffic.ticks": 10}
+# By suite, what it sets anew.
+TESTING = {"safe": {"sim.traffic.ticks": 10}}
 
 
 @pytest.fixture
@@ -41,9 +41,11 @@ def follow(tmp_path, monkeypatch, capsys):
         return train(setup, **{**options, "minutes": None, "steps": 8}, overrides=changes)
 
     def brief(test):
-        return lambda *policies, overrides=None, **options: test(
-            *policies, **{**options, "episodes": 2}, overrides={**TESTING, **(overrides or {})}
-        )
+        def brief_test(*policies, overrides=None, **options):
+            changes = {**TESTING.get(options.get("suite"), {}), **(overrides or {})}
+            return test(*policies, **{**options, "episodes": 2}, overrides=changes)
+
+        return brief_test
 
     monkeypatch.setattr(hairpin, "train", brief_training)
     monkeypatch.setattr(hairpin, "evaluate", brief(hairpin.evaluate))

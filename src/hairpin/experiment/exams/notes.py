@@ -11,10 +11,9 @@ from hairpin.policy.sb3.imported import SB3Policy
 _NAMES_SHOWN = 20
 
 
-def overlap_notes(policy: Policy, seen: Collection[str], maps: int = 0) -> list[str]:
+def overlap_notes(policy: Policy, seen: Collection[str], maps: int) -> list[str]:
     if not seen:
         return []
-    maps = maps or len(seen)
     return [
         f"Not unseen: {policy.name} was trained or chosen on {len(seen)} of these {maps} maps, "
         "or on copies of them."
