@@ -8,7 +8,7 @@ from hairpin.errors import InputError
 # As in pyproject.toml. Each is imported under the name by which it is installed.
 EXTRAS = {
     "carla": ["carla>=0.9.16"],
-    "onnx": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.6"],
+    "onnx": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.7"],
     "pettingzoo": ["pettingzoo>=1.25"],
     "sweep": ["optuna>=4.4"],
     "wandb": ["wandb>=0.20"],
