@@ -13,7 +13,8 @@ from hairpin.sim.traffic.task import Traffic
 class Lights:
     def __init__(self, task: Task) -> None:
         self.traffic = task if isinstance(task, Traffic) else None
-        self.worlds, self.stops = task.worlds, task.atlas.table(stop_lines, STOP)
+        lines = self.traffic.map.stops if self.traffic else task.atlas.table(stop_lines, STOP)
+        self.worlds, self.stops = task.worlds, Table(lines.rows, lines.starts)
         self.most = int(np.diff(self.stops.starts).max())
 
     def shown(self, span: slice, ticks_ago: int = 0) -> Ints:

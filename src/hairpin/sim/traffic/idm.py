@@ -18,7 +18,8 @@ _ACCELERATION, _BRAKING, _CORNERING = 2.0, 2.5, 2.2  # m/s², all comfortable
 _GAP, _HEADWAY = 2.0, 1.2  # metres at a standstill, and seconds
 _UNSIGNED_SPEED, _CYCLING_SPEED, _WALKING_SPEED = 13.9, 5.5, 1.4
 _HARDEST_FOR_YELLOW = 3.5  # m/s²
-_SAMPLE_GAP, _ELBOW_ROOM = 1.5, 0.35  # metres
+_SAMPLE_GAP, _ELBOW_ROOM, _SQUEEZE = 1.5, 0.35, 0.03  # metres
+_CREEPING = 3.0  # m/s
 _FORESIGHT = 3.0  # seconds for which crossing traffic is expected to keep its velocity
 
 
@@ -137,7 +138,9 @@ def _obstruction(
     ahead, left = to_body_frame(body, other.x, other.y)
     if ahead < 0 and abs(left) < body.width and other.cos * body.cos + other.sin * body.sin > 0:
         return 1e6, 0.0
-    room = body.width / 2 + _ELBOW_ROOM
+    # On a narrow street, two cars that left each other the usual room would both wait for ever.
+    is_oncoming = other.cos * body.cos + other.sin * body.sin < -0.9
+    room = body.width / 2 + (_SQUEEZE if is_oncoming and body.speed < _CREEPING else _ELBOW_ROOM)
     metres = body.length / 2
     node, forks, into = driver.node, driver.forks, driver.along + metres
     while metres < horizon:

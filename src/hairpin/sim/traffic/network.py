@@ -19,6 +19,7 @@ from hairpin.sim.atlas import origin_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.traffic.crossings import CROSSING, crossing_places
+from hairpin.sim.traffic.signals import with_timed_lights
 from hairpin.sim.traffic.stops import stop_lines
 
 MOST_BRANCHES = 4
@@ -42,6 +43,7 @@ NODE = record_type(
     next=("i4", (MOST_BRANCHES,)),  # indices within the scene, the straightest first
     kind="i2",
     junction="?",
+    kept_clear="?",  # nobody is spawned on it
     role="i4",  # whose path it is, or -1
     before="f8",  # metres of the nodes before it, which are sorted by kind
 )
@@ -49,14 +51,18 @@ _LONGEST, _TOLERANCE, _SHORTEST = 8.0, 0.05, 0.02
 _PATH_SPACING, _PATH_RUN_OUT = 1.5, 30.0
 
 
-def network(scene: Scene) -> Records:
+def network(scene: Scene, timed: bool = False) -> Records:
+    as_logged, scene = scene, with_timed_lights(scene) if timed else scene
     origin, stops = origin_of(scene), stop_lines(scene)
     chains = [_lane_graph(scene.lanes, scene.signals, scene.stop_signs)]
     if scene.log is not None:
         for role in movers(scene.log):
             chains.append(_path_nodes(scene.log, role, origin, stops))
             _link(chains[-1], sum(map(len, chains[:-1])))
-    return _measured(np.concatenate(chains, dtype=NODE))
+    nodes = _measured(np.concatenate(chains, dtype=NODE))
+    # Real junctions have so many lanes that cars spawned across them would lock each other in.
+    nodes["kept_clear"] = nodes["junction"] & (scene is not as_logged)
+    return nodes
 
 
 def route_nodes(route: Route, origin: Floats, stops: Records, first: int) -> Records:

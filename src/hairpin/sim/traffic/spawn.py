@@ -60,7 +60,7 @@ def spawn(
         body.speed = speed
         driver.route_seed = random_bits(world) | np.uint64(1)
         driver.forks, driver.travelled = 0, 0.0
-        if not _has_room(world, bodies, index, obstacles):
+        if node.kept_clear or not _has_room(world, bodies, index, obstacles):
             continue
         if driver.control != POLICY or draw_goal(world, episode, body, driver, nodes, rules):
             come_to_life(body, body.active)

@@ -1,7 +1,6 @@
 """Stop lines, and the colour of their lights."""
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.scene import Light, Scene, Signal, StopSign
@@ -9,12 +8,12 @@ from hairpin.sim.atlas import Layer, Table, members_near, origin_of, rows_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, record_type
 from hairpin.sim.state import mix
+from hairpin.sim.traffic.signals import is_lit, with_timed_lights
 from hairpin.sim.traffic.state import TICK_SECONDS
 
 SIGN = 4  # what a stop line shows is a Light, or this
 STOP_REACH = 12.0  # metres from a body's centre within which its front can cross a line
-_JUST_SHORT, _SAME_LINE, _SAME_JUNCTION = 2.5, 1.0, 60.0  # metres
-_SAME_ROAD = np.cos(np.radians(35))
+_JUST_SHORT, _SAME_LINE = 2.5, 1.0  # metres
 
 STOP = record_type(
     ax="f4",  # across the lane, from left to right
@@ -31,16 +30,17 @@ STOP = record_type(
     is_lit="?",  # a light that shows something
     junction="i4",
     phase="i4",
-    phases="i4",  # 0 for a light that never follows the controller
+    phases="i4",
     first_state="i4",  # among the scene's logged states
-    states="i4",  # 0 for a light that has no log
+    states="i4",  # 0 for a light that follows the controller
 )
 LOGGED_STATE = record_type(light="u1")
 GREEN, YELLOW, RED = int(Light.GREEN), int(Light.YELLOW), int(Light.RED)
 
 
-def stop_lines(scene: Scene) -> Records:
-    """The scene's signals, then its stop signs."""
+def stop_lines(scene: Scene, timed: bool = False) -> Records:
+    """The scene's signals, then its stop signs. `timed` lights take the place of logged ones."""
+    scene = with_timed_lights(scene) if timed else scene
     lines: list[Signal | StopSign] = [*scene.signals, *scene.stop_signs]
     rows, origin, logged = np.zeros(len(lines), STOP), origin_of(scene), 0
     for row, line in zip(rows, lines, strict=True):
@@ -59,33 +59,12 @@ def stop_lines(scene: Scene) -> Records:
             row["first_state"], row["states"] = logged, len(line.states)
             logged += len(line.states)
             # Without a log, the states are those that another simulator has yet to fill in.
-            row["is_lit"] = scene.log is None or np.isin(line.states, (GREEN, RED)).any()
+            row["is_lit"] = scene.log is None or is_lit(line)
         else:
             phases = 1 + max(s.phase for s in scene.signals if s.junction == line.junction)
             row["junction"], row["phase"], row["phases"] = line.junction, line.phase, phases
             row["is_lit"] = True
-    if scene.log is not None:
-        _assign_phases(rows)
     return rows
-
-
-def _assign_phases(stops: Records) -> None:
-    """Group logged lights into junctions, at which the two ways of each road share a phase."""
-    lights = np.flatnonzero(stops["is_lit"] & (stops["states"] > 0))
-    if not len(lights):
-        return
-    x, y = stops["ax"][lights], stops["ay"][lights]
-    near = np.hypot(x[:, None] - x, y[:, None] - y) < _SAME_JUNCTION
-    count, junctions = connected_components(near)
-    for junction in range(count):
-        waiting = members = lights[junctions == junction]
-        phases = 0
-        while len(waiting):
-            cos, sin = stops["cos"][waiting], stops["sin"][waiting]
-            crosses = np.append(False, np.abs(cos[1:] * cos[0] + sin[1:] * sin[0]) < _SAME_ROAD)
-            stops["phase"][waiting[~crosses]] = phases
-            waiting, phases = waiting[crosses], phases + 1
-        stops["junction"][members], stops["phases"][members] = junction, phases
 
 
 def logged_lights(scene: Scene) -> Records:
@@ -95,10 +74,10 @@ def logged_lights(scene: Scene) -> Records:
 
 @inlined
 def showing(stop: Record, world: Record, episode: Record, lights: Table, rules: Record) -> int:
-    """A Light, or SIGN. Spawned traffic outlasts a log, so it gets lights that take turns."""
+    """A Light, or SIGN. A light whose states have run out keeps the last."""
     if stop.is_sign:
         return SIGN
-    if stop.states and (rules.from_log or not stop.phases):
+    if stop.states:
         step = min(episode.first_step + world.tick, stop.states - 1)
         return int(lights.rows[lights.starts[world.scene] + stop.first_state + step].light)
     turn = rules.green + rules.yellow + rules.all_red

@@ -1,5 +1,6 @@
 """The traffic task: its state, its actions and its rewards."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class Traffic:
         """Worlds have as many `slots` as the busiest scene needs, unless a number is given."""
         self.atlas, self.settings, self.car = atlas, settings, car.record(self.dt)
         self.conditioning = Conditioning(settings)
-        self.map = _map_of(atlas)
+        self.map = _map_of(atlas, timed=settings.start != "log")
         logged = np.diff(self.map.roles.starts) * (settings.start == "log")
         spawns = not logged.all() or settings.variety.spawned_share > 0
         self.rules = _rules(settings, repeat)
@@ -143,10 +144,11 @@ class Traffic:
         return min(needed, settings.most_controlled)
 
 
-def _map_of(atlas: Atlas) -> Map:
+def _map_of(atlas: Atlas, timed: bool) -> Map:
+    nodes, lines = partial(network, timed=timed), partial(stops.stop_lines, timed=timed)
     return Map(
-        nodes=atlas.layer(network, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
-        stops=atlas.layer(stops.stop_lines, stops.STOP, cell=16, reach=stops.STOP_REACH),
+        nodes=atlas.layer(nodes, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
+        stops=atlas.layer(lines, stops.STOP, cell=16, reach=stops.STOP_REACH),
         lights=atlas.table(stops.logged_lights, stops.LOGGED_STATE),
         obstacles=atlas.layer(obstacles, SEGMENT, cell=8, reach=0),
         roles=atlas.table(logs.roles, logs.ROLE),
