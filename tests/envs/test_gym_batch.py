@@ -31,7 +31,7 @@ def test_episodes_restart_in_the_step_that_ends_them(toy, terminates):
 
 
 def test_an_environment_without_a_time_limit_gets_one():
-    batch = GymBatch(EnvSettings(id="CliffWalking-v1", max_steps=3), worlds=1)
+    batch = GymBatch(EnvSettings(id="CliffWalking", max_steps=3), worlds=1)
     batch.reset()
     assert [batch.step([0]).truncated[0] for _ in range(6)] == [False, False, True] * 2
 

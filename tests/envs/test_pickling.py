@@ -21,8 +21,8 @@ FEW = {"spawn": {"vehicles": 3}, "ticks": 8}
 @pytest.fixture(scope="module")
 def logs(street):
     """They need two and three agents, of which the first finishes early."""
-    cars = [street.agent(0, speed=9, goal=(6, 0)), street.agent(30, speed=5)]
-    more = [*cars, street.agent(60, speed=8)]
+    cars = [street.agent(0, speed=9, goal=(6, 0)), street.agent(30, speed=15)]
+    more = [*cars, street.agent(60, speed=15)]
     return [street.logged(*each, steps=10, recorder=1) for each in (cars, more)]
 
 

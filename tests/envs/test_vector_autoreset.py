@@ -17,8 +17,8 @@ TINY = {"camera": {"height": 36, "width": 48}}
 @pytest.fixture(scope="module")
 def maps(street, tracks):
     """Logs of two lengths end at different steps."""
-    cars = [street.agent(0, speed=9), street.agent(30, speed=3)]
-    return {RACE: tracks, TRAFFIC: [street.logged(*cars, steps=x, recorder=0) for x in (6, 11)]}
+    cars = [street.agent(0, speed=15), street.agent(40, speed=3)]
+    return {RACE: tracks, TRAFFIC: [street.logged(*cars, steps=x, recorder=0) for x in (9, 12)]}
 
 
 def pair(name, maps, **options):
@@ -43,7 +43,7 @@ def test_the_step_after_an_ending_only_resets(name, options, maps):
     assert native.metadata["autoreset_mode"] is gymnasium.vector.AutoresetMode.NEXT_STEP
     assert data_equivalence(native.reset(seed=7), singles.reset(seed=7), exact=True)
     endings = []
-    for action in actions(40):
+    for action in actions(50):
         (*ours, our_info), (*theirs, their_info) = native.step(action), singles.step(action)
         assert data_equivalence(ours, theirs, exact=True)
         for key, values in our_info.items():
@@ -65,6 +65,7 @@ def test_the_step_after_an_ending_only_resets(name, options, maps):
     [
         (vector.NormalizeObservation, {}),
         (vector.NormalizeReward, {}),
+        (vector.DictInfoToList, {}),
         (vector.FlattenObservation, {"sensor": "points"}),
         (partial(vector.FilterObservation, filter_keys=["state"]), {"sensor": "points"}),
         (partial(vector.DtypeObservation, dtype=np.float64), {}),
@@ -84,17 +85,17 @@ def test_episode_statistics_are_those_of_each_episode(maps):
     options = {"maps": maps[RACE], "sensor": "vector", "race": {"ticks": 12}}
     envs = gymnasium.make_vec(RACE, 2, **options)
     envs = vector.RecordEpisodeStatistics(vector.NormalizeObservation(envs))
-    listed, single = vector.DictInfoToList(envs), gymnasium.make(RACE, **options)
-    listed.reset(seed=0)
+    single = gymnasium.make(RACE, **options)
+    envs.reset(seed=0)
     for _ in range(25):
-        *_, infos = listed.step(np.tile([0.0, 1.0], (2, 1)))
+        *_, infos = envs.step(np.tile([0.0, 1.0], (2, 1)))
     returns = []
     for seed in (0, None):
         single.reset(seed=seed)
         returns.append(sum(single.step(np.float32([0, 1]))[1] for _ in range(12)))
     assert list(envs.length_queue) == [12] * 4
     assert list(envs.return_queue)[::2] == pytest.approx(returns)
-    assert (infos[0]["is_success"], infos[0]["episode"]["l"]) == (True, 12)
+    assert infos["is_success"].all()
 
 
 def test_a_mode_that_it_lacks_is_refused(maps):

@@ -128,12 +128,14 @@ class SimVectorEnv(VectorEnv[Any, Array, Array]):
     autoreset, the world is then held at that start for one step.
     """
 
+    closed = True  # until there is a simulator: Gymnasium closes even one that failed to start
+
     def __init__(
         self, sim: Simulator, state: bool, render_mode: str | None, autoreset_mode: Autoreset
     ) -> None:
         self._adapter = _single_agent(sim, state, render_mode)
         self.simulator, self.render_mode, self.num_envs = sim, render_mode, sim.num_worlds
-        self.autoreset_mode = _checked_mode(autoreset_mode)
+        self.closed, self.autoreset_mode = False, _checked_mode(autoreset_mode)
         self.metadata = {**self._adapter.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space = self._adapter.observation_space
         self.single_action_space = self.simulator.action_space

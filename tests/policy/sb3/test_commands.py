@@ -67,7 +67,9 @@ def test_a_fine_tuning_resumes_without_the_zip(models, tmp_path):
 
 def first_actions(tmp_path, path, **options):
     records = tmp_path / "records.jsonl"
-    result = hairpin.evaluate(path, episodes=1, overrides=SHORT, records=records, **options)
+    result = hairpin.evaluate(
+        path, episodes=1, overrides={"sim.race.ticks": 4}, records=records, **options
+    )
     return result.records[0].actions[0], result.notes
 
 
