@@ -88,7 +88,7 @@ def _simulated(policy: NetworkPolicy, setup: str | Path | None, trust_code: bool
     """Its world on generated maps, unless that is not Hairpin's. No other is started or called."""
     if setup is None and policy.setup is None:
         return None
-    own = load_config(setup) if setup else overridden(policy.setup or {}, {})
+    own = load_config(setup, trust_code=trust_code) if setup else overridden(policy.setup or {}, {})
     if own.is_gym:
         return None
     generated = {"maps.test": (), "maps.routes": None}
