@@ -28,7 +28,7 @@ class Child:
         self.command, self.scratch, self.priority = command, scratch, priority
         self.output = scratch / "output.txt"
         self.process: subprocess.Popen[bytes] | None = None
-        self.abandoned, self.lock = False, threading.Lock()
+        self.abandoned, self.lock = False, threading.RLock()
         self.janitor = _spawn(["-I", janitor.__file__, str(scratch)])
 
     def attempt(self, name: str, folder: Path, timeout: float) -> str | None:
@@ -50,11 +50,12 @@ class Child:
         if reply.endswith(b"\n"):
             error: str | None = json.loads(reply)["error"]
             return error
-        with self.lock:
-            status = self._reap()
+        status = self._reap()
         cause = f"Its process died with status {status}."
         if time.monotonic() - began >= timeout:
             cause = f"It timed out after {timeout:g} s."
+            if self.priority != "normal":
+                cause += f" At background.priority {self.priority}, it may have had little of them."
         last_words = self.output.read_bytes()[printed:][-_LONGEST_OUTPUT:].decode(errors="replace")
         return f"{cause}\n{last_words}".strip()
 
@@ -86,8 +87,9 @@ class Child:
         return process
 
     def _reap(self) -> int:
-        assert self.process is not None
-        process, self.process = self.process, None
+        with self.lock:
+            process, self.process = self.process, None
+        assert process is not None
         janitor.kill(process.pid)
         _tell(self.janitor, "0")
         with process:

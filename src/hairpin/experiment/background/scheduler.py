@@ -1,36 +1,26 @@
 """When jobs run, and what becomes of their results."""
 
 import logging
-import queue
 import shutil
-import threading
 import time
-import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from hairpin.experiment.background import worker
-from hairpin.experiment.background.child import Child
+from hairpin.experiment.background.evaluator import Evaluator, Outcomes, Task
 from hairpin.experiment.background.jobs import SNAPSHOT, VIDEO, JobRunner
 from hairpin.experiment.kept import SUMMARY
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.training.tracking import Tracking
 from hairpin.formats import read_json
+from hairpin.sharing import shareable_text
 
 logger = logging.getLogger("hairpin")
 
 
-class Task(NamedTuple):
-    name: str
-    steps: int
-    folder: Path
-    """Holds the snapshot, and then the results."""
-
-
 class Scheduler:
-    """Its methods are for the training thread. Another feeds tasks to the evaluator, one by one.
+    """Every job that falls due is logged once: with its figures, as failed, or as skipped.
 
     Nothing is started, and nothing written, until a job first falls due.
     """
@@ -38,25 +28,19 @@ class Scheduler:
     def __init__(
         self, run: RunFolder, config: Config, tracking: Tracking, steps: int, seconds: float
     ) -> None:
-        self.run, self.settings, self.jobs = run, config.background, config.jobs
-        self.tracking, self.inline = tracking, JobRunner(config)
+        self.run, self.config, self.tracking = run, config, tracking
+        self.settings, self.jobs, self.inline = config.background, config.jobs, JobRunner(config)
         self.times_due = {name: job.times_due(steps, seconds) for name, job in self.jobs.items()}
         self.scratch = run.new_scratch()
-        self.waiting: dict[str, Task] = {}
-        self.closing, self.changed = False, threading.Condition()
-        self.outcomes: queue.SimpleQueue[tuple[Task, str | None]] = queue.SimpleQueue()
-        self.evaluator: Child | None = None
-        self.feeder = threading.Thread(target=self._feed, name="hairpin-jobs", daemon=True)
+        self.unfinished: dict[tuple[str, int], Task] = {}
+        self.outcomes = Outcomes()
+        self.evaluators: list[Evaluator] = []
 
     def submit_due(self, steps: int, seconds: float, snapshot: Callable[[Path], None]) -> None:
         for name, job in self.jobs.items():
             if (due := job.times_due(steps, seconds)) > self.times_due[name]:
                 self.times_due[name] = due
-                task = Task(name, steps, self.scratch / f"{name}-{steps}")
-                try:
-                    self._submit(task, snapshot)
-                except OSError as error:
-                    self.outcomes.put((task, f"Its weights could not be written: {error}."))
+                self._submit(name, steps, snapshot)
 
     def collect(self) -> bool:
         """Keep and log the results that have arrived, and say whether there were any."""
@@ -67,69 +51,75 @@ class Scheduler:
 
     def finish(self, must_stop: Callable[[], bool]) -> None:
         """Give unfinished jobs a bounded time. Those that outlast it are recorded as failed."""
-        self._take_no_more()
         deadline = time.monotonic() + self.settings.wait_seconds
-        while self.feeder.is_alive() and time.monotonic() < deadline and not must_stop():
-            self.feeder.join(0.05)
+
+        def may_wait() -> bool:
             self.collect()
-        self.collect()
-        self._stop_feeder()
-        while not self.outcomes.empty():
-            task, error = self.outcomes.get()
-            if error is None or not must_stop():
-                self._record(task, error and "It was not finished when the run ended.")
+            return bool(self.unfinished) and time.monotonic() < deadline and not must_stop()
+
+        if self.settings.priority != "normal" and may_wait():
+            self._hurry()
+        while may_wait():
+            time.sleep(0.05)
+        for task in list(self.unfinished.values()):
+            if must_stop():
+                self._skip(task, "the run was stopped")
+            else:
+                waited = f"{self.settings.wait_seconds:g} s of background.wait_seconds"
+                self._record(task, f"It was not finished when the run ended, nor after {waited}.")
 
     def close(self) -> None:
-        self._stop_feeder()
-        if self.evaluator is not None:
-            self.evaluator.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        for evaluator in self.evaluators:
+            evaluator.close()
+        for scratch in (self.scratch, *(each.scratch for each in self.evaluators)):
+            shutil.rmtree(scratch, ignore_errors=True)
 
-    def _submit(self, task: Task, snapshot: Callable[[Path], None]) -> None:
-        if self.settings.mode == "process" and self.evaluator is None:
-            command = [worker.__name__, str(self.run.path.resolve())]
-            self.evaluator = Child(command, self.scratch, self.settings.priority)
-            self.feeder.start()
-        task.folder.mkdir(parents=True)
-        snapshot(task.folder / SNAPSHOT)
-        if self.evaluator is None:
-            timeout = self.jobs[task.name].timeout_seconds
-            self.outcomes.put((task, self.inline.attempt(task.name, task.folder, timeout)))
+    def _submit(self, name: str, steps: int, snapshot: Callable[[Path], None]) -> None:
+        if self.settings.mode == "process" and not self.evaluators:
+            self.evaluators.append(Evaluator(self.run, self.settings.priority, self.outcomes))
+        scratch = self.evaluators[0].scratch if self.evaluators else self.scratch
+        if (task := self._prepare(name, steps, scratch, snapshot)) is None:
             return
-        with self.changed:
-            # Newer weights take over the older ones' place in the queue.
-            stale, self.waiting[task.name] = self.waiting.get(task.name), task
-            self.changed.notify()
-        if stale is not None:
-            shutil.rmtree(stale.folder)
+        if not self.evaluators:
+            self.outcomes.put((task, self.inline.attempt(name, task.folder, task.timeout)))
+        elif stale := self.evaluators[0].take_place(task):
+            self._skip(stale, "there were newer weights before it had processor time")
 
-    def _feed(self) -> None:
-        assert self.evaluator is not None
-        while True:
-            with self.changed:
-                self.changed.wait_for(lambda: self.waiting or self.closing)
-                if not self.waiting:
-                    return
-                task = self.waiting.pop(next(iter(self.waiting)))
-            timeout = self.jobs[task.name].timeout_seconds
-            try:
-                error = self.evaluator.attempt(task.name, task.folder, timeout)
-            except OSError:
-                error = traceback.format_exc()
-            self.outcomes.put((task, error))
+    def _prepare(
+        self, name: str, steps: int, scratch: Path, snapshot: Callable[[Path], object]
+    ) -> Task | None:
+        task = Task(name, steps, scratch / f"{name}-{steps}", self.jobs[name].timeout_seconds)
+        self.unfinished[name, steps] = task
+        try:
+            task.folder.mkdir(parents=True)
+            snapshot(task.folder / SNAPSHOT)
+        except OSError as error:
+            self.outcomes.put((task, f"Its weights could not be written: {error}."))
+            return None
+        return task
 
-    def _take_no_more(self) -> None:
-        with self.changed:
-            self.closing = True
-            self.changed.notify()
+    def _hurry(self) -> None:
+        """Give unfinished jobs to a new process of normal priority, since none may raise its own.
 
-    def _stop_feeder(self) -> None:
-        self._take_no_more()
-        if self.evaluator is not None:
-            self.evaluator.abandon()
-            self.feeder.join()
+        The job that the old process has begun comes last, and the first to finish it counts.
+        """
+        waiting = self.evaluators[0].take_back()
+        begun = [task for task in self.unfinished.values() if task not in waiting]
+        self.evaluators.append(evaluator := Evaluator(self.run, "normal", self.outcomes))
+        for old in (*waiting, *begun):
+            snapshot = partial(shutil.copyfile, old.folder / SNAPSHOT)
+            if task := self._prepare(old.name, old.steps, evaluator.scratch, snapshot):
+                evaluator.add(task)
+
+    def _skip(self, task: Task, cause: str) -> None:
+        del self.unfinished[task.name, task.steps]
+        shutil.rmtree(task.folder, ignore_errors=True)
+        logger.info("The %s job for step %s was skipped: %s.", task.name, f"{task.steps:,}", cause)
+        self.tracking.log(task.steps, {f"{task.name}/skipped": 1})
 
     def _record(self, task: Task, error: str | None) -> None:
+        if self.unfinished.pop((task.name, task.steps), None) is None:
+            return
         try:
             self._keep_and_log(task, error)
         except OSError as cause:
@@ -141,6 +131,7 @@ class Scheduler:
         shutil.rmtree(kept, ignore_errors=True)  # from before a kill, if it is there
         kept.parent.mkdir(parents=True, exist_ok=True)
         if error is not None:
+            error = shareable_text(error, self.config.model_dump(mode="json"), [self.run.path])
             logger.warning("The %s job for step %s failed. %s", name, f"{steps:,}", error)
             self.tracking.log(steps, {f"{name}/failed": 1})
             shutil.rmtree(task.folder, ignore_errors=True)

@@ -69,5 +69,5 @@ class BackgroundSettings(Settings):
     """Where scheduled jobs run. Training waits for those that run `inline`."""
     priority: Literal["idle", "low", "normal"] = "idle"
     """Of the process. At `idle` it gets only the processor time that nothing else wants."""
-    wait_seconds: float = Field(20.0, ge=0, le=10**6)
-    """How long unfinished jobs are given when training ends."""
+    wait_seconds: float = Field(60.0, ge=0, le=10**6)
+    """How long unfinished jobs are given when training ends, at normal priority."""
