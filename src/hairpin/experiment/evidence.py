@@ -1,8 +1,6 @@
-"""The best evidence that a run has of its driving: its latest test, or else its validation."""
+"""The evidence that a run has of its best weights: an unmodified test, or their validation."""
 
 import math
-import shlex
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,22 +13,26 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.metrics import Unit
 from hairpin.evaluation.records import EpisodeRecord, read_records
 from hairpin.evaluation.result import Evaluation
-from hairpin.experiment.exams.scenes import validation_maps
+from hairpin.experiment.exams.scenes import scenes_of, validation_maps
 from hairpin.experiment.kept import KeptEvaluation, kept_evaluations
 from hairpin.experiment.loading import load_policy
+from hairpin.experiment.provenance import Provenance, differences
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.formats import read_json
-from hairpin.maps.collection import entries_of
+from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
-from hairpin.report.page.data import Drives, Evidence
-from hairpin.report.page.drives import choose_episodes, replay_drives
+from hairpin.report.page.data import Drives, Evidence, StoredEvaluation, Weights
+from hairpin.report.page.drives import replay_drives
+from hairpin.report.page.failures import choose_episodes
+from hairpin.report.page.wording import counted
 from hairpin.sim.simulator import Simulator
 
-_NO_PLAYBACK = f"There are no maps or playback to show. {CANNOT_REPEAT}."
+_NO_MAPS = "There are no maps to show, and playback has actions only."
+_WORLDS = 32
 
 
 class Ranking(NamedTuple):
@@ -53,8 +55,6 @@ class Inquiry:
     run: RunFolder
     config: Config
     trust_code: bool
-    deadline: float = math.inf
-    """By `time.process_time`, for replaying episodes."""
     validation_maps: Sequence[Scene] = ()
     """If they are at hand, which saves reading or generating them."""
     gaps: list[str] = field(default_factory=list)
@@ -75,28 +75,64 @@ class Inquiry:
     def conclusion(self) -> dict[str, Any] | None:
         return self._stored(self.run.conclusion_file)
 
-    def evidence(self) -> Evidence | None:
-        for kept in reversed([x for x in kept_evaluations(self.run.path) if x.has_episodes]):
+    @cached_property
+    def provenance(self) -> Provenance:
+        return Provenance(self.run, self.config, self.trust_code, self.gaps)
+
+    @cached_property
+    def evaluations(self) -> dict[KeptEvaluation, StoredEvaluation]:
+        """Those that can be read, oldest first."""
+        found = {}
+        for kept in kept_evaluations(self.run.path):
             with self._or_else(""):
-                return self._tested(kept)
+                found[kept] = self.provenance.describe(kept)
+        return found
+
+    @cached_property
+    def test(self) -> KeptEvaluation | None:
+        """The latest unmodified test of the best weights that has episodes."""
+        tests = [k for k, x in self.evaluations.items() if x.is_unmodified_test and k.has_episodes]
+        return tests[-1] if tests else None
+
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """Its episodes have not been replayed, so it has no `drives`."""
+        if self.test:
+            stored = self.evaluations[self.test]
+            evidence = Evidence("test", stored.summary, stored.weights, name=stored.name)
+            with self._or_else("There are no episodes to show."):
+                return replace(evidence, records=self.test.records)
+            return evidence
         if self.ranking and self.ranking.waves:
             with self._or_else("There is no validation to show."):
                 return self._validated(self.ranking)
         return None
 
-    def _tested(self, kept: KeptEvaluation) -> Evidence:
-        command = shlex.join(["hairpin", "replay", str(kept.folder), "--episode"])
-        evidence = Evidence("test", kept.summary, replay_command=command)
-        with self._or_else("There are no maps or playback to show."):
-            evidence = replace(evidence, records=kept.records)
-            if kept.config.is_remote:
-                self.gaps.append(_NO_PLAYBACK)
-                return replace(evidence, replay_command=None)
-            if not kept.config.is_gym:
-                self._check_trust(kept.config)
-                drives = self._drives(kept.records, kept.scenes, kept.config)
-                evidence = replace(evidence, drives=drives)
+    def replayed_evidence(self) -> Evidence | None:
+        evidence = self.evidence
+        if evidence is None or not evidence.records:
+            return evidence
+        with self._or_else(_NO_MAPS):
+            if self.world.is_remote:
+                raise InputError(f"{CANNOT_REPEAT}.")
+            if not self.world.is_gym:
+                return replace(evidence, drives=self._drives(evidence.records))
         return evidence
+
+    @cached_property
+    def world(self) -> Config:
+        """The config that the episodes of the evidence ran with."""
+        return self.test.config if self.test else self.config.for_validation()
+
+    def scenes_of(self, records: Sequence[EpisodeRecord]) -> Sequence[Scene]:
+        """Find the maps of some of the evidence. Raises InputError if they have changed."""
+        if self.test:
+            return scenes_of(records, self.world)
+        scenes = entries_of(self.validation_maps or validation_maps(self.world.maps))
+        wanted = {record.fingerprint for record in records}
+        if not wanted <= {each.fingerprint for each in scenes}:
+            raise InputError("The validation maps have changed since the run began.")
+        return LazyScenes(each for each in scenes if each.fingerprint in wanted)
 
     def _validated(self, ranking: Ranking) -> Evidence:
         """The episodes on which the best checkpoint was chosen."""
@@ -114,44 +150,31 @@ class Inquiry:
         notes = list(ranking.notes)
         if simulations := self.config.search.simulations:
             notes.append(f"It drove with search, at {simulations} simulations a decision.")
-        evidence = Evidence("validation", result.summary() | {"notes": notes}, records)
-        if self.config.is_remote:
-            self.gaps.append(_NO_PLAYBACK)
-        elif not self.config.is_gym:
-            with self._or_else("There are no maps or playback to show."):
-                return replace(evidence, drives=self._validation_drives(records))
-        return evidence
+        best = self.provenance.best
+        weights = best if best and best.steps == ranking.best else Weights(steps=ranking.best)
+        overrides = dict(differences(self.config.world, self.world.world))
+        summary = result.summary() | {"notes": notes}
+        return Evidence("validation", summary, weights, overrides, records=records)
 
-    def _validation_drives(self, records: Sequence[EpisodeRecord]) -> Drives:
-        config = self.config.for_validation()
+    def _drives(self, records: Sequence[EpisodeRecord]) -> Drives:
+        config = self.world
         self._check_trust(config)
-        scenes = self.validation_maps or validation_maps(config.maps)
-        if [each.fingerprint for each in entries_of(scenes)] != self._maps("validation"):
-            raise InputError("The validation maps have changed since the run began.")
-        return self._drives(records, scenes, config)
-
-    def _drives(
-        self,
-        records: Sequence[EpisodeRecord],
-        scenes: Sequence[Scene],
-        config: Config,
-    ) -> Drives:
-        settings = config.sim
-        episodes = choose_episodes(records, settings.task == "race")
-        wanted = {record.fingerprint for together in episodes for record in together}
-        shown = [
-            scenes[i] for i, each in enumerate(entries_of(scenes)) if each.fingerprint in wanted
-        ]
-        if wanted != {scene.fingerprint for scene in shown}:
-            raise InputError("The records name maps that the run does not have.")
+        episodes = choose_episodes(records, config.sim.task == "race")
+        scenes = list(self.scenes_of([first for first, *_ in episodes]))
         departs = config.evaluation.sampled or bool(config.search.simulations)
-        with Simulator(shown, settings, worlds=len(episodes), threads=1, policy_frames=True) as sim:
+        worlds = min(len(episodes), _WORLDS)
+        with Simulator(scenes, config.sim, worlds=worlds, threads=1, policy_frames=True) as sim:
             policy = self._policy_for(sim)
-            drives = replay_drives(sim, episodes, policy, departs, self._check_time)
-        if policy and any(clip.values is None for clip in drives.clips.values()):
+            drives = replay_drives(sim, episodes, policy, departs)
+        if changed := len({each.episode for each in drives.played if each not in drives.clips}):
             self.gaps.append(
-                "Playback has no values, since the best checkpoint is no longer the one that drove "
-                "these episodes. Evaluate the run again."
+                f"{counted(changed, 'episode')} did not play out as recorded, so playback has "
+                "actions only. The simulator or the processor differs from the one that drove. "
+                "Evaluate the run again."
+            )
+        elif policy and not any(clip.values is not None for clip in drives.clips.values()):
+            self.gaps.append(
+                "Playback has no values, since the best checkpoint does not repeat these actions."
             )
         return drives
 
@@ -175,10 +198,6 @@ class Inquiry:
     def _check_trust(self, config: Config) -> None:
         if config.imported_code and not self.trust_code:
             raise untrusted_code(str(self.run.path), config.imported_code[0])
-
-    def _check_time(self) -> None:
-        if time.process_time() > self.deadline:
-            raise HairpinError("Replaying them takes a while: `hairpin report` will wait for it.")
 
     @contextmanager
     def _or_else(self, consequence: str) -> Iterator[None]:

@@ -2,27 +2,33 @@
 
 import logging
 import shlex
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from hairpin.errors import InputError
+import tomli_w
+
+from hairpin.errors import HairpinError, InputError
+from hairpin.experiment.closing_video import ends_with_video, write_closing_video
 from hairpin.experiment.evidence import Inquiry
-from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import config_text
 from hairpin.experiment.sweeps.folder import SweepFolder
-from hairpin.files import check_writable, write_atomically
+from hairpin.files import write_atomically
+from hairpin.formats import FORMAT, read_json
 from hairpin.maps.scene import Scene
+from hairpin.outputs import check_output
 from hairpin.report.page import render_page, render_sweep
 from hairpin.report.page.curves import curves_of
 from hairpin.report.page.data import RunData, Summary
+from hairpin.report.page.sweep_sharing import shareable_sweep
+from hairpin.sharing import FOLDER, shareable, shareable_command, shareable_text
 
 logger = logging.getLogger("hairpin")
 
 REPORT = "report.html"
-_FINAL_SECONDS = 8.0  # of processor time, so that a busy machine gives the same page
 
 
 def write_report(
@@ -43,74 +49,106 @@ def write_report(
     page = Path(path or (folders[0].path / REPORT if len(folders) == 1 else REPORT)).expanduser()
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page}: the name of a report must end in .html.")
-    check_writable(page)
     if sweeps:
         return write_sweep_report(sweeps[0], sweeps[0].read_summary(), page)
-    _write(page, _on_runs(inquiries))
-    return page
+    return _write_on_runs(inquiries, page)
 
 
 def write_sweep_report(sweep: SweepFolder, summary: Summary, page: Path | None = None) -> Path:
     page = page or sweep.path / REPORT
-    _write(page, render_sweep(sweep.path.resolve().name, str(sweep.path), summary))
-    return page
+    check_output(page, "report")
+    config = read_json(sweep.definition_file).get("config", {})
+    shared = shareable_sweep(summary, config, [sweep.path])
+    return _write(page, render_sweep(sweep.path.resolve().name, _folder_name(sweep.path), shared))
 
 
 def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence[Scene]) -> None:
-    """For the process that trained the run, whose result no failure here may cost."""
-    deadline = time.process_time() + _FINAL_SECONDS
+    """Write the video and the page of a run that this process trained.
+
+    No failure here may cost the run's result, nor may the video's cost the page.
+    """
+    inquiry = Inquiry(run, config, True, validation_maps)
     try:
-        _write(run.path / REPORT, _on_runs([Inquiry(run, config, True, deadline, validation_maps)]))
-        logger.info("Report: %s", run.path / REPORT)
+        if ends_with_video(config):
+            _attempt("video", partial(write_closing_video, inquiry))
+        _attempt("report", partial(_write_on_runs, [inquiry], run.path / REPORT))
     except KeyboardInterrupt:
         logger.warning("The run is saved, without its report. `hairpin report` writes one.")
+
+
+def _attempt(output: str, write: Callable[[], Path]) -> None:
+    try:
+        logger.info("%s: %s", output.capitalize(), write())
+    except (HairpinError, OSError) as error:
+        logger.warning("The run is saved, without its %s. %s", output, error)
     except Exception:
-        logger.exception("The run is saved, without its report.")
+        logger.exception("The run is saved, without its %s.", output)
 
 
-def _write(page: Path, text: str) -> None:
-    write_atomically(page, text.encode(errors="replace"))  # file names need not be Unicode
-
-
-def _on_runs(inquiries: Sequence[Inquiry]) -> str:
+def _write_on_runs(inquiries: Sequence[Inquiry], page: Path) -> Path:
+    check_output(page, "report")
     names = _names([each.run for each in inquiries])
-    return render_page([_gather(*each) for each in zip(inquiries, names, strict=True)])
+    return _write(page, render_page([_gather(*x) for x in zip(inquiries, names, strict=True)]))
+
+
+def _write(page: Path, text: str) -> Path:
+    write_atomically(page, text.encode(errors="replace"))  # file names need not be Unicode
+    return page
 
 
 def _gather(inquiry: Inquiry, name: str) -> RunData:
+    """All that the page is told passes through here, and loses its secrets and absolute paths."""
     run, config, facts = inquiry.run, inquiry.config, inquiry.run.read_facts()
-    rows, evidence = run.read_metrics(inquiry.gaps.append), inquiry.evidence()
+    settings, folder = config.model_dump(mode="json"), _folder_name(run.path)
+    clean = partial(shareable_text, settings=settings, paths=[run.path])
+    rows, evidence = run.read_metrics(inquiry.gaps.append), inquiry.replayed_evidence()
+
+    def shared(summary: Summary) -> dict[str, Any]:
+        notes = [clean(note) for note in summary.get("notes", [])]
+        return dict(shareable({**summary, "notes": notes}))
+
+    stated = shareable(config.model_dump(mode="json", exclude_none=True))
+    command = facts.get("command") or shlex.join(["hairpin", "train", f"{folder}/config.toml"])
     return RunData(
         name=name,
-        config=config.model_dump(mode="json"),
-        config_text=config_text(config),
+        folder=folder,
+        config=shareable(settings),
+        config_text=tomli_w.dumps({"format": FORMAT} | stated),
         versions=facts.get("versions", {}),
-        command=facts.get("command") or shlex.join(["hairpin", "train", str(run.config_file)]),
-        test_command=shlex.join(["hairpin", "eval", str(run.path)]),
+        command=_shared_command(command, settings),
         curves=curves_of(rows),
         finished=inquiry.finished,
-        best_steps=inquiry.ranking.best if inquiry.ranking else None,
-        evidence=evidence,
-        evaluations=_summaries(run, inquiry.gaps),
-        conclusion=inquiry.conclusion,
-        gaps=list(dict.fromkeys(inquiry.gaps)),
+        best=inquiry.provenance.best,
+        evidence=evidence
+        and replace(
+            evidence, summary=shared(evidence.summary), overrides=shareable(evidence.overrides)
+        ),
+        evaluations=[
+            replace(each, summary=shared(each.summary), overrides=shareable(each.overrides))
+            for each in inquiry.evaluations.values()
+        ],
+        conclusion=(conclusion := inquiry.conclusion) and shared(conclusion),
+        gaps=list(dict.fromkeys(map(clean, inquiry.gaps))),
     )
 
 
-def _summaries(run: RunFolder, gaps: list[str]) -> dict[str, Summary]:
-    summaries: dict[str, Summary] = {}
-    for kept in kept_evaluations(run.path):
-        try:
-            summaries[kept.folder.name] = kept.summary
-        except InputError as error:
-            gaps.append(str(error))
-    return summaries
+def _shared_command(command: str, settings: Any) -> str:
+    """A command with nothing to hide stays as it was typed."""
+    try:
+        shared = shareable_command(command, settings)
+    except ValueError:  # an edit has left a quote open
+        return shareable_text(command, settings)
+    return command if shlex.split(shared) == shlex.split(command) else shared
+
+
+def _folder_name(path: Path) -> str:
+    return f"{FOLDER}/{path.resolve().name}" if path.is_absolute() else path.as_posix()
 
 
 def _names(runs: Sequence[RunFolder]) -> list[str]:
     """The folders' names, with as many of their parents as it takes to tell them apart."""
-    parts = [run.path.resolve().parts for run in runs]
+    parts = [run.path.resolve().parts[1:] for run in runs]
     depth = 1
-    while len({each[-depth:] for each in parts}) < len(parts):
+    while len({each[-depth:] for each in parts}) < len(set(parts)):
         depth += 1
     return [str(Path(*each[-depth:])) for each in parts]

@@ -116,7 +116,7 @@ def box_corners(boxes: Floats, shape: Floats = _SQUARE) -> Floats:
 def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
     """Matplotlib's, since Pillow's own has no Greek."""
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
-    return ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts" / "ttf" / name, size)
+    return ImageFont.truetype(str(Path(matplotlib.get_data_path(), "fonts", "ttf", name)), size)
 
 
 @lru_cache(2048)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
@@ -15,7 +16,7 @@ from hairpin.report.page import sweep_wording, wording
 from hairpin.report.page.advice import advise
 from hairpin.report.page.closing import closing_table
 from hairpin.report.page.curves import charts
-from hairpin.report.page.data import RunData, Summary
+from hairpin.report.page.data import RunData, Summary, Weights
 from hairpin.report.page.effects import TIE_BREAKERS, effects, progress_chart
 from hairpin.report.page.episodes import Episodes
 
@@ -43,7 +44,7 @@ def render_page(runs: Sequence[RunData]) -> str:
 def render_sweep(title: str, folder: str, sweep: sweep_wording.Sweep) -> str:
     trials, metric = {each["number"]: each for each in sweep["trials"]}, sweep["metric"]
     runs = [*sweep["trials"], *(run for each in sweep["finals"] for run in each["runs"])]
-    tested = ((sweep["test"] or {}).get("champion") or {"metrics": {}})["metrics"]
+    tested = (sweep["test"] or {}).get("champion") or {"metrics": {}}
     scored = {name for each in trials.values() for name in each["metrics"]} - {metric}
     found = effects(sweep)
     drawn = [progress_chart(sweep), *(each["chart"] for each in found)]
@@ -59,7 +60,10 @@ def render_sweep(title: str, folder: str, sweep: sweep_wording.Sweep) -> str:
         board=sorted(trials.values(), key=lambda x: (not x["rank"], x["rank"] or 0, x["number"])),
         failures=[each for each in runs if each["state"] == "failed"],
         tie_breaker=next((name for name in TIE_BREAKERS if name in scored), None),
-        headline_metrics=wording.most_telling(tested, [metric])[:2],
+        headline_metrics=wording.most_telling(tested["metrics"], [metric])[:2],
+        provenance=wording.provenance(
+            Weights(tested.get("weights_sha256")), tested.get("overrides")
+        ),
         effects=found,
         data={"share": wording.is_share(metric), "charts": drawn},
     )
@@ -73,9 +77,17 @@ def _trains_elsewhere(run: RunData) -> bool:
 def _view(run: RunData) -> dict[str, Any]:
     summary = run.evidence.summary if run.evidence else None
     episodes = Episodes(run.evidence) if run.evidence and run.evidence.records else None
+    tested = run.evidence.name if run.evidence else None
+    replay = ["hairpin", "replay", f"{run.folder}/evaluations/{tested}", "--episode"]
+    can_replay = tested is not None and not is_address(run.config["env"]["id"])
     clock = run.curves.get("time/time_elapsed")
     return vars(run) | {
         "summary": summary,
+        "is_tested": tested is not None,
+        "other_evaluations": [each for each in run.evaluations if each.name != tested],
+        "test_command": shlex.join(["hairpin", "eval", run.folder]),
+        "job_notes": wording.job_notes(run.config["schedule"], run.curves),
+        "unlisted_failures": episodes.unlisted_failures if episodes else 0,
         "advice": advise(run.curves, run.config, summary),
         "closing": closing_table(run.conclusion) if run.conclusion else None,
         "steps": int(clock.steps[-1]) if clock else 0,
@@ -83,7 +95,7 @@ def _view(run: RunData) -> dict[str, Any]:
         "maps": episodes.maps() if episodes else [],
         "outcomes": episodes.outcomes() if episodes else _recorded_outcomes(summary),
         "top_speed": episodes.top_speed if episodes else None,
-        "table": episodes.table() if episodes else None,
+        "table": episodes.table(shlex.join(replay) if can_replay else None) if episodes else None,
     }
 
 

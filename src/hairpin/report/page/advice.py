@@ -33,6 +33,7 @@ def advise(curves: Curves, config: Mapping[str, Any], summary: Summary | None) -
         collapsed_entropy(curves, config["network"]["distribution"] == "beta"),
         large_updates(curves, config["ppo"]["target_kl"]),
         failed_jobs(curves),
+        skipped_jobs(curves),
     ]
     return [each for each in found if isinstance(each, Advice)]
 
@@ -154,14 +155,27 @@ def standing_still(summary: Summary) -> Advice | None:
 
 
 def failed_jobs(curves: Curves) -> Advice | None:
-    counts = {name: int(c.values.sum()) for name, c in curves.items() if name.endswith("/failed")}
-    failed = [f"{name.split('/')[0]} ({counted(n, 'time')})" for name, n in counts.items() if n]
-    if not failed:
+    if not (failed := _jobs_logged_as("failed", curves)):
         return None
     return Advice(
         "Background evaluations failed",
-        f"Curves lack points for {', '.join(failed)}. The causes are in the run's logs folder.",
+        f"Curves lack points for {failed}. The causes are in the run's logs folder.",
     )
+
+
+def skipped_jobs(curves: Curves) -> Advice | None:
+    if not (skipped := _jobs_logged_as("skipped", curves)):
+        return None
+    return Advice(
+        "Background evaluations were skipped",
+        f"Curves lack points for {skipped}, since jobs fell due faster than the machine had time "
+        "for them. Raise background.priority, which slows training, or schedule fewer.",
+    )
+
+
+def _jobs_logged_as(fate: str, curves: Curves) -> str:
+    counts = {name: int(c.values.sum()) for name, c in curves.items() if name.endswith(f"/{fate}")}
+    return ", ".join(f"{x.split('/')[0]} ({counted(n, 'time')})" for x, n in counts.items() if n)
 
 
 def _long_enough(curves: Curves, name: str) -> Curve | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hairpin.report.page.data import Summary
 from hairpin.report.page.wording import (
+    ABSENT,
     amount,
     change,
     change_interval,
@@ -57,8 +58,8 @@ def _against_the_humans(evaluation: Summary) -> Closing:
     sides = {"This policy": evaluation, **evaluation["baselines"]}
     rows = {
         metric_title(name): [
-            Cell(amount(figure["mean"], name), interval(figure, name))
-            for figure in (side["metrics"][name] for side in sides.values())
+            Cell(amount(figure["mean"], name), interval(figure, name)) if figure else Cell(ABSENT)
+            for figure in (side["metrics"].get(name) for side in sides.values())
         ]
         for name in evaluation["metrics"]
     }

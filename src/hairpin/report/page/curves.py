@@ -42,7 +42,7 @@ _TITLES = {
     "time/fps": "Steps a second",
 }
 _COUNTERS = (
-    *("episodes", "failed", "iterations", "n_updates"),
+    *("episodes", "failed", "skipped", "iterations", "n_updates"),
     *("seconds", "time_elapsed", "total_timesteps"),
 )
 _FILMED = "render/"  # the few episodes of a video are no measurement

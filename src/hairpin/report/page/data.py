@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Floats, Ints
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.maps.scene import Scene
 
@@ -16,6 +16,13 @@ class Curve(NamedTuple):
     steps: Floats
     """[n], rising."""
     values: Floats
+
+
+class StopLine(NamedTuple):
+    ends: Floats
+    """[2, 2]"""
+    signals: Ints
+    """[frames - 1] the Light that it shows, or SIGN."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Clip:
     """[frames - 1] the policy's own forecast of its return."""
     goal: Floats | None
     """[2] where it was bound."""
+    stop_lines: Sequence[StopLine]
 
 
 @dataclass(frozen=True)
@@ -39,38 +47,68 @@ class Drives:
 
     scenes: Sequence[Scene] = ()
     step_seconds: float = 0.0
+    played: Sequence[EpisodeRecord] = ()
+    """Those that were to have a clip, the worst failure first."""
     paths: Mapping[EpisodeRecord, Floats] = field(default_factory=dict)
     """[steps + 1, 3]: x, y and speed."""
     clips: Mapping[EpisodeRecord, Clip] = field(default_factory=dict)
 
 
+class Weights(NamedTuple):
+    """The weights behind a result, as far as they are known."""
+
+    sha256: str | None = None
+    steps: int | None = None
+    is_best: bool = False
+
+
+@dataclass(frozen=True)
+class StoredEvaluation:
+    name: str
+    summary: Summary
+    weights: Weights
+    overrides: Mapping[str, Any] | None
+    """By dotted key. None if they cannot be told."""
+
+    @property
+    def is_unmodified_test(self) -> bool:
+        """Whether it tested the run's best weights, in the world that its suite describes."""
+        return self.weights.is_best and self.overrides == {}
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """What the verdict rests on."""
+    """What the headline rests on: an unmodified test of the best weights, or their validation."""
 
     kind: Literal["test", "validation"]
     summary: Summary
+    weights: Weights
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Only validation may have any."""
+    name: str | None = None
+    """Of the stored evaluation."""
     records: Sequence[EpisodeRecord] = ()
     drives: Drives = field(default_factory=Drives)
-    replay_command: str | None = None
-    """Films an episode, once its number is appended."""
 
 
 @dataclass(frozen=True)
 class RunData:
+    """Holds no secret and no absolute path."""
+
     name: str
+    folder: str
+    """As commands are to name it."""
     config: Mapping[str, Any]
     config_text: str
     versions: Mapping[str, str]
     command: str
-    test_command: str
     curves: Mapping[str, Curve]
     finished: bool | None
     """None if the run does not say."""
-    best_steps: int | None
+    best: Weights | None
     evidence: Evidence | None
-    evaluations: Mapping[str, Summary]
-    """All that are kept, by name, oldest first."""
+    evaluations: Sequence[StoredEvaluation]
+    """All that are kept, oldest first."""
     conclusion: Summary | None
     """What its algorithm found at the end, if it looks for anything."""
     gaps: Sequence[str]

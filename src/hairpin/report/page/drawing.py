@@ -16,6 +16,7 @@ from hairpin.report.map_plot import lane_outline
 SHADES = 8
 _TOLERANCE = 0.08  # metres: little enough to show a car touching an edge
 _SHORTEST_JUMP = 3.0  # metres
+_MARK_SPACING, _FEWEST_UNITS = 24, 270  # from mark to mark, and across a map, in a mark's units
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,26 @@ def speed_layers(
         for start, end in zip([0, *bounds], [*bounds, len(kept) - 1], strict=True):
             bands[int(shades[kept[start]])].append(_path_data(points[start : end + 1]))
     return {shade: "".join(parts) for shade, parts in sorted(bands.items(), reverse=True)}
+
+
+def spread_marks(places: Sequence[Ints], frame: Frame) -> tuple[float, list[Ints]]:
+    """Move marks apart until none covers another, so that each can be chosen.
+
+    Returns the unit in which a mark is drawn, and the free point nearest to each of `places`,
+    all in centimetres. Marks shrink where there are too many for the view.
+    """
+    units = max(_FEWEST_UNITS, 2.5 * _MARK_SPACING * math.sqrt(len(places)))
+    unit = 100 * frame.span / units
+    reach = (units - _MARK_SPACING) / 2
+    steps = np.arange(-reach, reach, _MARK_SPACING / 4) * unit
+    free = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    centres: list[Floats] = []
+    for place in places:
+        is_clear = all(math.dist(place, each) >= _MARK_SPACING * unit for each in centres)
+        centre = place if is_clear else free[np.linalg.norm(free - place, axis=1).argmin()]
+        free = free[np.linalg.norm(free - centre, axis=1) >= _MARK_SPACING * unit]
+        centres.append(centre)
+    return unit, [np.rint(each).astype(int) for each in centres]
 
 
 def _unbroken(path: Floats, step_seconds: float) -> list[Floats]:

@@ -11,31 +11,35 @@ from hairpin.arrays import Floats
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.report.page.curves import significant
-from hairpin.report.page.data import Clip, Evidence
-from hairpin.report.page.drawing import Frame, road_layers, speed_layers
-from hairpin.report.page.drives import MOST_CLIPS, mishap
+from hairpin.report.page.data import Clip, Evidence, StopLine
+from hairpin.report.page.drawing import Frame, road_layers, speed_layers, spread_marks
+from hairpin.report.page.failures import mishap, went_wrong, worst_failures
 from hairpin.report.page.wording import metric_title, outcome_name
+from hairpin.sharing import shareable_text
+from hairpin.sim.sensors.drawing import SIGNAL_COLOURS
 
 MOST_ROWS, _STEPS_A_MAP = 2000, 16_000
 _COLUMNS = ("pace", "speed", "return", "steps")
-_MOST_ACTIONS_TRACED, _STEPS_WITHOUT_MAP, _FRAME_SECONDS = 4, 200, 0.1
+_MOST_ACTIONS_TRACED, _STEPS_WITHOUT_MAP, _ROWS_PLAYED_WITHOUT_MAP = 4, 200, 48
+_TRACK_FRAME_SECONDS, _NETWORK_FRAME_SECONDS = 0.1, 0.2
 
 
 class Episodes:
+    """A failure is listed, in the table and on its map, only together with its playback."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.drives = evidence, evidence.drives
 
-        def interest(record: EpisodeRecord) -> tuple[bool, bool, bool, float]:
+        def interest(record: EpisodeRecord) -> tuple[bool, bool, float]:
             rank = record.episode_return if record.success is None else record.episode
-            clips, paths = self.drives.clips, self.drives.paths
-            return not _went_wrong(record), record not in clips, record not in paths, rank
+            return record not in self.drives.clips, record not in self.drives.paths, rank
 
-        ordered = sorted(evidence.records, key=interest)
-        drawn = [record for record in ordered[MOST_ROWS:] if record in self.drives.paths]
-        self.rows = {record: row for row, record in enumerate(ordered[:MOST_ROWS] + drawn)}
+        self.failures = worst_failures(self.drives.played or evidence.records)
+        others = sorted((x for x in evidence.records if not went_wrong(x)), key=interest)
+        self.rows = {record: row for row, record in enumerate((self.failures + others)[:MOST_ROWS])}
         self.paths: dict[str, dict[EpisodeRecord, Floats]] = defaultdict(dict)
-        for record, path in self.drives.paths.items():
-            self.paths[record.fingerprint][record] = path
+        for record in sorted(self.drives.paths, key=lambda x: self.rows.get(x, MOST_ROWS)):
+            self.paths[record.fingerprint][record] = self.drives.paths[record]
         self.scenes = {scene.fingerprint: scene for scene in self.drives.scenes}
         self.frames = {
             key: Frame.around(self.scenes[key], list(paths.values()))
@@ -44,14 +48,19 @@ class Episodes:
         fastest = [np.abs(path[:, 2]).max() for path in self.drives.paths.values()]
         self.top_speed = max(math.ceil(max(fastest, default=0)), 1)
 
+    @property
+    def unlisted_failures(self) -> int:
+        return sum(map(went_wrong, self.evidence.records)) - len(self.failures)
+
     def maps(self) -> list[dict[str, Any]]:
-        return [self._map(key) for key in self.paths]
+        """List those with the most failures first."""
+        return sorted(map(self._map, self.paths), key=lambda each: -each["failed"])
 
     def outcomes(self) -> dict[str, int]:
         """As in the table, where a vehicle's first infraction counts even if it drove on."""
         return dict(Counter(map(_outcome, self.evidence.records)).most_common())
 
-    def table(self) -> dict[str, Any]:
+    def table(self, replay_command: str | None) -> dict[str, Any]:
         records, drives = list(self.rows), self.drives
         readings = {name: [METRICS[name].read(record) for record in records] for name in _COLUMNS}
         columns: dict[str, Sequence[Any]] = {"Episode": [record.episode for record in records]}
@@ -59,55 +68,66 @@ class Episodes:
             columns["Agent"] = [record.agent for record in records]
         columns["Outcome"] = [_outcome(record) for record in records]
         if any(record.scene for record in records):
-            columns["Map"] = [record.scene for record in records]
+            columns["Map"] = [shareable_text(record.scene) for record in records]
         for name, values in readings.items():
             if any(value is not None for value in values):
                 title = {"steps": "Steps", "speed": "Speed (m/s)"}.get(name, metric_title(name))
                 columns[title] = [x if x is None else _finite(round(x, 2)) for x in values]
+        has_maps = any(record.scene for record in records)
+        played = (
+            len(self.failures) if has_maps else max(len(self.failures), _ROWS_PLAYED_WITHOUT_MAP)
+        )
         clips = {self.rows[r]: self._clip(r, clip) for r, clip in drives.clips.items()}
-        if not any(record.scene for record in records):
-            clips = {row: _actions_only(record) for row, record in enumerate(records[:MOST_CLIPS])}
+        for row, record in enumerate(records[:played]):
+            clips[row] = clips.get(row) or _actions_only(record)
         return {
             "columns": list(columns),
             "rows": list(zip(*columns.values(), strict=True)),
-            "failed": [row for record, row in self.rows.items() if _went_wrong(record)],
+            "failed": list(range(len(self.failures))),
             "clips": clips,
-            "replay": self.evidence.replay_command,
+            "replay": replay_command,
         }
 
     def _map(self, key: str) -> dict[str, Any]:
         frame, paths = self.frames[key], self.paths[key]
-        ranked = sorted(paths, key=self.rows.__getitem__)
+        ranked = list(paths)
+        marked = {x: event for x in ranked if x in self.drives.clips and (event := mishap(x))}
+        places = [frame.place(paths[record][event.step]) for record, event in marked.items()]
+        unit, centres = spread_marks(places, frame)
         failures = [
             {
-                "at": frame.place(paths[record][event.step]),
-                "label": f"Episode {record.episode}: {_outcome(record)}",
+                "at": place,
+                "centre": centre,
+                "label": f"{_title(record)}: {_outcome(record)}",
                 "row": self.rows[record],
             }
-            for record in reversed(ranked)  # those with playback lie on top
-            if (event := mishap(record))
+            for record, place, centre in zip(marked, places, centres, strict=True)
         ]
         steps_before = np.cumsum([0, *(len(record.actions) for record in ranked)])
         drawn = [paths[r] for r, n in zip(ranked, steps_before, strict=False) if n < _STEPS_A_MAP]
         here = [each for each in self.evidence.records if each.fingerprint == key]
         return {
             "key": key,
-            "name": self.scenes[key].name,
+            "name": shareable_text(self.scenes[key].name),
             "is_track": self.scenes[key].is_track,
             "side": round(100 * frame.span),
             "scale_bar": frame.scale_bar,
             "roads": road_layers(self.scenes[key], frame),
             "speeds": speed_layers(drawn, frame, self.top_speed, self.drives.step_seconds),
             "failures": failures,
-            "failed": sum(map(_went_wrong, here)),
+            "mark_unit": unit,
+            "failed": sum(map(went_wrong, here)),
             "agents": len(here),
         }
 
     def _clip(self, record: EpisodeRecord, clip: Clip) -> dict[str, Any]:
         seconds, decisions = self.drives.step_seconds, len(clip.speeds)
-        stride = max(round(_FRAME_SECONDS / seconds), 1)
+        is_track = self.scenes[record.fingerprint].is_track
+        frame_seconds = _TRACK_FRAME_SECONDS if is_track else _NETWORK_FRAME_SECONDS
+        stride = max(round(frame_seconds / seconds), 1)
         shown = np.union1d(np.arange(0, decisions, stride), [decisions])
         frame = self.frames[record.fingerprint]
+        bodies = clip.bodies[shown].swapaxes(0, 1)
         traces = {} if clip.values is None else {"Value": clip.values}
         traces |= _action_traces(record, clip.first_step, decisions) | {"Speed (m/s)": clip.speeds}
         return {
@@ -117,13 +137,14 @@ class Episodes:
             "stepSeconds": seconds,
             "goal": None if clip.goal is None else frame.place(clip.goal).tolist(),
             "frames": shown.tolist(),
-            "bodies": [_body(each, frame) for each in clip.bodies[shown].swapaxes(0, 1)],
+            "bodies": [_body(each, frame) for each in bodies if not np.isnan(each).all()],
+            "stops": [_stop_line(each, frame) for each in clip.stop_lines],
             "traces": _listed(traces),
         }
 
 
-def _went_wrong(record: EpisodeRecord) -> bool:
-    return record.success is False or mishap(record) is not None
+def _title(record: EpisodeRecord) -> str:
+    return f"Episode {record.episode}" + f", agent {record.agent}" * bool(record.agent)
 
 
 def _outcome(record: EpisodeRecord) -> str:
@@ -132,23 +153,33 @@ def _outcome(record: EpisodeRecord) -> str:
 
 
 def _body(frames: Floats, frame: Frame) -> dict[str, Any]:
-    """Poses are centimetres and clockwise degrees, or None while it is absent."""
+    """Describe a body that is `seen` in some frames, and `moves` from each of those to the next.
+
+    A move is x and y in centimetres and clockwise degrees. The first is from 0, and a standstill
+    at the end is left out. Each pair in `seen` is a first frame and the one after the last.
+    """
     present = ~np.isnan(frames[:, 0])
-    known = np.nan_to_num(frames)
+    known = frames[present]
     poses = np.column_stack([frame.place(known), np.rint(-np.degrees(known[:, 2])).astype(int)])
-    length, width, kind = known[present.argmax(), 3:]
+    length, width, kind = frames[present.argmax(), 3:]
     return {
         "size": [round(100 * length), round(100 * width)],
         "kind": int(kind),
-        "poses": [
-            pose if seen else None for pose, seen in zip(poses.tolist(), present, strict=True)
-        ],
+        "seen": np.flatnonzero(np.diff(np.r_[False, present, False])).reshape(-1, 2).tolist(),
+        "moves": np.trim_zeros(np.diff(poses, axis=0, prepend=0).ravel(), "b").tolist(),
     }
 
 
+def _stop_line(line: StopLine, frame: Frame) -> dict[str, Any]:
+    changes = [0, *(np.flatnonzero(np.diff(line.signals)) + 1).tolist()]
+    colours = [bytes(map(int, SIGNAL_COLOURS[line.signals[step]])).hex() for step in changes]
+    return {"ends": frame.place(line.ends).tolist(), "from": changes, "colours": colours}
+
+
 def _actions_only(record: EpisodeRecord) -> dict[str, Any]:
-    steps = min(len(record.actions), _STEPS_WITHOUT_MAP)
-    first = len(record.actions) - steps
+    end = event.step + 1 if (event := mishap(record)) else len(record.actions)
+    steps = min(end, _STEPS_WITHOUT_MAP)
+    first = end - steps
     return {"first": first, "steps": steps, "traces": _listed(_action_traces(record, first, steps))}
 
 

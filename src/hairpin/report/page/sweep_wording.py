@@ -28,6 +28,8 @@ def headline(sweep: Sweep) -> tuple[str, str]:
         return "No champion", "fail"
     if sweep["test"]["error"]:
         return "Not tested", "fail"
+    if gaps(sweep):
+        return "Inconclusive", "inconclusive"
     outcome = sweep["test"]["outcome"]
     return _HEADLINES.get(outcome, "Not compared"), _STATES.get(outcome, "none")
 
@@ -69,6 +71,12 @@ def _scope(sweep: Sweep) -> str:
     kind = "map" if tested["seen_maps"] else "unseen map"
     where = f" on {counted(tested['maps'], kind)}" if tested["maps"] else ""
     return f"in {counted(tested['episodes'], 'test episode')}{where}"
+
+
+def gaps(sweep: Sweep) -> list[str]:
+    """List the ways in which the test fell short of what was asked."""
+    test = sweep["test"]
+    return list((test["comparison"] or test["champion"]).get("verdict", {}).get("gaps", []))
 
 
 def notes(sweep: Sweep) -> list[str]:

@@ -7,11 +7,12 @@ from typing import Any
 
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.verdict import parse_rule
-from hairpin.report.page.data import Evidence, Summary
+from hairpin.report.page.data import Evidence, Summary, Weights
 
 Figure = Mapping[str, Any]
 """`mean`, `low` and `high`, each of which may be None."""
 
+ABSENT = "\N{EN DASH}"
 _TITLES = {
     "ade": "ADE (m)",
     "fde": "FDE (m)",
@@ -58,7 +59,7 @@ def duration(seconds: int) -> str:
 
 def amount(value: float | None, metric: str) -> str:
     if value is None:
-        return "unknown"
+        return ABSENT
     if is_share(metric):
         # Rounding must not turn one failure in thousands into perfection.
         percent = min(max(100 * value, 0.1), 99.9) if 0 < value < 1 else 100 * value
@@ -104,8 +105,12 @@ def p_value(p: float) -> str:
 def headline_metrics(*summaries: Summary) -> list[str]:
     """Up to four: those that were judged, then the most telling."""
     judged = [rule["metric"] for each in summaries for rule in each["verdict"]["requirements"]]
-    known = [name for each in summaries for name in each["metrics"]]
+    known = [name for each in summaries for name in _measured(each)]
     return most_telling(known, judged)[:4]
+
+
+def _measured(summary: Summary) -> list[str]:
+    return [name for name, figure in summary["metrics"].items() if figure["mean"] is not None]
 
 
 def most_telling(known: Collection[str], first: Iterable[str]) -> list[str]:
@@ -118,6 +123,28 @@ def verdict_of(summary: Summary | None) -> str:
     return summary["verdict"]["outcome"] if summary and judged else "none"
 
 
+def provenance(weights: Weights, overrides: Mapping[str, Any] | None) -> str:
+    """Name the weights and the overrides of a result."""
+    facts = ["the best"] * weights.is_best
+    facts += [] if weights.steps is None else [f"step {weights.steps:,}"]
+    facts += [f"SHA-256 {weights.sha256[:12]}"] if weights.sha256 else []
+    changed = "not recorded" if overrides is None else _assignments(overrides) or "none"
+    return f"Weights: {', '.join(facts) or 'not recorded'}. Overrides: {changed}."
+
+
+def _assignments(overrides: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {json.dumps(x, ensure_ascii=False)}" for key, x in overrides.items())
+
+
+def job_notes(schedule: Mapping[str, Any], logged: Collection[str]) -> list[str]:
+    """Name the overrides of the scheduled jobs that have curves."""
+    return [
+        f"The {name} job ran with {_assignments(job['overrides'])}."
+        for name, job in schedule.items()
+        if job["overrides"] and name != "render" and f"{name}/episodes" in logged
+    ]
+
+
 def finding(evidence: Evidence) -> str:
     summary = evidence.summary
     metrics, episodes = summary["metrics"], counted(summary["episodes"], "episode")
@@ -127,8 +154,9 @@ def finding(evidence: Evidence) -> str:
         kind = "map" if summary["seen_maps"] else "unseen map"
     where = f" on {counted(summary['maps'], kind)}" if summary["maps"] else ""
     if "success" in metrics and (outcomes := summary["outcomes"]):
-        successes, agents = outcomes.get("success", 0), sum(outcomes.values())
-        if agents > summary["episodes"]:
+        unjudged = sum(record.success is None for record in evidence.records)
+        successes, agents = outcomes.get("success", 0), sum(outcomes.values()) - unjudged
+        if agents != summary["episodes"] and summary["maps"]:
             return f"{successes:,} of {agents:,} vehicles succeeded, in {episodes}{where}."
         return f"It succeeded in {successes:,} of {episodes}{where}."
     for name in headline_metrics(summary)[:1]:
@@ -143,6 +171,8 @@ def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
     marks = {name: judged[name] for name in ("low", "mean", "high")} | {"threshold": rule.threshold}
     wanted = f"{_SIGNS[rule.sign]} {amount(rule.threshold, rule.metric)}"
     words = {"text": f"{metric_title(rule.metric)} must be {wanted}.", **judged}
+    if judged["mean"] is None:
+        return words | {"reason": "It could not be measured.", "scale": None}
     if None in marks.values():
         return words | {"reason": "There is no interval to judge it by.", "scale": None}
     least = min(0, *marks.values())

@@ -1,11 +1,17 @@
 function showEpisodes(episodes, run) {
   const root = document.querySelector(`#driving [data-run="${run}"]`);
-  const table = new EpisodeTable(root.querySelector(".episodes"), episodes, new Player(root.querySelector(".player"), run));
+  const player = new Player(root.querySelector(".player"), run);
+  const table = new EpisodeTable(root.querySelector(".episodes"), episodes, player);
+  let mark = null;
   root.onclick = root.onkeydown = (event) => {
+    if (event.key === "Escape") mark?.focus();
     const chosen = event.target.closest("[data-row]");
     if (!chosen || (event.type === "keydown" && !["Enter", " "].includes(event.key))) return;
     event.preventDefault();
     table.watch(Number(chosen.dataset.row));
+    // A mark is now out of sight, so the keyboard follows to the player, and Escape leads back.
+    mark = chosen.matches(".failure") ? chosen : null;
+    if (mark) player.button.focus({ preventScroll: true });
   };
 }
 

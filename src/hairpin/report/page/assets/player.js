@@ -33,18 +33,20 @@ class Player {
   }
 
   buildStage() {
-    const { bodies, goal, map } = this.clip;
+    const { bodies, frames, goal, map, stops } = this.clip;
+    this.poses = bodies.map((body) => posesOf(body, frames.length));
+    this.stops = stops.map(({ ends }) => svg("path", { class: "stop", d: polyline(ends) }));
     this.boxes = bodies.map(({ size: [length, width], kind }, index) => {
       const box = { x: -length / 2, y: -width / 2, width: length, height: width, rx: width / 5 };
       const screen = { class: "screen", x: length * 0.08, y: -width * 0.36, width: length * 0.17, height: width * 0.72, rx: width / 12 };
       return svg("g", { class: `body ${index ? KINDS[kind] : "followed"}` }, svg("rect", box), ...(kind ? [] : [svg("rect", screen)]));
     });
-    const [cx, cy] = bodies[0].poses.at(-1);
+    const [cx, cy] = this.poses[0].findLast(Boolean);
     this.trail = svg("path", { class: "trail" });
     this.ending = svg("circle", { class: "ending", cx, cy, r: bodies[0].size[0] * 0.9 });
     const road = svg("use", { href: `#map-${this.run}-${map}` });
     const target = goal ? [svg("circle", { class: "goal", cx: goal[0], cy: goal[1], r: 200 }, svg("title", {}, "Goal"))] : [];
-    this.stage.replaceChildren(road, ...target, this.trail, this.ending, ...this.boxes.toReversed());
+    this.stage.replaceChildren(road, ...this.stops, ...target, this.trail, this.ending, ...this.boxes.toReversed());
   }
 
   seek(position) {
@@ -57,15 +59,19 @@ class Player {
   }
 
   moveStage() {
-    const { bodies, frames, steps } = this.clip;
+    const { bodies, frames, steps, stops } = this.clip;
     const before = Math.min(frames.findLastIndex((step) => step <= this.position), frames.length - 2);
     const share = (this.position - frames[before]) / (frames[before + 1] - frames[before]);
-    const poses = bodies.map(({ poses }) => between(poses[before], poses[before + 1], share));
+    const poses = this.poses.map((each) => between(each[before], each[before + 1], share));
     poses.forEach((pose, index) => {
       this.boxes[index].style.display = pose ? "" : "none";
       if (pose) this.boxes[index].setAttribute("transform", `translate(${pose[0]} ${pose[1]}) rotate(${pose[2]})`);
     });
-    this.trail.setAttribute("d", polyline([...bodies[0].poses.slice(0, before + 1), poses[0]]));
+    stops.forEach(({ from, colours }, index) => {
+      this.stops[index].setAttribute("stroke", `#${colours[from.findLastIndex((step) => step <= this.position)]}`);
+    });
+    if (!poses[0]) return;
+    this.trail.setAttribute("d", polyline([...this.poses[0].slice(0, before + 1).filter(Boolean), poses[0]]));
     this.ending.style.display = this.position < steps ? "none" : "";
     const [[x, y], width] = [poses[0], VIEW_IN_CAR_LENGTHS * bodies[0].size[0]];
     this.stage.setAttribute("viewBox", `${x - width / 2} ${y - width / 3} ${width} ${(2 * width) / 3}`);
@@ -89,6 +95,16 @@ class Player {
     this.request = null;
     this.button.textContent = "Play";
   }
+}
+
+// A pose for each frame, or null where the body is absent.
+function posesOf({ seen, moves }, frames) {
+  const poses = Array(frames).fill(null);
+  let [pose, next] = [[0, 0, 0], 0];
+  for (const [first, end] of seen) {
+    for (let frame = first; frame < end; frame++) poses[frame] = pose = pose.map((value) => value + (moves[next++] ?? 0));
+  }
+  return poses;
 }
 
 function between(a, b, share) {

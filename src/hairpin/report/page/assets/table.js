@@ -40,8 +40,12 @@ class EpisodeTable {
     this.page = page;
     this.body.replaceChildren(...listed.slice(first, end).map((row) => this.line(row)));
     this.part(".pager output").textContent = `${first + 1}–${end} of ${listed.length.toLocaleString("en")}`;
-    this.part(".back").disabled = first === 0;
-    this.part(".next").disabled = end === listed.length;
+    const [back, next] = [this.part(".back"), this.part(".next")];
+    const focused = document.activeElement;
+    back.disabled = first === 0;
+    next.disabled = end === listed.length;
+    // A disabled button would take the keyboard's place in the page with it.
+    if (focused.disabled) (focused === next ? back : next).focus();
   }
 
   line(row) {
@@ -60,7 +64,7 @@ class EpisodeTable {
   choose(row) {
     const [episode, agent, map, outcome] = ["Episode", "Agent", "Map", "Outcome"].map((name) => this.rows[row][this.columns.indexOf(name)]);
     const title = `Episode ${episode}` + (agent === undefined ? "" : `, agent ${agent}`) + (map ? ` on ${map}` : "");
-    const hint = this.clips[row] ? [] : ["This one has no playback. "];
+    const hint = !this.clips[row] ? ["This one has no playback. "] : map && !this.clips[row].map ? ["Only its recorded actions can be shown. "] : [];
     const command = `${this.replay} ${episode}` + (agent === undefined ? "" : ` --agent ${agent}`);
     if (this.replay) hint.push("As a video: ", html("code", {}, command));
     this.chosen = row;

@@ -1,0 +1,143 @@
+"""Which weights and overrides lie behind each evaluation that a run keeps."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hairpin.arrays import Array
+from hairpin.errors import HairpinError
+from hairpin.evaluation.rollout import Assignment, run_episodes
+from hairpin.evaluation.suites import suite_names
+from hairpin.experiment.exams.request import Request
+from hairpin.experiment.exams.scenes import scenes_of
+from hairpin.experiment.kept import KeptEvaluation
+from hairpin.experiment.loading import make_environment
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.searching import with_search
+from hairpin.experiment.setups.config import Config
+from hairpin.experiment.setups.reading import overridden
+from hairpin.experiment.setups.suite_files import load_suite
+from hairpin.formats import read_json
+from hairpin.maps.collection import entries_of
+from hairpin.policy.checkpoint import saved_steps, saved_weights_sha256, untrusted_code
+from hairpin.report.page.data import StoredEvaluation, Summary, Weights
+
+_DECISIVE = ("sim.", "env.", "maps.", "search.", "evaluation.")
+_INCIDENTAL = (
+    *("maps.train", "maps.validation", "maps.test"),
+    *("evaluation.episodes", "evaluation.training_episodes", "evaluation.worlds"),
+)
+_EPISODES_REPEATED, _STEPS_REPEATED = 4, 50
+
+
+@dataclass
+class Provenance:
+    """Format 1 names neither weights nor overrides, so for its evaluations they are worked out."""
+
+    run: RunFolder
+    config: Config
+    trust_code: bool
+    problems: list[str] = field(default_factory=list)
+
+    @cached_property
+    def best(self) -> Weights | None:
+        """The best checkpoint's, unless it is missing or damaged."""
+        try:
+            if self.run.best.exists():
+                return Weights(
+                    saved_weights_sha256(self.run.best), saved_steps(self.run.best), True
+                )
+        except HairpinError as error:
+            self.problems.append(str(error))
+        return None
+
+    def describe(self, kept: KeptEvaluation) -> StoredEvaluation:
+        """Raises InputError if the summary is damaged."""
+        name, summary = kept.folder.name, kept.summary
+        if "weights_sha256" in summary:
+            weights, overrides = self._weights(summary["weights_sha256"]), summary["overrides"]
+            return StoredEvaluation(name, summary, weights, overrides)
+        weights, overrides = Weights(), None
+        try:
+            overrides = self._overrides(kept)
+            if self.best and (self._has_one_checkpoint or (not overrides and self._repeats(kept))):
+                weights = self.best
+        except HairpinError as error:
+            self.problems.append(f"What {name} tested cannot be established. {error}")
+        return StoredEvaluation(name, _with_gaps(summary), weights, overrides)
+
+    def _weights(self, sha256: str | None) -> Weights:
+        if self.best and sha256 == self.best.sha256:
+            return self.best
+        return Weights(sha256, self._steps_by_digest.get(sha256))
+
+    @cached_property
+    def _steps_by_digest(self) -> dict[str | None, int]:
+        files = sorted(self.run.checkpoint(0).parent.glob("step-*.safetensors"))
+        return {saved_weights_sha256(x): n for x in files if (n := saved_steps(x)) is not None}
+
+    @property
+    def _has_one_checkpoint(self) -> bool:
+        """Whether the run has never had other best weights, going by its own list."""
+        path = self.run.ranking_file
+        return path.exists() and len(read_json(path)["checkpoints"]) == 1
+
+    def _overrides(self, kept: KeptEvaluation) -> dict[str, Any]:
+        """A suite from a user's file is unknown here, so its own changes count too."""
+        usual, suite = self.config, kept.summary["suite"]
+        if suite in suite_names():
+            usual = overridden(usual, Request.of(load_suite(suite)).changes)
+        changes = differences(usual.model_dump(mode="json"), kept.config.model_dump(mode="json"))
+        return {k: x for k, x in changes if k.startswith(_DECISIVE) and k not in _INCIDENTAL}
+
+    def _repeats(self, kept: KeptEvaluation) -> bool:
+        """Whether the best checkpoint begins some episodes with the very actions on record."""
+        config = kept.config
+        if config.env.id or not kept.has_episodes or not kept.records:
+            return False  # an environment from elsewhere is never opened: it may be a real car
+        if config.imported_code and not self.trust_code:
+            raise untrusted_code(str(self.run.path), config.imported_code[0])
+        firsts = list({each.episode: each for each in kept.records}.values())[:_EPISODES_REPEATED]
+        scenes = scenes_of(firsts, config)
+        index_of = {each.fingerprint: index for index, each in enumerate(entries_of(scenes))}
+        plan = [Assignment(x.episode, index_of[x.fingerprint], x.seed) for x in firsts]
+        policy = with_search(self.run.load_best(self.trust_code))
+        with closing(make_environment(config, scenes, len(plan))) as env:
+            again = run_episodes(env, policy, plan, max_steps=_STEPS_REPEATED)
+        recorded = {(each.episode, each.agent): each.actions for each in kept.records}
+        pairs = [(each.actions, recorded.get((each.episode, each.agent))) for each in again]
+        return bool(pairs) and all(was is not None and _begin_alike(x, was) for x, was in pairs)
+
+
+def _begin_alike(one: Array, other: Array) -> bool:
+    steps = min(len(one), len(other))
+    is_comparable = one.shape[1:] == other.shape[1:]
+    return is_comparable and np.allclose(one[:steps], other[:steps], rtol=1e-4, atol=1e-6)
+
+
+def differences(
+    usual: Mapping[str, Any], used: Mapping[str, Any], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and the used value of each setting that differs."""
+    for name in {**usual, **used}:
+        before, now = usual.get(name), used.get(name)
+        if isinstance(before, dict) and isinstance(now, dict):
+            yield from differences(before, now, f"{prefix}{name}.")
+        elif before != now:
+            yield prefix + name, now
+
+
+def _with_gaps(summary: Summary) -> Summary:
+    """Format 1 gave a verdict even on maps that were seen, left out or not driven."""
+    gaps = [note for note in summary["notes"] if "not driven" in note or "left out" in note]
+    notes = [note for note in summary["notes"] if note not in gaps]
+    if summary["seen_maps"]:
+        gaps.append("Some of its maps are ones that the policy was trained or chosen on.")
+    outcome = "inconclusive" if gaps else summary["verdict"]["outcome"]
+    verdict = summary["verdict"] | {"outcome": outcome, "gaps": gaps}
+    notes.append("An earlier version of Hairpin made this evaluation, by its own rules.")
+    return {**summary, "verdict": verdict, "notes": notes}
