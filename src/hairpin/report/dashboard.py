@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hairpin.arrays import Floats, Pixels
+from hairpin.evaluation.metrics import INFRACTIONS
 from hairpin.evaluation.records import EpisodeRecord, Event
 from hairpin.evaluation.rollout import FAILURES
 from hairpin.policy.base import Decision
@@ -21,7 +22,7 @@ from hairpin.sim.step import Step
 from hairpin.sim.traffic.state import FOLLOW_LOG
 
 TILE_WIDTH = WIDTH + PANEL_WIDTH
-INFRACTIONS = (*FAILURES, "red_light")
+FAULTS = frozenset([*FAILURES, *INFRACTIONS])
 _UNSPOKEN = ("hit", "at_fault", "success")
 _PLAN_COLOURS = {"base": TEXT, "final": (255, 132, 48)}
 _CAPTION_SECONDS, _MOST_CAPTIONS, _TITLE_HEIGHT = 3.0, 5, 22
@@ -35,7 +36,7 @@ def first_failure(record: EpisodeRecord) -> int | None:
     if record.success:
         return None
     last = None if record.success is None else len(record.actions) - 1
-    return min((e.step for e in record.events if e.name in INFRACTIONS), default=last)
+    return min((e.step for e in record.events if e.name in FAULTS), default=last)
 
 
 class Dashboard:
@@ -108,7 +109,7 @@ class Dashboard:
         record, canvas = self.record, self.canvas
         text = record.outcome.replace("_", " ")
         if record.success is None:
-            count = sum(map(record.count, INFRACTIONS))
+            count = sum(map(record.count, FAULTS))
             text = f"{count or 'no'} infraction{'s' * (count != 1)}"
         elif causes := [event for event in record.events if event.name == record.outcome]:
             text = self._caption(causes[-1])[0]
@@ -166,4 +167,4 @@ class Dashboard:
         text = event.name.replace("_", " ")
         hits = [e.value for e in self.record.events if e.name == "hit" and e.step == event.step]
         text += f": {hits[0]}" if hits and event.name == "collision" else ""
-        return text, BAD if event.name in INFRACTIONS else GOOD if text == "goal" else ACCENT
+        return text, BAD if event.name in FAULTS else GOOD if text == "goal" else ACCENT

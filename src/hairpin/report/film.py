@@ -18,7 +18,7 @@ from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.report.dashboard import INFRACTIONS, TILE_WIDTH, Dashboard, first_failure
+from hairpin.report.dashboard import FAULTS, TILE_WIDTH, Dashboard, first_failure
 from hairpin.report.settings import VideoSettings
 from hairpin.report.video import write_video
 from hairpin.sim.settings import SimSettings
@@ -65,7 +65,7 @@ def choose_clips(records: Sequence[EpisodeRecord], most: int) -> list[Clip]:
         episodes[record.episode].append(record)
     clips = [Clip(most_telling(together), together) for together in episodes.values()]
     failed = [clip for clip in clips if first_failure(clip.followed) is not None]
-    failed.sort(key=lambda clip: not any(map(clip.followed.count, INFRACTIONS)))
+    failed.sort(key=lambda clip: not any(map(clip.followed.count, FAULTS)))
     clean = [clip for clip in clips if first_failure(clip.followed) is None]
     return (failed[: most - bool(clean and most > 1)] + clean)[:most]
 

@@ -15,6 +15,7 @@ from hairpin.report.map_plot import lane_outline
 
 SHADES = 8
 _TOLERANCE = 0.08  # metres: little enough to show a car touching an edge
+_PLAYBACK_REACH = 60.0  # metres
 _SHORTEST_JUMP = 3.0  # metres
 _MARK_SPACING, _FEWEST_UNITS = 24, 270  # from mark to mark, and across a map, in a mark's units
 
@@ -56,15 +57,21 @@ class Frame:
         return max(step * decade for step in (1, 2, 5) if step * decade <= self.span / 4)
 
 
-def road_layers(scene: Scene, frame: Frame) -> dict[str, str]:
-    """Path data by CSS class, lowest first."""
+def road_layers(scene: Scene, frame: Frame, played: Sequence[Floats]) -> dict[str, str]:
+    """Give path data by CSS class, lowest first.
+
+    Paint shows only in playback, so it is left out far from the `played` paths [n, 2].
+    """
+    boxes = [(x.min(axis=0) - _PLAYBACK_REACH, x.max(axis=0) + _PLAYBACK_REACH) for x in played]
     layers: dict[str, list[Floats]] = defaultdict(list)
     for lane in sorted(scene.lanes, key=lambda lane: -lane.kind):
         outline = lane_outline(smooth_lane(lane) if scene.is_track else lane)
         layers[f"lane {lane.kind.name.lower()}"].append(outline)
     layers["crosswalk"] = [walk.outline for walk in scene.crosswalks]
     for marking in scene.markings:
-        layers[f"paint {marking.kind.name.lower()}"].append(marking.points)
+        low, high = marking.points.min(axis=0), marking.points.max(axis=0)
+        if any((low < top).all() and (high > bottom).all() for bottom, top in boxes):
+            layers[f"paint {marking.kind.name.lower()}"].append(marking.points)
     for edge in scene.edges:
         layers[f"edge {edge.kind.name.lower()}"].append(edge.points)
     angles = np.linspace(0, 2 * np.pi, 9)

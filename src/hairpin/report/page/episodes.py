@@ -90,8 +90,8 @@ class Episodes:
 
     def _map(self, key: str) -> dict[str, Any]:
         frame, paths = self.frames[key], self.paths[key]
-        ranked = list(paths)
-        marked = {x: event for x in ranked if x in self.drives.clips and (event := mishap(x))}
+        ranked, clips = list(paths), self.drives.clips
+        marked = {x: event for x in ranked if x in clips and (event := mishap(x))}
         places = [frame.place(paths[record][event.step]) for record, event in marked.items()]
         unit, centres = spread_marks(places, frame)
         failures = [
@@ -105,6 +105,7 @@ class Episodes:
         ]
         steps_before = np.cumsum([0, *(len(record.actions) for record in ranked)])
         drawn = [paths[r] for r, n in zip(ranked, steps_before, strict=False) if n < _STEPS_A_MAP]
+        played = [clips[x].bodies[:, 0, :2] for x in ranked if x in clips]
         here = [each for each in self.evidence.records if each.fingerprint == key]
         return {
             "key": key,
@@ -112,7 +113,7 @@ class Episodes:
             "is_track": self.scenes[key].is_track,
             "side": round(100 * frame.span),
             "scale_bar": frame.scale_bar,
-            "roads": road_layers(self.scenes[key], frame),
+            "roads": road_layers(self.scenes[key], frame, played),
             "speeds": speed_layers(drawn, frame, self.top_speed, self.drives.step_seconds),
             "failures": failures,
             "mark_unit": unit,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
+from hairpin.evaluation.metrics import INFRACTIONS
 from hairpin.evaluation.records import EpisodeRecord, Event
 
 Episode = Sequence[EpisodeRecord]
@@ -13,7 +14,6 @@ MOST_FAILURES = 300
 MOST_TRACKS, MOST_NETWORKS = 200, 32  # a road network takes ten times the room of a circuit
 USUAL_TRACKS, _USUAL_NETWORKS, _USUAL_EPISODES = 32, 12, 32
 _MOST_AGENT_STEPS = 1_000_000
-_INFRACTIONS = "collision", "offroad", "red_light"
 _CRASHES = "collision", "offroad"
 
 
@@ -21,7 +21,7 @@ def mishap(record: EpisodeRecord) -> Event | None:
     """Find why an agent failed, or in a task without success, its first infraction."""
     if record.success or not record.scene:
         return None
-    causes = _INFRACTIONS if record.success is None else (record.outcome,)
+    causes = INFRACTIONS if record.success is None else (record.outcome,)
     ending = (
         None if record.success is None else Event(len(record.actions) - 1, record.outcome, True)
     )
