@@ -13,10 +13,11 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.metrics import Unit
 from hairpin.evaluation.records import EpisodeRecord, read_records
 from hairpin.evaluation.result import Evaluation
+from hairpin.experiment.exams.request import value_in
 from hairpin.experiment.exams.scenes import scenes_of, validation_maps
 from hairpin.experiment.kept import KeptEvaluation, kept_evaluations
 from hairpin.experiment.loading import load_policy
-from hairpin.experiment.provenance import Provenance, differences
+from hairpin.experiment.provenance import Provenance
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.suite_files import load_suite
@@ -29,6 +30,7 @@ from hairpin.report.page.data import Drives, Evidence, StoredEvaluation, Weights
 from hairpin.report.page.drives import replay_drives
 from hairpin.report.page.failures import choose_episodes
 from hairpin.report.page.wording import counted
+from hairpin.settings import all_fields
 from hairpin.sim.simulator import Simulator
 
 _NO_MAPS = "There are no maps to show, and playback has actions only."
@@ -77,7 +79,7 @@ class Inquiry:
 
     @cached_property
     def provenance(self) -> Provenance:
-        return Provenance(self.run, self.config, self.trust_code, self.gaps)
+        return Provenance(self.run, self.trust_code, self.gaps)
 
     @cached_property
     def evaluations(self) -> dict[KeptEvaluation, StoredEvaluation]:
@@ -90,16 +92,25 @@ class Inquiry:
 
     @cached_property
     def test(self) -> KeptEvaluation | None:
-        """The latest unmodified test of the best weights that has episodes."""
-        tests = [k for k, x in self.evaluations.items() if x.is_unmodified_test and k.has_episodes]
-        return tests[-1] if tests else None
+        """The latest unmodified test of the best weights that has episodes.
+
+        The run's own maps go before others that were named, and `unseen` before other suites.
+        """
+        tests = {k: x for k, x in self.evaluations.items() if x.is_test_of_best and k.has_episodes}
+
+        def rank(kept: KeptEvaluation) -> tuple[bool, bool]:
+            return not tests[kept].overrides, tests[kept].summary["suite"] == "unseen"
+
+        return max(reversed(tests), key=rank, default=None)
 
     @cached_property
     def evidence(self) -> Evidence | None:
         """Its episodes have not been replayed, so it has no `drives`."""
         if self.test:
             stored = self.evaluations[self.test]
-            evidence = Evidence("test", stored.summary, stored.weights, name=stored.name)
+            evidence = Evidence(
+                "test", stored.summary, stored.weights, stored.overrides or {}, stored.name
+            )
             with self._or_else("There are no episodes to show."):
                 return replace(evidence, records=self.test.records)
             return evidence
@@ -152,7 +163,9 @@ class Inquiry:
             notes.append(f"It drove with search, at {simulations} simulations a decision.")
         best = self.provenance.best
         weights = best if best and best.steps == ranking.best else Weights(steps=ranking.best)
-        overrides = dict(differences(self.config.world, self.world.world))
+        own, used = self.config.world, self.world.world
+        keys = (key for key, _ in all_fields(Config) if value_in(own, key) != value_in(used, key))
+        overrides = {key: value_in(used, key) for key in keys}
         summary = result.summary() | {"notes": notes}
         return Evidence("validation", summary, weights, overrides, records=records)
 

@@ -1,6 +1,5 @@
 """Which weights and overrides lie behind each evaluation that a run keeps."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,25 +11,20 @@ from hairpin.arrays import Array
 from hairpin.errors import HairpinError
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.suites import suite_names
+from hairpin.experiment.exams.overrides import overrides_of
 from hairpin.experiment.exams.request import Request
 from hairpin.experiment.exams.scenes import scenes_of
 from hairpin.experiment.kept import KeptEvaluation
 from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.searching import with_search
-from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import overridden
 from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.formats import read_json
 from hairpin.maps.collection import entries_of
+from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import saved_steps, saved_weights_sha256, untrusted_code
 from hairpin.report.page.data import StoredEvaluation, Summary, Weights
 
-_DECISIVE = ("sim.", "env.", "maps.", "search.", "evaluation.")
-_INCIDENTAL = (
-    *("maps.train", "maps.validation", "maps.test"),
-    *("evaluation.episodes", "evaluation.training_episodes", "evaluation.worlds"),
-)
 _EPISODES_REPEATED, _STEPS_REPEATED = 4, 50
 
 
@@ -39,7 +33,6 @@ class Provenance:
     """Format 1 names neither weights nor overrides, so for its evaluations they are worked out."""
 
     run: RunFolder
-    config: Config
     trust_code: bool
     problems: list[str] = field(default_factory=list)
 
@@ -64,7 +57,7 @@ class Provenance:
         weights, overrides = Weights(), None
         try:
             overrides = self._overrides(kept)
-            if self.best and (self._has_one_checkpoint or (not overrides and self._repeats(kept))):
+            if self.best and (self._has_one_checkpoint or self._repeats(kept)):
                 weights = self.best
         except HairpinError as error:
             self.problems.append(f"What {name} tested cannot be established. {error}")
@@ -86,13 +79,15 @@ class Provenance:
         path = self.run.ranking_file
         return path.exists() and len(read_json(path)["checkpoints"]) == 1
 
+    @cached_property
+    def _policy(self) -> Policy:
+        return self.run.load_best(self.trust_code)
+
     def _overrides(self, kept: KeptEvaluation) -> dict[str, Any]:
-        """A suite from a user's file is unknown here, so its own changes count too."""
-        usual, suite = self.config, kept.summary["suite"]
-        if suite in suite_names():
-            usual = overridden(usual, Request.of(load_suite(suite)).changes)
-        changes = differences(usual.model_dump(mode="json"), kept.config.model_dump(mode="json"))
-        return {k: x for k, x in changes if k.startswith(_DECISIVE) and k not in _INCIDENTAL}
+        name = kept.summary["suite"]
+        suite = load_suite(name if name in suite_names() else "unseen")
+        request = Request.of(suite.model_copy(update={"name": name}))
+        return overrides_of(request, self._policy, kept.config)
 
     def _repeats(self, kept: KeptEvaluation) -> bool:
         """Whether the best checkpoint begins some episodes with the very actions on record."""
@@ -105,7 +100,7 @@ class Provenance:
         scenes = scenes_of(firsts, config)
         index_of = {each.fingerprint: index for index, each in enumerate(entries_of(scenes))}
         plan = [Assignment(x.episode, index_of[x.fingerprint], x.seed) for x in firsts]
-        policy = with_search(self.run.load_best(self.trust_code))
+        policy = with_search(self._policy)
         with closing(make_environment(config, scenes, len(plan))) as env:
             again = run_episodes(env, policy, plan, max_steps=_STEPS_REPEATED)
         recorded = {(each.episode, each.agent): each.actions for each in kept.records}
@@ -119,25 +114,12 @@ def _begin_alike(one: Array, other: Array) -> bool:
     return is_comparable and np.allclose(one[:steps], other[:steps], rtol=1e-4, atol=1e-6)
 
 
-def differences(
-    usual: Mapping[str, Any], used: Mapping[str, Any], prefix: str = ""
-) -> Iterator[tuple[str, Any]]:
-    """Yield the dotted key and the used value of each setting that differs."""
-    for name in {**usual, **used}:
-        before, now = usual.get(name), used.get(name)
-        if isinstance(before, dict) and isinstance(now, dict):
-            yield from differences(before, now, f"{prefix}{name}.")
-        elif before != now:
-            yield prefix + name, now
-
-
 def _with_gaps(summary: Summary) -> Summary:
     """Format 1 gave a verdict even on maps that were seen, left out or not driven."""
     gaps = [note for note in summary["notes"] if "not driven" in note or "left out" in note]
-    notes = [note for note in summary["notes"] if note not in gaps]
     if summary["seen_maps"]:
         gaps.append("Some of its maps are ones that the policy was trained or chosen on.")
     outcome = "inconclusive" if gaps else summary["verdict"]["outcome"]
     verdict = summary["verdict"] | {"outcome": outcome, "gaps": gaps}
-    notes.append("An earlier version of Hairpin made this evaluation, by its own rules.")
+    notes = [*summary["notes"], "An earlier version of Hairpin made this, by its own rules."]
     return {**summary, "verdict": verdict, "notes": notes}

@@ -24,6 +24,7 @@ from hairpin.report.page import render_page, render_sweep
 from hairpin.report.page.curves import curves_of
 from hairpin.report.page.data import RunData, Summary
 from hairpin.report.page.sweep_sharing import shareable_sweep
+from hairpin.report.page.wording import gaps
 from hairpin.sharing import FOLDER, shareable, shareable_command, shareable_text
 
 logger = logging.getLogger("hairpin")
@@ -104,8 +105,10 @@ def _gather(inquiry: Inquiry, name: str) -> RunData:
     rows, evidence = run.read_metrics(inquiry.gaps.append), inquiry.replayed_evidence()
 
     def shared(summary: Summary) -> dict[str, Any]:
-        notes = [clean(note) for note in summary.get("notes", [])]
-        return dict(shareable({**summary, "notes": notes}))
+        texts: dict[str, Any] = {"notes": list(map(clean, summary.get("notes", [])))}
+        if "verdict" in summary:
+            texts["verdict"] = summary["verdict"] | {"gaps": list(map(clean, gaps(summary)))}
+        return dict(shareable({**summary, **texts}))
 
     stated = shareable(config.model_dump(mode="json", exclude_none=True))
     command = facts.get("command") or shlex.join(["hairpin", "train", f"{folder}/config.toml"])

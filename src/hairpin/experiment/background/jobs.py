@@ -22,7 +22,7 @@ from hairpin.maps.scene import Scene
 from hairpin.maps.sets import MapSettings
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
-from hairpin.settings import nested, overlaid
+from hairpin.sharing import shareable
 
 SNAPSHOT, VIDEO = "weights.safetensors", "video.mp4"
 
@@ -76,15 +76,12 @@ class JobRunner:
         video = folder / VIDEO if self.config.schedule[name].films(name) else None
         result = exam.run(on_step)
         write_outputs(result, exam, policy, folder / RECORDS, video)
-        write_json(folder / SUMMARY, result.summary())
+        write_json(folder / SUMMARY, shareable(result.summary()))
 
     def _request(self, name: str) -> Request:
         job = self.config.schedule[name]
         suite = load_suite(job.suite_for(name))
         changes = {"threads": 1, "device": self.config.device, **job.overrides}
-        if conditioning := self.config.validation.conditioning:
-            usual = nested({"sim.traffic.conditioning": conditioning})
-            suite = suite.model_copy(update={"config": overlaid(usual, suite.config)})
         flags: dict[str, Any] = {"maps": job.maps or None, "episodes": job.episodes}
         return Request.of(suite, overrides=changes, trust_code=True, **flags)
 

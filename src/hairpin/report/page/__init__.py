@@ -79,7 +79,8 @@ def _view(run: RunData) -> dict[str, Any]:
     episodes = Episodes(run.evidence) if run.evidence and run.evidence.records else None
     tested = run.evidence.name if run.evidence else None
     replay = ["hairpin", "replay", f"{run.folder}/evaluations/{tested}", "--episode"]
-    can_replay = tested is not None and not is_address(run.config["env"]["id"])
+    env = (run.evidence.overrides if run.evidence else {}).get("env.id", run.config["env"]["id"])
+    can_replay = tested is not None and not is_address(env)
     clock = run.curves.get("time/time_elapsed")
     return vars(run) | {
         "summary": summary,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from hairpin.arrays import Floats, Ints
+from hairpin.envs.address import is_address
 from hairpin.evaluation.records import EpisodeRecord
 from hairpin.maps.scene import Scene
 
@@ -71,9 +72,14 @@ class StoredEvaluation:
     """By dotted key. None if they cannot be told."""
 
     @property
-    def is_unmodified_test(self) -> bool:
-        """Whether it tested the run's best weights, in the world that its suite describes."""
-        return self.weights.is_best and self.overrides == {}
+    def is_test_of_best(self) -> bool:
+        """Whether the best weights drove, with nothing overridden but where they were to drive."""
+        if self.overrides is None or not self.weights.is_best:
+            return False
+        places = ("maps.test", "maps.routes")
+        return all(
+            k in places or (k == "env.id" and is_address(x)) for k, x in self.overrides.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,6 @@ class Evidence:
     summary: Summary
     weights: Weights
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    """Only validation may have any."""
     name: str | None = None
     """Of the stored evaluation."""
     records: Sequence[EpisodeRecord] = ()

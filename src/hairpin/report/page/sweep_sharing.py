@@ -32,7 +32,7 @@ def shareable_sweep(sweep: Sweep, config: Mapping[str, Any], paths: Iterable[Pat
             return {key: cleaned(each, key) for key, each in part.items()}
         if isinstance(part, list):
             return [cleaned(each, name) for each in part]
-        if isinstance(part, str) and name in ("error", "notes"):
+        if isinstance(part, str) and name in ("error", "notes", "gaps"):
             return shareable_text(part, private, paths)
         if isinstance(part, str) and name == "command":
             return shareable_command(part, private)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from hairpin.report.page import wording
 from hairpin.report.page.wording import (
     amount,
     change,
@@ -35,7 +36,7 @@ def headline(sweep: Sweep) -> tuple[str, str]:
 
 
 def conclusion(sweep: Sweep) -> list[str]:
-    return [f"Trials: {tally(sweep)}.", finding(sweep), *notes(sweep)]
+    return [f"Trials: {tally(sweep)}.", finding(sweep), *gaps(sweep), *notes(sweep)]
 
 
 def tally(sweep: Sweep) -> str:
@@ -74,15 +75,15 @@ def _scope(sweep: Sweep) -> str:
 
 
 def gaps(sweep: Sweep) -> list[str]:
-    """List the ways in which the test fell short of what was asked."""
-    test = sweep["test"]
-    return list((test["comparison"] or test["champion"]).get("verdict", {}).get("gaps", []))
+    if not (test := sweep["test"]) or test["error"]:
+        return []
+    return wording.gaps(test["comparison"] or test["champion"])
 
 
 def notes(sweep: Sweep) -> list[str]:
     if not (test := sweep["test"]) or test["error"]:
         return []
-    found = list((test["comparison"] or test["champion"])["notes"])
+    found = wording.notes(test["comparison"] or test["champion"])
     if test["outcome"] == "unclear":
         found.append("The interval holds 0, so the sweep is not shown to have changed anything.")
     if test["comparison"] and min(len(test["comparison"][side]) for side in "ab") == 1:

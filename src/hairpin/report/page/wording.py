@@ -136,6 +136,16 @@ def _assignments(overrides: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} = {json.dumps(x, ensure_ascii=False)}" for key, x in overrides.items())
 
 
+def gaps(summary: Summary) -> list[str]:
+    """List the ways in which a test fell short of what was asked."""
+    return list(summary.get("verdict", {}).get("gaps", []))
+
+
+def notes(summary: Summary) -> list[str]:
+    """List the notes that are not among the gaps."""
+    return [note for note in summary["notes"] if note not in gaps(summary)]
+
+
 def job_notes(schedule: Mapping[str, Any], logged: Collection[str]) -> list[str]:
     """Name the overrides of the scheduled jobs that have curves."""
     return [
