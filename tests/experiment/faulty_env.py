@@ -52,6 +52,12 @@ class Faulty(gymnasium.Env):
     def hang(self):
         time.sleep(600)
 
+    def starve(self):
+        """Get no time below the trainer's priority, as on a machine that is always busy."""
+        own, trainers = (os.getpriority(os.PRIO_PROCESS, pid) for pid in (0, os.getppid()))
+        if own > trainers:
+            self.hang()
+
     def seize(self):
         """Hang without letting go of the GIL, holding a temporary file and a lock on `file`."""
         with filelock.FileLock(self.file), tempfile.NamedTemporaryFile() as temporary:

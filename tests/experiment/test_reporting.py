@@ -5,14 +5,20 @@ import re
 import shutil
 from dataclasses import replace
 
+import av
 import pytest
 
 import hairpin
 from hairpin.cli import main
 from hairpin.evaluation.records import write_records
 from hairpin.experiment import reporting
+from hairpin.experiment.closing_video import ends_with_video
 from hairpin.experiment.kept import RECORDS, kept_evaluations
 from hairpin.experiment.reporting import write_report
+from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups.reading import load_config, overridden
+from hairpin.policy.checkpoint import saved_weights_sha256, weights_sha256
+from hairpin.report import film
 
 NAME = """</script><img src=x onerror="document.title='ran'"><!-- {{ 7 * 7 }} & co"""
 TINY = {"threads": 1, "background.mode": "off", "checkpoint.count": 2, "ppo.worlds": 8}
@@ -20,12 +26,15 @@ TINY |= {"validation.screen": 4, "validation.episodes": 4, "trackers.tensorboard
 RACE = TINY | {"sim.sensor": "vector", "sim.race.ticks": 100, "ppo.rollout_steps": 16}
 RACE |= {"maps.generated": 2, "maps.generated_validation": 2, "maps.generated_test": 3}
 RACE |= {"sim.car.acceleration": 0.1}  # whatever it learns, it stalls after 3 seconds
+FILMED = {"background.mode": "process"}
 
 
 @pytest.fixture(scope="module")
 def untested(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "untested"
-    return hairpin.train("race", out=folder, steps=512, overrides=RACE).run
+    hairpin.train("race", out=folder, steps=512, overrides=RACE | {"trackers.report": False})
+    write_report(folder)
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +62,10 @@ def read(page):
     return text, json.loads(re.search(r'id="data">(.*?)</script>', text, re.DOTALL)[1])
 
 
-def test_training_ends_with_a_report_on_the_episodes_that_chose_its_checkpoint(untested):
+def test_an_untested_run_shows_the_episodes_that_chose_its_checkpoint(untested):
     text, data = read(untested / "report.html")
     assert "Validation only" in text
+    assert "<h2>Not tested</h2>" in text
     assert "in 0 of 4 episodes on 2 validation maps" in text
     assert text.count('class="card map"') == 2
     assert "hairpin train race" in text
@@ -80,13 +90,68 @@ def test_a_failing_report_does_not_cost_the_run(tmp_path, monkeypatch, caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
-def test_a_slow_final_report_keeps_its_verdict(tmp_path, monkeypatch):
-    monkeypatch.setattr(reporting, "_FINAL_SECONDS", -1)
-    run = hairpin.train("race", out=tmp_path / "run", steps=128, overrides=RACE).run
-    text, data = read(run / "report.html")
-    assert (len(data["episodes"][0]["rows"]), data["episodes"][0]["clips"]) == (4, {})
-    assert "<h2>Fail</h2>" in text
-    assert "`hairpin report` will wait" in text
+def test_a_failing_video_does_not_cost_the_page(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(reporting, "write_closing_video", lambda inquiry: 1 / 0)
+    run = hairpin.train("race", out=tmp_path / "run", steps=128, overrides=RACE | FILMED).run
+    assert "without its video" in caplog.text
+    assert "<h2>Fail</h2>" in read(run / "report.html")[0]
+
+
+def test_a_run_ends_with_a_video_of_its_test_though_no_job_ever_ran(tmp_path, monkeypatch):
+    filmed, film_driving = [], film.film_driving
+
+    def watched(path, clips, scenes, sim, settings, policy):
+        filmed.extend([clips, weights_sha256(policy.network)])
+        film_driving(path, clips, scenes, sim, settings, policy)
+
+    monkeypatch.setattr(film, "film_driving", watched)
+    run = RunFolder(hairpin.train("race", out=tmp_path, steps=128, overrides=RACE | FILMED).run)
+    assert not (run.path / "background").exists()
+    with av.open(str(run.path / "video.mp4")) as video:
+        frames = [frame.to_ndarray(format="gray") for frame in video.decode(video=0)]
+    assert (len(frames), frames[0].shape) == (40 + 30, (720, 1280))  # 2 s, and 1.5 s held
+    assert frames[0].std() > 10
+    (clips, weights), (test,) = filmed, kept_evaluations(run.path)
+    assert weights == saved_weights_sha256(run.best)
+    maps, used = {clip.followed.fingerprint for clip in clips}, run.read_facts()["maps"]
+    assert maps == {record.fingerprint for record in test.records}
+    assert maps.isdisjoint(used["training"] + used["validation"])
+
+
+@pytest.mark.parametrize(
+    ("setup", "changes", "is_filmed"),
+    [
+        *((name, {}, True) for name in ("race", "traffic", "town", "waypoints", "alphazero")),
+        ("race", {"schedule.render.enabled": False}, False),
+        ("race", {"background.mode": "off"}, False),
+        ("gym", {"env.id": "CartPole-v1"}, False),
+        ("gym", {"env.id": "CartPole-v1", "schedule.render.episodes": 1}, True),
+    ],
+)
+def test_which_runs_end_with_a_video(setup, changes, is_filmed):
+    assert ends_with_video(load_config(setup, changes)) == is_filmed
+
+
+def test_the_end_of_a_run_replaces_no_foreign_file(untested, tmp_path, caplog):
+    run = RunFolder(copy_of(untested, tmp_path))
+    files = [run.path / "video.mp4", run.path / "report.html"]
+    for file in files:
+        file.write_text("Mine")
+    reporting.write_final_report(run, overridden(run.read_config(), FILMED), ())
+    assert [file.read_text() for file in files] == ["Mine", "Mine"]
+    assert caplog.text.count("which would be lost") == 2
+
+
+def test_a_report_replaces_only_a_report(untested, tmp_path, capsys):
+    runs = [shutil.copytree(untested, tmp_path / (f"{n}&" * 80)) for n in range(9)]
+    for run in runs:
+        (run / "validation.json").unlink()
+    page = write_report(runs, tmp_path / "page.html")  # whose title could be of any length
+    assert write_report(runs[0], page) == page
+    (runs[0] / "report.html").write_text("<!doctype html><title>Mine</title>")
+    assert main(["report", str(runs[0])]) == 2
+    assert "other than an earlier report" in capsys.readouterr().err
+    assert (runs[0] / "report.html").read_text() == "<!doctype html><title>Mine</title>"
 
 
 def test_a_run_in_progress(untested, tmp_path):
@@ -104,8 +169,9 @@ def test_a_run_in_progress(untested, tmp_path):
 
 def test_traffic_has_goals_and_other_road_users(tmp_path):
     few = {"maps.generated": 1, "maps.generated_validation": 1, "training.variants": []}
+    few["trackers.report"] = False
     run = hairpin.train("traffic", out=tmp_path, steps=256, overrides=TINY | few).run
-    text, data = read(run / "report.html")
+    text, data = read(write_report(run))
     assert re.search(r"of \d+ vehicles succeeded, in 4 episodes on 1 validation map", text)
     (kept,) = (run / "validation").iterdir()
     outcomes = {record.outcome for record in hairpin.read_records(kept)}
@@ -128,7 +194,7 @@ def test_a_gymnasium_run_has_intervals_and_no_maps(cartpole):
     [
         ("evaluations/*/summary.json", "Validation only"),
         ("evaluations/*/episodes.jsonl", "in 0 of 12 episodes"),
-        ("best.safetensors", "Playback has no values"),
+        ("best.safetensors", "Not tested"),
         ("metrics.jsonl", "in 0 of 12 episodes"),
     ],
 )

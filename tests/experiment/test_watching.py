@@ -131,6 +131,7 @@ def test_each_result_is_logged_once_under_the_step_of_its_weights(troubled, read
 
     # Steps 128 to 256 gave way to newer weights, and step 192's jobs came after step 320's.
     assert logged("eval/return") == [(64, pay(64)), (320, pay(320))]
+    assert logged("eval/skipped") == [(128, 1), (192, 1), (256, 1)]
     assert logged("render/return") == [(192, pay(192))]
     for name in ("crash", "hang", "die"):
         assert logged(f"{name}/failed") == [(192, 1)]
@@ -226,8 +227,20 @@ def test_the_wait_at_the_end_is_bounded(tmp_path):
     assert not list(tmp_path.glob(".scratch*"))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="the environment asks for its niceness")
+def test_jobs_that_starve_are_finished_when_training_ends_or_logged_as_skipped(tmp_path):
+    schedule = {"eval": job(64, "starve"), "render": job(192, "starve")}
+    train(tmp_path, schedule=schedule, background={"priority": "idle"})
+    done, skipped = (dict(in_jsonl(tmp_path, f"eval/{name}")) for name in ("return", "skipped"))
+    assert 320 in done
+    assert sorted([*done, *skipped]) == [64, 128, 192, 256, 320]
+    assert (RunFolder(tmp_path).job_result("render", 192) / "video.mp4").exists()
+    assert not list(tmp_path.glob(".scratch*"))
+    assert f"eval ({len(skipped)} times), since" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_nothing_is_started_before_a_job_falls_due(tmp_path, monkeypatch):
-    monkeypatch.setattr("hairpin.experiment.background.scheduler.Child", None)
+    monkeypatch.setattr("hairpin.experiment.background.scheduler.Evaluator", None)
     assert train(tmp_path, schedule={"eval": {"every_seconds": 1000}}).steps == 384
     assert not (tmp_path / "background").exists()
 

@@ -65,3 +65,28 @@ def test_the_command_needs_only_the_summary(result, capsys):
     assert f"moved/finals/{result.champion.name}" in Path("page.html").read_text(encoding="utf-8")
     assert main(["report", "moved", "other"]) == 2
     assert "needs a page to itself" in capsys.readouterr().err
+
+
+def test_a_foreign_page_is_not_replaced(result, capsys):
+    result.report.write_text("Mine")
+    assert main(["report", str(result.folder)]) == 2
+    assert "other than an earlier report" in capsys.readouterr().err
+    assert result.report.read_text() == "Mine"
+
+
+def test_the_page_holds_no_secret_and_no_absolute_path(sweep_file, landscape, tmp_path):
+    def score(order):
+        if order.run.endswith("001"):
+            raise PermissionError(f"first-hush, second-hush and own-hush cannot open {tmp_path}/a")
+        return 1.0
+
+    landscape.score = score
+    folders = json.dumps([f"{tmp_path}/{name}/data" for name in "ab"])
+    parameters = '"env.kwargs.api_token" = { choices = ["first-hush", "second-hush"] }\n'
+    parameters += f'"env.kwargs.folder" = {{ choices = {folders} }}'
+    file, own = sweep_file(parameters, trials=4, seeds=1), {"env.kwargs.password": "own-hush"}
+    text = hairpin.sweep(file, out=tmp_path / "sweep", overrides=own).report.read_text("utf-8")
+    assert "hush" not in text
+    assert str(tmp_path) not in text
+    assert "Searched: &lt;secret&gt; (1), &lt;secret&gt; (2)" in text
+    assert "cannot open &lt;folder&gt;/a" in text
