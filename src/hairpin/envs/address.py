@@ -12,7 +12,10 @@ _USUAL_PORTS = {"donkey": 9091, "carla": 2000}
 _EXAMPLES = "donkey://localhost:9091/generated_track or carla://localhost:2000/Town01"
 _Width = Annotated[float, Field(gt=0, le=100)]
 
-TAKE_OVER = "Wait for it to finish, or add --remote.take_over true, which may end its drive."
+TAKE_OVER = (
+    "Wait for it to finish, or add --remote.take_over true (to resume, in the run's config.toml), "
+    "which may end its drive."
+)
 
 
 class RemoteSettings(Settings):

@@ -40,16 +40,19 @@ def sweep(
     """Run, resume or join the sweep of a TOML file, by default in `runs/` under the file's name.
 
     `overrides` sets config keys for every run. `on_progress` hears how many jobs are over, and
-    how many there are.
+    how many there are. Code that the file or `overrides` name is imported. Any other, which a run
+    in the folder or a warm start names, needs `trust_code`.
     """
     require_extra("sweep", "A sweep")
     from hairpin.experiment.sweeps.plan import load_plan
     from hairpin.experiment.sweeps.sitting import sit
+    from hairpin.experiment.sweeps.summary import shareable_summary, summary_of
 
     plan = load_plan(file, overrides or {}, trust_code, storage=storage, parallel=parallel)
     folder = SweepFolder(out or Path("runs") / plan.file.stem)
-    details = sit(plan, folder, on_progress or (lambda done, total: None))
-    report = write_sweep_report(folder, details)
+    standings = sit(plan, folder, on_progress or (lambda done, total: None))
+    details = summary_of(standings)
+    report = write_sweep_report(folder, shareable_summary(details, standings.plan))
     details["champion"] = details["champion"] and folder.path / details["champion"]
     for each in (*details["trials"], *(run for x in details["finals"] for run in x["runs"])):
         each["run"] = folder.path / each["run"]

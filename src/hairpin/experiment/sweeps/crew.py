@@ -13,13 +13,14 @@ from pathlib import Path
 from hairpin.errors import HairpinError
 from hairpin.experiment.background.child import Child
 from hairpin.experiment.sweeps import worker
-from hairpin.experiment.sweeps.errands import Errand, JobFailedError
+from hairpin.experiment.sweeps.errands import Errand, JobFailedError, JobKilledError
 from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.experiment.sweeps.ledger import Attempt, Ledger, TakenOverError
 from hairpin.experiment.sweeps.liveness import Presence
 from hairpin.experiment.sweeps.plan import Plan
 from hairpin.experiment.sweeps.standings import Job, Standings
-from hairpin.experiment.sweeps.summary import announcement, summary_of
+from hairpin.experiment.sweeps.summary import announcement, shareable_summary, summary_of
+from hairpin.sharing import shareable
 from hairpin.sim.seeds import derive_seed
 
 logger = logging.getLogger("hairpin")
@@ -27,6 +28,7 @@ logger = logging.getLogger("hairpin")
 _TICK_SECONDS, _POLL_SECONDS = 0.1, 2.0
 _BEATS = 6  # in the time after which a silent worker is given up
 _LONGEST_ERROR = 4000
+_MOST_KILLS = 3  # after which it is the run's own settings that kill it, as by using all memory
 
 
 class Crew:
@@ -125,9 +127,8 @@ class Crew:
         )
         if attempt is None:
             return None
-        if before and "early" in before.facts:
-            ledger.note(attempt, early=before.facts["early"])
         if before:
+            ledger.note(attempt, **{k: x for k, x in before.facts.items() if k in ("early", "kills")})
             logger.info("Going on with %s.", job.name)
         self._refresh()
         return job._replace(params=params), attempt
@@ -136,7 +137,7 @@ class Crew:
         ledger, errand = self._ledger(job), Errand(child, self.folder, self.standings, job)
         try:
             if job.kind == "test":
-                ledger.note(attempt, test=errand.test())
+                ledger.note(attempt, test=shareable(errand.test()))
                 ledger.end(attempt, "complete", 0.0)  # Optuna wants a value, which nothing reads
             elif self._is_pruned(errand, attempt):
                 ledger.end(attempt, "pruned")
@@ -149,7 +150,16 @@ class Crew:
             if child.abandoned or self.stopping.wait(3 * _TICK_SECONDS):
                 ledger.release(attempt)
                 return
-            ledger.note(attempt, error=str(error)[:_LONGEST_ERROR])
+            message = self.plan.shareable_text(str(error))
+            if isinstance(error, JobKilledError):
+                kills = ledger.read()[job.name].facts.get("kills", 0) + 1
+                if kills < _MOST_KILLS:
+                    logger.warning("%s: %s It is tried again.", job.name, message.partition("\n")[0])
+                    ledger.note(attempt, kills=kills)
+                    ledger.release(attempt)
+                    return
+                message = f"It was tried {kills} times. {message}"
+            ledger.note(attempt, error=message[:_LONGEST_ERROR])
             ledger.end(attempt, "failed")
         except HairpinError:
             ledger.release(attempt)  # or the next sitting would first wait to hear from this one
@@ -175,7 +185,7 @@ class Crew:
         states = [(x.job, x.state) for x in (*search.values(), *finals.values())]
         if states != self.published:
             with suppress(PermissionError):  # on Windows, while a report is reading it
-                self.folder.write_summary(summary_of(self.standings))
+                self.folder.write_summary(shareable_summary(summary_of(self.standings), self.plan))
                 self.published = states
         return self.standings
 

@@ -7,11 +7,12 @@ import time
 from dataclasses import asdict, replace
 from typing import Any
 
+from hairpin.envs.address import TAKE_OVER
 from hairpin.errors import DamagedError, HairpinError
 from hairpin.experiment.background.child import Child
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.sweeps.folder import SweepFolder
-from hairpin.experiment.sweeps.orders import ANSWER, ORDER, Order
+from hairpin.experiment.sweeps.orders import ANSWER, ORDER, STOPPED, Order
 from hairpin.experiment.sweeps.scoring import Figures
 from hairpin.experiment.sweeps.standings import Job, Standings
 from hairpin.files import NO_ROOM
@@ -24,6 +25,10 @@ _FOR_EVER = 1e6  # seconds, about as long as timers can wait on every system
 
 class JobFailedError(Exception):
     """Its first line has the gist."""
+
+
+class JobKilledError(JobFailedError):
+    """Its process ended or was stopped, which need not be the job's doing."""
 
 
 class Errand:
@@ -68,7 +73,8 @@ class Errand:
     def _order(self) -> Order:
         setup, unswept = str(self.folder.setup_file), self.plan.unswept.model_dump(mode="json")
         has_no_limit = math.isinf(self.limit)
-        return Order(setup, unswept, self.plan.episodes, self.plan.trust_code, has_no_limit)
+        trust = self.plan.trust_code, self.plan.named_code
+        return Order(setup, unswept, self.plan.episodes, *trust, has_no_limit)
 
     def _training(self, job: Job) -> Order:
         assert job.params is not None
@@ -87,9 +93,13 @@ class Errand:
         if error.startswith(NO_ROOM):  # which says nothing of the trial's settings
             cause = error.rpartition(" Make room")[0]
             raise HairpinError(f"{cause} Make room, then give the same command again.")
+        if TAKE_OVER in error:  # nor does a simulator that somebody else is using
+            raise HairpinError(error)
         details = error.partition("\n")[2]
         if time.monotonic() - self.began >= self.limit:
             error = f"It timed out after {self.limit:g} s.\n{details}"
         elif "Timeout (" in details:  # the words of the child's watchdog
             error = f"It timed out, having stopped making progress.\n{details}"
+        elif error.startswith(("Its process died", STOPPED)):
+            raise JobKilledError(error.strip())
         raise JobFailedError(error.strip())

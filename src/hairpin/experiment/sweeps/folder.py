@@ -1,14 +1,13 @@
 """The folder that holds everything about one sweep. Reading it needs no Optuna."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from hairpin.errors import DamagedError, InputError
-from hairpin.experiment.setups.reading import overridden
+from hairpin.experiment.setups.toml_files import read_toml
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.settings import Tree
@@ -26,23 +25,28 @@ class SweepFolder:
     def exists(self) -> bool:
         return self.definition_file.is_file()
 
-    def require_fit(self, definition: Mapping[str, Any]) -> None:
-        """It must be unused, or hold this very sweep."""
+    def read_definition(self) -> dict[str, Any] | None:
+        """Return that of the sweep that it holds, or None if it is unused."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is not a folder. Choose another --out.")
         # Listed once, since another worker may be making it at this moment.
         files = {file for file in self.path.glob("*") if not file.name.startswith(".")}
-        if self.definition_file in files:
-            begun = read_json(self.definition_file)
-            require_same(begun, definition, str(self.path), "choose another --out")
-        elif files:
+        if not files:
+            return None
+        if self.definition_file not in files:
             raise InputError(f"{self.path} is neither a sweep nor empty. Choose another --out.")
+        definition = read_json(self.definition_file)
+        if "preset" not in definition and self.setup_file in files:  # format 1 had it only there
+            definition["preset"] = read_toml(self.setup_file).get("extends")
+        return definition
+
+    def runs(self) -> list[Path]:
+        return [run for kind in ("trials", "finals") for run in sorted(self.path.glob(f"{kind}/*"))]
 
     def create(self, definition: Mapping[str, Any], setup: Tree) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if not self.exists:
-                write_json(self.definition_file, definition)
+            write_json(self.definition_file, definition)
             write_atomically(self.setup_file, tomli_w.dumps(setup))
             self.workers.mkdir(exist_ok=True)
         except OSError as error:
@@ -58,29 +62,3 @@ class SweepFolder:
             raise DamagedError(
                 f"{error} Without that file, the sweep's own command writes it again."
             ) from error
-
-
-def require_same(
-    begun: Mapping[str, Any], asked: Mapping[str, Any], subject: str, remedy: str
-) -> None:
-    """Scores from before and after a change could not be ranked together."""
-    # Settings that Hairpin has gained since are at their defaults, which change nothing.
-    config = overridden(dict(begun.get("config", {})), {}).model_dump(
-        mode="json", exclude={"device"}
-    )
-    for key, before, now in _differences({**begun, "config": config}, asked):
-        raise InputError(
-            f"{subject} holds a sweep with {key} = {json.dumps(before)}, not {json.dumps(now)}. "
-            f"Change it back, or {remedy}."
-        )
-
-
-def _differences(
-    begun: Mapping[str, Any], asked: Mapping[str, Any], prefix: str = ""
-) -> Iterator[tuple[str, Any, Any]]:
-    for name in dict.fromkeys([*asked, *begun]):
-        before, now = begun.get(name), asked.get(name)
-        if isinstance(before, dict) and isinstance(now, dict):
-            yield from _differences(before, now, f"{prefix}{name}.")
-        elif before != now:
-            yield prefix + name, before, now

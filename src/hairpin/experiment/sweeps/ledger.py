@@ -7,7 +7,7 @@ across machines, and a worker may be killed between any two writes.
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import optuna
@@ -43,7 +43,7 @@ class Attempt:
     machine: str
     state: State
     facts: Mapping[str, Any]
-    """The `beat`, and whichever of `early`, `figures`, `test` and `error` have been noted."""
+    """The `beat`, and whichever of `early`, `kills`, `figures`, `test` and `error` were noted."""
 
     @property
     def is_over(self) -> bool:
@@ -54,8 +54,9 @@ class Ledger:
     def __init__(
         self, storage: BaseStorage, name: str, higher_is_better: bool, space: Space | None = None
     ) -> None:
-        """With a `space`, no two jobs may have the same point of it."""
+        """With a `space`, no two jobs may have the same point of it. Without, none is stored."""
         self.storage, self.space = storage, space
+        self._public = space.public if space else Space({})
         direction = StudyDirection.MAXIMIZE if higher_is_better else StudyDirection.MINIMIZE
         self.study = optuna.create_study(
             storage=storage, study_name=name, direction=direction, load_if_exists=True
@@ -66,7 +67,8 @@ class Ledger:
         """The latest attempt that stands, of each job."""
         jobs: dict[str, Attempt] = {}
         owners: dict[str, str] = {}
-        for each in _attempts(self.study.get_trials(deepcopy=False)):
+        for stored in _attempts(self.study.get_trials(deepcopy=False)):
+            each = replace(stored, params=self.space.point(stored.params) if self.space else {})
             is_next = each.count == (jobs[each.job].count + 1 if each.job in jobs else 0)
             point = identity(each.params) if self.space else each.job
             if is_next and owners.setdefault(point, each.job) == each.job:
@@ -77,11 +79,12 @@ class Ledger:
         self, job: str, params: Params, after: Attempt | None, worker: str, machine: str
     ) -> Attempt | None:
         """None if another worker was quicker. `after` is the interrupted attempt, if any."""
-        claim = {"job": job, "count": after.count + 1 if after else 0, "params": params}
+        labelled = self.space.labelled(params) if self.space else {}
+        claim = {"job": job, "count": after.count + 1 if after else 0, "params": labelled}
         trial = optuna.trial.create_trial(
             state=TrialState.RUNNING,
-            params=self.space.encoded(params) if self.space else {},
-            distributions=self.space.distributions if self.space else {},
+            params=self._public.encoded(params),
+            distributions=self._public.distributions,
             user_attrs={"claim": claim | {"worker": worker, "machine": machine}},
         )
         key = self.storage.create_new_trial(self.study_id, trial)

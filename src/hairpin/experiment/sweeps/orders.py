@@ -30,9 +30,11 @@ from hairpin.experiment.sweeps.scoring import Figures, Scorer
 from hairpin.experiment.training.launch import resume, train
 from hairpin.experiment.training.trainer import Progress, TrainingResult
 from hairpin.settings import Tree
+from hairpin.team import LostWorkerError
 
 ORDER, ANSWER = "order.json", "answer.json"
 EARLY_SHARE = 1 / 3
+STOPPED = "It was stopped by a signal."
 _STALL_SECONDS = 600
 
 
@@ -43,6 +45,8 @@ class Order:
     """The whole config of the unswept setup."""
     episodes: int
     trust_code: bool
+    trusted: list[str]
+    """The code that the user has named, which runs may name too."""
     watch_for_stalls: bool
     run: str = ""
     overrides: Tree = field(default_factory=dict)
@@ -65,6 +69,8 @@ class OrderRunner:
         self._show_life()
         try:
             answer = getattr(self, name)(order)
+        except LostWorkerError as error:
+            return f"{STOPPED}\n{error}"
         except HairpinError as error:
             return str(error)
         except Exception as error:  # noqa: BLE001 (it is recorded, and the sweep goes on)
@@ -91,23 +97,27 @@ class OrderRunner:
                 signal.raise_signal(signal.SIGINT)
 
         result = self._train(order, on_progress)
+        if result.interrupted and not is_stopping:
+            raise HairpinError(STOPPED)
         return self._score(RunFolder(order.run).checkpoint(result.steps), order)
 
     def finish(self, order: Order) -> Figures:
         """Train to the end, and score the best checkpoint."""
         if self._train(order, self._show_life).interrupted:
-            raise HairpinError("It was stopped by a signal.")
+            raise HairpinError(STOPPED)
         return self._score(RunFolder(order.run).best, order)
 
     def test(self, order: Order) -> dict[str, Any]:
         unswept, champions = order.sides
+        for each in () if order.trust_code else (*unswept, *champions):
+            RunFolder(each).check_trust(order.trusted)
         config, run = overridden(order.unswept, {}), RunFolder(champions[0])
         options: dict[str, Any] = {"trust_code": True, "on_progress": self._show_life}
         address = config.env.id if config.is_remote else None  # which no run may choose by itself
         comparison = compare(unswept, champions, env=address, **options) if unswept else None
         alone = comparison.b[0] if comparison else self._test_alone(run, config)
         write_final_report(run, run.read_config(), ())
-        kept = "episodes", "maps", "seen_maps", "metrics", "notes"
+        kept = "episodes", "maps", "seen_maps", "metrics", "notes", "weights_sha256", "overrides"
         return {
             "champion": {name: alone.summary()[name] for name in kept},
             "comparison": comparison and comparison.summary(),
@@ -129,6 +139,8 @@ class OrderRunner:
             return start(trust_code=order.trust_code, on_progress=on_progress)
         with filelock.FileLock(run.lock_file):
             pass  # the worker that it was taken over from may still be stopping
+        if not order.trust_code:
+            run.check_trust(order.trusted)
         return resume(run.path, trust_code=True, on_progress=on_progress)
 
     def _score(self, checkpoint: Path, order: Order) -> Figures:

@@ -1,6 +1,7 @@
 """From a sweep file to a checked plan. All input is checked before anything is written."""
 
 import itertools
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,26 +26,36 @@ from hairpin.experiment.setups.reading import (
     preset_names,
 )
 from hairpin.experiment.setups.toml_files import read_toml
+from hairpin.experiment.setups.trust import named_code
 from hairpin.experiment.sweeps.scoring import check_scorable
 from hairpin.experiment.sweeps.settings import Parameter, SweepSettings
 from hairpin.experiment.sweeps.space import Params, Space, identity
 from hairpin.experiment.training.launch import warm_start_of
 from hairpin.policy.devices import find_device
 from hairpin.settings import Tree, nested, validated
+from hairpin.sharing import shareable, shareable_text, without_secrets
 
 _MOST_COMBINATIONS = _MOST_PARAMETERS = 64
-# Nobody watches a trial, and these would take longer than a short one does.
-_SPARED = {"background.mode": "off", "trackers.report": False, "test.scene": None}
+# Nobody watches a trial, and these would take longer than a short one does. Without a report or
+# a test of its own, no run sees the test maps before the champion is chosen.
+_SPARED: Tree = {"background.mode": "off", "trackers.report": False}
+_SPARED |= {"test.scene": None, "test.require": []}
 
 
 @dataclass(frozen=True)
 class Plan:
     file: Path
     settings: SweepSettings
-    setup: Tree
-    """The setup, as one file that needs no other."""
+    preset: str | None
+    """That the setup extends. A stored config extends none."""
+    given: Tree
+    """All that the user's files and flags set."""
     changes: Tree
-    """To it, for every run."""
+    """To the setup that the sweep's file names."""
+    setup: Tree
+    """The setup as one file that needs no other, less its secrets, paths and code."""
+    shared_overrides: Tree
+    """What every run lays over that."""
     unswept: Config
     space: Space
     trust_code: bool
@@ -75,30 +86,31 @@ class Plan:
         choices = (searched.choices or ()) if searched else ()
         return self.unswept.is_remote or any(is_address(str(each)) for each in choices)
 
-    @property
-    def definition(self) -> dict[str, Any]:
-        """All that must stay the same for scores to be comparable."""
-        parameters = {
-            key: each.model_dump(mode="json", exclude_defaults=True)
-            for key, each in self.space.parameters.items()
-        }
-        return {
-            "metric": self.settings.metric,
-            "seeds": self.settings.seeds,
-            "episodes": self.episodes,
-            "storage": "a database" if self.settings.storage else "its folder",
-            "parameters": parameters,
-            "config": self.unswept.model_dump(mode="json", exclude={"device"}),
-        }
+    @cached_property
+    def named_code(self) -> list[str]:
+        """The code that the user's own file and flags name, which needs no `trust_code`."""
+        trees = [self.unswept.model_dump(mode="json"), *map(self._anchored, self._choices)]
+        return list(dict.fromkeys(code for tree in trees for code in named_code(tree)))
 
     def overrides(self, params: Params) -> Tree:
-        return merged(nested(_SPARED), self._own_overrides(params))
+        return merged(self.shared_overrides, self._anchored(params))
 
     def command(self, params: Params) -> str:
-        """That trains these settings outside the sweep."""
+        """Give the command that trains these settings outside the sweep, without its secrets."""
         setup = self.settings.setup
         source = setup if setup in preset_names() else self.file.parent / Path(setup).expanduser()
-        return train_command(source, self._own_overrides(params), self.trust_code)
+        changes = without_secrets(merged(self.changes, self._anchored(params)))
+        return train_command(source, changes, self.trust_code)
+
+    def shareable_text(self, text: str) -> str:
+        """Copy a message without any run's secrets or absolute paths."""
+        return shareable_text(text, [self.unswept.model_dump(mode="json"), *self._choices])
+
+    def pinned(self, unswept: Config, kept: Tree) -> "Plan":
+        """Make the plan for a config that differs from today's preset by the values `kept`."""
+        setup, private = _separated(tomllib.loads(config_text(unswept)))
+        changes = merged(kept, self.changes)
+        return replace(self, setup=setup, shared_overrides=private, changes=changes, unswept=unswept)
 
     def fresh_seed(self, draw: int) -> int:
         """One that no trial has, even if seeds are searched."""
@@ -107,7 +119,7 @@ class Plan:
         return (int(max(used)) + draw) % 2**32
 
     def config(self, params: Params) -> Config:
-        return overridden(self.unswept, anchored(nested(params), self.file.parent))
+        return overridden(self.unswept, self._anchored(params))
 
     def check_files(self) -> None:
         """The slower checks, which also compile the simulator once for all the runs."""
@@ -121,8 +133,12 @@ class Plan:
                     if key != "warm_start":
                         validation_maps(config.maps)
 
-    def _own_overrides(self, params: Params) -> Tree:
-        return merged(self.changes, anchored(nested(params), self.file.parent))
+    @cached_property
+    def _choices(self) -> list[Params]:
+        return [{key: x} for key, each in self.space.parameters.items() for x in each.choices or ()]
+
+    def _anchored(self, params: Params) -> Tree:
+        return anchored(nested(params), self.file.parent)
 
 
 def load_plan(
@@ -138,14 +154,17 @@ def load_plan(
         check_metric(settings.metric)
         if METRICS[settings.metric].higher_is_better is None:
             raise InputError(f"No {settings.metric} is better than another. Choose another metric.")
-        setup = flattened(settings.setup, path.parent)
+        setup = flattened(settings.setup, path.parent, trust_code)
         changes = merged(_changes(settings, path.parent), anchored(nested(overrides), Path()))
         unswept = _resolved(setup, changes, trust_code)
+        given = merged({k: x for k, x in setup.items() if k not in ("extends", "format")}, changes)
         if unswept.threads is None:
             changes["threads"] = 1  # side by side, runs use the cores better than threads do
             unswept = overridden(unswept, {"threads": 1})
         config_text(unswept)  # refuses now what could not be saved later
-        plan = Plan(path, settings, setup, changes, unswept, Space({}), trust_code)
+        public, private = _separated(setup)
+        trees = given, changes, public, merged(private, merged(nested(_SPARED), changes))
+        plan = Plan(path, settings, setup.get("extends"), *trees, unswept, Space({}), trust_code)
         plan = replace(plan, space=Space(_checked_parameters(plan)))
         if plan.is_remote and (settings.parallel or 1) > 1:
             raise InputError("Runs cannot share a remote simulator, so parallel must be 1.")
@@ -156,6 +175,20 @@ def _resolved(setup: Tree, changes: Tree, trust_code: bool) -> Config:
     """As `train` will have it, which for some setups depends on whom they learn from."""
     given = setup, merged(nested(_SPARED), changes)
     return inherited_config(*given, warm_start_of(load_config(*given), trust_code), trust_code)
+
+
+def _separated(tree: Tree, prefix: str = "") -> tuple[Tree, Tree]:
+    """Split settings into those that may lie in the sweep's folder, and the others."""
+    public: Tree = {}
+    private: Tree = {}
+    for name, value in tree.items():
+        if shareable({name: value}) == {name: value} and not named_code({prefix + name: value}):
+            public[name] = value
+        elif isinstance(value, dict) and isinstance(without_secrets(value, name), dict):
+            public[name], private[name] = _separated(value, f"{prefix}{name}.")
+        else:
+            private[name] = value
+    return public, private
 
 
 def _changes(settings: SweepSettings, folder: Path) -> Tree:

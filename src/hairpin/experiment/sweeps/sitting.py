@@ -4,27 +4,30 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import optuna
 
 from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS
+from hairpin.experiment.reporting import REPORT
+from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.sweeps.crew import Crew
-from hairpin.experiment.sweeps.folder import SweepFolder, require_same
+from hairpin.experiment.sweeps.definition import continued, definition_of
+from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.experiment.sweeps.ledger import Ledger
 from hairpin.experiment.sweeps.plan import Plan
+from hairpin.experiment.sweeps.standings import Standings
 from hairpin.experiment.sweeps.storage import (
     discreet_errors,
     open_database,
     open_journal,
     with_variables,
 )
-from hairpin.experiment.sweeps.summary import summary_of
 from hairpin.experiment.training.interrupts import deferred_interrupts
 from hairpin.experiment.workers.joining import torchrun_id
 from hairpin.files import explaining_full_disk
 from hairpin.formats import sealed, unsealed
+from hairpin.outputs import check_output
 from hairpin.sim.threads import available_cores
 
 logger = logging.getLogger("hairpin")
@@ -32,16 +35,19 @@ logger = logging.getLogger("hairpin")
 _MOST_PARALLEL = 8  # with more at once, the sampler has too few results to go by
 
 
-def sit(plan: Plan, folder: SweepFolder, on_progress: Callable[[int, int], None]) -> dict[str, Any]:
-    """Work until the sweep is finished or interrupted, and return its summary."""
+def sit(plan: Plan, folder: SweepFolder, on_progress: Callable[[int, int], None]) -> Standings:
+    """Work until the sweep is finished or interrupted."""
     if torchrun_id():
         raise InputError("A sweep needs no torchrun. Run the same command on each machine.")
     url = plan.settings.storage and with_variables(plan.settings.storage)
-    folder.require_fit(plan.definition)
+    if (begun := folder.read_definition()) is not None:
+        plan = continued(plan, begun, str(folder.path), "choose another --out")
+        check_output(folder.path / REPORT, "report")
+        _check_trust(plan, folder)
     plan.check_files()
     explained = explaining_full_disk(folder.path, lambda: "give the same command again")
     with explained, _quiet_optuna(), discreet_errors(url), deferred_interrupts() as interrupt:
-        crew = Crew(plan, folder, *_ledgers(plan, folder, url))
+        crew = _join(plan, folder, url)
         parallel = plan.settings.parallel or _usual_parallel(plan)
         _introduce(plan, folder, parallel)
 
@@ -49,34 +55,43 @@ def sit(plan: Plan, folder: SweepFolder, on_progress: Callable[[int, int], None]
             on_progress(*crew.standings.progress)
             return interrupt.is_set()
 
-        return summary_of(crew.work(parallel, must_stop))
+        return crew.work(parallel, must_stop)
 
 
-def _ledgers(plan: Plan, folder: SweepFolder, url: str | None) -> tuple[Ledger, Ledger]:
-    """Of the search and of the finals. The folder is not made for a database that is unusable."""
+def _check_trust(plan: Plan, folder: SweepFolder) -> None:
+    """Refuse at once what a worker would refuse on coming to that run."""
+    for run in map(RunFolder, () if plan.trust_code else folder.runs()):
+        try:
+            names_code = bool(run.named_code())
+        except InputError:
+            continue  # it is not yet begun, or else only its own job fails
+        if names_code:
+            run.check_trust(plan.named_code)
+
+
+def _join(plan: Plan, folder: SweepFolder, url: str | None) -> Crew:
+    """Open the search and the finals. The folder is not made for a database that is unusable."""
     name, higher_is_better = "sweep", bool(METRICS[plan.settings.metric].higher_is_better)
     if url:
         name, storage = plan.settings.name or plan.file.stem, open_database(url)
     else:
-        folder.create(plan.definition, plan.setup)
+        folder.create(definition_of(plan), plan.setup)
         storage = open_journal(folder.journal)
-    search = Ledger(storage, name, higher_is_better, plan.space)
+    search, subject = Ledger(storage, name, higher_is_better, plan.space), f"The study {name}"
     if begun := search.study.user_attrs.get("hairpin"):
-        begun = unsealed(begun, f"The study {name}")
-        require_same(begun, plan.definition, f"The study {name}", "give this one another name")
-    else:
-        search.study.set_user_attr("hairpin", sealed(plan.definition))
-    if url:
-        folder.create(plan.definition, plan.setup)
-    _require_known_runs(folder, search)
-    return search, Ledger(storage, f"{name} finals", higher_is_better)
+        plan = continued(plan, unsealed(begun, subject), subject, "give this one another name")
+    if begun != (definition := sealed(definition_of(plan))):
+        search.study.set_user_attr("hairpin", definition)
+    _require_known_runs(plan, folder, search)
+    folder.create(definition_of(plan), plan.setup)
+    return Crew(plan, folder, search, Ledger(storage, f"{name} finals", higher_is_better))
 
 
-def _require_known_runs(folder: SweepFolder, search: Ledger) -> None:
+def _require_known_runs(plan: Plan, folder: SweepFolder, search: Ledger) -> None:
     """Otherwise a new trial would resume an old one's run, and be given its score."""
     listed = folder.read_summary()["trials"] if folder.summary_file.exists() else []
     known = {name: attempt.params for name, attempt in search.read().items()}
-    if any(known.get(trial["run"]) != trial["params"] for trial in listed):
+    if any(known.get(trial["run"]) != plan.space.point(trial["params"]) for trial in listed):
         raise InputError(
             f"{folder.path} has trials that the storage knows nothing of. Use the storage that it "
             "began with, or choose another --out."

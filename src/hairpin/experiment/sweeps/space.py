@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from optuna.trial import TrialState
 from hairpin.errors import InputError
 from hairpin.experiment.sweeps.settings import Parameter, SamplerName
 from hairpin.policy.threads import torch_threads
+from hairpin.sharing import shareable
 
 Params = dict[str, Any]
 """A value for each searched key."""
@@ -38,12 +40,67 @@ def identity(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
+def labels_of(key: str, choices: Sequence[Any]) -> list[Any]:
+    """Give choices as they are stored and shown: without secrets or folders, but still distinct."""
+    name, labels, counts = key.rpartition(".")[2], [], Counter[str]()
+    for choice in choices:
+        label = shareable({name: choice})[name]
+        counts[text := identity(label)] += 1
+        shown = label if isinstance(label, str) else text
+        labels.append(label if counts[text] == 1 else f"{shown} ({counts[text]})")
+    return labels
+
+
 class Space:
     """Optuna knows choices by their JSON, since it takes no lists or tables."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = dict(parameters)
         self.distributions = {key: _distribution(each) for key, each in parameters.items()}
+        self._labels: dict[str, dict[str, Any]] = {}
+        self._choices: dict[str, dict[str, Any]] = {}
+        for key, choices in ((k, x.choices) for k, x in parameters.items() if x.choices):
+            pairs = list(zip(choices, labels_of(key, choices), strict=True))
+            self._labels[key] = {identity(choice): label for choice, label in pairs}
+            # Format 1 stored the choices themselves.
+            self._choices[key] = {identity(each): pair[0] for pair in pairs for each in pair}
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        """The parameters as a sweep file has them."""
+        return {
+            key: each.model_dump(mode="json", exclude_defaults=True)
+            for key, each in self.parameters.items()
+        }
+
+    @property
+    def public(self) -> "Space":
+        """The part whose values hold no secret and no folder."""
+        hidden = {k for k, x in self._labels.items() if list(x) != [*map(identity, x.values())]}
+        return Space({key: x for key, x in self.parameters.items() if key not in hidden})
+
+    def labelled(self, params: Params) -> Params:
+        return {
+            key: self._labels[key][identity(x)] if key in self._labels else x
+            for key, x in params.items()
+        }
+
+    def point(self, labelled: Params) -> Params:
+        """Undo `labelled`. Any other point is refused, since stored values could name code."""
+        if labelled.keys() != self.parameters.keys():
+            raise InputError("The sweep's storage has a trial with other parameters than its file.")
+        for key, value in labelled.items():
+            low, high = self.parameters[key].low or 0, self.parameters[key].high or 0
+            is_within = type(value) in (int, float) and low <= value <= high
+            if not (identity(value) in self._choices[key] if key in self._choices else is_within):
+                raise InputError(
+                    f"The sweep's storage has a trial with {key} = {identity(value)[:200]}, which "
+                    "its file does not allow."
+                )
+        return {
+            key: self._choices[key][identity(x)] if key in self._choices else x
+            for key, x in labelled.items()
+        }
 
     @property
     def size(self) -> float:
@@ -51,7 +108,8 @@ class Space:
 
     def encoded(self, params: Params) -> Params:
         return {
-            key: identity(x) if self.parameters[key].choices else x for key, x in params.items()
+            key: identity(params[key]) if each.choices else params[key]
+            for key, each in self.parameters.items()
         }
 
     def grid(self, trials: int) -> "Space":

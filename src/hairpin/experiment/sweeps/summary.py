@@ -6,14 +6,16 @@ from typing import Any
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.statistics import ALPHA
 from hairpin.experiment.sweeps.ledger import Attempt
-from hairpin.experiment.sweeps.plan import value_of
+from hairpin.experiment.sweeps.plan import Plan, value_of
+from hairpin.experiment.sweeps.space import labels_of
 from hairpin.experiment.sweeps.standings import Job, Standings
 from hairpin.report.page.wording import setting
+from hairpin.sharing import shareable, shareable_command
 
 
 def summary_of(standings: Standings) -> dict[str, Any]:
     plan, unswept = standings.plan, standings.plan.unswept
-    parameters = plan.definition["parameters"]
+    parameters = plan.space.tables
     entrants = [*standings.leaders, None] if standings.leaders else []
     return {
         **plan.settings.model_dump(include={"setup", "metric", "sampler", "seeds"}),
@@ -27,6 +29,22 @@ def summary_of(standings: Standings) -> dict[str, Any]:
         "finals": [_entrant(standings, each) for each in entrants],
         **_champion(standings),
     }
+
+
+def shareable_summary(summary: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """Copy a summary for the folder and the page, without secrets or absolute paths."""
+    shared = {name: shareable(x) for name, x in summary.items()}
+    shared["command"] = summary["command"] and shareable_command(summary["command"])
+    # Parameters go by their own labels, which keep choices distinct and ranges numbers.
+    for key, table in summary["parameters"].items():
+        shared["parameters"][key] = own = dict(table)
+        if choices := table.get("choices"):
+            own["choices"] = labels_of(key, choices)
+            labels = labels_of(key, [*choices, table["unswept"]])
+            own["unswept"] = labels[[*choices, table["unswept"]].index(table["unswept"])]
+    for trial, own in zip(summary["trials"], shared["trials"], strict=True):
+        own["params"] = plan.space.labelled(trial["params"])
+    return shared
 
 
 def _trial(standings: Standings, job: Job) -> dict[str, Any]:
@@ -50,9 +68,14 @@ def _run(standings: Standings, job: Job) -> dict[str, Any]:
         "low": figure.get("low"),
         "high": figure.get("high"),
         "metrics": {name: each["mean"] for name, each in figures.items()},
-        "error": attempt.facts.get("error") if attempt else None,
+        "error": _error(attempt, standings.plan) if attempt else None,
         "machine": attempt.machine if attempt else None,
     }
+
+
+def _error(attempt: Attempt, plan: Plan) -> str | None:
+    """A journal of format 1 has errors as they were raised."""
+    return plan.shareable_text(attempt.facts["error"]) if "error" in attempt.facts else None
 
 
 def _entrant(standings: Standings, leader: Job | None) -> dict[str, Any]:
@@ -71,7 +94,7 @@ def _champion(standings: Standings) -> dict[str, Any]:
     if attempt and attempt.is_over:
         tests = [x for x in standings.finals.values() if "test" in x.facts and x is not attempt]
         test = {"champion": None, "comparison": None, **attempt.facts.get("test", {})}
-        test |= {"error": attempt.facts.get("error"), "machine": attempt.machine}
+        test |= {"error": _error(attempt, standings.plan), "machine": attempt.machine}
         test |= {"earlier_tests": len(tests), "outcome": _outcome(test, standings)}
     return {
         "champion": standings.scored(champion)[0].name,
