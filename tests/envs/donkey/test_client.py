@@ -16,9 +16,11 @@ from hairpin.envs.address import Address
 from hairpin.envs.donkey.connection import STALE_FRAMES, Connection
 from hairpin.envs.donkey.stand_in import StandIn
 from hairpin.errors import HairpinError, InputError
+from hairpin.experiment.exams.request import Request
 from hairpin.experiment.loading import make_environment, make_training_environment
 from hairpin.experiment.serving import make_server
 from hairpin.experiment.setups.reading import load_config
+from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.maps.donkey import donkey_scene
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.settings import ReaderSettings
@@ -612,3 +614,21 @@ def test_a_guessed_width_is_not_saved(narrow, meddle, tmp_path, capsys):
     assert ("--remote.road_width" in capsys.readouterr().err, file.exists()) == (True, False)
     assert main(["maps", env, "--save", str(file), "--remote.road_width", "[0.3, 0.2]"]) == 0
     assert set(load_scenes(file, ReaderSettings(scale=1))[0].lanes[0].right_width) == {0.2}
+
+
+@pytest.mark.parametrize(("width", "outcome"), [(None, "inconclusive"), (0.5, "pass")])
+def test_no_pass_rests_on_a_guessed_width(narrow, meddle, width, outcome):
+    options = {"env": address(meddle(narrow, down=as_unity).port, "lane"), "episodes": 2}
+    options |= {"overrides": SHORT | {"remote.road_width": width}, "require": "success>=0.1"}
+    verdict = hairpin.evaluate("builtin:pure-pursuit", **options).summary()["verdict"]
+    assert (verdict["outcome"], verdict["requirements"][0]["outcome"]) == (outcome, "pass")
+    assert any("--remote.road_width" in gap for gap in verdict["gaps"]) == (width is None)
+
+
+def test_a_checkpoint_brings_no_width_to_another_track_and_ends_no_drive(port):
+    remote = {"env.id": address(port), "remote": {"road_width": 3.0, "take_over": True}}
+    policy = hairpin.load_policy("builtin:random")
+    policy.setup = load_config("donkey", remote).model_dump(mode="json")
+    for scene, width in ("generated_track", 3.0), ("waveshare", None):
+        config = Request.of(load_suite("unseen"), env=address(port, scene)).config_for(policy)
+        assert (config.remote.road_width, config.remote.take_over) == (width, False)

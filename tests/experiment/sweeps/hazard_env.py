@@ -39,6 +39,12 @@ class Hazard(gymnasium.Env):
                 Path("stalled").touch()
                 time.sleep(600)
 
+    def die_once(self):
+        """Midway through the first trial, with no chance to clean up."""
+        if Path("runs/search/trials/000/state.safetensors").exists() and not Path("died").exists():
+            Path("died").touch()
+            os._exit(137)
+
     def meet(self):
         """Waits until a second process has got this far."""
         if Path("runs/search/trials").exists():

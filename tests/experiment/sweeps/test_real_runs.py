@@ -1,6 +1,7 @@
 """Sweeps that really train. Processes are slow to start, so few of these tests have any."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -11,9 +12,11 @@ import filelock
 import pytest
 
 import hairpin
+from hairpin.cli import main
 from hairpin.experiment.background.child import Child
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.sweeps import orders
+from hairpin.experiment.sweeps.definition import definition_of
 from hairpin.experiment.sweeps.errands import Errand, JobFailedError
 from hairpin.experiment.sweeps.folder import SweepFolder
 from hairpin.experiment.sweeps.plan import load_plan
@@ -59,9 +62,9 @@ def errand(tmp_path):
         def attempt(self, name, folder, timeout):
             return runner.attempt(name, folder)
 
-    def make(file, name, params, child=None):
-        plan, folder = load_plan(file, {}, trust_code=True), SweepFolder("sweep")
-        folder.create(plan.definition, plan.setup)
+    def make(file, name, params, child=None, trust_code=True):
+        plan, folder = load_plan(file, {}, trust_code), SweepFolder("sweep")
+        folder.create(definition_of(plan), plan.setup)
         return Errand(child or Here(), folder, Standings(plan, {}, {}), Job("trial", name, params))
 
     return make
@@ -89,6 +92,38 @@ def test_a_kill_loses_no_finished_trial_and_leaves_no_process(sweep_file, start)
     assert len(list((result.champion / "evaluations").iterdir())) == 1
     assert "Test · suite unseen" in (result.champion / "report.html").read_text(encoding="utf-8")
     assert RunFolder(result.champion).read_config().seed == 1
+
+
+def test_a_run_whose_process_is_killed_goes_on_from_its_saved_state(sweep_file):
+    file = sweep_file(RATE, HAZARD + "env.kwargs.fault = 'die_once'", trials=1, prune=False, **TINY)
+    (trial,) = (result := hairpin.sweep(file)).trials
+    assert (Path("died").exists(), trial["state"]) == (True, "complete")
+    logs = "".join(log.read_text() for log in (trial["run"] / "logs").iterdir())
+    assert (logs.count("Training in"), logs.count("Resuming")) == (1, 1)
+    assert result.test["outcome"] == "better"
+    assert not [*trial["run"].glob("evaluations/*"), *trial["run"].rglob("*.mp4")]
+
+
+def test_a_run_in_the_folder_imports_only_the_code_that_the_file_names(sweep_file, errand, capsys):
+    file = sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY)
+    trial = errand(file, "trials/000", {}, trust_code=False)
+    trial.begin()
+    trial.finish()  # which resumes it, with the user's own environment
+    Path("theirs.py").write_text("open('imported', 'w')")
+    config = Path("sweep/trials/000/config.toml")
+    theirs = json.dumps(f"{Path('theirs.py').resolve()}:Env")
+    config.write_text(re.sub(r'".*hazard_env.py:Hazard"', lambda _: theirs, config.read_text()))
+
+    assert main(["sweep", str(file), "--out", "sweep"]) == 2
+    assert "--trust-code" in capsys.readouterr().err
+    test = replace(trial._order(), sides=[[], ["sweep/trials/000"]])
+    for job in trial.finish, lambda: trial._ask("test", test):
+        with pytest.raises(JobFailedError, match="--trust-code"):
+            job()
+    assert not Path("imported").exists()
+    with pytest.raises(JobFailedError):
+        errand(file, "trials/000", {}, trust_code=True).finish()
+    assert Path("imported").exists()
 
 
 def test_two_processes_share_a_sweep_and_repeat_nothing(sweep_file, start):

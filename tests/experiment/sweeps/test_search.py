@@ -11,6 +11,8 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
+from hairpin.envs.address import Address
+from hairpin.envs.donkey.connection import OccupiedError
 from hairpin.files import explaining_full_disk
 
 RATES = '"ppo.learning_rate" = { choices = [1e-5, 1e-4, 1e-3, 1e-2] }'
@@ -144,6 +146,34 @@ def test_ctrl_c_leaves_the_trial_in_hand_to_go_on(sweep_file, landscape):
     assert landscape.runs("finish")[:4] == ["000", "001", "001", "002"]
 
 
+@pytest.mark.parametrize("run", ["001", "unswept-seed-1"])
+@pytest.mark.parametrize(("kills", "state"), [(2, "complete"), (99, "failed")])
+@pytest.mark.parametrize("cause", ["Its process died with status -9.", "It was stopped by a signal."])
+def test_a_killed_run_is_tried_three_times(sweep_file, landscape, run, kills, state, cause):
+    def score(order):
+        if Path(order.run).name == run and landscape.runs("finish").count(run) <= kills:
+            raise ArithmeticError(cause)
+        return 1
+
+    landscape.score = score
+    result = hairpin.sweep(sweep_file(trials=2, seeds=1, leaders=1, prune=False))
+    runs = [*result.trials, *(x for each in result.details["finals"] for x in each["runs"])]
+    (killed,) = [each for each in runs if each["run"].name == run]
+    assert (killed["state"], landscape.runs("finish").count(run)) == (state, 3)
+    assert (cause in (killed["error"] or "")) == (state == "failed")
+
+
+def test_a_simulator_that_is_in_use_stops_the_sweep_and_fails_no_trial(sweep_file, landscape):
+    def score(order):
+        raise OccupiedError(Address("donkey", "127.0.0.1", 1, "waveshare"))
+
+    landscape.score, file = score, sweep_file(trials=1, seeds=1)
+    with pytest.raises(hairpin.HairpinError, match="in use by another client"):
+        hairpin.sweep(file)
+    landscape.score = lambda order: 1
+    assert hairpin.sweep(file).trials[0]["state"] == "complete"
+
+
 def test_a_full_disk_stops_the_sweep_and_fails_no_trial(sweep_file, landscape):
     def score(order):
         if order.run.endswith("001"):
@@ -175,7 +205,7 @@ def test_more_trials_extend_a_sweep_but_other_changes_are_refused(sweep_file, la
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("sweep.json", lambda text: text.replace('"format": 1', '"format": 2', 1), "format 2"),
+        ("sweep.json", lambda text: text.replace('"format": ', '"format": 9', 1), "has format 9"),
         ("sweep.json", lambda text: text[:40], "sweep.json is missing or damaged"),
         ("journal.jsonl", lambda text: "{broken\n" + text, "journal.jsonl is damaged"),
         ("journal.jsonl", lambda text: text.replace('"mean":', '"mean":1'), "has changed since"),

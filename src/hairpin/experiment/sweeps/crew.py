@@ -165,6 +165,7 @@ class Crew:
             ledger.release(attempt)  # or the next sitting would first wait to hear from this one
             raise
         ended = ledger.read()[job.name]
+        ended = replace(ended, params=self.plan.space.labelled(ended.params))
         level = logging.WARNING if ended.state == "failed" else logging.INFO
         logger.log(level, "%s", announcement(job, ended, self.plan.settings.metric))
 

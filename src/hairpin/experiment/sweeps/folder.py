@@ -10,7 +10,8 @@ from hairpin.errors import DamagedError, InputError
 from hairpin.experiment.setups.toml_files import read_toml
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
-from hairpin.settings import Tree
+from hairpin.settings import Tree, dotted
+from hairpin.sharing import shareable
 
 
 class SweepFolder:
@@ -36,8 +37,10 @@ class SweepFolder:
         if self.definition_file not in files:
             raise InputError(f"{self.path} is neither a sweep nor empty. Choose another --out.")
         definition = read_json(self.definition_file)
-        if "preset" not in definition and self.setup_file in files:  # format 1 had it only there
-            definition["preset"] = read_toml(self.setup_file).get("extends")
+        if "preset" not in definition and self.setup_file in files:  # format 1 had these there
+            setup = shareable(read_toml(self.setup_file))
+            definition["preset"] = setup.pop("extends", None)
+            definition["given"] = [key for key, _ in dotted(setup)]
         return definition
 
     def runs(self) -> list[Path]:
