@@ -8,6 +8,7 @@ import pytest
 
 from hairpin.cli import main
 from hairpin.experiment.bench.serve import real_time_rate
+from hairpin.experiment.setups.reading import config_text, load_config
 
 
 def port_announced(caplog, serving):
@@ -80,10 +81,13 @@ def test_the_benchmark_drives_a_server_in_another_process():
     assert real_time_rate(cars=2, seconds=0.2) > 0
 
 
-def test_a_setups_own_code_is_not_imported(caplog, tmp_path):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_setups_own_code_is_not_imported(caplog, tmp_path, is_stored):
     (tmp_path / "terms.py").write_text("raise SystemExit('imported')")
     (tmp_path / "setup.toml").write_text(
         'extends = "donkey"\nsim.race.rewards.custom = { "terms.py:bonus" = 1.0 }'
     )
+    if is_stored:
+        (tmp_path / "setup.toml").write_text(config_text(load_config(tmp_path / "setup.toml")))
     flags = ["--port", "0", "--lockstep", "--setup", str(tmp_path / "setup.toml")]
     assert drive_one_step_and_quit(["serve", *flags], caplog)[-1]["speed"] > 0

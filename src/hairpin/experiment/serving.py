@@ -19,5 +19,5 @@ def make_server(
 ) -> Server:
     """`settings` are those of ServerSettings. Tests use `with server.in_thread() as port`."""
     serving = validated(ServerSettings, settings)
-    config = load_config(setup, overrides)
+    config = load_config(setup, overrides, trust_code=True)  # a server imports none of it
     return Server(config.sim, serving, given_maps(maps, config.maps))

@@ -11,6 +11,7 @@ from hairpin.experiment.sweeps.space import Tried
 
 ROOT = Path(__file__).parents[3]
 REMOTE = "donkey://127.0.0.1:1/generated_track"  # refused before anything is contacted
+RANGES = "sim.traffic.rewards.collision = { choices = [[0, 1], [0, 2]] }"
 
 
 def points(plan):
@@ -58,6 +59,7 @@ def test_the_files_that_come_with_hairpin(file):
         (None, {"config": 'maps.train = ["absent"]'}, "absent"),
         (None, {"config": f"env.id = '{REMOTE}'", "parallel": 2}, "parallel must be 1"),
         (f"env.id = {{ choices = ['{REMOTE}'] }}", {"parallel": 2}, "parallel must be 1"),
+        (RANGES, {"setup": "traffic", "config": ""}, "returns are on other scales"),
         (None, {"storage": "study.db"}, "such as sqlite:///study.db"),
         (None, {"storage": "sqlite:///${HAIRPIN_UNSET}"}, "HAIRPIN_UNSET, which is not set"),
     ],

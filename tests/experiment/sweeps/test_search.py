@@ -148,7 +148,9 @@ def test_ctrl_c_leaves_the_trial_in_hand_to_go_on(sweep_file, landscape):
 
 @pytest.mark.parametrize("run", ["001", "unswept-seed-1"])
 @pytest.mark.parametrize(("kills", "state"), [(2, "complete"), (99, "failed")])
-@pytest.mark.parametrize("cause", ["Its process died with status -9.", "It was stopped by a signal."])
+@pytest.mark.parametrize(
+    "cause", ["Its process died with status -9.", "It was stopped by a signal."]
+)
 def test_a_killed_run_is_tried_three_times(sweep_file, landscape, run, kills, state, cause):
     def score(order):
         if Path(order.run).name == run and landscape.runs("finish").count(run) <= kills:

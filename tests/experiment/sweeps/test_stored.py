@@ -35,9 +35,13 @@ def upgrade(monkeypatch):
 
 
 @pytest.mark.parametrize("storage", [None, "sqlite:///study.db"])
-def test_nothing_that_is_stored_holds_a_secret_or_a_folder(sweep_file, landscape, tmp_path, storage):
+def test_nothing_that_is_stored_holds_a_secret_or_a_folder(
+    sweep_file, landscape, tmp_path, storage
+):
     folders = [str(tmp_path / name / "data") for name in ("one", "other")]
-    Path("own.toml").write_text(f"env.kwargs = {{ password = '{TOKEN}-1', log = '{tmp_path}/log' }}")
+    Path("own.toml").write_text(
+        f"env.kwargs = {{ password = '{TOKEN}-1', log = '{tmp_path}/log' }}"
+    )
     parameters = f"env.kwargs.folder = {{ choices = {json.dumps(folders)} }}\n"
     parameters += f"env.kwargs.api_key = {{ choices = ['{TOKEN}-2', '{TOKEN}-3'] }}"
     keys = SMALL | {"trials": 4, "setup": str(tmp_path / "own.toml"), "storage": storage}
@@ -76,7 +80,9 @@ def test_nothing_that_is_stored_holds_a_secret_or_a_folder(sweep_file, landscape
 @pytest.mark.parametrize("place", ["definition", "reward", "trial"])
 def test_code_that_a_stored_sweep_names_is_not_imported(sweep_file, landscape, storage, place):
     Path("theirs.py").write_text("open('imported', 'w')")
-    file = sweep_file("env.id = { choices = ['CartPole-v1', 'Acrobot-v1'] }", storage=storage, **SMALL)
+    file = sweep_file(
+        "env.id = { choices = ['CartPole-v1', 'Acrobot-v1'] }", storage=storage, **SMALL
+    )
     folder = hairpin.sweep(file).folder
     stored = open_database(storage) if storage else open_journal(folder / "journal.jsonl")
     study = stored.get_study_id_from_name("search" if storage else "sweep")
@@ -125,7 +131,9 @@ def test_a_sweep_keeps_its_settings_when_presets_change(sweep_file, landscape, u
         ("ppo.epochs = 7", "donkey", "holds a sweep with config"),
     ],
 )
-def test_a_users_own_change_is_still_refused(sweep_file, landscape, upgrade, config, setup, message):
+def test_a_users_own_change_is_still_refused(
+    sweep_file, landscape, upgrade, config, setup, message
+):
     env = 'env.id = "CartPole-v1"\n'
     hairpin.sweep(sweep_file(config=f"{env}ppo.epochs = 7", setup="gym", **SMALL))
     upgrade()

@@ -128,7 +128,9 @@ class Crew:
         if attempt is None:
             return None
         if before:
-            ledger.note(attempt, **{k: x for k, x in before.facts.items() if k in ("early", "kills")})
+            ledger.note(
+                attempt, **{k: x for k, x in before.facts.items() if k in ("early", "kills")}
+            )
             logger.info("Going on with %s.", job.name)
         self._refresh()
         return job._replace(params=params), attempt
@@ -154,7 +156,9 @@ class Crew:
             if isinstance(error, JobKilledError):
                 kills = ledger.read()[job.name].facts.get("kills", 0) + 1
                 if kills < _MOST_KILLS:
-                    logger.warning("%s: %s It is tried again.", job.name, message.partition("\n")[0])
+                    logger.warning(
+                        "%s: %s It is tried again.", job.name, message.partition("\n")[0]
+                    )
                     ledger.note(attempt, kills=kills)
                     ledger.release(attempt)
                     return

@@ -11,10 +11,11 @@ from typing import Any
 
 from hairpin.errors import DamagedError, InputError
 from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import overridden
+from hairpin.experiment.setups.reading import load_config, overridden
 from hairpin.experiment.setups.trust import named_code
 from hairpin.experiment.sweeps.plan import Plan
 from hairpin.experiment.sweeps.space import labels_of
+from hairpin.formats import FORMAT
 from hairpin.settings import Tree, dotted, nested, overlaid
 from hairpin.sharing import shareable, withheld, without_secrets
 
@@ -52,36 +53,39 @@ def continued(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -
     """
     try:
         begun = begun if "paths" in begun else _shareable(begun)  # as format 1 was not
-        # Settings that Hairpin has gained since are at their defaults, which change nothing.
-        config, given = _compared(overridden(begun["config"], {})), set(begun.get("given", ()))
+        # It is read as a run's config is, so settings that Hairpin has gained since change nothing.
+        config = _compared(load_config({**begun["config"], "format": FORMAT}))
+        given = set(begun.get("given", ()))
     except (KeyError, TypeError, AttributeError) as error:
         raise DamagedError(f"{subject} is damaged: it does not say what is searched.") from error
     asked = definition_of(plan)
-    drift = list(_differences(config, shareable(_compared(plan.unswept))))
-    changes = list(_differences(*({name: x.get(name) for name in _FIXED} for x in (begun, asked))))
+    changes = drift = list(_differences(config, shareable(_compared(plan.unswept))))
+    if drift and plan.preset is not None and begun.get("preset", plan.preset) == plan.preset:
+        changes = _by_user(plan, config, drift, given - {*asked["given"]})
     if drift and not changes:
-        users = drift
-        if plan.preset is not None and begun.get("preset", plan.preset) == plan.preset:
-            users = _by_user(plan, config, drift, given - {*asked["given"]})
-        changes = [(f"config.{key}", before, now) for key, before, now in users]
-    for key, before, now in changes:
+        plan = plan.pinned(_as_begun(plan, config), nested({key: x for key, x, _ in drift}))
+        asked = definition_of(plan)
+    fixed = _differences(*({name: x.get(name) for name in _FIXED} for x in (begun, asked)))
+    for key, before, now in [*((f"config.{key}", a, b) for key, a, b in changes), *fixed]:
         raise InputError(
             f"{subject} holds a sweep with {key} = {json.dumps(before)}, not {json.dumps(now)}. "
             f"Change it back, or {remedy}."
         )
     for key, _, _ in _differences(begun["paths"], asked["paths"]):
         raise InputError(
-            f"{subject} holds a sweep whose {key} is in another folder. Change it back, or {remedy}."
+            f"{subject} holds a sweep whose {key} is in another folder. "
+            f"Change it back, or {remedy}."
         )
-    if not drift:
-        return plan
-    kept = ", ".join(f"{key} = {json.dumps(before)}" for key, before, _ in drift[:_NAMES_SHOWN])
-    more = ", and more" * (len(drift) > _NAMES_SHOWN)
-    logger.info("The sweep keeps the settings that it began with: %s%s.", kept, more)
-    return plan.pinned(_as_begun(plan, config), nested({key: x for key, x, _ in drift}))
+    if drift:
+        kept = ", ".join(f"{key} = {json.dumps(x)}" for key, x, _ in drift[:_NAMES_SHOWN])
+        more = ", and more" * (len(drift) > _NAMES_SHOWN)
+        logger.info("The sweep keeps the settings that it began with: %s%s.", kept, more)
+    return plan
 
 
-def _by_user(plan: Plan, begun: Tree, drift: list[Difference], dropped: set[str]) -> list[Difference]:
+def _by_user(
+    plan: Plan, begun: Tree, drift: list[Difference], dropped: set[str]
+) -> list[Difference]:
     """Pick the differences that no upgrade explains. `dropped` are keys that are no longer given.
 
     A stored sweep never chooses code, hosts or files, so those always count.
@@ -108,7 +112,10 @@ def _as_begun(plan: Plan, begun: Tree) -> Config:
             return before
         return {k: restored(x, shared.get(k), private.get(k)) for k, x in before.items()}
 
-    now, rest = _compared(plan.unswept), plan.unswept.model_dump(mode="json", include=_OF_NO_CONSEQUENCE)
+    now, rest = (
+        _compared(plan.unswept),
+        plan.unswept.model_dump(mode="json", include=_OF_NO_CONSEQUENCE),
+    )
     return overridden(overlaid(restored(begun, shareable(now), now), rest), {})
 
 
@@ -127,7 +134,12 @@ def _shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
         if shareable([key, value]) != [key, value]
     }
     labelled = {key: {"choices": labels_of(key, each)} for key, each in choices.items()}
-    return {**facts, "parameters": parameters | labelled, "config": shareable(config), "paths": paths}
+    return {
+        **facts,
+        "parameters": parameters | labelled,
+        "config": shareable(config),
+        "paths": paths,
+    }
 
 
 def _differences(

@@ -114,6 +114,8 @@ class OrderRunner:
         config, run = overridden(order.unswept, {}), RunFolder(champions[0])
         options: dict[str, Any] = {"trust_code": True, "on_progress": self._show_life}
         address = config.env.id if config.is_remote else None  # which no run may choose by itself
+        if config.remote.take_over:  # nor this
+            options["overrides"] = {"remote.take_over": True}
         comparison = compare(unswept, champions, env=address, **options) if unswept else None
         alone = comparison.b[0] if comparison else self._test_alone(run, config)
         write_final_report(run, run.read_config(), ())

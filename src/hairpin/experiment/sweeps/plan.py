@@ -16,14 +16,13 @@ from hairpin.experiment.exams.scenes import validation_maps
 from hairpin.experiment.setups.command_line import train_command
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.inheriting import inherited_config
+from hairpin.experiment.setups.paths import anchored, preset_names
 from hairpin.experiment.setups.reading import (
-    anchored,
     config_text,
     flattened,
     load_config,
     merged,
     overridden,
-    preset_names,
 )
 from hairpin.experiment.setups.toml_files import read_toml
 from hairpin.experiment.setups.trust import named_code
@@ -110,7 +109,9 @@ class Plan:
         """Make the plan for a config that differs from today's preset by the values `kept`."""
         setup, private = _separated(tomllib.loads(config_text(unswept)))
         changes = merged(kept, self.changes)
-        return replace(self, setup=setup, shared_overrides=private, changes=changes, unswept=unswept)
+        return replace(
+            self, setup=setup, shared_overrides=private, changes=changes, unswept=unswept
+        )
 
     def fresh_seed(self, draw: int) -> int:
         """One that no trial has, even if seeds are searched."""
@@ -215,7 +216,15 @@ def _checked_parameters(plan: Plan) -> dict[str, Parameter]:
             others = {name: _extremes(x) for name, x in parameters.items() if name != key}
             taken = [_as_taken(plan, key, value, others) for value in _extremes(parameter)]
             parameters[key] = _typed(parameter, taken)
+            if key.startswith("sim.traffic.rewards.") and plan.settings.metric == "return":
+                _require_one_scale([*taken, value_of(plan.unswept, key)])
     return parameters
+
+
+def _require_one_scale(ranges: Sequence[Sequence[float]]) -> None:
+    """A policy is scored with the ranges of reward coefficients that it learnt to observe."""
+    if any(low < high for low, high in ranges):
+        raise InputError("With other ranges, returns are on other scales. Choose another metric.")
 
 
 def _tables(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Tree]]:
