@@ -230,6 +230,7 @@ def test_without_set_position_episodes_start_at_the_line(meddle, caplog):
     with opened(address(meddle(up=on("set_position", lambda message: [])).port)) as env:
         env.reset(0)
         assert env.poses()[0, :2] == pytest.approx(env.scenes[0].lanes[0].centre[0], abs=0.02)
+        assert ["--sim.race.start line" in gap for gap in env.gaps] == [True]
     assert "all episodes start alike" in caplog.text
 
 

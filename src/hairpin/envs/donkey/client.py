@@ -29,6 +29,10 @@ logger = logging.getLogger("hairpin")
 _TICK_RATE, _FRAME_SIDES = 20, range(16, 513)
 _ROUNDING = 1e-3  # metres
 _STEPS_TIMED, _LAGGING = 100, 1.5  # frames for each control
+_ONE_START = (
+    "{} ignores set_position, so no start but the line was tested. Use a newer build, or ask for "
+    "that with --sim.race.start line."
+)
 
 
 def open_donkey(
@@ -77,7 +81,8 @@ class DonkeySimulator(RemoteSimulator):
 
     @property
     def gaps(self) -> tuple[str, ...]:
-        return self.scenes[0].notices
+        stuck = (car.address for car in self.fleet.cars if not car.can_teleport)
+        return (*self.scenes[0].notices, *(_ONE_START.format(address) for address in stuck))
 
     def step(self, actions: ArrayLike) -> Step:
         if self._rounds_due() != self._round:

@@ -57,7 +57,7 @@ class RemoteCar:
     def __init__(self, address: Address, settings: RemoteSettings) -> None:
         self.address, self._settings = address, settings
         self._connection, self.scene_names = enter_scene(address, settings)
-        self._scale, self._can_teleport = 1.0, True
+        self._scale, self.can_teleport = 1.0, True
         self._camera: CameraSettings | None = None
         self._frame: Message = {}
         self.now = Tick(0.0, 0.0, 0.0, 0.0, HIT_NOTHING, False)
@@ -101,7 +101,7 @@ class RemoteCar:
                 raise LinkError(self.address, "does not put the car back", "that the start is free")
             self._connection.send(request("reset_car"))
             self._await_arrival(self._spawn)
-        if pose is not None and self._can_teleport:
+        if pose is not None and self.can_teleport:
             self._teleport(pose)
 
     def lay_out(self, seed: int) -> None:
@@ -157,7 +157,7 @@ class RemoteCar:
         self._connection.send(request("set_position", **fields))
         self._confirm_track()  # whose answer also says that the message has been read
         if not self._await_arrival(pose) and self._stands_at(self._spawn):
-            self._can_teleport = False
+            self.can_teleport = False
             logger.warning("%s ignores set_position, so all episodes start alike.", self.address)
 
     def _fetch_track(self) -> None:
