@@ -11,11 +11,12 @@ from collections import defaultdict
 from xml.etree import ElementTree
 
 import numpy as np
+import yaml
 
 from hairpin.maps.readers.waymo.schema import message_type
 
 from . import opendrive_writers as xodr
-from .track_writers import HEADER, ellipse, npy, table
+from .track_writers import HEADER, cone_rows, ellipse, gpx, kml, lines_of, npy, table
 from .waymo_writers import pufferdrive, scenario, scene_json, tfrecord
 
 INTEGERS = [0, 1, -1, 2, 3, 7, 11, 100, 10_000, 2**31 - 1, -(2**31)]
@@ -188,6 +189,7 @@ def _geojson():
 
 LAP = ellipse(120, 60, 10)
 TABLE = table(LAP, 5, 6, header=HEADER).encode()
+CONES = {"cones_left": ellipse(9, 9, 8).tolist(), "cones_right": ellipse(13, 13, 8).tolist()}
 TOWN = _town().encode()
 ROUTES = (
     b'<routes><route id="1" town="town"><waypoint x="-55" y="2" z="0" yaw="0"/>'
@@ -199,6 +201,11 @@ MAPS = {
     "GPS table": (table(LAP / 4e4 + (7, 45), header="lon,lat").encode(), damage_table),
     "gzip": (gzip.compress(TABLE, mtime=0), damage_bytes),
     "GeoJSON": (_geojson().encode(), damage_json),
+    "cones": (lines_of(cone_rows(ellipse(20, 12, 16)), "tag,x,y").encode(), damage_table),
+    "cones by side": (json.dumps(CONES).encode(), damage_json),
+    "cones as YAML": (yaml.safe_dump(CONES).encode(), damage_bytes),
+    "GPX": (gpx(LAP[:5], LAP[4:8], LAP[7:]).encode(), damage_xml),
+    "KML": (kml(one=LAP[:6], two=LAP[5:]).encode(), damage_bytes),
     "DeepRacer": (npy(np.hstack([LAP, 0.95 * LAP, 1.05 * LAP]) / 20), damage_npy),
     "Waymo JSON": (_waymo_json().encode(), damage_json),
     "Nocturne": (json.dumps(scene_json(0, 90, "xy", False, False)).encode(), damage_json),

@@ -72,6 +72,12 @@ def test_a_winding_track_is_followed_where_its_parts_are_close(read):
     assert scene.notices == ("1 cone(s) away from the road's borders were left out.",)
 
 
+def test_a_cone_of_unknown_colour_is_left_out_with_a_notice(read):
+    scene = read(lines_of([*RING, ("unknown", 30, 0)], "tag,x,y"))
+    assert scene.fingerprint == read(WRITTEN_AS["EUFS"]).fingerprint
+    assert scene.notices == ("1 row(s) that name no cone's colour or side were left out.",)
+
+
 def test_the_lap_starts_at_the_big_orange_cones(read):
     rows = [("big_orange" if x == 0 and y > 0 else tag, x, y) for tag, x, y in RING]
     scene = read(lines_of(rows, "tag,x,y"))
@@ -112,6 +118,7 @@ REFUSALS = {
     "do not line one road": lines_of(RING + [(t, x + 99, y) for t, x, y in RING], "tag,x,y"),
     "stand in one line": lines_of([(tag, x, 0) for tag, x, _ in RING], "tag,x,y"),
     "add a column tag": lines_of(np.random.default_rng(0).permutation(ellipse(30, 30, 60)), "x,y"),
+    "round twice, side by side": lines_of([row[1:] for row in RING], "x,y"),
     "without their places": "left:\n- 4\n- 7\nright:\n- 5\n",
     "which cones are on which side": "5:\n- 2.3\n- 1.8\n7:\n- 4.3\n- 1.9\n",
     "YAML is malformed": "cones_left: [[1, 2]\n",

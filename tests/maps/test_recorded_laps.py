@@ -59,6 +59,13 @@ def test_a_recording_gives_one_lap_that_never_turns_back(read, points):
     assert len(scene.notices) > 1
 
 
+@pytest.mark.parametrize(("every", "noise"), [(1, 0.3), (10, 2.0)], ids=["10 Hz", "1 Hz"])
+def test_a_receivers_noise_does_not_hide_the_lap(read, every, noise):
+    points = driven(0, 4.2)[::every]
+    scene = read(table(points + np.random.default_rng(1).normal(0, noise, points.shape)))
+    assert (scene.lanes[0].closed, scene.length) == (True, pytest.approx(LAP, rel=0.02))
+
+
 def test_a_models_recording_is_enlarged_as_one_lap_of_it_is(read):
     many, one = (read(table(driven(0, laps) / 20)) for laps in (12.3, 1))
     assert many.length == pytest.approx(one.length, rel=0.003)
@@ -76,6 +83,7 @@ def test_a_figure_of_eight_keeps_both_loops(read):
     eight = np.vstack([ONE - (200, 0), (ONE - (200, 0)) * (-1, 1)])
     for points in (eight, np.vstack([eight, eight[:700]])):
         assert read(table(points)).length == pytest.approx(2 * LAP, rel=1e-3)
+        assert read(table(points / 99), scale=99).length == pytest.approx(2 * LAP, rel=1e-3)
 
 
 def test_a_sharp_corner_between_straights_is_kept(read):

@@ -90,6 +90,7 @@ LOGS = {
     + "[column names]\nsats lat long\n\n[data]\n"
     + columns(ANGLES, 60 * LAT, -60 * LON).replace(",", " "),
 }
+LOGS["AiM with tabs"] = "Session,Race 1 of 2\n".replace(",", "\t") + LOGS["AiM"].replace(",", "\t")
 
 
 @pytest.mark.parametrize("content", LOGS.values(), ids=LOGS)
@@ -111,6 +112,7 @@ REFUSALS = {
     "cannot tell which width": table(LAP, 4, header="x,y,width_a"),
     "no x and y columns": columns(NOISE, header="X (m/s^2),Y (m/s^2),Z (m/s^2)"),
     "jump back and forth": columns(NOISE, header="x,y,z"),
+    "no row has a number for x": "x,y,z,speed\n" + ",,1,2\n" * 9,
     "no row has a GPS fix": "lat,lon\n" + "0,0\n" * 9,
 }
 

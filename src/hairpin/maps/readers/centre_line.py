@@ -123,7 +123,10 @@ def _rows_with_a_place(table: Table, columns: dict[str, Column]) -> Table:
         del columns["longitude"], columns["latitude"]
     if not _has(columns, "x", "y"):
         raise InputError(f"no x and y columns among {','.join(table.header)[:80]!r}; {HEADER_HINT}")
-    return table.only(table.filled(columns[axis].index for axis in "xy"))
+    filled = table.filled(columns[axis].index for axis in "xy")
+    if not filled.any():
+        raise InputError("no row has a number for x and y")
+    return table.only(filled)
 
 
 def _places(table: Table, columns: dict[str, Column]) -> tuple[Floats, bool]:

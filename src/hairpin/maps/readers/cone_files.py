@@ -1,7 +1,9 @@
 """Formula Student cone maps: tables as EUFS and FSDS write them, and FSSIM's and PacSim's YAML."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -52,7 +54,11 @@ def read_tagged_cones(points: Floats, tags: Sequence[str]) -> Survey:
         return points[np.isin(tags, wanted)]
 
     start = tagged("big orange") if "big orange" in tags else tagged("start")
-    return road_between(tagged("left"), tagged("right"), tagged("orange", "big orange"), start)
+    road = road_between(tagged("left"), tagged("right"), tagged("orange", "big orange"), start)
+    if count := tags.count(""):
+        notice = f"{count} row(s) that name no cone's colour or side were left out."
+        return replace(road, notices=(*road.notices, notice))
+    return road
 
 
 def is_cone_yaml(text: str) -> bool:
@@ -129,13 +135,13 @@ def _points(cones: Any) -> Floats:
 
 @lru_cache(256)
 def _tag(cell: str, is_label: bool) -> str:
-    """One of left, right, orange, big orange and start; or nothing, for any other row."""
-    name = re.sub(r"[\W_]|cones?|types?|boundary", "", cell.lower())
+    """One of left, right, orange, big orange, start and middle; or nothing, for any other row."""
+    name = re.sub(r"[\W_]|cones?|types?|boundary", "", unicodedata.normalize("NFKC", cell).lower())
     if "orange" in name:
         return "big orange" if "big" in name or "large" in name else "orange"
     if not is_label:
         return _COLOURS.get(name, "") if len(name) > 1 else ""
-    return (_COLOURS | _SIDES | {"carstart": "start"}).get(name, "")
+    return (_COLOURS | _SIDES | {"carstart": "start", "midpoint": "middle"}).get(name, "")
 
 
 def _side_flags(table: Table, columns: dict[str, Column]) -> list[str] | None:

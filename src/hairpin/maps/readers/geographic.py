@@ -1,5 +1,6 @@
 """Tracks in longitudes and latitudes: projecting them, and joining the pieces of a circuit."""
 
+import cmath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -73,6 +74,7 @@ def has_fix(degrees: Floats) -> Bools:
 def read_lines(format: str, lines: Sequence[Line]) -> Survey:
     """The track among `lines`: the longest lap that they join into, or else the longest road."""
     Limit.POINTS.check(sum(len(line.positions) for line in lines))
+    _check_count(len(lines))
     project(np.vstack([line.positions[:, :2] for line in lines]))
     roads = [line for line in lines if not _is_side_road(line)]
     # A circuit may have such a word in its own name, but is longer than its side roads.
@@ -120,7 +122,6 @@ def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
 
 def _pieces(lines: Sequence[Line]) -> list[_Piece]:
     """Cut the lines wherever another one ends, and link the loose ends that face each other."""
-    _check_count(len(lines))
     ends = {_node(line.positions[index]) for line in lines for index in (0, -1)}
     pieces, seen = [], set()
     # A stretch that two lines share is the longer one's.
@@ -186,7 +187,7 @@ def _links(pieces: Sequence[_Piece]) -> list[_Piece]:
 
 
 def _turn(before: complex, after: complex) -> float:
-    return abs(float(np.angle(after * before.conjugate())))
+    return abs(cmath.phase(after * before.conjugate()))
 
 
 def _successors(pieces: Sequence[_Piece]) -> dict[_Piece, list[_Piece]]:

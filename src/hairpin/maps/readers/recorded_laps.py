@@ -16,7 +16,7 @@ from hairpin.maps.geometry import interpolate, stations, turns
 _CUSP, _SPIKE = np.radians(100), np.radians(165)
 _KINK = np.radians(45)
 _LEAST_COVERED = 0.7  # the share of a recording that lies along its lap; the rest is the pits
-_ANCHORS, _MOST_TRIED, _MOST_SAMPLES = 60, 40, 20_000
+_ANCHORS, _MOST_SAMPLES = 60, 20_000
 
 
 class _Lap(NamedTuple):
@@ -63,7 +63,8 @@ def drop_reversals(rows: Floats, size: float) -> Floats:
             "the line runs back along itself, so it is neither a lap nor one road; "
             "keep the points of one direction, in driving order"
         )
-    if size < 1 and np.count_nonzero(turns(points[line]) > _CUSP) >= 3:
+    rest = points[line][_spaced(points[line], 2 * size)]
+    if size < 1 and np.count_nonzero(turns(rest) > _CUSP) >= 4:
         raise InputError("the points wander on the spot, as those of a receiver that stands still")
     return rows[line]
 
@@ -73,27 +74,35 @@ def single_lap(rows: Floats, size: float, *, is_closed: bool) -> Floats | None:
 
     `is_closed` says that the line's own ends join smoothly, so that only whole laps can be extra.
     """
+    if (lap := _shortest_lap(rows, size, _LEAST_COVERED, is_closed)) is not None:
+        return lap
+    # Laps may lie farther apart than `size`, but so do two borders listed one after the other.
+    lap = _shortest_lap(rows, 2.5 * size, 0.97, True)
+    if lap is not None and stations(rows[:, :2])[-1] < 2.4 * stations(lap[:, :2])[-1]:
+        raise InputError(
+            "the line goes round twice, side by side; if these are borders or cones, add a column "
+            "tag that says left or right, and otherwise keep one lap"
+        )
+    return lap
+
+
+def _shortest_lap(
+    rows: Floats, size: float, least_covered: float, is_closed: bool
+) -> Floats | None:
+    """The shortest loop that accounts for the recording is its lap; a longer one holds several."""
     points, along = rows[:, :2], stations(rows[:, :2])
     longest = along[-1] / 1.6 if is_closed else along[-1]
-    samples = points[_spaced(points, size / 2)]
-    laps = sorted((x for x in _laps(points, along, size) if x.length <= longest), key=_length)
-    # The shortest loop that accounts for the recording is its lap; a longer one holds several.
-    tried: list[tuple[float, _Lap]] = []
-    for _ in range(_MOST_TRIED):
-        if not laps or tried:
-            break
-        alike = [lap for lap in laps if lap.length < 1.25 * laps[0].length]
-        laps = laps[len(alike) :]
-        alike.sort(key=lambda lap: (round(20 * lap.gap / size), lap.first))
-        shares = [
-            (_covered(samples, _cut(points, along, lap, size), size), lap)
-            for lap in alike[:_MOST_TRIED]
-        ]
-        tried = [(share, lap) for share, lap in shares if share >= _LEAST_COVERED]
-    if not tried:
+    laps = [lap for lap in _laps(points, along, size) if lap.length <= longest]
+    samples = points[_spaced(points, size / 2)] if laps else points
+    covered = {lap: _covered(samples, _cut(points, along, lap, size), size) for lap in laps}
+    if not (laps := [lap for lap in laps if covered[lap] >= least_covered]):
         return None
-    best = max(share for share, _ in tried)
-    return _cut(rows, along, next(lap for share, lap in tried if share > best - 0.01), size)
+    shortest = min(lap.length for lap in laps)
+    laps = [lap for lap in laps if lap.length < 1.25 * shortest]
+    # A lap through the pits covers less. Of the others, the first whose ends meet well is taken.
+    most = max(covered[lap] for lap in laps)
+    laps = [lap for lap in laps if covered[lap] > most - 0.01]
+    return _cut(rows, along, min(laps, key=lambda x: (round(20 * x.gap / size), x.first)), size)
 
 
 def joins_smoothly(points: Floats) -> bool:
@@ -109,10 +118,6 @@ def stops_short(points: Floats, size: float) -> bool:
     if len(marks) < 4 or gap > min(4 * size, stations(marks)[-1] / 10):
         return False
     return bool(turns(marks[[-2, -1, 0, 1]]).max() < _KINK)
-
-
-def _length(lap: _Lap) -> float:
-    return lap.length
 
 
 def _spaced(points: Floats, distance: float) -> list[int]:

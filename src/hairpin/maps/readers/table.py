@@ -70,7 +70,10 @@ def read_table(text: str, is_header: Callable[[list[str]], bool]) -> Table:
     Limit.LINE_LENGTH.check(max(map(len, lines)))
     lines = [line.translate(_TYPOGRAPHY) for line in lines]
     sample = [line for line in lines if line.strip() and not is_comment(line)][:_SAMPLE_LINES]
-    delimiter = max(DELIMITERS, key=lambda delimiter: _fit(sample, delimiter))
+    fits = {delimiter: _fit(sample, delimiter) for delimiter in DELIMITERS}
+    if fits["\t"] > 0.9 * fits[" "]:  # spaces split at tabs too, and at the words of a title
+        fits[" "] = 0
+    delimiter = max(fits, key=fits.__getitem__)
     preamble: list[str] = []
     rows: list[Row] = []
     Limit.VALUES.check(sum(len(line.split(delimiter.strip(" ") or None)) for line in lines))
