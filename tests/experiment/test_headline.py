@@ -187,7 +187,7 @@ def test_no_host_that_a_run_names_is_contacted(run, stored):
     hairpin.evaluate(run.path, episodes=2)
     edit_summaries(run, stored)
     with socket.create_server(("127.0.0.1", 0)) as server:
-        address = f"donkey://127.0.0.1:{server.getsockname()[1]}"
+        address = f"donkey://127.0.0.1:{server.getsockname()[1]}/generated_track"
         for config in run.path.rglob("config.toml"):
             config.write_text(config.read_text().replace("[env]\n", f'[env]\nid = "{address}"\n'))
         assert main(["report", str(run.path), "--trust-code"]) == 0

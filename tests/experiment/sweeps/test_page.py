@@ -77,7 +77,7 @@ def test_a_foreign_page_is_not_replaced(result, capsys):
 def test_the_page_holds_no_secret_and_no_absolute_path(sweep_file, landscape, tmp_path):
     def score(order):
         if order.run.endswith("001"):
-            raise PermissionError(f"first-hush, second-hush and own-hush cannot open {tmp_path}/a")
+            raise ArithmeticError(f"first-hush, second-hush and own-hush cannot open {tmp_path}/a")
         return 1.0
 
     landscape.score = score
