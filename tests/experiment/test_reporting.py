@@ -12,7 +12,7 @@ import hairpin
 from hairpin.cli import main
 from hairpin.evaluation.records import write_records
 from hairpin.experiment import reporting
-from hairpin.experiment.closing_video import ends_with_video
+from hairpin.experiment.closing_video import ends_with_video, video_settings
 from hairpin.experiment.kept import RECORDS, kept_evaluations
 from hairpin.experiment.reporting import write_report
 from hairpin.experiment.run_folder import RunFolder
@@ -109,13 +109,26 @@ def test_a_run_ends_with_a_video_of_its_test_though_no_job_ever_ran(tmp_path, mo
     assert not (run.path / "background").exists()
     with av.open(str(run.path / "video.mp4")) as video:
         frames = [frame.to_ndarray(format="gray") for frame in video.decode(video=0)]
-    assert (len(frames), frames[0].shape) == (40 + 30, (720, 1280))  # 2 s, and 1.5 s held
+    assert (len(frames), frames[0].shape) == (40 + 30, (360, 640))  # 2 s, and 1.5 s held
     assert frames[0].std() > 10
     (clips, weights), (test,) = filmed, kept_evaluations(run.path)
     assert weights == saved_weights_sha256(run.best)
     maps, used = {clip.followed.fingerprint for clip in clips}, run.read_facts()["maps"]
-    assert maps == {record.fingerprint for record in test.records}
+    assert maps < {record.fingerprint for record in test.records}
     assert maps.isdisjoint(used["training"] + used["validation"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "seconds", "tiles"),
+    [
+        ({}, 20, 4),
+        ({"minutes": 1}, 7.5, 4),
+        ({"steps": 9, "video": {"seconds": 5, "tiles": 2}}, 5, 2),
+    ],
+)
+def test_the_video_is_in_proportion_to_the_run_unless_it_is_set(changes, seconds, tiles):
+    settings = video_settings(load_config("race", changes))
+    assert (settings.seconds, settings.tiles) == (seconds, tiles)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from hairpin.report import film
 from hairpin.report.canvas import ACCENT, BAD, TEXT, Canvas
 from hairpin.report.choices import describe
 from hairpin.report.film import Clip, choose_clips, film_driving
+from hairpin.report.panel import Panel
 from hairpin.report.settings import VideoSettings
 from hairpin.report.sight import decode
 from hairpin.sim.race.settings import RaceSettings
@@ -117,6 +118,18 @@ def test_a_collision_is_announced_when_it_happens(street, shoot):
     frames = shoot(street.sim(scene, on_collision="ignore"), builtin_policy("log"), overlays=())
     captioned = [len(where(frame[:50], BAD)) > 0 for frame in frames]
     assert captioned.index(True) == 5  # the sixth move of 1 m closes the gap of 5.5 m
+
+
+@pytest.mark.parametrize(("limit", "shown"), [(10.0, {"overspeed"}), (None, set())])
+def test_the_panel_has_no_row_for_what_the_map_cannot_measure(
+    street, shoot, monkeypatch, limit, shown
+):
+    rows = set()
+    monkeypatch.setattr(Panel, "show_rewards", lambda panel, now, so_far: rows.update(so_far))
+    scene = street.logged(street.agent(0, speed=5), on=street.road(speed_limit=limit))
+    sim = street.sim(scene, rewards={"overspeed": -1, "red_light": -1, "collision": -1})
+    shoot(sim, builtin_policy("log"), seconds=0.2)
+    assert rows & {"collision", "overspeed", "red_light"} == {"collision"} | shown
 
 
 def test_a_short_clip_is_the_end_of_the_whole_one_for_a_policy_with_memory(rig, shoot):

@@ -6,9 +6,11 @@ from hairpin.errors import InputError
 from hairpin.experiment.evidence import Inquiry
 from hairpin.experiment.setups.config import Config
 from hairpin.outputs import check_output
+from hairpin.report.settings import PANEL_WIDTH, WIDTH, VideoSettings
 
 VIDEO = "video.mp4"
 _FEWEST_SECONDS, _MOST_SECONDS = 2.0, 20.0
+_STEPS_A_SECOND = 10_000  # of a usual run, to tell its length from a budget of steps
 _SHARE_OF_RUN = 1 / 8  # filming is some 5 times as fast as the video, so this costs a run 3 %
 
 
@@ -31,10 +33,21 @@ def write_closing_video(inquiry: Inquiry) -> Path:
     if config.is_gym:
         film_gym_env(path, evidence.records[0], config.env)
         return path
-    trained = max((row.get("time/time_elapsed", 0) for row in run.read_metrics()), default=0)
-    seconds = min(max(_SHARE_OF_RUN * trained, _FEWEST_SECONDS), _MOST_SECONDS)
-    settings = config.video.model_copy(update={"seconds": config.video.seconds or seconds})
+    settings = video_settings(inquiry.config)
     clips = choose_clips(evidence.records, settings.tiles)
     scenes = inquiry.scenes_of([clip.followed for clip in clips])
     film_driving(path, clips, scenes, config.sim, settings, run.load_best(inquiry.trust_code))
     return path
+
+
+def video_settings(config: Config) -> VideoSettings:
+    """Keep the video in proportion to the run, in whatever the settings leave open."""
+    budget = 60 * config.minutes if config.minutes else (config.steps or 0) / _STEPS_A_SECOND
+    given, seconds = config.video, _SHARE_OF_RUN * budget
+    changes = {"seconds": given.seconds or min(max(seconds, _FEWEST_SECONDS), _MOST_SECONDS)}
+    if seconds < _FEWEST_SECONDS and (given.tiles, given.tile_width) == (
+        VideoSettings().tiles,
+        None,
+    ):
+        changes |= {"tiles": 1, "tile_width": WIDTH + PANEL_WIDTH}
+    return given.model_copy(update=changes)

@@ -100,7 +100,10 @@ class Dashboard:
         self.panel.show_choice(choice, value)
 
     def earn(self, step: Step) -> dict[str, float]:
-        terms = {name: float(rows[self.agent]) for name, rows in step.reward_terms.items()}
+        """Add up and return a step's rewards, less those for what the map cannot measure."""
+        absent = step.measured.keys() - set(self.record.watched) - self.earned.keys()
+        amounts = ((name, float(rows[self.agent])) for name, rows in step.reward_terms.items())
+        terms = {name: amount for name, amount in amounts if amount or name not in absent}
         for name, amount in terms.items():
             self.earned[name] += amount
         return terms
