@@ -90,7 +90,11 @@ def records():
 @pytest.fixture
 def _no_html(monkeypatch):
     """Compiling the templates would take most of the time."""
-    monkeypatch.setattr(page, "_render", lambda *_, data, **__: json.dumps(data, allow_nan=False))
+
+    def render(*_, data, **__):
+        return f"<!doctype html><title>Hairpin report</title>{json.dumps(data, allow_nan=False)}"
+
+    monkeypatch.setattr(page, "_render", render)
 
 
 def test_damaged_records_are_replayed_or_refused(records, monkeypatch):

@@ -60,6 +60,8 @@ class Faulty(gymnasium.Env):
 
     def seize(self):
         """Hang without letting go of the GIL, holding a temporary file and a lock on `file`."""
+        if os.getpriority(os.PRIO_PROCESS, 0) == os.getpriority(os.PRIO_PROCESS, os.getppid()) < 19:
+            self.hang()  # this is the second process, which takes over when training ends
         with filelock.FileLock(self.file), tempfile.NamedTemporaryFile() as temporary:
             report = f"{os.getpriority(os.PRIO_PROCESS, 0)} {temporary.name}"
             self.file.with_suffix(".part").write_text(report)
