@@ -77,10 +77,12 @@ def test_it_drives_the_same_path_in_the_donkey_setup(wired):
     assert np.linalg.norm(path_driven(path, convention="hairpin")[-1] - places[-1]) > 0.2
 
 
-def test_it_steers_the_same_way_on_a_saved_track_with_no_setup_named(wired, tmp_path):
+@pytest.mark.parametrize("first_line", [0, 1], ids=["marked", "format 1"])
+def test_it_steers_the_same_way_on_a_saved_track_with_no_setup_named(wired, tmp_path, first_line):
     path, _, actions, _ = wired
-    save_track(named_scene(MAP), tmp_path / "track.csv")
-    result = hairpin.evaluate(path, maps=tmp_path / "track.csv", episodes=1, overrides=WORLD)
+    save_track(named_scene(MAP), track := tmp_path / "track.csv")
+    track.write_text("".join(track.read_text().splitlines(keepends=True)[first_line:]))
+    result = hairpin.evaluate(path, maps=track, episodes=1, overrides=WORLD)
     assert actions[0, 0] > 0.2  # to the right, which Hairpin counts as negative
     np.testing.assert_allclose(result.records[0].actions[0], actions[0] * (-1, 1), atol=0.1)
 

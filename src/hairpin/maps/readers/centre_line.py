@@ -104,7 +104,8 @@ def _read_rows(table: Table, columns: dict[str, Column]) -> Survey:
 def _values(table: Table, columns: dict[str, Column], *meanings: str) -> Floats:
     """[rows, meanings] in metres or degrees."""
     numbers = table.numbers(columns[meaning].index for meaning in meanings)
-    return numbers * np.array([columns[meaning].factor for meaning in meanings])
+    numbers *= [columns[meaning].factor for meaning in meanings]
+    return numbers
 
 
 def _has(columns: dict[str, Column], *meanings: str) -> bool:
