@@ -8,8 +8,9 @@ from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.dynamics import controls_for, jerks_for
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.state import to_body_frame
+from hairpin.sim.traffic.bends import WAITING_ROOM, gap_to_wait, next_bend, shift_from_edge
 from hairpin.sim.traffic.crossings import must_wait
-from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN
+from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import following, point_on, speed_limit, walk
 from hairpin.sim.traffic.state import Crowd, Map
 from hairpin.sim.traffic.stops import RED, SIGN, YELLOW, is_heeded, showing
@@ -58,17 +59,26 @@ def intention(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> tu
     reach = driver.along + 0.45 * body.length + 0.8 + 0.35 * speed
     node, _, into = walk(nodes, driver.node, driver.forks, driver.route_seed, reach)
     x, y = point_on(nodes[node], into)
+    horizon = body.length + 8 + speed * _HEADWAY + speed**2 / (2 * _BRAKING)
+    to_bend, apex, side = 0.0, -1, 0.0
+    if body.kind == VEHICLE:
+        to_bend, apex, side = next_bend(nodes, driver, horizon + WAITING_ROOM)
+    if apex >= 0 and to_bend < 2 * body.length:
+        shift = shift_from_edge(body, nodes[apex], side, fixed.obstacles, world.scene)
+        x, y = x - shift * nodes[node].sin, y + shift * nodes[node].cos
     ahead, left = to_body_frame(body, x, y)
     if ahead < 0:  # straight behind, the usual arc would lead away for ever
         ahead, left = 0.0, math.copysign(min(math.hypot(ahead, left), body.length), left)
     # From the rear axle, which is the part of a car that moves straight ahead.
     curvature = 2 * left / max((ahead + 0.3 * body.length) ** 2 + left**2, 1e-3)
 
-    horizon = body.length + 8 + speed * _HEADWAY + speed**2 / (2 * _BRAKING)
     wanted, to_line = _road_ahead(crowd, w, index, nodes, horizon, fixed, rules)
     push = _ACCELERATION * (1 - (speed / wanted) ** 4)
-    push = min(push, _following(speed, to_line + _GAP - 1.0, 0.0))
     bodies, here = crowd.bodies[w, : crowd.episodes[w].bodies], nodes[driver.node]
+    if apex >= 0 and nodes[apex].role < 0:  # a logged path has no lane to share
+        to_wait = gap_to_wait(bodies, crowd.drivers[w], index, nodes, to_bend, nodes[apex])
+        to_line = min(to_line, to_wait)
+    push = min(push, _following(speed, to_line + _GAP - 1.0, 0.0))
     if body.kind != PEDESTRIAN:
         gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon)
         push = min(push, _following(speed, gap, its_speed))
