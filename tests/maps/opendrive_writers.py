@@ -34,6 +34,17 @@ def road(name=1, shape="<line/>", length=50, at=(0, 0, 0), lanes=ONE_WAY, extra=
     )
 
 
+def polyline(lengths, turn, lanes):
+    """A road of straight pieces that turns by `turn` between them, and its end as x + iy."""
+    pieces, s, at = "", 0, 0j
+    for index, length in enumerate(lengths):
+        place = f's="{s}" x="{at.real}" y="{at.imag}" hdg="{index * turn}"'
+        pieces += f'<geometry {place} length="{length}"><line/></geometry>'
+        s, at = s + length, at + length * complex(np.exp(1j * index * turn))
+    plan = f"<planView>{pieces}</planView>"
+    return f'<road id="1" length="{s}">{plan}<lanes>{lanes}</lanes></road>', at
+
+
 def link(tag, element_id, contact=None):
     kind = f'elementType="road" contactPoint="{contact}"' if contact else 'elementType="junction"'
     return f'<link><{tag} {kind} elementId="{element_id}"/></link>'

@@ -65,6 +65,8 @@ def too_large():
             "xml": "<a " + 'b="" ' * 10_000_000,
             "table": ("1," * 99 + "1\n") * 100_001,
             "record": record(2, message((3, b"")) * 1001, 1000),
+            "dense record": record(2, message((3, b"")) * 10_000, 5000),
+            "dense links": record(8, message((3, message((10, bytes(100_000_000)))))),
             "binary": binary(1, 0, 1_300_000),
         },
         Limit.XML_TAGS: {"town": "<a>" * 2_000_001, "routes": "<a>" * 2_000_001},
@@ -129,8 +131,6 @@ def test_a_file_past_any_limit_is_refused_under_a_memory_cap(tmp_path, monkeypat
         "nested JSON": (b"[" * 100_000 + b"]" * 100_000, "the JSON is"),
         "nested XML": (document("<a>" * 100_000, "</a>" * 100_000).encode(), "no driving lanes"),
     }
-    if sys.platform == "linux":  # protobuf builds a record's messages before they can be counted
-        files["dense"] = record(2, message((3, b"")) * 10_000, 1000), "not enough memory"
     oversized = too_large()
     assert set(oversized) == set(Limit)
     for limit, contents in oversized.items():

@@ -19,6 +19,7 @@ from .opendrive_writers import (
     document,
     lane,
     link,
+    polyline,
     road,
     section,
 )
@@ -119,6 +120,105 @@ def test_a_link_between_lanes_that_do_not_meet_is_left_out_with_a_notice():
     scene = read(first, road(2, at=(50, 3, 0)))
     assert scene.lanes[0].successors == ()
     assert "Links left out" in scene.notices[0]
+
+
+def steps_of(lane):
+    return np.diff(lane.centre @ [1, 1j])
+
+
+@pytest.mark.parametrize(("pieces", "turn"), [(4, -np.pi / 10), (4, np.pi / 10), (0, np.pi / 2)])
+def test_a_bend_of_straight_pieces_is_rounded(pieces, turn):
+    wide = '<width sOffset="0" a="7"/>'
+    lanes = section(lane(1, wide), lane(-1, wide))
+    text, end = polyline([80, *[4.5] * pieces, 80], turn, lanes)
+    scene = read(text)
+    for built in scene.lanes:
+        steps = steps_of(built)
+        assert (np.abs(np.angle(steps[1:] / steps[:-1])) / np.abs(steps[1:])).max() < 1 / 5
+    right, left = (built.centre @ [1, 1j] for built in scene.lanes)
+    assert (right[0], (right[-1] + left[0]) / 2) == pytest.approx((-3.5j, end))
+    assert np.abs(right - left[::-1]) == pytest.approx(7)
+
+
+def test_slight_corners_are_left_as_the_file_has_them():
+    (built,) = read(polyline([30, 30], 0.05, ON_THE_LINE)[0]).lanes
+    assert not built.centre[built.centre[:, 0] <= 30, 1].any()
+
+
+def test_a_lane_makes_no_loop_inside_an_arc_that_is_too_tight():
+    arc = f'<geometry s="20" x="20" y="0" hdg="0" length="{np.pi / 2}"><arc curvature="-1"/>'
+    last = f'<geometry s="{20 + np.pi / 2}" x="21" y="-1" hdg="{-np.pi / 2}" length="20"><line/>'
+    text = road(length=20).replace("</planView>", f"{arc}</geometry>{last}</geometry></planView>")
+    (built,) = read(text.replace('length="20"', f'length="{40 + np.pi / 2}"', 1)).lanes
+    assert (steps_of(built).real > -1e-6).all()
+    assert (steps_of(built).imag < 1e-6).all()
+    assert built.length == pytest.approx(38, abs=1)
+
+
+def test_a_gap_between_geometries_is_bridged_with_a_notice():
+    text = polyline([20, 20], 0, ONE_WAY)[0].replace('x="20.0"', 'x="28"')
+    scene = read(text)
+    assert scene.length == pytest.approx(48)
+    assert "do not join up" in scene.notices[0]
+
+
+@pytest.mark.parametrize(("own", "other"), [("successor", "start"), ("predecessor", "end")])
+def test_a_link_that_names_the_wrong_end_joins_the_ends_that_touch(own, other):
+    lanes = section(lane(-1, **{"after" if own == "successor" else "before": 1}))
+    first = road(1, lanes=lanes, extra=link(own, 2, other))
+    scene = read(first, road(2, lanes=TWO_WAY, at=(100, 0, np.pi)))
+    assert [lane.successors for lane in scene.lanes] == [(2,), (), ()]
+    assert scene.notices == ()
+
+
+def test_a_connection_that_names_the_wrong_end_still_enters_the_junction():
+    scene = read(crossroads().replace('contactPoint="start"', 'contactPoint="end"'))
+    assert [lane.successors for lane in scene.lanes] == [(1,), (), (3,), (), (5,), ()]
+    assert scene.notices == ()
+
+
+@pytest.mark.parametrize("at", [(52, 0, 0), (48, 0.5, 0.2), (50, 1.9, 0)])
+def test_a_link_holds_across_a_small_gap_which_is_paved(at):
+    first = road(1, lanes=section(lane(-1, after=-1)), extra=link("successor", 2, "start"))
+    scene = read(first, road(2, at=at))
+    assert (scene.lanes[0].successors, len(scene.edges), scene.notices) == ((1,), 1, ())
+
+
+@pytest.mark.parametrize(("heading", "height", "linked"), [(0, 0, 1), (0, 6, 0), (np.pi / 2, 0, 0)])
+def test_a_dead_end_is_linked_to_a_lane_that_goes_on_from_it(heading, height, linked):
+    level = f'<elevationProfile><elevation s="0" a="{height}"/></elevationProfile>'
+    onward = road(2, at=(50, 0, heading), lanes=ON_THE_LINE, extra=level)
+    scene = read(road(1, lanes=ON_THE_LINE), onward)
+    assert scene.lanes[0].successors == (1,) * linked
+    assert ["Links added" in notice for notice in scene.notices] == [True] * linked
+
+
+@pytest.mark.parametrize("kind", ["1.000.001", "1.000.011", "1,000,001", "", "-1", "trafficLight"])
+def test_a_light_is_known_by_any_spelling_of_its_type(kind):
+    light = f'<signal id="7" s="30" dynamic="yes" orientation="+" type="{kind}"/>'
+    scene = read(road(extra=f"<signals>{light}</signals>"))
+    assert [(signal.lane, signal.station) for signal in scene.signals] == [(0, pytest.approx(30))]
+    assert scene.notices == ()
+
+
+@pytest.mark.parametrize(("kind", "notices"), [("1.000.002", 0), ("4711", 1)])
+def test_a_changing_signal_of_unknown_type_is_not_left_out_silently(kind, notices):
+    scene = read(
+        road(extra=f'<signals><signal id="7" s="3" dynamic="yes" type="{kind}"/></signals>')
+    )
+    assert (scene.signals, len(scene.notices)) == ((), notices)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'<!-- A note. -->\n<?xml version="1.0"?>\n{document(road())}',
+        document("<!-- roads -- all of them --->", road()),
+        document('<header name="A & B &amp; C"><![CDATA[ & <!-- ]]></header>', road()),
+    ],
+)
+def test_xml_that_carla_tolerates_is_read(content):
+    assert read_opendrive("test", content.encode()).length == pytest.approx(50)
 
 
 def test_direct_junction():

@@ -15,9 +15,11 @@ from .waymo_writers import (
     VALID,
     message,
     pufferdrive,
+    pufferdrive_3,
     scenario,
     scene_json,
     tfrecord,
+    words,
 )
 
 
@@ -38,7 +40,13 @@ FORMATS = {
     "nocturne": scene_json(heading=90.0, axes="xy", with_ids=False, metadata=False),
     "tfrecord": tfrecord(scenario()),
     "gzipped tfrecord": gzip.compress(tfrecord(scenario())),
-    **{f"pufferdrive {layout}": pufferdrive(layout) for layout in "ABC"},
+    **{f"pufferdrive {layout}": pufferdrive(layout) for layout in "0ABC"},
+    "pufferdrive with an id": pufferdrive("C", b"0123456789abcdef"),
+    "pufferdrive with actions": pufferdrive("C", b"town".ljust(16, b"\0"), actions=5),
+    "pufferdrive with trailers": pufferdrive("C") + words("i", 0x54524C52, 2, 0, -1, 0, 0),
+    "sectioned": pufferdrive_3(),
+    "sectioned, early": pufferdrive_3(stations=False),
+    "sectioned, late": pufferdrive_3(appendix=b"TLPHASE1" + words("i", *[-1] * 4) + b"LANEWID1"),
 }
 
 
@@ -64,7 +72,9 @@ def test_every_format_gives_the_same_scene(read, name):
         assert signal.states.tolist() == [Light.RED, Light.UNKNOWN, Light.GREEN]
 
 
-@pytest.mark.parametrize("name", ["gpudrive", "tfrecord", "pufferdrive C"])
+@pytest.mark.parametrize(
+    "name", ["gpudrive", "tfrecord", "pufferdrive C", "pufferdrive with an id"]
+)
 def test_metadata_and_heights_are_kept(read, name):
     [scene] = read(FORMATS[name])
     log = scene.log
@@ -74,7 +84,7 @@ def test_metadata_and_heights_are_kept(read, name):
     assert scene.edges[0].elevation.tolist() == scene.lanes[1].elevation.tolist() == [2, 4]
 
 
-@pytest.mark.parametrize("name", ["gpudrive", "tfrecord"])
+@pytest.mark.parametrize("name", ["gpudrive", "tfrecord", "sectioned"])
 def test_lane_and_paint_types_are_kept(read, name):
     [scene] = read(FORMATS[name])
     assert scene.lanes[2].kind == LaneKind.BIKE
@@ -121,6 +131,77 @@ def test_a_flashing_red_is_a_stop_sign(read):
     assert [(sign.lane, sign.station) for sign in scene.stop_signs] == [(1, 5)]
 
 
+def with_lights(format, *states):
+    """`states` are Waymo's numbers."""
+    if format == "tfrecord":
+        return tfrecord(scenario(roads=ROADS[:4], lights=states))
+    names = {4: "stop", 6: "go", 7: "flashing_stop", 8: "flashing_caution"}
+    light = {"state": [names[x] for x in states], "time_index": [0, 1, 2], "x": [0] * 3}
+    roads = scene_json()["roads"][:4]
+    return scene_json() | {"roads": roads, "tl_states": {"11": light | {"y": [25] * 3}}}
+
+
+@pytest.mark.parametrize("format", ["json", "tfrecord"])
+def test_a_flashing_yellow_lets_traffic_go(read, format):
+    [scene] = read(with_lights(format, 4, 8, 8))
+    assert scene.signals[0].states.tolist() == [Light.RED, Light.GREEN, Light.GREEN]
+    assert scene.stop_signs == ()
+
+
+@pytest.mark.parametrize("format", ["json", "tfrecord"])
+def test_a_moment_of_flashing_red_makes_no_stop_sign_of_a_working_light(read, format):
+    assert read(with_lights(format, 4, 7, 6))[0].stop_signs == ()
+    assert len(read(with_lights(format, 4, 7, 7))[0].stop_signs) == 1
+
+
+def test_pufferdrives_ids_and_speed_limits_are_kept(read):
+    names = "pufferdrive with an id", "pufferdrive with actions", "sectioned"
+    scenes = [read(FORMATS[name])[0] for name in names]
+    assert [x.log.scenario_id for x in scenes] == ["0123456789abcdef", "town", "abc123"]
+    assert (scenes[2].lanes[0].speed_limit, scenes[2].log.interval) == (11, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("appendix", "turns"),
+    [
+        (b"", [(0, 0), (0, 1), (0, 0)]),
+        (b"TLPHASE1" + words("i", -1, -1, 7, 1, 7, 0, 9, 0), [(7, 1), (7, 0), (9, 0)]),
+    ],
+)
+def test_the_lights_of_a_map_without_a_log_take_turns(read, appendix, turns):
+    lights = (2, 25, HEADING), (3, 30, -HEADING), (1, 15, HEADING)
+    [scene] = read(pufferdrive_3(logged=False, appendix=appendix, lights=lights))
+    assert scene.log is None
+    assert [(x.junction, x.phase) for x in scene.signals] == turns
+    assert [(x.station, x.states) for x in scene.signals] == [(5, None), (10, None), (15, None)]
+
+
+@pytest.mark.parametrize("backwards", [(), (0,), (1,), (0, 1)])
+def test_edges_are_turned_to_have_the_road_on_their_left(read, backwards):
+    edges = [[(4, 0, 0), (4, 100, 0)], [(-4, 100, 0), (-4, 0, 0)]]
+    written = [edge[::-1] if index in backwards else edge for index, edge in enumerate(edges)]
+    lanes = [[(2, 0, 0), (2, 100, 0)], [(-2, 100, 0), (-2, 0, 0)]]
+    roads = [(0, "lane", 2, x) for x in lanes] + [(0, "road_edge", 1, x) for x in written]
+    [scene] = read(pufferdrive("C", roads=roads))
+    assert [edge.points.tolist() for edge in scene.edges] == np.array(edges)[..., :2].tolist()
+    assert bool(scene.notices) == bool(backwards)
+
+
+def test_one_position_too_many_is_left_out(read):
+    document = scene_json()
+    document["objects"][0]["position"].append({"x": 1, "y": 1, "z": 1})
+    [scene] = read(document)
+    assert scene.log.positions[0, :, 1].tolist() == [5, 6, 0]
+    assert "left out" in scene.notices[0]
+
+
+def test_a_large_record_is_read_whole(read):
+    points = [(0, y / 10, 0) for y in range(80_000)]
+    record = scenario(roads=[(10, "lane", 2, points)])
+    assert len(record) > 2_000_000
+    assert len(read(tfrecord(record))[0].lanes[0].centre) == 80_000
+
+
 def test_a_shard_gives_a_scene_for_each_usable_record(read, caplog):
     scenes = read(tfrecord(scenario(b"first"), scenario(roads=[]), scenario(b"third")))
     assert [scene.name for scene in scenes] == ["first", "third"]
@@ -149,6 +230,8 @@ REFUSALS = {
     "tf.Example": tfrecord(message((1, message((1, message((1, b"state/id"), (2, b"12"))))))),
     "not a Waymo Scenario": tfrecord(message((1, 1.7e9), (3, b"brain.Event:2"))),
     "PufferDrive map is truncated": pufferdrive("B")[:-6],
+    "map is truncated or corrupt": pufferdrive_3()[:-6],
+    "123Drive binary of version 2": b"123DRIVE" + words("i", 2, 8),
     "extra bytes": pufferdrive("C") + bytes(4),
     "lacks the key 'geometry'": scene_json() | {"roads": [{"type": "lane"}]},
     "no lanes": scene_json() | {"roads": []},

@@ -49,21 +49,59 @@ def scene_json(marker=-10000.0, heading=HEADING, axes="xyz", with_ids=True, meta
     return document
 
 
-def pufferdrive(layout):
-    def words(code, *values):
-        return struct.pack(f"<{len(values)}{code}", *values)
+def words(code, *values):
+    return struct.pack(f"<{len(values)}{code}", *values)
+
+
+def pufferdrive(layout, scenario_id=b"", actions=0, roads=ROADS):
+    """Layout "0" is the first one, with a single count and no expert flag."""
+    flag = words("i", 1) * (layout != "0")
 
     def start(kind, id, points):
-        prefix = {"A": (kind,), "B": (kind, id), "C": (0, kind, id)}[layout]
+        prefix = {"0": (kind, id), "A": (kind,), "B": (kind, id), "C": (0, kind, id)}[layout]
         return words("i", *prefix, len(points)) + words("f", *np.transpose(points).ravel())
 
-    content = words("i", 0, 1, 0) * (layout == "C") + words("i", 1, len(ROADS))
+    content = scenario_id + words("i", 0, 1, 0) * (layout == "C")
+    content += words("i", 1 + len(roads)) if layout == "0" else words("i", 1, len(roads))
     content += start(1, 77, POSITIONS) + words("f", *np.repeat([0, 10, 0, HEADING], 3))
-    content += words("i", *VALID) + words("f", 2.0, 4.5, 1.5, *POSITIONS[1]) + words("i", 1)
+    content += words("i", *VALID) + words("f", *[0.25] * 3 * actions)
+    content += words("f", 2.0, 4.5, 1.5, *POSITIONS[1]) + flag
     kinds = ["lane", "road_line", "road_edge", "stop_sign", "crosswalk", "speed_bump"]
-    for id, kind, _, points in ROADS:
-        content += start(4 + kinds.index(kind), id, points) + bytes(28)
+    for id, kind, _, points in roads:
+        content += start(4 + kinds.index(kind), id, points) + bytes(24) + flag
     return content
+
+
+def pufferdrive_3(stations=True, logged=True, appendix=b"", lights=((2, 25, HEADING),)):
+    """Each of `lights` is a road's index, the y of its stop line, and its heading."""
+
+    def listed(*values):
+        return words("i", len(values), *values)
+
+    def control(index, kind, road, y, heading, states):
+        line = words("f", -2, y, 2, 2, y, 2, heading)
+        return words("i", index, kind) + line + listed(*states) + listed(road)
+
+    roads = [road for road in ROADS if road[1] != "stop_sign"]
+    content = words("i", logged, len(roads), 1 + len(lights), 1)
+    if logged:
+        content += words("i", 0, 1, 3) + words("f", *np.transpose(POSITIONS).ravel())
+        content += words("f", *np.repeat([HEADING, 0, 10, 4.5, 2.0, 1.5], 3)) + words("i", *VALID)
+        content += listed(1, 2) + words("i", 2) + words("f", *POSITIONS[1]) + words("i", 1)
+    first = {"lane": 0, "road_line": 10, "road_edge": 20, "crosswalk": 31, "speed_bump": 32}
+    for index, (id, kind, subtype, points) in enumerate(roads):
+        content += words("i", index, first[kind] + subtype, len(points))
+        content += words("f", *np.transpose(points).ravel()) + bytes(4 * len(points))
+        if kind == "lane":
+            content += listed() + listed(*[2] * (id == 10)) + words("f", 11)
+            content += bytes(4 + 4 * len(points)) * stations
+    content += control(0, 2, 2, 20, HEADING, [])
+    for index, light in enumerate(lights, start=1):
+        content += control(index, 1, *light, [1, 0, 3] * logged)
+    content += words("i", 0, 1, 1) + bytes(40)  # a static object
+    content += listed(1, 2) + bytes(16 if stations else 24)  # the distances between two lanes
+    content += b"abc123".ljust(160, b"\0") + words("i", 3 * logged) + words("f", 0.1)
+    return content + listed() + listed(*[0] * logged) + appendix
 
 
 def varint(value):

@@ -14,6 +14,7 @@ _TIGHT = 0.06  # curvature, 1/m
 # The metres that pure pursuit sweeps on either side, as shares of length² * curvature.
 _CUT, _SWING = 0.13, 0.32
 _CLEARANCE, _FURTHEST_SHIFT, _EDGE_REACH = 0.35, 1.2, 4.0  # metres
+_BEHIND = 3.0  # metres past a bend within which a vehicle still runs wide
 _SAME_BEND = 15.0  # metres between the tightest points of two lanes
 WAITING_ROOM = 9.0  # metres before a bend that an oncoming vehicle needs to get back in lane
 
@@ -22,10 +23,13 @@ WAITING_ROOM = 9.0  # metres before a bend that an oncoming vehicle needs to get
 def next_bend(nodes: Records, driver: Record, horizon: float) -> tuple[float, int, float]:
     """Metres to the next tight bend on a route, its tightest node, and 1 if it turns left, or -1.
 
-    The node is -1 if no bend starts within `horizon` metres.
+    A bend is 0 m away until it is well behind. The node is -1 if none starts within `horizon`.
     """
-    node, previous, forks, metres = driver.node, driver.node, driver.forks, -driver.along
-    start, apex, side = 0.0, -1, 1.0
+    node, forks, metres = driver.node, driver.forks, -driver.along
+    while metres > -_BEHIND and node > 0 and _leads_only_to(nodes[node - 1], node):
+        node -= 1
+        metres -= nodes[node].length
+    previous, start, apex, side = node, 0.0, -1, 1.0
     while node >= 0 and metres < horizon + (_SAME_BEND if apex >= 0 else 0.0):
         here = nodes[node]
         onward, forks = following(nodes, node, forks, driver.route_seed)
@@ -78,6 +82,22 @@ def gap_to_wait(
         if is_near and is_oncoming and is_narrow and not its.junction:
             return float(start - body.length / 2 - WAITING_ROOM)
     return 1e6
+
+
+@kernel
+def is_cramped(body: Record, driver: Record, nodes: Records) -> bool:
+    """Whether a vehicle stands in or before a bend, where it would be in an oncoming one's way."""
+    apex = next_bend(nodes, driver, body.length / 2 + WAITING_ROOM)[1]
+    if body.kind != VEHICLE or apex < 0 or nodes[apex].junction:
+        return False
+    return bool(
+        _SWING * body.length**2 * nodes[apex].bend + body.width / 2 > nodes[apex].half_width
+    )
+
+
+@kernel
+def _leads_only_to(node: Record, onward: int) -> bool:
+    return bool(node.branches == 1 and node.next[0] == onward)
 
 
 @kernel

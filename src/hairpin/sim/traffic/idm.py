@@ -14,6 +14,7 @@ from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import following, point_on, speed_limit, walk
 from hairpin.sim.traffic.state import Crowd, Map
 from hairpin.sim.traffic.stops import RED, SIGN, YELLOW, is_heeded, showing
+from hairpin.sim.traffic.terms import STEERING_GAIN, THROTTLE_GAIN
 
 _ACCELERATION, _BRAKING, _CORNERING = 2.0, 2.5, 2.2  # m/s², all comfortable
 _GAP, _HEADWAY = 2.0, 1.2  # metres at a standstill, and seconds
@@ -45,7 +46,10 @@ def drive_all(crowd: Crowd, fixed: Map, car: Record, rules: Record, actions: Flo
                     controls = jerks_for(body, car, curvature, push)
                 else:
                     controls = controls_for(body, car, curvature, push)
-                actions[w, slot, 0], actions[w, slot, 1] = controls
+                # A driver knows how strongly its own car answers the wheel and the pedals.
+                own = crowd.coefficients[w, slot]
+                actions[w, slot, 0] = min(max(controls[0] / own[STEERING_GAIN], -1.0), 1.0)
+                actions[w, slot, 1] = min(max(controls[1] / own[THROTTLE_GAIN], -1.0), 1.0)
 
 
 @kernel

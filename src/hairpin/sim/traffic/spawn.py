@@ -9,12 +9,14 @@ from hairpin.sim.atlas import Layer
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, obstacle_touched
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.state import HIT_NOTHING, come_to_life, place, random_bits, to_body_frame, uniform
+from hairpin.sim.traffic.bends import is_cramped
 from hairpin.sim.traffic.idm import cruising_speed
 from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import height_on, point_on, walk
 from hairpin.sim.traffic.state import POLICY, TICK_SECONDS
 
 _ATTEMPTS = 100
+_LAST_RESORTS = 2  # of those, how many may be at a narrow bend, as a map may have nothing else
 _ROAD, _BIKE_LANE, _SIDEWALK = map(int, LaneKind)
 _MARGIN = 0.3  # metres between a new body and a road edge
 _SECONDS_CLEAR = 2.0  # of travel ahead of every body
@@ -50,7 +52,7 @@ def spawn(
     if kind == _BIKE_LANE and _first_of(nodes, kind) == _first_of(nodes, kind + 1):
         kind = _ROAD
     lanes = nodes[_first_of(nodes, kind) : _first_of(nodes, kind + 1)]
-    for _ in range(_ATTEMPTS if len(lanes) else 0):
+    for attempt in range(_ATTEMPTS if len(lanes) else 0):
         within, driver.along = _draw_place(world, lanes)
         node, driver.node = lanes[within], _first_of(nodes, kind) + within
         x, y = point_on(node, driver.along)
@@ -60,6 +62,8 @@ def spawn(
         body.speed = speed
         driver.route_seed = random_bits(world) | np.uint64(1)
         driver.forks, driver.travelled = 0, 0.0
+        if attempt < _ATTEMPTS - _LAST_RESORTS and is_cramped(body, driver, nodes):
+            continue
         if node.kept_clear or not _has_room(world, bodies, index, obstacles):
             continue
         if driver.control != POLICY or draw_goal(world, episode, body, driver, nodes, rules):

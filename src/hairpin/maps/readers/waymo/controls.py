@@ -31,11 +31,11 @@ class SignalState(IntEnum):
     FLASHING_CAUTION = 8
 
 
-# A flashing red is absent: it never turns green, and means the same as a stop sign.
+# Flashing lights never turn green. Yellow lets traffic go, and red means the same as a stop sign.
 _LIGHTS = {
     Light.RED: (SignalState.STOP, SignalState.ARROW_STOP),
-    Light.YELLOW: (SignalState.CAUTION, SignalState.ARROW_CAUTION, SignalState.FLASHING_CAUTION),
-    Light.GREEN: (SignalState.GO, SignalState.ARROW_GO),
+    Light.YELLOW: (SignalState.CAUTION, SignalState.ARROW_CAUTION),
+    Light.GREEN: (SignalState.GO, SignalState.ARROW_GO, SignalState.FLASHING_CAUTION),
 }
 
 
@@ -44,6 +44,7 @@ class LoggedLight:
     lane_id: int
     stop_points: Floats  # [steps, 2]; 0 where the light was not seen
     states: Ints  # [steps] of SignalState
+    turn: tuple[int, int] | None = None  # its junction and phase, if it is timed and not logged
 
     @classmethod
     def unseen(cls, lane_id: int, steps: int) -> "LoggedLight":
@@ -62,10 +63,14 @@ def place_signals(
         if lane is None:
             continue
         station, _ = _project(first_seen, lanes[lane])
+        if light.turn is not None:
+            signals.append(Signal(lane, station, junction=light.turn[0], phase=light.turn[1]))
+            continue
         shown = [np.isin(light.states, states) for states in _LIGHTS.values()]
         colours = np.select(shown, list(_LIGHTS), Light.UNKNOWN)
         signals.append(Signal(lane, station, colours, stop_points=light.stop_points))
-        if (light.states == SignalState.FLASHING_STOP).any():
+        # A sign stands for the whole log, so a few steps of flashing make none of a working light.
+        if (light.states == SignalState.FLASHING_STOP).sum() > np.count_nonzero(colours):
             signs.append(StopSign(lane, station))
     return tuple(signals), signs
 

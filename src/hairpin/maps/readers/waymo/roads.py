@@ -13,6 +13,7 @@ from hairpin.errors import InputError
 from hairpin.maps.readers.limits import Limit, check_joints, check_magnitude
 from hairpin.maps.readers.soundness import sound
 from hairpin.maps.readers.waymo.controls import LoggedLight, place_signals, place_stop_sign
+from hairpin.maps.readers.waymo.edges import orient_edges
 from hairpin.maps.scene import Crosswalk, Edge, Lane, LaneKind, Log, Marking, MarkingKind, Scene
 
 # Waymo gives no lane widths. These are usual ones on the roads that it drives, in metres.
@@ -42,7 +43,7 @@ class FeatureKind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """One map feature. Ids refer to other features; only Scenario records have the links."""
+    """One map feature. Ids refer to other features; not every format has the links."""
 
     kind: FeatureKind
     points: Floats  # [n, 3]
@@ -90,7 +91,8 @@ def waymo_scene(
         log=log,
         notices=tuple(notices),
     )
-    return sound(scene)
+    # Waymo's own records stay as they are, so that realism is that of the challenge.
+    return sound(scene) if format == "waymo-tfrecord" else orient_edges(sound(scene))
 
 
 def _without_repeats(feature: Feature) -> Feature:

@@ -14,6 +14,7 @@ from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
 from hairpin.maps.readers.waymo.controls import LoggedLight
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
 from hairpin.maps.readers.waymo.schema import message_type
+from hairpin.maps.readers.waymo.wire import parse_bounded
 from hairpin.maps.scene import Scene
 
 _MILE_PER_HOUR = 0.44704  # m/s
@@ -26,7 +27,7 @@ _LINES_OF = operator.attrgetter(
 def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
     """A scene for each record, named by its scenario id, or the reason why it makes none."""
     for number, record in enumerate(records, start=1):
-        scenario = _parse("Scenario", record)
+        scenario = _parse("Scenario", number, record)
         if scenario is None or not (scenario.scenario_id and scenario.timestamps_seconds):
             raise InputError(_not_a_scenario(number, record))
         try:
@@ -35,16 +36,18 @@ def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
             yield InputError(f"record {number}: {error}")
 
 
-def _parse(name: str, record: bytes) -> Any:
+def _parse(name: str, number: int, record: bytes) -> Any:
     """The message, or None if `record` cannot be one of that type."""
     try:
-        return message_type(name).FromString(record)
+        return parse_bounded(message_type(name), record)
     except DecodeError:
         return None
+    except InputError as error:
+        raise InputError(f"record {number}: {error}") from error
 
 
 def _not_a_scenario(number: int, record: bytes) -> str:
-    example = _parse("Example", record)
+    example = _parse("Example", number, record)
     if example is not None and any(entry.key for entry in example.features.feature):
         return (
             f"record {number} is a tf.Example, not a Scenario; "
@@ -126,6 +129,7 @@ def _lights(scenario: Any, steps: int) -> list[LoggedLight]:
         for seen in moment.lane_states:
             if seen.lane not in lights:
                 Limit.LIGHTS.check(len(lights) + 1)
+                Limit.VALUES.check(3 * (len(lights) + 1) * steps)
                 lights[seen.lane] = LoggedLight.unseen(seen.lane, steps)
             lights[seen.lane].stop_points[step] = seen.stop_point.x, seen.stop_point.y
             lights[seen.lane].states[step] = seen.state

@@ -45,7 +45,11 @@ def _scene(name: str, document: dict[str, Any]) -> Scene:
     Limit.OBJECTS.check(len(document["objects"]))
     Limit.FEATURES.check(len(document["roads"]))
     tracks = [_track(index, entry) for index, entry in enumerate(document["objects"])]
-    check_steps(tracks)
+    whole = list(map(_without_surplus, tracks))
+    has_surplus = any(
+        a.positions.shape != b.positions.shape for a, b in zip(tracks, whole, strict=True)
+    )
+    check_steps(tracks := whole)
     metadata = document.get("metadata") or {}
     in_degrees = not metadata and bool(tracks) and _in_degrees(tracks)
     if in_degrees:
@@ -55,9 +59,12 @@ def _scene(name: str, document: dict[str, Any]) -> Scene:
     log, notices = make_log(tracks, recorder, to_predict, str(document.get("scenario_id") or ""))
     if in_degrees:
         notices.append("Headings were read as degrees, as in Nocturne and early GPUDrive files.")
+    if has_surplus:
+        notices.append("Positions after an object's last step were left out.")
     steps = len(tracks[0].valid) if tracks else 0
     signals = (document.get("tl_states") or {}).items()
     Limit.LIGHTS.check(len(signals))
+    Limit.VALUES.check(3 * len(signals) * steps)
     lights = [_light(int(lane), entry, steps) for lane, entry in signals if steps and entry["x"]]
     features = [_feature(road) for road in document["roads"] if road["type"] in _FEATURE_KINDS]
     return waymo_scene(name, "waymo-json", features, log, lights, notices)
@@ -76,6 +83,12 @@ def _track(index: int, entry: dict[str, Any]) -> Track:
         expert=bool(int(entry.get("mark_as_expert", False))),
         goal=(float(goal["x"]), float(goal["y"])) if goal else None,
     )
+
+
+def _without_surplus(track: Track) -> Track:
+    """PufferDrive's editor may write one position too many, which its converter ignores."""
+    is_one_over = len(track.positions) == track.valid.size + 1
+    return dataclasses.replace(track, positions=track.positions[:-1]) if is_one_over else track
 
 
 def _points(points: list[dict[str, float]]) -> Floats:
