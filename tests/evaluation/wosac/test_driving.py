@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from hairpin.evaluation.wosac.driving import Driver
-from hairpin.evaluation.wosac.staging import elevations
-from hairpin.maps.scene import Lane, Light, Signal
+from hairpin.evaluation.wosac.staging import elevations, stage
+from hairpin.maps.scene import Lane, Light, Signal, StopSign
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.settings import SimSettings
@@ -93,6 +93,47 @@ def test_the_policy_sees_no_more_of_the_future_than_is_said(street, true_goals):
     first, second = Pedal(0), Pedal(0)
     np.testing.assert_array_equal(drive(scene, first, true_goals), drive(other, second, true_goals))
     np.testing.assert_array_equal(first.seen, second.seen)
+
+
+def staged(scene):
+    return stage(scene, true_goals=False, only_vehicles=True, true_paths=False).scene
+
+
+def test_without_true_goals_a_goal_lies_along_the_lanes(street):
+    angles = np.linspace(0, np.pi / 2, 60)
+    left = np.c_[40 + 30 * np.sin(angles), 30 - 30 * np.cos(angles)]
+    sharp = np.c_[40 + 5 * np.sin(angles), 5 * np.cos(angles) - 5]
+    lines = [np.array([[-10.0, 0], [40, 0]]), sharp, left, np.array([[70.0, 30], [70, 200]])]
+    lanes = tuple(
+        Lane(line, *[np.full(len(line), 2.0)] * 2, np.zeros(len(line)), successors=onward)
+        for line, onward in zip(lines, [(1, 2), (), (3,), ()], strict=True)
+    )
+    scene = street.replace(lanes=lanes)
+    metres = 8.1 * 11 + 11**2 / 10  # at its speed, and then braking
+    goals = staged(scene).log.goals
+    assert goals[CAR] == pytest.approx([70, 30 + metres - 29 - 15 * np.pi], abs=0.6)
+    assert goals[PEDESTRIAN].tolist() == [50, 4]
+    poses = drive(scene.replace(edges=()), builtin_policy("idm"), true_goals=False)
+    assert poses[CAR, -1, 3] > 1
+
+
+def test_off_the_lanes_a_goal_lies_straight_ahead(street):
+    positions = street.log.positions + np.array([0, 20, 0])
+    goal = staged(with_log(street, positions=positions)).log.goals[CAR]
+    assert goal == pytest.approx([11 + 8.1 * 11 + 11**2 / 10, 20])
+
+
+def test_lights_that_are_only_seen_later_are_hidden(street):
+    later, dark = np.arange(91) > 10, np.zeros(91, int)
+    signals = (
+        Signal(0, 120.0, later * Light.RED, stop_points=np.outer(later, [20, 1])),
+        Signal(0, 130.0, dark, stop_points=np.outer(later, [30, 1])),  # flashes red later
+        Signal(0, 140.0, dark, stop_points=np.tile([40, 1], (91, 1))),  # flashes red throughout
+    )
+    signs = tuple(StopSign(0, station) for station in (130.0, 140.0, 150.0))
+    scene = staged(street.replace(signals=signals, stop_signs=signs))
+    assert [signal.station for signal in scene.signals] == [140]
+    assert [sign.station for sign in scene.stop_signs] == [140, 150]
 
 
 def test_idm_follows_the_logged_path(street):

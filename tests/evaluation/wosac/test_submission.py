@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -99,6 +101,42 @@ REFUSALS = {
 def test_a_bad_file_is_refused_with_its_name_and_cause(saved, cause):
     with pytest.raises(InputError, match=rf"rollouts\.dat: .*{cause}"):
         wosac.read_submission(saved(REFUSALS[cause]))
+
+
+READ_UNDER_A_CAP = """
+import resource, sys
+from pathlib import Path
+from hairpin.errors import InputError
+from hairpin.evaluation.wosac import read_submission
+
+taken = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (taken + 400_000_000,) * 2)
+for path in sys.argv[1:]:
+    try:
+        read_submission(path)
+    except InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+def test_a_crafted_file_is_refused_under_a_memory_cap(tmp_path):
+    empty, start = field(1, b""), scenario()
+    files = {
+        "limit of 10,000,000 values": scenario(first=empty * 900_000),
+        "limit of 10,000 logged objects": scenario(first=AGENTS, last=empty * 900_000),
+        "has 0 steps": scenario(first=empty * 10_000, last=empty * 10_000),
+        "has 0 rollouts": start + empty * 20_000_000,
+        "fields besides": start + ENDING * 20_000_000,
+        "64 MB for a scenario": start + b"\n\xff\xff\xff\xff\x07",
+    }
+    paths = [tmp_path / str(number) for number in range(len(files))]
+    for path, content in zip(paths, files.values(), strict=True):
+        path.write_bytes(gzip.compress(content + ENDING, 1))
+    command = [sys.executable, "-c", READ_UNDER_A_CAP, *paths]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout
+    for cause, line in zip(files, lines.splitlines(), strict=True):
+        assert cause in line
 
 
 def test_a_missing_file_is_refused(tmp_path):

@@ -23,6 +23,7 @@ from hairpin.evaluation.wosac.scoring import (
     summarise,
 )
 from hairpin.evaluation.wosac.submission import (
+    SubmissionFile,
     is_submission,
     match_scenes,
     read_submission,
@@ -37,6 +38,7 @@ __all__ = [
     "ROLLOUT_COUNT",
     "Rollouts",
     "SceneScore",
+    "SubmissionFile",
     "Summary",
     "check_scene",
     "evaluated_agents",

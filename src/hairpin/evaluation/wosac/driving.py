@@ -7,7 +7,7 @@ import numpy as np
 from hairpin.arrays import Array, Bools, Floats
 from hairpin.evaluation.sampling import Sampler
 from hairpin.evaluation.wosac.rollouts import FUTURE_STEPS, ROLLOUT_COUNT, Rollouts, scenario_id
-from hairpin.evaluation.wosac.staging import Stage, elevations, stage
+from hairpin.evaluation.wosac.staging import APPROACH_BRAKING, Stage, elevations, stage
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
@@ -18,7 +18,6 @@ from hairpin.sim.simulator import Simulator
 from hairpin.sim.traffic.settings import MOST_AGENTS, VarietySettings
 from hairpin.sim.traffic.task import Traffic
 
-_APPROACH_BRAKING = 5.0  # m/s², which leaves grip for steering and time for the brakes to act
 _RULES = {
     "start": "log",
     "start_step": 0,
@@ -40,7 +39,7 @@ class Driver:
         policy: Policy,
         settings: SimSettings,
         *,
-        true_goals: bool = True,
+        true_goals: bool = False,
         sampled: bool = True,
         threads: int | None = None,
     ) -> None:
@@ -105,7 +104,7 @@ def _assisted(sim: Simulator, wish: Array, halt: Array, under_way: Bools) -> Arr
     assert isinstance(task, Traffic)
     speeds = task.bodies["speed"][:, : task.slots].ravel()
     remaining = task.crowd.drivers["remaining"][:, : task.slots].ravel()
-    too_fast = speeds**2 > 2 * _APPROACH_BRAKING * remaining
+    too_fast = speeds**2 > 2 * APPROACH_BRAKING * remaining
     if discrete := task.settings.discrete:  # the index is throttle * levels of steering + steering
         slowing = halt - halt % discrete[0] + wish % discrete[0]
     else:

@@ -37,7 +37,7 @@ from hairpin.maps.scene import AgentKind, Scene
 class SceneScore:
     scene: str
     metrics: dict[str, float]
-    """A feature is absent if the log has no step to measure it at."""
+    """A feature is absent if the log has no step to measure it at, or no lights."""
     notes: tuple[str, ...] = ()
     """Why the figures cannot be compared with published ones."""
 
@@ -85,6 +85,9 @@ def score_scene(scene: Scene, rollouts: Rollouts, weights: int = 2025) -> SceneS
         **_displacements(poses[:, evaluated], true_poses[:, evaluated], true_valid[evaluated]),
         **{name: float((simulated[name] & seen).any(axis=-1).mean()) for name in events},
     }
+    if not any(signal.states is not None for signal in scene.signals):
+        # Realism still counts them as kept, as the challenge does.
+        del metrics["red_light"], metrics["red_light_likelihood"]
     notes = []
     if not named_agents(log):
         notes.append("The file names no agents to score, so those that travel furthest were.")

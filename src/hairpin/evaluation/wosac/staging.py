@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
+from hairpin.evaluation.wosac.forecast import LaneFollower
 from hairpin.evaluation.wosac.rollouts import (
     CURRENT_STEP,
     FUTURE_STEPS,
@@ -18,7 +19,7 @@ from hairpin.evaluation.wosac.rollouts import (
     history,
     simulated_agents,
 )
-from hairpin.maps.scene import AgentKind, Log, Scene
+from hairpin.maps.scene import AgentKind, Light, Log, Scene
 from hairpin.sim.traffic.logs import ARRIVED
 from hairpin.sim.traffic.settings import MOST_AGENTS
 
@@ -26,6 +27,7 @@ from hairpin.sim.traffic.settings import MOST_AGENTS
 _TIMES = INTERVAL * np.arange(FUTURE_STEPS + 2)
 _SECONDS = INTERVAL * FUTURE_STEPS
 _NEAR = ARRIVED + 0.01  # so that the simulator, in float32, finds every goal beyond it far too
+APPROACH_BRAKING = 5.0  # m/s², which leaves grip for steering and time for the brakes to act
 _BRAKING = 7.5  # m/s², about what the simulator's cars stop with at their goals
 
 
@@ -42,16 +44,23 @@ class Stage:
 def stage(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bool) -> Stage:
     """With `true_paths`, driven agents keep their logs, for a driver that follows a path.
 
-    Without `true_goals`, an agent's goal is where its velocity leads, and lights never change.
+    Without `true_goals`, nothing after `CURRENT_STEP` is used: goals are forecast, and lights
+    never change.
     """
     now = _from_now(history(scene), simulated_agents(scene))
     start = now.positions[:, 0]
+    ways = {} if true_goals else _ways_along_lanes(scene, now)
     goals = now.goals if true_goals else start[:, :2] + now.velocities[:, 0] * _SECONDS
+    for agent, way in ways.items():
+        goals[agent] = way[-1]
     has_goal = np.linalg.norm(goals - start[:, :2], axis=1) > _NEAR
     wanted = has_goal & ((now.kinds == AgentKind.VEHICLE) | (not only_vehicles))
     wanted &= wanted.cumsum() <= MOST_AGENTS
 
     places, headings = _scripts(now, goals, has_goal)
+    for agent, way in ways.items():
+        places[agent], steps = way[:-1], np.gradient(way[:-1], axis=0)
+        headings[agent] = np.arctan2(steps[:, 1], steps[:, 0])
     positions = np.dstack([places, elevations(scene, start, places)])
     velocities = np.gradient(places, INTERVAL, axis=1)
     valid = np.ones(headings.shape, bool)
@@ -64,12 +73,12 @@ def stage(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bo
     valid[wanted, -1] = not true_paths
     log = replace(now, **tracks, goals=goals, expert=~wanted)
 
-    known = slice(CURRENT_STEP, None if true_goals else CURRENT_STEP + 1)
+    known = scene if true_goals else _without_future_lights(scene)
     signals = tuple(
-        each if each.states is None else replace(each, states=each.states[known], stop_points=None)
-        for each in scene.signals
+        x if x.states is None else replace(x, states=x.states[CURRENT_STEP:], stop_points=None)
+        for x in known.signals
     )
-    return Stage(scene.replace(log=log, signals=signals), np.flatnonzero(wanted), scripts)
+    return Stage(known.replace(log=log, signals=signals), np.flatnonzero(wanted), scripts)
 
 
 def elevations(scene: Scene, start: Floats, places: Floats) -> Floats:
@@ -87,6 +96,44 @@ def elevations(scene: Scene, start: Floats, places: Floats) -> Floats:
         level[moved] = points[nearest, 2]
         levels[:, step] = level
     return np.asarray(start[:, 2:] + levels - first[:, None])
+
+
+def _ways_along_lanes(scene: Scene, now: Log) -> dict[int, Floats]:
+    """For each moving vehicle and cyclist, [times + 1, 2] places at its speed, and then its goal.
+
+    The goal lies a braking distance further on, so that nobody need slow down for it in time.
+    """
+    follower, ways = LaneFollower(scene.lanes), {}
+    speeds = np.linalg.norm(now.velocities[:, 0], axis=1)
+    for agent in np.flatnonzero((now.kinds != AgentKind.PEDESTRIAN) & (speeds * _SECONDS > _NEAR)):
+        speed, ground = speeds[agent], now.positions[agent, 0] - (0, 0, now.sizes[agent, 2] / 2)
+        if not now.positions[agent, 0, 2]:  # a format without heights
+            ground[2] = 0
+        metres = np.append(speed * _TIMES, speed * _TIMES[-1] + speed**2 / (2 * APPROACH_BRAKING))
+        heading, velocity = now.headings[agent, 0], now.velocities[agent, 0]
+        if velocity @ [np.cos(heading), np.sin(heading)] > 0:  # one that reverses follows no lane
+            ways[int(agent)] = follower.places(ground, velocity / speed, metres)
+    return ways
+
+
+def _without_future_lights(scene: Scene) -> Scene:
+    """Cut the lights' logs after `CURRENT_STEP`, and drop what is only seen later.
+
+    That includes the stop sign that stands for a flashing red, whose own state is unknown.
+    """
+    past, signals, unknown_signs = slice(CURRENT_STEP + 1), [], set()
+    for signal in scene.signals:
+        if signal.states is None:
+            signals.append(signal)
+            continue
+        has_colour = (signal.states[past] != Light.UNKNOWN).any()
+        is_seen = signal.stop_points is not None and signal.stop_points[past].any()
+        if has_colour or is_seen:
+            signals.append(replace(signal, states=signal.states[past]))
+        if has_colour or not is_seen:
+            unknown_signs.add((signal.lane, signal.station))
+    signs = tuple(x for x in scene.stop_signs if (x.lane, x.station) not in unknown_signs)
+    return scene.replace(signals=tuple(signals), stop_signs=signs)
 
 
 def _from_now(log: Log, agents: Ints) -> Log:

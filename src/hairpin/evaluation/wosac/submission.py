@@ -1,12 +1,14 @@
 """The challenge's submission files: one SimAgentsChallengeSubmission message, without framing."""
 
 import functools
-import io
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -21,7 +23,9 @@ from hairpin.evaluation.wosac.rollouts import (
 )
 from hairpin.evaluation.wosac.scoring import check_scene
 from hairpin.files import check_writable, replacing
+from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.source import MEGABYTE, open_content
+from hairpin.maps.readers.waymo import wire
 from hairpin.maps.readers.waymo.schema import declare
 from hairpin.maps.scene import Scene
 
@@ -29,7 +33,11 @@ logger = logging.getLogger("hairpin")
 
 _AXES = ("center_x", "center_y", "center_z", "heading")
 _MESSAGES = {
-    "Submission": ("1 ScenarioRollouts[] scenario_rollouts", "2 int32 submission_type"),
+    "Submission": (
+        "1 ScenarioRollouts[] scenario_rollouts",
+        "2 int32 submission_type",
+        "7 bytes description",
+    ),
     "ScenarioRollouts": ("1 bytes scenario_id", "2 JointScene[] joint_scenes"),
     "JointScene": ("1 Trajectory[] simulated_trajectories",),
     "Trajectory": (
@@ -39,34 +47,96 @@ _MESSAGES = {
 }
 _SIM_AGENTS = 1  # the submission type
 _MAX_BYTES = 2**31 - 1  # of any protobuf message
+_SCENARIO, _TYPE, _DESCRIPTION = 1, 2, 7  # field numbers
+_LARGEST_FIELD = 64  # MB; the rollouts of 128 agents take 5
+_MOST_DETAILS = 1000  # fields besides the scenarios, which hold authors and the like
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 # The first scenario and its id, then the tags of its first rollout and of that one's first agent.
 _OPENING = re.compile(rb"\n%b\n%b[^\x00-\x1f]+\x12%b\n" % (_LENGTH, _LENGTH, _LENGTH))
 _OPENING_BYTES = 1024
 
 
+class SubmissionFile(Sequence[Rollouts]):
+    """The rollouts of each scenario in a file, in its order.
+
+    The whole file is checked at once, but only one scenario is in memory at a time.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.description = path, ""
+        self.agents: dict[str, frozenset[int]] = {}
+        """The ids of the agents in each scenario."""
+        self._offsets: dict[str, int] = {}
+        self._last: Rollouts | None = None
+        with _reading(path) as stream:
+            if not _OPENING.match(stream.read(_OPENING_BYTES)):
+                raise InputError("not a sim-agents submission; if it is an archive, unpack it")
+            stream.seek(0)
+            self._check(stream)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    @overload
+    def __getitem__(self, index: int) -> Rollouts: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Rollouts]: ...
+    def __getitem__(self, index: int | slice) -> Rollouts | list[Rollouts]:
+        named = list(self._offsets)[index]
+        return self.rollouts(named) if isinstance(named, str) else list(map(self.rollouts, named))
+
+    def rollouts(self, scenario: str) -> Rollouts:
+        if self._last is None or self._last.scenario != scenario:
+            with _reading(self.path) as stream:
+                stream.seek(self._offsets[scenario])
+                _, _, content = next(_fields(stream), (0, 0, b""))
+                self._last = _rollouts(content)
+        return self._last
+
+    def _check(self, stream: BufferedIOBase) -> None:
+        kind, details = 0, 0
+        for offset, number, content in _fields(stream):
+            if stream.tell() > _MAX_BYTES:
+                raise InputError("it is over the 2 GB that a submission can hold")
+            if number == _SCENARIO:
+                rollouts = _rollouts(content)
+                if rollouts.scenario in self.agents:
+                    raise InputError(f"Scenario {rollouts.scenario} is in the submission twice.")
+                self.agents[rollouts.scenario] = frozenset(rollouts.agent_ids.tolist())
+                self._offsets[rollouts.scenario] = offset
+            elif (details := details + 1) > _MOST_DETAILS:
+                raise InputError(f"it has over {_MOST_DETAILS:,} fields besides its scenarios")
+            elif number == _TYPE:
+                kind = wire.read_varint(content, 0)[0]
+            elif number == _DESCRIPTION:
+                self.description = content.decode(errors="replace")
+        # The type comes last, so this also finds a file that was cut between two scenarios.
+        if kind != _SIM_AGENTS:
+            raise InputError(
+                "the submission is truncated, or its type is not SIM_AGENTS_SUBMISSION"
+            )
+
+
 def is_submission(path: str | Path) -> bool:
     """Whether this is a file that begins like a submission, gzipped or not."""
     try:
-        return Path(path).is_file() and bool(_OPENING.match(_content(Path(path), _OPENING_BYTES)))
+        with _reading(Path(path)) as stream:
+            return bool(_OPENING.match(stream.read(_OPENING_BYTES)))
     except InputError:
         return False  # whoever reads it as something else will give the cause
 
 
-def read_submission(path: str | Path) -> list[Rollouts]:
-    """The rollouts of each scenario, in the file's order."""
-    try:
-        submission = [_rollouts(entry) for entry in _parse(Path(path)).scenario_rollouts]
-        _check_distinct([rollouts.scenario for rollouts in submission])
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    return submission
+def read_submission(path: str | Path) -> SubmissionFile:
+    return SubmissionFile(Path(path))
 
 
-def write_submission(path: str | Path, submission: Iterable[Rollouts]) -> None:
+def write_submission(
+    path: str | Path, submission: Iterable[Rollouts], description: str | None = None
+) -> None:
     """Write scenarios as they come, so that only one need be in memory."""
     check_writable(Path(path))
-    ending = _message(submission_type=_SIM_AGENTS).SerializeToString()
+    details = {"description": description.encode()} if description else {}
+    ending = _message(submission_type=_SIM_AGENTS, **details).SerializeToString()
     written: list[str] = []
     with replacing(Path(path)) as partial, partial.open("wb") as file:
         for rollouts in submission:
@@ -93,11 +163,7 @@ def match_scenes(
             others += 1
         elif found.setdefault(scenario_id(scene), scene).fingerprint != scene.fingerprint:
             raise InputError(f"The maps have different scenes for scenario {scenario_id(scene)}.")
-    if missing := wanted - set(found):
-        raise InputError(
-            f"The maps lack {len(missing)} of the submission's {len(wanted)} scenario(s): "
-            f"{listed(missing)}. Name the files that the rollouts were made from."
-        )
+    check_found(wanted, found)
     pairs = [(found[rollouts.scenario], rollouts) for rollouts in submission]
     for scene, rollouts in pairs:
         check_scene(scene)
@@ -105,6 +171,15 @@ def match_scenes(
     if others:
         logger.warning("The submission has no rollouts for %d of the scenes given.", others)
     return pairs
+
+
+def check_found(wanted: Collection[str], found: Iterable[str]) -> None:
+    """Raise InputError unless all of a submission's scenarios were found among the maps."""
+    if missing := set(wanted) - set(found):
+        raise InputError(
+            f"The maps lack {len(missing)} of the submission's {len(wanted)} scenario(s): "
+            f"{listed(missing)}. Name the files that the rollouts were made from."
+        )
 
 
 @functools.cache
@@ -116,54 +191,81 @@ def _message(**fields: Any) -> Any:
     return _types()["Submission"](**fields)
 
 
-def _content(path: Path, most_bytes: int) -> bytes:
-    content = io.BytesIO()
+@contextmanager
+def _reading(path: Path) -> Iterator[BufferedIOBase]:
+    """The file as a stream. Whatever goes wrong with it is an InputError that names it."""
     try:
         with open_content(path) as stream:
-            # One read would reserve `most_bytes` of memory, however small the file.
-            while piece := stream.read(min(MEGABYTE, most_bytes - content.tell())):
-                content.write(piece)
-    except OSError as error:
-        raise InputError((error.strerror or str(error)).lower()) from error
-    return content.getvalue()
-
-
-def _parse(path: Path) -> Any:
-    if not _OPENING.match(_content(path, _OPENING_BYTES)):
-        raise InputError("not a sim-agents submission; if it is an archive, unpack it")
-    message = _message()
-    try:
-        message.ParseFromString(_content(path, _MAX_BYTES))
+            yield stream
     except DecodeError as error:
-        raise InputError("the submission is truncated or corrupt, or is over 2 GB") from error
-    # The type comes last, so this also finds a file that was cut between two scenarios.
-    if message.submission_type != _SIM_AGENTS:
-        raise InputError("the submission is truncated, or its type is not SIM_AGENTS_SUBMISSION")
-    return message
+        raise InputError(f"{path}: the submission is truncated or corrupt") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{path}: {(error.strerror or str(error)).lower()}") from error
 
 
-def _rollouts(entry: Any) -> Rollouts:
-    scenario = entry.scenario_id.decode(errors="replace")
+def _fields(stream: BufferedIOBase) -> Iterator[tuple[int, int, bytes]]:
+    """The offset, number and content of each of a message's own fields."""
+    offset = stream.tell()
+    while tag := _varint(stream):
+        number, wire_type = divmod(wire.read_varint(tag, 0)[0], 8)
+        if wire_type == wire.VARINT:
+            content = _varint(stream)
+        elif wire_type == wire.DELIMITED:
+            content = _exactly(stream, wire.read_varint(_varint(stream), 0)[0])
+        elif wire_type in wire.FIXED_SIZES:
+            content = _exactly(stream, wire.FIXED_SIZES[wire_type])
+        else:
+            raise DecodeError("a field is of no known wire type")
+        yield offset, number, content
+        offset = stream.tell()
+
+
+def _varint(stream: BufferedIOBase) -> bytes:
+    """The bytes of the next number, which are none at the end of the stream."""
+    content = b""
+    while len(content) < wire.LONGEST_VARINT and (byte := stream.read(1)):
+        content += byte
+        if byte[0] < 128:
+            break
+    return content
+
+
+def _exactly(stream: BufferedIOBase, size: int) -> bytes:
+    if size > _LARGEST_FIELD * MEGABYTE:
+        raise InputError(f"it is corrupt, or over the limit of {_LARGEST_FIELD} MB for a scenario")
+    if len(content := stream.read(size)) < size:
+        raise DecodeError("a field is cut short")
+    return content
+
+
+def _rollouts(content: bytes) -> Rollouts:
+    entry = wire.parse_bounded(_types()["ScenarioRollouts"], content)
+    scenario = entry.scenario_id[:_OPENING_BYTES].decode(errors="replace")
     _check_count(scenario, len(entry.joint_scenes))
+    Limit.OBJECTS.check(max(len(joint.simulated_trajectories) for joint in entry.joint_scenes))
     ids = sorted(agent.object_id for agent in entry.joint_scenes[0].simulated_trajectories)
-    poses = np.empty((ROLLOUT_COUNT, len(ids), FUTURE_STEPS, len(_AXES)), np.float32)
+    poses = []
     for number, joint in enumerate(entry.joint_scenes):
         where = f"rollout {number + 1} of scenario {scenario}"
         agents = sorted(joint.simulated_trajectories, key=lambda agent: agent.object_id)
-        own_ids = [agent.object_id for agent in agents]
-        if own_ids != ids:
-            odd = [id for id in {*ids, *own_ids} if ids.count(id) != own_ids.count(id)]
+        if (own_ids := [agent.object_id for agent in agents]) != ids:
+            odd = (Counter(ids) - Counter(own_ids)) + (Counter(own_ids) - Counter(ids))
             raise InputError(f"{where} differs from the first in agent {listed(odd)}")
-        for place, agent in enumerate(agents):
-            for column, axis in enumerate(_AXES):
-                values = getattr(agent, axis)
-                if len(values) != FUTURE_STEPS:
-                    raise InputError(
-                        f"in {where}, agent {agent.object_id} has {len(values)} steps of {axis}, "
-                        f"not {FUTURE_STEPS}"
-                    )
-                poses[number, place, :, column] = values[:]
-    return Rollouts(scenario, np.array(ids), poses)
+        tracks = [[_values(agent, axis, where) for axis in _AXES] for agent in agents]
+        poses.append(np.array(tracks, np.float32).reshape(-1, len(_AXES), FUTURE_STEPS))
+    return Rollouts(scenario, np.array(ids), np.swapaxes(poses, 2, 3))
+
+
+def _values(agent: Any, axis: str, where: str) -> list[float]:
+    values = getattr(agent, axis)
+    if len(values) != FUTURE_STEPS:
+        raise InputError(
+            f"in {where}, agent {agent.object_id} has {len(values)} steps of {axis}, "
+            f"not {FUTURE_STEPS}"
+        )
+    return list(values[:])
 
 
 def _encode(rollouts: Rollouts) -> bytes:
