@@ -181,7 +181,7 @@ def test_the_log_stands_beside_a_policy_with_discrete_actions(command):
 def test_rollouts_written_as_a_submission_score_the_same(command):
     summary = command("eval traffic-run --suite wosac --submission out/own.bin --json")
     assert list(summary["baselines"]) == ["builtin:log", "builtin:stationary"]
-    assert "true goal" in " ".join(summary["notes"])
+    assert summary["comparable"]
     scores = [means(each)["realism"] for each in summary["per_map"]]
     assert summary["deviations"]["realism"] == pytest.approx(np.std(scores, ddof=1))
     assert all(figure["low"] >= 0 for figure in summary["metrics"].values())
@@ -190,13 +190,54 @@ def test_rollouts_written_as_a_submission_score_the_same(command):
     line = "eval out/own.bin --suite wosac --maps.generated_test 3"
     again = command(f"{line} --json")
     assert again["metrics"] == summary["metrics"]
-    assert "true goal" not in " ".join(again["notes"])
+    assert again["left_out"] == {"no rollouts in the submission": ["log-2"]}
     assert "cannot also be written" in command(f"{line} --submission out/own.bin", 2)
     rivals = "compare traffic-run out/own.bin --suite wosac --maps.generated_test 3"
     assert "no rollouts for log-2" in command(rivals, 2)
-    assert "validation" in command("replay traffic-run --episode 999", 2)
+    assert "-unseen" in command("replay traffic-run --episode 999", 2)
     scored = kept_evaluations("traffic-run")[-1].folder.as_posix()
     assert "no actions to replay" in command(f"replay {scored} --episode 0", 2)
+
+
+def test_true_goals_are_given_only_when_asked_for_and_then_labelled(command, street, use_scenes):
+    use_scenes(slowing=street.logged(street.agent(0, speed=10, goal=(30, 0))))
+    policy = hairpin.load_policy("traffic-run")
+    policy.setup["wosac"]["true_goals"] = True  # as in the runs of format 1
+    usual = hairpin.evaluate(policy, suite="wosac").summary()
+    assert (usual["comparable"], "not comparable" in " ".join(usual["notes"])) == (True, False)
+    line = "eval traffic-run --suite wosac --wosac.true_goals true --submission told.bin"
+    assert "not comparable" in command(line)
+    for told in command(f"{line} --json"), command("eval told.bin --suite wosac --json"):
+        assert told["comparable"] is False
+        assert means(told)["ade"] != means(usual)["ade"]
+        assert not {"simulated_red_light", "red_light_likelihood"} & set(told["metrics"])
+
+
+def test_a_submission_that_omits_scenes_or_agents_cannot_pass(command, street, use_scenes):
+    speeds = {"whole": 7, "also": 8, "partial": 9, "absent": 10}
+    pairs = {name: (street.agent(0, speed=x), street.agent(300)) for name, x in speeds.items()}
+    scenes = use_scenes(**{name: street.logged(*pair) for name, pair in pairs.items()})
+    whole, also, partial, _ = map(wosac.BASELINES["stationary"], scenes)
+    partial = wosac.Rollouts("partial", partial.agent_ids[:1], partial.poses[:, :1])
+    wosac.write_submission("some.bin", [whole, also, partial])
+    line = "eval some.bin --suite wosac --require ade<1000 --json"
+    summary = command(line, 3)
+    assert (summary["maps"], summary["verdict"]["outcome"]) == (2, "inconclusive")
+    assert list(summary["left_out"].values()) == [["partial"], ["absent"]]
+    assert len(summary["verdict"]["gaps"]) == 2
+    use_scenes(whole=scenes[0], also=scenes[1], partial=street.logged(pairs["partial"][0]))
+    assert command(line)["verdict"]["outcome"] == "pass"
+
+
+def test_a_submission_replaces_only_one_of_hairpins_own(command, street, use_scenes):
+    [scene] = use_scenes(only=street.logged(street.agent(0, speed=5)))
+    wosac.write_submission("theirs.bin", [wosac.BASELINES["log"](scene)], "Another method")
+    theirs, line = Path("theirs.bin").read_bytes(), "eval builtin:stationary --suite wosac"
+    assert "would be lost" in command(f"{line} --submission theirs.bin", 2)
+    assert Path("theirs.bin").read_bytes() == theirs
+    for _ in range(2):
+        command(f"{line} --submission own.bin")
+    assert wosac.read_submission("own.bin").description == "Made by Hairpin"
 
 
 def test_realism_is_compared_on_each_scene_once(command, street, use_scenes):

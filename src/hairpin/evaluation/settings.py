@@ -27,5 +27,5 @@ class EvaluationSettings(Settings):
 class WosacSettings(Settings):
     weights: Literal[2024, 2025] = 2025
     """The year of the challenge whose weights make up `realism`."""
-    true_goals: bool = True
-    """Tell each agent where its log ends. Otherwise nothing of the logged future is used."""
+    true_goals: bool = False
+    """Tell each agent where its log ends, which makes the score not comparable with others."""

@@ -107,8 +107,6 @@ def _ways_along_lanes(scene: Scene, now: Log) -> dict[int, Floats]:
     speeds = np.linalg.norm(now.velocities[:, 0], axis=1)
     for agent in np.flatnonzero((now.kinds != AgentKind.PEDESTRIAN) & (speeds * _SECONDS > _NEAR)):
         speed, ground = speeds[agent], now.positions[agent, 0] - (0, 0, now.sizes[agent, 2] / 2)
-        if not now.positions[agent, 0, 2]:  # a format without heights
-            ground[2] = 0
         metres = np.append(speed * _TIMES, speed * _TIMES[-1] + speed**2 / (2 * APPROACH_BRAKING))
         heading, velocity = now.headings[agent, 0], now.velocities[agent, 0]
         if velocity @ [np.cos(heading), np.sin(heading)] > 0:  # one that reverses follows no lane

@@ -221,8 +221,8 @@ class RealismExam(Exam):
         if self._has_true_goals:
             paths = " and logged path" * bool(self._driver and self._driver.true_paths)
             notes.append(
-                f"This score is not comparable with the leaderboard's: each agent's true goal{paths} "
-                "and the lights' future were given away, which the challenge forbids."
+                "This score is not comparable with the leaderboard's: each agent's true goal"
+                f"{paths} and the lights' future were given away, which the challenge forbids."
             )
         elif self._driver:
             notes.append(

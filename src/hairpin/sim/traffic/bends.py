@@ -14,6 +14,7 @@ _TIGHT = 0.06  # curvature, 1/m
 # The metres that pure pursuit sweeps on either side, as shares of length² * curvature.
 _CUT, _SWING = 0.13, 0.32
 _CLEARANCE, _FURTHEST_SHIFT, _EDGE_REACH = 0.35, 1.2, 4.0  # metres
+_LARGE_LENGTH, _LARGE_WIDTH = 5.4, 2.1  # metres, of a car that may come the other way
 _BEHIND = 3.0  # metres past a bend within which a vehicle still runs wide
 _SAME_BEND = 15.0  # metres between the tightest points of two lanes
 WAITING_ROOM = 9.0  # metres before a bend that an oncoming vehicle needs to get back in lane
@@ -90,9 +91,8 @@ def is_cramped(body: Record, driver: Record, nodes: Records) -> bool:
     apex = next_bend(nodes, driver, body.length / 2 + WAITING_ROOM)[1]
     if body.kind != VEHICLE or apex < 0 or nodes[apex].junction:
         return False
-    return bool(
-        _SWING * body.length**2 * nodes[apex].bend + body.width / 2 > nodes[apex].half_width
-    )
+    sweep = _SWING * _LARGE_LENGTH**2 * nodes[apex].bend + _LARGE_WIDTH / 2
+    return bool(sweep > nodes[apex].half_width)
 
 
 @kernel
