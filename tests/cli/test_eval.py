@@ -132,7 +132,8 @@ def test_traffic_is_judged_by_the_scene(command):
     assert summary["agents"] > summary["episodes"] == summary["maps"] == 2
     assert summary["metrics"]["ade"]["mean"] < 1
     assert summary["metrics"]["success"]["low"] < 0.5
-    assert {"red_light", "collision_per_km", "goals_per_km"} <= set(summary["metrics"])
+    assert {"offroad", "collision_per_km", "goals_per_km"} <= set(summary["metrics"])
+    assert "red_light" not in summary["metrics"]  # generated logs have no lights
 
 
 def test_python_takes_a_policy_and_reports_progress():

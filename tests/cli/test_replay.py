@@ -71,6 +71,38 @@ def test_records_replay_under_their_own_settings_and_no_others(command):
     assert "Reproduced exactly" in command(f"{line} --setup race {BRIEF}")
 
 
+def test_a_record_of_older_rules_says_that_it_differs_and_is_filmed(command):
+    command(f"eval builtin:pure-pursuit {BRIEF} --episodes 1 --records old.jsonl")
+    row, line = json.loads(Path("old.jsonl").read_text()), "replay old.jsonl --episode 0"
+    del row["simulator"]
+    Path("old.jsonl").write_text(json.dumps(row))
+    assert command(f"{line} --json")["difference"] is None
+    Path("episode-0.mp4").unlink()
+    Path("old.jsonl").write_text(json.dumps(row | {"episode_return": 99.0}))
+    assert "no longer matches, as agent 0 differs in its return" in command(line)
+    assert frames("episode-0.mp4") >= 4
+
+
+def test_a_foreign_video_is_refused_before_the_maps_are_looked_for(command):
+    command(f"eval vector {BRIEF}")
+    Path("holiday.mp4").write_text("mine")
+    line = "replay vector --episode 0 --maps nowhere.csv --video holiday.mp4"
+    assert "would be lost" in command(line, 2)
+    assert Path("holiday.mp4").read_text() == "mine"
+
+
+def test_a_reward_term_that_records_name_is_not_imported_unasked(command):
+    command(f"eval builtin:pure-pursuit {BRIEF} --episodes 1 --records theirs.jsonl")
+    Path("term.py").write_text("open('ran', 'w').close()\nterm = lambda report: report['speed']")
+    row = json.loads(Path("theirs.jsonl").read_text())
+    row["settings"]["sim"]["race"]["rewards"]["custom"] = {"term.py:term": 0.0}
+    Path("theirs.jsonl").write_text(json.dumps(row))
+    assert "--trust-code" in command("replay theirs.jsonl --episode 0", 2)
+    assert not Path("ran").exists()
+    command("replay theirs.jsonl --episode 0 --trust-code")
+    assert Path("ran").exists()
+
+
 def test_validation_and_scheduled_episodes_replay_on_their_own_maps(command, circle):
     circle("ring.csv", 200)
     job = "--background.mode inline --schedule.eval.every_steps 32 --schedule.eval.episodes 1"

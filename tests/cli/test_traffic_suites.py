@@ -56,8 +56,9 @@ def means(summary):
 def test_safe_has_its_own_world_whatever_the_run_learnt_in(command, run):
     summary = command(f"eval {run} --suite safe --episodes 2 --sim.traffic.ticks 20 --json")
     assert (summary["episodes"], summary["agents"]) == (2, 64)
-    wanted = "collision offroad overspeed red_light uncomfortable_time goals speed"
+    wanted = "collision offroad overspeed uncomfortable_time goals speed"
     assert set(wanted.split()) <= set(summary["metrics"])
+    assert ("red_light" in summary["metrics"]) == (run == "town-run")  # logs are made without
     traffic = kept_evaluations(run)[-1].config.sim.traffic
     assert (traffic.conditioning, traffic.start, traffic.at_goal) == ("safe", "spawn", "new_goal")
 

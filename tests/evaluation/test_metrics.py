@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,16 @@ def test_a_town_counts_every_incident_over_all_the_distance(record):
     expected |= {"collision": 2 / 3, "red_light": 1 / 3, "overspeed": 1 / 3}
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert not {"success", "pace", "ade", "laps"} & set(found)
+
+
+def test_a_figure_counts_only_the_episodes_and_the_time_that_could_measure_it(record):
+    signed = replace(record(0, "stop_sign", distance=500), watched=("collision", "stop_sign"))
+    limited = record(1, "collision", distance=1500, overspeed_seconds=1, speed_limit_seconds=4)
+    found = means([signed, limited])
+    expected = {"stop_sign": 1, "stop_sign_per_km": 2, "infractions_per_km": 1}
+    expected |= {"overspeed_time": 0.25}
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert not {"red_light", "red_light_per_km", "overspeed", "offroad"} & set(means([signed]))
 
 
 def test_logged_figures_are_means_over_the_agents_that_have_them(record):

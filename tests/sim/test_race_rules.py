@@ -4,6 +4,7 @@ import pytest
 import hairpin
 from hairpin.errors import InputError
 from hairpin.maps.scene import Cone
+from hairpin.policy.scripted import PurePursuit
 from hairpin.sim.race.settings import RaceRewards
 
 # Every term off but progress, so that returns are metres.
@@ -96,6 +97,20 @@ def test_wedging_against_a_barrier_earns_nothing_and_stalls(rig):
     assert run["stalled"][-1]
     assert run["terminated"][-1]
     assert run["seconds"][-1] - run["seconds"][contact] <= sim.settings.race.stall_seconds
+
+
+@pytest.mark.parametrize("setup", ["race", "donkey"])
+@pytest.mark.parametrize(("pace", "crawls"), [(0.12, True), (0.35, False)])
+def test_a_crawl_is_a_stall_at_the_end_that_costs_no_reward(rig, setup, pace, crawls):
+    few = {"maps.generated": 1, "sim.race.ticks": 600}
+    with hairpin.make_simulator(setup, worlds=1, sensor="vector", overrides=few) as sim:
+        pilot, obs = PurePursuit(pace), sim.reset().obs
+        pilot.bind(sim)
+        run = rig.drive(sim, lambda: pilot.act(obs))
+    assert (run["reference_seconds"][-1] / 30 < 0.2) == crawls
+    assert run["stalled"].tolist() == [False] * 599 + [crawls]
+    assert (run["success"][-1], run["truncated"][-1]) == (not crawls, True)
+    assert not run["reward/failure"].any()
 
 
 def test_standing_still_stalls_on_time(rig):

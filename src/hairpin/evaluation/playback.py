@@ -20,16 +20,23 @@ class _Playback(Policy):
         return Decision(joint_actions(self.together, self.steps - 1, len(state)), state)
 
 
+def misfit(env: Environment, together: Sequence[EpisodeRecord]) -> str | None:
+    """Why the recorded actions cannot even be given to `env`, or None if they can."""
+    if together[0].actions.shape[1:] != env.action_space.shape:
+        return f"the environment takes {env.action_space}, unlike the recorded actions"
+    if max(record.agent for record in together) >= env.num_agents:
+        return f"the world has room for {env.num_agents} of its {len(together)} agents"
+    return None
+
+
 def departure(env: Environment, together: Sequence[EpisodeRecord]) -> str | None:
     """How the episode now differs from the records of its agents, or None if not by one bit.
 
     `env` has one world, and no map but the episode's.
     """
     first, longest = together[0], max(len(record.actions) for record in together)
-    if first.actions.shape[1:] != env.action_space.shape:
-        return f"the environment takes {env.action_space}, unlike the recorded actions"
-    if max(record.agent for record in together) >= env.num_agents:
-        return f"the world has room for {env.num_agents} of its {len(together)} agents"
+    if cause := misfit(env, together):
+        return cause
     plan = [Assignment(first.episode, 0, first.seed)]
     again = run_episodes(env, _Playback(together), plan, max_steps=longest)
     if [each.agent for each in again] != [each.agent for each in together]:
@@ -41,6 +48,6 @@ def departure(env: Environment, together: Sequence[EpisodeRecord]) -> str | None
             if getattr(now, name) != getattr(was, name):
                 return f"agent {was.agent} differs in its {name.removeprefix('episode_')}"
         # A logged scene alone has totals that it lacks among maps without a log.
-        if not was.totals.items() <= now.totals.items():
-            return f"agent {was.agent} differs in its totals"
+        if changed := [name for name, x in was.totals.items() if now.totals.get(name) != x]:
+            return f"agent {was.agent} differs in its totals ({', '.join(changed)})"
     return None

@@ -89,7 +89,8 @@ def test_an_episode_lasts_to_the_end_of_even_the_shortest_log(street, rig, steps
 
 
 def test_those_in_a_log_of_one_step_stay_where_they_are(street):
-    scenes = [street.logged(street.agent(0), street.agent(x), steps=1) for x in (20, 1)]
+    waiting = street.agent(0, goal=(90, 0))
+    scenes = [street.logged(waiting, street.agent(x), steps=1) for x in (20, 1)]
     sim = street.sim(scenes, control="recorder")
     sim.reset(scenes=[0])
     assert not sim.step([[0, 0]]).events["collision"].any(), "with the next scene's agent"

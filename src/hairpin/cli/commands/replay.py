@@ -31,7 +31,15 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     record, steps = result.record, len(result.record.actions)
     place = f" on {record.scene}" if record.scene else ""
     display.say(f"Episode {record.episode}{place} of {result.source}")
-    display.say(f"Reproduced exactly: {record.outcome} after {steps:,} steps.")
+    ending = f"{record.outcome} after {steps:,} steps"
+    if result.difference:
+        display.say(
+            f"Recorded by version {record.simulator} of the simulator: {ending}. It no longer "
+            f"matches, as {result.difference}. The video shows the recorded actions."
+        )
+    else:
+        display.say(f"Reproduced exactly: {ending}.")
     display.say(f"Video: {result.video}")
     facts = {name: getattr(record, name) for name in ("episode", "agent", "scene", "outcome")}
+    facts |= {"simulator": record.simulator, "difference": result.difference}
     return {**facts, "steps": steps, "source": result.source, "video": result.video}

@@ -12,7 +12,7 @@ import numpy as np
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
-from hairpin.evaluation.playback import departure
+from hairpin.evaluation.playback import departure, misfit
 from hairpin.evaluation.records import EpisodeRecord, read_records, read_settings
 from hairpin.experiment.exams.scenes import scenes_of
 from hairpin.experiment.kept import RECORDS, SCORES, KeptEvaluation, kept_evaluations
@@ -20,12 +20,14 @@ from hairpin.experiment.loading import make_environment
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.reading import load_config, overridden
+from hairpin.experiment.setups.trust import check_trust
 from hairpin.experiment.training.launch import Paths
 from hairpin.formats import read_json
 from hairpin.policy.base import Policy
-from hairpin.policy.checkpoint import load_checkpoint, untrusted_code
+from hairpin.policy.checkpoint import load_checkpoint, saved_settings
 from hairpin.report.film import Clip, check_filmable, film_driving, film_gym_env, most_telling
 from hairpin.report.video import check_video_file
+from hairpin.sim import VERSION
 
 logger = logging.getLogger("hairpin")
 
@@ -36,6 +38,8 @@ class Replay:
     source: Path
     """The file that holds the record."""
     video: Path
+    difference: str | None = None
+    """How it departs from a record that another version of the simulator made, if it does."""
 
 
 def replay(
@@ -53,52 +57,62 @@ def replay(
 
     A run that has no evaluation yet gives the episodes on which its best checkpoint was chosen.
     The video follows `agent`, by default the first that failed, and is put beside the records
-    unless named. An episode that does not play out exactly as recorded raises HairpinError.
+    unless named. An episode that does not play out exactly as recorded raises HairpinError,
+    unless another version of the simulator recorded it. Its actions are then filmed all the same.
     """
     source = _records_file(Path(run).expanduser(), episode)
     together = _episode(read_records(source), episode, source)
     record = _followed(together, agent)
     if not len(record.actions):
         raise InputError(f"{source} holds the scores of whole scenes, and no actions to replay.")
-    changes = {**(overrides or {}), **({} if maps is None else {"maps.test": maps})}
-    config = _config(source, setup, changes, trust_code)
-    if config.is_remote:
-        raise InputError(f"{source} was driven in {config.env.id}. {CANNOT_REPEAT}.")
     name = f"episode-{episode}" + (f"-agent-{record.agent}" if len(together) > 1 else "")
     path = Path(video).expanduser() if video else source.with_name(f"{name}.mp4")
     if path.resolve() == source.resolve():
         raise InputError(f"The video would overwrite the records in {source}.")
+    check_video_file(path)
+    best = _best_checkpoint(source)
+    if best:
+        check_trust({"network": saved_settings(best).get("network", {})}, best, trust_code)
+    changes = {**(overrides or {}), **({} if maps is None else {"maps.test": maps})}
+    config = _config(source, setup, changes, trust_code)
+    if config.is_remote:
+        raise InputError(f"{source} was driven in {config.env.id}. {CANNOT_REPEAT}.")
     if bool(config.env.id) == bool(record.fingerprint):
         raise InputError(f"{source} was recorded in another environment. Name its --setup.")
     # No more maps are generated than there are episodes.
     scenes = scenes_of(together, overridden(config, {"evaluation.episodes": episode + 1}))
-    check_video_file(path)
     if config.env.id:
         check_filmable(config.env)
 
     with closing(make_environment(config, scenes, 1)) as env:
-        if cause := departure(env, together):
+        cause = departure(env, together)
+        if cause and (record.simulator == VERSION or misfit(env, together)):
             raise HairpinError(
                 f"Episode {episode} does not play out as recorded: {cause}. The settings or the "
-                "version differ, or the environment does not repeat itself for a seed."
+                "processor differ, or the environment does not repeat itself for a seed."
             )
-        policy = None if config.env.id else _policy_that_drove(env, together, source, trust_code)
+        policy = None
+        if best and not config.env.id:
+            policy = _policy_that_drove(env, together, best, trust_code)
     if config.env.id:
         film_gym_env(path, record, config.env)
     else:
         film_driving(path, [Clip(record, together)], scenes, config.sim, config.video, policy)
-    return Replay(record, source, path)
+    return Replay(record, source, path, cause)
+
+
+def _best_checkpoint(source: Path) -> Path | None:
+    """Find that of the run that kept the records, if one did."""
+    run = _run_that_validated(source) or RunFolder(source.resolve().parent.parent.parent)
+    return run.best if run.best.exists() else None
 
 
 def _policy_that_drove(
-    env: Environment, together: Sequence[EpisodeRecord], source: Path, trust_code: bool
+    env: Environment, together: Sequence[EpisodeRecord], checkpoint: Path, trust_code: bool
 ) -> Policy | None:
-    """The best checkpoint of the run that kept the records, if it still begins as they do."""
-    run = _run_that_validated(source) or RunFolder(source.resolve().parent.parent.parent)
-    if not run.best.exists():
-        return None
+    """Load the checkpoint, if it still begins as the records do."""
     try:
-        policy = load_checkpoint(run.best, trust_code=trust_code)
+        policy = load_checkpoint(checkpoint, trust_code=trust_code)
         policy.bind(env)
     except InputError as error:
         logger.info("The video will show no distributions or values. %s", error)
@@ -106,7 +120,7 @@ def _policy_that_drove(
     actions = policy.act(env.reset([together[0].seed], [0]).obs)
     if all(np.array_equal(actions[each.agent], each.actions[0]) for each in together):
         return policy
-    logger.info("The video will show no distributions or values: %s acts otherwise.", run.best)
+    logger.info("The video will show no distributions or values: %s acts otherwise.", checkpoint)
     return None
 
 
@@ -160,13 +174,10 @@ def _config(
     source: Path, setup: str | Path | None, changes: Mapping[str, Any], trust_code: bool
 ) -> Config:
     if setup is not None:
-        return load_config(setup, changes)
+        return load_config(setup, changes, trust_code=trust_code)
     stored = _stored_config(source)
-    config = overridden(stored, {"threads": None, **changes})
-    for reference in config.imported_code:
-        if reference in stored.imported_code and not trust_code:
-            raise untrusted_code(str(source), reference)
-    return config
+    check_trust(stored.world, source, trust_code)
+    return overridden(stored, {"threads": None, **changes})
 
 
 def _stored_config(source: Path) -> Config:

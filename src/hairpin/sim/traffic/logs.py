@@ -31,7 +31,6 @@ FRAME = record_type(
     x="f4", y="f4", z="f4", heading="f4", cos="f4", sin="f4", speed="f4", valid="?", outside="?"
 )
 ARRIVED = 2.0  # metres from its goal within which an agent has nowhere to go
-ROLLING_SECONDS = 0.5  # a recording car that rolls that near within this time has nothing to do
 VEHICLE, PEDESTRIAN, CYCLIST = map(int, AgentKind)
 
 

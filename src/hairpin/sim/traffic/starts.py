@@ -6,7 +6,7 @@ from hairpin.arrays import Bools, Floats
 from hairpin.sim.atlas import rows_of
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.state import come_to_life, integer, place, uniform
-from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, ROLLING_SECONDS, VEHICLE, replay
+from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, VEHICLE, replay
 from hairpin.sim.traffic.network import PATH
 from hairpin.sim.traffic.route import (
     beside,
@@ -22,6 +22,7 @@ from hairpin.sim.traffic.stops import lights_and_signs
 
 CONTROL_MODES = ("vehicles", "agents", "recorder", "everyone")
 _VEHICLES, _AGENTS, _RECORDER, _EVERYONE = range(4)
+_LAST_ROLL = 0.5  # metres, which a car that is coming to a halt covers by itself
 
 
 @kernel
@@ -79,7 +80,8 @@ def is_controlled(role: Record, frame: Record, control: int) -> bool:
         return bool(frame.valid)
     squared = (frame.x - role.goal_x) ** 2 + (frame.y - role.goal_y) ** 2
     if control == _RECORDER:
-        return bool(role.recorder and squared > (ARRIVED + ROLLING_SECONDS * abs(frame.speed)) ** 2)
+        undriven = ARRIVED + _LAST_ROLL + TICK_SECONDS * abs(frame.speed)
+        return bool(role.recorder and squared > undriven**2)
     far = squared > ARRIVED**2
     return bool(far and not role.expert and (role.kind == VEHICLE or control == _AGENTS))
 
