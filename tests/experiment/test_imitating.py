@@ -213,7 +213,7 @@ def test_a_tub_teaches_steering_by_hairpins_sign(tmp_path, capsys):
     assert errors["policy"] < errors["mean"] / 3
     page = write_report(tmp_path / "run").read_text("utf-8")
     assert f">{errors['mean']:.4f}</b>" in page
-    assert "<h2>No verdict</h2>" in page
+    assert "<h2>Not tested</h2>" in page
     action = hairpin.load_policy(tmp_path / "run").act({"camera": frame(0.6)[None]})
     assert action[0] == pytest.approx([-0.6, 0.3], abs=0.15)
 
