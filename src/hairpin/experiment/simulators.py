@@ -20,9 +20,13 @@ def make_simulator(
     threads: int | None = None,
     *,
     overrides: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> Simulator:
-    """The simulator of a preset, TOML file or run folder, on `maps` or else its training maps."""
-    config = load_config(setup, overrides)
+    """The simulator of a preset, TOML file or run folder, on `maps` or else its training maps.
+
+    A run that names users' own code is refused unless `trust_code` allows the import.
+    """
+    config = load_config(setup, overrides, trust_code=trust_code)
     config = overridden(config, {"sim.sensor": sensor} if sensor else {})
     if config.env.id:
         raise InputError(f"{setup} uses {config.env.id}, not Hairpin's simulator.")
