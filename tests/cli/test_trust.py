@@ -28,6 +28,8 @@ TERM = {"race": {"rewards": {"custom": {"../theirs.py:term": 0.1}}}}
 NAMING_CODE = {
     "env": {"env.id": "../theirs.py:Env"},
     "env module": {"env.id": "theirs:CartPole-v1"},
+    "env's reward": {"env": {"id": "hairpin/Race-v0", "kwargs": TERM}},
+    "env's setup": {"env": {"id": "hairpin/Traffic-v0", "kwargs": {"setup": "theirs.toml"}}},
     "race reward": {"sim": TERM},
     "traffic reward": {"sim.traffic.custom_rewards": ["../theirs.py:term"]},
     "training reward": {"training.sim": TERM},
@@ -85,6 +87,12 @@ def test_a_run_without_its_format_is_still_somebody_elses(command):
 def test_code_that_only_a_checkpoint_names_is_found(command, file, changes):
     edit_checkpoint(f"vector/{file}", changes)
     assert_refused(command, "resume vector")
+
+
+@pytest.mark.parametrize("name", ["env's reward", "env's setup"])
+def test_code_that_an_environments_arguments_name_is_not_evaluated(command, name):
+    edit_checkpoint("cartpole/best.safetensors", {"setup": NAMING_CODE[name]})
+    assert_refused(command, "eval cartpole")
 
 
 def test_code_that_only_a_kept_evaluation_names_is_found(command):

@@ -12,6 +12,7 @@ from hairpin.evaluation.suites import Suite
 from hairpin.experiment.setups.config import Config
 from hairpin.experiment.setups.paths import anchored
 from hairpin.experiment.setups.reading import load_config, overridden
+from hairpin.experiment.setups.trust import named_code
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import Tree, nested, overlaid
@@ -26,7 +27,6 @@ FLAG_KEYS = {
     "device": "device",
     "conditioning": "sim.traffic.conditioning",
 }
-_CODE_KEYS = ("env.id", "sim.race.rewards.custom", "sim.traffic.custom_rewards")
 _GENERATOR_KEYS = ("maps.generator", "maps.generated_test", "maps.cones")
 
 
@@ -152,8 +152,7 @@ def rescaled_terms(policy: Policy, config: Config) -> list[str]:
 
 
 def _code_in(changes: Tree) -> set[str]:
-    values = (value_in(anchored(changes, Path()), key) or () for key in _CODE_KEYS)
-    return {each for value in values for each in ([value] if isinstance(value, str) else value)}
+    return set(named_code(anchored(changes, Path())))
 
 
 def _flag_keys(flags: Mapping[str, Any]) -> dict[str, Any]:

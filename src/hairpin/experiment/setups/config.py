@@ -9,6 +9,7 @@ from hairpin.envs.gym_batch import EnvSettings
 from hairpin.errors import InputError
 from hairpin.evaluation.settings import EvaluationSettings, WosacSettings
 from hairpin.experiment.background.settings import BackgroundSettings, Job, Schedule
+from hairpin.experiment.setups.trust import named_code
 from hairpin.learning.alphazero.settings import AlphaZeroSettings
 from hairpin.learning.settings import ImitationSettings, PPOSettings, ResidualSettings
 from hairpin.maps.sets import MapSettings
@@ -77,7 +78,7 @@ class FinalTestSettings(Settings):
     """A Donkey scene, or a remote simulator's, in place of the test maps."""
     episodes: int | None = Field(None, ge=1, le=10**6)
     """By default 20 on a `scene`, and else `evaluation.episodes`: without `require`, no more than
-    `validation.episodes`."""
+    `validation.episodes`, or than 64 races."""
     require: tuple[str, ...] = ()
     """Rules such as `success>=0.8`. The exit status is 3 unless whole intervals meet them."""
 
@@ -191,6 +192,4 @@ class Config(Settings):
     @property
     def imported_code(self) -> list[str]:
         """Users' code that the environment needs."""
-        if self.env.id and self.is_gym:
-            return [self.env.id] if ":" in self.env.id else []
-        return [*self.sim.race.rewards.custom, *self.sim.traffic.custom_rewards]
+        return named_code(self.model_dump(mode="json", include={"env" if self.is_gym else "sim"}))

@@ -9,14 +9,16 @@ from typing import Any
 from hairpin.envs.address import is_address
 from hairpin.errors import InputError
 from hairpin.experiment.background.settings import Job
+from hairpin.experiment.setups.paths import preset_names
 from hairpin.experiment.setups.suite_files import load_suite
 from hairpin.policy.checkpoint import untrusted_code
 from hairpin.settings import dotted
 
 # By their ends, since the same settings recur under `training`, `validation` and jobs' overrides.
 _ENVIRONMENT = re.compile(r"\benv\.id$")
-_CODE = re.compile(r"\b(network\.encoder|waypoints\.planner|traffic\.custom_rewards)$")
-_REWARD_TERM = re.compile(r"\brace\.rewards\.custom\.(.+)", re.DOTALL)
+_CODE = re.compile(r"\b(network\.encoder|waypoints\.planner|custom_rewards)$")
+_REWARD_TERM = re.compile(r"\brewards\.custom\.(.+)", re.DOTALL)
+_SETUP = re.compile(r"\benv\.kwargs\.setup$")  # of Hairpin's own environments: it may name any code
 _JOB = re.compile(r"schedule\.(\w+)")
 
 
@@ -46,5 +48,11 @@ def _references(values: Mapping[str, Any]) -> Iterator[str]:
             yield term[1]
         elif _CODE.search(key) and value:
             yield from map(str, value if isinstance(value, list | tuple) else [value])
-        elif _ENVIRONMENT.search(key) and ":" in str(value) and not is_address(str(value)):
+        elif _leads_to_code(key, str(value)):
             yield str(value)
+
+
+def _leads_to_code(key: str, value: str) -> bool:
+    if _SETUP.search(key):
+        return value not in preset_names()
+    return bool(_ENVIRONMENT.search(key)) and ":" in value and not is_address(value)
