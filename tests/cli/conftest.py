@@ -16,6 +16,7 @@ def _trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     small = {"threads": 1, "ppo.worlds": 4, "ppo.rollout_steps": 16, "checkpoint.count": 1}
     small |= {"validation.screen": 2, "validation.episodes": 2, "evaluation.episodes": 4}
+    small |= {"trackers.report": False}  # and so no closing test
     race = {"sim.race.ticks": 70, "maps.generated": 2, "maps.generated_validation": 1}
     for sensor, seed in ("vector", 0), ("lidar", 1):
         overrides = {**small, **race, "sim.sensor": sensor}

@@ -13,6 +13,8 @@ from hairpin.experiment.background.scheduler import Scheduler
 from hairpin.experiment.exams.exam import Exam
 from hairpin.experiment.kept import kept_evaluations
 from hairpin.experiment.run_folder import RunFolder
+from hairpin.experiment.setups.reading import load_config
+from hairpin.experiment.training import final_test
 from hairpin.experiment.training.interrupts import deferred_interrupts
 from hairpin.learning.ppo import PPO
 from hairpin.policy.checkpoint import saved_weights_sha256
@@ -63,6 +65,19 @@ def test_a_default_run_ends_with_a_verdict_on_its_own_held_out_maps(tmp_path, ca
     again = hairpin.evaluate("run", episodes=6, overrides={"evaluation.training_episodes": 0})
     for ours, theirs in zip(kept.records, again.records, strict=True):
         np.testing.assert_array_equal(ours.actions, theirs.actions)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "episodes"),
+    [
+        ("race", {}, 64),
+        ("race", {"test.require": ["success>=0.99"]}, None),
+        ("race", {"test.scene": "mini_monaco"}, 20),
+        ("traffic", {}, None),
+    ],
+)
+def test_only_a_test_that_nobody_asked_for_is_shortened(preset, changes, episodes):
+    assert final_test._episodes(load_config(preset, changes)) == episodes
 
 
 @pytest.mark.parametrize(("rules", "status"), [(HOLDS, 0), (FAILS, 3)])

@@ -25,10 +25,14 @@ class EpisodeStatistics:
         if not len(ended):
             return
         figures = {"ep_rew_mean": self.returns, "ep_len_mean": self.lengths}
-        if "success" in step.events:
-            figures["success_rate"] = step.events["success"]
+        figures = {name: values[ended] for name, values in figures.items()}
+        judged = (
+            ended[step.measured["success"][ended] != 0] if "success" in step.measured else ended
+        )
+        if "success" in step.events and len(judged):
+            figures["success_rate"] = step.events["success"][judged]
         for name, values in figures.items():
-            self.recent.setdefault(name, deque(maxlen=_WINDOW)).extend(values[ended].tolist())
+            self.recent.setdefault(name, deque(maxlen=_WINDOW)).extend(values.tolist())
         self.returns[ended] = self.lengths[ended] = 0
 
     def sums(self) -> dict[str, tuple[float, int]]:

@@ -26,6 +26,9 @@ from hairpin.sharing import shareable
 logger = logging.getLogger("hairpin")
 
 _EPISODES_ON_A_SCENE = 20
+_BRIEF_RACES = (
+    64  # each is 2,000 frames, and these can show a success rate of 0.9 despite a failure
+)
 
 
 def check_final_test(config: Config, env: Environment) -> None:
@@ -117,8 +120,10 @@ def _episodes(config: Config) -> int | None:
         return config.test.episodes
     if config.test.scene:
         return _EPISODES_ON_A_SCENE
-    is_long = config.evaluation.episodes > config.validation.episodes
-    return config.validation.episodes if is_long and not config.test.require else None
+    most = config.validation.episodes
+    if config.sim.task == "race" and not config.is_gym:
+        most = min(most, _BRIEF_RACES)
+    return most if most < config.evaluation.episodes and not config.test.require else None
 
 
 def _kept_summary(run: RunFolder, exam: Exam) -> dict[str, Any] | None:
