@@ -23,6 +23,16 @@ jobs:
           python-version: "3.11"
       - run: make lint
 
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make test-lowest
+
   test:
     strategy:
       fail-fast: false
