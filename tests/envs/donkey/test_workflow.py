@@ -113,13 +113,14 @@ def test_in_process_too_each_checkpoint_has_its_own_layout(caplog):
     [
         ({"test.scene": "mini_monako"}, "Did you mean 'mini_monaco'"),
         ({"test.require": '["ade<1"]'}, "This task has no 'ade'"),
-        ({"test.scene": "none"}, "needs a test.scene"),
+        ({"test.scene": "none", "env": "donkey://127.0.0.1:PORT/waveshare"}, "needs a test.scene"),
         ({"checkpoint.every_steps": "none"}, "fresh_layout needs every_steps"),
     ],
 )
 def test_a_test_that_cannot_be_run_is_refused_before_training(
-    model, settings, message, tmp_path, capsys
+    model, port, settings, message, tmp_path, capsys
 ):
+    settings = {key: value.replace("PORT", str(port)) for key, value in settings.items()}
     assert main(command(model, tmp_path / "run", TINY | settings)) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
