@@ -66,9 +66,10 @@ def scene_from(address: Address, nodes: Floats, width: float | tuple[float, floa
     if recognised not in (None, name):
         problem = f"was asked for {name}, but has {recognised} open"
         raise LinkError(address, problem, "that no other client is loading scenes")
-    sides, notices = _true_sides(name, nodes, width), ()
+    sides = _true_sides(name, nodes, width)
+    notices = (_GUESSED,) if sides is None else ()
     if sides is None:
-        sides, notices = np.full((1, 2), _USUAL_WIDTH / 2), (_GUESSED,)
+        sides = np.full((1, 2), _USUAL_WIDTH / 2)
     elif recognised and (sides == _sides_of(donkey_scene(name))).all():
         return donkey_scene(name)
     survey = Survey("donkey", centre, np.broadcast_to(sides, centre.shape))

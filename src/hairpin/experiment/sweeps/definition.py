@@ -65,7 +65,7 @@ def continued(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -
     if drift and not changes:
         plan = plan.pinned(_as_begun(plan, config), nested({key: x for key, x, _ in drift}))
         asked = definition_of(plan)
-    fixed = _differences(*({name: x.get(name) for name in _FIXED} for x in (begun, asked)))
+    fixed = _differences({x: begun.get(x) for x in _FIXED}, {x: asked[x] for x in _FIXED})
     for key, before, now in [*((f"config.{key}", a, b) for key, a, b in changes), *fixed]:
         raise InputError(
             f"{subject} holds a sweep with {key} = {json.dumps(before)}, not {json.dumps(now)}. "
