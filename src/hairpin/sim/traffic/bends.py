@@ -13,7 +13,7 @@ from hairpin.sim.traffic.route import following, point_on
 _TIGHT = 0.06  # curvature, 1/m
 # The metres that pure pursuit sweeps on either side, as shares of length² * curvature.
 _CUT, _SWING = 0.13, 0.32
-_CLEARANCE, _FURTHEST_SHIFT, _EDGE_REACH = 0.35, 1.2, 4.0  # metres
+_CLEARANCE, _FURTHEST_SHIFT, _EDGE_REACH = 0.35, 1.2, 6.5  # metres
 _LARGE_LENGTH, _LARGE_WIDTH = 5.4, 2.1  # metres, of a car that may come the other way
 _BEHIND = 3.0  # metres past a bend within which a vehicle still runs wide
 _SAME_BEND = 15.0  # metres between the tightest points of two lanes
@@ -66,7 +66,7 @@ def gap_to_wait(
     The bend begins `start` metres ahead. Of two vehicles, the one that is nearer to it goes first.
     """
     body = bodies[index]
-    if start <= 0 or apex.junction:
+    if start <= 0:
         return 1e6
     for other_index in range(len(bodies)):
         other, driver = bodies[other_index], drivers[other_index]
@@ -79,20 +79,29 @@ def gap_to_wait(
         is_near = (its.ax - apex.ax) ** 2 + (its.ay - apex.ay) ** 2 < _SAME_BEND**2
         is_oncoming = its.cos * apex.cos + its.sin * apex.sin < 0.1
         sweeps = _SWING * (body.length**2 * apex.bend + other.length**2 * its.bend)
-        is_narrow = sweeps + (body.width + other.width) / 2 > apex.half_width + its.half_width
-        if is_near and is_oncoming and is_narrow and not its.junction:
+        is_too_close = sweeps + (body.width + other.width) / 2 > apex.half_width + its.half_width
+        if is_near and is_oncoming and is_too_close:
             return float(start - body.length / 2 - WAITING_ROOM)
     return 1e6
 
 
 @kernel
-def is_cramped(body: Record, driver: Record, nodes: Records) -> bool:
-    """Whether a vehicle stands in or before a bend, where it would be in an oncoming one's way."""
-    apex = next_bend(nodes, driver, body.length / 2 + WAITING_ROOM)[1]
-    if body.kind != VEHICLE or apex < 0 or nodes[apex].junction:
+def is_narrow(body: Record, apex: Record, edges: Layer, scene: int) -> bool:
+    """Whether a large car overhangs its lane in a bend, on a road with an edge on either side.
+
+    The edges tell a road from a junction in maps that mark none.
+    """
+    if apex.junction or _SWING * _LARGE_LENGTH**2 * apex.bend + _LARGE_WIDTH / 2 < apex.half_width:
         return False
-    sweep = _SWING * _LARGE_LENGTH**2 * nodes[apex].bend + _LARGE_WIDTH / 2
-    return bool(sweep > nodes[apex].half_width)
+    left, right = _room_beside(body, apex, edges, scene)
+    return bool(max(left, right) < _EDGE_REACH)
+
+
+@kernel
+def is_cramped(body: Record, driver: Record, nodes: Records, edges: Layer, scene: int) -> bool:
+    """Whether a vehicle stands in or before a narrow bend, in the way of an oncoming one."""
+    apex = next_bend(nodes, driver, body.length / 2 + WAITING_ROOM)[1]
+    return bool(body.kind == VEHICLE and apex >= 0 and is_narrow(body, nodes[apex], edges, scene))
 
 
 @kernel

@@ -8,7 +8,13 @@ from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.dynamics import controls_for, jerks_for
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.state import to_body_frame
-from hairpin.sim.traffic.bends import WAITING_ROOM, gap_to_wait, next_bend, shift_from_edge
+from hairpin.sim.traffic.bends import (
+    WAITING_ROOM,
+    gap_to_wait,
+    is_narrow,
+    next_bend,
+    shift_from_edge,
+)
 from hairpin.sim.traffic.crossings import must_wait
 from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import following, point_on, speed_limit, walk
@@ -79,7 +85,8 @@ def intention(crowd: Crowd, w: int, index: int, fixed: Map, rules: Record) -> tu
     wanted, to_line = _road_ahead(crowd, w, index, nodes, horizon, fixed, rules)
     push = _ACCELERATION * (1 - (speed / wanted) ** 4)
     bodies, here = crowd.bodies[w, : crowd.episodes[w].bodies], nodes[driver.node]
-    if apex >= 0 and nodes[apex].role < 0:  # a logged path has no lane to share
+    is_on_lane = apex >= 0 and nodes[apex].role < 0  # a logged path has no lane to share
+    if is_on_lane and is_narrow(body, nodes[apex], fixed.obstacles, world.scene):
         to_wait = gap_to_wait(bodies, crowd.drivers[w], index, nodes, to_bend, nodes[apex])
         to_line = min(to_line, to_wait)
     push = min(push, _following(speed, to_line + _GAP - 1.0, 0.0))

@@ -62,7 +62,8 @@ def spawn(
         body.speed = speed
         driver.route_seed = random_bits(world) | np.uint64(1)
         driver.forks, driver.travelled = 0, 0.0
-        if attempt < _ATTEMPTS - _LAST_RESORTS and is_cramped(body, driver, nodes):
+        is_choosy = attempt < _ATTEMPTS - _LAST_RESORTS
+        if is_choosy and is_cramped(body, driver, nodes, obstacles, world.scene):
             continue
         if node.kept_clear or not _has_room(world, bodies, index, obstacles):
             continue
