@@ -107,9 +107,9 @@ def test_coefficients_that_act_on_the_world_are_the_same_for_both_sides(command)
 
 
 def test_the_records_of_a_built_in_driver_replay_without_naming_their_suite(command):
-    line = "eval builtin:log --suite human-replay --episodes 1 --sim.traffic.start_step 85"
+    line = "eval builtin:log --suite human-replay --episodes 1 --sim.traffic.start_step 80"
     command(f"{line} --records human.jsonl")
-    assert "success after 5 steps" in command("replay human.jsonl --episode 0")
+    assert "success after 10 steps" in command("replay human.jsonl --episode 0")
 
 
 def test_standing_still_is_not_safe(command):
