@@ -7,7 +7,6 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
-import supersuit
 from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo.test import parallel_api_test
 from stable_baselines3 import PPO
@@ -109,6 +108,7 @@ def test_black_death_pads_with_zeros_and_ends_with_the_last_agent(logs):
 
 @pytest.mark.parametrize("wrapper", ["own", "own, on dicts", "SuperSuit's"])
 def test_supersuit_takes_it_to_stable_baselines3(wrapper, logs):
+    supersuit = pytest.importorskip("supersuit", reason="it needs a compiler from Python 3.13")
     sensor, kind = ("points", "MultiInputPolicy") if "dicts" in wrapper else ("vector", "MlpPolicy")
     if wrapper == "SuperSuit's":
         env = supersuit.black_death_v3(hairpin.parallel_env(maps=logs[1]))

@@ -9,6 +9,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import hairpin
 from hairpin.errors import InputError
+from hairpin.experiment.setups.reading import config_text, load_config
 
 ID = "hairpin/Traffic-v0"
 FEW = {"spawn": {"vehicles": 3}, "ticks": 20}
@@ -99,6 +100,18 @@ def test_parallel_agents_leave_one_by_one(street):
     assert left == [("agent_0", True), ("agent_1", True)]
     assert list(obs) == ["agent_1"]
     assert not np.array_equal(obs["agent_1"], first["agent_1"]), "it should not have restarted"
+
+
+def test_a_runs_code_is_imported_only_if_trusted(tmp_path):
+    code, sprung = tmp_path / "terms.py", tmp_path / "imported"
+    code.write_text(f"open({str(sprung)!r}, 'w').close()\ndef term(x): return x['distance']")
+    theirs = load_config("race", {"sim.race.rewards.custom": {f"{code}:term": 1.0}})
+    (tmp_path / "config.toml").write_text(config_text(theirs), encoding="utf-8")
+    with pytest.raises(InputError, match="trust_code=True"):
+        hairpin.parallel_env(tmp_path, hairpin.generate_track(0))
+    assert not sprung.exists()
+    hairpin.parallel_env(tmp_path, hairpin.generate_track(0), trust_code=True).close()
+    assert sprung.exists()
 
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):

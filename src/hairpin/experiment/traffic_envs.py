@@ -75,7 +75,10 @@ def _simulator(
     setup: str | Path = "traffic",
     maps: Maps = None,
     threads: int | None = None,
+    trust_code: bool = False,
     **settings: Any,
 ) -> Simulator:
     overrides = {"sim": overlaid(usual, settings), "maps.generated": _GENERATED_MAPS}
-    return make_simulator(setup, maps, worlds, threads=threads, overrides=overrides)
+    return make_simulator(
+        setup, maps, worlds, threads=threads, overrides=overrides, trust_code=trust_code
+    )

@@ -59,7 +59,7 @@ def read_normalisation(path: Path, data: Mapping[str, Any], boxes: _Boxes) -> No
         raise InputError(f"{file} {error}") from error
     except MALFORMED as error:
         raise InputError(f"{file} is damaged, or no VecNormalize: {cause_of(error)}") from error
-    logger.info("%s has its VecNormalize statistics from %s.", path.name, file)
+    logger.info("%s is normalised by %s.", path.name, file.relative_to(path.parent))
     return normalisation
 
 
