@@ -10,7 +10,7 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
-from hairpin.experiment.kept import SUMMARY, kept_evaluations
+from hairpin.experiment.kept import RECORDS, SCORES, SUMMARY, kept_evaluations
 from hairpin.experiment.reporting import write_report
 from hairpin.experiment.run_folder import RunFolder
 from hairpin.policy.checkpoint import saved_weights_sha256
@@ -131,6 +131,23 @@ def test_gaps_are_shown_once_beside_the_verdict(run, tmp_path):
     assert page.count(gap[:20]) == 1
     assert 'Overrides: maps.test = ["<folder>/maps"]' in headline
     assert str(tmp_path) not in page
+
+
+@pytest.mark.parametrize(
+    ("stored", "facts", "is_labelled"),
+    [
+        (dict, {"comparable": True}, False),
+        (dict, {"comparable": False}, True),
+        (as_format_1, {"notes": ["It was given each agent's true goal."]}, True),
+    ],
+)
+def test_a_score_with_true_goals_is_labelled(run, stored, facts, is_labelled):
+    hairpin.evaluate(run.path, episodes=1)
+    (folder,) = (run.path / "evaluations").iterdir()
+    (folder / RECORDS).rename(folder / SCORES)
+    edit_summaries(run, stored)
+    edit_summaries(run, lambda summary: summary.update(facts))
+    assert ("Not comparable" in page_of(run)[1][0]) == is_labelled
 
 
 def test_what_was_not_measured_is_absent(run):

@@ -61,7 +61,7 @@ class Provenance:
                 weights = self.best
         except HairpinError as error:
             self.problems.append(f"What {name} tested cannot be established. {error}")
-        return StoredEvaluation(name, _with_gaps(summary), weights, overrides)
+        return StoredEvaluation(name, _upgraded(summary), weights, overrides)
 
     def _weights(self, sha256: str | None) -> Weights:
         if self.best and sha256 == self.best.sha256:
@@ -114,12 +114,13 @@ def _begin_alike(one: Array, other: Array) -> bool:
     return is_comparable and np.allclose(one[:steps], other[:steps], rtol=1e-4, atol=1e-6)
 
 
-def _with_gaps(summary: Summary) -> Summary:
-    """Format 1 gave a verdict even on maps that were seen, left out or not driven."""
+def _upgraded(summary: Summary) -> Summary:
+    """Add what format 1 said only in its notes. It judged even maps that were seen or left out."""
     gaps = [note for note in summary["notes"] if "not driven" in note or "left out" in note]
     if summary["seen_maps"]:
         gaps.append("Some of its maps are ones that the policy was trained or chosen on.")
     outcome = "inconclusive" if gaps else summary["verdict"]["outcome"]
     verdict = summary["verdict"] | {"outcome": outcome, "gaps": gaps}
     notes = [*summary["notes"], "An earlier version of Hairpin made this, by its own rules."]
-    return {**summary, "verdict": verdict, "notes": notes}
+    label = {"comparable": False} if any("true goal" in note for note in notes) else {}
+    return {**summary, **label, "verdict": verdict, "notes": notes}
