@@ -53,7 +53,7 @@ def test_a_built_in_policy_drives_in_its_opponents_world(command):
 
 
 def test_the_first_setup_decides_the_world_and_the_other_is_told(command):
-    command("train lidar/config.toml --sim.race.ticks 8 --out short")
+    command("train lidar/config.toml --sim.race.ticks 8 --maps.test_share 0 --out short")
     summary = command("compare short vector --json")
     assert summary["metrics"]["steps"]["b"] == 8
     assert summary["notes"] == ["vector drove with the sim.race.ticks of short, not its own."]

@@ -16,7 +16,7 @@ from hairpin.settings import all_fields
 from hairpin.sim.traffic.conditioning import Conditioning
 from hairpin.sim.traffic.settings import TrafficSettings
 
-_WORLD = ("sim.", "env.", "maps.test")
+_WORLD = ["maps.test", *(key for key, _ in all_fields(Config) if key.startswith(("sim.", "env.")))]
 
 
 def as_guest(policy: Policy, world: Config, request: Request) -> tuple[Policy, Config]:
@@ -45,7 +45,7 @@ def displacement_notes(policy: Policy, used: Config, request: Request, host: Pol
     def differs(key: str) -> bool:
         return bool(reduce(getattr, key.split("."), own) != reduce(getattr, key.split("."), used))
 
-    keys = [key for key, _ in all_fields(Config) if key.startswith(_WORLD) and differs(key)]
+    keys = list(filter(differs, _WORLD))
     note = f"{policy.name} drove with the {', '.join(keys)} of {host.name}, not its own."
     return [note] if keys else []
 
