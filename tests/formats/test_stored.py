@@ -23,8 +23,9 @@ from hairpin.maps.sets import MapSettings, read_maps
 WRITER = runpy.run_path(str(Path(__file__).with_name("write_fixtures.py")))
 RUNS = list(WRITER["RUNS"])
 ROUNDING = {"rel": 1e-3, "abs": 1e-4}  # processors differ
-ADDED_SETTINGS = {}
+ADDED_SETTINGS = {"network.fit_kernels": False, "network.fixed_statistics": []}
 """Each setting that is newer than a stored format, and the default that acts as before it."""
+ADDED_SETTINGS |= {"remote.take_over": False}  # not as before, when others' drives were ended
 
 
 def expected(key):
@@ -55,6 +56,12 @@ def test_a_config_takes_nothing_from_defaults_that_may_change(stored, run):
     assert filled_in == {key: ADDED_SETTINGS.get(key) for key in filled_in}
     changed = {key for key, value in written.items() if read.get(key) != value}
     assert changed <= {"format", "warm_start"}  # whose path starts at the run's folder
+
+
+@pytest.mark.parametrize("run", ["plain", "traffic"])
+def test_a_checkpoint_has_the_settings_of_its_run(stored, run):
+    setup = hairpin.load_policy(run).setup
+    assert reading.overridden(setup, {}) == RunFolder(run).read_config()
 
 
 @pytest.mark.usefixtures("_no_presets")

@@ -57,7 +57,7 @@ class LaneFollower:
         # Lanes that have just forked still overlap, so where they lead counts too.
         onward = np.array([self._direction_ahead(*self._places[index]) for index in near])
         costs += _HEADING_COST * (1 - self._directions[near] @ direction) + 1 - onward @ direction
-        return self._places[near[costs.argmin()]]
+        return self._places[int(near[costs.argmin()])]
 
     def _lanes_from(self, lane: int, row: int, metres: float) -> Floats:
         parts = [self._lines[lane][row:, :2]]

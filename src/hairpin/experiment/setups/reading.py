@@ -167,8 +167,9 @@ def _complete(tree: Tree) -> Config:
 
 
 def overridden(config: Config | Tree, overrides: Mapping[str, Any]) -> Config:
+    """Apply overrides to a config, or to the complete settings that a checkpoint holds."""
     tree = config.model_dump(mode="json") if isinstance(config, Config) else config
-    return validated(Config, merged(tree, anchored(nested(overrides), Path())))
+    return _complete(merged(tree, anchored(nested(overrides), Path())))
 
 
 def merged(base: Tree, changes: Tree) -> Tree:

@@ -99,7 +99,7 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     keep(result, exam.config, run.path)
     for note in result.notes:
         logger.info("%s", note)
-    return shareable(result.summary())
+    return dict(shareable(result.summary()))
 
 
 def _request(config: Config) -> Request:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hairpin.arrays import Floats, Ints
+from hairpin.arrays import Array, Floats, Ints
 from hairpin.maps.geometry import simplify
 from hairpin.maps.scene import Scene
 from hairpin.maps.track import smooth_lane
@@ -106,7 +106,7 @@ def spread_marks(places: Sequence[Ints], frame: Frame) -> tuple[float, list[Ints
     reach = (units - _MARK_SPACING) / 2
     steps = np.arange(-reach, reach, _MARK_SPACING / 4) * unit
     free = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
-    centres: list[Floats] = []
+    centres: list[Array] = []
     for place in places:
         is_clear = all(math.dist(place, each) >= _MARK_SPACING * unit for each in centres)
         centre = place if is_clear else free[np.linalg.norm(free - place, axis=1).argmin()]

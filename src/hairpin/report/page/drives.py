@@ -41,7 +41,8 @@ def replay_drives(
     played = worst_failures(records) + others[:_SUCCESSES_PLAYED]
     # A wave lasts as long as its longest episode.
     by_length = sorted(episodes, key=lambda together: max(len(x.actions) for x in together))
-    paths, clips = {}, {}
+    paths: dict[EpisodeRecord, Floats] = {}
+    clips: dict[EpisodeRecord, Clip] = {}
     for first in range(0, len(episodes), sim.num_worlds):
         wave = by_length[first : first + sim.num_worlds]
         more_paths, more_clips = _replay(sim, wave, set(played), policy, departs)
@@ -82,7 +83,7 @@ def _replay(
         joint[agents] = taken
         step = sim.step(joint)
         returns += step.reward[agents] * (index < lengths)
-        for column in np.flatnonzero(is_driving & (mishap_steps == index)):
+        for column in np.flatnonzero(is_driving & (mishap_steps == index)).tolist():
             if (event := mishaps[column]) and event.name in step.events:
                 recurred[column] = step.events[event.name][agents[column]]
         is_driving &= ~step.ended[agents]

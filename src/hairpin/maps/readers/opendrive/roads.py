@@ -185,7 +185,8 @@ def _progressing(places: Array, ahead: Array) -> Bools:
     def alignment(start: int | Ints, end: int | Ints) -> Floats:
         step = places[end] - places[start]
         cosines: Floats = np.minimum((step / ahead[start]).real, (step / ahead[end]).real)
-        return cosines / np.maximum(np.abs(step), 1e-12)
+        length: Floats = np.maximum(np.abs(step), 1e-12)
+        return cosines / length
 
     kept, last, end = np.ones(len(places), bool), len(places) - 1, 0
     for start in np.flatnonzero(alignment(np.arange(last), np.arange(last) + 1) < 0).tolist():

@@ -74,7 +74,7 @@ class SectionedParser(WordParser):
         _, self._to_predict = self._list(), self._list()
         if self._next_is(_PHASES):
             self._skip(2)
-            self._phases = list(map(tuple, self._ints(2 * controls).reshape(-1, 2).tolist()))
+            self._phases = [(a, b) for a, b in self._ints(2 * controls).reshape(-1, 2).tolist()]
         self._end(*_APPENDICES)
 
     def scene(self, name: str) -> Scene:
