@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from hairpin.experiment.serving import make_server
-from hairpin.maps.donkey import UNITS_PER_METRE, donkey_scene
+from hairpin.integrations.donkey.serving import make_server
+from hairpin.maps.generators.donkey import UNITS_PER_METRE, donkey_scene
 
 STALL_SECONDS = 3.0
 LONGEST_LAP_SECONDS = 300.0

@@ -17,8 +17,8 @@ import numpy as np
 import orjson
 
 import hairpin
-from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.setups.reading import load_config
+from hairpin.config.loading import load_config
+from hairpin.loading.environments import make_training_environment
 from hairpin.maps.sets import fingerprints, read_maps
 
 

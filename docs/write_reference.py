@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from hairpin.cli import build_parser
-from hairpin.experiment.setups.config import Config
+from hairpin.config.schema import Config
 
 WRITTEN = "<!-- Written by write_reference.py. Change the source, and run `make docs`. -->"
 COMMANDS = """# Commands
@@ -19,7 +19,7 @@ Exit status is 0 when done, 2 for bad input, 3 for a requirement not met, and 1 
 SETTINGS = """# Settings
 
 Set these in a [TOML file](training.md#settings), or as `--section.key VALUE`. The defaults are
-those of the types, which a [preset](../src/hairpin/experiment/presets) may change.
+those of the types, which a [preset](../src/hairpin/config/presets) may change.
 """
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 

@@ -1,5 +1,6 @@
 import copy
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +13,18 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", ORT_DISAB
 # Test processes already fill the cores, and torch's threads crawl on a busy machine.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-from hairpin.envs.gym_batch import EnvSettings, GymBatch
+from hairpin.config.env import EnvSettings
+from hairpin.config.sim.simulator import SimSettings
+from hairpin.config.sim.terms import TERMS
+from hairpin.envs.gym_batch import GymBatch
+from hairpin.maps.generators.town import generate_town
+from hairpin.maps.generators.track import generate_track
 from hairpin.maps.scene import AgentKind, Edge, Lane, Log, Scene
-from hairpin.maps.town_generator import generate_town
 from hairpin.maps.track import track_scene
-from hairpin.maps.track_generator import generate_track
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.kernel_cache import announce_compiling
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.traffic.state import FOLLOW_LOG
-from hairpin.sim.traffic.terms import TERMS
 
 announce_compiling()  # now, so that what a test prints does not depend on what is cached
 
@@ -70,6 +72,43 @@ def town():
 @pytest.fixture
 def mutator():
     return Mutator(np.random.default_rng(0))
+
+
+QUIET_CHROMIUM = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on the PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+
+
+@pytest.fixture(params=[(1280, "light"), (390, "dark")], ids=["desktop", "phone"])
+def page(browser, report, request):
+    """The module's `report`. It must log no error and ask for nothing but itself."""
+    width, scheme = request.param
+    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+    complaints, requests = [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.clock.install()
+    page.goto(report.as_uri())
+    yield page
+    page.close()
+    assert complaints == []
+    assert requests == [report.as_uri()]
 
 
 class Mutator:
@@ -252,5 +291,5 @@ class Street:
         bodies = sim.task.bodies[world]
         names = "x", "y", "heading", "length", "width", "speed"
         rows = np.column_stack([bodies[name] for name in names]).astype(float)
-        rows[:, :2] += sim.task.atlas.origins[sim.task.worlds["scene"][world]]
+        rows[:, :2] += sim.task.map_tables.origins[sim.task.worlds["scene"][world]]
         return rows[bodies["present"]]

@@ -8,10 +8,10 @@ import pytest
 
 from hairpin.cli import build_parser
 from hairpin.cli.arguments import split_overrides
+from hairpin.config.loading import load_config, preset_names
+from hairpin.config.schema import Config
+from hairpin.config.suites import load_suite
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.experiment.setups.config import Config
-from hairpin.experiment.setups.reading import load_config, preset_names
-from hairpin.experiment.setups.suite_files import load_suite
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

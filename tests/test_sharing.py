@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from hairpin.experiment.setups.reading import load_config, preset_names
+from hairpin.config.loading import load_config, preset_names
 from hairpin.sharing import (
     packed,
     shareable,

@@ -11,25 +11,25 @@ import gymnasium
 from hairpin.errors import HairpinError, InputError
 
 if TYPE_CHECKING:
+    from hairpin.config.sim.terms import Term
     from hairpin.envs.gym_batch import make_batch
-    from hairpin.evaluation.records import read_records
+    from hairpin.envs.simulators import make_simulator
+    from hairpin.envs.traffic import parallel_env
+    from hairpin.evaluation.compare import compare
+    from hairpin.evaluation.evaluate import evaluate
+    from hairpin.evaluation.replay import replay
     from hairpin.evaluation.roach import episode_event, episode_stat
-    from hairpin.experiment.exams.comparing import compare
-    from hairpin.experiment.exams.evaluating import evaluate
-    from hairpin.experiment.exams.replaying import replay
-    from hairpin.experiment.loading import load_policy
-    from hairpin.experiment.searching import with_search
-    from hairpin.experiment.simulators import make_simulator
-    from hairpin.experiment.sweeping import sweep
-    from hairpin.experiment.traffic_envs import parallel_env
-    from hairpin.experiment.training.launch import resume, train
+    from hairpin.loading.policies import load_policy
+    from hairpin.loading.search import with_search
+    from hairpin.maps.generators.town import generate_town
+    from hairpin.maps.generators.track import generate_track
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.scene import Scene
-    from hairpin.maps.town_generator import generate_town
-    from hairpin.maps.track_generator import generate_track
     from hairpin.policy.base import Decision, Policy
+    from hairpin.runs.records import read_records
     from hairpin.sim.step import Step
-    from hairpin.sim.traffic.terms import Term
+    from hairpin.sweeps.sweep import sweep
+    from hairpin.training.launch import resume, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -65,24 +65,24 @@ _HOMES = {
     "Policy": "policy.base",
     "Scene": "maps.scene",
     "Step": "sim.step",
-    "Term": "sim.traffic.terms",
-    "compare": "experiment.exams.comparing",
+    "Term": "config.sim.terms",
+    "compare": "evaluation.compare",
     "episode_event": "evaluation.roach",
     "episode_stat": "evaluation.roach",
-    "evaluate": "experiment.exams.evaluating",
-    "generate_town": "maps.town_generator",
-    "generate_track": "maps.track_generator",
-    "load_policy": "experiment.loading",
+    "evaluate": "evaluation.evaluate",
+    "generate_town": "maps.generators.town",
+    "generate_track": "maps.generators.track",
+    "load_policy": "loading.policies",
     "load_scenes": "maps.loading",
     "make_batch": "envs.gym_batch",
-    "make_simulator": "experiment.simulators",
-    "parallel_env": "experiment.traffic_envs",
-    "read_records": "evaluation.records",
-    "replay": "experiment.exams.replaying",
-    "resume": "experiment.training.launch",
-    "sweep": "experiment.sweeping",
-    "train": "experiment.training.launch",
-    "with_search": "experiment.searching",
+    "make_simulator": "envs.simulators",
+    "parallel_env": "envs.traffic",
+    "read_records": "runs.records",
+    "replay": "evaluation.replay",
+    "resume": "training.launch",
+    "sweep": "sweeps.sweep",
+    "train": "training.launch",
+    "with_search": "loading.search",
 }
 
 
@@ -103,6 +103,6 @@ gymnasium.register(
 )
 gymnasium.register(
     "hairpin/Traffic-v0",
-    entry_point="hairpin.experiment.traffic_envs:TrafficEnv",
-    vector_entry_point="hairpin.experiment.traffic_envs:TrafficVectorEnv",
+    entry_point="hairpin.envs.traffic:TrafficEnv",
+    vector_entry_point="hairpin.envs.traffic:TrafficVectorEnv",
 )

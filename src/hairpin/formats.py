@@ -23,13 +23,13 @@ def check_format(version: Any, owner: str | Path) -> None:
         )
 
 
-def sealed(facts: Mapping[str, Any], payload: Iterable[memoryview] = ()) -> dict[str, Any]:
+def seal(facts: Mapping[str, Any], payload: Iterable[memoryview] = ()) -> dict[str, Any]:
     """`facts` with the format, and a checksum of them and of the bytes that they describe."""
     versioned = {"format": FORMAT, **facts}
     return versioned | {"checksum": _checksum(versioned, payload)}
 
 
-def unsealed(stored: Any, owner: str | Path, payload: Iterable[memoryview] = ()) -> dict[str, Any]:
+def unseal(stored: Any, owner: str | Path, payload: Iterable[memoryview] = ()) -> dict[str, Any]:
     """The inverse of `sealed`. Whoever edits a file on purpose leaves out its checksum."""
     facts = dict(stored) if isinstance(stored, dict) else {}
     check_format(facts.get("format"), owner)
@@ -40,7 +40,7 @@ def unsealed(stored: Any, owner: str | Path, payload: Iterable[memoryview] = ())
 
 
 def write_json(path: Path, facts: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps(sealed(facts), indent=1))
+    write_atomically(path, json.dumps(seal(facts), indent=1))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def read_json(path: Path) -> dict[str, Any]:
         stored = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}).") from error
-    return unsealed(stored, path)
+    return unseal(stored, path)
 
 
 def _checksum(facts: Mapping[str, Any], payload: Iterable[memoryview]) -> int:
@@ -56,3 +56,7 @@ def _checksum(facts: Mapping[str, Any], payload: Iterable[memoryview]) -> int:
     for part in payload:
         checksum = zlib.crc32(part, checksum)
     return checksum
+
+
+SIMULATOR_VERSION = 2
+"""Records and training states carry it. Raise it when rules, rewards or generators change."""

@@ -5,10 +5,9 @@ from functools import partial
 
 import pytest
 
-from hairpin import HairpinError
+from hairpin import HairpinError, bench
+from hairpin.bench import figures, learners, peers, startup
 from hairpin.cli import build_parser, main
-from hairpin.experiment import bench
-from hairpin.experiment.bench import figures, learners, peers, startup
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import hairpin
-from hairpin.experiment.exams.exam import Exam
+from hairpin.evaluation.evaluator import Evaluator
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -91,7 +91,7 @@ def test_one_episode_leaves_the_interval_unbounded(command):
     ],
 )
 def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, cause):
-    monkeypatch.setattr(Exam, "run", lambda *_: pytest.fail("episodes were run"))
+    monkeypatch.setattr(Evaluator, "run", lambda *_: pytest.fail("episodes were run"))
     assert cause in command(f"compare {arguments}", 2)
     assert not list(Path().glob("*/evaluations"))
 

@@ -10,11 +10,11 @@ import tomli_w
 
 import hairpin
 from hairpin import HairpinError, InputError
-from hairpin.experiment.exams import replaying
-from hairpin.experiment.exams.exam import Exam
-from hairpin.experiment.kept import RECORDS, kept_evaluations
-from hairpin.experiment.reporting import write_report
+from hairpin.evaluation import replay as replaying
+from hairpin.evaluation.evaluator import Evaluator
+from hairpin.evaluation.stored import RECORDS, stored_evaluations
 from hairpin.report import page
+from hairpin.report.write import write_report
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -84,7 +84,7 @@ def outcomes(attempts, call):
 def records():
     stalling = {"sim.race.stall_seconds": 0.2, "sim.car.acceleration": 0.1}
     hairpin.evaluate("vector", episodes=2, overrides=stalling | {"evaluation.training_episodes": 0})
-    return kept_evaluations("vector")[0].folder / RECORDS
+    return stored_evaluations("vector")[0].folder / RECORDS
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def _no_html(monkeypatch):
 
 
 def test_damaged_records_are_replayed_or_refused(records, monkeypatch):
-    monkeypatch.setattr(replaying, "film_driving", lambda *_: None)
+    monkeypatch.setattr(replaying, "render_driving", lambda *_: None)
     found = outcomes(damaged_lines(records, 120), lambda: hairpin.replay(records, 0))
     assert found == {"result", "refused", "stopped"}
 
@@ -133,7 +133,7 @@ def test_a_damaged_suite_is_run_or_refused(circle, monkeypatch):
         raise HairpinError("It would have been run.")
 
     circle("ring.csv", 200)
-    monkeypatch.setattr(Exam, "run", run)
+    monkeypatch.setattr(Evaluator, "run", run)
     path = Path("suite.toml")
     attempts = (path.write_bytes(tomli_w.dumps(x).encode()) for x in mutants(SUITE, 150, ODD))
     found = outcomes(attempts, lambda: hairpin.evaluate("vector", suite=path))

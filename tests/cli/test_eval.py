@@ -8,8 +8,8 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
-from hairpin.experiment.exams.exam import Exam
-from hairpin.experiment.kept import kept_evaluations
+from hairpin.evaluation.evaluator import Evaluator
+from hairpin.evaluation.stored import stored_evaluations
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -28,7 +28,7 @@ def test_json_has_the_figures_and_the_run_keeps_them(command):
     training = summary["training_maps"]
     assert (training["maps"], set(training["metrics"])) == (2, set(summary["metrics"]))
 
-    (kept,) = kept_evaluations("vector")
+    (kept,) = stored_evaluations("vector")
     assert kept.summary == summary
     assert (len(kept.records), kept.config.evaluation.episodes) == (6, 6)
     assert [scene.name for scene in kept.scenes] == [each["name"] for each in summary["per_map"]]
@@ -105,7 +105,7 @@ def test_a_suite_file_extends_another_and_flags_win(command, circle):
     flagged = command("eval vector --suite suites/duel.toml --sim.race.ticks 5 --episodes 2", 3)
     assert "2 episodes on 1 map" in flagged
     assert "builtin:stationary" in flagged
-    assert [each.summary["episodes"] for each in kept_evaluations("vector")] == [3, 2]
+    assert [each.summary["episodes"] for each in stored_evaluations("vector")] == [3, 2]
 
 
 def test_what_was_left_out_or_cut_short_is_said(command, circle):
@@ -143,7 +143,7 @@ def test_python_takes_a_policy_and_reports_progress():
     assert result.verdict.outcome == "pass"
     assert heard == sorted(heard)
     assert heard[-1] == (8, 8)
-    assert not kept_evaluations("vector")
+    assert not stored_evaluations("vector")
 
 
 def test_python_names_the_option_that_was_meant():
@@ -173,7 +173,7 @@ def test_names_that_the_system_or_a_config_cannot_take_are_refused(circle, comma
 
 @pytest.fixture
 def _no_work(monkeypatch):
-    monkeypatch.setattr(Exam, "run", lambda *_: pytest.fail("episodes were run"))
+    monkeypatch.setattr(Evaluator, "run", lambda *_: pytest.fail("episodes were run"))
 
 
 @pytest.mark.usefixtures("_no_work")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hairpin.errors import InputError
-from hairpin.outputs import check_output
+from hairpin.runs.outputs import check_output
 
 COMMANDS = {
     "out.mp4": "eval vector --episodes 1 --video",
@@ -40,7 +40,9 @@ def test_only_an_earlier_output_is_replaced(command, name):
 
 @pytest.mark.usefixtures("runs")
 def test_a_track_is_not_saved_over_a_checkpoint(command, monkeypatch):
-    monkeypatch.delattr("hairpin.envs.donkey.fleet.download_track")  # refused before it is needed
+    monkeypatch.delattr(
+        "hairpin.integrations.donkey.fleet.download_track"
+    )  # refused before it is needed
     before = Path("vector/best.safetensors").read_bytes()
     line = "maps donkey://127.0.0.1:1/warren --save vector/best.safetensors"
     assert "would be lost" in command(line, 2)

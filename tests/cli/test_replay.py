@@ -4,8 +4,8 @@ from pathlib import Path
 import av
 import pytest
 
-from hairpin.experiment.kept import kept_evaluations
-from hairpin.experiment.run_folder import RunFolder
+from hairpin.evaluation.stored import stored_evaluations
+from hairpin.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -42,7 +42,7 @@ def test_an_episode_of_the_latest_evaluation_is_filmed_whole(command):
     command(f"eval vector {BRIEF}")
     slow = "--sim.race.tick_rate 1 --sim.race.stall_seconds 60 --evaluation.max_steps 30"
     command(f"eval vector --evaluation.sampled true --seed 5 {slow}")
-    older, latest = kept_evaluations("vector")
+    older, latest = stored_evaluations("vector")
     record = max(latest.records, key=lambda each: len(each.actions) * (not each.success))
     assert len(record.actions) > 10
     summary = command(f"replay vector --episode {record.episode} --json")

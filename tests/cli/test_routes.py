@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hairpin
-from hairpin.experiment.run_folder import RunFolder
+from hairpin.runs.folder import RunFolder
 
 SHORT = {"maps.route_length": 40, "sim.traffic.route.vehicles": 4}
 SHORT |= {"sim.traffic.route.pedestrians": 4, "sim.traffic.route.seconds_per_metre": 0.05}

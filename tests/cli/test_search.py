@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import hairpin
+from hairpin.config.network import NetworkSettings
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.settings import NetworkSettings
 
 ROOT = Path(__file__).parents[2]
 TINY = (

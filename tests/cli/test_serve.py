@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hairpin.bench.serve import real_time_rate
 from hairpin.cli import main
-from hairpin.experiment.bench.serve import real_time_rate
-from hairpin.experiment.setups.reading import config_text, load_config
+from hairpin.config.loading import config_text, load_config
 
 
 def port_announced(caplog, serving):

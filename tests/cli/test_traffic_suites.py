@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import hairpin
-from hairpin.evaluation import wosac
-from hairpin.experiment.exams import exam
-from hairpin.experiment.kept import kept_evaluations
+from hairpin.config.sim.terms import ACCELERATION_GAIN, GOAL_RADIUS
+from hairpin.evaluation import evaluator, wosac
+from hairpin.evaluation.stored import stored_evaluations
 from hairpin.sim.traffic.conditioning import Conditioning
-from hairpin.sim.traffic.terms import ACCELERATION_GAIN, GOAL_RADIUS
 
 pytestmark = pytest.mark.usefixtures("drivers")
 
@@ -42,7 +41,7 @@ def use_scenes(monkeypatch):
 
     def use(**scenes):
         named = [scene.replace(name=name) for name, scene in scenes.items()]
-        monkeypatch.setattr(exam, "scenes_to_test", lambda *_: named)
+        monkeypatch.setattr(evaluator, "scenes_to_test", lambda *_: named)
         return named
 
     return use
@@ -59,7 +58,7 @@ def test_safe_has_its_own_world_whatever_the_run_learnt_in(command, run):
     wanted = "collision offroad overspeed uncomfortable_time goals speed"
     assert set(wanted.split()) <= set(summary["metrics"])
     assert ("red_light" in summary["metrics"]) == (run == "town-run")  # logs are made without
-    traffic = kept_evaluations(run)[-1].config.sim.traffic
+    traffic = stored_evaluations(run)[-1].config.sim.traffic
     assert (traffic.conditioning, traffic.start, traffic.at_goal) == ("safe", "spawn", "new_goal")
 
 
@@ -67,7 +66,7 @@ def test_changing_a_range_that_the_policy_observes_is_refused(command):
     line = "eval town-run --episodes 1 --json"
     summary = command(line)
     assert (summary["notes"], summary["overrides"]) == ([], {})
-    assert kept_evaluations("town-run")[-1].config.sim.traffic.conditioning == "safe"
+    assert stored_evaluations("town-run")[-1].config.sim.traffic.conditioning == "safe"
     message = command(f"{line} --sim.traffic.rewards.collision [-9,-1]", 2)
     assert "would misread another range of sim.traffic.rewards.collision" in message
 
@@ -102,7 +101,7 @@ def test_coefficients_that_act_on_the_world_are_the_same_for_both_sides(command)
     line = "compare traffic-run town-run --episodes 1 --sim.traffic.start_step 80"
     assert "Pin them with --conditioning safe" in command(line, 2)
     assert "The conditioning is not for all: traffic-run" in command(f"{line} --conditioning bold")
-    drawn = Conditioning(kept_evaluations("town-run")[-1].config.sim.traffic).drawn
+    drawn = Conditioning(stored_evaluations("town-run")[-1].config.sim.traffic).drawn
     assert drawn[[GOAL_RADIUS, ACCELERATION_GAIN]].tolist() == [[2, 2], [1, 1]]
 
 
@@ -196,7 +195,7 @@ def test_rollouts_written_as_a_submission_score_the_same(command):
     rivals = "compare traffic-run out/own.bin --suite wosac --maps.generated_test 3"
     assert "no rollouts for log-2" in command(rivals, 2)
     assert "-unseen" in command("replay traffic-run --episode 999", 2)
-    scored = kept_evaluations("traffic-run")[-1].folder.as_posix()
+    scored = stored_evaluations("traffic-run")[-1].folder.as_posix()
     assert "no actions to replay" in command(f"replay {scored} --episode 0", 2)
 
 
@@ -263,7 +262,7 @@ def test_waymos_submission_gets_waymos_score(command, data, option, realism):
 
 
 def test_the_rest_works_without_realism(command, monkeypatch):
-    for module in "hairpin.experiment.exams.realism", "hairpin.evaluation.wosac":
+    for module in "hairpin.evaluation.wosac.evaluator", "hairpin.evaluation.wosac":
         monkeypatch.setitem(sys.modules, module, None)
     assert "this installation lacks" in command("eval traffic-run --suite wosac", 2)
     assert "success" in command("eval traffic-run --suite human-replay")
@@ -272,7 +271,10 @@ def test_the_rest_works_without_realism(command, monkeypatch):
     outside = (path for path in source.rglob("*.py") if path.parent.name != "wosac")
     words = "evaluation.wosac", "import wosac"
     users = [x for x in outside if any(word in x.read_text("utf-8") for word in words)]
-    assert sorted(x.parts[-2:] for x in users) == [("bench", "realism.py"), ("exams", "realism.py")]
+    assert sorted(x.parts[-2:] for x in users) == [
+        ("bench", "realism.py"),
+        ("evaluation", "engines.py"),
+    ]
 
 
 def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
@@ -313,6 +315,6 @@ def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
     ],
 )
 def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, cause):
-    monkeypatch.setattr(exam, "stopwatch", None)
+    monkeypatch.setattr(evaluator, "stopwatch", None)
     monkeypatch.setattr(wosac, "score_scene", None)
     assert cause in command(f"eval {arguments}", 2)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hairpin.cli import display, main
-from hairpin.experiment.training.trainer import Trainer
+from hairpin.training.trainer import Trainer
 
 SMALL = "--steps 128 --ppo.worlds 4 --ppo.rollout_steps 16 --ppo.epochs 1 --checkpoint.count 2"
 SMALL += " --validation.screen 2 --validation.episodes 2 --threads 1"

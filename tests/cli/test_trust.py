@@ -10,9 +10,9 @@ import tomli_w
 
 import hairpin
 from hairpin import InputError
-from hairpin.experiment.run_folder import RunFolder
-from hairpin.policy.tensor_file import read_tensors, write_tensors
-from hairpin.settings import nested, overlaid
+from hairpin.config.base import nested, overlay
+from hairpin.runs.folder import RunFolder
+from hairpin.runs.tensor_file import read_tensors, write_tensors
 
 pytestmark = pytest.mark.usefixtures("runs")
 
@@ -49,12 +49,12 @@ def _their_code(runs):
 
 def edit_config(path, changes):
     tree = tomllib.loads(Path(path).read_text(encoding="utf-8"))
-    Path(path).write_text(tomli_w.dumps(overlaid(tree, nested(changes))), encoding="utf-8")
+    Path(path).write_text(tomli_w.dumps(overlay(tree, nested(changes))), encoding="utf-8")
 
 
 def edit_checkpoint(path, changes):
     header, weights = read_tensors(Path(path), "checkpoint")
-    write_tensors(Path(path), "checkpoint", overlaid(header, nested(changes)), weights)
+    write_tensors(Path(path), "checkpoint", overlay(header, nested(changes)), weights)
 
 
 def assert_refused(command, *lines):

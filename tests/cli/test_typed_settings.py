@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from hairpin import InputError
-from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.setups.reading import config_text, load_config, read_stored_config
-from hairpin.experiment.workers.joining import check_workers
+from hairpin.config.loading import config_text, load_config, read_stored_config
+from hairpin.distributed.launch import check_workers
+from hairpin.runs.folder import RunFolder
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "format-1" / "plain" / "config.toml"
 FROM = "--from cartpole --steps 4 --out new --trackers.report false --background.mode off"

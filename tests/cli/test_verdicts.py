@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import hairpin
-from hairpin.experiment.exams import coverage
-from hairpin.experiment.exams.exam import Exam
-from hairpin.experiment.exams.scenes import scenes_of
-from hairpin.experiment.kept import kept_evaluations
-from hairpin.experiment.setups.reading import config_text, load_config, overridden
+from hairpin.config.loading import apply_overrides, config_text, load_config
+from hairpin.evaluation import coverage
+from hairpin.evaluation.evaluator import Evaluator
+from hairpin.evaluation.scenes import scenes_of
+from hairpin.evaluation.stored import stored_evaluations
 from hairpin.maps.scene import base_fingerprint
 from hairpin.policy.checkpoint import saved_weights_sha256
 
@@ -44,7 +44,7 @@ def test_a_result_names_its_weights_and_overrides(command):
     assert (plain["verdict"]["outcome"], plain["verdict"]["gaps"]) == ("pass", [])
     out = command("eval vector --sim.race.ticks 2 --sim.sensor vector")
     assert f"Weights: sha256 {weights[:16]}\nOverrides: sim.race.ticks = 2\n" in out
-    assert kept_evaluations("vector")[-1].summary["overrides"] == {"sim.race.ticks": 2}
+    assert stored_evaluations("vector")[-1].summary["overrides"] == {"sim.race.ticks": 2}
     Path("unseen.toml").write_text("config.sim.race.ticks = 3")
     disguised = command("eval vector --suite unseen.toml --json")
     assert disguised["overrides"] == {"suite": "unseen", "sim.race.ticks": 3}
@@ -63,7 +63,7 @@ def test_a_world_that_a_comparison_imposes_is_an_override(command):
 def test_a_kept_summary_holds_no_folder(rings, tmp_path):
     rings("maps", 1)
     hairpin.evaluate(tmp_path / "vector", maps="maps")
-    summary = kept_evaluations("vector")[-1].summary
+    summary = stored_evaluations("vector")[-1].summary
     assert summary["overrides"] == {"maps.test": ["<folder>/maps"]}
     assert tmp_path.name not in json.dumps(summary)
 
@@ -76,7 +76,7 @@ def test_a_run_is_tested_on_maps_held_out_of_its_own(command, rings, circle):
     assert (summary["verdict"]["outcome"], summary["independent"]) == ("pass", "episodes")
     held_out = driven(summary)
     assert held_out.keys() < set("0123456789")
-    assert {x.name for x in kept_evaluations("mine")[-1].scenes} == held_out.keys()
+    assert {x.name for x in stored_evaluations("mine")[-1].scenes} == held_out.keys()
     assert not driven(command("eval mine --maps.generator tracks --json")).keys() & held_out
 
     for radius in range(400, 410):
@@ -166,10 +166,10 @@ def test_maps_with_one_centre_line_have_a_result_each(command):
     narrow, wide = result.per_map
     assert (result.maps, narrow.records[0].scene, wide.records[0].scene) == (2, "narrow", "wide")
     assert narrow.metrics["return"].mean != wide.metrics["return"].mean
-    kept = kept_evaluations("vector")[-1]
+    kept = stored_evaluations("vector")[-1]
     assert [scene.lanes[0].left_width[0] for scene in kept.scenes] == [2, 10]
 
-    alone = overridden(kept.config, {"maps.test": "twins/narrow.csv"})
+    alone = apply_overrides(kept.config, {"maps.test": "twins/narrow.csv"})
     assert scenes_of(narrow.records, alone)[0].fingerprint == narrow.records[0].fingerprint
     unmarked = replace(narrow.records[0], fingerprint=base_fingerprint(narrow.records[0].map))
     assert scenes_of([unmarked], kept.config)[0].lanes[0].left_width[0] == 2
@@ -197,7 +197,7 @@ def test_maps_with_one_centre_line_have_a_result_each(command):
 )
 def test_a_setting_that_would_do_nothing_is_refused(command, rings, monkeypatch, line, cause):
     rings("maps", 1)
-    monkeypatch.setattr(Exam, "run", lambda *_: pytest.fail("episodes were run"))
+    monkeypatch.setattr(Evaluator, "run", lambda *_: pytest.fail("episodes were run"))
     message = command(line, 2)
     assert "would have no effect" in message
     assert cause in message

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from hairpin.envs.gym_batch import EnvSettings, GymBatch
+from hairpin.config.env import EnvSettings
+from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.gym_observer import random_action
 from hairpin.errors import InputError
 

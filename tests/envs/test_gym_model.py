@@ -5,8 +5,9 @@ import gymnasium
 import numpy as np
 import pytest
 
+from hairpin.config.env import EnvSettings
 from hairpin.envs.copies import Attributes, DeepCopies, OwnState
-from hairpin.envs.gym_batch import EnvSettings, make_batch
+from hairpin.envs.gym_batch import make_batch
 from hairpin.envs.gym_model import BatchedModel, CopyingModel, check_copies, gym_model
 from hairpin.errors import InputError
 

@@ -3,8 +3,8 @@ import copy
 import numpy as np
 import pytest
 
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.pool import ScenePool
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 
 

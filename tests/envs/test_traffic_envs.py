@@ -8,8 +8,8 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import hairpin
+from hairpin.config.loading import config_text, load_config
 from hairpin.errors import InputError
-from hairpin.experiment.setups.reading import config_text, load_config
 
 ID = "hairpin/Traffic-v0"
 FEW = {"spawn": {"vehicles": 3}, "ticks": 20}

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from hairpin.evaluation.records import EpisodeRecord, Event
+from hairpin.config.suites import Suite, load_suite
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.suites import Suite
-from hairpin.experiment.setups.suite_files import load_suite
+from hairpin.runs.records import EpisodeRecord, Event
 
 TRAFFIC = ("collision", "at_fault", "offroad", "red_light", "overspeed", "goal", "hit")
 

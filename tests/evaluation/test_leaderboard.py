@@ -5,7 +5,7 @@ import pytest
 
 import hairpin
 from hairpin.evaluation.metrics import summarise
-from hairpin.evaluation.records import EpisodeRecord, Event
+from hairpin.runs.records import EpisodeRecord, Event
 
 WATCHED = ("collision_vehicle", "red_light", "route_completed")
 

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from hairpin import InputError, read_records
-from hairpin.evaluation.records import read_settings, write_records
-from hairpin.formats import FORMAT
-from hairpin.sim import VERSION
+from hairpin.formats import FORMAT, SIMULATOR_VERSION
+from hairpin.runs.records import read_settings, write_records
 
 
 def test_json_lines_keep_every_bit(record, tmp_path):
@@ -23,7 +22,7 @@ def test_json_lines_keep_every_bit(record, tmp_path):
 def test_records_carry_the_simulators_version_and_those_without_have_the_first(record, tmp_path):
     write_records(path := tmp_path / "records.jsonl", [record(0)])
     row = json.loads(path.read_text())
-    assert row.pop("simulator") == read_records(path)[0].simulator == VERSION > 1
+    assert row.pop("simulator") == read_records(path)[0].simulator == SIMULATOR_VERSION > 1
     path.write_text(json.dumps(row | {"format": 1}))
     assert read_records(path)[0].simulator == 1
 

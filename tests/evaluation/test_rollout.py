@@ -7,12 +7,13 @@ import torch
 from gymnasium import spaces
 
 from hairpin import Decision, Policy, generate_track, load_policy
-from hairpin.envs.gym_batch import EnvSettings, GymBatch
+from hairpin.config.env import EnvSettings
+from hairpin.config.network import NetworkSettings
+from hairpin.config.sim.simulator import SimSettings
+from hairpin.envs.gym_batch import GymBatch
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.settings import NetworkSettings
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 
 

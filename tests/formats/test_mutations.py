@@ -14,10 +14,10 @@ import tomli_w
 
 import hairpin
 from hairpin import InputError
-from hairpin.experiment.reporting import write_report
-from hairpin.experiment.setups.reading import config_text, load_config
+from hairpin.config.loading import config_text, load_config
 from hairpin.policy.checkpoint import weights_sha256
-from hairpin.policy.tensor_file import read_tensors, write_tensors
+from hairpin.report.write import write_report
+from hairpin.runs.tensor_file import read_tensors, write_tensors
 
 TIMES = int(os.environ.get("HAIRPIN_MUTATIONS", 1))
 VALUES = [0, -1, 1, 2**62, 10**5, 1e300, 1e-320, float("nan"), float("inf"), True, "", "x", "é ~"]
@@ -85,7 +85,7 @@ def test_setup_files(stored):
 
 
 def test_sweep_files(stored):
-    plans = pytest.importorskip("hairpin.experiment.sweeps.plan", reason="sweeps need their extra")
+    plans = pytest.importorskip("hairpin.sweeps.plan", reason="sweeps need their extra")
 
     def read(path):
         plan = plans.load_plan(path, {})
@@ -145,9 +145,9 @@ def test_run_folders(stored, pattern):
 @pytest.mark.parametrize("name", ["sweep.json", "summary.json", "journal.jsonl"])
 def test_sweep_folders(stored, name, monkeypatch):
     """Up to the point where any job that seems undone would be trained."""
-    crew = pytest.importorskip("hairpin.experiment.sweeps.crew", reason="sweeps need their extra")
+    crew = pytest.importorskip("hairpin.sweeps.crew", reason="sweeps need their extra")
     monkeypatch.setattr(crew.Crew, "work", lambda self, *_: self._refresh())
-    monkeypatch.setattr("hairpin.experiment.sweeps.plan.Plan.check_files", lambda self: None)
+    monkeypatch.setattr("hairpin.sweeps.plan.Plan.check_files", lambda self: None)
     summary = Path("sweep/summary.json").read_bytes()
 
     def read(_):

@@ -12,13 +12,14 @@ import pytest
 import hairpin
 from hairpin import InputError
 from hairpin.cli import main
+from hairpin.config import loading as reading
+from hairpin.config.maps import MapSettings
 from hairpin.evaluation.playback import departure
-from hairpin.experiment.kept import kept_evaluations
-from hairpin.experiment.loading import make_environment
-from hairpin.experiment.run_folder import RunFolder
-from hairpin.experiment.setups import reading
+from hairpin.evaluation.stored import stored_evaluations
 from hairpin.formats import FORMAT
-from hairpin.maps.sets import MapSettings, read_maps
+from hairpin.loading.environments import make_environment
+from hairpin.maps.sets import read_maps
+from hairpin.runs.folder import RunFolder
 
 WRITER = runpy.run_path(str(Path(__file__).with_name("write_fixtures.py")))
 RUNS = list(WRITER["RUNS"])
@@ -61,7 +62,7 @@ def test_a_config_takes_nothing_from_defaults_that_may_change(stored, run):
 @pytest.mark.parametrize("run", ["plain", "traffic"])
 def test_a_checkpoint_has_the_settings_of_its_run(stored, run):
     setup = hairpin.load_policy(run).setup
-    assert reading.overridden(setup, {}) == RunFolder(run).read_config()
+    assert reading.apply_overrides(setup, {}) == RunFolder(run).read_config()
 
 
 @pytest.mark.usefixtures("_no_presets")
@@ -84,7 +85,7 @@ def test_a_run_goes_on_from_its_state(stored, run, caplog):
 
 
 def test_recorded_actions_lead_where_they_did(stored):
-    (kept,) = kept_evaluations("plain")
+    (kept,) = stored_evaluations("plain")
     record = kept.records[0]
     with make_environment(kept.config, kept.scenes, 1) as sim:
         sim.reset([record.seed], [0])
@@ -133,8 +134,8 @@ def test_a_saved_track_keeps_its_size(stored):
         ("plain/config.toml", hairpin.train),
         ("plain/state.safetensors", lambda _: hairpin.resume("plain")),
         ("plain/best.safetensors", hairpin.load_policy),
-        ("plain/evaluations/*/summary.json", lambda _: kept_evaluations("plain")[0].summary),
-        ("plain/evaluations/*/config.toml", lambda _: kept_evaluations("plain")[0].config),
+        ("plain/evaluations/*/summary.json", lambda _: stored_evaluations("plain")[0].summary),
+        ("plain/evaluations/*/config.toml", lambda _: stored_evaluations("plain")[0].config),
         ("plain/evaluations/*/episodes.jsonl", hairpin.read_records),
         ("sweep/sweep.json", lambda _: hairpin.sweep("sweep.toml", out="sweep")),
     ],

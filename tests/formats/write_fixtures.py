@@ -18,10 +18,10 @@ from unittest import mock
 import numpy as np
 
 import hairpin
-from hairpin.envs.donkey.tracks import save_track
 from hairpin.formats import FORMAT, read_json, write_json
-from hairpin.maps.track_generator import generate_donkey_track
-from hairpin.policy.tensor_file import read_tensors, write_tensors
+from hairpin.integrations.donkey.tracks import save_track
+from hairpin.maps.generators.track import generate_donkey_track
+from hairpin.runs.tensor_file import read_tensors, write_tensors
 
 ANY = {"threads": 1, "trackers": {"tensorboard": False, "report": False}, "background.mode": "off"}
 ANY |= {"validation.screen": 1, "validation.episodes": 1, "checkpoint.count": 1}

@@ -1,7 +1,7 @@
 import pytest
 
+from hairpin.config.maps import ReaderSettings
 from hairpin.maps.loading import load_scenes
-from hairpin.maps.settings import ReaderSettings
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from hairpin.errors import InputError
-from hairpin.maps.donkey import SCENE_NAMES, donkey_scene, named_scene, random_road
+from hairpin.maps.generators.donkey import SCENE_NAMES, donkey_scene, named_scene, random_road
 from hairpin.maps.geometry import curvatures
 from hairpin.maps.scene import EdgeKind
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import hairpin
+from hairpin.config.maps import MapSettings
 from hairpin.maps import collection
 from hairpin.maps.generated import Generated
-from hairpin.maps.sets import MapSettings, fingerprints, split_maps, training_maps, unseen_maps
+from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
 
 
 def observations(setup, maps=None, **changes):

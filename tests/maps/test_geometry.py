@@ -9,6 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.special import fresnel
 
+from hairpin.maps.generators.town_streets import Pose, curve
 from hairpin.maps.geometry import (
     curvatures,
     interpolate,
@@ -21,7 +22,6 @@ from hairpin.maps.readers.geographic import project
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.waymo.controls import place_stop_sign
 from hairpin.maps.scene import EdgeKind, Lane
-from hairpin.maps.town_streets import Pose, curve
 from hairpin.maps.track import track_scene
 
 from .opendrive_writers import ONE_WAY, document, road

@@ -8,11 +8,11 @@ import shutil
 import numpy as np
 import pytest
 
+from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.maps import cache
 from hairpin.maps.loading import index_scenes, load_scenes
 from hairpin.maps.scene import Cone, Crosswalk, Lane, LaneKind, Scene, Signal
-from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.storage import decode_scene, encode_scene
 
 from .mutants import MAPS, damage_bytes

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
+from hairpin.config.maps import MapSettings
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
-from hairpin.maps.readers.soundness import sound
+from hairpin.maps.readers.validation import validate_scene
 from hairpin.maps.routes import routes_through
 from hairpin.maps.scene import StopSign
-from hairpin.maps.sets import MapSettings
 
 from .mutants import MAPS, ROUTES, TOWN, damage_xml, mutant
 
@@ -79,4 +79,4 @@ def test_what_no_kernel_could_be_given_is_refused(street):
     }
     for cause, parts in unsound.items():
         with pytest.raises(InputError, match=cause):
-            sound(street.road(**parts))
+            validate_scene(street.road(**parts))

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from hairpin.config.maps import MapSettings
 from hairpin.maps.collection import entries_of
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.sets import (
-    MapSettings,
     are_generated,
     marks_of,
     read_maps,

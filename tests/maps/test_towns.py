@@ -10,6 +10,7 @@ import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from hairpin.maps.generators.town import generate_town
 from hairpin.maps.geometry import curvatures, left_normals, stations, tangents
 from hairpin.maps.outline import HEADROOM
 from hairpin.maps.readers.elements import parse
@@ -18,7 +19,6 @@ from hairpin.maps.readers.opendrive.links import read_links
 from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.readers.opendrive.roads import read_roads
 from hairpin.maps.scene import LaneKind
-from hairpin.maps.town_generator import generate_town
 
 CARLA_TOWNS = [f"carla/Town{n}" for n in ("01", "02", "03", "04", "10HD")] + ["carla_2019/Town01"]
 SEEDS = range(8)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.generators.log import generate_log
 from hairpin.maps.loading import index_scenes
-from hairpin.maps.log_generator import generate_log
 from hairpin.maps.variants import mirrored, reversed_in_time, with_variants
 
 

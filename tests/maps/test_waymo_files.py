@@ -4,10 +4,10 @@ import json
 import numpy as np
 import pytest
 
+from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.scene import AgentKind, LaneKind, Light, MarkingKind
-from hairpin.maps.settings import ReaderSettings
 
 from .waymo_writers import (
     HEADING,

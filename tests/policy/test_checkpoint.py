@@ -4,12 +4,12 @@ import safetensors.torch
 import torch
 from gymnasium import spaces
 
+from hairpin.config.network import NetworkSettings
 from hairpin.errors import InputError
 from hairpin.policy.checkpoint import load_checkpoint, save_checkpoint, weights_sha256
 from hairpin.policy.network import ActorCritic, as_tensors
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.settings import NetworkSettings
-from hairpin.policy.tensor_file import read_tensors, write_tensors
+from hairpin.runs.tensor_file import read_tensors, write_tensors
 
 OBSERVES = spaces.Dict(image=spaces.Box(0, 255, (8, 8, 3), np.uint8), state=spaces.Box(-5, 5, (3,)))
 STEERS = spaces.Box(-1, 1, (2,))

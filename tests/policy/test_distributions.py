@@ -7,7 +7,7 @@ from scipy import special, stats
 from hairpin.errors import InputError
 from hairpin.policy.distributions import distribution_for
 from hairpin.policy.row_random import RowRandom, subkeys
-from hairpin.report.choices import describe
+from hairpin.render.choices import describe
 
 BOX = spaces.Box(np.float32([0, -4]), np.float32([10, 0]))
 CHOICES = spaces.MultiDiscrete([2, 3], start=[5, -1])

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from hairpin.experiment.setups.reading import load_config, preset_names
+from hairpin.config.loading import load_config, preset_names
+from hairpin.config.network import NetworkSettings
 from hairpin.policy.encoders import ImageEncoder
-from hairpin.policy.settings import NetworkSettings
 
 RACE = load_config("race").network
 

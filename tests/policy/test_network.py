@@ -3,10 +3,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from hairpin.config.network import NetworkSettings
 from hairpin.errors import InputError
 from hairpin.policy.encoders import Standardiser
 from hairpin.policy.network import ActorCritic
-from hairpin.policy.settings import NetworkSettings
 
 
 def network(box, **settings):

@@ -3,14 +3,14 @@ import onnxruntime
 import pytest
 import torch
 
+from hairpin.config.network import NetworkSettings, WaypointSettings
 from hairpin.errors import InputError
+from hairpin.integrations.onnx.graph import onnx_bytes
 from hairpin.policy.checkpoint import load_checkpoint, save_checkpoint
 from hairpin.policy.controller import Controller
-from hairpin.policy.export.graph import onnx_bytes
 from hairpin.policy.network import as_tensors
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
-from hairpin.policy.settings import NetworkSettings, WaypointSettings
 
 WAYPOINTS = {"waypoints": {"count": 4}}
 

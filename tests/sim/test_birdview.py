@@ -3,10 +3,10 @@ import pytest
 import shapely
 
 from hairpin import train
+from hairpin.config.base import validate
+from hairpin.config.sim.sensors import BirdviewSettings
 from hairpin.errors import InputError
 from hairpin.maps.scene import AgentKind, Cone, Light, Marking, MarkingKind, Signal, StopSign
-from hairpin.settings import validated
-from hairpin.sim.sensors.birdview import BirdviewSettings
 
 ROAD, ROUTE, MARKINGS, VEHICLES, PEDESTRIANS, STOPS = 0, 1, 2, 3, 7, 11
 ROACH = {"sensor": "birdview", "birdview": {"size": 192}}
@@ -123,7 +123,7 @@ def test_a_track_shows_its_road_centre_line_cones_and_cars(rig, shapes):
 )
 def test_views_that_make_no_sense_are_refused(values, cause):
     with pytest.raises(InputError, match=cause):
-        validated(BirdviewSettings, values)
+        validate(BirdviewSettings, values)
 
 
 def test_roachs_recipe_trains(tmp_path):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from hairpin.config.base import validate
+from hairpin.config.network import NetworkSettings
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import InputError
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.settings import NetworkSettings
-from hairpin.settings import validated
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.state import HIT_CONE
 
 BOUNDED = {"steer_limit": 0.5, "throttle_min": 0.2, "throttle_max": 0.8}
@@ -135,4 +135,4 @@ def test_a_car_that_drives_elsewhere_is_judged_like_one_of_ours(rig, tracks):
 )
 def test_impossible_settings_are_named(race, message):
     with pytest.raises(InputError, match=message):
-        validated(SimSettings, {"race": race})
+        validate(SimSettings, {"race": race})

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hairpin.sim.dynamics import CarSettings, drive, drive_by_jerk
+from hairpin.config.sim.car import CarSettings
+from hairpin.sim.dynamics import car_record, drive, drive_by_jerk
 from hairpin.sim.state import BODY
 
 EXAMPLES = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -25,7 +26,7 @@ MODELS, SHARES, DT = st.sampled_from([drive, drive_by_jerk]), st.floats(0, 1), 0
 
 def trajectory(model, car, share, controls, heading=0.0):
     """The body after each tick, from a `share` of top speed. Each control is held for a second."""
-    bodies, record, states = np.zeros(1, BODY), car.record(DT), []
+    bodies, record, states = np.zeros(1, BODY), car_record(car, DT), []
     bodies["length"], bodies["speed"], bodies["heading"] = (
         car.length,
         share * car.top_speed,

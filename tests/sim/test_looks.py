@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy.ndimage import convolve1d
 
+from hairpin.config.sim.sensors import LookVariety
+from hairpin.maps.generators.track import generate_donkey_track
 from hairpin.maps.track import resized
-from hairpin.maps.track_generator import generate_donkey_track
 from hairpin.policy.neural import shrink_frames
-from hairpin.sim.sensors.looks import LookVariety
 from hairpin.sim.sensors.weathering import blur
 
 LIMITS = {"mounting": 0.2, "aim": 0.05}

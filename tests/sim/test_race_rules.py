@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import hairpin
+from hairpin.config.sim.race import RaceRewards
 from hairpin.errors import InputError
 from hairpin.maps.scene import Cone
 from hairpin.policy.scripted import PurePursuit
-from hairpin.sim.race.settings import RaceRewards
 
 # Every term off but progress, so that returns are metres.
 METRES = dict.fromkeys(RaceRewards.model_fields.keys() - {"target_pace", "custom"}, 0.0)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hairpin import InputError, make_simulator
-from hairpin.maps.log_generator import generate_log
+from hairpin.maps.generators.log import generate_log
 
 WORLDS = 4
 EXAMPLES = settings(max_examples=20, derandomize=True, deadline=None, database=None)

@@ -9,27 +9,18 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
-from pydantic import Field, JsonValue
 
 from hairpin.arrays import Array, Ints
+from hairpin.config.base import validate
+from hairpin.config.env import EnvSettings
 from hairpin.envs.gym_observer import Info, Observer
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.plugins import import_source, load_plugin
-from hairpin.settings import Settings, validated
 from hairpin.sim.seeds import Seed, derive_seed, world_seeds
 from hairpin.sim.step import Observation, Step, checked_actions
 
 logger = logging.getLogger("hairpin")
-
-
-class EnvSettings(Settings):
-    id: str | None = None
-    """A Gymnasium id, `module:Id-v0`, or a class as `module:Name`, in place of the simulator."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for it."""
-    max_steps: int = Field(10_000, ge=1)
-    """Time limit for an environment that is registered without one."""
 
 
 def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]:
@@ -177,7 +168,7 @@ def make_batch(env: str, worlds: int = 1, seed: int = 0, **kwargs: Any) -> GymBa
     """Copies of a Gymnasium environment, named as for `--env`, that step as a simulator does."""
     if worlds < 1:
         raise InputError(f"worlds must be at least 1, not {worlds}.")
-    return GymBatch(validated(EnvSettings, {"id": env, "kwargs": kwargs}), worlds, seed)
+    return GymBatch(validate(EnvSettings, {"id": env, "kwargs": kwargs}), worlds, seed)
 
 
 def _reset(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Info]:

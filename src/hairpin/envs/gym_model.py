@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array, Bools, Ints
+from hairpin.config.env import EnvSettings
 from hairpin.envs.classic_control import DYNAMICS
 from hairpin.envs.copies import DeepCopies, copier_for, core_of, time_limit_of
-from hairpin.envs.gym_batch import EnvSettings, GymBatch, make_gym_env
+from hairpin.envs.gym_batch import GymBatch, make_gym_env
 from hairpin.envs.gym_observer import SINGLE_KEY, random_action
 from hairpin.envs.model import Transition
 from hairpin.errors import InputError

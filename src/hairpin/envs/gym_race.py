@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hairpin.config.base import validate
+from hairpin.config.maps import MapSettings
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.gym_sim import Autoreset, SimEnv, SimVectorEnv, refuse_other_task
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import MapSettings, given_maps, training_maps
-from hairpin.settings import validated
-from hairpin.sim.settings import SimSettings
+from hairpin.maps.sets import given_maps, training_maps
 from hairpin.sim.simulator import Simulator
 
 _GENERATED_MAPS = 32
@@ -36,7 +37,7 @@ def _simulator(
     worlds: int, /, maps: Maps = None, threads: int | None = None, **settings: Any
 ) -> Simulator:
     refuse_other_task(settings, "race")
-    chosen = validated(SimSettings, settings)
+    chosen = validate(SimSettings, settings)
     usual = MapSettings(generated=_GENERATED_MAPS)
     scenes = training_maps(usual) if maps is None else given_maps(maps, usual)
     return Simulator(scenes, chosen, worlds=worlds, threads=threads)

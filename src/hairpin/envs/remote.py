@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Pixels
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.contract import EpisodesLostError
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.sim.seeds import Seed
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 

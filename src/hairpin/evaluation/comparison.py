@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from hairpin.config.evaluation import MOST_EPISODES
 from hairpin.evaluation.metrics import METRICS, Metric, draw_of, episodes_per_draw
 from hairpin.evaluation.paired import Paired, Side, holm, paired_difference
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.settings import MOST_EPISODES
 from hairpin.evaluation.statistics import ALPHA, Estimate, json_safe
 from hairpin.evaluation.verdict import Rule, Verdict, judge
 

@@ -2,7 +2,7 @@
 
 import math
 
-from hairpin.evaluation.records import EpisodeRecord
+from hairpin.runs.records import EpisodeRecord
 
 # For each event: the factor by the 1.0 rules, and the cost by those of 2.1.
 _PENALTIES = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from hairpin.config.sim.simulator import SimSettings
+from hairpin.config.sim.traffic import TrafficSettings, VarietySettings
 from hairpin.maps.scene import Scene
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.traffic.logs import ARRIVED, poses, roles
-from hairpin.sim.traffic.settings import TrafficSettings, VarietySettings
 from hairpin.sim.traffic.starts import CONTROL_MODES, is_controlled
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from hairpin.errors import InputError, suggestion
 from hairpin.evaluation import leaderboard
-from hairpin.evaluation.records import EpisodeRecord, Event
 from hairpin.evaluation.statistics import (
     Estimate,
     allowing_for_extremes,
@@ -18,14 +17,13 @@ from hairpin.evaluation.statistics import (
     share_estimate,
 )
 from hairpin.maps.scene import base_fingerprint
+from hairpin.runs.records import INFRACTIONS, EpisodeRecord, Event
 
 Reader = Callable[[EpisodeRecord], float | None]
 """Gives None for a record to which it does not apply."""
 Kind = Literal["mean", "share", "rate"]
 Unit = Literal["episodes", "maps"]
 """What counts as one independent draw. The agents of an episode never do."""
-
-INFRACTIONS = ("collision", "offroad", "red_light", "stop_sign")
 _ANY, _SHARE = (-math.inf, math.inf), (0.0, 1.0)
 
 

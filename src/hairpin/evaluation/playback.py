@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment
-from hairpin.evaluation.records import EpisodeRecord, joint_actions
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.policy.base import Decision, Policy
+from hairpin.runs.records import EpisodeRecord, joint_actions
 
 _COMPARED = ("outcome", "events", "episode_return")
 

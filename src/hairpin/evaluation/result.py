@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from hairpin.config.suites import Suite
 from hairpin.evaluation.metrics import METRICS, Unit, summarise
-from hairpin.evaluation.records import EpisodeRecord
 from hairpin.evaluation.statistics import Estimate
-from hairpin.evaluation.suites import Suite
 from hairpin.evaluation.verdict import Verdict, judge, parse_rules
+from hairpin.runs.records import EpisodeRecord
 
 
 @dataclass(frozen=True)

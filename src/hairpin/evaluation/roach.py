@@ -13,7 +13,7 @@ from hairpin.evaluation.leaderboard import (
     passed,
     penalty,
 )
-from hairpin.evaluation.records import EpisodeRecord
+from hairpin.runs.records import EpisodeRecord
 from hairpin.sim.traffic.referee import OFF_ROUTE_MAX, OFF_ROUTE_MIN
 
 # Roach's name for each kind of collision: the event, and its `collision_type`.

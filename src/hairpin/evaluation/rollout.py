@@ -13,26 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hairpin.arrays import Array, Bools
+from hairpin.config.evaluation import MAX_STEPS
+from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import Environment, EpisodesLostError
-from hairpin.evaluation.records import EpisodeRecord, Event, from_json_row, json_row
 from hairpin.evaluation.sampling import Sampler
-from hairpin.evaluation.settings import MAX_STEPS
 from hairpin.maps.collection import entries_of, route_of
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.runs.records import FAILURES, EpisodeRecord, Event, from_json_row, json_row
 from hairpin.sim.seeds import derive_seed, world_seeds
 from hairpin.sim.step import Step, checked_actions
-from hairpin.team import ALONE, Team
 
-FAILURES = (
-    "route_deviation",
-    "blocked",
-    "timeout",
-    "collision",
-    "offroad",
-    "turned_back",
-    "stalled",
-)
 CUT_SHORT = "cut_short"
 
 
@@ -64,7 +55,7 @@ def run_episodes(
     *,
     sampled: bool = False,
     max_steps: int = MAX_STEPS,
-    team: Team = ALONE,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> list[EpisodeRecord]:
     """`on_step` hears how many of the episodes have finished, and may raise to abandon them.
 
@@ -74,19 +65,19 @@ def run_episodes(
     policy.bind(env)
     records: list[EpisodeRecord] = []
     watched: set[str] = set()
-    own, first = plan[team.rank :: team.size], 0
+    own, first = plan[group.rank :: group.size], 0
     while first < len(own):
         wave = _Wave(env, own[first : first + env.num_worlds], policy, sampled)
         try:
             while wave.running.any():
                 wave.advance(max_steps)
-                on_step(min((first + wave.finished) * team.size, len(plan)))
+                on_step(min((first + wave.finished) * group.size, len(plan)))
         except EpisodesLostError:  # which is no failure of the policy's
             continue
         first += env.num_worlds
         records += wave.records()
         watched |= wave.watched
-    watched, records = watched.union(*team.pool(sorted(watched))), pooled(records, team)
+    watched, records = watched.union(*group.all_gather(sorted(watched))), pooled(records, group)
     # Known only now, as a Gymnasium environment may speak of success only when there is one.
     return [_watching(record, watched.union(record.watched)) for record in records]
 
@@ -96,11 +87,11 @@ def _watching(record: EpisodeRecord, events: set[str]) -> EpisodeRecord:
     return replace(record, watched=tuple(sorted(events)), success=success)
 
 
-def pooled(records: list[EpisodeRecord], team: Team) -> list[EpisodeRecord]:
+def pooled(records: list[EpisodeRecord], group: ProcessGroup) -> list[EpisodeRecord]:
     """All the members' records, in the order that one process would have made them."""
-    if team.size == 1:
+    if group.size == 1:
         return records
-    rows = [row for part in team.pool(list(map(json_row, records))) for row in part]
+    rows = [row for part in group.all_gather(list(map(json_row, records))) for row in part]
     return sorted(map(from_json_row, rows), key=lambda each: (each.episode, each.agent))
 
 

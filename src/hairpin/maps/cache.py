@@ -16,11 +16,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from hairpin.config.maps import ReaderSettings
 from hairpin.errors import HairpinError, InputError
 from hairpin.files import begin_cache_version, cache_folder, write_atomically
 from hairpin.maps.readers.formats import check_file_size, read_file
 from hairpin.maps.scene import Scene
-from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.shapes import shape_of, surroundings_of
 from hairpin.maps.storage import decode_scene, encode_scene
 

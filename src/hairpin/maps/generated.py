@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal
 
 import numpy as np
 
+from hairpin.config.maps import GeneratorName
 from hairpin.maps.cache import Summary, reader_version, remembered_summary
 from hairpin.maps.collection import loaded
-from hairpin.maps.log_generator import generate_log
+from hairpin.maps.generators.log import generate_log
+from hairpin.maps.generators.town import generate_town
+from hairpin.maps.generators.track import generate_donkey_track, generate_track
 from hairpin.maps.scene import Scene
-from hairpin.maps.town_generator import generate_town
-from hairpin.maps.track_generator import generate_donkey_track, generate_track
-
-GeneratorName = Literal["tracks", "donkey", "towns", "logs"]
 
 
 @dataclass(frozen=True)

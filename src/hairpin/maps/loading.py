@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+from hairpin.config.maps import ReaderSettings, names_donkey_scene
 from hairpin.errors import InputError
 from hairpin.maps.cache import Listing, list_file, reader_version, stored_scene
 from hairpin.maps.collection import Entry
-from hairpin.maps.donkey import named_scene, names_donkey_scene
+from hairpin.maps.generators.donkey import named_scene
 from hairpin.maps.readers.source import user_path
 from hairpin.maps.scene import Scene, base_fingerprint
-from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.shapes import surroundings_of
 
 logger = logging.getLogger("hairpin")

@@ -6,48 +6,18 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field
-
+from hairpin.config.maps import MOST_GENERATED, MapSettings
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of
-from hairpin.maps.generated import Generated, GeneratorName
+from hairpin.maps.generated import Generated
 from hairpin.maps.loading import SceneRef, as_variant, index_scenes, tell_apart
 from hairpin.maps.scene import Scene, base_fingerprint, map_fingerprint
-from hairpin.maps.settings import ReaderSettings
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
 
 logger = logging.getLogger("hairpin")
-
-# Generator seeds of each purpose. They are the same for every run, as files would be.
-_MOST_GENERATED = 100_000
-_FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, _MOST_GENERATED, 2 * _MOST_GENERATED
+_FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, MOST_GENERATED, 2 * MOST_GENERATED
 _VALIDATION_SHARE, _MOST_HELD_OUT = 0.1, 256
 _FEWEST_TO_SPLIT, _FEWEST_IN_FORMAT_1 = 3, 5  # maps, for validation to have its own
 _NOTICES_SHOWN = 6
-
-
-class MapSettings(ReaderSettings):
-    train: tuple[str, ...] = ()
-    """Files and folders to train on (`--maps`). With none, maps are generated."""
-    validation: tuple[str, ...] = ()
-    """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
-    test: tuple[str, ...] = ()
-    """To test on (`--test-maps`). By default, a share of `train`, or else generated maps."""
-    test_share: float | None = Field(0.2, ge=0, le=0.5)
-    """Of `train`, held out to test on unless `test` names maps. At 0, the test's are generated."""
-    generator: GeneratorName = "tracks"
-    """What is generated: race tracks, model tracks, towns, or nine-second logs of town traffic."""
-    generated: int = Field(256, ge=1, le=_MOST_GENERATED)
-    """How many maps are generated for training."""
-    generated_validation: int = Field(64, ge=1, le=_MOST_GENERATED)
-    """The same for validation."""
-    generated_test: int = Field(200, ge=1, le=_MOST_GENERATED)
-    """The same for testing, where no more are made than there are episodes."""
-    cones: int = Field(0, ge=0, le=1000)
-    """Cones standing on the road of each generated track."""
-    routes: str | None = None
-    """A CARLA route file for the `routes` suite (`--routes`). With none, routes are generated."""
-    route_length: float = Field(800.0, ge=10, le=100_000)
-    """Metres of each generated route."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 
+from hairpin.config.maps import VariantName
 from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, loaded
 from hairpin.maps.scene import Edge, Lane, Scene
-
-VariantName = Literal["mirrored", "reversed"]
 
 
 def with_variants(scenes: Sequence[Scene], names: Sequence[VariantName]) -> Sequence[Scene]:

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from hairpin.config.network import NetworkSettings
+from hairpin.config.sim.sensors import FrameView
+from hairpin.config.trust import untrusted_code
 from hairpin.errors import DamagedError, InputError
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
-from hairpin.policy.settings import NetworkSettings
-from hairpin.policy.tensor_file import read_tensors, write_tensors
 from hairpin.policy.weight_limit import weight_limit
+from hairpin.runs.tensor_file import CHECKPOINT, read_tensors, write_tensors
 from hairpin.sharing import packed, unpacked
-from hairpin.sim.sensors.camera import FrameView
 
-_KIND = "checkpoint"
 _LARGEST_OBSERVATION, _SPARE_WEIGHTS = 2**26, 10**5
 _MISFITS = ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError
 
@@ -39,11 +39,11 @@ def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
         "trained_on": sorted(policy.trained_on),
         "held_out": sorted(policy.held_out),
     }
-    write_tensors(path, _KIND, header, policy.network.state_dict())
+    write_tensors(path, CHECKPOINT, header, policy.network.state_dict())
 
 
 def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
-    header, weights = read_tensors(path, _KIND)
+    header, weights = read_tensors(path, CHECKPOINT)
     misfit = f"{path} does not hold the network it describes"
     try:
         settings = NetworkSettings.model_validate(unpacked(header["network"], path, "network"))
@@ -69,39 +69,13 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
     return policy
 
 
-def saved_steps(path: Path) -> int | None:
-    """The step at which a checkpoint was made, or None if it is missing or damaged."""
-    try:
-        return read_tensors(path, _KIND)[0].get("steps")
-    except DamagedError:
-        return None
-
-
-def saved_settings(path: Path) -> dict[str, Any]:
-    """Give a checkpoint's `network` and `setup` as loading finds them, or nothing if damaged."""
-    try:
-        header = read_tensors(path, _KIND)[0]
-    except DamagedError:
-        return {}
-    sections = {"network": "network", "setup": ""}
-    stored = {name: x for name in sections if isinstance(x := header.get(name), dict)}
-    return {name: unpacked(each, path, sections[name]) for name, each in stored.items()}
-
-
-def untrusted_code(owner: str, reference: str) -> InputError:
-    return InputError(
-        f"{owner} needs the code {reference}. If you trust it, allow the import with --trust-code "
-        "(in Python, trust_code=True)."
-    )
-
-
 def weights_sha256(network: torch.nn.Module) -> str:
     return _digest(network.state_dict())
 
 
 def saved_weights_sha256(path: Path) -> str:
     """Give what `weights_sha256` would for a checkpoint's network, without building it."""
-    return _digest(read_tensors(path, _KIND)[1])
+    return _digest(read_tensors(path, CHECKPOINT)[1])
 
 
 def _digest(weights: Mapping[str, torch.Tensor]) -> str:

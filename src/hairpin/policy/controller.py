@@ -12,10 +12,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from hairpin.config.network import WaypointSettings
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import InputError
-from hairpin.policy.settings import WaypointSettings
 from hairpin.sim.dynamics import WHEELBASE_SHARE
-from hairpin.sim.settings import SimSettings
 
 # How traffic's observations give an agent's speed, first, and its length.
 _TRAFFIC_SPEED_UNIT, _TRAFFIC_LENGTH_AT, _TRAFFIC_LENGTH_UNIT = 10.0, 3, 5.0

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from hairpin.config.network import DeviceName
 from hairpin.errors import InputError
 
-DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 CPU, _MPS = torch.device("cpu"), torch.device("mps")
 _MANY_ROWS = 256
 

@@ -9,9 +9,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from hairpin.config.network import NetworkSettings
+from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
-from hairpin.policy.settings import NetworkSettings
-from hairpin.team import ALONE, Team
 
 Layers = Sequence[tuple[int, int, int]]
 _IMAGES_SAMPLED, _ROWS_AT_ONCE, _MANY_OUTPUTS = 256, 512, 5
@@ -79,14 +79,14 @@ class Encoder(nn.Module):
         ]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
-    def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:
+    def absorb(self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS) -> None:
         """Update the running statistics."""
         obs = self._apply_fixed(obs)
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
-                part.absorb(_flat(obs[key]), team)
+                part.absorb(_flat(obs[key]), group)
             elif isinstance(part, ImageEncoder) and part.normalises:
-                part.absorb(obs[key], team)
+                part.absorb(obs[key], group)
 
     def _apply_fixed(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         pairs = zip(self.fixed_keys, self.fixed, strict=True)
@@ -111,14 +111,14 @@ class Standardiser(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean).mul_(torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
 
-    def absorb(self, values: Tensor, team: Team = ALONE) -> None:
-        count = sum(team.pool(len(values)))
+    def absorb(self, values: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
+        count = sum(group.all_gather(len(values)))
         self.count += count
         share = count / int(self.count)
-        mean = team.mean(values.mean(0), len(values))
+        mean = group.mean(values.mean(0), len(values))
         # A rollout is far larger than the processor's cache.
         squares = [(rows - mean).square_().sum(0) for rows in torch.split(values, _ROWS_AT_ONCE)]
-        variance = team.mean(torch.stack(squares).sum(0) / len(values), len(values))
+        variance = group.mean(torch.stack(squares).sum(0) / len(values), len(values))
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
 
@@ -195,13 +195,13 @@ class ImageEncoder(nn.Module):
         features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
         return features
 
-    def absorb(self, images: Tensor, team: Team = ALONE) -> None:
+    def absorb(self, images: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
         """Each pixel has its own mean, but all share one scale, which keeps their contrast."""
         sample = images[:: max(len(images) // _IMAGES_SAMPLED, 1) | 1].float()
         self.count += 1
         share = 1 / int(self.count)
-        self.mean.lerp_(team.mean(sample.mean(0), len(images)), share)
-        variance = team.mean((sample - self.mean).square().mean(), len(images)) + 1e-6
+        self.mean.lerp_(group.mean(sample.mean(0), len(images)), share)
+        variance = group.mean((sample - self.mean).square().mean(), len(images)) + 1e-6
         self.scale.copy_(self.scale.pow(-2).lerp(variance, share).rsqrt())
 
 

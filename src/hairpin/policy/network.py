@@ -9,13 +9,13 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hairpin.arrays import Array
+from hairpin.config.network import NetworkSettings
+from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.gym_observer import MASK_KEY
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
 from hairpin.policy.distributions import distribution_for, masked
 from hairpin.policy.encoders import Encoder, initialised, perceptron
-from hairpin.policy.settings import NetworkSettings
-from hairpin.team import ALONE, Team
 
 
 class Prediction(NamedTuple):
@@ -93,13 +93,13 @@ class ActorCritic(nn.Module):
         return value
 
     @torch.no_grad()
-    def absorb(self, obs: Mapping[str, Tensor], team: Team = ALONE) -> None:
+    def absorb(self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS) -> None:
         """Update the running statistics of observations, alike for all the team."""
         if isinstance(self.encoder, Encoder):
-            self.encoder.absorb(obs, team)
+            self.encoder.absorb(obs, group)
             return
         for buffer in filter(torch.is_floating_point, self.encoder.buffers()):
-            buffer.copy_(team.mean(buffer, len(next(iter(obs.values())))))
+            buffer.copy_(group.mean(buffer, len(next(iter(obs.values())))))
 
     @torch.no_grad()
     def rescale_value(self, mean: Tensor, scale: Tensor) -> None:

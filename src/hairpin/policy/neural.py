@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from hairpin.arrays import Array, Floats
+from hairpin.config.sim.sensors import FrameView
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
@@ -18,7 +19,6 @@ from hairpin.policy.devices import send
 from hairpin.policy.network import ActorCritic, narrowed
 from hairpin.policy.planners import waypoints_of
 from hairpin.policy.threads import torch_threads
-from hairpin.sim.sensors.camera import FrameView
 
 BATCH = 64
 """Rounding varies with the shape of a batch and with threads, so both are always the same."""

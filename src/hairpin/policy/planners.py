@@ -11,14 +11,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from hairpin.config.network import NetworkSettings, WaypointSettings
+from hairpin.config.sim.simulator import SimSettings
+from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
 from hairpin.policy.controller import Controller
 from hairpin.policy.distributions import Distribution, Squashed
 from hairpin.policy.network import ActorCritic
-from hairpin.policy.settings import NetworkSettings, WaypointSettings
-from hairpin.sim.settings import SimSettings
-from hairpin.team import ALONE, Team
 
 Obs = Mapping[str, Tensor]
 
@@ -150,7 +150,7 @@ class Residual(_Composed):
         base = self.base
         return base.controller(final, obs) if isinstance(base, WaypointNetwork) else final, hidden
 
-    def absorb(self, obs: Obs, team: Team = ALONE) -> None:
+    def absorb(self, obs: Obs, group: ProcessGroup = SINGLE_PROCESS) -> None:
         """The base's statistics are as frozen as its weights."""
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from hairpin.config.network import NetworkSettings
 from hairpin.errors import InputError
-from hairpin.policy.settings import NetworkSettings
 
 
 @contextmanager

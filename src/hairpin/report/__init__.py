@@ -1,1 +1,1 @@
-"""Pictures and videos."""
+"""The report page, and the evidence that it shows."""

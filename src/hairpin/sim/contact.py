@@ -6,8 +6,8 @@ Every reported contact is therefore a real overlap, and no speed carries a body 
 
 import math
 
-from hairpin.sim.atlas import Layer, cell_at, members_of, project
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import Layer, cell_at, members_of, project
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, wrap_angle
 
 LEVEL_GAP = 3.0  # metres of height between things that pass over and under each other

@@ -2,71 +2,14 @@
 
 import math
 
-from pydantic import Field
-
-from hairpin.settings import Settings
+from hairpin.config.sim.car import CarSettings
 from hairpin.sim.jit import Record, as_record, kernel
 from hairpin.sim.state import wrap_angle
 
 WHEELBASE_SHARE = 0.6
-_FULL_SIZE = 4.4  # metres
 _INTO_REVERSE = -0.9  # lighter braking holds a car that has stopped
 _JERK, _BRAKING_JERK = 4.0, 15.0  # m/s³ at full action
 _STEERING_RATE = 0.6  # radians a second, when driving by jerk
-
-
-class CarSettings(Settings):
-    length: float = Field(_FULL_SIZE, gt=0, le=30)
-    """Metres. The wheelbase is 60 % of it."""
-    width: float = Field(1.9, gt=0, le=5)
-    """Metres."""
-    height: float = Field(1.3, gt=0, le=5)
-    """Metres."""
-    grip: float = Field(9.81, gt=0, le=100)
-    """Largest acceleration that the tyres can give in any direction, m/s²."""
-    top_speed: float = Field(25.0, gt=0, le=150)
-    """Speed at which drag cancels full throttle, m/s."""
-    reverse_speed: float = Field(0.0, ge=0, le=20)
-    """Full brake at a standstill reverses, up to this speed in m/s."""
-    acceleration: float = Field(6.0, gt=0, le=100)
-    """At full throttle and low speed, m/s²."""
-    power: float = Field(60.0, gt=0, le=5000)
-    """Watts per kilogram, which limits acceleration at speed."""
-    braking: float = Field(9.0, gt=0, le=100)
-    """At full brake, m/s²."""
-    max_steering: float = Field(0.55, gt=0, le=1.2)
-    """Angle of the front wheels at full lock, radians."""
-    understeer: float = Field(0.008, ge=0, le=1)
-    """Extra steering needed per m/s² of cornering, radians. It calms the wheel at speed."""
-    steering_lag: float = Field(0.1, ge=0, le=5)
-    """Time constant of the steering, seconds."""
-    pedal_lag: float = Field(0.1, ge=0, le=5)
-    """Time constant of throttle and brake, seconds."""
-
-    @property
-    def scale(self) -> float:
-        """Its size as a share of a full-size car's."""
-        return self.length / _FULL_SIZE
-
-    @property
-    def drag(self) -> float:
-        """Deceleration per squared speed, 1/m."""
-        return min(self.acceleration, self.power / self.top_speed) / self.top_speed**2
-
-    def record(self, dt: float, has_brake: bool = True) -> Record:
-        """The parameters of `drive` for ticks of `dt` seconds."""
-
-        def response(lag: float) -> float:
-            return 1 - math.exp(-dt / lag) if lag else 1.0
-
-        return as_record(
-            self,
-            dt=dt,
-            drag=self.drag,
-            has_brake=has_brake,
-            steering_response=response(self.steering_lag),
-            pedal_response=response(self.pedal_lag),
-        )
 
 
 @kernel
@@ -167,3 +110,19 @@ def roll(body: Record, new_speed: float, curvature: float, dt: float) -> None:
     body.acceleration = (new_speed - body.speed) / dt
     body.lateral_acceleration = curvature * speed * speed
     body.speed = new_speed
+
+
+def car_record(car: CarSettings, dt: float, has_brake: bool = True) -> Record:
+    """Give the parameters of `drive` for ticks of `dt` seconds."""
+
+    def response(lag: float) -> float:
+        return 1 - math.exp(-dt / lag) if lag else 1.0
+
+    return as_record(
+        car,
+        dt=dt,
+        drag=car.drag,
+        has_brake=has_brake,
+        steering_response=response(car.steering_lag),
+        pedal_response=response(car.pedal_lag),
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from numba.core import cgutils
 
 from hairpin.arrays import Array
-from hairpin.settings import Settings
+from hairpin.config.base import Settings
 from hairpin.sim.kernel_cache import KernelCache
 
 Record: TypeAlias = Any

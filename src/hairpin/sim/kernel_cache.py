@@ -123,7 +123,8 @@ def _file_digest(path: str) -> str:
 
 def _source_digest() -> str:
     package = Path(__file__).parents[1]
-    paths = [*sorted(package.glob("sim/**/*.py")), *sorted(package.glob("maps/*.py"))]
+    patterns = "sim/**/*.py", "maps/*.py", "config/sim/*.py"
+    paths = [path for pattern in patterns for path in sorted(package.glob(pattern))]
     return hashlib.sha256(" ".join(map(_file_digest, map(str, paths))).encode()).hexdigest()[:16]
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from hairpin.arrays import Floats, Ints
 from hairpin.maps.geometry import simplify
 from hairpin.maps.scene import Edge, EdgeKind, Scene
-from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
+from hairpin.sim.map_tables import origin_of
 from hairpin.sim.state import HIT_BARRIER, HIT_CONE, HIT_EDGE
 
 # The free side is on the left of a -> b. `kind` indexes HIT_NAMES.

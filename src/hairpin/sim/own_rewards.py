@@ -3,10 +3,10 @@
 import numpy as np
 
 from hairpin.arrays import Array
+from hairpin.config.sim.terms import Measure
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
 from hairpin.sim.jit import Records
-from hairpin.sim.task import Measure
 
 
 def own_measure(reference: str) -> Measure:

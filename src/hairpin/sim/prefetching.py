@@ -13,8 +13,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hairpin.arrays import Array, Bools, Ints
-from hairpin.sim.atlas import Layer, cell_at
 from hairpin.sim.jit import Records, inlined
+from hairpin.sim.map_tables import Layer, cell_at
 
 _LINE = 64  # bytes
 

@@ -11,27 +11,27 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Bools, Floats, Ints, Pixels
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import InputError
+from hairpin.formats import SIMULATOR_VERSION
 from hairpin.maps.collection import Entry
 from hairpin.maps.scene import Scene
-from hairpin.sim import VERSION
-from hairpin.sim.atlas import Atlas
 from hairpin.sim.jit import Records, kernel
+from hairpin.sim.map_tables import MapTables
 from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import Seed, world_seeds
 from hairpin.sim.sensors.birdview import Birdview
 from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.sensors.lidar import Lidar
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.snapshots import Snapshots
 from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
 from hairpin.sim.step import Observation, Step, as_array, checked_actions
 from hairpin.sim.task import Sensor, Task
 from hairpin.sim.threads import WorldThreads
-from hairpin.sim.traffic.census import has_someone_to_control
+from hairpin.sim.traffic.agent_count import has_someone_to_control
 from hairpin.sim.traffic.points import Points
+from hairpin.sim.traffic.route_task import RouteTask
 from hairpin.sim.traffic.task import Traffic
-from hairpin.sim.traffic.tour import Tour
 
 _HIT_NAMES = np.array(HIT_NAMES)
 _MOST_DRAWS = 1000
@@ -73,7 +73,7 @@ class Simulator:
         if worlds < 1 or (threads is not None and threads < 1):
             raise InputError(f"worlds and threads must be at least 1, not {worlds} and {threads}.")
         self.scenes, self.settings = scenes, settings or SimSettings()
-        self.task = self._new_task(Atlas(scenes), worlds, slots)
+        self.task = self._new_task(MapTables(scenes), worlds, slots)
         self.sensors = _make_sensors(self.task, self.settings, policy_frames)
         self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
         self.action_space = self.task.action_space
@@ -136,7 +136,7 @@ class Simulator:
 
     def poses(self) -> Floats:
         """[num_agents, 3] x, y and heading in the map file's own frame."""
-        origins = self.task.atlas.origins[self.task.worlds["scene"]]
+        origins = self.task.map_tables.origins[self.task.worlds["scene"]]
         x, y = self._agents["x"] + origins[:, :1], self._agents["y"] + origins[:, 1:]
         return np.stack([x, y, self._agents["heading"]], axis=-1).reshape(-1, 3)
 
@@ -159,12 +159,14 @@ class Simulator:
         return self._look_again()
 
     def save_state(self) -> dict[str, Array]:
-        return {"worlds": self.snapshot(), "version": np.array([VERSION])}
+        return {"worlds": self.snapshot(), "version": np.array([SIMULATOR_VERSION])}
 
     def load_state(self, state: dict[str, Array]) -> Step:
         """Worlds of another version, whose rows no longer fit, begin new episodes."""
         rows = state["worlds"]
-        if np.array_equal(state.get("version", [1]), [VERSION]) or self._snapshots.fit(rows):
+        if np.array_equal(state.get("version", [1]), [SIMULATOR_VERSION]) or self._snapshots.fit(
+            rows
+        ):
             return self.restore(rows)
         return self.reset(zlib.crc32(rows.tobytes()))
 
@@ -191,9 +193,9 @@ class Simulator:
     def _snapshots(self) -> Snapshots:
         return Snapshots(self.task)
 
-    def _new_task(self, atlas: Atlas, worlds: int, slots: int | None) -> Task:
+    def _new_task(self, map_tables: MapTables, worlds: int, slots: int | None) -> Task:
         """A remote simulator has its own, in which another program does the moving."""
-        return _make_task(atlas, worlds, self.settings, slots)
+        return _make_task(map_tables, worlds, self.settings, slots)
 
     def _restart_and_observe(self, span: slice) -> None:
         flags = _Flags(*(each[span] for each in self._flags))
@@ -266,7 +268,7 @@ class Simulator:
             totals={name: report[name] for name in self.task.totals},
             measured={name: report[field] for name, field in self.task.measured.items()},
         )
-        return self.task.annotated(step) if isinstance(self.task, Tour) else step
+        return self.task.annotated(step) if isinstance(self.task, RouteTask) else step
 
     def _require_reset(self) -> None:
         if self._seed is not None:
@@ -296,12 +298,16 @@ def has_agents(scene: Entry, settings: SimSettings) -> bool:
     return settings.task == "race" or has_someone_to_control(scene, settings.traffic)
 
 
-def _make_task(atlas: Atlas, worlds: int, settings: SimSettings, slots: int | None) -> Task:
+def _make_task(
+    map_tables: MapTables, worlds: int, settings: SimSettings, slots: int | None
+) -> Task:
     if settings.task == "traffic" and settings.traffic.start == "route":
-        return Tour(atlas, worlds, settings.traffic, settings.car, settings.action_repeat)
+        return RouteTask(map_tables, worlds, settings.traffic, settings.car, settings.action_repeat)
     if settings.task == "traffic":
-        return Traffic(atlas, worlds, settings.traffic, settings.car, settings.action_repeat, slots)
-    return Race(atlas, worlds, settings.race, settings.car, settings.action_repeat)
+        return Traffic(
+            map_tables, worlds, settings.traffic, settings.car, settings.action_repeat, slots
+        )
+    return Race(map_tables, worlds, settings.race, settings.car, settings.action_repeat)
 
 
 def _make_sensors(task: Task, settings: SimSettings, policy_frames: bool) -> list[Sensor]:

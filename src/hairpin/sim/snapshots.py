@@ -28,7 +28,7 @@ class Snapshots:
         self._weights = np.random.SeedSequence(0).generate_state(self._width // 4 - 2, np.uint64)
         self._weights |= np.uint64(1)
         sizes = np.diff([table.starts for table in task.indexed_tables()]).T.tolist()
-        scenes = zip(entries_of(task.atlas.scenes), sizes, strict=True)
+        scenes = zip(entries_of(task.map_tables.scenes), sizes, strict=True)
         layout = self._bounds.tolist()
         marks = (f"{scene.fingerprint} {size} {layout}".encode() for scene, size in scenes)
         self._marks = np.frombuffer(b"".join(hashlib.sha256(x).digest()[:8] for x in marks), "u8")

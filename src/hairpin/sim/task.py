@@ -1,13 +1,13 @@
 """What the simulator needs from a task, and from a sensor."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
-from hairpin.sim.atlas import Atlas, Layer, Table
 from hairpin.sim.jit import Records
+from hairpin.sim.map_tables import Layer, MapTables, Table
 from hairpin.sim.step import Observation
 
 
@@ -27,7 +27,7 @@ class Task(Protocol):
     A world has `slots` places for agents that take actions, which are its first bodies.
     """
 
-    atlas: Atlas
+    map_tables: MapTables
     dt: float
     """Seconds a tick."""
     slots: int
@@ -65,7 +65,3 @@ class Task(Protocol):
 
     def vector(self) -> Sensor:
         """The task's compact observation, complete in itself."""
-
-
-Measure = Callable[[Records], Array]
-"""Maps the report, flattened to [agents], to the amount of something to be rewarded."""

@@ -1,17 +1,12 @@
 """Sharing worlds out among threads."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
+from hairpin.distributed.cores import available_cores
+
 _FEWEST_WORLDS = 8  # below this, waking a thread costs more than it saves
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class WorldThreads:

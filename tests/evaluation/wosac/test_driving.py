@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.evaluation.wosac.driving import Driver
 from hairpin.evaluation.wosac.staging import elevations, stage
 from hairpin.maps.scene import Lane, Light, Signal, StopSign
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.scripted import builtin_policy
-from hairpin.sim.settings import SimSettings
 
 CAR, AHEAD, PEDESTRIAN = range(3)
 

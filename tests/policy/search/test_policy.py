@@ -5,14 +5,14 @@ import pytest
 import torch
 
 import hairpin
+from hairpin.config.algorithms import SearchSettings
+from hairpin.config.network import NetworkSettings
 from hairpin.errors import InputError
 from hairpin.evaluation.playback import departure
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.search.policy import SearchPolicy
-from hairpin.policy.search.settings import SearchSettings
-from hairpin.policy.settings import NetworkSettings
 
 ENVS = Path(__file__).parents[2] / "search_envs.py"
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
+from hairpin.config.algorithms import SearchSettings
 from hairpin.policy.row_random import RowRandom, subkeys
 from hairpin.policy.search import kernels
-from hairpin.policy.search.settings import SearchSettings
 from hairpin.policy.search.tree import Appraisal, Forest, drawn_width, halving
 
 GAMMA, ACTIONS = 0.9, 3

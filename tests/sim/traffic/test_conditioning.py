@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hairpin.config.sim.terms import TERMS
 from hairpin.errors import InputError
 from hairpin.maps.scene import Light, Signal, StopSign
 from hairpin.sim.traffic.observation import COEFFICIENTS_AT
-from hairpin.sim.traffic.terms import TERMS
 
 FAR = (500, 0)
 RANGES = {"goal_radius": (2, 6), "collision": (-3, -1)}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hairpin
+from hairpin.config.loading import load_config
 from hairpin.errors import InputError
-from hairpin.experiment.loading import make_training_environment
-from hairpin.experiment.setups.reading import load_config
+from hairpin.loading.environments import make_training_environment
 
 TINY = {
     "threads": 1,

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    from hairpin.experiment.bench import run_benchmarks
+    from hairpin.bench import run_benchmarks
 
     figures = run_benchmarks(options.name, options.seconds)
     rows = [(x.name, f"{x.value:,.{(x.value < 100) + (x.value < 10)}f}", x.unit) for x in figures]

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    from hairpin.experiment.exporting import export
+    from hairpin.integrations.onnx.export import export
 
     given = {name: getattr(options, name) for name in ("setup", "convention", "trust_code")}
     result = export(options.policy, options.onnx, **given)

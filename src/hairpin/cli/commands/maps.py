@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hairpin.errors import InputError
-from hairpin.outputs import check_output
+from hairpin.runs.outputs import check_output
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         check_output(Path(options.save), "track")
     scenes = _scenes(options.paths, options.overrides)
     if options.save:
-        from hairpin.envs.donkey.tracks import save_track
+        from hairpin.integrations.donkey.tracks import save_track
 
         save_track(scenes[0], Path(options.save))
     described = [
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         for scene in scenes
     ]
     if options.plot:
-        from hairpin.report.map_plot import plot_scenes
+        from hairpin.render.map_plot import plot_scenes
 
         plot_scenes(scenes, Path(options.plot))
     rows = [
@@ -74,21 +74,22 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
 
 
 def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
-    from hairpin.envs.address import RemoteSettings, is_address
+    from hairpin.config.base import Settings, nested, validate
+    from hairpin.config.env import RemoteSettings, is_address
+    from hairpin.config.maps import MapSettings
     from hairpin.maps.loading import load_scenes, tell_apart
-    from hairpin.maps.sets import MapSettings, unseen_maps
-    from hairpin.settings import Settings, nested, validated
+    from hairpin.maps.sets import unseen_maps
 
     class Tree(Settings):
         maps: MapSettings = MapSettings()
         remote: RemoteSettings = RemoteSettings()
 
-    tree = validated(Tree, nested(overrides))
+    tree = validate(Tree, nested(overrides))
     settings = tree.maps
     scenes: list[Scene] = []
     for path in paths:
         if is_address(path):
-            from hairpin.envs.donkey.fleet import download_track
+            from hairpin.integrations.donkey.fleet import download_track
 
             scenes.append(download_track(path, tree.remote))
             continue

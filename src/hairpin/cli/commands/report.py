@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    from hairpin.experiment.reporting import write_report
+    from hairpin.report.write import write_report
 
     page = write_report(options.runs, options.out, trust_code=options.trust_code)
     display.say(f"Report: {page}")

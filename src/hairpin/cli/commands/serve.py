@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hairpin.cli.arguments import whole_number
-from hairpin.envs.donkey.listening import LOOPBACK, claim
 from hairpin.errors import InputError
+from hairpin.integrations.donkey.listening import LOOPBACK, claim
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         if is_launched:
             listener.listen()  # it connects only once, perhaps before the kernels are compiled
 
-        from hairpin.experiment.serving import make_server
+        from hairpin.integrations.donkey.serving import make_server
 
         settings = {key: getattr(options, key) for key in ("lockstep", "time_scale", "max_clients")}
         server = make_server(options.setup, options.maps, options.overrides, **settings)

@@ -32,7 +32,7 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         on_progress=lambda done, total: display.progress(done / total, f"{done} of {total} jobs"),
     ).summary()
 
-    from hairpin.report.page.sweep_wording import conclusion
+    from hairpin.report.sweep_wording import conclusion
 
     _show_leaderboard(display, summary)
     for line in conclusion(summary):
@@ -51,7 +51,7 @@ def exit_status(summary: dict[str, Any]) -> int:
 
 
 def _show_leaderboard(display: "Display", summary: dict[str, Any]) -> None:
-    from hairpin.report.page.wording import setting
+    from hairpin.report.wording import setting
 
     retrained = {each["trial"]: each["value"] for each in summary["finals"]}
     unswept = {key: each["unswept"] for key, each in summary["parameters"].items()}

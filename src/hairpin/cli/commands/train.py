@@ -18,7 +18,7 @@ from hairpin.cli.judging import counted, interval, number
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
-    from hairpin.experiment.training.trainer import Progress, TrainingResult
+    from hairpin.training.trainer import Progress, TrainingResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +76,7 @@ def show_progress(display: "Display", progress: "Progress") -> None:
 
 
 def show_result(display: "Display", result: "TrainingResult") -> dict[str, Any]:
-    from hairpin.experiment.run_folder import RunFolder  # too slow to import for --help
+    from hairpin.runs.folder import RunFolder  # too slow to import for --help
 
     command = RunFolder(result.run).command("resume" if result.interrupted else "eval").strip("`")
     done = f"{result.steps:,} steps in {result.seconds:.0f} s ({result.steps_per_second:,.0f}/s)"

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from hairpin.arrays import Array, Bools, Floats
+from hairpin.config.sim.simulator import SimSettings
+from hairpin.config.sim.traffic import MOST_AGENTS, VarietySettings
 from hairpin.evaluation.sampling import Sampler
 from hairpin.evaluation.wosac.rollouts import FUTURE_STEPS, ROLLOUT_COUNT, Rollouts, scenario_id
 from hairpin.evaluation.wosac.staging import APPROACH_BRAKING, Stage, elevations, stage
@@ -13,9 +15,7 @@ from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.scripted import Idm, Stationary
 from hairpin.sim.seeds import world_seeds
-from hairpin.sim.settings import SimSettings
 from hairpin.sim.simulator import Simulator
-from hairpin.sim.traffic.settings import MOST_AGENTS, VarietySettings
 from hairpin.sim.traffic.task import Traffic
 
 _RULES = {

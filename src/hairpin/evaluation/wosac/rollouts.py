@@ -43,9 +43,9 @@ class Rollouts:
             )
         if repeated := _repeated(ids):
             raise InputError(f"Scenario {self.scenario} has agent {listed(repeated)} twice.")
-        sound = np.abs(poses) < _MAX_MAGNITUDE
-        if not sound.all():
-            rollout, agent, step, _ = np.argwhere(~sound)[0]
+        validate_scene = np.abs(poses) < _MAX_MAGNITUDE
+        if not validate_scene.all():
+            rollout, agent, step, _ = np.argwhere(~validate_scene)[0]
             raise InputError(
                 f"In rollout {rollout + 1} of scenario {self.scenario}, the pose of agent "
                 f"{ids[agent]} at step {FUTURE.start + step} is NaN, infinite or absurdly large."

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
+from hairpin.config.sim.traffic import MOST_AGENTS
 from hairpin.evaluation.wosac.forecast import LaneFollower
 from hairpin.evaluation.wosac.rollouts import (
     CURRENT_STEP,
@@ -21,7 +22,6 @@ from hairpin.evaluation.wosac.rollouts import (
 )
 from hairpin.maps.scene import AgentKind, Light, Log, Scene
 from hairpin.sim.traffic.logs import ARRIVED
-from hairpin.sim.traffic.settings import MOST_AGENTS
 
 # A world starts afresh on the last step of its log, so the poses of the one before must be the end.
 _TIMES = INTERVAL * np.arange(FUTURE_STEPS + 2)

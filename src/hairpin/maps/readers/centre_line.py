@@ -18,8 +18,8 @@ from hairpin.maps.readers.columns import (
 from hairpin.maps.readers.cone_files import cone_tags, read_tagged_cones
 from hairpin.maps.readers.cones import road_between
 from hairpin.maps.readers.geographic import has_fix, project
-from hairpin.maps.readers.survey import Y_IS_HEIGHT, Survey, border_widths, check_points
 from hairpin.maps.readers.table import Table, is_comment, is_number, read_table, split
+from hairpin.maps.readers.track_points import Y_IS_HEIGHT, TrackPoints, border_widths, check_points
 from hairpin.maps.readers.unnamed_columns import read_unnamed_columns
 
 # The first line of a saved track: this, the format's number and a bracket. It has no comma, at
@@ -34,7 +34,7 @@ _VBOX_NAMES = re.compile(r"^\[column names\]", re.MULTILINE)
 _VBOX_DEGREES = {"latitude": 1 / 60, "longitude": -1 / 60}  # it counts minutes, north and west
 
 
-def read_centre_line(text: str) -> Survey:
+def read_centre_line(text: str) -> TrackPoints:
     if mark := _MARK.search(text):
         check_format(int(mark[1] or 0), "the saved track")
     if vbox := _VBOX_NAMES.search(text):
@@ -46,13 +46,13 @@ def read_centre_line(text: str) -> Survey:
         for name in columns.keys() & _VBOX_DEGREES:
             columns[name] = Column(columns[name].index, _VBOX_DEGREES[name])
     _check_rows(table, columns)
-    survey = _read_rows(table, columns)
+    track_points = _read_rows(table, columns)
     is_format_1 = (
         text.startswith(_FORMAT_1_HEADER)
-        and survey.widths is not None
-        and any((survey.widths == widths).all() for widths in _FORMAT_1_WIDTHS)
+        and track_points.widths is not None
+        and any((track_points.widths == widths).all() for widths in _FORMAT_1_WIDTHS)
     )
-    return replace(survey, format="donkey") if mark or is_format_1 else survey
+    return replace(track_points, format="donkey") if mark or is_format_1 else track_points
 
 
 def _check_rows(table: Table, columns: dict[str, Column]) -> None:
@@ -69,7 +69,7 @@ def _check_rows(table: Table, columns: dict[str, Column]) -> None:
             raise InputError(f"line {row.line} has {len(row.cells)} values for {count} columns")
 
 
-def _read_rows(table: Table, columns: dict[str, Column]) -> Survey:
+def _read_rows(table: Table, columns: dict[str, Column]) -> TrackPoints:
     if tagged := cone_tags(table, columns):
         tags, tag_column = tagged
         if not columns:
@@ -91,7 +91,7 @@ def _read_rows(table: Table, columns: dict[str, Column]) -> Survey:
     if height == "z" and elevation is not None and np.ptp(centre[:, 1]) < np.ptp(elevation) / 4:
         centre, elevation = np.column_stack([centre[:, 0], elevation]), centre[:, 1]
         notices.append(Y_IS_HEIGHT)
-    return Survey(
+    return TrackPoints(
         "centre-line",
         centre,
         _widths(table, columns),
@@ -158,7 +158,7 @@ def _widths(table: Table, columns: dict[str, Column]) -> Floats | None:
     return None
 
 
-def _read_borders(table: Table, columns: dict[str, Column], sides: tuple[str, str]) -> Survey:
+def _read_borders(table: Table, columns: dict[str, Column], sides: tuple[str, str]) -> TrackPoints:
     """Borders are in pairs abreast of each other, or else two lists that merely share the rows."""
     borders = []
     for side in sides:
@@ -171,9 +171,9 @@ def _read_borders(table: Table, columns: dict[str, Column], sides: tuple[str, st
         return road_between(one, other)
     if _has(columns, "x", "y"):
         centre = _values(table, columns, "x", "y")
-        return Survey("centre-line", centre, border_widths(centre, one, other))
+        return TrackPoints("centre-line", centre, border_widths(centre, one, other))
     across = np.linalg.norm(one - other, axis=1)
     if "blue" in sides or across.max() > 2 * np.median(across):
         return road_between(one, other)
     centre = (one + other) / 2
-    return Survey("centre-line", centre, border_widths(centre, one, other))
+    return TrackPoints("centre-line", centre, border_widths(centre, one, other))

@@ -14,8 +14,8 @@ from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.columns import Column
 from hairpin.maps.readers.cones import road_between
-from hairpin.maps.readers.survey import Survey
 from hairpin.maps.readers.table import Table
+from hairpin.maps.readers.track_points import TrackPoints
 
 _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
 _COLOURS = {"blue": "left", "b": "left", "yellow": "right", "y": "right"}
@@ -49,7 +49,7 @@ def cone_tags(table: Table, columns: dict[str, Column]) -> tuple[list[str], int]
     return None
 
 
-def read_tagged_cones(points: Floats, tags: Sequence[str]) -> Survey:
+def read_tagged_cones(points: Floats, tags: Sequence[str]) -> TrackPoints:
     def tagged(*wanted: str) -> Floats:
         return points[np.isin(tags, wanted)]
 
@@ -65,7 +65,7 @@ def is_cone_yaml(text: str) -> bool:
     return bool(_YAML_KEYS.search(text) or _BY_ID.match(text))
 
 
-def read_cone_yaml(text: str) -> Survey:
+def read_cone_yaml(text: str) -> TrackPoints:
     if len(text) > _LARGEST_YAML:
         raise InputError(f"it is over the limit of {_LARGEST_YAML:,} characters of YAML")
     try:
@@ -89,7 +89,7 @@ def is_cone_document(document: Any) -> bool:
     return False
 
 
-def read_cone_document(document: dict[str, Any]) -> Survey:
+def read_cone_document(document: dict[str, Any]) -> TrackPoints:
     """Read lists of cones by side, or parallel lists `x`, `y` and `color`."""
     if "color" in document and "x" in document and "y" in document:
         x, y, colours = (_list(document[key]) for key in ("x", "y", "color"))

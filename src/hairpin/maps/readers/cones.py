@@ -14,7 +14,7 @@ from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations, turns
 from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.survey import Survey, check_points
+from hairpin.maps.readers.track_points import TrackPoints, check_points
 
 _NO_CONES = np.empty((0, 2))
 _LONGEST_GATE = 4.0  # times the usual one
@@ -28,7 +28,7 @@ _NO_SINGLE_ROAD = (
 
 def road_between(
     left: Floats, right: Floats, orange: Floats = _NO_CONES, start: Floats = _NO_CONES
-) -> Survey:
+) -> TrackPoints:
     """Find the centre line and widths. All arguments are [n, 2] places.
 
     Orange cones join the border that they stand on. A lap begins nearest to the middle of `start`,
@@ -60,10 +60,10 @@ def road_between(
         order = (first + np.arange(len(centre) + 1)) % len(centre)
         centre, widths = centre[order], widths[order]
     notices = [f"{unused} cone(s) away from the road's borders were left out."] * bool(unused)
-    return Survey("cones", centre, widths, notices=tuple(notices))
+    return TrackPoints("cones", centre, widths, notices=tuple(notices))
 
 
-def _skidpad(left: Floats, right: Floats) -> Survey | None:
+def _skidpad(left: Floats, right: Floats) -> TrackPoints | None:
     """The figure of eight, if the cones stand on two rings that touch."""
     cones = np.vstack([left, right])
     middle = cones.mean(axis=0)
@@ -83,7 +83,7 @@ def _skidpad(left: Floats, right: Floats) -> Survey | None:
     line = np.append(first + (crossing - first) / turn[:-1], second + (crossing - second) * turn)
     widths = np.full((len(line), 2), (width - clockwise) / 4)
     notice = "A skidpad: a lap is once round each circle, without the entry and exit."
-    return Survey("cones", np.column_stack([line.real, line.imag]), widths, notices=(notice,))
+    return TrackPoints("cones", np.column_stack([line.real, line.imag]), widths, notices=(notice,))
 
 
 def _circle(points: Floats) -> tuple[complex, float] | None:

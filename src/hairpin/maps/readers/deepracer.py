@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.survey import Survey, border_widths, check_points
+from hairpin.maps.readers.track_points import TrackPoints, border_widths, check_points
 
 MAGIC = b"\x93NUMPY"
 # A header is a Python literal, and NumPy passes on whatever its parser makes of a damaged one.
@@ -27,14 +27,14 @@ _HEADER_ERRORS = (
 )
 
 
-def read_deepracer(content: bytes) -> Survey:
+def read_deepracer(content: bytes) -> TrackPoints:
     """Read [n, 6] waypoints, or the bare [n, 2] line that racing-line optimisers save."""
     rows = _array(content)
     centre = rows[:, :2]
     if rows.shape[1] == 2:
-        return Survey("deepracer", centre)
+        return TrackPoints("deepracer", centre)
     check_points(rows)
-    return Survey("deepracer", centre, border_widths(centre, rows[:, 2:4], rows[:, 4:6]))
+    return TrackPoints("deepracer", centre, border_widths(centre, rows[:, 2:4], rows[:, 4:6]))
 
 
 def _array(content: bytes) -> Floats:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.maps.readers import cone_files, deepracer, gpx_kml, tfrecord
 from hairpin.maps.readers.centre_line import read_centre_line
@@ -17,12 +18,11 @@ from hairpin.maps.readers.geojson import is_geojson, read_geojson
 from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.source import check_size, decode_text, open_content, read_content
-from hairpin.maps.readers.survey import survey_scene
+from hairpin.maps.readers.track_points import build_track_scene
 from hairpin.maps.readers.waymo.pufferdrive import read_pufferdrive
 from hairpin.maps.readers.waymo.scenario import read_scenarios
 from hairpin.maps.readers.waymo.scene_json import is_scene_json, read_scene_json
 from hairpin.maps.scene import Scene
-from hairpin.maps.settings import ReaderSettings
 
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
@@ -66,10 +66,10 @@ def _scene(name: str, content: bytes, settings: ReaderSettings) -> Scene:
         if content.startswith(magic):
             raise InputError(f"not a map but {description}")
     if content.startswith(deepracer.MAGIC):
-        return survey_scene(name, deepracer.read_deepracer(content), settings)
+        return build_track_scene(name, deepracer.read_deepracer(content), settings)
     if content.startswith(gpx_kml.ZIP_MAGIC):
         kml = gpx_kml.unpack_kmz(content, settings.max_megabytes)
-        return survey_scene(name, gpx_kml.read_kml(kml), settings)
+        return build_track_scene(name, gpx_kml.read_kml(kml), settings)
     text = decode_text(content)
     if text is None:
         if scene := read_pufferdrive(name, content):
@@ -80,14 +80,14 @@ def _scene(name: str, content: bytes, settings: ReaderSettings) -> Scene:
         raise InputError("the file is empty")
     if root := gpx_kml.gpx_or_kml(text):
         read = gpx_kml.read_gpx if root == "gpx" else gpx_kml.read_kml
-        return survey_scene(name, read(content), settings)
+        return build_track_scene(name, read(content), settings)
     if start == "<":
         return read_opendrive(name, content)
     if start in "{[":
         return _read_json(name, text, settings)
     if cone_files.is_cone_yaml(text):
-        return survey_scene(name, cone_files.read_cone_yaml(text), settings)
-    return survey_scene(name, read_centre_line(text), settings)
+        return build_track_scene(name, cone_files.read_cone_yaml(text), settings)
+    return build_track_scene(name, read_centre_line(text), settings)
 
 
 def _read_json(name: str, text: str, settings: ReaderSettings) -> Scene:
@@ -99,7 +99,7 @@ def _read_json(name: str, text: str, settings: ReaderSettings) -> Scene:
     if isinstance(document, dict) and is_scene_json(document):
         return read_scene_json(name, document)
     if isinstance(document, dict) and is_geojson(document):
-        return survey_scene(name, read_geojson(document), settings)
+        return build_track_scene(name, read_geojson(document), settings)
     if cone_files.is_cone_document(document):
-        return survey_scene(name, cone_files.read_cone_document(document), settings)
+        return build_track_scene(name, cone_files.read_cone_document(document), settings)
     raise InputError("not a map: the JSON is neither a Waymo scene nor GeoJSON nor a cone map")

@@ -14,7 +14,7 @@ from hairpin.arrays import Bools, Floats
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations
 from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.survey import Survey
+from hairpin.maps.readers.track_points import TrackPoints
 
 # The WGS 84 ellipsoid
 _EQUATOR_RADIUS = 6_378_137.0
@@ -71,7 +71,7 @@ def has_fix(degrees: Floats) -> Bools:
     return np.asarray(~is_zero | is_drawn_there)
 
 
-def read_lines(format: str, lines: Sequence[Line]) -> Survey:
+def read_lines(format: str, lines: Sequence[Line]) -> TrackPoints:
     """The track among `lines`: the longest lap that they join into, or else the longest road."""
     Limit.POINTS.check(sum(len(line.positions) for line in lines))
     _check_count(len(lines))
@@ -89,7 +89,9 @@ def read_lines(format: str, lines: Sequence[Line]) -> Survey:
     elif len(lines) > 1:
         notices.append(f"The longest of {len(lines)} lines was taken as the track.")
     elevation = positions[:, 2] if positions.shape[1] > 2 else None
-    return Survey(format, project(positions[:, :2]), elevation=elevation, notices=tuple(notices))
+    return TrackPoints(
+        format, project(positions[:, :2]), elevation=elevation, notices=tuple(notices)
+    )
 
 
 def _is_side_road(line: Line) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.geographic import Line, read_lines
-from hairpin.maps.readers.survey import Survey
+from hairpin.maps.readers.track_points import TrackPoints
 
 _LABELS = ("name", "Name", "name:en", "role", "type", "kind", "raceway", "service", "highway")
 
@@ -18,7 +18,7 @@ def is_geojson(document: dict[str, Any]) -> bool:
     return "type" in document and not contents.isdisjoint(document)
 
 
-def read_geojson(document: dict[str, Any]) -> Survey:
+def read_geojson(document: dict[str, Any]) -> TrackPoints:
     try:
         found = [(_positions(line), tags) for line, tags in _lines(document, {}) if len(line)]
     except RecursionError as error:

@@ -14,7 +14,7 @@ from hairpin.maps.readers.elements import parse, text
 from hairpin.maps.readers.geographic import Line, has_fix, read_lines
 from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.source import check_size
-from hairpin.maps.readers.survey import Survey
+from hairpin.maps.readers.track_points import TrackPoints
 
 ZIP_MAGIC = b"PK\x03\x04"
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<![^>]*>)*+<(?:\w+:)?(gpx|kml)[\s>]", re.DOTALL)
@@ -27,7 +27,7 @@ def gpx_or_kml(xml: str) -> str | None:
     return root[1] if root else None
 
 
-def read_gpx(content: bytes) -> Survey:
+def read_gpx(content: bytes) -> TrackPoints:
     root = parse(content, "gpx")
     # Where a file has both, a route is only the few turning points from which its track was made.
     lines = list(_gpx_tracks(root)) or [
@@ -37,7 +37,7 @@ def read_gpx(content: bytes) -> Survey:
     return _read("gpx", lines, "the GPX has no track or route; waypoints alone have no order")
 
 
-def read_kml(content: bytes) -> Survey:
+def read_kml(content: bytes) -> TrackPoints:
     placemarks = list(parse(content, "kml").iter("Placemark"))
     if any(placemark.find(".//Placemark") is not None for placemark in placemarks):
         raise InputError("the KML has a <Placemark> inside another")
@@ -61,7 +61,7 @@ def unpack_kmz(content: bytes, max_megabytes: int) -> bytes:
     raise InputError("not a map but a zip archive or a spreadsheet; unpack it, or save it as CSV")
 
 
-def _read(format: str, lines: list[Line], if_none: str) -> Survey:
+def _read(format: str, lines: list[Line], if_none: str) -> TrackPoints:
     if not (lines := [line for line in lines if len(line.positions)]):
         raise InputError(if_none)
     return read_lines(format, lines)

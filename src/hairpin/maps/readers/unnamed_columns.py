@@ -5,14 +5,14 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.columns import HEADER_HINT
-from hairpin.maps.readers.survey import Y_IS_HEIGHT, Survey, check_points
 from hairpin.maps.readers.table import Table, is_comment, split
+from hairpin.maps.readers.track_points import Y_IS_HEIGHT, TrackPoints, check_points
 
 _MOST_COLUMNS = 16
 _MOST_LOPSIDED = 5  # the ratio of the two sides' usual widths
 
 
-def read_unnamed_columns(table: Table) -> Survey:
+def read_unnamed_columns(table: Table) -> TrackPoints:
     count = len(table.rows[0].cells)
     above = table.preamble[-1] if table.preamble else ""
     names = split(above.lstrip("# "), table.delimiter)
@@ -26,19 +26,21 @@ def read_unnamed_columns(table: Table) -> Survey:
     check_points(values[:, :2])
     centre, others = values[:, :2], values[:, 2:].T
     if count == 2:
-        return Survey("centre-line", centre)
+        return TrackPoints("centre-line", centre)
     if _counts_rows(values[:, 0]) or (_only_rises(values[:, 0]) and _comes_back(values[:, 1:3])):
         raise InputError(f"the first column may be x or a row number or time; {HEADER_HINT}")
     ignored = ("No header: the first two columns were read as x and y, and the rest left out.",)
     if any(_is_heading(column, centre) for column in others):
-        return Survey("centre-line", centre, notices=ignored)
+        return TrackPoints("centre-line", centre, notices=ignored)
     if count == 3 and _is_y_up(*values.T):
-        return Survey("centre-line", values[:, ::2], None, values[:, 1], notices=(Y_IS_HEIGHT,))
+        return TrackPoints(
+            "centre-line", values[:, ::2], None, values[:, 1], notices=(Y_IS_HEIGHT,)
+        )
     if count == 3:
-        return Survey("centre-line", centre, notices=ignored)
+        return TrackPoints("centre-line", centre, notices=ignored)
     if count == 4 and _could_be_widths(others):
         notice = "No header: the columns were read as x, y, right width, left width."
-        return Survey("centre-line", centre, values[:, [3, 2]], notices=(notice,))
+        return TrackPoints("centre-line", centre, values[:, [3, 2]], notices=(notice,))
     raise unclear
 
 

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from hairpin.config.maps import MapSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
 from hairpin.maps.readers.source import user_path
 from hairpin.maps.routes.leaderboard import Itinerary, read_itineraries
 from hairpin.maps.routes.planning import Planner
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import MapSettings
 
 
 def routes_through(towns: Sequence[Scene], settings: MapSettings, count: int) -> Sequence[Scene]:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from hairpin.arrays import Array, Floats
+from hairpin.config.algorithms import SearchSettings
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.search.searcher import Searcher
-from hairpin.policy.search.settings import SearchSettings
 from hairpin.sim.simulator import Simulator
 
 

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.algorithms import SearchSettings
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.gym_model import check_copies, gym_model
@@ -17,7 +18,6 @@ from hairpin.errors import InputError
 from hairpin.policy.neural import BATCH, NetworkPolicy
 from hairpin.policy.row_random import RowRandom, subkeys
 from hairpin.policy.search.proposals import Proposals, Proposer
-from hairpin.policy.search.settings import SearchSettings
 from hairpin.policy.search.tree import Appraisal, Conclusion, Forest, drawn_width
 from hairpin.policy.threads import torch_threads
 from hairpin.sim.simulator import Simulator

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.algorithms import SearchSettings
 from hairpin.policy.row_random import RowRandom
 from hairpin.policy.search import kernels
-from hairpin.policy.search.settings import SearchSettings
 from hairpin.sim.jit import as_record
 
 # The noise that PUCT mixes into the root's prior to explore, as in MuZero.

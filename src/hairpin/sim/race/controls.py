@@ -1,9 +1,9 @@
 """From an action to the wheels: its bounds, its history, its delay, and this car's own quirks."""
 
 from hairpin.arrays import Floats
+from hairpin.config.sim.race import LONGEST_DELAY, LONGEST_HISTORY
 from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, kernel, record_type
-from hairpin.sim.race.settings import LONGEST_DELAY, LONGEST_HISTORY
 from hairpin.sim.state import remember_action, uniform
 
 _QUEUE = LONGEST_DELAY + 2

@@ -8,9 +8,9 @@ from hairpin.arrays import Floats
 from hairpin.maps.geometry import curvatures, stations
 from hairpin.maps.scene import Scene
 from hairpin.maps.track import smooth_lane
-from hairpin.sim.atlas import origin_of
 from hairpin.sim.dynamics import engine_limit
 from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.map_tables import origin_of
 
 # A closed track's last station repeats its first, one lap further on.
 STATION = record_type(

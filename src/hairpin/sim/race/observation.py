@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats
 from hairpin.maps.scene import Scene
-from hairpin.sim.atlas import Layer, Table, members_near, rows_of
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import Layer, Table, members_near, rows_of
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.race.course import station_ahead
 from hairpin.sim.sensors.rays import cast_at_bodies, cast_at_segment, ray_directions
@@ -58,7 +58,7 @@ class RaceVector:
         }
         self.directions = ray_directions(_RAYS, math.radians(120))
         reach = RAY_RANGE * race.car["length"]
-        self.cones = race.atlas.layer(_cones, SEGMENT, cell=32 * race.scale, reach=reach)
+        self.cones = race.map_tables.layer(_cones, SEGMENT, cell=32 * race.scale, reach=reach)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         race = self.race

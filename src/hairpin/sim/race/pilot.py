@@ -3,9 +3,9 @@
 import math
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import Table, rows_of
 from hairpin.sim.dynamics import steering_for
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import Table, rows_of
 from hairpin.sim.race.course import station_ahead
 from hairpin.sim.state import to_body_frame
 

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from hairpin.arrays import Array
-from hairpin.maps.donkey import UNITS_PER_METRE
+from hairpin.config.sim.race import RaceRewards, RaceSettings
+from hairpin.config.sim.terms import Measure
+from hairpin.maps.generators.donkey import UNITS_PER_METRE
 from hairpin.sim.jit import Records
 from hairpin.sim.own_rewards import own_measure
-from hairpin.sim.race.settings import RaceRewards, RaceSettings
-from hairpin.sim.task import Measure
 
 # Penalties grow with the ground gained, so that stopping, which ends the episode, never pays.
 _GAINED = "step_reference_seconds"

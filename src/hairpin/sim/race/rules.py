@@ -7,9 +7,9 @@ start line again therefore earn nothing.
 import math
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.sim.atlas import Layer, Table, rows_of
 from hairpin.sim.contact import body_touched, obstacle_touched
 from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.map_tables import Layer, Table, rows_of
 from hairpin.sim.race.controls import CONTROLS, command, draw_controls, drive_as_commanded
 from hairpin.sim.race.course import locate, nearest_station, station_ahead
 from hairpin.sim.state import HIT_NOTHING, come_to_life, integer, place, uniform, wrap_angle

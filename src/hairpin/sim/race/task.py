@@ -7,18 +7,19 @@ import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.sim.car import CarSettings
+from hairpin.config.sim.race import RaceSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import entries_of, loaded
-from hairpin.maps.donkey import UNITS_PER_METRE
-from hairpin.sim.atlas import Atlas, Layer, Table
-from hairpin.sim.dynamics import CarSettings
+from hairpin.maps.generators.donkey import UNITS_PER_METRE
+from hairpin.sim.dynamics import car_record
 from hairpin.sim.jit import Records, as_record
+from hairpin.sim.map_tables import Layer, MapTables, Table
 from hairpin.sim.obstacles import SEGMENT, TOLERANCE, obstacles
 from hairpin.sim.race import rules
 from hairpin.sim.race.course import STATION, course
 from hairpin.sim.race.observation import RacerState, RaceVector
 from hairpin.sim.race.rewards import weighted_terms
-from hairpin.sim.race.settings import RaceSettings
 from hairpin.sim.state import BODY, WORLD
 from hairpin.sim.task import Sensor, Task
 
@@ -33,14 +34,19 @@ class Race:
     totals: tuple[str, ...] = ("seconds", "distance", "progress", "reference_seconds", "laps")
 
     def __init__(
-        self, atlas: Atlas, worlds: int, settings: RaceSettings, car: CarSettings, repeat: int
+        self,
+        map_tables: MapTables,
+        worlds: int,
+        settings: RaceSettings,
+        car: CarSettings,
+        repeat: int,
     ) -> None:
-        _require_tracks(atlas)
-        self.atlas, self.slots, self.dt = atlas, settings.cars, 1 / settings.tick_rate
+        _require_tracks(map_tables)
+        self.map_tables, self.slots, self.dt = map_tables, settings.cars, 1 / settings.tick_rate
         self.action_space: spaces.Space[Any] = settings.action_space
         self.measured: dict[str, str] = {}
         self.settings, self.scale = settings, car.scale
-        self.car = car.record(self.dt, has_brake=settings.throttle_min < 0)
+        self.car = car_record(car, self.dt, has_brake=settings.throttle_min < 0)
         self.rules = as_record(
             settings.model_copy(update={"max_cte": None}),
             repeat=repeat,
@@ -49,10 +55,10 @@ class Race:
             spread=settings.randomise.dynamics,
             longest_delay=settings.randomise.latency * settings.tick_rate,
         )
-        self.courses = atlas.table(partial(course, car=self.car), STATION)
-        _require_room(atlas, self.courses, settings.cars * rules.GRID_GAP * car.length)
+        self.courses = map_tables.table(partial(course, car=self.car), STATION)
+        _require_room(map_tables, self.courses, settings.cars * rules.GRID_GAP * car.length)
         solid = partial(obstacles, tolerance=TOLERANCE * car.scale)
-        self.obstacles = atlas.layer(solid, SEGMENT, cell=8 * car.scale, reach=0)
+        self.obstacles = map_tables.layer(solid, SEGMENT, cell=8 * car.scale, reach=0)
         self.terms = weighted_terms(settings)
 
         self.worlds: Records = np.zeros(worlds, WORLD)
@@ -89,7 +95,7 @@ class Race:
 
     def _local(self, poses: Floats) -> Floats:
         local = np.array(poses, float)
-        local[..., :2] -= self.atlas.origins[self.worlds["scene"]][:, None]
+        local[..., :2] -= self.map_tables.origins[self.worlds["scene"]][:, None]
         return local
 
     def reward_terms(self, acted: Ints) -> dict[str, Floats]:
@@ -111,8 +117,8 @@ def scale_of(task: Task) -> float:
     return task.scale if isinstance(task, Race) else 1.0
 
 
-def _require_tracks(atlas: Atlas) -> None:
-    for entry in entries_of(atlas.scenes):
+def _require_tracks(map_tables: MapTables) -> None:
+    for entry in entries_of(map_tables.scenes):
         if not entry.is_track:
             preset = "traffic" if loaded(entry).log else "town"
             raise InputError(
@@ -120,9 +126,9 @@ def _require_tracks(atlas: Atlas) -> None:
             )
 
 
-def _require_room(atlas: Atlas, courses: Table, grid_length: float) -> None:
+def _require_room(map_tables: MapTables, courses: Table, grid_length: float) -> None:
     lengths = courses.rows["distance"][courses.starts[1:] - 1]
-    for entry, length in zip(entries_of(atlas.scenes), lengths, strict=True):
+    for entry, length in zip(entries_of(map_tables.scenes), lengths, strict=True):
         if length < 2 * grid_length:
             raise InputError(
                 f"{entry.name} is {length:.0f} m long, too short for the starting grid. "

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Self
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, model_validator
 
 from hairpin.arrays import Bools, Floats, Ints, Pixels
+from hairpin.config.sim.sensors import HISTORY_AT, BirdviewSettings
 from hairpin.maps.scene import MarkingKind, Scene
-from hairpin.settings import Settings
-from hairpin.sim.atlas import Layer, Table, cell_at, members_of, origin_of, rows_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, as_record, kernel, record_type
+from hairpin.sim.map_tables import Layer, Table, cell_at, members_of, origin_of, rows_of
 from hairpin.sim.race.task import scale_of
 from hairpin.sim.sensors.drawing import STEEPEST_SLOPE
 from hairpin.sim.sensors.lights import Lights
@@ -28,7 +26,7 @@ from hairpin.sim.traffic.logs import PEDESTRIAN
 from hairpin.sim.traffic.stops import SIGN, before_line, is_heeded
 from hairpin.sim.traffic.task import Traffic
 
-ROAD, ROUTE, MARKINGS, HISTORY_AT = range(4)  # then vehicles, pedestrians and stop lines by age
+ROAD, ROUTE, MARKINGS = range(HISTORY_AT)  # then vehicles, pedestrians and stop lines by age
 BROKEN_WHITE = 120
 LIGHT_VALUES = (0, 80, 170, 255)  # by Light
 
@@ -38,30 +36,6 @@ _TILE = record_type(
 _POSE = record_type(x="f4", y="f4", z="f4", heading="f4", present="?")
 _ROUTE_POINTS, _ROUTE_GAP = 41, 2.0
 _ROUTE_WIDTH, _STOP_WIDTH, _SMALLEST, _SIGN_SIGHT = 3.2, 1.2, 1.6, 20.0  # metres
-_Seconds = Annotated[float, Field(ge=0, le=10)]
-
-
-class BirdviewSettings(Settings):
-    size: int = Field(48, ge=16, le=1024)
-    """Pixels on each side. Roach has 192."""
-    span: float = Field(38.4, ge=1, le=1000)
-    """Metres on each side."""
-    behind: float = Field(8.0, ge=0)
-    """Metres from the car's centre to the bottom."""
-    history: tuple[_Seconds, ...] = Field((1.5, 1.0, 0.5, 0.0), min_length=1)
-    """Seconds ago. Each has a channel of vehicles, one of pedestrians and one of stop lines."""
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        if self.behind > self.span:
-            raise ValueError("behind exceeds span, which leaves the car outside the view")
-        if self.channels >= self.size:
-            raise ValueError(f"size should exceed the {self.channels} channels of this history")
-        return self
-
-    @property
-    def channels(self) -> int:
-        return HISTORY_AT + 3 * len(self.history)
 
 
 class Birdview:
@@ -76,7 +50,7 @@ class Birdview:
         """Poses by tick, in a ring. They are part of each world's state."""
         scale, half = settings.size / settings.span, settings.span / 2
         tiles = partial(_tiles, line_width=1 / scale)
-        self.tiles = task.atlas.layer(tiles, _TILE, cell=16, reach=0)
+        self.tiles = task.map_tables.layer(tiles, _TILE, cell=16, reach=0)
         self.view = as_record(
             scale=scale,
             route_gap=_ROUTE_GAP * scale_of(task),

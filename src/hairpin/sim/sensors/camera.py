@@ -3,92 +3,25 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, model_validator
 
 from hairpin.arrays import Bools, Floats, Ints, Pixels
-from hairpin.settings import Settings
-from hairpin.sim.atlas import Layer, Table, rows_of
+from hairpin.config.sim.sensors import CameraSettings, LookVariety
 from hairpin.sim.jit import Record, Records, as_record, kernel
+from hairpin.sim.map_tables import Layer, Table, rows_of
 from hairpin.sim.race.task import Race, scale_of
 from hairpin.sim.sensors.drawing import Eye, draw_bodies, draw_scenery, draw_stops
 from hairpin.sim.sensors.lights import Lights
-from hairpin.sim.sensors.looks import MOST_BLUR, LookVariety, plain_looks, remount, vary_look
+from hairpin.sim.sensors.looks import MOST_BLUR, plain_looks, remount, vary_look
 from hairpin.sim.sensors.raster import blank_canvas
 from hairpin.sim.sensors.scenery import CLUSTER, scenery
 from hairpin.sim.sensors.shading import shade_row, shrink, store, trace_skyline
 from hairpin.sim.sensors.weathering import blur, weather_row
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
-
-
-class FrameView(Settings):
-    """The part of a frame that a policy looks at: a band of rows, averaged in blocks."""
-
-    frame_height: int
-    frame_width: int
-    top: int
-    rows: int
-    block_height: int
-    columns: int
-    block_width: int
-
-
-class CameraSettings(Settings):
-    height: int = Field(120, ge=1, le=4096)
-    """Pixels."""
-    width: int = Field(160, ge=1, le=4096)
-    """Pixels."""
-    field_of_view: float = Field(1.6, ge=0.1, le=3.0)
-    """From side to side, radians."""
-    mount_x: float = Field(0.0, ge=-100, le=100)
-    """Metres ahead of the car's centre."""
-    mount_y: float = Field(0.0, ge=-100, le=100)
-    """Metres to its left."""
-    mount_z: float = Field(2.2, gt=0, le=100)
-    """Metres above the road."""
-    pitch: float = Field(0.2, ge=-1.0, le=math.pi / 2)
-    """Radians below the horizontal."""
-    yaw: float = Field(0.0, ge=-2 * math.pi, le=2 * math.pi)
-    """Radians to the left."""
-    crop_top: float = Field(0.35, ge=0, lt=1)
-    """Share of the frame's height that a policy ignores at the top."""
-    crop_bottom: float = Field(0.25, ge=0, lt=1)
-    """The same at the bottom."""
-    policy_height: int = Field(24, ge=1)
-    """A policy averages whole blocks of pixels, to at least this many rows if it has them."""
-    policy_width: int = Field(40, ge=1)
-    """The same for columns."""
-    randomise: LookVariety = LookVariety()
-
-    @model_validator(mode="after")
-    def _leaves_something(self) -> Self:
-        if self.crop_top + self.crop_bottom >= 1:
-            raise ValueError("crop_top and crop_bottom leave nothing of the frame")
-        return self
-
-    @property
-    def view(self) -> FrameView:
-        top = min(round(self.crop_top * self.height), self.height - 1)
-        kept = max(self.height - round(self.crop_bottom * self.height) - top, 1)
-        # Sums over a block are kept in 16 bits.
-        down = min(max(kept // self.policy_height, 1), 16)
-        across = min(max(self.width // self.policy_width, 1), 16)
-        return self.band(top, kept, down, across)
-
-    def band(self, top: int, height: int, down: int = 1, across: int = 1) -> FrameView:
-        return FrameView(
-            frame_height=self.height,
-            frame_width=self.width,
-            top=top,
-            rows=height // down,
-            block_height=down,
-            columns=self.width // across,
-            block_width=across,
-        )
 
 
 class _Scratch(NamedTuple):
@@ -116,7 +49,7 @@ class Camera:
         self.variety, self.looks = as_record(variety), plain_looks(2)
         is_varied = variety != LookVariety()
         build = partial(scenery, scale=scale, extras=is_varied)
-        self.scenery = task.atlas.layer(build, CLUSTER, cell=48 * scale, reach=0)
+        self.scenery = task.map_tables.layer(build, CLUSTER, cell=48 * scale, reach=0)
         margin = MOST_BLUR if variety.blur else 0  # rows that blur brings into the frame
         self.canvas_shape = view.rows * view.block_height + 2 * margin, settings.width
         self.summed_columns = view.columns * view.block_width

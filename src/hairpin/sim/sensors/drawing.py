@@ -4,9 +4,9 @@ import math
 
 from hairpin.arrays import Ints
 from hairpin.maps.scene import AgentKind
-from hairpin.sim.atlas import Layer, cell_at, members_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import Layer, cell_at, members_of
 from hairpin.sim.sensors.looks import HAZE, Colour
 from hairpin.sim.sensors.raster import Vertex, fill_quad, pack_colour
 from hairpin.sim.sensors.scenery import SHADOW, SIGHT, TOP_PAINT, UPRIGHT

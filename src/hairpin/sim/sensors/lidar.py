@@ -1,29 +1,18 @@
 """A planar lidar at the centre of the car."""
 
-import math
 from collections.abc import Mapping
 
 from gymnasium import spaces
-from pydantic import Field
 
 from hairpin.arrays import Bools, Floats
-from hairpin.settings import Settings
-from hairpin.sim.atlas import Layer, members_near
+from hairpin.config.sim.sensors import LidarSettings
 from hairpin.sim.contact import on_same_level
 from hairpin.sim.jit import Records, kernel
+from hairpin.sim.map_tables import Layer, members_near
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.sensors.rays import cast_at_bodies, cast_at_segment, ray_directions
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
-
-
-class LidarSettings(Settings):
-    rays: int = Field(64, ge=1, le=4096)
-    """Spread evenly from right to left; ray `rays // 2` points ahead."""
-    field_of_view: float = Field(1.5 * math.pi, gt=0, le=2 * math.pi)
-    """Radians."""
-    range: float = Field(80.0, gt=0, le=500)
-    """Metres. Readings are distances as a share of it, so 1 means that nothing was hit."""
 
 
 class Lidar:
@@ -32,7 +21,7 @@ class Lidar:
         self.spaces: Mapping[str, spaces.Box] = {"lidar": spaces.Box(0, 1, (settings.rays,))}
         self.directions = ray_directions(settings.rays, settings.field_of_view)
         cell = max(self.range / 3, 8)
-        self.obstacles = task.atlas.layer(obstacles, SEGMENT, cell=cell, reach=self.range)
+        self.obstacles = task.map_tables.layer(obstacles, SEGMENT, cell=cell, reach=self.range)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         state = self.task.worlds[span], self.task.bodies[span]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hairpin.arrays import Ints
-from hairpin.sim.atlas import Table, rows_of
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import Table, rows_of
 from hairpin.sim.task import Task
 from hairpin.sim.traffic.stops import STOP, showing, stop_lines
 from hairpin.sim.traffic.task import Traffic
@@ -13,7 +13,7 @@ from hairpin.sim.traffic.task import Traffic
 class Lights:
     def __init__(self, task: Task) -> None:
         self.traffic = task if isinstance(task, Traffic) else None
-        lines = self.traffic.map.stops if self.traffic else task.atlas.table(stop_lines, STOP)
+        lines = self.traffic.map.stops if self.traffic else task.map_tables.table(stop_lines, STOP)
         self.worlds, self.stops = task.worlds, Table(lines.rows, lines.starts)
         self.most = int(np.diff(self.stops.starts).max())
 

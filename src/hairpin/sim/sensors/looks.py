@@ -4,9 +4,7 @@ import math
 from enum import IntEnum
 
 import numpy as np
-from pydantic import Field
 
-from hairpin.settings import Settings
 from hairpin.sim.jit import Record, Records, kernel, record_type
 from hairpin.sim.sensors.patterns import BARS, BLOTCHES, DAPPLES, GRIT, PLANKS, TILES
 from hairpin.sim.state import integer, mix, uniform
@@ -14,29 +12,6 @@ from hairpin.sim.state import integer, mix, uniform
 Colour = tuple[float, float, float]
 HAZE: Colour = (200.0, 216.0, 230.0)
 MOST_BLUR = 2  # passes down the frame, each of which reaches one row further
-
-
-class LookVariety(Settings):
-    """All but the last two are the share of episodes in which that aspect is drawn afresh."""
-
-    colours: float = Field(0.0, ge=0, le=1)
-    """Of road, paint, ground, barriers, trees and sky. Often the road is just paint on a floor."""
-    textures: float = Field(0.0, ge=0, le=1)
-    """Grit, stains, tiles or planks, on the road and beside it."""
-    light: float = Field(0.0, ge=0, le=1)
-    """Exposure, tint and veiling glare."""
-    shadows: float = Field(0.0, ge=0, le=1)
-    """Dapples or bars of shade, or patches of sunlight."""
-    scenery: float = Field(0.0, ge=0, le=1)
-    """A track's barriers, fences, trees, cones, clutter and skyline. None of it changes contact."""
-    markings: float = Field(0.0, ge=0, le=1)
-    """A track's centre line, the width of its edge lines, and its kerbs."""
-    blur: float = Field(0.0, ge=0, le=1)
-    """With a deviation of up to a pixel down the frame, and nearly two across it."""
-    mounting: float = Field(0.0, ge=0, le=0.5)
-    """Largest error of the camera's place, as a share of its height. Half as much, of its zoom."""
-    aim: float = Field(0.0, ge=0, le=0.5)
-    """Largest error of its pitch and its yaw, in radians."""
 
 
 class Material(IntEnum):

@@ -141,8 +141,12 @@ def _convex(patch: Patch) -> Patch:
     sides = np.roll(patch.corners, -1, axis=1) - patch.corners
     onward = np.roll(sides, -1, axis=1)
     turns = sides[..., 0] * onward[..., 1] - sides[..., 1] * onward[..., 0]
-    sound = (turns > 0).all(axis=1)
-    a, b, c, d = patch.corners[~sound].transpose(1, 0, 2)
+    validate_scene = (turns > 0).all(axis=1)
+    a, b, c, d = patch.corners[~validate_scene].transpose(1, 0, 2)
     halves = [np.stack([far, b, (b + c) / 2, c], axis=1) for far in (a, d)]
-    heights = [patch.elevation[sound], patch.elevation[~sound], patch.elevation[~sound]]
-    return Patch(np.concatenate([patch.corners[sound], *halves]), np.concatenate(heights))
+    heights = [
+        patch.elevation[validate_scene],
+        patch.elevation[~validate_scene],
+        patch.elevation[~validate_scene],
+    ]
+    return Patch(np.concatenate([patch.corners[validate_scene], *halves]), np.concatenate(heights))

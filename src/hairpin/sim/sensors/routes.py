@@ -3,8 +3,8 @@
 import numpy as np
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.sim.atlas import Layer, Table, rows_of
 from hairpin.sim.jit import Records, kernel
+from hairpin.sim.map_tables import Layer, Table, rows_of
 from hairpin.sim.race.course import station_ahead
 from hairpin.sim.race.task import Race
 from hairpin.sim.task import Task

@@ -11,8 +11,8 @@ from hairpin.arrays import Floats
 from hairpin.maps.geometry import left_normals, tangents
 from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingKind, Scene
 from hairpin.maps.track import resized
-from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Records, record_type
+from hairpin.sim.map_tables import origin_of
 from hairpin.sim.sensors.looks import Material
 from hairpin.sim.sensors.paving import (
     Patch,

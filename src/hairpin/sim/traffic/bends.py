@@ -4,9 +4,9 @@ Its side cuts the inside of the bend, and its nose swings out. IDM drivers there
 the road's edge there, and take turns with oncoming traffic where the road is too narrow for two.
 """
 
-from hairpin.sim.atlas import Layer, cell_at, members_of
 from hairpin.sim.contact import on_same_level
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import Layer, cell_at, members_of
 from hairpin.sim.traffic.logs import VEHICLE
 from hairpin.sim.traffic.route import following, point_on
 

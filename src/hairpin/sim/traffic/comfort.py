@@ -10,10 +10,10 @@ from functools import cache
 import numpy as np
 
 from hairpin.arrays import Floats
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.jit import Record, inlined, kernel
 from hairpin.sim.packs import PACK, bits_at_most, count_bits, larger, load
 from hairpin.sim.state import wrap_angle
-from hairpin.sim.traffic.state import TICK_SECONDS
 
 _BRAKING, _ACCELERATION, _CORNERING = -4.05, 2.40, 4.89  # m/s²
 _FORWARD_JERK, _JERK = 4.13, 8.37  # m/s³

@@ -8,11 +8,11 @@ import re
 import numpy as np
 
 from hairpin.arrays import Floats, Ints
+from hairpin.config.sim.terms import TERMS, Pin, Term
+from hairpin.config.sim.traffic import TrafficSettings
 from hairpin.errors import InputError, suggestion
 from hairpin.plugins import load_plugin
 from hairpin.sim.own_rewards import checked_measure
-from hairpin.sim.traffic.settings import TrafficSettings
-from hairpin.sim.traffic.terms import TERMS, Pin, Term
 
 logger = logging.getLogger("hairpin")
 

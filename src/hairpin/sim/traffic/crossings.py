@@ -5,9 +5,9 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Ints
 from hairpin.maps.scene import AgentKind, LaneKind
-from hairpin.sim.atlas import project
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import project
 from hairpin.sim.state import to_body_frame
 
 CROSSING = 3  # a kind of node, after those of lanes

@@ -3,10 +3,11 @@
 import math
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import rows_of
+from hairpin.config.sim.terms import STEERING_GAIN, THROTTLE_GAIN
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.dynamics import controls_for, jerks_for
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import rows_of
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.traffic.bends import (
     WAITING_ROOM,
@@ -20,7 +21,6 @@ from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import following, point_on, speed_limit, walk
 from hairpin.sim.traffic.state import Crowd, Map
 from hairpin.sim.traffic.stops import RED, SIGN, YELLOW, is_heeded, showing
-from hairpin.sim.traffic.terms import STEERING_GAIN, THROTTLE_GAIN
 
 _ACCELERATION, _BRAKING, _CORNERING = 2.0, 2.5, 2.2  # m/s², all comfortable
 _GAP, _HEADWAY = 2.0, 1.2  # metres at a standstill, and seconds

@@ -1,7 +1,7 @@
 """What one tick of a controlled agent's driving amounted to."""
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import Layer, cell_at, members_near, members_of, project
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.contact import (
     bodies_touch,
     boxes_meet,
@@ -10,12 +10,13 @@ from hairpin.sim.contact import (
     pose_during_tick,
 )
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import Layer, cell_at, members_near, members_of, project
 from hairpin.sim.packs import PACK, bits_at_most, lowest_bit
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
+from hairpin.sim.traffic.active_agents import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
-from hairpin.sim.traffic.roster import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.traffic.route import speed_limit
-from hairpin.sim.traffic.state import LOG, TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.state import LOG, Crowd, Map
 from hairpin.sim.traffic.stops import (
     GREEN,
     RED,

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.errors import InputError
 from hairpin.maps.scene import AgentKind, Log, Scene
-from hairpin.sim.atlas import origin_of
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
+from hairpin.sim.map_tables import origin_of
 from hairpin.sim.state import wrap_angle
 from hairpin.sim.traffic.network import movers
-from hairpin.sim.traffic.state import TICK_SECONDS
 
 # One for each agent of the log, in its order.
 ROLE = record_type(

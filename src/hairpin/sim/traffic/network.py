@@ -15,9 +15,9 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.maps.geometry import interpolate, simplify, stations
 from hairpin.maps.scene import Lane, Log, Route, Scene, Signal, StopSign
-from hairpin.sim.atlas import origin_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Records, record_type
+from hairpin.sim.map_tables import origin_of
 from hairpin.sim.traffic.crossings import CROSSING, crossing_places
 from hairpin.sim.traffic.signals import with_timed_lights
 from hairpin.sim.traffic.stops import stop_lines

@@ -9,16 +9,17 @@ import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.sim.atlas import Layer, members_near, rows_of
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.contact import LEVEL_GAP, on_same_level
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import Layer, members_near, rows_of
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.packs import PACK, Pack, bits_at_most, larger, load, lowest_bit, smaller, store
 from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.sensors.rays import cast_pack, nearer_sides
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
-from hairpin.sim.traffic.roster import (
+from hairpin.sim.traffic.active_agents import (
     INDEX,
     REACH,
     VX,
@@ -31,7 +32,7 @@ from hairpin.sim.traffic.roster import (
     column,
 )
 from hairpin.sim.traffic.route import following, point_on, speed_limit
-from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map, prefetch_drivers
+from hairpin.sim.traffic.state import Crowd, Map, prefetch_drivers
 from hairpin.sim.traffic.stops import GREEN, RED, SIGN, YELLOW, is_heeded, showing
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class TrafficVector:
         size = self.own.size + NEIGHBOURS * NEIGHBOUR_SIZE + RAYS
         self.spaces: Mapping[str, spaces.Box] = {"vector": spaces.Box(-BOUND, BOUND, (size,))}
         coarse = partial(obstacles, tolerance=0.12)
-        self.edges = traffic.atlas.layer(coarse, SEGMENT, cell=8, reach=_RAY_RANGE)
+        self.edges = traffic.map_tables.layer(coarse, SEGMENT, cell=8, reach=_RAY_RANGE)
         self.directions = np.array([np.cos(ray_angles()), np.sin(ray_angles())], np.float32)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:

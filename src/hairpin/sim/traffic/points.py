@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field
 
 from hairpin.arrays import Bools, Floats, Ints
+from hairpin.config.sim.sensors import PointsSettings
 from hairpin.maps.geometry import simplify
 from hairpin.maps.scene import Scene
-from hairpin.settings import Settings
-from hairpin.sim.atlas import Layer, cell_at, members_of, origin_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
+from hairpin.sim.map_tables import Layer, cell_at, members_of, origin_of
 from hairpin.sim.packs import PACK, bits_at_most, count_bits, load
 from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
+from hairpin.sim.traffic.active_agents import INDEX, X, Y, Z, blank_roster, call_roll
 from hairpin.sim.traffic.observation import BOUND
-from hairpin.sim.traffic.roster import INDEX, X, Y, Z, blank_roster, call_roll
 from hairpin.sim.traffic.task import Traffic
 
 # `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge or a cone.
@@ -29,15 +28,6 @@ from hairpin.sim.traffic.task import Traffic
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
 ROW_SIZE, _LONGEST, _CELL = 7, 10.0, 10.0
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
-
-
-class PointsSettings(Settings):
-    agents: int = Field(32, ge=1, le=256)
-    """The nearest other road users, nearest first."""
-    roads: int = Field(128, ge=1, le=4096)
-    """Pieces of lane, paint and edge up to 10 m long, taken in squares of 10 m from the nearest."""
-    range: float = Field(50.0, gt=0, le=500)
-    """Metres. Positions are given as shares of it."""
 
 
 class Points:
@@ -49,7 +39,7 @@ class Points:
             "agents": spaces.Box(-BOUND, BOUND, (settings.agents, ROW_SIZE)),
             "roads": spaces.Box(-BOUND, BOUND, (settings.roads, ROW_SIZE)),
         }
-        self.pieces = task.atlas.layer(_pieces, _PIECE, cell=_CELL, reach=0)
+        self.pieces = task.map_tables.layer(_pieces, _PIECE, cell=_CELL, reach=0)
         rings = math.ceil(settings.range / _CELL)
         offsets = np.mgrid[-rings : rings + 1, -rings : rings + 1].reshape(2, -1).T
         self.spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]

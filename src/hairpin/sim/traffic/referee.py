@@ -2,15 +2,16 @@
 
 import math
 
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.maps.scene import LaneKind
-from hairpin.sim.atlas import Layer, cell_at, members_of, project, rows_of
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, obstacle_touched
 from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.map_tables import Layer, cell_at, members_of, project, rows_of
 from hairpin.sim.state import HIT_EDGE, HIT_NOTHING
 from hairpin.sim.traffic.comfort import end_trace, report_comfort
 from hairpin.sim.traffic.logs import PEDESTRIAN
 from hairpin.sim.traffic.route import height_on
-from hairpin.sim.traffic.state import TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.state import Crowd, Map
 from hairpin.sim.traffic.stops import line_crossed
 
 TALLY = record_type(

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from hairpin.sim.atlas import Layer, members_near
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import Layer, members_near
 from hairpin.sim.state import mix
 
 _SIDEWALK = 2

@@ -3,11 +3,20 @@
 import numpy as np
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import rows_of
+from hairpin.config.sim.terms import (
+    ACCELERATION_GAIN,
+    CENTRE_BIAS,
+    GOAL_RADIUS,
+    STEERING_GAIN,
+    THROTTLE_GAIN,
+)
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.dynamics import controls_for, drive, drive_by_jerk
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import rows_of
 from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.state import place, random_bits, remember_action
+from hairpin.sim.traffic.active_agents import call_roll
 from hairpin.sim.traffic.comfort import end_trace, report_comfort, trace_motion
 from hairpin.sim.traffic.idm import intention
 from hairpin.sim.traffic.incidents import (
@@ -25,7 +34,6 @@ from hairpin.sim.traffic.logs import (
     replay,
     replay_as_driven,
 )
-from hairpin.sim.traffic.roster import call_roll
 from hairpin.sim.traffic.route import (
     beside,
     distance_to_goal,
@@ -43,19 +51,11 @@ from hairpin.sim.traffic.state import (
     NOBODY,
     PARKED,
     POLICY,
-    TICK_SECONDS,
     Crowd,
     Map,
     prefetch_drivers,
 )
 from hairpin.sim.traffic.stops import note_rest
-from hairpin.sim.traffic.terms import (
-    ACCELERATION_GAIN,
-    CENTRE_BIAS,
-    GOAL_RADIUS,
-    STEERING_GAIN,
-    THROTTLE_GAIN,
-)
 
 # What becomes of an agent, in order of precedence.
 RESPONSES = ("ignore", "new_goal", "respawn", "stop", "remove")

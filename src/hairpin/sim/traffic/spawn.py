@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.maps.scene import LaneKind
-from hairpin.sim.atlas import Layer
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, obstacle_touched
 from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.map_tables import Layer
 from hairpin.sim.state import HIT_NOTHING, come_to_life, place, random_bits, to_body_frame, uniform
 from hairpin.sim.traffic.bends import is_cramped
 from hairpin.sim.traffic.idm import cruising_speed
 from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import height_on, point_on, walk
-from hairpin.sim.traffic.state import POLICY, TICK_SECONDS
+from hairpin.sim.traffic.state import POLICY
 
 _ATTEMPTS = 100
 _LAST_RESORTS = 2  # of those, how many may be at a narrow bend, as a map may have nothing else

@@ -3,8 +3,9 @@
 import math
 
 from hairpin.arrays import Bools, Floats
-from hairpin.sim.atlas import rows_of
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import rows_of
 from hairpin.sim.state import come_to_life, integer, place, uniform
 from hairpin.sim.traffic.logs import ARRIVED, CYCLIST, PEDESTRIAN, VEHICLE, replay
 from hairpin.sim.traffic.network import PATH
@@ -17,7 +18,7 @@ from hairpin.sim.traffic.route import (
     measure_lane,
 )
 from hairpin.sim.traffic.spawn import draw_size, spawn
-from hairpin.sim.traffic.state import IDM, LOG, NOBODY, POLICY, TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.state import IDM, LOG, NOBODY, POLICY, Crowd, Map
 from hairpin.sim.traffic.stops import lights_and_signs
 
 CONTROL_MODES = ("vehicles", "agents", "recorder", "everyone")

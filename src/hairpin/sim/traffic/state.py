@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from hairpin.arrays import Floats
-from hairpin.sim.atlas import Layer, Table
 from hairpin.sim.jit import Records, inlined, record_type
+from hairpin.sim.map_tables import Layer, Table
 from hairpin.sim.prefetching import prefetch
 
-TICK_SECONDS = 0.1
 NOBODY, POLICY, LOG, IDM, PARKED = range(5)
 FOLLOW_LOG = -32768.0
 """As both parts of an action, this moves an agent just as its log does."""

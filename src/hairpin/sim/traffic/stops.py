@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.scene import Light, Scene, Signal, StopSign
-from hairpin.sim.atlas import Layer, Table, members_near, origin_of, rows_of
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, record_type
+from hairpin.sim.map_tables import Layer, Table, members_near, origin_of, rows_of
 from hairpin.sim.state import mix
 from hairpin.sim.traffic.signals import is_lit, with_timed_lights
-from hairpin.sim.traffic.state import TICK_SECONDS
 
 SIGN = 4  # what a stop line shows is a Light, or this
 STOP_REACH = 12.0  # metres from a body's centre within which its front can cross a line

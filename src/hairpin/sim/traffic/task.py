@@ -7,22 +7,23 @@ import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.sim.car import CarSettings
+from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 from hairpin.errors import InputError
-from hairpin.sim.atlas import Atlas, Layer, Table
-from hairpin.sim.dynamics import CarSettings
+from hairpin.sim.dynamics import car_record
 from hairpin.sim.jit import Record, Records, as_record
+from hairpin.sim.map_tables import Layer, MapTables, Table
 from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.state import BODY, WORLD
 from hairpin.sim.task import Sensor
 from hairpin.sim.traffic import comfort, logs, rules, starts, stops
-from hairpin.sim.traffic.census import most_controlled
+from hairpin.sim.traffic.active_agents import blank_roster
+from hairpin.sim.traffic.agent_count import most_controlled
 from hairpin.sim.traffic.conditioning import Conditioning
 from hairpin.sim.traffic.network import NODE, is_lane, network
 from hairpin.sim.traffic.observation import OwnState, TrafficVector
-from hairpin.sim.traffic.roster import blank_roster
 from hairpin.sim.traffic.route import LANE_REACH
-from hairpin.sim.traffic.settings import TrafficSettings
-from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, TICK_SECONDS, Crowd, Map
+from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, Crowd, Map
 
 _EVENTS = ("collision", "at_fault", "offroad", "red_light", "stop_sign", "overspeed", "goal", "hit")
 _SPEEDING = ("speed_limit_seconds", "overspeed_seconds")
@@ -44,7 +45,7 @@ class Traffic:
 
     def __init__(
         self,
-        atlas: Atlas,
+        map_tables: MapTables,
         worlds: int,
         settings: TrafficSettings,
         car: CarSettings,
@@ -52,9 +53,9 @@ class Traffic:
         slots: int | None = None,
     ) -> None:
         """Worlds have as many `slots` as the busiest scene needs, unless a number is given."""
-        self.atlas, self.settings, self.car = atlas, settings, car.record(self.dt)
+        self.map_tables, self.settings, self.car = map_tables, settings, car_record(car, self.dt)
         self.conditioning = Conditioning(settings)
-        self.map = _map_of(atlas, timed=settings.start != "log")
+        self.map = _map_of(map_tables, timed=settings.start != "log")
         logged = np.diff(self.map.roles.starts) * (settings.start == "log")
         spawns = not logged.all() or settings.variety.spawned_share > 0
         self.rules = _rules(settings, repeat)
@@ -132,27 +133,27 @@ class Traffic:
 
     def _slots_needed(self, spawns: bool) -> int:
         settings = self.settings
-        needed = most_controlled(self.atlas.scenes, settings) if settings.start == "log" else 0
+        needed = most_controlled(self.map_tables.scenes, settings) if settings.start == "log" else 0
         if spawns:
             spawned = {"vehicles": settings.spawn.vehicles[1], "recorder": 1}
             needed = max(needed, spawned.get(settings.control, settings.spawn.most))
         if not needed:
             raise InputError(
-                f"None of the {len(self.atlas.scenes)} scenes has an agent to control at step "
+                f"None of the {len(self.map_tables.scenes)} scenes has an agent to control at step "
                 f"{settings.start_step} (sim.traffic.control is '{settings.control}')."
             )
         return min(needed, settings.most_controlled)
 
 
-def _map_of(atlas: Atlas, timed: bool) -> Map:
+def _map_of(map_tables: MapTables, timed: bool) -> Map:
     nodes, lines = partial(network, timed=timed), partial(stops.stop_lines, timed=timed)
     return Map(
-        nodes=atlas.layer(nodes, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
-        stops=atlas.layer(lines, stops.STOP, cell=16, reach=stops.STOP_REACH),
-        lights=atlas.table(stops.logged_lights, stops.LOGGED_STATE),
-        obstacles=atlas.layer(obstacles, SEGMENT, cell=8, reach=0),
-        roles=atlas.table(logs.roles, logs.ROLE),
-        frames=atlas.table(logs.frames, logs.FRAME),
+        nodes=map_tables.layer(nodes, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
+        stops=map_tables.layer(lines, stops.STOP, cell=16, reach=stops.STOP_REACH),
+        lights=map_tables.table(stops.logged_lights, stops.LOGGED_STATE),
+        obstacles=map_tables.layer(obstacles, SEGMENT, cell=8, reach=0),
+        roles=map_tables.table(logs.roles, logs.ROLE),
+        frames=map_tables.table(logs.frames, logs.FRAME),
         comfort_weights=comfort.filter_weights(),
     )
 

@@ -11,7 +11,7 @@ from hairpin.maps.readers.opendrive.pavement import read_edges
 from hairpin.maps.readers.opendrive.roads import blaming, read_roads
 from hairpin.maps.readers.opendrive.sidewalks import join_sidewalks
 from hairpin.maps.readers.opendrive.signals import read_signals
-from hairpin.maps.readers.soundness import sound
+from hairpin.maps.readers.validation import validate_scene
 from hairpin.maps.scene import Crosswalk, LaneKind, Marking, Scene
 
 __all__ = ["read_opendrive"]
@@ -42,7 +42,7 @@ def read_opendrive(name: str, content: bytes) -> Scene:
         crosswalks=tuple(crosswalks),
         notices=tuple(_notices(network, unplaced)),
     )
-    return sound(scene)
+    return validate_scene(scene)
 
 
 def _notices(network: Network, unplaced_lights: int) -> Iterator[str]:

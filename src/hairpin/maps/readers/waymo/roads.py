@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.readers.limits import Limit, check_joints, check_magnitude
-from hairpin.maps.readers.soundness import sound
+from hairpin.maps.readers.validation import validate_scene
 from hairpin.maps.readers.waymo.controls import LoggedLight, place_signals, place_stop_sign
 from hairpin.maps.readers.waymo.edges import orient_edges
 from hairpin.maps.scene import Crosswalk, Edge, Lane, LaneKind, Log, Marking, MarkingKind, Scene
@@ -92,7 +92,9 @@ def waymo_scene(
         notices=tuple(notices),
     )
     # Waymo's own records stay as they are, so that realism is that of the challenge.
-    return sound(scene) if format == "waymo-tfrecord" else orient_edges(sound(scene))
+    return (
+        validate_scene(scene) if format == "waymo-tfrecord" else orient_edges(validate_scene(scene))
+    )
 
 
 def _without_repeats(feature: Feature) -> Feature:

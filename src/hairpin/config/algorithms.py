@@ -1,0 +1,176 @@
+import math
+from typing import Literal
+
+from pydantic import Field, PositiveFloat
+
+from hairpin.config.base import Settings
+
+Schedule = Literal["constant", "linear", "cosine"]
+
+
+def remaining(schedule: Schedule, progress: float) -> float:
+    """The share of a scheduled value that is left at `progress` from 0 to 1 through a run."""
+    progress = min(progress, 1.0)
+    shares = {
+        "constant": 1,
+        "linear": 1 - progress,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+    }
+    return float(shares[schedule])
+
+
+class Prior(Settings):
+    """Alpha and beta of a Beta distribution for each control. One that is left out has none."""
+
+    steering: tuple[PositiveFloat, PositiveFloat] | None = None
+    """Alpha and beta."""
+    throttle: tuple[PositiveFloat, PositiveFloat] | None = None
+    """Alpha and beta."""
+
+
+_SLOW_DOWN, _SPEED_UP = Prior(throttle=(1, 1.5)), Prior(throttle=(2.5, 1))
+_TURN = Prior(steering=(1, 1), throttle=(2.5, 1))
+
+
+class Priors(Settings):
+    """By event, in order of precedence."""
+
+    collision: Prior = _SLOW_DOWN
+    red_light: Prior = _SLOW_DOWN
+    stop_sign: Prior = _SLOW_DOWN
+    offroad: Prior = _TURN
+    turned_back: Prior = _TURN
+    stalled: Prior = _SPEED_UP
+
+
+class ExplorationSettings(Settings):
+    weight: float = Field(0.0, ge=0, le=100)
+    """Of the exploration loss, which needs `network.distribution = "beta"`. Roach has 0.05."""
+    steps: int = Field(100, ge=1, le=10**6)
+    """Before an event, counting its own, in which its prior applies."""
+    priors: Priors = Priors()
+
+
+class PPOSettings(Settings):
+    worlds: int = Field(16, ge=1, le=65536)
+    """Environments that are stepped together."""
+    rollout_steps: int = Field(128, ge=1, le=10**6)
+    """Steps of each world between updates."""
+    minibatch: int = Field(128, ge=1)
+    """Samples a gradient step. With an LSTM, whole rollouts of as many agents as come nearest."""
+    epochs: int = Field(8, ge=1, le=1000)
+    """Passes over each rollout."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """`muon` orthogonalises the steps of matrices that are at least 16 by 16, and leaves the other
+    weights to Adam. Steps cost more, so it suits large minibatches."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """At the start."""
+    learning_rate_schedule: Schedule = "linear"
+    """How it falls to 0 over the run's steps or minutes."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """Discount a step."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """Of generalised advantage estimation."""
+    clip_range: float = Field(0.2, gt=0, le=10)
+    """Change of an action's probability, as a share, beyond which an update gains nothing."""
+    clip_range_schedule: Schedule = "constant"
+    """As for the learning rate."""
+    entropy_weight: float = Field(0.0, ge=-1, le=10)
+    """Bonus for the policy's entropy. Negative values push it towards acting deterministically."""
+    entropy_weight_schedule: Schedule = "constant"
+    """As for the learning rate."""
+    bound_weight: float = Field(0.0, ge=0, le=100)
+    """Of a Gaussian mean's squared distance beyond the action's bounds. Out there every sample is
+    clipped alike, so nothing else brings it back."""
+    value_weight: float = Field(0.5, ge=0, le=100)
+    """Of the critic's squared error, measured in standard deviations of the returns."""
+    max_grad_norm: float = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this."""
+    target_kl: float | None = Field(None, gt=0)
+    """An update stops early once a minibatch's KL divergence exceeds 1.5 times this."""
+    gpu_scale: int = Field(4, ge=1, le=1024)
+    """On a GPU, `worlds` and `minibatch` are this many times as large."""
+    exploration: ExplorationSettings = ExplorationSettings()
+
+
+class ImitationSettings(Settings):
+    teacher: str = "builtin:log"
+    """The policy to learn from. `builtin:log` is the human drivers of logged scenes."""
+    data: tuple[str, ...] = ()
+    """Donkey tubs to learn from instead, as folders or archives (`--data`)."""
+    samples: int = Field(20_000, ge=16, le=10**8)
+    """Steps of the teacher's to begin with, and as many again in each round."""
+    rounds: int = Field(3, ge=0, le=1000)
+    """Of DAgger, in which the student drives and the teacher says what it should have done."""
+    noise: float = Field(0.2, ge=0, le=2)
+    """The most by which the driver's controls wander, so that recovering is shown too. A standard
+    deviation, where 1 is half the action's range."""
+    test_share: float = Field(0.2, ge=0, le=0.5)
+    """Of a tub's records, the last ones, which are only tested on."""
+    minibatch: int = Field(256, ge=1)
+    """Samples a gradient step."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """Of AdamW."""
+    weight_decay: float = Field(0.01, ge=0, le=100)
+    """Of AdamW."""
+    patience: int = Field(10, ge=1, le=10**6)
+    """A round ends after this many checks in a row without a lower validation loss."""
+
+
+class ResidualSettings(Settings):
+    delta_weight: float = Field(0.0, ge=0, le=1000)
+    """Of the correction's mean square in the loss, where 1 is its bound."""
+    planner_weights: str | None = None
+    """A safetensors file with the state dict of `network.waypoints.planner`."""
+
+
+class AlphaZeroSettings(Settings):
+    worlds: int = Field(64, ge=1, le=65536)
+    """Environments that are searched and stepped together."""
+    rollout_steps: int = Field(16, ge=1, le=10**6)
+    """Decisions of each world between updates."""
+    replay: int = Field(4096, ge=1, le=10**8)
+    """The latest samples, from which minibatches are drawn. Fewer if they would exceed 64 MB."""
+    minibatch: int = Field(256, ge=1, le=10**6)
+    """Samples a gradient step."""
+    reuse: float = Field(4.0, gt=0, le=1000)
+    """How many times a sample is learnt from, on average."""
+    learning_rate: float = Field(2e-3, gt=0, le=1)
+    """Of Adam, at the start."""
+    learning_rate_schedule: Schedule = "linear"
+    """How it falls to 0 over the run's steps or minutes."""
+    return_lambda: float = Field(0.8, ge=0, le=1)
+    """How far value targets follow the real rewards before they trust the search's values."""
+    value_weight: float = Field(1.0, ge=0, le=100)
+    """Of the value's squared error, measured in standard deviations of its targets."""
+    target_entropy: float | None = Field(-1.0, ge=-100, le=100)
+    """For each dimension of a continuous action, on a scale from -1 to 1. A bonus is tuned to keep
+    the policy's entropy above this."""
+    max_grad_norm: float = Field(1.0, gt=0)
+    """Longer gradients are scaled down to this."""
+
+
+class SearchSettings(Settings):
+    simulations: int = Field(0, ge=0, le=4096)
+    """For each decision (`--search`). With 0 the network acts alone."""
+    method: Literal["gumbel", "puct"] = "gumbel"
+    """How simulations are shared out among actions. With continuous actions, `puct` is A0C."""
+    candidates: int = Field(8, ge=1, le=256)
+    """Actions that Gumbel search compares at the root."""
+    value_scale: float = Field(0.1, gt=0, le=10**6)
+    """How far values outweigh the policy in Gumbel search: the best action gains about 50 times
+    this over the worst, in logits."""
+    exploration: float = Field(1.25, ge=0, le=10**6)
+    """PUCT's weight on untried actions, against values that are scaled to run from 0 to 1."""
+    widening: float = Field(1.0, gt=0, le=256)
+    """Where actions are drawn, a node may try `widening * visits ** widening_power` of them."""
+    widening_power: float = Field(0.5, ge=0, le=1)
+    """Lower values make trees narrower and deeper."""
+    backup: Literal["mean", "max"] = "mean"
+    """Whether a node is worth the mean of the simulations through it, or its best action."""
+    temperature: float = Field(0.0, ge=0, le=10**6)
+    """Reward for each nat of entropy at each decision, which makes the backup soft."""
+    repeat: int = Field(1, ge=1, le=100)
+    """Steps for which each action is held, in the tree and for real."""
+    gamma: float | None = Field(None, ge=0, le=1)
+    """Discount a step of training. By default, the one that the value head was trained with."""

@@ -1,0 +1,94 @@
+from typing import Literal, Self
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, model_validator
+
+from hairpin.config.base import Settings
+
+LONGEST_HISTORY = 16
+LONGEST_DELAY = 14  # ticks
+
+
+class RaceRewards(Settings):
+    """The weight of each reward term."""
+
+    progress: float = 0.0
+    """Per metre of track not covered before."""
+    pace: float = 2.0
+    """Per second at the target pace. Concave, so that the last of the speed is worth the least."""
+    target_pace: float = Field(1.0, gt=0)
+    """The pace beyond which going faster earns nothing more from the `pace` term."""
+    overspeed: float = -4.0
+    """Per second, times the pace beyond the target. It tells of a missed braking point at once."""
+    dawdling: float = -4.0
+    """Per second at a standstill, times the throttle not given. It fades out by a pace of 0.6."""
+    failure: float = -6.0
+    """Per step with a failure: off the road, contact, stalling or turning back."""
+    off_centre: float = -3.0
+    """Per second of pace, times the squared share of the way from the centre line to the edge."""
+    steering_change: float = 0.0
+    """Times the squared change of the steering action."""
+    gym_donkeycar: bool = False
+    """Whether gym-donkeycar's default reward takes the place of all the terms above."""
+    custom: dict[str, float] = Field(default_factory=dict)
+    """Weights of your own terms, by `module:function`."""
+
+
+class CarVariety(Settings):
+    """How each episode's car differs from `sim.car`. Pace is still measured against that."""
+
+    dynamics: float = Field(0.0, ge=0, le=0.5)
+    """Largest share by which grip, engine and steering differ. Half as much of full lock is the
+    largest error of the steering's trim."""
+    latency: float = Field(0.0, ge=0)
+    """Longest delay of the controls, in seconds."""
+
+
+class RaceSettings(Settings):
+    cars: int = Field(1, ge=1, le=64)
+    """Cars on each track. One that fails leaves, and all restart when the last has finished."""
+    ticks: int = Field(2000, ge=1, le=10**9)
+    """Length of an episode."""
+    tick_rate: float = Field(20.0, ge=1, le=1000)
+    """Ticks a second."""
+    start: Literal["anywhere", "line"] = "anywhere"
+    """Cars start at rest: at a random place, a little askew, or squarely on the start line."""
+    start_draws: int = Field(1, ge=1, le=100)
+    """Of this many random places, cars start at the one before the slowest corner."""
+    end_off_road: bool = True
+    """Whether leaving the road ends the episode. It forfeits success either way."""
+    end_on_contact: bool = True
+    """Whether contact ends the episode. If not, it stops the car and forfeits success."""
+    stall_seconds: float = Field(3.0, gt=0)
+    """A car has stalled when it takes this long to gain half its own length of new track. This
+    is also the time allowed for the start, in judging whether it kept up a pace of 0.25."""
+    max_cte: float | None = Field(None, gt=0, le=10**6)
+    """Distance from the centre line beyond which an episode ends as off the road. It is in
+    gym-donkeycar's unit, an eighth of a metre."""
+    steer_limit: float = Field(1.0, gt=0, le=1)
+    """Largest steering action either way, where 1 is full lock."""
+    throttle_min: float = Field(-1.0, ge=-1, le=1)
+    """Lowest throttle action. From 0 up, the car has no brake."""
+    throttle_max: float = Field(1.0, gt=0, le=1)
+    """Highest throttle action."""
+    state: bool = True
+    """Whether sensors come with `state`, which includes the car's speed."""
+    history: int = Field(0, ge=0, le=LONGEST_HISTORY)
+    """Sensors come with this many of the last actions, as `history`."""
+    rewards: RaceRewards = RaceRewards()
+    randomise: CarVariety = CarVariety()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.throttle_min >= self.throttle_max:
+            raise ValueError("throttle_min must be below throttle_max")
+        if self.randomise.latency * self.tick_rate > LONGEST_DELAY:
+            longest = LONGEST_DELAY / self.tick_rate
+            raise ValueError(f"randomise.latency can be at most {longest:.3g} s at this tick_rate")
+        return self
+
+    @property
+    def action_space(self) -> spaces.Box:
+        low, high = (-self.steer_limit, self.throttle_min), (self.steer_limit, self.throttle_max)
+        return spaces.Box(np.array(low, np.float32), np.array(high, np.float32))

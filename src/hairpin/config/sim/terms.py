@@ -1,0 +1,100 @@
+"""Reward terms and the other coefficients that each agent draws and observes.
+
+A term is declared here and nowhere else: its config key, its place in the observation and its
+entry in the logs all follow from this list.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hairpin.arrays import Array
+
+Measure = Callable[[Array], Array]
+"""Maps the report, flattened to [agents], to the amount of something to be rewarded."""
+Pin = float | Literal["low", "high", "middle"]
+"""A value, or a place in whatever range the policy was trained on."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """Each step an agent earns its coefficient times `measure` of its row of the step's report."""
+
+    name: str
+    meaning: str
+    low: float
+    high: float
+    """The default range of the coefficient. A term with an empty range is not observed."""
+    measure: Measure | None
+    """None for a coefficient that acts on the simulation instead."""
+    safe: Pin = "middle"
+    bold: Pin = "middle"
+
+
+def _impact(event: str) -> Measure:
+    return lambda step: step[event] * (1 + np.abs(step["speed"]) / 20)
+
+
+def _running_red(step: Array) -> Array:
+    # Without a margin, a waiting car learns to creep up to the line, and now and then over it.
+    return np.asarray(step["red_light"] + step["step_creep"] / 10)
+
+
+def _misalignment(step: Array) -> Array:
+    return np.asarray(step["step_seconds"] * (1 - step["lane_cos"]))
+
+
+def _off_centre(step: Array) -> Array:
+    # By the metre, so that standing still is no way to avoid it, nor is it punished.
+    return np.asarray(np.abs(step["step_distance"]) * np.minimum(step["lane_error"] ** 2, 4))
+
+
+def _excess_speed(step: Array) -> Array:
+    return np.asarray(step["step_seconds"] * step["excess_speed"])
+
+
+def _moving_along(step: Array) -> Array:
+    return np.asarray(step["step_seconds"] * step["lane_cos"] * np.clip(step["speed"] / 5, 0, 1))
+
+
+# fmt: off
+TERMS = (
+    Term("goal_radius", "Metres within which a goal is reached.", 2, 6, None, "low", "high"),
+    Term("centre_bias", "Preferred metres left of the lane's centre.", -0.4, 0.4, None),
+    Term("throttle_gain", "Multiplies the throttle action.", 0.8, 1.25, None, 1.0, 1.0),
+    Term("steering_gain", "Multiplies the steering action.", 0.8, 1.25, None, 1.0, 1.0),
+    Term("acceleration_gain", "Multiplies what the engine gives.", 0.7, 1.4, None, 1.0, "high"),
+    Term("goal", "For each goal reached.", 0.5, 0.5, lambda step: step["goal"]),
+    Term("progress", "Per metre gained on the goal.", 0.02, 0.02,
+         lambda step: step["step_progress"]),
+    Term("collision", "Per step in contact with a road user, doubled at 20 m/s.", -4, -0.2,
+         _impact("touching"), "low", "high"),
+    Term("offroad", "Per step on or beyond a road edge, doubled at 20 m/s.", -4, -0.5,
+         _impact("off_road"), "low", "high"),
+    Term("red_light", "For crossing a stop line on red; a tenth of it per metre just short.", -4, 0,
+         _running_red, "low", "high"),
+    Term("stop_sign", "For crossing a stop sign's line without having stopped.", 0, 0,
+         lambda step: step["stop_sign"], "low", "high"),
+    Term("overspeed", "Per second, times the m/s over the limit.", -0.15, 0,
+         _excess_speed, "low", "high"),
+    Term("comfort", "Per second, for each of braking, cornering and jerk that is harsh.", -0.03, 0,
+         lambda step: step["step_discomfort"], "low", "high"),
+    Term("lane_alignment", "Per second, times 1 - cos of the angle to the lane.", -0.5, -0.05,
+         _misalignment, "low", "high"),
+    Term("lane_centring", "Per metre, times the squared metres off centre, up to 4.", -0.012,
+         -0.002, _off_centre, "low", "high"),
+    Term("velocity", "Per second of moving along the lane, in full from 5 m/s.", 0, 0.05,
+         _moving_along, "middle", "high"),
+    Term("reverse", "Per metre backwards.", -0.2, -0.02,
+         lambda step: np.maximum(-step["step_distance"], 0), "low", "high"),
+    Term("time", "Per second.", -0.02, 0, lambda step: step["step_seconds"], "high", "low"),
+    Term("log_distance", "Per second of the human's log, times the metres from them.", 0, 0,
+         lambda step: step["step_log_distance"], "low", "high"),
+)
+# fmt: on
+
+GOAL_RADIUS, CENTRE_BIAS, THROTTLE_GAIN, STEERING_GAIN, ACCELERATION_GAIN = (
+    index for index, term in enumerate(TERMS) if term.measure is None
+)

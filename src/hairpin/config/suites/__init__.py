@@ -1,0 +1,111 @@
+"""A suite says which episodes to run and which metrics to read. The built-in ones lie here."""
+
+import tomllib
+from collections.abc import Collection, Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from hairpin.config.base import Settings, Tree, nested, overlay, validate
+from hairpin.config.evaluation import MOST_EPISODES
+from hairpin.config.maps import names_donkey_scene
+from hairpin.config.paths import anchor_paths, preset_names
+from hairpin.config.toml_files import path_in, read_toml
+from hairpin.errors import InputError, suggestion
+from hairpin.evaluation.metrics import check_metric
+from hairpin.evaluation.verdict import Rule, parse_rules
+
+_FOLDER = resources.files(__name__)
+
+
+class Suite(Settings):
+    name: str
+    setup: str | None = None
+    """For a policy that carries none. By default, the one that the maps imply."""
+    engine: Literal["episodes", "realism", "open-loop"] = "episodes"
+    """What gives the figures: driven episodes, rollouts scored for realism, or mere plans."""
+    logged: bool = False
+    """A test against the logged humans: every map needs a log, which `builtin:log` never leaves."""
+    maps: tuple[str, ...] = ()
+    """In place of the policy's test maps."""
+    episodes: int | None = Field(None, ge=1, le=MOST_EPISODES)
+    config: dict[str, Any] = Field(default_factory=dict)
+    """Changes to the policy's setup. Those on the command line win over them."""
+    metrics: tuple[str, ...] = ()
+    """By default, all that the task gives."""
+    baselines: tuple[str, ...] = ()
+    """Policies to run on the same episodes, and show alongside. `builtin:log` only on logs."""
+    require: tuple[str, ...] = ()
+    """Rules, as for `--require`."""
+    thresholds: tuple[tuple[str, ...], ...] = ()
+    """For the verdict when nothing is required: the first list whose metrics the task gives."""
+
+    def requiring(self, rules: str | Iterable[str]) -> Self:
+        """With these rules added to its own."""
+        return self.model_copy(update={"require": (*self.require, *map(str, parse_rules(rules)))})
+
+    def thresholds_for(self, metrics: Collection[str]) -> tuple[Rule, ...]:
+        for rules in map(parse_rules, self.thresholds):
+            if all(rule.metric in metrics for rule in rules):
+                return rules
+        return ()
+
+
+def suite_names() -> list[str]:
+    files = [file.name for file in _FOLDER.iterdir()]
+    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
+
+
+def builtin_suite(name: str) -> Tree:
+    return tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+_LISTS = ("maps", "metrics", "baselines", "require")
+
+
+def load_suite(suite: str | Path) -> Suite:
+    tree = _read(str(suite), Path(), ())
+    try:
+        found = validate(Suite, tree)
+        for name in found.metrics:
+            check_metric(name)
+        for rules in (found.require, *found.thresholds):
+            parse_rules(rules)
+    except InputError as error:
+        raise InputError(f"{suite}: {error}") from error
+    return found
+
+
+def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:
+    if suite in suite_names():
+        return {**builtin_suite(suite), "name": suite}
+    path = path_in(folder, suite)
+    if not path.is_file():
+        hint = "" if path.suffix else f" {suggestion(suite, suite_names())}"
+        raise InputError(f"There is no suite '{path}', built in or as a file.{hint}")
+    if path.resolve() in extending:
+        raise InputError(f"{path} extends itself.")
+    tree = read_toml(path)
+    parent = _read(str(tree.pop("extends", "unseen")), path.parent, (*extending, path.resolve()))
+    return overlay(parent, {"name": path.stem, **_relative_to(path.parent, tree)})
+
+
+def _relative_to(folder: Path, tree: Tree) -> Tree:
+    """Paths start at the suite's own folder. Values of the wrong type are left to be refused."""
+
+    def placed(name: Any) -> Any:
+        is_path = isinstance(name, str) and name and not name.startswith("builtin:")
+        is_path = is_path and not names_donkey_scene(name)
+        return str(path_in(folder, name)) if is_path else name
+
+    tree = {key: [x] if key in _LISTS and isinstance(x, str) else x for key, x in tree.items()}
+    for key in ("maps", "baselines"):
+        if isinstance(tree.get(key), list):
+            tree[key] = [placed(name) for name in tree[key]]
+    if "setup" in tree and tree["setup"] not in preset_names():
+        tree["setup"] = placed(tree["setup"])
+    if isinstance(tree.get("config"), dict):
+        tree["config"] = anchor_paths(nested(tree["config"]), folder)
+    return tree

@@ -1,0 +1,1 @@
+"""The process group, and the one way to start a child process."""

@@ -1,0 +1,108 @@
+"""The processes that share one job. Only tensors, bytes and JSON pass between them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from hairpin.errors import HairpinError
+
+
+class LostWorkerError(HairpinError):
+    """Another process of the team has died, or cannot be reached."""
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """Every member must make the same calls in the same order. Alone, they cost nothing."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    """Among the members on this machine."""
+    local_size: int = 1
+    gpu_group: Any = None
+    """An NCCL group, if each member has a GPU to itself."""
+
+    @property
+    def is_rank_zero(self) -> bool:
+        return self.rank == 0
+
+    def share(self, total: int) -> int:
+        """This member's part of a number of things."""
+        return len(range(self.rank, total, self.size))
+
+    def mean(self, values: Tensor, weight: int) -> Tensor:
+        """Of the members' `values`, each weighted by the number of samples that it stands for."""
+        if self.size == 1:
+            return values
+        flat = torch.cat([values.flatten(), values.new_ones(1)]).mul_(weight)
+        group = self.gpu_group if flat.is_cuda else None
+        flat = flat if group else flat.cpu()
+        with _connected():
+            dist.all_reduce(flat, group=group)
+        return flat[:-1].div_(flat[-1]).reshape(values.shape).to(values.device)
+
+    def moments(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance over all members' rows of `values` [n, ...]."""
+        mean = self.mean(values.mean(0), len(values))
+        # Several times quicker than torch.var_mean.
+        return mean, self.mean((values - mean).square_().mean(0), len(values))
+
+    def broadcast(self, value: Any = None) -> Any:
+        """The leader's `value`, which JSON must be able to hold."""
+        return value if self.size == 1 else json.loads(self.broadcast_bytes(_encoded(value)))
+
+    def all_gather(self, value: Any) -> list[Any]:
+        """Each member's `value`, by rank."""
+        if self.size == 1:
+            return [value]
+        values = b"[" + b",".join(self.gather_bytes(_encoded(value))) + b"]"
+        return list(json.loads(self.broadcast_bytes(values)))
+
+    def broadcast_bytes(self, data: bytes) -> bytes:
+        if self.size == 1:
+            return data
+        with _connected():
+            dist.broadcast(length := torch.tensor([len(data)]), 0)
+            dist.broadcast(buffer := _buffer(data if self.is_rank_zero else bytes(int(length))), 0)
+        return buffer.numpy().tobytes()
+
+    def gather_bytes(self, data: bytes) -> list[bytes]:
+        """Each member's `data`, by rank. The others get only their own back."""
+        parts = [data]
+        with _connected():
+            if not self.is_rank_zero:
+                dist.send(torch.tensor([len(data)]), 0)
+                dist.send(_buffer(data), 0)
+            for rank in range(1, self.size) if self.is_rank_zero else ():
+                dist.recv(length := torch.tensor([0]), rank)
+                dist.recv(buffer := _buffer(bytes(int(length))), rank)
+                parts.append(buffer.numpy().tobytes())
+        return parts
+
+
+SINGLE_PROCESS = ProcessGroup()
+
+
+def _encoded(value: Any) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _buffer(data: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
+        raise LostWorkerError(f"Contact with another worker was lost ({cause}).") from error

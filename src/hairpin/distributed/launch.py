@@ -1,0 +1,269 @@
+"""How processes find each other and become a team."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+# Optimisers import this, and it keeps for good any group that exists by then. That group's threads
+# would outlive the team, and now and then abort the process as it exits.
+import torch.distributed.nn
+
+from hairpin.distributed.cores import available_cores
+from hairpin.distributed.group import SINGLE_PROCESS, LostWorkerError, ProcessGroup
+from hairpin.errors import HairpinError, InputError
+
+# Members wait while the leader validates or writes a report. A dead one is noticed at once anyway.
+_PATIENCE = timedelta(hours=12)
+_LEAVING_SECONDS = 10.0
+_TORCHRUN_MARK = "TORCHELASTIC_RUN_ID"
+
+FAILURE = "failure"
+"""Where in the store a follower leaves what went wrong, and whether that was bad input."""
+adopted: list[ProcessGroup] = []
+"""A process that was started for a team leaves it here, for `team_of` to find."""
+
+
+def torchrun_id() -> str | None:
+    """None outside torchrun, and within a job that has already taken over its processes."""
+    return os.environ.get(_TORCHRUN_MARK)
+
+
+def is_torchrun_follower() -> bool:
+    return torchrun_id() is not None and os.environ["RANK"] != "0"
+
+
+def group_size(workers: int) -> int:
+    """How many there will be when `workers` are asked for. Under torchrun, it decides."""
+    return int(os.environ["WORLD_SIZE"]) if torchrun_id() else workers
+
+
+def check_workers(asked: int | None) -> None:
+    """Raise InputError if a number of workers was asked for, and torchrun has started another."""
+    if asked is not None and asked != (started := group_size(asked)):
+        raise InputError(f"torchrun has started {started} workers, so --workers cannot be {asked}.")
+
+
+def local_workers(workers: int) -> int:
+    """How many of them will be on this machine."""
+    return int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_id() else workers
+
+
+def cores_each(workers: int) -> int:
+    return max(available_cores() // local_workers(workers), 1)
+
+
+def restartable_job() -> str | None:
+    """A name that this job keeps if torchrun starts it again.
+
+    It does so for a node that joins late even with no `--max-restarts`.
+    """
+    job = torchrun_id()
+    if job == "none" and os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
+        raise InputError("To find its run after a restart, a job needs --out, or an --rdzv-id.")
+    return None if job is None or job == "none" else re.sub(r"[^\w-]", "_", job)
+
+
+@contextmanager
+def group_of(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
+    """The processes of torchrun, or else this one and as many new ones as make `workers`.
+
+    The new ones are told the `job` as JSON, and `follower.py` says what they do with it.
+    """
+    if adopted:
+        yield adopted.pop()
+    elif torchrun_id() is not None:
+        with _of_torchrun() as group:
+            yield group
+    elif workers > 1:
+        with _started_here(workers, job) as group:
+            yield group
+    else:
+        yield SINGLE_PROCESS
+
+
+@contextmanager
+def connected(store: dist.Store | None, group: ProcessGroup) -> Iterator[ProcessGroup]:
+    """Without a `store`, the members meet where torchrun's variables say."""
+    if dist.is_initialized():
+        raise InputError("Hairpin makes its own process group. Do not call init_process_group.")
+    try:
+        if store is None:
+            store = _fresh_torchrun_store()
+        with _starting_patient_threads():
+            dist.init_process_group(
+                "gloo", store=store, rank=group.rank, world_size=group.size, timeout=_PATIENCE
+            )
+    except RuntimeError as error:
+        raise HairpinError(f"The workers could not reach each other: {error}") from error
+    try:
+        has_own_gpu = dist.is_nccl_available() and group.local_size <= torch.cuda.device_count()
+        if all(group.all_gather(has_own_gpu)):
+            group = replace(group, gpu_group=dist.new_group(backend="nccl"))
+        yield group
+        # Leaving closes connections at once, which could cut off what others are still receiving.
+        with suppress(LostWorkerError):
+            group.all_gather(None)
+    finally:
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """On Linux, threads that this one starts meanwhile never interrupt another when they wake.
+
+    Where every core has a worker, an exchange otherwise lasts until the scheduler's next tick,
+    which is about ten times as long.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with suppress(OSError):  # a sandbox may forbid it, which only costs speed
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
+def _fresh_torchrun_store() -> dist.Store:
+    """The store can outlive a restart, and gloo would then dial the addresses of dead workers.
+
+    So each member leaves a word of its own, and waits to be answered with this attempt's name.
+    """
+    store, rank, size = next(dist.rendezvous("env://"))
+    word = attempt = os.urandom(8).hex()
+    if rank > 0:
+        store.set(f"hairpin/word/{rank}", word)
+        attempt = store.get(f"hairpin/answer/{word}").decode()
+        store.add(f"hairpin/answered/{attempt}", 1)
+    deadline = time.monotonic() + store.timeout.total_seconds()
+    while rank == 0 and store.add(f"hairpin/answered/{attempt}", 0) < size - 1:
+        for other in range(1, size):
+            store.set(f"hairpin/answer/{store.get(f'hairpin/word/{other}').decode()}", attempt)
+        if time.monotonic() > deadline:
+            raise HairpinError("Not all of the workers that torchrun promised have started.")
+        time.sleep(0.05)
+    return dist.PrefixStore(attempt, store)
+
+
+@contextmanager
+def _of_torchrun() -> Iterator[ProcessGroup]:
+    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+    group = ProcessGroup(*(int(os.environ[name]) for name in names))
+    joining = connected(None, group) if group.size > 1 else nullcontext(group)
+    # What the job itself starts or calls, such as an evaluation, is the leader's business alone.
+    with _variables({_TORCHRUN_MARK: None}), joining as joined:
+        yield joined
+
+
+@contextmanager
+def _started_here(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
+    with ExitStack() as stack:
+        stack.enter_context(_variables(_loopback_only()))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        path = str(Path(folder) / "meeting")
+        store = dist.FileStore(path, workers)
+        followers = [
+            stack.enter_context(_follower({"store": path, "rank": rank, "size": workers, **job}))
+            for rank in range(1, workers)
+        ]
+        stack.enter_context(_ended_on_second_interrupt(followers))
+        while store.add("started", 0) < len(followers):
+            if any(each.poll() is not None for each in followers):
+                raise HairpinError("A worker ended as soon as it was started.")
+            time.sleep(0.02)
+        try:
+            with connected(store, ProcessGroup(0, workers, 0, workers)) as group:
+                yield group
+        except LostWorkerError as error:
+            if not store.check([FAILURE]):
+                raise
+            is_bad_input, message = json.loads(store.get(FAILURE))
+            raise (InputError if is_bad_input else HairpinError)(message) from error
+
+
+@contextmanager
+def _follower(orders: Mapping[str, Any]) -> Iterator["subprocess.Popen[bytes]"]:
+    """It ends when its input does, and so cannot outlive this process."""
+    command = [sys.executable, "-P", "-m", "hairpin.training.worker_process"]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=variables)
+    assert process.stdin is not None
+    try:
+        with suppress(BrokenPipeError):  # its end is noticed by those who wait for it
+            process.stdin.write(json.dumps(orders, default=os.fspath).encode() + b"\n")
+        yield process
+    finally:
+        process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_LEAVING_SECONDS)
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def _ended_on_second_interrupt(followers: "list[subprocess.Popen[bytes]]") -> Iterator[None]:
+    """Python runs no signal handler while it waits for a hung worker, but it still notes signals.
+
+    Ending the workers ends the wait.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    listening, noting = socket.socketpair()
+
+    def watch() -> None:
+        heard = 0
+        while number := listening.recv(1):
+            heard += number[0] in (signal.SIGINT, signal.SIGTERM)
+            for each in followers if heard > 1 else ():
+                each.kill()
+
+    with listening, noting:
+        noting.setblocking(False)
+        watcher = threading.Thread(target=watch, name="hairpin-interrupts", daemon=True)
+        watcher.start()
+        usual = signal.set_wakeup_fd(noting.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(usual)
+            noting.shutdown(socket.SHUT_WR)
+            watcher.join()
+
+
+def _loopback_only() -> dict[str, str | None]:
+    """Otherwise gloo and NCCL listen on an address that other machines can reach."""
+    names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    return dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], names[0]) if names else {}
+
+
+@contextmanager
+def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for a while. None unsets one."""
+
+    def put(settings: Mapping[str, str | None]) -> None:
+        for name, value in settings.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    put(values)
+    try:
+        yield
+    finally:
+        put(before)

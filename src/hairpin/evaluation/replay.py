@@ -1,0 +1,196 @@
+"""Finding a recorded episode, checking that it plays out the same, and filming it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hairpin.config.loading import apply_overrides, load_config
+from hairpin.config.paths import Paths
+from hairpin.config.schema import Config
+from hairpin.config.trust import check_trust
+from hairpin.envs.contract import Environment
+from hairpin.envs.remote import CANNOT_REPEAT
+from hairpin.errors import HairpinError, InputError
+from hairpin.evaluation.playback import departure, misfit
+from hairpin.evaluation.scenes import scenes_of
+from hairpin.evaluation.stored import RECORDS, SCORES, StoredEvaluation, stored_evaluations
+from hairpin.formats import SIMULATOR_VERSION, read_json
+from hairpin.loading.environments import make_environment
+from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.render.encoding import check_video_file
+from hairpin.render.video import (
+    Clip,
+    check_renderable,
+    most_telling,
+    render_driving,
+    render_gym_env,
+)
+from hairpin.runs.folder import RunFolder
+from hairpin.runs.records import EpisodeRecord, read_records, read_settings
+from hairpin.runs.tensor_file import saved_settings
+
+logger = logging.getLogger("hairpin")
+
+
+@dataclass(frozen=True)
+class Replay:
+    record: EpisodeRecord
+    source: Path
+    """The file that holds the record."""
+    video: Path
+    difference: str | None = None
+    """How it departs from a record that another version of the simulator made, if it does."""
+
+
+def replay(
+    run: str | Path,
+    episode: int,
+    *,
+    agent: int | None = None,
+    video: str | Path | None = None,
+    maps: Paths | None = None,
+    setup: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
+) -> Replay:
+    """Film an episode of a run's latest evaluation, an evaluation's folder, or a records file.
+
+    A run that has no evaluation yet gives the episodes on which its best checkpoint was chosen.
+    The video follows `agent`, by default the first that failed, and is put beside the records
+    unless named. An episode that does not play out exactly as recorded raises HairpinError,
+    unless another version of the simulator recorded it. Its actions are then filmed all the same.
+    """
+    source = _records_file(Path(run).expanduser(), episode)
+    together = _episode(read_records(source), episode, source)
+    record = _followed(together, agent)
+    if not len(record.actions):
+        raise InputError(f"{source} holds the scores of whole scenes, and no actions to replay.")
+    name = f"episode-{episode}" + (f"-agent-{record.agent}" if len(together) > 1 else "")
+    path = Path(video).expanduser() if video else source.with_name(f"{name}.mp4")
+    if path.resolve() == source.resolve():
+        raise InputError(f"The video would overwrite the records in {source}.")
+    check_video_file(path)
+    best = _best_checkpoint(source)
+    if best:
+        check_trust({"network": saved_settings(best).get("network", {})}, best, trust_code)
+    changes = {**(overrides or {}), **({} if maps is None else {"maps.test": maps})}
+    config = _config(source, setup, changes, trust_code)
+    if config.is_remote:
+        raise InputError(f"{source} was driven in {config.env.id}. {CANNOT_REPEAT}.")
+    if bool(config.env.id) == bool(record.fingerprint):
+        raise InputError(f"{source} was recorded in another environment. Name its --setup.")
+    # No more maps are generated than there are episodes.
+    scenes = scenes_of(together, apply_overrides(config, {"evaluation.episodes": episode + 1}))
+    if config.env.id:
+        check_renderable(config.env)
+
+    with closing(make_environment(config, scenes, 1)) as env:
+        cause = departure(env, together)
+        if cause and (record.simulator == SIMULATOR_VERSION or misfit(env, together)):
+            raise HairpinError(
+                f"Episode {episode} does not play out as recorded: {cause}. The settings or the "
+                "processor differ, or the environment does not repeat itself for a seed."
+            )
+        policy = None
+        if best and not config.env.id:
+            policy = _policy_that_drove(env, together, best, trust_code)
+    if config.env.id:
+        render_gym_env(path, record, config.env)
+    else:
+        render_driving(path, [Clip(record, together)], scenes, config.sim, config.video, policy)
+    return Replay(record, source, path, cause)
+
+
+def _best_checkpoint(source: Path) -> Path | None:
+    """Find that of the run that kept the records, if one did."""
+    run = _run_that_validated(source) or RunFolder(source.resolve().parent.parent.parent)
+    return run.best if run.best.exists() else None
+
+
+def _policy_that_drove(
+    env: Environment, together: Sequence[EpisodeRecord], checkpoint: Path, trust_code: bool
+) -> Policy | None:
+    """Load the checkpoint, if it still begins as the records do."""
+    try:
+        policy = load_checkpoint(checkpoint, trust_code=trust_code)
+        policy.bind(env)
+    except InputError as error:
+        logger.info("The video will show no distributions or values. %s", error)
+        return None
+    actions = policy.act(env.reset([together[0].seed], [0]).obs)
+    if all(np.array_equal(actions[each.agent], each.actions[0]) for each in together):
+        return policy
+    logger.info("The video will show no distributions or values: %s acts otherwise.", checkpoint)
+    return None
+
+
+def _records_file(path: Path, episode: int) -> Path:
+    if not path.exists():
+        raise InputError(f"{path}: no such run, evaluation or records.")
+    if path.is_file():
+        return path
+    if (path / RECORDS).is_file():
+        return path / RECORDS
+    if not StoredEvaluation(path).has_episodes:
+        return path / SCORES
+    if kept := [each for each in stored_evaluations(path) if each.has_episodes]:
+        return kept[-1].folder / RECORDS
+    return _validation_records(RunFolder(path), episode)
+
+
+def _validation_records(run: RunFolder, episode: int) -> Path:
+    """The best checkpoint's wave that holds the episode, or else the nearest."""
+    size = run.read_config().validation.screen
+    ranking = read_json(run.ranking_file) if run.ranking_file.exists() else None
+    if not (ranking and ranking["waves"]):
+        raise InputError(f"{run.path} has no evaluation to replay. Make one with `hairpin eval`.")
+    wave = min(max(episode // size, 0), ranking["waves"] - 1)
+    return run.validation_records(ranking["best"], wave)
+
+
+def _run_that_validated(source: Path) -> RunFolder | None:
+    folder = source.resolve().parent
+    run = RunFolder(folder.parent)
+    return run if folder == run.validation_folder and run.config_file.exists() else None
+
+
+def _episode(records: Sequence[EpisodeRecord], episode: int, source: Path) -> list[EpisodeRecord]:
+    if together := [record for record in records if record.episode == episode]:
+        return together
+    held = f"{records[0].episode} to {records[-1].episode}" if records else "none"
+    raise InputError(f"There is no episode {episode} in {source}, which has {held}.")
+
+
+def _followed(together: Sequence[EpisodeRecord], agent: int | None) -> EpisodeRecord:
+    if agent is None:
+        return most_telling(together)
+    by_slot = {record.agent: record for record in together}
+    if agent not in by_slot:
+        raise InputError(f"That episode has no agent {agent}, only {', '.join(map(str, by_slot))}.")
+    return by_slot[agent]
+
+
+def _config(
+    source: Path, setup: str | Path | None, changes: Mapping[str, Any], trust_code: bool
+) -> Config:
+    if setup is not None:
+        return load_config(setup, changes, trust_code=trust_code)
+    stored = _stored_config(source)
+    check_trust(stored.world, source, trust_code)
+    return apply_overrides(stored, {"threads": None, **changes})
+
+
+def _stored_config(source: Path) -> Config:
+    if settings := read_settings(source):
+        return apply_overrides(
+            settings, {"steps": 1}
+        )  # a config needs a budget, though none is used
+    if run := _run_that_validated(source):
+        return run.read_config().for_validation()
+    raise InputError(f"{source} has lost the settings on its first line. Name its --setup.")

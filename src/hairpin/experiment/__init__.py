@@ -1,1 +1,0 @@
-"""Config, presets, the run folder, and the loops that train and evaluate."""

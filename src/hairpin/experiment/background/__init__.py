@@ -1,1 +1,0 @@
-"""Evaluating snapshots of the weights while training goes on."""

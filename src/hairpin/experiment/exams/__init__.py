@@ -1,1 +1,0 @@
-"""An exam is one policy on the very episodes that a request comes to."""

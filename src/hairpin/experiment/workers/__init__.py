@@ -1,1 +1,0 @@
-"""Training and evaluating in several processes, started by `--workers` or by torchrun."""

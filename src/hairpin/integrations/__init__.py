@@ -1,0 +1,1 @@
+"""Each folder here holds all that speaks to one other program."""

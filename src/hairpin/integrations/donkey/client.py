@@ -1,0 +1,241 @@
+"""Donkey simulators as an environment: the race task, with them doing the moving and filming."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hairpin.arrays import Array, Bools
+from hairpin.config.env import Address, RemoteSettings
+from hairpin.config.sim.sensors import CameraSettings
+from hairpin.config.sim.simulator import SimSettings
+from hairpin.envs.contract import EpisodesLostError
+from hairpin.envs.remote import RemoteSimulator, shared_link
+from hairpin.errors import InputError
+from hairpin.integrations.donkey.fleet import Fleet
+from hairpin.integrations.donkey.remote_car import Tick
+from hairpin.sim.map_tables import MapTables
+from hairpin.sim.race.task import Race
+from hairpin.sim.seeds import derive_seed
+from hairpin.sim.sensors.camera import Camera
+from hairpin.sim.step import Observation, Step
+from hairpin.sim.task import Task
+
+logger = logging.getLogger("hairpin")
+
+_TICK_RATE, _FRAME_SIDES = 20, range(16, 513)
+_ROUNDING = 1e-3  # metres
+_STEPS_TIMED, _LAGGING = 100, 1.5  # frames for each control
+_ONE_START = (
+    "{} ignores set_position, so no start but the line was tested. Use a newer build, or ask for "
+    "that with --sim.race.start line."
+)
+
+
+def open_donkey(
+    addresses: Sequence[Address],
+    settings: RemoteSettings,
+    sim: SimSettings,
+    seed: int,
+    small: bool,
+    layout_steps: int | None = None,
+) -> "DonkeySimulator":
+    """With `layout_steps`, a fresh layout is drawn after each so many agent steps."""
+    if sim.task != "race" or sim.race.cars != 1 or sim.race.tick_rate != _TICK_RATE:
+        raise InputError(
+            f"A Donkey simulator races one car at {_TICK_RATE} ticks a second. Use the `donkey` "
+            "preset, and leave sim.task, sim.race.cars and sim.race.tick_rate as they are."
+        )
+    sides = sim.camera.height, sim.camera.width
+    if sim.sensor == "camera" and not all(side in _FRAME_SIDES for side in sides):
+        raise InputError("A Donkey simulator's sim.camera has 16 to 512 pixels each way.")
+    fleet = shared_link(repr(addresses), partial(Fleet, addresses, settings))
+    try:
+        return DonkeySimulator(fleet, sim, seed, small, settings.layout, layout_steps)
+    except BaseException:
+        fleet.release()
+        raise
+
+
+class DonkeySimulator(RemoteSimulator):
+    """One world for each simulator."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        settings: SimSettings,
+        seed: int,
+        small: bool,
+        layout: int | None,
+        layout_steps: int | None,
+    ) -> None:
+        self.fleet, self._layout, self._layout_steps = fleet, layout, layout_steps
+        self._layout_seed, self._steps, self._round = seed, 0, 0
+        scene = fleet.open(self._wanted_layout())
+        for notice in scene.notices if fleet.users == 1 else ():
+            logger.warning("%s: %s", scene.name, notice)
+        super().__init__(fleet, scene, settings, len(fleet.addresses), seed, small)
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        stuck = (car.address for car in self.fleet.cars if not car.can_teleport)
+        return (*self.scenes[0].notices, *(_ONE_START.format(address) for address in stuck))
+
+    def step(self, actions: ArrayLike) -> Step:
+        if self._rounds_due() != self._round:
+            self.fleet.driver = None
+        step = super().step(actions)
+        self._steps += self.num_agents
+        return step
+
+    def save_state(self) -> dict[str, Array]:
+        return {**super().save_state(), "steps": np.array([self._steps])}
+
+    def load_state(self, state: dict[str, Array]) -> Step:
+        self._steps = int(state["steps"][0])
+        return super().load_state(state)
+
+    def _prepare(self) -> None:
+        scene, before = self.fleet.show(self._wanted_layout()), self.scenes[0].fingerprint
+        facts = scene.name, scene.fingerprint
+        if self._round != self._rounds_due() and scene.fingerprint == before:
+            logger.warning("No fresh layout: %s is one fixed track (fingerprint %s).", *facts)
+        elif self._round != self._rounds_due():
+            logger.info("A fresh layout of %s: fingerprint %s.", *facts)
+        elif scene.fingerprint != before:
+            logger.warning("%s is another track than before: fingerprint %s.", *facts)
+        self._round = self._rounds_due()
+        if scene.fingerprint != before:
+            self._move_to(scene)
+        assert isinstance(self.task, DonkeyRace)
+        self.task.is_assigned = self._is_assigned
+        for index, sensor in enumerate(self.sensors):
+            if isinstance(sensor, Camera):
+                self.sensors[index] = DonkeyCamera(self.fleet, sensor, self.settings.camera)
+            if isinstance(self.sensors[index], DonkeyCamera):
+                with self.fleet.guarded():
+                    for car in self.fleet.cars:
+                        car.fit_camera(self.settings.camera)
+
+    def _restart_and_observe(self, span: slice) -> None:
+        """Only a car that has also been put back shows that its simulator works."""
+        finished = np.flatnonzero(~self.task.bodies["active"][:, 0]).tolist()
+        super()._restart_and_observe(span)
+        for world in finished:
+            self.fleet.note_finished(world)
+
+    def _new_task(self, map_tables: MapTables, worlds: int, slots: int | None) -> Task:
+        return DonkeyRace(map_tables, self.settings, self.fleet)
+
+    def _rounds_due(self) -> int:
+        return self._steps // self._layout_steps if self._layout_steps else 0
+
+    def _wanted_layout(self) -> int | None:
+        if self._layout_steps is None:
+            return self._layout
+        return derive_seed(self._layout_seed, f"layout {self._rounds_due()}") % 2**31
+
+
+class DonkeyRace(Race):
+    is_assigned = False
+    """Whether the episodes are an evaluation's. In others, pauses count against nobody."""
+
+    def __init__(self, map_tables: MapTables, sim: SimSettings, fleet: Fleet) -> None:
+        super().__init__(map_tables, len(fleet.addresses), sim.race, sim.car, sim.action_repeat)
+        self.fleet, self._repeat, self._reverses = fleet, sim.action_repeat, sim.car.reverse_speed
+        self._lowest, self._highest = sim.race.action_space.low, sim.race.action_space.high
+        self._frame_counts: list[int] = []
+        self._parked = np.zeros(len(fleet.addresses), bool)
+
+    def begin(self, span: slice, starting: Bools) -> None:
+        """Places are drawn as ever, so that a seed means the same as in Hairpin's simulator."""
+        super().begin(span, starting)
+        # A reset takes several frames, for which the cars that still count would go unsteered.
+        self._parked[starting] = self.is_assigned and not (starting | self._parked).all()
+        cars = self.fleet.cars
+        with self.fleet.guarded():
+            for world in np.flatnonzero(starting & ~self._parked):
+                body = self.bodies[world, 0]
+                x, y = (self.map_tables.origins[0] + (body["x"], body["y"])).tolist()
+                is_drawn = self.settings.start == "anywhere"
+                cars[world].reset((x, y, float(body["heading"])) if is_drawn else None)
+        drawn, stations = self.bodies[:, 0].copy(), self.racers["station"][:, 0].copy()
+        self.begin_at(starting, np.array([car.now[:3] for car in cars]))
+        # A drawn place is right on a station, where rounding would choose between two stretches.
+        is_there = np.hypot(*(self.bodies[axis][:, 0] - drawn[axis] for axis in "xy")) < _ROUNDING
+        self.racers["station"][is_there, 0] = stations[is_there]
+
+    def advance(self, span: slice, actions: Array) -> None:
+        for world, ticks in enumerate(self._drive(actions[:, 0])):
+            was_paused = False
+            if not self.worlds[world]["tick"]:  # the clock starts with the first action
+                ticks = ticks[-self._repeat :]
+            elif not self.is_assigned:
+                was_paused = any(tick.was_braked for tick in ticks)
+                ticks = [tick for tick in ticks if tick.hit or not tick.was_braked] or ticks[-1:]
+            poses = np.array([[tick[:4] for tick in ticks]])
+            hits = np.array([[tick.hit for tick in ticks]])
+            self._only(world).advance_to(actions[world], poses, hits)
+            if was_paused and self.report[world, 0]["terminated"]:
+                raise EpisodesLostError("A car came to grief while nobody was steering it.")
+
+    def _drive(self, actions: Array) -> list[list[Tick]]:
+        """Each car's ticks. In real time there are more of them when the policy is slow."""
+        cars, controls = self.fleet.cars, self._controls(actions).tolist()
+        ticks: list[list[Tick]] = [[] for _ in cars]
+        with self.fleet.guarded():
+            for _ in range(self._repeat):
+                for car, control in zip(cars, controls, strict=True):
+                    car.control(*control)
+                for car, own in zip(cars, ticks, strict=True):
+                    own += car.ticks()
+        self._note_lag(len(ticks[0]))
+        return ticks
+
+    def _controls(self, actions: Array) -> Array:
+        """[worlds, 3] steering, throttle and brake."""
+        steering, throttle = np.clip(actions, self._lowest, self._highest).T
+        brake = np.maximum(-throttle, 0) * (not self._reverses)
+        controls = np.column_stack([steering, throttle + brake, brake])
+        controls[self._parked] = 0, 0, 1
+        return controls
+
+    def _note_lag(self, frames: int) -> None:
+        if len(self._frame_counts) >= _STEPS_TIMED:
+            return
+        self._frame_counts.append(frames)
+        usual = np.median(self._frame_counts) if len(self._frame_counts) == _STEPS_TIMED else 0
+        if usual > _LAGGING * self._repeat:
+            message = "The simulator outruns the policy: actions last %d ticks, not %d."
+            logger.warning(f"{message} Lower its time scale.", usual, self._repeat)
+
+    def _only(self, world: int) -> Self:
+        """A view of one world, since each has its own number of ticks."""
+        view, span = copy.copy(self), slice(world, world + 1)
+        view.worlds, view.bodies = self.worlds[span], self.bodies[span]
+        view.racers, view.report = self.racers[span], self.report[span]
+        return view
+
+
+class DonkeyCamera:
+    """The simulators' frames, in the shape that Hairpin's own camera would have given."""
+
+    def __init__(self, fleet: Fleet, own: Camera, settings: CameraSettings) -> None:
+        self.fleet, self.spaces = fleet, own.spaces
+        is_whole = own.spaces["camera"].shape[:2] == (settings.height, settings.width)
+        self._view = None if is_whole else settings.view
+
+    def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
+        for world in np.flatnonzero(wanted[:, 0]):
+            with self.fleet.guarded():
+                frame = self.fleet.cars[world].picture()
+            if (view := self._view) is not None:
+                down, across = view.block_height, view.block_width
+                band = frame[view.top : view.top + view.rows * down, : view.columns * across]
+                sums = band.reshape(view.rows, down, view.columns, across, 3).sum(axis=(1, 3))
+                frame = (sums + down * across // 2) // (down * across)
+            out["camera"][world, 0] = frame

@@ -1,0 +1,197 @@
+"""What a zip holds, checked, and the same whichever version of SB3 saved it."""
+
+import base64
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+from gymnasium import spaces
+
+from hairpin.arrays import Floats
+from hairpin.config.network import Activation
+from hairpin.errors import InputError
+from hairpin.integrations.sb3.archive import MALFORMED, cause_of, read_archive, read_weights
+from hairpin.integrations.sb3.pickled_spaces import read_actions, read_observations
+from hairpin.integrations.sb3.pickles import texts_in
+from hairpin.integrations.sb3.vec_normalize import Normalisation, read_normalisation
+
+NATURE_CNN = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel size and stride
+_EXTRACTORS = "FlattenExtractor", "NatureCNN", "CombinedExtractor"
+_ALGORITHMS = {  # by the package of the policy's class
+    "sac": "SAC",
+    "td3": "TD3 or DDPG",
+    "dqn": "DQN",
+    "tqc": "TQC",
+    "qrdqn": "QR-DQN",
+    "crossq": "CrossQ",
+    "ars": "ARS",
+    "recurrent": "RecurrentPPO",
+    "maskable": "MaskablePPO",
+}
+
+
+class Layer(NamedTuple):
+    weight: Floats
+    bias: Floats
+
+
+Extractor = dict[str | None, list[Layer]]
+"""By observation: three convolutions and a dense layer, or none for one that is only flattened."""
+
+
+@dataclass(frozen=True)
+class Model:
+    observations: dict[str | None, spaces.Box]
+    """As `read_observations` gives them. Images have their channels first."""
+    actions: spaces.Space[Any]
+    extractors: list[Extractor]
+    """One that is shared, or the actor's and then the critic's."""
+    trunk: list[Layer]
+    actor: list[Layer]
+    critic: list[Layer]
+    log_std: Floats | None
+    activation: Activation
+    divides_images: bool
+    normalisation: Normalisation
+    gamma: float
+
+
+def read_model(path: Path) -> Model:
+    try:
+        data, packed_weights = read_archive(path)
+        _check_algorithm(data)
+        return _model(path, data, _Weights(read_weights(packed_weights)))
+    except InputError as error:
+        raise InputError(f"Cannot import {path}: {error}.") from error
+    except MALFORMED as error:
+        raise InputError(f"{path} is damaged, or not an SB3 model: {cause_of(error)}.") from error
+
+
+def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
+    """Channels, height and width of what the convolutions make of an image."""
+    _, height, width = image
+    for _, kernel, stride in NATURE_CNN:
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return NATURE_CNN[-1][0], height, width
+
+
+def _check_algorithm(data: Mapping[str, Any]) -> None:
+    """From the readable copies that SB3 stores beside its pickles."""
+    policy, options = data["policy_class"], data.get("policy_kwargs") or {}
+    module = str(policy["__module__"])
+    if not module.startswith(("stable_baselines3.", "sb3_contrib.")):
+        raise InputError(f"its policy is the custom class {module[:100]}.{_own_name(policy)}")
+    if module != "stable_baselines3.common.policies":
+        name = _ALGORITHMS.get(module.split(".")[-2], module[:100])
+        raise InputError(f"it was trained by {name}, and only PPO is supported")
+    if "clip_range" not in data:
+        name = "TRPO" if "cg_max_steps" in data else "A2C"
+        raise InputError(f"it was trained by {name}, and only PPO is supported")
+    if data.get("use_sde"):
+        raise InputError("it explores with gSDE (use_sde), which is not supported")
+    extractor = _class_name(options.get("features_extractor_class"), "stable_baselines3.")
+    if extractor not in (None, *_EXTRACTORS):
+        raise InputError(f"it has the custom features extractor {extractor}")
+
+
+def _own_name(entry: Mapping[str, Any]) -> str:
+    """Whether a class was pickled by name or whole, its name is the first capitalised word."""
+    texts = texts_in(base64.b64decode(entry[":serialized:"]))
+    names = (text for text in texts if text.isidentifier() and text.lstrip("_")[:1].isupper())
+    return next((name[:100] for name in names if name != "ABCMeta"), "?")
+
+
+def _class_name(described: Any, library: str) -> str | None:
+    """From `<class 'module.Name'>`. The module is dropped only if it is part of `library`."""
+    if described is None:
+        return None
+    name = re.sub(r"^<class '(.*)'>$", r"\1", str(described)[:200])
+    return name.rpartition(".")[2] if name.startswith(library) else name
+
+
+def _activation(described: Any) -> Activation:
+    name = _class_name(described, "torch.nn.") or "Tanh"
+    known: dict[str, Activation] = {each.replace("_", ""): each for each in get_args(Activation)}
+    if name.lower() not in known:
+        raise InputError(f"its activation is {name}, not one of {', '.join(known.values())}")
+    return known[name.lower()]
+
+
+class _Weights:
+    """Hands out each weight once, so that any which have no place are noticed."""
+
+    def __init__(self, arrays: dict[str, Floats]) -> None:
+        self.left = arrays
+
+    def take(self, name: str, *shape: int | None) -> Floats:
+        """None stands for any size."""
+        found = self.left.pop(name)
+        fits = all(b in (a, None) for a, b in zip(found.shape, shape, strict=False))
+        if not (fits and found.ndim == len(shape) and found.size and found.dtype.kind == "f"):
+            raise ValueError(f"the weight '{name}' does not fit its spaces or the layer before")
+        if not np.isfinite(found).all():
+            raise InputError(f"its weight '{name}' is NaN or infinite")
+        return found
+
+    def layer(self, name: str, *shape: int | None) -> Layer:
+        weight = self.take(f"{name}.weight", *shape)
+        return Layer(weight, self.take(f"{name}.bias", len(weight)))
+
+    def perceptron(self, name: str, inputs: int) -> tuple[list[Layer], int]:
+        """Also gives its width. Activations take the odd numbers."""
+        layers: list[Layer] = []
+        while f"{name}.{2 * len(layers)}.weight" in self.left:
+            layers.append(self.layer(f"{name}.{2 * len(layers)}", None, inputs))
+            inputs = len(layers[-1].bias)
+        return layers, inputs
+
+    def extractor(self, name: str, observations: Mapping[str | None, spaces.Box]) -> Extractor:
+        return {
+            key: self._cnn(name if key is None else f"{name}.extractors.{key}", box.shape)
+            for key, box in observations.items()
+        }
+
+    def _cnn(self, name: str, image: tuple[int, ...]) -> list[Layer]:
+        if f"{name}.cnn.0.weight" not in self.left:
+            return []
+        layers, inputs = [], image[0]
+        for index, (channels, kernel, _) in enumerate(NATURE_CNN):
+            layers.append(self.layer(f"{name}.cnn.{2 * index}", channels, inputs, kernel, kernel))
+            inputs = channels
+        return [*layers, self.layer(f"{name}.linear.0", None, math.prod(map_shape(image)))]
+
+
+def _model(path: Path, data: Mapping[str, Any], weights: _Weights) -> Model:
+    options = data.get("policy_kwargs") or {}
+    activation = _activation(options.get("activation_fn"))
+    observations = read_observations(data["observation_space"])
+    actions = read_actions(data["action_space"])
+    extractors = [weights.extractor("features_extractor", observations)]
+    # From version 1.7 the actor's is listed twice, and so is the critic's if it is the same one.
+    weights.extractor("pi_features_extractor", observations)
+    critics = weights.extractor("vf_features_extractor", observations)
+    if not options.get("share_features_extractor", True) and any(critics.values()):
+        extractors.append(critics)
+    width = sum(
+        len(layers[-1].bias) if layers else math.prod(observations[key].shape)
+        for key, layers in extractors[0].items()
+    )
+    trunk, width = weights.perceptron("mlp_extractor.shared_net", width)  # before version 1.8
+    actor, actor_width = weights.perceptron("mlp_extractor.policy_net", width)
+    critic, critic_width = weights.perceptron("mlp_extractor.value_net", width)
+    outputs = spaces.flatdim(actions)
+    actor.append(weights.layer("action_net", outputs, actor_width))
+    critic.append(weights.layer("value_net", 1, critic_width))
+    log_std = weights.take("log_std", outputs) if isinstance(actions, spaces.Box) else None
+    if weights.left:
+        raise InputError(f"it has a custom network, with the weight '{min(weights.left)[:100]}'")
+    layers = extractors, trunk, actor, critic
+    normalisation = read_normalisation(path, data, observations)
+    scaling = bool(options.get("normalize_images", True)), normalisation
+    if not 0 <= (gamma := float(data["gamma"])) <= 1:
+        raise ValueError("its gamma is not between 0 and 1")
+    return Model(observations, actions, *layers, log_std, activation, *scaling, gamma)

@@ -1,1 +1,0 @@
-"""Ways to learn a policy. Each algorithm reads in one file."""

@@ -1,1 +1,0 @@
-"""AlphaZero: a network that learns from a search which the network itself guides."""

@@ -1,0 +1,1 @@
+"""From what a user names to policies and environments, whichever program they come from."""

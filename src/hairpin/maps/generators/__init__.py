@@ -1,0 +1,1 @@
+"""Tracks, towns and logs that are generated from a seed."""

@@ -1,0 +1,1 @@
+"""Videos and pictures of maps, worlds and observations."""

@@ -1,0 +1,1 @@
+"""Run folders, and the formats of what is stored in them."""

@@ -1,0 +1,67 @@
+"""The folder that holds everything about one sweep. Reading it needs no Optuna."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from hairpin.config.base import Tree, dotted
+from hairpin.config.toml_files import read_toml
+from hairpin.errors import DamagedError, InputError
+from hairpin.files import write_atomically
+from hairpin.formats import read_json, write_json
+from hairpin.sharing import shareable
+
+
+class SweepFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.definition_file = self.path / "sweep.json"
+        self.summary_file = self.path / "summary.json"
+        self.setup_file, self.journal = self.path / "setup.toml", self.path / "journal.jsonl"
+        self.workers = self.path / ".workers"
+
+    @property
+    def exists(self) -> bool:
+        return self.definition_file.is_file()
+
+    def read_definition(self) -> dict[str, Any] | None:
+        """Return that of the sweep that it holds, or None if it is unused."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is not a folder. Choose another --out.")
+        # Listed once, since another worker may be making it at this moment.
+        files = {file for file in self.path.glob("*") if not file.name.startswith(".")}
+        if not files:
+            return None
+        if self.definition_file not in files:
+            raise InputError(f"{self.path} is neither a sweep nor empty. Choose another --out.")
+        definition = read_json(self.definition_file)
+        if "preset" not in definition and self.setup_file in files:  # format 1 had these there
+            setup = shareable(read_toml(self.setup_file))
+            definition["preset"] = setup.pop("extends", None)
+            definition["given"] = [key for key, _ in dotted(setup)]
+        return definition
+
+    def runs(self) -> list[Path]:
+        return [run for kind in ("trials", "finals") for run in sorted(self.path.glob(f"{kind}/*"))]
+
+    def create(self, definition: Mapping[str, Any], setup: Tree) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            write_json(self.definition_file, definition)
+            write_atomically(self.setup_file, tomli_w.dumps(setup))
+            self.workers.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_json(self.summary_file, summary)
+
+    def read_summary(self) -> dict[str, Any]:
+        try:
+            return read_json(self.summary_file)
+        except DamagedError as error:
+            raise DamagedError(
+                f"{error} Without that file, the sweep's own command writes it again."
+            ) from error

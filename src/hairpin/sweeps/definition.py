@@ -1,0 +1,153 @@
+"""What has to stay the same throughout a sweep, for its scores to be ranked together.
+
+It is stored in `sweep.json` and in the study, without secrets or absolute paths.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hairpin.config.base import Tree, dotted, nested, overlay
+from hairpin.config.loading import apply_overrides, load_config
+from hairpin.config.schema import Config
+from hairpin.config.trust import named_code
+from hairpin.errors import DamagedError, InputError
+from hairpin.formats import FORMAT
+from hairpin.sharing import shareable, withheld, without_secrets
+from hairpin.sweeps.plan import Plan
+from hairpin.sweeps.space import labels_of
+
+logger = logging.getLogger("hairpin")
+
+_OF_NO_CONSEQUENCE: dict[str, Any] = {
+    **dict.fromkeys(["device", "background", "schedule", "trackers", "test", "video"], True),
+    "remote": {"take_over", "timeout_seconds", "reconnections", "traffic_manager_port"},
+}
+_ONLY_FROM_THE_USER = ("env.id", "warm_start", "imitate.teacher", "imitate.data")
+_FIXED = ("metric", "seeds", "episodes", "storage", "parameters")
+_NAMES_SHOWN = 6
+
+Difference = tuple[str, Any, Any]
+"""A dotted key, its value when the sweep began, and its value now."""
+
+
+def definition_of(plan: Plan) -> dict[str, Any]:
+    facts = {
+        "metric": plan.settings.metric,
+        "seeds": plan.settings.seeds,
+        "episodes": plan.episodes,
+        "storage": "a database" if plan.settings.storage else "its folder",
+        "parameters": plan.space.tables,
+        "config": plan.unswept.model_dump(mode="json", exclude={"device"}),
+    }
+    given = [key for key, _ in dotted(shareable(plan.given))]
+    return _shareable(facts) | {"preset": plan.preset, "given": given}
+
+
+def continued(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -> Plan:
+    """Return the plan with which a sweep that has `begun` goes on, or refuse the user's changes.
+
+    What an upgrade has changed in a preset or a default keeps the value that it began with.
+    """
+    try:
+        begun = begun if "paths" in begun else _shareable(begun)  # as format 1 was not
+        # It is read as a run's config is, so settings that Hairpin has gained since change nothing.
+        config = _compared(load_config({**begun["config"], "format": FORMAT}))
+        given = set(begun.get("given", ()))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{subject} is damaged: it does not say what is searched.") from error
+    asked = definition_of(plan)
+    changes = drift = list(_differences(config, shareable(_compared(plan.unswept))))
+    if drift and plan.preset is not None and begun.get("preset", plan.preset) == plan.preset:
+        changes = _by_user(plan, config, drift, given - {*asked["given"]})
+    if drift and not changes:
+        plan = plan.pinned(_as_begun(plan, config), nested({key: x for key, x, _ in drift}))
+        asked = definition_of(plan)
+    fixed = _differences({x: begun.get(x) for x in _FIXED}, {x: asked[x] for x in _FIXED})
+    for key, before, now in [*((f"config.{key}", a, b) for key, a, b in changes), *fixed]:
+        raise InputError(
+            f"{subject} holds a sweep with {key} = {json.dumps(before)}, not {json.dumps(now)}. "
+            f"Change it back, or {remedy}."
+        )
+    for key, _, _ in _differences(begun["paths"], asked["paths"]):
+        raise InputError(
+            f"{subject} holds a sweep whose {key} is in another folder. "
+            f"Change it back, or {remedy}."
+        )
+    if drift:
+        kept = ", ".join(f"{key} = {json.dumps(x)}" for key, x, _ in drift[:_NAMES_SHOWN])
+        more = ", and more" * (len(drift) > _NAMES_SHOWN)
+        logger.info("The sweep keeps the settings that it began with: %s%s.", kept, more)
+    return plan
+
+
+def _by_user(
+    plan: Plan, begun: Tree, drift: list[Difference], dropped: set[str]
+) -> list[Difference]:
+    """Pick the differences that no upgrade explains. `dropped` are keys that are no longer given.
+
+    A stored sweep never chooses code, hosts or files, so those always count.
+    """
+    found = [
+        (key, before, now)
+        for key, before, now in drift
+        if key in _ONLY_FROM_THE_USER
+        or any(f"{each}.".startswith(f"{key}.") for each in dropped)
+        or named_code({key: before}) + named_code({key: now})
+        or withheld({key: [key, before, now]})
+    ]
+    if found or dropped - {key for key, _ in dotted(plan.unswept.model_dump(mode="json"))}:
+        return found or drift  # a key may be another's alias
+    given = apply_overrides(_as_begun(plan, begun), plan.given)
+    return list(_differences(begun, shareable(_compared(given))))
+
+
+def _as_begun(plan: Plan, begun: Tree) -> Config:
+    def restored(before: Any, shared: Any, private: Any) -> Any:
+        if before == shared:
+            return private
+        if not (isinstance(before, dict) and isinstance(shared, dict)):
+            return before
+        return {k: restored(x, shared.get(k), private.get(k)) for k, x in before.items()}
+
+    now, rest = (
+        _compared(plan.unswept),
+        plan.unswept.model_dump(mode="json", include=_OF_NO_CONSEQUENCE),
+    )
+    return apply_overrides(overlay(restored(begun, shareable(now), now), rest), {})
+
+
+def _compared(config: Config) -> Tree:
+    return config.model_dump(mode="json", exclude=_OF_NO_CONSEQUENCE)
+
+
+def _shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Digests take the place of paths, so that another folder of the same name is noticed."""
+    parameters, config = facts["parameters"], facts["config"]
+    choices = {key: x["choices"] for key, x in parameters.items() if "choices" in x}
+    scored = {name: x for name, x in config.items() if name not in _OF_NO_CONSEQUENCE}
+    paths = {
+        shareable(key): hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:16]
+        for key, value in dotted(without_secrets({"config": scored, "parameters": choices}))
+        if shareable([key, value]) != [key, value]
+    }
+    labelled = {key: {"choices": labels_of(key, each)} for key, each in choices.items()}
+    return {
+        **facts,
+        "parameters": parameters | labelled,
+        "config": shareable(config),
+        "paths": paths,
+    }
+
+
+def _differences(
+    begun: Mapping[str, Any], asked: Mapping[str, Any], prefix: str = ""
+) -> Iterator[Difference]:
+    for name in dict.fromkeys([*asked, *begun]):
+        before, now = begun.get(name), asked.get(name)
+        if isinstance(before, dict) and isinstance(now, dict):
+            yield from _differences(before, now, f"{prefix}{name}.")
+        elif before != now:
+            yield prefix + name, before, now

@@ -1,0 +1,1 @@
+"""Scheduled jobs, which evaluate snapshots of the weights while training goes on."""

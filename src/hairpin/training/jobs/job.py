@@ -1,0 +1,107 @@
+"""Doing one scheduled job, in whichever process."""
+
+import math
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hairpin.config.maps import MapSettings
+from hairpin.config.schema import Config
+from hairpin.config.suites import load_suite
+from hairpin.errors import InputError
+from hairpin.evaluation.engines import evaluator_type
+from hairpin.evaluation.outputs import write_outputs
+from hairpin.evaluation.request import Request
+from hairpin.evaluation.scenes import scenes_in, scenes_to_test, validation_maps
+from hairpin.evaluation.stored import RECORDS, SUMMARY
+from hairpin.formats import write_json
+from hairpin.maps.scene import Scene
+from hairpin.policy.base import Policy
+from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.sharing import shareable
+
+SNAPSHOT, VIDEO = "weights.safetensors", "video.mp4"
+
+
+class JobRunner:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.validation_maps: dict[MapSettings, Sequence[Scene]] = {}
+
+    def check(self, policy: Policy) -> None:
+        """Raise InputError now for what would fail each time that a job fell due."""
+        for name, job in self.config.schedule.items():
+            try:
+                if name not in self.config.jobs:
+                    if job.suite is None:  # finds the slip in `--schedule.evl.enabled false`
+                        load_suite(job.suite_for(name))
+                    continue
+                request = self._request(name)
+                config = self._config(request, policy)
+                scenes = scenes_to_test(config) if _names_maps(request) else ()
+                if request.suite.logged and not scenes:
+                    scenes = self._validation(config)
+                evaluator = evaluator_type(request.suite)(request, policy, config, scenes)
+                if request.suite.logged:
+                    evaluator.plan()  # refuses maps that have no logs
+                if job.films(name):
+                    evaluator.check_video()
+            except InputError as error:
+                raise InputError(f"schedule.{name}: {error}") from error
+
+    def attempt(self, name: str, folder: Path, timeout: float = math.inf) -> str | None:
+        """Evaluate the snapshot in `folder` into files beside it, or return a traceback."""
+        try:
+            with torch.random.fork_rng(devices=[]):
+                self._run(name, folder, time.monotonic() + timeout)
+        except Exception:  # noqa: BLE001 (it is reported, and training goes on)
+            return traceback.format_exc().strip()
+        return None
+
+    def _run(self, name: str, folder: Path, deadline: float) -> None:
+        def on_step(finished: int) -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError("The job timed out.")
+
+        policy, request = load_checkpoint(folder / SNAPSHOT, trust_code=True), self._request(name)
+        policy.name = folder.name
+        config = self._config(request, policy)
+        scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
+        # A purpose of its own gives it seeds that neither testing nor selection uses.
+        evaluator = evaluator_type(request.suite)(
+            request, policy, config, scenes, purpose="background"
+        )
+        video = folder / VIDEO if self.config.schedule[name].films(name) else None
+        result = evaluator.run(on_step)
+        write_outputs(result, evaluator, policy, folder / RECORDS, video)
+        write_json(folder / SUMMARY, shareable(result.summary()))
+
+    def _request(self, name: str) -> Request:
+        job = self.config.schedule[name]
+        suite = load_suite(job.suite_for(name))
+        changes = {"threads": 1, "device": self.config.device, **job.overrides}
+        flags: dict[str, Any] = {"maps": job.maps or None, "episodes": job.episodes}
+        return Request.of(suite, overrides=changes, trust_code=True, **flags)
+
+    def _config(self, request: Request, policy: Policy) -> Config:
+        """Unless the job names maps it has the run's own, read or generated as the job says."""
+        config = request.config_for(policy)
+        if _names_maps(request):
+            return config
+        own = {name: getattr(self.config.maps, name) for name in ("train", "validation", "test")}
+        return config.model_copy(update={"maps": config.maps.model_copy(update=own)})
+
+    def _validation(self, config: Config) -> Sequence[Scene]:
+        if config.env.id:
+            return ()
+        if config.maps not in self.validation_maps:
+            self.validation_maps[config.maps] = validation_maps(config.maps)
+        return scenes_in(self.validation_maps[config.maps], config)
+
+
+def _names_maps(request: Request) -> bool:
+    return bool(request.value_of("maps.test") or request.value_of("maps.routes"))

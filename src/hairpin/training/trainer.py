@@ -1,0 +1,280 @@
+"""The training loop: budget, metrics, checkpoints and resumable state around a learner."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hairpin.algorithms.base import ChangedDataError, DivergedError, Learner
+from hairpin.config.schema import Config
+from hairpin.errors import HairpinError, InputError
+from hairpin.evaluation.statistics import share_estimate
+from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
+from hairpin.policy.neural import NetworkPolicy
+from hairpin.runs.folder import RunFolder
+from hairpin.training.interrupts import deferred_interrupts
+from hairpin.training.jobs.scheduler import Scheduler
+from hairpin.training.selection import Candidate, CutShortError, Selection
+from hairpin.training.tracking import Tracking
+
+logger = logging.getLogger("hairpin")
+
+# Under `minutes`, the shares of the run that screens and the finalists' trial aim to stay within,
+# and the most that a single screen may take in a run too short for those.
+_SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.05, 0.09, 0.2
+_SAVING_SECONDS = 0.2
+_SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    """`training`, `validating`, or at the very end `waiting for evaluations`."""
+    share: float
+    """Of the budget, from 0 to 1."""
+    steps: int
+    steps_per_second: float
+    seconds_left: float
+    episode_return: float | None
+    validation: dict[str, float]
+    """Of the latest checkpoint to have been tried."""
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    run: Path
+    steps: int
+    seconds: float
+    """Of training and validation, over all sittings."""
+    steps_per_second: float
+    weights_sha256: str
+    """Of the final weights."""
+    best_steps: int
+    validation: dict[str, float]
+    """Of the best checkpoint: the number of episodes and their means."""
+    interrupted: bool
+    """Whether a signal stopped the run before it had finished, its test included."""
+    conclusion: dict[str, Any] = field(default_factory=dict)
+    """Closing figures of the algorithm's own, such as a residual's comparison with its base."""
+    test: dict[str, Any] = field(default_factory=dict)
+    """The summary of the best checkpoint's test, with its `verdict`."""
+    unmet: list[str] = field(default_factory=list)
+    """The rules of `test.require`, unless the test has been run and passed."""
+
+
+class Trainer:
+    def __init__(
+        self,
+        run: RunFolder,
+        config: Config,
+        learner: Learner,
+        policy: NetworkPolicy,
+        selection: Selection,
+        on_progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.run, self.config, self.learner, self.policy = run, config, learner, policy
+        self.selection, self.on_progress = selection, on_progress
+        self.budget = 60 * config.minutes if config.minutes else None
+        self.share = self.saved_at = self.iteration_seconds = 0.0
+        self.checkpoints_due, self.trained, self.finished = 0, False, False
+        self.episode_return: float | None = None
+        self.origin = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.origin
+
+    def train(self) -> TrainingResult:
+        """From the start, or from the state saved in the run folder."""
+        self._restore()
+        if self.finished:
+            logger.info("%s had already finished.", self.run.path)
+            self._write_state()  # the last sitting may have been cut short while writing it
+            return self._result(interrupted=False)
+        with closing(Tracking(self.run, self.config)) as self.tracking:
+            now = self.learner.steps, self.saved_at
+            jobs = Scheduler(self.run, self.config, self.tracking, *now)
+            with closing(jobs) as self.jobs, deferred_interrupts() as self.interrupt:
+                while not (self.trained or self.interrupt.is_set()):
+                    self._iterate()
+                self._conclude()
+        return self._result(self.interrupt.is_set())
+
+    def _conclude(self) -> None:
+        def must_stop() -> bool:
+            self._report("waiting for evaluations")
+            return self.interrupt.is_set()
+
+        self._checkpoint(screen=False)
+        if self.trained:
+            self._validate(self.selection.try_finalists)
+        self.finished = self.trained and not self.interrupt.is_set()
+        if self.finished:
+            self._log_finals()
+        self._save()
+        self.jobs.finish(must_stop)
+        self._write_state()  # without the wait, which is not part of the run's time
+
+    def _iterate(self) -> None:
+        began, steps = self.seconds, self.config.steps
+        try:
+            figures = self.learner.iterate(self.share, steps and steps - self.learner.steps)
+        except DivergedError as error:
+            saved = self.selection.candidates
+            kept = f"{self.run.checkpoint(saved[-1].steps)} is intact" if saved else "none was made"
+            raise HairpinError(
+                f"{error} Training stopped at step {self.learner.steps:,}. Last good checkpoint: "
+                f"{kept}."
+            ) from error
+        self.iteration_seconds = self.seconds - began
+        self.episode_return = figures.get("rollout/ep_rew_mean")
+        clock = {
+            "time/fps": self.learner.steps / self.seconds,
+            "time/iterations": self.learner.iterations,
+            "time/time_elapsed": self.seconds,
+            "time/total_timesteps": self.learner.steps,
+        }
+        self.tracking.log(self.learner.steps, figures | clock)
+        self._update_share()
+        self._report("training")
+        if not self.trained:
+            self.jobs.submit_due(self.learner.steps, self.seconds, self._snapshot)
+        has_results = self.jobs.collect()  # which resuming would drop, unless a state follows them
+        settings = self.config.checkpoint
+        due = int(self.share * settings.count)
+        due = self.learner.steps // settings.every_steps if settings.every_steps else due
+        if due > self.checkpoints_due and not self.trained:
+            self.checkpoints_due = due
+            spent = self.selection.seconds
+            self._checkpoint(screen=not self.budget or spent < _SCREENING_SHARE * self.seconds)
+            self._update_share()
+        elif has_results or self.seconds - self.saved_at >= settings.state_seconds:
+            self._save()
+
+    def _update_share(self) -> None:
+        """Under `minutes`, learning ends in time for the finalists' trial."""
+        if self.budget is None:
+            assert self.config.steps is not None
+            self.share = self.learner.steps / self.config.steps
+        else:
+            learning = self.budget - self._finals_seconds(self.budget)
+            self.share = max(self.share, (self.seconds + self.iteration_seconds) / learning)
+        self.trained = self.share >= 1 or self.learner.is_done
+
+    def _finals_seconds(self, budget: float) -> float:
+        saving, wave = min(_SAVING_SECONDS, _FINALS_SHARE * budget), self.selection.wave_seconds
+        if wave > _LONGEST_SCREEN * budget:
+            return saving
+        trial = min(self.selection.seconds_needed or math.inf, _FINALS_SHARE * budget)
+        return max(trial, 1.2 * wave) + saving
+
+    def _snapshot(self, path: Path) -> None:
+        save_checkpoint(path, self.policy, self.learner.steps)
+
+    def _checkpoint(self, screen: bool) -> None:
+        path = self.run.checkpoint(self.learner.steps)
+        path.parent.mkdir(exist_ok=True)
+        self._snapshot(path)
+        candidate = self.selection.enter(self.learner.steps, is_last=self.trained)
+        if screen:
+            self._validate(partial(self.selection.screen, candidate), _LONGEST_SCREEN)
+            if candidate.waves:
+                self._log_validation(candidate, "Checkpoint")
+        self._save()
+
+    def _validate(self, work: Callable[[Callable[[], bool]], None], share: float = 1.0) -> None:
+        """Under `minutes`, it is cut short after `share` of them, or at their end."""
+        budget = self.budget or math.inf
+        deadline = min(self.seconds + share * budget, budget - _SAVING_SECONDS)
+
+        def must_stop() -> bool:
+            self._report("validating")
+            return self.interrupt.is_set() or self.seconds > deadline
+
+        with suppress(CutShortError):
+            work(must_stop)
+
+    def _log_finals(self) -> None:
+        """The best comes last, and the others only if the trial told something new of them."""
+        best = self.selection.best
+        if best is None or not best.waves:
+            logger.info("There was no time to validate the last checkpoint. It stands as the best.")
+            return
+        for each in self.selection.candidates:
+            if each is not best and (len(each.waves) > 1 or each.is_last):
+                self._log_validation(each, "Finalist")
+        self._log_validation(best, "Best")
+
+    def _log_validation(self, candidate: Candidate, title: str) -> None:
+        figures = candidate.figures()
+        logged = {"episodes": candidate.episodes, **figures}
+        means = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
+        if self.config.is_remote and (outcomes := candidate.readings().get("success")):
+            share = share_estimate(outcomes, range(len(outcomes)))  # few, so a mean would mislead
+            logged |= {"success_low": share.low, "success_high": share.high}
+            means += f"; success is between {share.low:.2f} and {share.high:.2f}"
+        self.tracking.log(candidate.steps, {f"validation/{k}": v for k, v in logged.items()})
+        steps = f"{candidate.steps:,}"
+        logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
+
+    def _report(self, activity: str) -> None:
+        if self.on_progress is None or self.interrupt.is_set():  # the terminal may have closed
+            return
+        seconds, steps = self.saved_at if self.finished else self.seconds, self.learner.steps
+        share = min(seconds / self.budget if self.budget else self.share, 1.0)
+        left = seconds * (1 - share) / max(share, 1e-9)
+        tried = [each for each in self.selection.candidates if each.waves]
+        latest = tried[-1].figures() if tried else {}
+        rate = steps / seconds
+        self.on_progress(Progress(activity, share, steps, rate, left, self.episode_return, latest))
+
+    def _save(self) -> None:
+        self.saved_at = self.seconds
+        self._write_state()
+
+    def _write_state(self) -> None:
+        learner, tensors = self.learner.save_state()
+        loop = {name: getattr(self, name) for name in _SAVED}
+        header = {"loop": loop, "learner": learner, "selection": self.selection.save_state()}
+        self.run.save_state(header, tensors)
+        self.selection.publish(self.finished)
+
+    def _restore(self) -> None:
+        if (saved := self.run.rewind()) is not None:
+            header, tensors = saved
+            try:
+                self.learner.load_state(header["learner"], tensors)
+                self.selection.load_state(header["selection"])
+                for name in _SAVED:
+                    setattr(self, name, header["loop"][name])
+            except ChangedDataError as error:
+                remedy = f"Restore that, or train a new run with --from {self.run.path}."
+                raise InputError(f"{error} {remedy}") from error
+            except (LookupError, RuntimeError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"The saved state does not fit {self.run.config_file} "
+                    f"({' '.join(str(error).split())[:200]}). Undo any change to that file, or "
+                    f"train a new run with --from {self.run.path}."
+                ) from error
+            self.selection.mend(self.learner.steps, self._snapshot)
+            logger.info("Resuming at step %s.", f"{self.learner.steps:,}")
+        self.origin = time.perf_counter() - self.saved_at
+
+    def _result(self, interrupted: bool) -> TrainingResult:
+        best, seconds = self.selection.best or Candidate(self.learner.steps), self.saved_at
+        return TrainingResult(
+            run=self.run.path,
+            steps=self.learner.steps,
+            seconds=seconds,
+            steps_per_second=self.learner.steps / seconds,
+            weights_sha256=weights_sha256(self.policy.network),
+            best_steps=best.steps,
+            validation={"episodes": best.episodes, **best.figures()},
+            interrupted=interrupted,
+            unmet=list(self.config.test.require),
+        )

@@ -1,0 +1,129 @@
+"""Keeping a team's learners in step, so that the training loop need only know of one."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from hairpin.algorithms.base import SHAREABLE, Learner, algorithm_of, materials_for, split_for
+from hairpin.config.base import validate
+from hairpin.config.schema import Config
+from hairpin.distributed.group import ProcessGroup
+from hairpin.errors import InputError
+from hairpin.evaluation.sharding import require_alike
+from hairpin.maps.sets import Split
+from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.devices import find_device
+from hairpin.runs.tensor_file import pack_tensors, unpack_tensors
+from hairpin.training.allocator import keep_freed_memory
+from hairpin.training.interrupts import deferred_interrupts
+from hairpin.training.trainer import TrainingResult
+
+logger = logging.getLogger("hairpin")
+
+
+class Leader:
+    """A learner that has the other members' learners do whatever it is asked to."""
+
+    def __init__(self, learner: Learner, network: nn.Module, group: ProcessGroup) -> None:
+        self.learner, self.network, self.group = learner, network, group
+        self.has_drifted = False
+        group.broadcast_bytes(pack_tensors({}, network.state_dict()))
+
+    @property
+    def steps(self) -> int:
+        return self.learner.steps
+
+    @property
+    def iterations(self) -> int:
+        return self.learner.iterations
+
+    @property
+    def is_done(self) -> bool:
+        return self.learner.is_done
+
+    def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
+        self.group.broadcast(["iterate", progress, most_steps])
+        return self.learner.iterate(progress, most_steps)
+
+    def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Members whose weights have drifted from the leader's go on from this state."""
+        self.group.broadcast(["save"])
+        are_alike = len(set(self.group.all_gather(weights_sha256(self.network)))) == 1
+        saved = self.learner.save_state()
+        if not are_alike:
+            if not self.has_drifted:
+                logger.warning(
+                    "The workers' weights have drifted apart, as they can on unlike processors. "
+                    "They will take worker 0's whenever state is saved."
+                )
+            self.has_drifted, saved = True, unpack_tensors(pack_tensors(*saved))
+            self.load_state(*saved)
+        return saved
+
+    def load_state(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self.group.broadcast(["load"])
+        self.group.broadcast_bytes(pack_tensors(state, tensors))
+        self.learner.load_state(state, tensors)
+
+    def dismiss(self, outcome: dict[str, Any]) -> None:
+        self.group.broadcast(["stop", outcome])
+
+
+def check_shareable(config: Config, workers: int) -> None:
+    if workers == 1:
+        return
+    if config.algorithm not in SHAREABLE:
+        raise InputError(f"{config.algorithm} learns in one process. Only PPO has several workers.")
+    if config.is_remote:
+        raise InputError("Workers cannot share a remote simulator.")
+    if config.ppo.worlds < workers:
+        raise InputError(f"ppo.worlds is {config.ppo.worlds}, too few for {workers} workers.")
+
+
+def brief(group: ProcessGroup, config: Config, split: Split) -> None:
+    """Tell the other members what to train."""
+    if group.size > 1:
+        group.broadcast(config.model_dump(mode="json"))
+        _require_alike(group, config, split)
+
+
+def help_train(group: ProcessGroup) -> TrainingResult:
+    """All that a member other than the leader does. It writes nothing."""
+    config = validate(Config, group.broadcast())
+    split = split_for(config)
+    _require_alike(group, config, split)
+    with ExitStack() as stack:
+        materials = materials_for(config, split, None, stack, group)
+        policy, learner = algorithm_of(config).assemble(materials)
+        keep_freed_memory()
+        outcome = _follow(learner, policy.network, group)
+    own: dict[str, Any] = {
+        "run": Path(outcome["run"]),
+        "weights_sha256": weights_sha256(policy.network),
+    }
+    return TrainingResult(**outcome | own)
+
+
+def _require_alike(group: ProcessGroup, config: Config, split: Split) -> None:
+    """A GPU has larger minibatches, and so would ask for fewer exchanges than a processor."""
+    require_alike(group, split.training, kind_of_device=find_device(config.device).type)
+
+
+def _follow(learner: Learner, network: nn.Module, group: ProcessGroup) -> dict[str, Any]:
+    """Do as a `Leader` says until dismissed, and give the outcome that it announces."""
+    network.load_state_dict(unpack_tensors(group.broadcast_bytes(b""))[1])
+    with deferred_interrupts():  # the leader hears them too, and needs everyone in order to save
+        while True:
+            match group.broadcast():
+                case ["iterate", progress, most_steps]:
+                    learner.iterate(progress, most_steps)
+                case ["save"]:
+                    group.all_gather(weights_sha256(network))
+                    learner.save_state()
+                case ["load"]:
+                    learner.load_state(*unpack_tensors(group.broadcast_bytes(b"")))
+                case ["stop", outcome]:
+                    return dict(outcome)
