@@ -51,7 +51,7 @@ def test_the_own_encoder_trains_and_loads_only_with_trust(tmp_path):
         hairpin.load_policy(run)
     policy = hairpin.load_policy(run, trust_code=True)
     assert policy.network.encoder.convolutions[1].out_channels == 16
-    step = hairpin.make_simulator(run, worlds=2).reset()
+    step = hairpin.make_simulator(run, worlds=2, trust_code=True).reset()
     assert np.isfinite(policy.act(step.obs, step.first)).all()
 
 

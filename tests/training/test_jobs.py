@@ -172,8 +172,8 @@ def test_resuming_keeps_late_results_and_rewinds_tensorboard(tmp_path):
     with pytest.raises(SystemExit):
         train(tmp_path, power_cut, schedule={"eval": job(192)}, **rarely)
     assert len(in_tensorboard(tmp_path, "train/loss")) == 5
-    hairpin.resume(tmp_path)
-    hairpin.resume(tmp_path)
+    hairpin.resume(tmp_path, trust_code=True)
+    hairpin.resume(tmp_path, trust_code=True)
     for read in (in_jsonl, in_tensorboard):
         assert [steps for steps, _ in read(tmp_path, "eval/return")] == [192]
         assert [steps for steps, _ in read(tmp_path, "train/loss")] == list(range(64, 385, 64))
