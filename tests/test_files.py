@@ -33,3 +33,15 @@ def test_a_new_version_of_the_cache_deletes_only_old_ones_of_its_kind(tmp_path):
     assert (tmp_path / "aa").exists()
     files.begin_cache_version(tmp_path / "cc")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["bb", "cc", "notes"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_text_reads_the_same_however_it_was_saved(encoding):
+    text = "# Nürburgring, Ã, 5°\r\nx;y\r\n1\u00a0000,5;2\r\n"
+    assert files.decode_text(text.encode(encoding)) == text
+
+
+def test_a_code_page_is_refused_where_letters_matter():
+    assert files.decode_text("out = 'ü'".encode("utf-16"), unicode_only=True) == "out = 'ü'"
+    with pytest.raises(UnicodeError):
+        files.decode_text("out = 'ü'".encode("cp1252"), unicode_only=True)

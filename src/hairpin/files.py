@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import errno
+import logging
 import os
 import re
 import shutil
@@ -54,6 +55,21 @@ def move_over(source: Path, target: Path) -> None:
 def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def decode_text(content: bytes, *, unicode_only: bool = False) -> str:
+    """Decode text by its byte-order mark, or else as UTF-8, or else in Windows' Western code page.
+
+    Code pages agree on digits and punctuation but not on letters. Where letters matter,
+    `unicode_only` raises UnicodeError for them.
+    """
+    from bs4 import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of every empty file.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    if unicode_only and not str(decoded.original_encoding).startswith("utf"):
+        raise UnicodeError("the text is not Unicode")
+    return decoded.unicode_markup or ""
 
 
 def check_writable(path: Path) -> None:

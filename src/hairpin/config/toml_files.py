@@ -1,6 +1,5 @@
 """Reading the TOML files that users write: setups, sweeps and suites."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from hairpin.config.base import Tree
 from hairpin.errors import InputError
+from hairpin.files import decode_text
 
 LARGEST_FILE = 4 * 2**20
 _DEEPEST, _MOST_KEYS = 32, 5000
@@ -55,11 +55,10 @@ def _read_text(path: Path) -> str:
             content = file.read(LARGEST_FILE + 1)
         if len(content) > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB, too large for a config.")
-        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return decode_text(content, unicode_only=True)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise InputError(f"{path} is not valid TOML, which must be saved as UTF-8.") from error
 
 
