@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from hairpin.envs.gym_batch import make_batch
     from hairpin.envs.simulators import make_simulator
     from hairpin.envs.traffic import parallel_env
-    from hairpin.evaluation.compare import compare
-    from hairpin.evaluation.evaluate import evaluate
+    from hairpin.evaluation.evaluate import compare, evaluate
     from hairpin.evaluation.replay import replay
     from hairpin.evaluation.roach import episode_event, episode_stat
     from hairpin.loading.policies import load_policy
@@ -66,7 +65,7 @@ _HOMES = {
     "Scene": "maps.scene",
     "Step": "sim.step",
     "Term": "config.sim.terms",
-    "compare": "evaluation.compare",
+    "compare": "evaluation.evaluate",
     "episode_event": "evaluation.roach",
     "episode_stat": "evaluation.roach",
     "evaluate": "evaluation.evaluate",

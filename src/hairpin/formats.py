@@ -60,3 +60,8 @@ def _checksum(facts: Mapping[str, Any], payload: Iterable[memoryview]) -> int:
 
 SIMULATOR_VERSION = 2
 """Records and training states carry it. Raise it when rules, rewards or generators change."""
+
+
+def map_fingerprint(fingerprint: str) -> str:
+    """Return the fingerprint that a scene has without its route."""
+    return fingerprint.partition("+")[0]

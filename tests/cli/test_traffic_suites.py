@@ -273,7 +273,7 @@ def test_the_rest_works_without_realism(command, monkeypatch):
     users = [x for x in outside if any(word in x.read_text("utf-8") for word in words)]
     assert sorted(x.parts[-2:] for x in users) == [
         ("bench", "realism.py"),
-        ("evaluation", "engines.py"),
+        ("evaluation", "evaluate.py"),
     ]
 
 

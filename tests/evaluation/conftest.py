@@ -36,6 +36,8 @@ def record():
 def evaluation():
     def make(records, *require, metrics=(), **facts):
         suite = Suite(name="own", metrics=metrics) if metrics else load_suite("unseen")
-        return Evaluation(suite.requiring(require), "policy", records, 1.0, **facts)
+        return Evaluation(
+            suite.model_copy(update={"require": require}), "policy", records, 1.0, **facts
+        )
 
     return make

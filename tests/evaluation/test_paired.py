@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hairpin.evaluation.paired import Side, holm, paired_difference
+from hairpin.evaluation.comparison import Side, holm, paired_difference
 
 TRIALS = 1000
 

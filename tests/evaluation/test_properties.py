@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hairpin import InputError
-from hairpin.evaluation.comparison import Comparison
+from hairpin.evaluation.comparison import Comparison, Side, holm, paired_difference
 from hairpin.evaluation.metrics import METRICS, summarise
-from hairpin.evaluation.paired import Side, holm, paired_difference
 from hairpin.evaluation.statistics import share_estimate
 from hairpin.evaluation.verdict import parse_rule
 

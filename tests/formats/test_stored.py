@@ -14,7 +14,7 @@ from hairpin import InputError
 from hairpin.cli import main
 from hairpin.config import loading as reading
 from hairpin.config.maps import MapSettings
-from hairpin.evaluation.playback import departure
+from hairpin.evaluation.replay import find_difference
 from hairpin.evaluation.stored import stored_evaluations
 from hairpin.formats import FORMAT
 from hairpin.loading.environments import make_environment
@@ -90,7 +90,7 @@ def test_recorded_actions_lead_where_they_did(stored):
     with make_environment(kept.config, kept.scenes, 1) as sim:
         sim.reset([record.seed], [0])
         rewards = [sim.step(action[None]).reward[0] for action in record.actions]
-        is_exact = departure(sim, [record]) is None
+        is_exact = find_difference(sim, [record]) is None
     assert np.sum(rewards) == pytest.approx(record.episode_return, **ROUNDING)
     mean = np.mean([each.episode_return for each in kept.records])
     assert kept.summary["metrics"]["return"]["mean"] == pytest.approx(mean)

@@ -313,7 +313,7 @@ def conclude(trainer: Trainer) -> dict[str, Any]:
     if config.imitate.teacher != _HUMANS or not config.network.waypoints.count:
         return {}
     suite = load_suite("open-loop")
-    rivals = [OpenLoopEvaluator.policy_from(name, False) for name in suite.baselines]
+    rivals = [OpenLoopEvaluator.load_policy(name, False) for name in suite.baselines]
     result, *others = closing_results(suite, trainer, [policy, *rivals])
     for each in (result, *others):
         figures = ", ".join(f"{name} {x.mean:.2f} m" for name, x in each.metrics.items())

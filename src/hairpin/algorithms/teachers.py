@@ -8,7 +8,7 @@ import torch
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.network import WaypointSettings
 from hairpin.envs.contract import Environment
-from hairpin.evaluation.open_loop import between, logged_waypoints, seen_from
+from hairpin.evaluation.open_loop import bracket_steps, logged_waypoints, to_local_frame
 from hairpin.policy.base import Policy
 from hairpin.policy.controller import Controller
 from hairpin.sim.simulator import Simulator
@@ -90,7 +90,7 @@ class Expert:
         sim, memory = self.twin, self.memory
         assert sim is not None
         who, now = np.divmod(agents, sim.task.slots), sim.snapshot()
-        before, after, share = between(self.times / sim.step_seconds)
+        before, after, share = bracket_steps(self.times / sim.step_seconds)
         path, lasting = [sim.task.bodies[who]], [np.ones(len(agents), bool)]
         for _ in range(after[-1]):
             step = sim.step(actions)
@@ -102,4 +102,4 @@ class Expert:
         places = np.stack([np.column_stack([each["x"], each["y"]]) for each in path], axis=1)
         places = places[:, before] + share * (places[:, after] - places[:, before])
         known = np.stack(lasting, axis=1)[:, after]
-        return seen_from(path[0], places) * known[..., None], known
+        return to_local_frame(path[0], places) * known[..., None], known

@@ -122,16 +122,16 @@ def show_verdict(
 ) -> None:
     """Those of the `notes` that are gaps come last, as the reasons for the verdict."""
     for note in notes:
-        if not (verdict.figures and note in verdict.gaps):
+        if not (verdict.estimates and note in verdict.gaps):
             display.say(note)
-    if not verdict.figures:
+    if not verdict.estimates:
         return
     basis = "" if verdict.required else ", by the suite's thresholds"
     display.say(f"Verdict{basis}: {verdict.outcome}")
     for gap in verdict.gaps:
         display.say(f"  {gap}")
     part = " on what was driven" * bool(verdict.gaps)
-    for rule, figure in verdict.figures.items():
+    for rule, figure in verdict.estimates.items():
         outcome, why = rule.judge(figure), "no episode gave this figure"
         if figure is not None:
             why = f"interval {interval(figure.low, figure.high, figure.mean)}"

@@ -76,6 +76,14 @@ def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield f"{prefix}{name}", value
 
 
+def value_at(tree: Mapping[str, Any], key: str) -> Any:
+    """Return the value under a dotted key, or None if there is none."""
+    value: Any = tree
+    for name in key.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
 def overlay(base: Tree, changes: Tree) -> Tree:
     tree = dict(base)
     for name, value in changes.items():

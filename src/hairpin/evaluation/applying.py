@@ -6,8 +6,7 @@ import numpy as np
 
 from hairpin.errors import InputError
 from hairpin.evaluation.evaluator import Evaluator
-from hairpin.evaluation.overrides import keys_in
-from hairpin.evaluation.request import FLAG_KEYS
+from hairpin.evaluation.request import FLAG_KEYS, keys_in
 from hairpin.integrations.sb3.imported import SB3Policy
 from hairpin.maps.sets import are_generated
 from hairpin.policy.neural import NetworkPolicy

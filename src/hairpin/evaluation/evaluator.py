@@ -1,5 +1,6 @@
 """Planning an exam, checking it before any work is done, and running its episodes."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
@@ -11,8 +12,10 @@ from typing import Self
 
 import numpy as np
 
+import hairpin
 from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
+from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import CANNOT_REPEAT, RemoteSimulator
 from hairpin.errors import InputError
@@ -29,19 +32,19 @@ from hairpin.evaluation.notes import (
     overlap_notes,
     policy_notes,
 )
-from hairpin.evaluation.overrides import overrides_of
-from hairpin.evaluation.request import Request, requested_search
+from hairpin.evaluation.request import Request, find_overrides, requested_search
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.scenes import holds_out, scenes_to_test
 from hairpin.evaluation.stopwatch import stopwatch
+from hairpin.formats import map_fingerprint
 from hairpin.loading import environments as remote
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
 from hairpin.loading.search import search_notes
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
-from hairpin.maps.scene import Scene, map_fingerprint
+from hairpin.maps.scene import Scene
 from hairpin.maps.sets import are_generated, fingerprints, seen_among
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import weights_sha256
@@ -119,7 +122,7 @@ class Evaluator:
         return replace(self, scenes=LazyScenes(left), notes=(*self.notes, note))
 
     @staticmethod
-    def policy_from(source: PolicySource, trust_code: bool) -> Policy:
+    def load_policy(source: PolicySource, trust_code: bool) -> Policy:
         return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
 
     @cached_property
@@ -156,15 +159,17 @@ class Evaluator:
         return self.purpose == "test" and bool(self.scenes) and not are_generated(self.scenes)
 
     @cached_property
-    def used(self) -> Sequence[Scene]:
+    def used_scenes(self) -> Sequence[Scene]:
         """The scenes that get episodes. Plans and `unusable` give indices into these."""
         return sample_maps(self.scenes, self.episodes, self.request.seed)
 
     @cached_property
     def unusable(self) -> dict[int, str]:
-        """What is wrong with any of the `used` maps, by index. Raises InputError if all have it."""
+        """Find what is wrong with any of the used maps, by index."""
         suite, problems = self.request.suite, {}
-        for index, scene in enumerate(self.used if self.config.sim.task == "traffic" else ()):
+        for index, scene in enumerate(
+            self.used_scenes if self.config.sim.task == "traffic" else ()
+        ):
             if suite.logged and scene.log is None:
                 raise InputError(
                     f"{scene.name} has no logged traffic, which the suite {suite.name} needs. "
@@ -172,7 +177,7 @@ class Evaluator:
                 )
             if problem := self.problem_with(scene):
                 problems[index] = problem
-        if problems and len(problems) == len(self.used):
+        if problems and len(problems) == len(self.used_scenes):
             raise InputError(" ".join(left_out_notes(self.left_out(problems), "No map is left")))
         return problems
 
@@ -182,7 +187,7 @@ class Evaluator:
         return recorder_problem(scene, traffic) if is_alone else None
 
     def left_out(self, problems: Mapping[int, str]) -> dict[str, list[str]]:
-        names, entries = defaultdict(list), entries_of(self.used)
+        names, entries = defaultdict(list), entries_of(self.used_scenes)
         for index, problem in problems.items():
             names[problem].append(entries[index].name)
         return dict(names)
@@ -195,12 +200,12 @@ class Evaluator:
             return "episodes"
         if settings.independent != "auto":
             return settings.independent
-        sim, used = self.config.sim, self.used
+        sim, used = self.config.sim, self.used_scenes
         is_sample = are_generated(used) or any(scene.log for scene in used)
         repeats = sim.task == "race" and sim.race.start == "line"
         return "maps" if is_sample or repeats else "episodes"
 
-    def for_rival(self, policy: Policy) -> Self:
+    def with_policy(self, policy: Policy) -> Self:
         """The same episodes in the same world, seen and acted in as the other policy learnt to."""
         policy, config = as_guest(policy, self.config, self.request)
         return replace(self, policy=policy, config=config)
@@ -215,7 +220,9 @@ class Evaluator:
 
     def check(self, metrics: Collection[str] = ()) -> None:
         """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
-        usable = (each for i, each in enumerate(entries_of(self.used)) if i not in self.unusable)
+        usable = (
+            each for i, each in enumerate(entries_of(self.used_scenes)) if i not in self.unusable
+        )
         drivable = (each for each in usable if has_agents(each, self.config.sim))
         scenes = LazyScenes(islice(drivable, 1)) or self.scenes
         driver = self.driver  # which may be refused, and then no simulator is disturbed
@@ -248,7 +255,7 @@ class Evaluator:
         self.driver  # noqa: B018 (it may be refused, and then no simulator is disturbed)
         records: list[EpisodeRecord] = []
         seconds, done = 0.0, 0
-        for scenes, plan in in_batches(self.used, self.plan()):
+        for scenes, plan in in_batches(self.used_scenes, self.plan()):
             with closing(make_environment(self.config, scenes, self.worlds)) as env:
                 driven, took = self._drive(env, plan, on_step, done)
                 evaluator = self._with_gaps_of(env)
@@ -301,20 +308,22 @@ class Evaluator:
         self.policy.move_to(find_device(self.config.device, self.request.group.local_rank))
 
     def plan(self) -> list[Assignment]:
-        episodes = plan_episodes(self.used, self.episodes, self.request.seed, self.purpose)
+        episodes = plan_episodes(self.used_scenes, self.episodes, self.request.seed, self.purpose)
         return [each for each in episodes if each.scene not in self.unusable]
 
     def result(self, records: list[EpisodeRecord], seconds: float) -> Evaluation:
         if not records:
             raise InputError("None of the maps has an agent for the policy to drive.")
-        driven, maps = {record.fingerprint for record in records}, entries_of(self.used)
+        driven, maps = {record.fingerprint for record in records}, entries_of(self.used_scenes)
         empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
         left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)
         if self._names_maps:
             left_out |= unread_maps(self.config.maps)
         # A remote simulator's map is known only once it has been driven.
         tested = {record.map for record in records} - {""}
-        seen = (seen_among(self.used, self.policy.trained_on) | self.policy.trained_on) & tested
+        seen = (
+            seen_among(self.used_scenes, self.policy.trained_on) | self.policy.trained_on
+        ) & tested
         omissions = left_out_notes(left_out, "Maps left out")
         gaps = (
             *self.gaps,
@@ -343,13 +352,13 @@ class Evaluator:
             tuple(dict.fromkeys(notes)),
             left_out=left_out,
             weights_sha256=_weights_of(self.driver),
-            overrides=overrides_of(self.request, self.driver, self.config),
+            overrides=find_overrides(self.request, self.driver, self.config),
             gaps=gaps,
         )
 
     def scored(self, given: Assignment, totals: dict[str, float], agent: int = 0) -> EpisodeRecord:
         """The record of an engine that gives figures, and no actions to replay."""
-        scene = entries_of(self.used)[given.scene]
+        scene = entries_of(self.used_scenes)[given.scene]
         return EpisodeRecord(
             episode=given.episode,
             agent=agent,
@@ -367,11 +376,11 @@ class Evaluator:
     def _shortfalls(self) -> list[str]:
         """Notes on episodes that are fewer than the maps, or than were asked for."""
         notes = []
-        if len(self.used) < len(self.scenes):
+        if len(self.used_scenes) < len(self.scenes):
             kind = "routes" if self.config.sim.traffic.start == "route" else "maps"
             notes.append(
-                f"There are fewer episodes than {kind}, so the seed chose {len(self.used)} of the "
-                f"{len(self.scenes)}."
+                f"There are fewer episodes than {kind}, so the seed chose "
+                f"{len(self.used_scenes)} of the {len(self.scenes)}."
             )
         if self.request.has_typed("evaluation.episodes"):
             asked, most = self.config.evaluation.episodes, self.config.evaluation.most_per_map
@@ -390,3 +399,22 @@ def _weights_of(driver: Policy) -> str | None:
 def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:
     if missing := [name for name in metrics if name not in possible]:
         raise InputError(f"This task has no '{missing[0]}'. It has: {', '.join(possible)}.")
+
+
+def check_ranks_agree(
+    group: ProcessGroup, scenes: Sequence[Scene], policy: Policy | None = None, **others: str
+) -> None:
+    """Every member raises the same InputError if any differs from the leader."""
+    if group.size == 1:
+        return
+    maps = " ".join(entry.fingerprint for entry in entries_of(scenes))
+    own = {
+        "version of Hairpin": hairpin.__version__,
+        "maps": hashlib.sha256(maps.encode()).hexdigest(),
+        "policy": weights_sha256(policy.network) if isinstance(policy, NetworkPolicy) else "",
+        **{name.replace("_", " "): value for name, value in others.items()},
+    }
+    members = group.all_gather(own)
+    for rank, member in enumerate(members):
+        if differing := [name for name, value in members[0].items() if member.get(name) != value]:
+            raise InputError(f"Workers 0 and {rank} do not have the same {differing[0]}.")

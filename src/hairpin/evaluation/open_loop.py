@@ -27,14 +27,14 @@ from hairpin.sim.traffic.state import FOLLOW_LOG
 from hairpin.sim.traffic.task import Traffic
 
 
-def seen_from(bodies: Records, places: Floats) -> Floats:
+def to_local_frame(bodies: Records, places: Floats) -> Floats:
     """[n, m, 2] places as metres ahead of each of `bodies` [n] and to its left."""
     dx, dy = places[..., 0] - bodies["x"][:, None], places[..., 1] - bodies["y"][:, None]
     cos, sin = bodies["cos"][:, None], bodies["sin"][:, None]
     return np.stack([dx * cos + dy * sin, dy * cos - dx * sin], axis=2).astype(np.float32)
 
 
-def between(steps: Floats) -> tuple[Ints, Ints, Floats]:
+def bracket_steps(steps: Floats) -> tuple[Ints, Ints, Floats]:
     """The whole steps before and after each of `steps`, and its share of the way, as a column."""
     steps = np.round(steps, 4)
     before = np.floor(steps).astype(int)
@@ -43,11 +43,11 @@ def between(steps: Floats) -> tuple[Ints, Ints, Floats]:
 
 def logged_waypoints(task: Traffic, agents: Ints, times: Floats) -> tuple[Floats, Bools]:
     """[agents, times, 2] where their humans were that many seconds on, and which are known."""
-    before, after, share = between(times / TICK_SECONDS)
+    before, after, share = bracket_steps(times / TICK_SECONDS)
     (early, has_early), (late, has_late) = (_logged(task, agents, x) for x in (before, after))
     bodies = task.bodies[np.divmod(agents, task.slots)]
     known = has_early & has_late & bodies["present"][:, None]
-    return seen_from(bodies, early + share * (late - early)) * known[..., None], known
+    return to_local_frame(bodies, early + share * (late - early)) * known[..., None], known
 
 
 def constant_velocity(task: Traffic, agents: Ints, times: Floats) -> Floats:
@@ -62,7 +62,7 @@ def straight_line(task: Traffic, agents: Ints, times: Floats) -> Floats:
     last = (_logged(task, agents, ticks)[1] * ticks).max(axis=1).clip(min=1)
     goals = np.column_stack([drivers["goal_x"], drivers["goal_y"]])[:, None]
     shares = np.minimum(times / (last[:, None] * TICK_SECONDS), 1)
-    return np.asarray(seen_from(task.bodies[who], goals) * shares[..., None])
+    return np.asarray(to_local_frame(task.bodies[who], goals) * shares[..., None])
 
 
 def _logged(task: Traffic, agents: Ints, ticks: Ints) -> tuple[Floats, Bools]:
@@ -100,13 +100,13 @@ class OpenLoopEvaluator(Evaluator):
     """A record has the errors of all the plans that were made along one human's drive."""
 
     @staticmethod
-    def policy_from(source: PolicySource, trust_code: bool) -> Policy:
+    def load_policy(source: PolicySource, trust_code: bool) -> Policy:
         if isinstance(source, str) and source in BASELINES:
             return Baseline(source)
-        return Evaluator.policy_from(source, trust_code)
+        return Evaluator.load_policy(source, trust_code)
 
-    def for_rival(self, policy: Policy) -> Self:
-        rival = super().for_rival(policy)
+    def with_policy(self, policy: Policy) -> Self:
+        rival = super().with_policy(policy)
         if isinstance(policy, NetworkPolicy):
             theirs = policy.network.settings.waypoints
             if theirs.count and not np.array_equal(theirs.times, self._times):
@@ -134,7 +134,10 @@ class OpenLoopEvaluator(Evaluator):
         plan, group, records = self.plan(), self.request.group, []
         own, worlds = plan[group.rank :: group.size], self.worlds
         self.place_policy()
-        with closing(make_environment(self.config, self.used, worlds)) as sim, stopwatch() as took:
+        with (
+            closing(make_environment(self.config, self.used_scenes, worlds)) as sim,
+            stopwatch() as took,
+        ):
             assert isinstance(sim, Simulator)
             for first in range(0, len(own), worlds):
                 records += self._wave(sim, own[first : first + worlds])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hairpin.arrays import Array, Floats
 from hairpin.config.loading import apply_overrides, load_config
 from hairpin.config.paths import Paths
 from hairpin.config.schema import Config
@@ -16,12 +17,12 @@ from hairpin.config.trust import check_trust
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
-from hairpin.evaluation.playback import departure, misfit
+from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.scenes import scenes_of
 from hairpin.evaluation.stored import RECORDS, SCORES, StoredEvaluation, stored_evaluations
 from hairpin.formats import SIMULATOR_VERSION, read_json
 from hairpin.loading.environments import make_environment
-from hairpin.policy.base import Policy
+from hairpin.policy.base import Decision, Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.render.encoding import check_video_file
 from hairpin.render.video import (
@@ -32,8 +33,53 @@ from hairpin.render.video import (
     render_gym_env,
 )
 from hairpin.runs.folder import RunFolder
-from hairpin.runs.records import EpisodeRecord, read_records, read_settings
+from hairpin.runs.records import EpisodeRecord, joint_actions, read_records, read_settings
 from hairpin.runs.tensor_file import saved_settings
+
+_COMPARED = ("outcome", "events", "episode_return")
+
+
+class _Playback(Policy):
+    def __init__(self, together: Sequence[EpisodeRecord]) -> None:
+        self.together, self.steps = together, 0
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        self.steps += 1
+        return Decision(joint_actions(self.together, self.steps - 1, len(state)), state)
+
+
+def misfit(env: Environment, together: Sequence[EpisodeRecord]) -> str | None:
+    """Why the recorded actions cannot even be given to `env`, or None if they can."""
+    if together[0].actions.shape[1:] != env.action_space.shape:
+        return f"the environment takes {env.action_space}, unlike the recorded actions"
+    if max(record.agent for record in together) >= env.num_agents:
+        return f"the world has room for {env.num_agents} of its {len(together)} agents"
+    return None
+
+
+def find_difference(env: Environment, together: Sequence[EpisodeRecord]) -> str | None:
+    """How the episode now differs from the records of its agents, or None if not by one bit.
+
+    `env` has one world, and no map but the episode's.
+    """
+    first, longest = together[0], max(len(record.actions) for record in together)
+    if cause := misfit(env, together):
+        return cause
+    plan = [Assignment(first.episode, 0, first.seed)]
+    again = run_episodes(env, _Playback(together), plan, max_steps=longest)
+    if [each.agent for each in again] != [each.agent for each in together]:
+        return f"it has {len(again)} agents, not {len(together)}"
+    for was, now in zip(together, again, strict=True):
+        if len(now.actions) != len(was.actions):
+            return f"agent {was.agent} ends after {len(now.actions)} steps, not {len(was.actions)}"
+        for name in _COMPARED:
+            if getattr(now, name) != getattr(was, name):
+                return f"agent {was.agent} differs in its {name.removeprefix('episode_')}"
+        # A logged scene alone has totals that it lacks among maps without a log.
+        if changed := [name for name, x in was.totals.items() if now.totals.get(name) != x]:
+            return f"agent {was.agent} differs in its totals ({', '.join(changed)})"
+    return None
+
 
 logger = logging.getLogger("hairpin")
 
@@ -91,7 +137,7 @@ def replay(
         check_renderable(config.env)
 
     with closing(make_environment(config, scenes, 1)) as env:
-        cause = departure(env, together)
+        cause = find_difference(env, together)
         if cause and (record.simulator == SIMULATOR_VERSION or misfit(env, together)):
             raise HairpinError(
                 f"Episode {episode} does not play out as recorded: {cause}. The settings or the "

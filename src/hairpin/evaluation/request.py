@@ -1,23 +1,27 @@
 """What a user asks of an evaluation, and the config that this gives a policy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
-from hairpin.config.base import Tree, nested, overlay
+from hairpin.config.base import Tree, all_fields, nested, overlay, value_at
 from hairpin.config.env import is_address
 from hairpin.config.loading import apply_overrides, load_config
 from hairpin.config.paths import anchor_paths
 from hairpin.config.schema import Config
-from hairpin.config.suites import Suite
+from hairpin.config.suites import Suite, load_suite, suite_names
 from hairpin.config.trust import named_code, untrusted_code
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
+from hairpin.evaluation.metrics import check_metric
+from hairpin.evaluation.verdict import parse_rules
 from hairpin.loading.search import with_search
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.search.policy import SearchPolicy
+from hairpin.sharing import without_secrets
 
 FLAG_KEYS = {
     "maps": "maps.test",
@@ -47,8 +51,9 @@ class Request:
     @classmethod
     def of(
         cls,
-        suite: Suite,
+        suite: Suite | str | Path,
         *,
+        require: str | Iterable[str] = (),
         seed: int = 0,
         setup: str | Path | None = None,
         overrides: Mapping[str, Any] | None = None,
@@ -56,6 +61,7 @@ class Request:
         **flags: Any,
     ) -> Self:
         """`flags` are short names of config keys, such as `episodes`. They win over `overrides`."""
+        suite = _checked_suite(suite, require)
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
         own = {"maps": suite.maps or None, "episodes": suite.episodes}
@@ -65,10 +71,10 @@ class Request:
 
     def value_of(self, key: str) -> Any:
         """What the suite or the caller sets a dotted key to. None if they leave it alone."""
-        return value_in(self.changes, key)
+        return value_at(self.changes, key)
 
     def has_typed(self, key: str) -> bool:
-        return value_in(self.typed, key) is not None
+        return value_at(self.typed, key) is not None
 
     @property
     def limits_episodes(self) -> bool:
@@ -132,14 +138,6 @@ class Request:
             raise InputError(f"The suite {suite} is for {task}, but {policy} learnt {learnt}.")
 
 
-def value_in(tree: Tree, key: str) -> Any:
-    """Give the value under a dotted key, or None if there is none."""
-    value: Any = tree
-    for name in key.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def rescaled_terms(policy: Policy, config: Config) -> list[str]:
     """List the reward terms that the policy would observe otherwise than it learnt to."""
     if policy.setup is None or config.is_gym or config.sim.task != "traffic":
@@ -171,3 +169,77 @@ def requested_search(request: Request, policy: Policy, simulations: int | None) 
     return with_search(
         policy, **asked | ({} if simulations is None else {"simulations": simulations})
     )
+
+
+def _checked_suite(source: Suite | str | Path, require: str | Iterable[str]) -> Suite:
+    suite = source if isinstance(source, Suite) else load_suite(source)
+    try:
+        for name in suite.metrics:
+            check_metric(name)
+        for rules in (suite.require, *suite.thresholds):
+            parse_rules(rules)
+    except InputError as error:
+        raise InputError(f"{suite.name if source is suite else source}: {error}") from error
+    return suite.model_copy(update={"require": (*suite.require, *map(str, parse_rules(require)))})
+
+
+_SECTIONS = ("convention", "maps.", "env.", "remote.", "sim.", "search.", "evaluation.", "wosac.")
+# These say how many episodes are run, or how, and leave each one as it is.
+_NEUTRAL = {
+    *(f"evaluation.{name}" for name in ("episodes", "training_episodes", "worlds")),
+    *(f"maps.{name}" for name in ("validation", "test_share", "max_megabytes", "generated")),
+    *(f"maps.generated_{purpose}" for purpose in ("validation", "test")),
+    *(f"remote.{name}" for name in ("timeout_seconds", "reconnections", "take_over")),
+    "remote.traffic_manager_port",
+}
+_KEYS = [key for key, _ in all_fields(Config) if key.startswith(_SECTIONS) and key not in _NEUTRAL]
+
+
+def find_overrides(request: Request, driver: Policy, config: Config) -> dict[str, Any]:
+    """Find the settings that differ from those of a built-in suite's test of the policy."""
+    suite = request.suite
+    usual = _built_in(suite)
+    found: dict[str, Any] = {} if usual else {"suite": suite.name}
+    if request.setup:
+        found["setup"] = str(request.setup)
+    used = config.model_dump(mode="json")
+    if isinstance(driver, SearchPolicy):
+        used["search"]["simulations"] = driver.settings.simulations
+    if driver.setup is None:
+        changes = request.typed if usual else request.changes
+        keys = set(keys_in(changes)) | (
+            {"search.simulations"} if config.search.simulations else set()
+        )
+    else:
+        own = _own_settings(usual or load_suite("unseen"), driver, config)
+        keys = {key for key in _KEYS if value_at(used, key) != value_at(own, key)}
+        if config.maps.test or config.env.id or request.has_typed("maps.train"):
+            keys.discard("maps.train")  # they are not driven, or have only moved
+    found |= {key: value_at(used, key) for key in _KEYS if key in keys}
+    return dict(without_secrets(found))
+
+
+def keys_in(changes: Tree) -> Iterator[str]:
+    """List the dotted keys of the settings that a tree gives."""
+    for key, _ in all_fields(Config):
+        section, _, name = key.rpartition(".")
+        if name in ((value_at(changes, section) if section else changes) or ()):
+            yield key
+    if value_at(changes, "sim.frame_skip"):
+        yield "sim.action_repeat"
+
+
+def _built_in(suite: Suite) -> Suite | None:
+    """A user's file may have the name of one."""
+    if suite.name not in suite_names():
+        return None
+    usual = load_suite(suite.name)
+    free = {"require": usual.require, "metrics": usual.metrics}
+    return usual if suite.model_copy(update=free) == usual else None
+
+
+def _own_settings(suite: Suite, policy: Policy, used: Config) -> Tree:
+    """A remote simulator has to be named, even where it is the policy's own."""
+    is_own = used.is_remote and value_at(policy.setup or {}, "env.id") == used.env.id
+    request = Request.of(suite, env=used.env.id if is_own else None, trust_code=True)
+    return request.config_for(policy).model_dump(mode="json")

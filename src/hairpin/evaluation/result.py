@@ -52,7 +52,14 @@ class Evaluation:
     @cached_property
     def verdict(self) -> Verdict:
         figures, required = summarise(self.records, self.independent), self.definition.require
-        rules = parse_rules(required) or self.definition.thresholds_for(figures)
+        rules = parse_rules(required) or next(
+            (
+                x
+                for x in map(parse_rules, self.definition.thresholds)
+                if all(rule.metric in figures for rule in x)
+            ),
+            (),
+        )
         return judge(rules, figures, required=bool(required), gaps=self.gaps)
 
     @cached_property

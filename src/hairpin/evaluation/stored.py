@@ -28,7 +28,7 @@ SCORES = "scores.jsonl"
 """In place of `RECORDS`, for records of whole scenes, which have no actions to replay."""
 
 
-def keep(result: Evaluation, config: Config, run: Path) -> None:
+def store_evaluation(result: Evaluation, config: Config, run: Path) -> None:
     """The summary comes last: a folder that has one is complete."""
     suite = re.sub(r"[^\w.-]+", "_", result.suite)[:64]
     text, folder = config_text(config), None

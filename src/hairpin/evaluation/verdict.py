@@ -53,7 +53,7 @@ def parse_rules(texts: str | Iterable[str]) -> tuple[Rule, ...]:
 
 @dataclass(frozen=True)
 class Verdict:
-    figures: Mapping[Rule, Estimate | None]
+    estimates: Mapping[Rule, Estimate | None]
     """What each rule is judged by. None where no episode gave its metric."""
     required: bool
     """The user asked for these rules, which then set the exit status."""
@@ -68,14 +68,14 @@ class Verdict:
         """
         if self.gaps:
             return "inconclusive"
-        outcomes = {rule.judge(figure) for rule, figure in self.figures.items()}
+        outcomes = {rule.judge(figure) for rule, figure in self.estimates.items()}
         return "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
 
     def summary(self) -> dict[str, Any]:
         requirements = [
             {"rule": str(rule), "metric": rule.metric, "outcome": rule.judge(figure)}
             | (figure.summary() if figure else dict.fromkeys(["mean", "low", "high"]))
-            for rule, figure in self.figures.items()
+            for rule, figure in self.estimates.items()
         ]
         facts = {"outcome": self.outcome, "required": self.required}
         return facts | {"requirements": requirements, "gaps": list(self.gaps)}

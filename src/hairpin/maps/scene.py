@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from hairpin.arrays import Bools, Floats, Ints
+from hairpin.formats import map_fingerprint
 
 
 class LaneKind(IntEnum):
@@ -211,11 +212,6 @@ class Scene:
 
     def replace(self, **changes: Any) -> "Scene":
         return dataclasses.replace(self, **changes)
-
-
-def map_fingerprint(fingerprint: str) -> str:
-    """That of the same scene without its route."""
-    return fingerprint.partition("+")[0]
 
 
 def base_fingerprint(fingerprint: str) -> str:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hairpin.config.maps import MOST_GENERATED, MapSettings
+from hairpin.formats import map_fingerprint
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of
 from hairpin.maps.generated import Generated
 from hairpin.maps.loading import SceneRef, as_variant, index_scenes, tell_apart
-from hairpin.maps.scene import Scene, base_fingerprint, map_fingerprint
+from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
 
 logger = logging.getLogger("hairpin")

@@ -8,14 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hairpin.config.base import all_fields
+from hairpin.config.base import all_fields, value_at
 from hairpin.config.schema import Config
 from hairpin.config.suites import load_suite
 from hairpin.config.trust import untrusted_code
 from hairpin.envs.remote import CANNOT_REPEAT
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.metrics import Unit
-from hairpin.evaluation.request import value_in
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import scenes_of, validation_maps
 from hairpin.evaluation.stored import StoredEvaluation, stored_evaluations
@@ -164,8 +163,8 @@ class Inquiry:
         best = self.provenance.best
         weights = best if best and best.steps == ranking.best else Weights(steps=ranking.best)
         own, used = self.config.world, self.world.world
-        keys = (key for key, _ in all_fields(Config) if value_in(own, key) != value_in(used, key))
-        overrides = {key: value_in(used, key) for key in keys}
+        keys = (key for key, _ in all_fields(Config) if value_at(own, key) != value_at(used, key))
+        overrides = {key: value_at(used, key) for key in keys}
         summary = result.summary() | {"notes": notes}
         return Evidence("validation", summary, weights, overrides, records=records)
 

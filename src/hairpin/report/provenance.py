@@ -11,8 +11,7 @@ from hairpin.arrays import Array
 from hairpin.config.suites import load_suite, suite_names
 from hairpin.config.trust import untrusted_code
 from hairpin.errors import HairpinError
-from hairpin.evaluation.overrides import overrides_of
-from hairpin.evaluation.request import Request
+from hairpin.evaluation.request import Request, find_overrides
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.scenes import scenes_of
 from hairpin.evaluation.stored import StoredEvaluation
@@ -89,7 +88,7 @@ class Provenance:
         name = kept.summary["suite"]
         suite = load_suite(name if name in suite_names() else "unseen")
         request = Request.of(suite.model_copy(update={"name": name}))
-        return overrides_of(request, self._policy, kept.config)
+        return find_overrides(request, self._policy, kept.config)
 
     def _repeats(self, kept: StoredEvaluation) -> bool:
         """Whether the best checkpoint begins some episodes with the very actions on record."""

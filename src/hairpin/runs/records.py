@@ -15,8 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from hairpin.arrays import Array
 from hairpin.errors import DamagedError, InputError
 from hairpin.files import replacing
-from hairpin.formats import FORMAT, SIMULATOR_VERSION, check_format
-from hairpin.maps.scene import map_fingerprint
+from hairpin.formats import FORMAT, SIMULATOR_VERSION, check_format, map_fingerprint
 from hairpin.sharing import packed, unpacked
 
 SCORED = "scored"

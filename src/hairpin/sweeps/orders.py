@@ -19,12 +19,12 @@ from hairpin.config.schema import Config
 from hairpin.config.suites import load_suite
 from hairpin.distributed.group import LostWorkerError
 from hairpin.errors import HairpinError
-from hairpin.evaluation.compare import compare
+from hairpin.evaluation.evaluate import compare
 from hairpin.evaluation.evaluator import Evaluator
 from hairpin.evaluation.request import Request
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import scenes_to_test
-from hairpin.evaluation.stored import keep
+from hairpin.evaluation.stored import store_evaluation
 from hairpin.loading.policies import load_policy
 from hairpin.report.write import write_final_report
 from hairpin.runs.folder import RunFolder
@@ -129,9 +129,9 @@ class OrderRunner:
         """In the unswept setup's world, although none of that setup's runs came through."""
         policy = load_policy(run.path, trust_code=True)
         request = Request.of(load_suite("unseen"), trust_code=True)
-        evaluator = Evaluator(request, policy, unswept, scenes_to_test(unswept)).for_rival(policy)
+        evaluator = Evaluator(request, policy, unswept, scenes_to_test(unswept)).with_policy(policy)
         result = evaluator.run(self._show_life)
-        keep(result, evaluator.config, run.path)
+        store_evaluation(result, evaluator.config, run.path)
         return result
 
     def _train(self, order: Order, on_progress: Callable[[Progress], None]) -> TrainingResult:

@@ -32,12 +32,14 @@ class Scorer:
     def evaluator(self, policy: Policy, draw: int = 0) -> Evaluator:
         """Each `draw` has episodes of its own, and none has those that chose the checkpoint."""
         request = Request.of(load_suite("unseen"), seed=draw, trust_code=True)
-        return Evaluator(request, policy, self.config, self.scenes, "sweep").for_rival(policy)
+        return Evaluator(request, policy, self.config, self.scenes, "sweep").with_policy(policy)
 
     def score(self, checkpoint: Path, draw: int, on_step: Callable[[int], None]) -> Figures:
         evaluator = self.evaluator(load_policy(checkpoint, trust_code=True), draw)
         with closing(
-            make_environment(evaluator.config, evaluator.used, evaluator.worlds, learning=True)
+            make_environment(
+                evaluator.config, evaluator.used_scenes, evaluator.worlds, learning=True
+            )
         ) as env:
             metrics = evaluator.run_in(env, on_step).metrics
         return {name: estimate.summary() for name, estimate in metrics.items()}

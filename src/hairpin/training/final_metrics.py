@@ -7,7 +7,7 @@ from typing import Any
 from hairpin.algorithms.base import algorithm_of
 from hairpin.config.suites import Suite
 from hairpin.errors import HairpinError
-from hairpin.evaluation.engines import evaluator_type, run_evaluators
+from hairpin.evaluation.evaluate import evaluator_type, run_evaluators
 from hairpin.evaluation.request import Request
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import scenes_to_test

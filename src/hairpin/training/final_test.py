@@ -7,14 +7,13 @@ from typing import Any
 
 from hairpin.config.env import with_scene
 from hairpin.config.schema import Config
-from hairpin.config.suites import load_suite
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import HairpinError, InputError, suggestion
 from hairpin.evaluation.evaluator import Evaluator, check_possible
 from hairpin.evaluation.metrics import possible_metrics
 from hairpin.evaluation.request import Request
-from hairpin.evaluation.stored import keep, stored_evaluations
+from hairpin.evaluation.stored import store_evaluation, stored_evaluations
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
@@ -93,11 +92,13 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     if config.is_gym:  # an environment from elsewhere may not open twice
         result = evaluator.run_in(env)
     else:  # the camera need draw only the small frames that this policy would shrink its own to
-        worlds = make_environment(evaluator.config, evaluator.used, evaluator.worlds, learning=True)
+        worlds = make_environment(
+            evaluator.config, evaluator.used_scenes, evaluator.worlds, learning=True
+        )
         with closing(worlds):
             result = evaluator.run_in(worlds, on_step)
     result = replace(result, overrides={})  # test.scene is the run's own setting
-    keep(result, evaluator.config, run.path)
+    store_evaluation(result, evaluator.config, run.path)
     for note in result.notes:
         logger.info("%s", note)
     return dict(shareable(result.summary()))
@@ -111,8 +112,13 @@ def _request(config: Config) -> Request:
         changes["remote.take_over"] = config.remote.take_over
     elif config.test.scene:
         changes["maps.test"] = [f"donkey:{config.test.scene}"]
-    suite = load_suite("unseen").requiring(config.test.require)
-    return Request.of(suite, overrides=changes, episodes=_episodes(config), trust_code=True)
+    return Request.of(
+        "unseen",
+        require=config.test.require,
+        overrides=changes,
+        episodes=_episodes(config),
+        trust_code=True,
+    )
 
 
 def _episodes(config: Config) -> int | None:

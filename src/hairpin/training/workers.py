@@ -12,7 +12,7 @@ from hairpin.config.base import validate
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
 from hairpin.errors import InputError
-from hairpin.evaluation.sharding import require_alike
+from hairpin.evaluation.evaluator import check_ranks_agree
 from hairpin.maps.sets import Split
 from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.devices import find_device
@@ -109,7 +109,7 @@ def help_train(group: ProcessGroup) -> TrainingResult:
 
 def _require_alike(group: ProcessGroup, config: Config, split: Split) -> None:
     """A GPU has larger minibatches, and so would ask for fewer exchanges than a processor."""
-    require_alike(group, split.training, kind_of_device=find_device(config.device).type)
+    check_ranks_agree(group, split.training, kind_of_device=find_device(config.device).type)
 
 
 def _follow(learner: Learner, network: nn.Module, group: ProcessGroup) -> dict[str, Any]:

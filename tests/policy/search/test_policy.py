@@ -8,7 +8,7 @@ import hairpin
 from hairpin.config.algorithms import SearchSettings
 from hairpin.config.network import NetworkSettings
 from hairpin.errors import InputError
-from hairpin.evaluation.playback import departure
+from hairpin.evaluation.replay import find_difference
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
@@ -32,7 +32,7 @@ def assert_alike(make, policy, episodes=3):
     together, alone = (driven(make(worlds), policy, episodes) for worlds in (episodes, 1))
     for a, b in zip(together, alone, strict=True):
         np.testing.assert_array_equal(a.actions, b.actions)
-    assert departure(make(1), [each for each in together if each.episode == 0]) is None
+    assert find_difference(make(1), [each for each in together if each.episode == 0]) is None
     unaided = driven(make(episodes), policy.base, episodes)
     assert not all(
         np.array_equal(a.actions, b.actions) for a, b in zip(together, unaided, strict=True)

@@ -5,7 +5,7 @@ import pytest
 
 import hairpin
 from hairpin.config.maps import MapSettings
-from hairpin.evaluation.playback import departure
+from hairpin.evaluation.replay import find_difference
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.maps.routes import routes_through
 from hairpin.maps.routes.leaderboard import Itinerary
@@ -72,7 +72,7 @@ def test_a_lawful_drive_scores_in_full_and_has_goals_all_along(street, repeat):
     assert events["encounter_light"][0]["tl_loc"] == pytest.approx([6, 0, 0], abs=1.5)
     assert events["encounter_stop"][0]["ev_loc"] == pytest.approx([131.5, 0, 0], abs=1.5)
     assert 1 <= record.count("goal") <= 6
-    assert departure(sim, [record]) is None
+    assert find_difference(sim, [record]) is None
 
 
 def test_each_infraction_counts_once_and_the_drive_goes_on(street, rig):
@@ -154,7 +154,7 @@ def test_an_episode_owes_nothing_to_the_other_routes_or_worlds(street, town):
     together = street.sim(scenes, options={"worlds": 3, "threads": 2}, **crowd)
     records = run_episodes(together, builtin_policy("idm"), assign(3, 3, 0, "test"))
     assert [record.route for record in records] == ["0", "1", "2"]
-    assert departure(street.sim(scenes[2], **crowd), records[2:]) is None
+    assert find_difference(street.sim(scenes[2], **crowd), records[2:]) is None
 
 
 def test_pedestrians_cross_the_road_and_idm_lets_them(street, rig):

@@ -1,10 +1,9 @@
 """A suite says which episodes to run and which metrics to read. The built-in ones lie here."""
 
 import tomllib
-from collections.abc import Collection, Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -14,8 +13,6 @@ from hairpin.config.maps import names_donkey_scene
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.toml_files import path_in, read_toml
 from hairpin.errors import InputError, suggestion
-from hairpin.evaluation.metrics import check_metric
-from hairpin.evaluation.verdict import Rule, parse_rules
 
 _FOLDER = resources.files(__name__)
 
@@ -42,16 +39,6 @@ class Suite(Settings):
     thresholds: tuple[tuple[str, ...], ...] = ()
     """For the verdict when nothing is required: the first list whose metrics the task gives."""
 
-    def requiring(self, rules: str | Iterable[str]) -> Self:
-        """With these rules added to its own."""
-        return self.model_copy(update={"require": (*self.require, *map(str, parse_rules(rules)))})
-
-    def thresholds_for(self, metrics: Collection[str]) -> tuple[Rule, ...]:
-        for rules in map(parse_rules, self.thresholds):
-            if all(rule.metric in metrics for rule in rules):
-                return rules
-        return ()
-
 
 def suite_names() -> list[str]:
     files = [file.name for file in _FOLDER.iterdir()]
@@ -68,14 +55,9 @@ _LISTS = ("maps", "metrics", "baselines", "require")
 def load_suite(suite: str | Path) -> Suite:
     tree = _read(str(suite), Path(), ())
     try:
-        found = validate(Suite, tree)
-        for name in found.metrics:
-            check_metric(name)
-        for rules in (found.require, *found.thresholds):
-            parse_rules(rules)
+        return validate(Suite, tree)
     except InputError as error:
         raise InputError(f"{suite}: {error}") from error
-    return found
 
 
 def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:

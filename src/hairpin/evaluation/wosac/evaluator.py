@@ -70,10 +70,10 @@ class RealismEvaluator(Evaluator):
     """Names of the scenes that a submission does not cover, by what it lacks of them."""
 
     @staticmethod
-    def policy_from(source: PolicySource, trust_code: bool) -> Policy:
+    def load_policy(source: PolicySource, trust_code: bool) -> Policy:
         if not isinstance(source, Policy) and wosac.is_submission(Path(source).expanduser()):
             return Submission(Path(source).expanduser())
-        return Evaluator.policy_from(source, trust_code)
+        return Evaluator.load_policy(source, trust_code)
 
     @classmethod
     def of(cls, request: Request, policy: Policy) -> Self:
@@ -131,7 +131,7 @@ class RealismEvaluator(Evaluator):
 
     def check(self, metrics: Collection[str] = ()) -> None:
         check_possible(metrics, [*REALISM_METRICS, "ade"])
-        scenes = (self.used[each.scene] for each in self.plan())
+        scenes = (self.used_scenes[each.scene] for each in self.plan())
         if isinstance(self.policy, Submission):
             if missing := [x.name for x in scenes if self.policy.omission(x)]:
                 raise InputError(
@@ -164,7 +164,7 @@ class RealismEvaluator(Evaluator):
         def scored() -> Iterator[wosac.Rollouts]:
             nonlocal steps
             for each in plan[group.rank :: group.size]:
-                scene = self.used[each.scene]
+                scene = self.used_scenes[each.scene]
                 rollouts = self._rollouts(scene, each.seed, report)
                 scores.append(wosac.score_scene(scene, rollouts, self.config.wosac.weights))
                 steps += rollouts.poses[..., 0].size

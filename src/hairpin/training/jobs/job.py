@@ -13,8 +13,7 @@ from hairpin.config.maps import MapSettings
 from hairpin.config.schema import Config
 from hairpin.config.suites import load_suite
 from hairpin.errors import InputError
-from hairpin.evaluation.engines import evaluator_type
-from hairpin.evaluation.outputs import write_outputs
+from hairpin.evaluation.evaluate import evaluator_type, write_outputs
 from hairpin.evaluation.request import Request
 from hairpin.evaluation.scenes import scenes_in, scenes_to_test, validation_maps
 from hairpin.evaluation.stored import RECORDS, SUMMARY
@@ -77,12 +76,12 @@ class JobRunner:
         )
         video = folder / VIDEO if self.config.schedule[name].films(name) else None
         result = evaluator.run(on_step)
-        write_outputs(result, evaluator, policy, folder / RECORDS, video)
+        write_outputs(result, evaluator, folder / RECORDS, video)
         write_json(folder / SUMMARY, shareable(result.summary()))
 
     def _request(self, name: str) -> Request:
         job = self.config.schedule[name]
-        suite = load_suite(job.suite_for(name))
+        suite = job.suite_for(name)
         changes = {"threads": 1, "device": self.config.device, **job.overrides}
         flags: dict[str, Any] = {"maps": job.maps or None, "episodes": job.episodes}
         return Request.of(suite, overrides=changes, trust_code=True, **flags)
