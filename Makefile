@@ -19,6 +19,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 
 docs: .venv/hairpin.installed
 	$(BIN)/python docs/write_reference.py

@@ -192,7 +192,7 @@ def metrics():
     yield "# Metrics\n"
     yield (
         "These names are the keys of `metrics` in a result, and what `--require` takes. An\n"
-        "evaluation gives those that its task [can measure](evaluation.md#metrics-that-are-absent).\n"
+        "evaluation gives those that it [can measure](evaluation.md#metrics-that-are-absent).\n"
         "A share runs from 0 to 1, and a rate counts events per kilometre. A metric that is named\n"
         "after an event counts that event, as the rules of [racing](racing.md#rules),\n"
         "[traffic](traffic.md#rules), [routes](routes.md#rules) or\n"
@@ -228,8 +228,8 @@ def presets():
 def suites():
     yield "# Suites\n"
     yield (
-        "A suite says which episodes to run and which metrics to read. `--suite` takes a name from\n"
-        "this page, or [a file of your own](guides/evaluation.md#write-your-own-suite).\n"
+        "A suite says which episodes to run and which metrics to read. `--suite` takes a name\n"
+        "from this page, or [a file of your own](guides/evaluation.md#write-your-own-suite).\n"
     )
     yield from toml_files("suites")
     yield "## The keys of a suite\n"
