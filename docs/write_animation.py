@@ -18,6 +18,6 @@ with tempfile.TemporaryDirectory() as folder:
     with av.open(str(video)) as container:
         first, *rest = (x.to_image() for x in islice(container.decode(video=0), FIRST, LAST))
 
-target = Path(__file__).with_name("race.webp")
+target = Path(__file__).parent / "images" / "race.webp"
 first.save(target, save_all=True, append_images=rest, duration=50, quality=38, method=4, kmax=0)
 print(f"{target}: {target.stat().st_size:,} bytes")

@@ -14,11 +14,15 @@ from hairpin.config.suites import load_suite
 from hairpin.evaluation.verdict import parse_rules
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 CODE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 EXAMPLES = sorted(path for path in (ROOT / "examples").iterdir() if path.is_file())
-REFERENCE = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+REFERENCE = runpy.run_path(str(DOCS / "write_reference.py"))
+
+
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda x: x.relative_to(ROOT).as_posix())
 
 
 def blocks(page, language):
@@ -37,24 +41,28 @@ def anchors(page):
 
 def test_the_reference_pages_match_the_code():
     for name, text in REFERENCE["pages"]().items():
-        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "Run `make docs`."
+        assert (DOCS / name).read_text(encoding="utf-8") == text, "Run `make docs`."
 
 
-@each_page
-def test_links_lead_somewhere(page):
+@each_of([ROOT / "README.md", ROOT / "CHANGELOG.md"])
+def test_links_into_the_manual_lead_somewhere(page):
+    """MkDocs checks those within the manual, in `make lint`."""
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_every_page_can_be_reached_from_the_readme():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", prose(PAGES[0])))
-    assert linked == {page.name for page in PAGES[1:]}
+def test_the_index_lists_every_page():
+    linked = re.findall(r"\]\(([\w/-]+\.md)", prose(DOCS / "index.md"))
+    assert {DOCS / path for path in ["index.md", *linked]} == set(PAGES[1:])
 
 
-def test_the_animation_is_under_a_megabyte():
-    assert (ROOT / "docs" / "race.webp").stat().st_size < 1_000_000
+def test_every_picture_is_shown_and_all_are_small():
+    pictures = list((DOCS / "images").iterdir())
+    shown = re.findall(r"images/([\w.-]+)\)", "".join(map(prose, PAGES)))
+    assert {path.name for path in pictures} == set(shown)
+    assert sum(path.stat().st_size for path in pictures) < 1_250_000
 
 
 def commands(page):
@@ -72,12 +80,12 @@ def commands(page):
 
 def test_commands_are_found_in_every_setting():
     assert ["train", "race", "--out", "runs/first"] in commands(PAGES[0])
-    assert ["serve", "--lockstep"] in commands(ROOT / "docs" / "donkey.md")
+    assert ["serve", "--lockstep"] in commands(DOCS / "guides" / "simulators.md")
     assert ["train", "examples/own_reward.toml"] in commands(ROOT / "examples" / "own_reward.py")
     assert commands(ROOT / "examples" / "train.slurm")[0][:2] == ["train", "traffic"]
 
 
-@pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=lambda page: page.name)
+@each_of(PAGES + EXAMPLES)
 def test_commands_are_understood_and_their_settings_are_valid(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for words in commands(page):
@@ -91,7 +99,7 @@ def test_commands_are_understood_and_their_settings_are_valid(page, monkeypatch)
         parse_rules(given.get("require") or ())
 
 
-@each_page
+@each_of([page for page in PAGES if page.name not in ("presets.md", "suites.md")])
 def test_toml_is_a_valid_setup_or_suite(page, tmp_path):
     for text in blocks(page, "toml"):
         keys, path = tomllib.loads(text).keys(), tmp_path / "shown.toml"
@@ -102,12 +110,10 @@ def test_toml_is_a_valid_setup_or_suite(page, tmp_path):
             load_config(path)
 
 
-@each_page
+@each_of(PAGES)
 def test_settings_that_are_named_exist(page):
-    sections = REFERENCE["sections"](Config, "", None)
-    keys = [f"{section}.{row[0].strip('`')}" for section, rows in sections for row in rows]
-    # An alias, a placeholder, and names in Python.
-    keys += ["sim.frame_skip", "maps.key", "sim.num_agents", "wosac.write_submission"]
+    # With an alias and a placeholder.
+    keys = [*REFERENCE["setting_meanings"](), "sim.frame_skip", "maps.key"]
     known = {".".join(key.split(".")[:end]) for key in keys for end in range(2, 6)}
     for name in re.findall(r"(?:`|--)([a-z]+(?:\.\w+)+)\.?[` ]", prose(page)):
         is_file = name.endswith((".json", ".mp4", ".png", ".toml"))
@@ -117,10 +123,10 @@ def test_settings_that_are_named_exist(page):
             assert key in known or key.startswith("env.kwargs."), name
 
 
-@each_page
+@each_of(PAGES)
 def test_paths_and_make_targets_exist(page):
     text = page.read_text(encoding="utf-8")
-    for path in re.findall(r"[` ]((?:\w+/)+\w+\.py)\b", text):
+    for path in re.findall(r"[` ]((?:\w+/)+\w+\.py|examples/[\w.]+)\b", text):
         assert (ROOT / path).exists() or (ROOT / "src" / "hairpin" / path).exists(), path
     targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.MULTILINE)
     assert set(re.findall(r"`make (\w+)`", text)) <= set(targets)

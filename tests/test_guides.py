@@ -1,4 +1,4 @@
-"""The README and the guides, followed from top to bottom in an empty folder, at tiny budgets."""
+"""The README, the tutorial and the guides, followed in an empty folder at tiny budgets."""
 
 import re
 import shlex
@@ -30,14 +30,21 @@ TRAINING = {
 TESTING = {"safe": {"sim.traffic.ticks": 10}}
 
 
+def expected_status(line):
+    if line == "eval runs/slow":  # shown to be refused without --trust-code
+        return 2
+    # Two episodes of an untrained policy meet no requirement.
+    return 3 if "--require" in line else 0
+
+
 @pytest.fixture
 def follow(tmp_path, monkeypatch, capsys):
     """Runs a page's commands and Python, and gives what they printed."""
     train = hairpin.train
 
     def brief_training(setup, *, overrides=None, **options):
-        # The page takes longer than the training. A residual saves its base along with it.
-        changes = {**TRAINING, "trackers.report": "own_planner" in setup, **(overrides or {})}
+        # The page takes longer than the training.
+        changes = {**TRAINING, "trackers.report": False, **(overrides or {})}
         return train(setup, **{**options, "minutes": None, "steps": 8}, overrides=changes)
 
     def brief(test):
@@ -59,9 +66,7 @@ def follow(tmp_path, monkeypatch, capsys):
             if language == "python":
                 exec(code, {})
             for line in re.findall(r"^hairpin (.*)", code, re.MULTILINE) * (language == "sh"):
-                # Two episodes of an untrained policy meet no requirement.
-                expected = 3 if "--require" in line else 0
-                assert main(shlex.split(line, comments=True)) == expected, line
+                assert main(shlex.split(line, comments=True)) == expected_status(line), line
         return capsys.readouterr().out
 
     return run
@@ -70,30 +75,43 @@ def follow(tmp_path, monkeypatch, capsys):
 def test_the_readme(follow):
     assert "success>=0.95" in follow("README.md")
     assert Path("first.mp4").stat().st_size
+
+
+def test_the_tutorial_and_the_guides_that_go_on_from_it(follow):
+    assert "builtin:pure-pursuit" in follow("docs/tutorial.md")
+    assert Path("tracks.png").stat().st_size
     assert "track-0" in Path("runs/first/report.html").read_text(encoding="utf-8")
+    follow("docs/guides/training.md", until="## Make a script")
+    assert "lidar" in Path("runs/lidar/config.toml").read_text(encoding="utf-8")
+    assert "sim.car.grip" in follow("docs/guides/evaluation.md", until="## Decide")
+    assert Path("failure.mp4").stat().st_size
 
 
-def test_the_guide_for_donkeycar_users(follow):
-    # The rest needs a zip and a server, and is in envs/donkey/test_workflow.py.
-    printed = follow("docs/donkey.md", until="## Fine-tune")
-    assert "mini_monaco" in printed
+def test_the_guide_to_donkey_cars(follow):
+    assert "mini_monaco" in follow("docs/guides/donkey.md", until="## Put it on the car")
     assert {path.name for path in Path("car").glob("*.*")} == {"pilot.onnx", "hairpin_pilot.py"}
 
 
-def test_the_guide_for_researchers(follow):
-    printed = follow("docs/for-researchers.md")
+def test_the_guide_to_traffic(follow):
+    printed = follow("docs/guides/traffic.md")
     for name in "not_at_fault", "realism", "stationary", "driving_score", "infractions_per_km":
         assert name in printed
-    assert printed.endswith("unclear\n")
 
 
-def test_the_guide_for_planners(follow):
-    printed = follow("docs/for-planners.md")
-    assert "open_loop_ade" in printed
-    assert "ade<0" in printed
-    assert Path("base.mp4").stat().st_size
+def test_the_guide_to_imitation(follow):
+    assert "open_loop_ade" in follow("docs/guides/imitation.md")
+    assert "train/delta_loss" in Path("runs/residual/metrics.jsonl").read_text(encoding="utf-8")
 
 
 def test_the_guide_to_alphazero(follow):
-    assert "return>=9" in follow("docs/for-alphazero.md")
+    assert "return>=9" in follow("docs/guides/alphazero.md")
     assert "validation/return" in Path("runs/catch/metrics.jsonl").read_text(encoding="utf-8")
+
+
+def test_the_guide_to_python(follow):
+    assert "pace is" in follow("docs/guides/python.md", until="## Use a policy")
+
+
+def test_the_guide_to_your_own_code(follow):
+    follow("docs/guides/own-code.md", until="## A reward term for traffic")
+    assert "reward/speeding" in Path("runs/slow/metrics.jsonl").read_text(encoding="utf-8")
