@@ -30,7 +30,7 @@ COMMON_SETTINGS = """
     sim.car.grip sim.car.top_speed sim.race.cars sim.traffic.spawn.vehicles network.trunk
     network.lstm ppo.learning_rate ppo.worlds ppo.gamma test.require trackers.wandb
 """
-# The public members of each public class, and of what each public function returns.
+# The members that users may rely on, of a public class or of what a public function returns.
 MEMBERS = {
     "Decision": "action state distribution value",
     "Policy": "bind act forward move_to",
@@ -243,27 +243,33 @@ def signature(function):
     return f"{function.__name__}{inspect.Signature(bare)}"
 
 
-def class_docstrings(cls):
-    """Map each attribute to the string under it in the source, and "" to the class's own."""
-    (tree,) = ast.parse(inspect.getsource(cls)).body
-    found = {"": ast.get_docstring(tree) or ""}
-    for line, after in itertools.pairwise([*tree.body, None]):
-        if isinstance(line, ast.AnnAssign):
-            found[line.target.id] = after.value.value if isinstance(after, ast.Expr) else ""
+def attribute_docstrings(cls):
+    """Map each annotated attribute, even an inherited one, to the string under it."""
+    found = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("hairpin"):
+            (tree,) = ast.parse(inspect.getsource(base)).body
+            for line, after in itertools.pairwise([*tree.body, None]):
+                if isinstance(line, ast.AnnAssign):
+                    found[line.target.id] = after.value.value if isinstance(after, ast.Expr) else ""
     return found
 
 
-def members(cls, names):
-    docstrings, plain, described = class_docstrings(cls), [], []
-    for name in names.split():
+def members(cls, names=None):
+    """Describe a class and the members that are named, or by default all its public ones."""
+    docstrings, plain, described = attribute_docstrings(cls), [], []
+    public = [name for name in {**docstrings, **vars(cls)} if not name.startswith("_")]
+    for name in names.split() if names else public:
         member = getattr(cls, name, None)
-        text = docstrings[name] if name in docstrings else getattr(cls, name).__doc__
+        text = docstrings[name] if name in docstrings else inspect.getdoc(getattr(cls, name))
         shown = f"`{signature(member) if inspect.isfunction(member) else name}`"
         if text:
             described.append(f"- {shown}: {' '.join(text.split())}\n")
         else:
             plain.append(shown)
-    yield docstrings[""] and f"{docstrings['']}\n"
+    # Not `inspect.getdoc`, which gives a dataclass's signature where the source has no docstring.
+    summary = ast.get_docstring(ast.parse(inspect.getsource(cls)).body[0])
+    yield summary and f"{summary}\n"
     yield "".join(described) + f"- Also {', '.join(plain)}.\n" * bool(plain)
 
 
@@ -283,7 +289,7 @@ def python():
     yield "## Classes\n"
     for name in sorted(public.keys() - functions.keys()):
         yield f"### `{name}`\n"
-        yield from members(public[name], MEMBERS.get(name, ""))
+        yield from members(public[name], MEMBERS.get(name))
     yield "## Results\n"
     for name in filter(functions.get, MEMBERS):
         result = typing.get_type_hints(functions[name])["return"]

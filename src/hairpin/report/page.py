@@ -20,7 +20,7 @@ from hairpin.report.data import RunData, Summary, Weights
 from hairpin.report.effects import TIE_BREAKERS, effects, progress_chart
 from hairpin.report.episodes import Episodes
 
-_ASSETS = resources.files(__name__) / "assets"
+_ASSETS = resources.files("hairpin.report") / "assets"
 _CHART_SCRIPTS = ("elements.js", "charts.js")
 
 
