@@ -26,7 +26,7 @@ from hairpin.config.algorithms import AlphaZeroSettings, SearchSettings, remaini
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.gym_model import check_copies
-from hairpin.envs.pool import ScenePool
+from hairpin.envs.sampler import SampledSimulator
 from hairpin.errors import InputError
 from hairpin.loading.environments import make_training_environment
 from hairpin.loading.search import search_settings
@@ -78,7 +78,7 @@ class Player:
         self.env, self.search, self.return_lambda = env, search, return_lambda
         self.policy = NetworkPolicy(policy.network, policy.view)
         self.policy.own_batch = env.num_worlds  # all trees in one call
-        self.searcher = Searcher(self.policy, env, search)
+        self.searcher = Searcher(self.policy, getattr(env, "simulator", env), search)
         self.memory = np.zeros((env.num_agents, self.policy.state_size), np.float32)
         self.episodes = EpisodeStatistics(env.num_agents)
         self.step = env.reset()
@@ -301,7 +301,7 @@ def assemble(materials: Materials) -> tuple[NetworkPolicy, AlphaZero]:
         check_copies(config.env)  # before many more are made
     env = make_training_environment(config, materials.split.training, settings.worlds)
     materials.stack.enter_context(closing(env))
-    if isinstance(env, ScenePool):
+    if isinstance(env, SampledSimulator) and env.sampler.changes_pools:
         raise InputError(
             f"AlphaZero needs all its maps at once: raise training.pool to {len(env.scenes)}."
         )

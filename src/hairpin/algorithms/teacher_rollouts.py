@@ -13,11 +13,11 @@ from hairpin.config.loading import apply_overrides
 from hairpin.config.schema import Config
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.contract import Environment
+from hairpin.envs.sampler import make_sampler
 from hairpin.errors import InputError
-from hairpin.loading.environments import make_environment, with_agents
+from hairpin.loading.environments import make_environment
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import Split
-from hairpin.maps.variants import with_variants
 from hairpin.policy.base import Policy
 from hairpin.policy.controller import own_state_key
 from hairpin.policy.neural import HISTORY, NetworkPolicy
@@ -47,7 +47,7 @@ class TeacherRollouts:
         config, maps = self.config.for_training(), getattr(self.split, purpose)
         if isinstance(self.teacher, FollowLog):
             config = apply_overrides(config, _FOR_HUMANS)
-        scenes = with_variants(with_agents(maps, config), config.training.variants)
+        scenes = make_sampler(config, maps, seed).scenes
         count = max(math.ceil(len(scenes) / config.training.pool), 1)
         samples = config.imitate.samples / count * (purpose == "training" or VALIDATION_SHARE)
         worlds = min(config.ppo.worlds, math.ceil(samples / _FEWEST_STEPS / _crowd(config)))

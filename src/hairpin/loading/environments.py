@@ -4,7 +4,6 @@ It brings its own map and obeys the `sim` settings. It is also slow, and there i
 training and validation take turns on one connection, and no scheduled job opens another.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,20 +12,17 @@ from hairpin.config.schema import Config
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.envs.pool import ScenePool
 from hairpin.envs.remote import RemoteSimulator
+from hairpin.envs.sampler import SampledSimulator, make_sampler
 from hairpin.errors import InputError
 from hairpin.integrations.carla import open_carla
 from hairpin.integrations.donkey.client import DonkeySimulator, open_donkey
-from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import Split
-from hairpin.maps.variants import with_variants
 from hairpin.sharing import withheld
 from hairpin.sim.seeds import derive_seed
-from hairpin.sim.simulator import Simulator, has_agents
+from hairpin.sim.simulator import Simulator
 
-logger = logging.getLogger("hairpin")
 EPISODES = 10
 """Of an evaluation, unless a number is asked for."""
 
@@ -47,9 +43,6 @@ def remote_split(config: Config, validation_env: Environment) -> Split:
     can_vary = isinstance(validation_env, DonkeySimulator) and validation_env.fleet.can_vary
     varies = can_vary and config.checkpoint.fresh_layout
     return Split(() if varies else validation_env.scenes, validation_env.scenes)
-
-
-_NAMES_SHOWN = 6
 
 
 def make_environment(
@@ -74,36 +67,13 @@ def make_training_environment(
     purpose: str = "",
 ) -> Environment:
     """With the `training` settings applied, and this member's share of the maps if all get one."""
-    config, training = config.for_training(), config.training
-    seed = derive_seed(config.seed, f"training{purpose}")
-    layout_steps = config.checkpoint.layout_steps
+    config, seed = config.for_training(), derive_seed(config.seed, f"training{purpose}")
     if config.is_remote:
-        return open_remote(config, seed, True, layout_steps)
-    scenes = with_agents(scenes, config)
-    if 1 < group.size <= len(scenes):
-        scenes = LazyScenes(entries_of(scenes)[group.rank :: group.size])
-    scenes = with_variants(scenes, training.variants)
-    size, interval = training.pool, training.resample_steps
-    if layout_steps:
-        size, interval = 1, max(layout_steps // config.ppo.worlds, 1)
-        if len(scenes) <= 1:
-            logger.warning("There will be no fresh layouts, with no other map to train on.")
-    if len(scenes) <= size:
-        return make_environment(config, scenes, worlds, seed, learning=True)
-    make = _simulators(config, worlds, learning=True)
-    return ScenePool(scenes, make, size, interval, seed)
-
-
-def with_agents(scenes: Sequence[Scene], config: Config) -> Sequence[Scene]:
-    """If none has any, all are kept, and the simulator says what is wrong."""
-    usable = [(entry, has_agents(entry, config.sim)) for entry in entries_of(scenes)]
-    empty = [entry.name for entry, is_usable in usable if not is_usable]
-    if len(empty) in (0, len(scenes)):
-        return scenes
-    names = ", ".join(empty[:_NAMES_SHOWN]) + (", ..." if len(empty) > _NAMES_SHOWN else ".")
-    message = "%d of %d training maps have nobody to control, and are left out: %s"
-    logger.warning(message, len(empty), len(scenes), names)
-    return LazyScenes(entry for entry, is_usable in usable if is_usable)
+        return open_remote(config, seed, True, config.checkpoint.layout_steps)
+    sampler = make_sampler(config, scenes, seed, group.rank, group.size)
+    if config.is_gym:
+        return make_environment(config, (), worlds, seed)
+    return SampledSimulator(sampler, _simulators(config, worlds, learning=True))
 
 
 def _simulators(config: Config, worlds: int, learning: bool) -> Callable[..., Simulator]:

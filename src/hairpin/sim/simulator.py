@@ -1,7 +1,7 @@
 """Many worlds stepped together: a task, its sensors, and episodes that restart by themselves."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -92,6 +92,8 @@ class Simulator:
         self._struck = self._acted
         self._hits = np.zeros(self.num_agents, _HIT_NAMES.dtype)
         self._threads = WorldThreads(worlds, threads)
+        self.choose_episodes: Callable[[Ints, Ints], tuple[Ints, Ints]] | None = None
+        """Is given the scenes and seeds that restarting worlds drew, and gives those to run."""
         self._seed: int | None = seed
         self._options: dict[str, Any] = {"worlds": worlds, "seed": seed, "threads": threads}
         self._options |= {"policy_frames": policy_frames, "slots": slots}
@@ -133,6 +135,10 @@ class Simulator:
         terms = task.reward_terms(self._acted)
         self._threads.run(self._restart_and_observe)
         return self._step(terms)
+
+    def episodes(self) -> tuple[Ints, Ints]:
+        """Give the scene index and the seed of each world's present episode, [worlds] each."""
+        return self.task.worlds["scene"].copy(), self.task.worlds["seed"].copy()
 
     def poses(self) -> Floats:
         """[num_agents, 3] x, y and heading in the map file's own frame."""
@@ -218,6 +224,11 @@ class Simulator:
         for attempt in range(_MOST_DRAWS):
             worlds = self.task.worlds[span]
             _draw_episodes(worlds, starting, len(self.scenes), new_seed or attempt > 0)
+            if self.choose_episodes:
+                scenes, seeds = worlds["scene"], worlds["seed"]
+                chosen, seeds[starting] = self.choose_episodes(scenes[starting], seeds[starting])
+                _draw_episodes(worlds, starting, len(self.scenes), False)  # from the chosen seeds
+                scenes[starting] = chosen
             self.task.begin(span, starting)
             starting = starting.copy()
             starting[starting] = ~self._agents["active"][span][starting].any(axis=1)
