@@ -8,6 +8,7 @@ from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.scene import AgentKind, LaneKind, Light, MarkingKind
+from hairpin.maps.storage import encode_scene
 
 from .waymo_writers import (
     HEADING,
@@ -125,6 +126,31 @@ def test_an_object_of_unknown_type_only_follows_its_log(read):
     assert read(tfrecord(scenario(object_type=4)))[0].log.expert.tolist() == [True]
 
 
+@pytest.mark.parametrize("spell", [str.upper, str.title, " {} ".format])
+def test_types_and_states_read_the_same_in_any_case(read, spell):
+    document = scene_json()
+    document["objects"][0]["type"] = "cyclist"
+    [clean] = read(document)
+    for entry in document["objects"] + document["roads"]:
+        entry["type"] = spell(entry["type"])
+    light = document["tl_states"]["11"]
+    light["state"] = list(map(spell, light["state"]))
+    assert encode_scene(read(document)[0]) == encode_scene(clean)
+
+
+def test_an_object_type_that_waymo_does_not_have_is_named(read):
+    assert "('bus')" in read(with_car(type="Bus"))[0].notices[0]
+    assert "(9)" in read(tfrecord(scenario(object_type=9)))[0].notices[0]
+    assert "(" not in read(with_car(type="other"))[0].notices[0]
+
+
+def test_driveways_are_left_out_without_a_notice(read):
+    document = scene_json()
+    document["roads"][-1]["type"] = "driveway"
+    record = scenario() + message((8, message((1, 5), (10, b""))))
+    assert read(document)[0].notices == read(tfrecord(record))[0].notices == ()
+
+
 def test_a_flashing_red_is_a_stop_sign(read):
     [scene] = read(tfrecord(scenario(roads=ROADS[:4], lights=(7, 7, 7))))
     assert Light.RED not in scene.signals[0].states
@@ -235,6 +261,16 @@ REFUSALS = {
     "extra bytes": pufferdrive("C") + bytes(4),
     "lacks the key 'geometry'": scene_json() | {"roads": [{"type": "lane"}]},
     "no lanes": scene_json() | {"roads": []},
+    "road type 'kerb' is none of lane": scene_json() | {"roads": [{"type": "kerb"}]},
+    "road type 15 is none of lane": scene_json() | {"roads": [{"type": 15}]},
+    "signal state 'red'": json.dumps(scene_json()).replace("arrow_stop", "red").encode(),
+    "signal state 9 ": tfrecord(scenario(lights=(4, 9, 6))),
+    "signal state 7 ": pufferdrive_3().replace(words("i", 3, 1, 0, 3), words("i", 3, 1, 7, 3)),
+    "feature 5 has the unknown type 11": tfrecord(
+        scenario() + message((8, message((1, 5), (11, b""))))
+    ),
+    "unknown type 42": pufferdrive("B").replace(words("i", 9, 17), words("i", 42, 17)),
+    "unknown type 35": pufferdrive_3().replace(words("i", 7, 32), words("i", 7, 35)),
     "wrong kind": with_car(position="here"),
     "3 steps of every value": with_car(heading=[0.0]),
     "heading is NaN": with_car(heading=[None] * 3),

@@ -1,6 +1,8 @@
 """How much a map may hold. The limits bound the time and memory that one file can cost."""
 
+from collections.abc import Mapping
 from enum import Enum
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,6 +11,8 @@ from hairpin.arrays import Floats
 from hairpin.errors import InputError
 
 LARGEST_NUMBER = 1e9  # beyond which no arithmetic on coordinates can be trusted
+
+_Meaning = TypeVar("_Meaning")
 
 
 class Limit(Enum):
@@ -53,6 +57,14 @@ class Limit(Enum):
 def check_magnitude(values: Floats, what: str) -> None:
     if not (np.abs(values) < LARGEST_NUMBER).all():
         raise InputError(f"{what} is NaN, infinite or absurdly large")
+
+
+def look_up(meanings: Mapping[Any, _Meaning], written: object, what: str) -> _Meaning:
+    """Return the meaning of a file's number, or of its word in any case, or else refuse it."""
+    key = written if isinstance(written, int) else str(written).strip().lower()
+    if key not in meanings:
+        raise InputError(f"{what} {repr(written)[:40]} is none of {', '.join(map(str, meanings))}")
+    return meanings[key]
 
 
 def check_joints(ends: KDTree, starts: KDTree, radius: float) -> None:

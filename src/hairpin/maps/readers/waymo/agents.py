@@ -10,8 +10,9 @@ from hairpin.errors import InputError
 from hairpin.maps.readers.limits import Limit, check_magnitude
 from hairpin.maps.scene import AgentKind, Log
 
-# Waymo's numbering, which PufferDrive keeps.
-OBJECT_TYPES = {1: AgentKind.VEHICLE, 2: AgentKind.PEDESTRIAN, 3: AgentKind.CYCLIST}
+# Waymo's names, and its numbers, which PufferDrive keeps.
+AGENT_KINDS = {key: kind for kind in AgentKind for key in (kind.name.lower(), kind + 1)}
+_UNSPECIFIED_TYPES = ("unset", 0, "other", 4)
 _TYPICAL_SIZES = {
     AgentKind.VEHICLE: (4.6, 2.0, 1.7),
     AgentKind.PEDESTRIAN: (0.9, 0.8, 1.7),
@@ -24,7 +25,7 @@ class Track:
     """One object as logged. Formats differ in what they hold where `valid` is false."""
 
     id: int
-    kind: AgentKind | None  # None for Waymo's "other" and "unset"
+    type: int | str  # Waymo's number, or its name in lower case
     size: tuple[float, float, float]  # length, width, height; 0 where unknown
     positions: Floats  # [steps, 3]
     headings: Floats  # [steps]
@@ -45,7 +46,7 @@ def make_log(
         return None, []
     check_steps(tracks)
     valid = np.array([track.valid for track in tracks])
-    kinds = [track.kind or AgentKind.VEHICLE for track in tracks]
+    kinds = [AGENT_KINDS.get(track.type, AgentKind.VEHICLE) for track in tracks]
     sizes = np.array([track.size for track in tracks], dtype=np.float64)
     positions = _masked([track.positions for track in tracks], valid, "position")
     headings = _masked([track.headings for track in tracks], valid, "heading")
@@ -55,8 +56,10 @@ def make_log(
     notices = []
     if (valid.any(axis=1) & (sizes[:, :2] <= 0).any(axis=1)).any():
         notices.append("Objects without a length or width were given a typical one.")
-    if any(track.kind is None for track in tracks):
-        notices.append("Objects of unknown type are vehicles that only follow their logs.")
+    if unknown := {track.type for track in tracks} - AGENT_KINDS.keys():
+        names = ", ".join(sorted(map(repr, unknown.difference(_UNSPECIFIED_TYPES))))[:200]
+        named = f" ({names})" if names else ""
+        notices.append(f"Objects of unknown type{named} are vehicles that only follow their logs.")
     log = Log(
         ids=np.array([track.id for track in tracks], dtype=np.int64),
         kinds=np.array(kinds, dtype=np.int64),
@@ -66,7 +69,7 @@ def make_log(
         velocities=_masked([track.velocities for track in tracks], valid, "velocity"),
         valid=valid,
         goals=goals,
-        expert=np.array([track.expert or track.kind is None for track in tracks]),
+        expert=np.array([track.expert or track.type in unknown for track in tracks]),
         # Converters that drop objects write -1, or leave an index that no longer exists.
         recorder=recorder if recorder in range(len(tracks)) else None,
         to_predict=tuple(index for index in to_predict if index in range(len(tracks))),

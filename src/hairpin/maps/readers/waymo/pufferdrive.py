@@ -7,7 +7,7 @@ exact length under only one layout. Up to PufferDrive 2, objects and roads are o
 from dataclasses import dataclass
 
 from hairpin.errors import InputError
-from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
+from hairpin.maps.readers.waymo.agents import AGENT_KINDS, Track, make_log
 from hairpin.maps.readers.waymo.pufferdrive_3 import SECTIONED_LAYOUTS, SectionedParser
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
 from hairpin.maps.readers.waymo.words import MismatchError, WordParser
@@ -95,9 +95,8 @@ class _EntityParser(WordParser):
         objects = self._count() if "objects" in header else None
         for index in range((objects or 0) + self._count()):
             prefix = dict(zip(names, self._ints(len(names)).tolist(), strict=True))
-            is_object = prefix["type"] in OBJECT_TYPES if objects is None else index < objects
-            if prefix["type"] not in (OBJECT_TYPES if is_object else _ROAD_TYPES):
-                raise MismatchError(f"is corrupt, or of an unknown layout, at entity {index}")
+            is_object = prefix["type"] in AGENT_KINDS if objects is None else index < objects
+            self._check_type(prefix["type"], AGENT_KINDS if is_object else _ROAD_TYPES)
             if is_object:
                 self._object(prefix.get("id", index), prefix["type"], prefix["points"])
             else:
@@ -117,7 +116,7 @@ class _EntityParser(WordParser):
         self._tracks.append(
             Track(
                 id=id,
-                kind=OBJECT_TYPES[type],
+                type=type,
                 size=(length, width, height),
                 positions=motion[:, :3],
                 headings=motion[:, 6],

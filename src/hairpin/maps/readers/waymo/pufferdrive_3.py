@@ -5,23 +5,28 @@ metadata. Unlike the earlier layouts, they have links between lanes, speed limit
 """
 
 import dataclasses
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
 
 from hairpin.arrays import Floats, Ints
-from hairpin.maps.readers.limits import Limit, check_magnitude
-from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
+from hairpin.maps.readers.limits import Limit, check_magnitude, look_up
+from hairpin.maps.readers.waymo.agents import Track, make_log
 from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
 from hairpin.maps.readers.waymo.words import MismatchError, WordParser
 from hairpin.maps.scene import Scene
 
 # A road's type is Waymo's, plus 10 for a line and 20 for an edge.
-_LANES, _LINES, _EDGES, _CROSSWALK, _LAST_TYPE = range(10), range(10, 20), range(20, 30), 31, 39
-_TRAVELLED = (1, 2, 3)  # freeways, streets and bike lanes; PufferDrive uses no other lanes
+_LANES, _LINES, _EDGES, _CROSSWALK = range(5), range(10, 19), range(20, 23), 31
+# PufferDrive itself uses none of these: unknown lanes, bus lanes, unknown features, speed bumps.
+_UNUSED_ROADS = (0, 4, 30, 32)
+_ROAD_TYPES = {*_LANES, *_LINES, *_EDGES, _CROSSWALK, *_UNUSED_ROADS}
 _LIGHT, _STOP_SIGN = 1, 2
-_STATES = {1: SignalState.STOP, 2: SignalState.CAUTION, 3: SignalState.GO}
+_CONTROL_TYPES = (0, _LIGHT, _STOP_SIGN, 3)  # 0 is none, and 3 a yield sign
+_STATES = {0: SignalState.UNKNOWN, 1: SignalState.STOP, 2: SignalState.CAUTION, 3: SignalState.GO}
+_STATES[4] = SignalState.UNKNOWN  # the light is off
 _PHASES = b"TLPHASE1"
 _APPENDICES = b"LANEWID1", b"SPDZONE1"
 _SAME_JUNCTION = 50.0  # m between stop lines
@@ -89,14 +94,15 @@ class SectionedParser(WordParser):
         lights = self._lights(log.valid.shape[1] if log else 0)
         return waymo_scene(name, "pufferdrive", self._features + signs, log, lights, notices)
 
-    def _type(self, index: int, last: int) -> int:
+    def _type(self, index: int, known: Container[int]) -> int:
         number, type = self._ints(2).tolist()
-        if number != index or not 0 <= type <= last:
+        if number != index:
             raise MismatchError(f"is corrupt, or of an unknown layout, at entity {self.entities}")
+        self._check_type(type, known)
         return int(type)
 
     def _agent(self, index: int) -> None:
-        type, steps = self._type(index, 4), self._count()
+        type, steps = self._type(index, range(5)), self._count()
         # x, y, z, heading, vx, vy, length, width, height
         states, valid = self._floats(9 * steps).reshape(9, steps).T, self._ints(steps) != 0
         self._skip(self._count() + 1)  # its route
@@ -105,7 +111,7 @@ class SectionedParser(WordParser):
         self._tracks.append(
             Track(
                 id=index,
-                kind=OBJECT_TYPES.get(type),
+                type=type,
                 size=(length, width, height),
                 positions=states[:, :3],
                 headings=states[:, 3],
@@ -117,13 +123,13 @@ class SectionedParser(WordParser):
         )
 
     def _road(self, index: int) -> None:
-        type, count = self._type(index, _LAST_TYPE), self._count()
+        type, count = self._type(index, _ROAD_TYPES), self._count()
         points = self._floats(3 * count).reshape(3, count).T
         self._skip(count)  # headings
         if type in _LANES:
             _, exits, limit = self._list(), tuple(self._list()), float(self._floats(1)[0])
             self._skip((1 + count) * self._layout.has_stations)
-            if type in _TRAVELLED:
+            if type not in _UNUSED_ROADS:
                 known = limit if limit > 0 else None
                 self._features.append(Feature(FeatureKind.LANE, points, index, type, known, exits))
         elif type in _LINES:
@@ -134,7 +140,7 @@ class SectionedParser(WordParser):
             self._features.append(Feature(FeatureKind.CROSSWALK, points))
 
     def _control(self, index: int) -> None:
-        type, line = self._type(index, 4), self._floats(7)
+        type, line = self._type(index, _CONTROL_TYPES), self._floats(7)
         states, lanes = self._ints(self._count()), self._list()
         self._controls.append(_Control(type, (line[:3] + line[3:6]) / 2, line[6], states, lanes))
 
@@ -149,7 +155,9 @@ class SectionedParser(WordParser):
             turns = _turns_by_place(controls)
         lights = []
         for control, turn in zip(controls, turns, strict=True):
-            logged = [_STATES.get(x, SignalState.UNKNOWN) for x in control.states[:steps].tolist()]
+            logged = [
+                look_up(_STATES, x, "the signal state") for x in control.states[:steps].tolist()
+            ]
             states = np.pad(np.array(logged, int), (0, steps - len(logged)))
             places = np.tile(control.middle[:2], (max(steps, 1), 1))
             timed = None if steps else turn

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.waymo.agents import OBJECT_TYPES, Track, make_log
-from hairpin.maps.readers.waymo.controls import LoggedLight
+from hairpin.maps.readers.limits import Limit, look_up
+from hairpin.maps.readers.waymo.agents import Track, make_log
+from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
 from hairpin.maps.readers.waymo.schema import message_type
 from hairpin.maps.readers.waymo.wire import parse_bounded
@@ -19,6 +20,7 @@ from hairpin.maps.scene import Scene
 
 _MILE_PER_HOUR = 0.44704  # m/s
 _VALUES_A_STATE = 10
+_SIGNAL_STATES = {state.value: state for state in SignalState}
 _LINES_OF = operator.attrgetter(
     "lane.polyline", "road_line.polyline", "road_edge.polyline", "crosswalk.polygon"
 )
@@ -88,7 +90,7 @@ def _track(track: Any, now: int) -> Track:
     box = None if nearest is None else track.states[nearest]
     return Track(
         id=track.id,
-        kind=OBJECT_TYPES.get(track.object_type),
+        type=track.object_type,
         size=(0.0, 0.0, 0.0) if box is None else (box.length, box.width, box.height),
         positions=_columns(track.states, "center_x", "center_y", "center_z"),
         headings=_columns(track.states, "heading")[:, 0],
@@ -120,6 +122,9 @@ def _feature(entry: Any) -> Feature | None:
         return Feature(FeatureKind.STOP_SIGN, _points([sign.position]), controls=tuple(sign.lane))
     if entry.HasField("crosswalk"):
         return Feature(FeatureKind.CROSSWALK, _points(entry.crosswalk.polygon))
+    is_unused = entry.HasField("speed_bump") or entry.HasField("driveway")
+    if not is_unused and len(unknown := UnknownFieldSet(entry)):
+        raise InputError(f"map feature {entry.id} has the unknown type {unknown[0].field_number}")
     return None
 
 
@@ -132,7 +137,7 @@ def _lights(scenario: Any, steps: int) -> list[LoggedLight]:
                 Limit.VALUES.check(3 * (len(lights) + 1) * steps)
                 lights[seen.lane] = LoggedLight.unseen(seen.lane, steps)
             lights[seen.lane].stop_points[step] = seen.stop_point.x, seen.stop_point.y
-            lights[seen.lane].states[step] = seen.state
+            lights[seen.lane].states[step] = look_up(_SIGNAL_STATES, seen.state, "the signal state")
     return list(lights.values())
 
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.limits import Limit
+from hairpin.maps.readers.limits import Limit, look_up
 from hairpin.maps.readers.waymo.agents import Track, check_steps, make_log
 from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
 from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
-from hairpin.maps.scene import AgentKind, Scene
+from hairpin.maps.scene import Scene
 
-_AGENT_KINDS = {kind.name.lower(): kind for kind in AgentKind}
-_FEATURE_KINDS = {kind.name.lower(): kind for kind in FeatureKind}
+_FEATURE_KINDS: dict[str, FeatureKind | None] = {kind.name.lower(): kind for kind in FeatureKind}
+_FEATURE_KINDS |= {"speed_bump": None, "driveway": None}  # which the simulator has no use for
 _SIGNAL_STATES = {state.name.lower(): state for state in SignalState}
 _FIRST_LINE_ELEMENT = 5  # map_element_id of road line type 0
 _MOVING = 3.0  # m/s; any slower, and the direction of travel is too noisy to go by
@@ -66,7 +66,7 @@ def _scene(name: str, document: dict[str, Any]) -> Scene:
     Limit.LIGHTS.check(len(signals))
     Limit.VALUES.check(3 * len(signals) * steps)
     lights = [_light(int(lane), entry, steps) for lane, entry in signals if steps and entry["x"]]
-    features = [_feature(road) for road in document["roads"] if road["type"] in _FEATURE_KINDS]
+    features = [feature for road in document["roads"] if (feature := _feature(road))]
     return waymo_scene(name, "waymo-json", features, log, lights, notices)
 
 
@@ -74,7 +74,7 @@ def _track(index: int, entry: dict[str, Any]) -> Track:
     goal = entry.get("goalPosition")
     return Track(
         id=int(entry.get("id", index)),
-        kind=_AGENT_KINDS.get(entry["type"]),
+        type=str(entry["type"]).strip().lower(),
         size=(float(entry["length"]), float(entry["width"]), float(entry.get("height", 0.0))),
         positions=_points(entry["position"]),
         headings=np.array(entry["heading"], dtype=np.float64),
@@ -111,8 +111,10 @@ def _in_degrees(tracks: list[Track]) -> bool:
     return bool(as_degrees > np.cos(headings[moving] - travel).sum())
 
 
-def _feature(road: dict[str, Any]) -> Feature:
-    kind = _FEATURE_KINDS[road["type"]]
+def _feature(road: dict[str, Any]) -> Feature | None:
+    kind = look_up(_FEATURE_KINDS, road["type"], "the road type")
+    if kind is None:
+        return None
     subtype = int(road.get("map_element_id", 0))
     if kind == FeatureKind.ROAD_LINE:
         subtype -= _FIRST_LINE_ELEMENT
@@ -126,6 +128,6 @@ def _light(lane_id: int, entry: dict[str, Any], steps: int) -> LoggedLight:
     columns = (entry[key] for key in ("time_index", "state", "x", "y"))
     for step, state, x, y in zip(*columns, strict=True):
         if 0 <= step < steps:
-            light.states[int(step)] = _SIGNAL_STATES.get(state, SignalState.UNKNOWN)
+            light.states[int(step)] = look_up(_SIGNAL_STATES, state, "the signal state")
             light.stop_points[int(step)] = x, y
     return light

@@ -45,6 +45,8 @@ _MESSAGES = {
         "5 Polyline road_edge",
         "7 StopSign stop_sign",
         "8 Crosswalk crosswalk",
+        "9 bytes speed_bump",
+        "10 bytes driveway",
     ),
     "MapPoint": ("1 double x", "2 double y", "3 double z"),
     "LaneCenter": (

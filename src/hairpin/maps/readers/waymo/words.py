@@ -1,6 +1,7 @@
 """Reading PufferDrive's map binaries, which consist of little-endian int32 and float32 words."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container
 
 import numpy as np
 
@@ -61,6 +62,13 @@ class WordParser(ABC):
     def _text(self, size: int) -> str:
         """Read a name that is padded with zeros to `size` bytes."""
         return self._ints(size // _WORD).tobytes().partition(b"\0")[0].decode(errors="replace")
+
+    def _check_type(self, type: int, known: Container[object]) -> None:
+        if type not in known:
+            raise MismatchError(
+                f"has the unknown type {type} at entity {self.entities}, "
+                "or is corrupt or of an unknown layout"
+            )
 
     def _next_is(self, tag: bytes) -> bool:
         return self._content.startswith(tag, self._offset)
