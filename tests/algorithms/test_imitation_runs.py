@@ -138,12 +138,13 @@ def test_a_residual_has_its_bases_world_and_outlives_it(base, tmp_path):
 
 def test_closing_figures_are_of_the_maps_that_were_held_out(base, tmp_path):
     angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
-    for length in (200, 300):
+    for length in (200, 300, 400, 600, 900, 1400):
         oval = np.column_stack([length * np.cos(angles), 200 * np.sin(angles)])
         np.savetxt(tmp_path / f"{length}.csv", oval, delimiter=",")
     maps = sorted(tmp_path.glob("*.csv"))
-    result = train("residual", tmp_path / "run", 64, warm_start=base.run, maps=maps)
-    assert (result.test["maps"], result.test["seen_maps"]) == (1, 0)
+    half = {"maps.test_share": 0.5}  # more maps than there are validation episodes
+    result = train("residual", tmp_path / "run", 64, half, warm_start=base.run, maps=maps)
+    assert (result.test["maps"], result.test["seen_maps"]) == (3, 0)
     assert result.conclusion["metrics"]["return"]["b"] == result.test["metrics"]["return"]["mean"]
 
 

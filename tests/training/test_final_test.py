@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,12 +47,16 @@ def signal_before(patch, owner, method, name):
     patch.setattr(owner, method, signalling)
 
 
-def test_a_default_run_ends_with_a_verdict_on_its_own_held_out_maps(tmp_path, capsys):
+def draw_ovals(*lengths):
     angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
-    (tmp_path / "ovals").mkdir()
-    for length in (100, 150, 200, 300):
+    Path("ovals").mkdir()
+    for length in lengths:
         oval = np.column_stack([length * np.cos(angles), 100 * np.sin(angles)])
         np.savetxt(f"ovals/{length}.csv", oval, delimiter=",")
+
+
+def test_a_default_run_ends_with_a_verdict_on_its_own_held_out_maps(tmp_path, capsys):
+    draw_ovals(100, 150, 200, 300)
     assert main(f"train race --maps ovals {SMALL} --sim.race.ticks 90 --out run".split()) == 0
     printed, folder = capsys.readouterr().out, RunFolder("run")
     (kept,), maps = stored_evaluations("run"), folder.read_facts()["maps"]
@@ -71,13 +76,37 @@ def test_a_default_run_ends_with_a_verdict_on_its_own_held_out_maps(tmp_path, ca
     ("preset", "changes", "episodes"),
     [
         ("race", {}, 64),
-        ("race", {"test.require": ["success>=0.99"]}, None),
+        ("race", {"test.require": ["success>=0.99"]}, 200),
         ("race", {"test.scene": "mini_monaco"}, 20),
-        ("traffic", {}, None),
+        ("traffic", {}, 200),
     ],
 )
 def test_only_a_test_that_nobody_asked_for_is_shortened(preset, changes, episodes):
-    assert final_test._episodes(load_config(preset, changes)) == episodes
+    config = load_config(preset, changes | {"evaluation.episodes": 200})
+    asked = final_test._request(config).value_of("evaluation.episodes")
+    assert (asked or 200) == episodes
+
+
+@pytest.mark.parametrize(
+    ("flags", "driven", "note"),
+    [
+        ("--test-maps ovals", 6, ""),
+        ("--test-maps ovals --training.pool 2", 6, ""),
+        ("--maps ovals --maps.test_share 0.5", 3, "These maps were held out"),
+        ("--test-maps ovals --test.episodes 4", 4, "the seed chose 4 of the 6"),
+    ],
+    ids=["named", "more than fit in memory", "held out", "a number of episodes"],
+)
+def test_every_named_or_held_out_map_is_driven_or_else_the_result_says_so(
+    capsys, monkeypatch, flags, driven, note
+):
+    monkeypatch.setattr("hairpin.report.write.write_final_report", lambda *_: None)
+    draw_ovals(100, 150, 200, 300, 400, 600)
+    brief = "--sim.sensor vector --sim.race.ticks 5 --validation.episodes 2 --maps.generated 1"
+    line = f"train race {SMALL} {brief} --maps.generated_validation 1 {flags} --out run"
+    test = run(capsys, line)[1]["test"]
+    assert (test["maps"], test["episodes"]) == (driven, driven)
+    assert note in " ".join(test["notes"])
 
 
 @pytest.mark.parametrize(("rules", "status"), [(HOLDS, 0), (FAILS, 3)])

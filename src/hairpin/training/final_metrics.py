@@ -14,6 +14,7 @@ from hairpin.evaluation.scenes import scenes_to_test
 from hairpin.formats import write_json
 from hairpin.policy.base import Policy
 from hairpin.sharing import shareable
+from hairpin.training.final_test import shorten_suite
 from hairpin.training.trainer import Trainer
 
 logger = logging.getLogger("hairpin")
@@ -37,7 +38,7 @@ def closing_results(suite: Suite, trainer: Trainer, policies: Sequence[Policy]) 
     """Evaluate each policy on the run's test maps, in the same episodes."""
     config, env = trainer.config, trainer.selection.env
     episodes = min(config.evaluation.episodes, config.validation.episodes)
-    request = Request.of(suite, episodes=episodes, trust_code=True)
+    request = Request.of(shorten_suite(suite, episodes), trust_code=True)
     used, kind = request.config_for(policies[0]), evaluator_type(suite)
     scenes = env.scenes if config.env.id else scenes_to_test(used, policies[0].held_out)
     evaluators = [kind(request, policy, used, scenes) for policy in policies]

@@ -5,8 +5,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
+from hairpin.config.base import overlay
 from hairpin.config.env import with_scene
 from hairpin.config.schema import Config
+from hairpin.config.suites import Suite, load_suite
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import HairpinError, InputError, suggestion
@@ -91,6 +93,8 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     logger.info("Testing the best checkpoint on %s.", place)
     if config.is_gym:  # an environment from elsewhere may not open twice
         result = evaluator.run_in(env)
+    elif len(evaluator.used_scenes) > config.training.pool:  # it takes them in batches
+        result = evaluator.run(on_step)
     else:  # the camera need draw only the small frames that this policy would shrink its own to
         worlds = make_environment(
             evaluator.config, evaluator.used_scenes, evaluator.worlds, learning=True
@@ -112,25 +116,24 @@ def _request(config: Config) -> Request:
         changes["remote.take_over"] = config.remote.take_over
     elif config.test.scene:
         changes["maps.test"] = [f"donkey:{config.test.scene}"]
-    return Request.of(
-        "unseen",
-        require=config.test.require,
-        overrides=changes,
-        episodes=_episodes(config),
-        trust_code=True,
-    )
+    episodes = config.test.episodes or (_EPISODES_ON_A_SCENE if config.test.scene else None)
+    suite = load_suite("unseen")
+    if not (episodes or config.test.require):
+        suite = shorten_suite(suite, _brief_episodes(config))
+    rules = config.test.require
+    return Request.of(suite, require=rules, overrides=changes, episodes=episodes, trust_code=True)
 
 
-def _episodes(config: Config) -> int | None:
-    """None leaves it to the evaluation. A test that nobody asked for has to stay brief."""
-    if config.test.episodes:
-        return config.test.episodes
-    if config.test.scene:
-        return _EPISODES_ON_A_SCENE
-    most = config.validation.episodes
-    if config.sim.task == "race" and not config.is_gym:
-        most = min(most, _BRIEF_RACES)
-    return most if most < config.evaluation.episodes and not config.test.require else None
+def _brief_episodes(config: Config) -> int:
+    """A test that nobody asked for has to stay brief."""
+    most = min(config.validation.episodes, config.evaluation.episodes)
+    return min(most, _BRIEF_RACES) if config.sim.task == "race" and not config.is_gym else most
+
+
+def shorten_suite(suite: Suite, episodes: int) -> Suite:
+    """Lower the suite's default number of episodes. Each named or held-out map still gets one."""
+    changes = overlay(suite.config, {"evaluation": {"episodes": episodes}})
+    return suite.model_copy(update={"episodes": None, "config": changes})
 
 
 def _kept_summary(run: RunFolder, evaluator: Evaluator) -> dict[str, Any] | None:
