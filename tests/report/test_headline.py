@@ -73,7 +73,7 @@ def as_format_1(summary):
     del summary["weights_sha256"], summary["overrides"], summary["verdict"]["gaps"]
 
 
-def test_the_headline_is_the_latest_unmodified_test_of_the_best_weights(run):
+def test_the_headline_is_an_unmodified_test_of_the_best_weights(run):
     hairpin.evaluate(run.path, episodes=4)
     hairpin.evaluate(run.path, episodes=12)
     earlier = evaluate_earlier_weights(run, episodes=5)
@@ -86,6 +86,40 @@ def test_the_headline_is_the_latest_unmodified_test_of_the_best_weights(run):
     assert re.search(r"Weights: the best, .* Overrides: sim.race.ticks = 2\.", others[1])
     assert f"5 episodes Weights: {earlier}. Overrides: none." in others[2]
     assert "4 episodes Weights: the best" in others[3]
+
+
+def test_no_smaller_sample_or_chosen_seed_displaces_the_runs_own_test(run):
+    hairpin.evaluate(run.path, episodes=6)
+    hairpin.evaluate(run.path, episodes=1)
+    hairpin.evaluate(run.path, episodes=7, overrides={"maps.generated_test": 1})
+    hairpin.evaluate(run.path, episodes=8, seed=5)
+    headline, others, _ = page_of(run)
+    assert "It succeeded in 0 of 6 episodes on 3 unseen maps" in headline
+    assert "Seed: 5." in others[0]
+
+
+def test_trying_seeds_does_not_change_the_headline(run):
+    for seed in 1, 2:
+        hairpin.evaluate(run.path, episodes=3, seed=seed)
+    assert "suite unseen · seed 1" in page_of(run)[0]
+
+
+def test_other_requirements_do_not_change_the_verdict(run):
+    assert hairpin.evaluate(run.path, episodes=12, require="speed>=0").verdict.outcome == "pass"
+    headline, _, page = page_of(run)
+    assert "Fail It succeeded in 0 of 12 episodes" in headline
+    assert "required speed>=0 (pass), which is not the run's own" in page
+    (stored_evaluations(run.path)[0].folder / RECORDS).write_text("{broken")
+    assert "No verdict" in page_of(run)[0]
+
+
+def test_the_runs_own_scene_and_requirements_decide(tmp_path):
+    own = {"test": {"scene": "generated_track", "episodes": 2, "require": ["speed>=50"]}}
+    run = RunFolder(hairpin.train("race", out=tmp_path, steps=128, overrides=RACE | own).run)
+    hairpin.evaluate(run.path, episodes=6)
+    assert re.search("Fail .* 2 episodes on 1 unseen map. Speed must be", page_of(run)[0])
+    shutil.rmtree(stored_evaluations(run.path)[0].folder)
+    assert re.search("Fail .* 6 episodes on 3 unseen maps. Speed must be", page_of(run)[0])
 
 
 @pytest.mark.parametrize("stored", [dict, as_format_1], ids=["format 2", "format 1"])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from hairpin.loading.policies import load_policy
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
-from hairpin.report.data import Drives, Evidence, ListedEvaluation, Weights
+from hairpin.report.data import Drives, Evidence, ListedEvaluation, Summary, Weights
 from hairpin.report.drives import replay_drives
 from hairpin.report.failures import choose_episodes
 from hairpin.report.provenance import Provenance
@@ -91,28 +91,53 @@ class Inquiry:
 
     @cached_property
     def test(self) -> StoredEvaluation | None:
-        """The latest unmodified test of the best weights that has episodes.
+        """Choose the unmodified test of the best weights that the headline shows.
 
-        The run's own maps go before others that were named, and `unseen` before other suites.
+        Among tests of equal priority, a later one needs at least as many episodes and maps, so
+        neither a small sample nor a lucky seed can displace the run's own test.
         """
-        tests = {k: x for k, x in self.evaluations.items() if x.is_test_of_best and k.has_episodes}
+        tests = [k for k, x in self.evaluations.items() if x.is_test_of_best and k.has_episodes]
+        top = max(map(self._priority, tests), default=None)
+        candidates = [each for each in tests if self._priority(each) == top]
+        return reduce(_larger_sample, candidates) if candidates else None
 
-        def rank(kept: StoredEvaluation) -> tuple[bool, bool]:
-            return not tests[kept].overrides, tests[kept].summary["suite"] == "unseen"
+    def _priority(self, stored: StoredEvaluation) -> tuple[bool, ...]:
+        """Rank a test by how like the run's own it is: in its maps, its suite and its seed."""
+        listed, scene, is_on_scene = self.evaluations[stored], self.config.test.scene, False
+        if scene:
+            with self._or_else(""):
+                used = stored.config
+                places = (*used.maps.test, used.env.id or "")
+                is_on_scene = any(x.endswith((f":{scene}", f"/{scene}")) for x in places)
+        suite, seed = listed.summary["suite"], listed.summary["seed"]
+        return not listed.overrides, suite == "unseen", is_on_scene, seed == 0
 
-        return max(reversed(tests), key=rank, default=None)
+    def _judge(self, summary: Summary, records: Sequence[EpisodeRecord]) -> Summary:
+        """Judge a test by the run's own `test.require`, or else by its suite's thresholds."""
+        suite, stored = load_suite(summary["suite"]), summary["verdict"]
+        suite = suite.requiring(self.config.test.require if suite.name == "unseen" else ())
+        asked = {x["rule"]: x["outcome"] for x in stored["requirements"] if stored["required"]}
+        if set(asked) == set(suite.require):
+            return summary
+        unit, gaps = summary["independent"], tuple(stored["gaps"])
+        verdict = Evaluation(suite, "", list(records), math.inf, 0, unit, gaps=gaps).verdict
+        notes = [
+            f"This evaluation required {rule} ({outcome}), which is not the run's own requirement."
+            for rule, outcome in asked.items()
+            if rule not in suite.require
+        ]
+        return {**summary, "verdict": verdict.summary(), "notes": [*summary["notes"], *notes]}
 
     @cached_property
     def evidence(self) -> Evidence | None:
         """Its episodes have not been replayed, so it has no `drives`."""
         if self.test:
-            stored = self.evaluations[self.test]
-            evidence = Evidence(
-                "test", stored.summary, stored.weights, stored.overrides or {}, stored.name
-            )
+            stored, records = self.evaluations[self.test], []
             with self._or_else("There are no episodes to show."):
-                return replace(evidence, records=self.test.records)
-            return evidence
+                records = self.test.records
+            summary = self._judge(stored.summary, records)
+            overrides = stored.overrides or {}
+            return Evidence("test", summary, stored.weights, overrides, stored.name, records)
         if self.ranking and self.ranking.waves:
             with self._or_else("There is no validation to show."):
                 return self._validated(self.ranking)
@@ -217,3 +242,11 @@ class Inquiry:
             yield
         except HairpinError as error:
             self.gaps.append(f"{consequence} {error}".strip())
+
+
+def _larger_sample(earlier: StoredEvaluation, later: StoredEvaluation) -> StoredEvaluation:
+    """Prefer the later test if it is larger, or repeats the earlier one with the same seed."""
+    old, new = earlier.summary, later.summary
+    is_smaller = new["episodes"] < old["episodes"] or new["maps"] < old["maps"]
+    is_redrawn = new["episodes"] == old["episodes"] and new["seed"] != old["seed"]
+    return earlier if is_smaller or is_redrawn else later
