@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import yaml
 
-from hairpin.maps.readers.waymo.schema import message_type
+from hairpin.maps.readers.waymo.scenario import MESSAGE_TYPES
 
 from . import opendrive_writers as xodr
 from .track_writers import HEADER, cone_rows, ellipse, gpx, kml, lines_of, npy, table
@@ -120,7 +120,7 @@ def damage_scenario(content, rng):
     payload = content[12:-4]
     if rng.random() < 0.2:
         return tfrecord(damage_bytes(payload, rng))
-    root, places = message_type("Scenario").FromString(payload), defaultdict(list)
+    root, places = MESSAGE_TYPES["Scenario"].FromString(payload), defaultdict(list)
 
     def visit(node):
         for field, value in node.ListFields():

@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.special import fresnel
 
-from hairpin.maps.generators.town_streets import Pose, curve
+from hairpin.maps.generators.town import Pose, curve
 from hairpin.maps.geometry import (
     curvatures,
     interpolate,
@@ -18,9 +18,9 @@ from hairpin.maps.geometry import (
     stations,
     tangents,
 )
-from hairpin.maps.readers.geographic import project
 from hairpin.maps.readers.opendrive import read_opendrive
-from hairpin.maps.readers.waymo.controls import place_stop_sign
+from hairpin.maps.readers.tracks.geographic import project
+from hairpin.maps.readers.waymo.scene import place_stop_sign
 from hairpin.maps.scene import EdgeKind, Lane
 from hairpin.maps.track import track_scene
 

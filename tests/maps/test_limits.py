@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hairpin.maps.readers.limits import Limit
+from hairpin.maps.readers.validation import Limit
 
 from .opendrive_writers import document, road
 from .track_writers import npy
@@ -20,7 +20,7 @@ import json, sys
 from pathlib import Path
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
-from hairpin.maps.routes.leaderboard import read_itineraries
+from hairpin.maps.routes import read_itineraries
 
 if sys.platform == "linux":  # macOS ignores this limit, and Windows has none
     import resource

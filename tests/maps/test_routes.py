@@ -9,8 +9,7 @@ import hairpin
 from hairpin import InputError
 from hairpin.config.maps import MapSettings
 from hairpin.maps.geometry import curvatures, stations
-from hairpin.maps.routes import routes_left_out, routes_through
-from hairpin.maps.routes.leaderboard import read_itineraries
+from hairpin.maps.routes import read_itineraries, routes_left_out, routes_through
 from hairpin.maps.scene import map_fingerprint
 
 

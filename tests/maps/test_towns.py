@@ -15,8 +15,7 @@ from hairpin.maps.geometry import curvatures, left_normals, stations, tangents
 from hairpin.maps.outline import HEADROOM
 from hairpin.maps.readers.elements import parse
 from hairpin.maps.readers.opendrive import read_opendrive
-from hairpin.maps.readers.opendrive.links import read_links
-from hairpin.maps.readers.opendrive.network import Network
+from hairpin.maps.readers.opendrive.network import Network, read_links
 from hairpin.maps.readers.opendrive.roads import read_roads
 from hairpin.maps.scene import LaneKind
 

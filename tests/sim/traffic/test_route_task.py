@@ -7,9 +7,7 @@ import hairpin
 from hairpin.config.maps import MapSettings
 from hairpin.evaluation.replay import find_difference
 from hairpin.evaluation.rollout import assign, run_episodes
-from hairpin.maps.routes import routes_through
-from hairpin.maps.routes.leaderboard import Itinerary
-from hairpin.maps.routes.planning import Planner
+from hairpin.maps.routes import Itinerary, Planner, routes_through
 from hairpin.maps.scene import AgentKind, Cone, LaneKind, Light, Signal, StopSign
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.scripted import builtin_policy

@@ -23,10 +23,9 @@ from hairpin.evaluation.wosac.rollouts import (
 )
 from hairpin.evaluation.wosac.scoring import check_scene
 from hairpin.files import check_writable, replacing
-from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.source import MEGABYTE, open_content
-from hairpin.maps.readers.waymo import wire
-from hairpin.maps.readers.waymo.schema import declare
+from hairpin.maps.readers.validation import Limit
+from hairpin.maps.readers.waymo import protobuf
 from hairpin.maps.scene import Scene
 
 logger = logging.getLogger("hairpin")
@@ -107,7 +106,7 @@ class SubmissionFile(Sequence[Rollouts]):
             elif (details := details + 1) > _MOST_DETAILS:
                 raise InputError(f"it has over {_MOST_DETAILS:,} fields besides its scenarios")
             elif number == _TYPE:
-                kind = wire.read_varint(content, 0)[0]
+                kind = protobuf.read_varint(content, 0)[0]
             elif number == _DESCRIPTION:
                 self.description = content.decode(errors="replace")
         # The type comes last, so this also finds a file that was cut between two scenarios.
@@ -184,7 +183,7 @@ def check_found(wanted: Collection[str], found: Iterable[str]) -> None:
 
 @functools.cache
 def _types() -> dict[str, Any]:
-    return declare(_MESSAGES)
+    return protobuf.declare(_MESSAGES)
 
 
 def _message(**fields: Any) -> Any:
@@ -209,13 +208,13 @@ def _fields(stream: BufferedIOBase) -> Iterator[tuple[int, int, bytes]]:
     """The offset, number and content of each of a message's own fields."""
     offset = stream.tell()
     while tag := _varint(stream):
-        number, wire_type = divmod(wire.read_varint(tag, 0)[0], 8)
-        if wire_type == wire.VARINT:
+        number, wire_type = divmod(protobuf.read_varint(tag, 0)[0], 8)
+        if wire_type == protobuf.VARINT:
             content = _varint(stream)
-        elif wire_type == wire.DELIMITED:
-            content = _exactly(stream, wire.read_varint(_varint(stream), 0)[0])
-        elif wire_type in wire.FIXED_SIZES:
-            content = _exactly(stream, wire.FIXED_SIZES[wire_type])
+        elif wire_type == protobuf.DELIMITED:
+            content = _exactly(stream, protobuf.read_varint(_varint(stream), 0)[0])
+        elif wire_type in protobuf.FIXED_SIZES:
+            content = _exactly(stream, protobuf.FIXED_SIZES[wire_type])
         else:
             raise DecodeError("a field is of no known wire type")
         yield offset, number, content
@@ -225,7 +224,7 @@ def _fields(stream: BufferedIOBase) -> Iterator[tuple[int, int, bytes]]:
 def _varint(stream: BufferedIOBase) -> bytes:
     """The bytes of the next number, which are none at the end of the stream."""
     content = b""
-    while len(content) < wire.LONGEST_VARINT and (byte := stream.read(1)):
+    while len(content) < protobuf.LONGEST_VARINT and (byte := stream.read(1)):
         content += byte
         if byte[0] < 128:
             break
@@ -241,7 +240,7 @@ def _exactly(stream: BufferedIOBase, size: int) -> bytes:
 
 
 def _rollouts(content: bytes) -> Rollouts:
-    entry = wire.parse_bounded(_types()["ScenarioRollouts"], content)
+    entry = protobuf.parse_bounded(_types()["ScenarioRollouts"], content)
     scenario = entry.scenario_id[:_OPENING_BYTES].decode(errors="replace")
     _check_count(scenario, len(entry.joint_scenes))
     Limit.OBJECTS.check(max(len(joint.simulated_trajectories) for joint in entry.joint_scenes))

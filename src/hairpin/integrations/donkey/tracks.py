@@ -16,8 +16,8 @@ from hairpin.integrations.donkey.connection import Connection, LinkError
 from hairpin.integrations.donkey.protocol import measure, number, number_within, request
 from hairpin.maps.generators.donkey import SCENE_NAMES, UNITS_PER_METRE, donkey_scene
 from hairpin.maps.geometry import stations
-from hairpin.maps.readers.centre_line import SAVED_TRACK_MARK
-from hairpin.maps.readers.track_points import TrackPoints, build_track_scene
+from hairpin.maps.readers.tracks.centre_line import SAVED_TRACK_MARK
+from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene
 from hairpin.maps.scene import Scene
 
 MOST_NODES = 100_000

@@ -8,8 +8,8 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from hairpin.errors import InputError
-from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.source import decode_text
+from hairpin.maps.readers.validation import Limit
 
 LARGEST = 1e60  # tiny pieces of road have huge coefficients; beyond this, products overflow
 

@@ -12,13 +12,15 @@ import orjson
 
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
-from hairpin.maps.readers import cone_files, deepracer, gpx_kml, tfrecord
-from hairpin.maps.readers.centre_line import read_centre_line
-from hairpin.maps.readers.geojson import is_geojson, read_geojson
-from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.source import check_size, decode_text, open_content, read_content
-from hairpin.maps.readers.track_points import build_track_scene
+from hairpin.maps.readers.tracks import cones as cone_files
+from hairpin.maps.readers.tracks import deepracer, gpx_kml
+from hairpin.maps.readers.tracks.centre_line import read_centre_line
+from hairpin.maps.readers.tracks.geojson import is_geojson, read_geojson
+from hairpin.maps.readers.tracks.points import build_track_scene
+from hairpin.maps.readers.validation import Limit
+from hairpin.maps.readers.waymo import scenario as tfrecord
 from hairpin.maps.readers.waymo.pufferdrive import read_pufferdrive
 from hairpin.maps.readers.waymo.scenario import read_scenarios
 from hairpin.maps.readers.waymo.scene_json import is_scene_json, read_scene_json

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 
 from hairpin.errors import InputError
 from hairpin.maps.readers.elements import parse
-from hairpin.maps.readers.opendrive.links import read_links
-from hairpin.maps.readers.opendrive.network import Network
-from hairpin.maps.readers.opendrive.paint import read_crosswalks, read_markings
-from hairpin.maps.readers.opendrive.pavement import read_edges
+from hairpin.maps.readers.opendrive.network import Network, join_sidewalks, read_links
 from hairpin.maps.readers.opendrive.roads import blaming, read_roads
-from hairpin.maps.readers.opendrive.sidewalks import join_sidewalks
 from hairpin.maps.readers.opendrive.signals import read_signals
+from hairpin.maps.readers.opendrive.surface import read_crosswalks, read_edges, read_markings
 from hairpin.maps.readers.validation import validate_scene
 from hairpin.maps.scene import Crosswalk, LaneKind, Marking, Scene
 

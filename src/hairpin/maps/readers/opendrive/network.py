@@ -1,18 +1,20 @@
-"""Turns the lanes of roads into the Scene's graph of lanes in their direction of travel."""
+"""The graph of lanes in their direction of travel, from the links of lanes, roads and junctions."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.maps.geometry import stations
 from hairpin.maps.outline import END_MARGIN, HEADROOM
-from hairpin.maps.readers.elements import number
-from hairpin.maps.readers.limits import check_joints
-from hairpin.maps.readers.opendrive.links import WIDEST_GAP, LaneKey
+from hairpin.maps.readers.elements import integer, number
 from hairpin.maps.readers.opendrive.roads import (
     DRIVING_TYPES,
     WALKING_TYPES,
@@ -21,7 +23,10 @@ from hairpin.maps.readers.opendrive.roads import (
     Section,
     blaming,
 )
+from hairpin.maps.readers.validation import check_joints
 from hairpin.maps.scene import Lane, LaneKind
+
+WIDEST_GAP = 5.0  # m between the ends of linked lanes, where a file is drawn carelessly
 
 WIDEST_JOINT = 2 * END_MARGIN  # m between linked ends: as much as the outline bridges
 
@@ -34,6 +39,128 @@ _KINDS = {
     "biking": LaneKind.BIKE,
 }
 _SPEED_UNITS = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
+
+
+class LaneKey(NamedTuple):
+    road: str
+    section: int
+    lane: int
+
+
+class _Face(NamedTuple):
+    """One of the two ends of a section."""
+
+    road: Road
+    section: int
+    at_end: bool  # the one of greater s
+
+
+_Contact: TypeAlias = tuple[_Face, int, _Face, int]  # two lanes that touch, with their ids
+_LINK_TAGS = {False: "predecessor", True: "successor"}
+
+
+class _End(NamedTuple):
+    lane: LaneKey
+    is_exit: bool
+    place: Floats  # [2]
+
+
+def read_links(root: Element, roads: dict[str, Road]) -> dict[LaneKey, set[LaneKey]]:
+    """The lanes that traffic may enter from each lane.
+
+    The file only says which ends touch, often from one side alone. The direction follows from
+    which of the two lanes is left there.
+    """
+    contacts = list(_junction_contacts(root, roads))
+    for road in roads.values():
+        with blaming(road.element):
+            contacts.extend(_lane_contacts(road, roads))
+
+    following = defaultdict(set)
+    for contact in dict.fromkeys(contacts):
+        if link := _link(*contact):
+            following[link[0].lane].add(link[1].lane)
+    return dict(following)
+
+
+def _link(face: _Face, lane: int, other: _Face, other_lane: int) -> tuple[_End, _End] | None:
+    """The exit and the entry that a contact joins.
+
+    Exporters often name the wrong end of a road, so the other ends count if only they meet.
+    """
+    pairs = [(face, other)]
+    if face.road is not other.road:
+        pairs += [(face, _far(other)), (_far(face), other), (_far(face), _far(other))]
+    named = None
+    for first, second in pairs:
+        one, two = _lane_end(first, lane), _lane_end(second, other_lane)
+        if one and two and one.is_exit != two.is_exit:
+            link = (one, two) if one.is_exit else (two, one)
+            if math.dist(one.place, two.place) <= WIDEST_GAP:
+                return link
+            named = link if (first, second) == pairs[0] else named
+    return named
+
+
+def _far(face: _Face) -> _Face:
+    return _road_face(face.road, not face.at_end)
+
+
+def _lane_end(face: _Face, lane_id: int) -> _End | None:
+    section = face.road.sections[face.section]
+    if not (lane := section.lanes.get(lane_id)):
+        return None
+    row = [-1 if face.at_end else 0]
+    place = face.road.line.position(section.s[row], lane.middle[row])[0]
+    return _End(LaneKey(face.road.id, face.section, lane_id), lane.forward == face.at_end, place)
+
+
+def _lane_contacts(road: Road, roads: dict[str, Road]) -> Iterator[_Contact]:
+    for index, section in enumerate(road.sections):
+        for at_end, tag in _LINK_TAGS.items():
+            face = _Face(road, index, at_end)
+            if opposite := _opposite(face, roads):
+                for lane in section.lanes.values():
+                    for link in lane.element.iterfind(f"link/{tag}"):
+                        yield face, lane.id, opposite, integer(link, "id")
+
+
+def _opposite(face: _Face, roads: dict[str, Road]) -> _Face | None:
+    """The face of the next section or road, unless a junction or nothing comes next."""
+    section = face.section + (1 if face.at_end else -1)
+    if 0 <= section < len(face.road.sections):
+        return _Face(face.road, section, not face.at_end)
+    link = face.road.element.find(f"link/{_LINK_TAGS[face.at_end]}")
+    if link is None or link.get("elementType") == "junction":
+        return None
+    road = roads.get(link.get("elementId", ""))
+    at_end = link.get("contactPoint", "start" if face.at_end else "end") == "end"
+    return _road_face(road, at_end) if road else None
+
+
+def _junction_contacts(root: Element, roads: dict[str, Road]) -> Iterator[_Contact]:
+    for junction in root.iterfind("junction"):
+        for connection in junction.iterfind("connection"):
+            incoming = roads.get(connection.get("incomingRoad", ""))
+            # A direct junction has no roads of its own, and names the road beyond it instead.
+            onward = roads.get(connection.get("connectingRoad") or connection.get("linkedRoad", ""))
+            if not incoming or not onward:
+                continue
+            opposite = _road_face(onward, connection.get("contactPoint") == "end")
+            for face in _faces_towards(incoming, junction):
+                for link in connection.iterfind("laneLink"):
+                    yield face, integer(link, "from"), opposite, integer(link, "to")
+
+
+def _faces_towards(road: Road, junction: Element) -> Iterator[_Face]:
+    for at_end, tag in _LINK_TAGS.items():
+        link = road.element.find(f"link/{tag}[@elementType='junction']")
+        if link is not None and link.get("elementId") == junction.get("id"):
+            yield _road_face(road, at_end)
+
+
+def _road_face(road: Road, at_end: bool) -> _Face:
+    return _Face(road, len(road.sections) - 1 if at_end else 0, at_end)
 
 
 class Network:
@@ -214,3 +341,37 @@ def _speed_limit(road: Road, section: Section, lane: RoadLane) -> float | None:
 def _in_force(records: list[Element], start: str, s: float) -> Element | None:
     begun = [record for record in records if number(record, start, 0.0) <= s]
     return max(reversed(begun), key=lambda record: number(record, start, 0.0), default=None)
+
+
+def join_sidewalks(lanes: Sequence[Lane]) -> tuple[Lane, ...]:
+    """Sidewalks run with the traffic beside them; those at junctions are turned to fit."""
+    joined = list(lanes)
+    walks = [index for index, lane in enumerate(lanes) if lane.kind == LaneKind.SIDEWALK]
+    tips = KDTree(np.reshape([_point(lanes[i], end) for i in walks for end in (0, -1)], (-1, 3)))
+    check_joints(tips, tips, WIDEST_JOINT)
+    along_roads = [lanes[index] for index in walks if lanes[index].junction is None]
+    for end in (0, -1):
+        like_ends = _tree(along_roads, end)
+        for index in walks:
+            lane = lanes[index]
+            if lane.junction is not None and _near(like_ends, lane, end):
+                joined[index] = lane.reversed()
+
+    starts = _tree([joined[index] for index in walks], 0)
+    for index in walks:
+        onward = {walks[found] for found in _near(starts, joined[index], -1)} - {index}
+        successors = onward or set(lanes[index].successors) & {index}  # a ring follows itself
+        joined[index] = replace(joined[index], successors=tuple(sorted(successors)))
+    return tuple(joined)
+
+
+def _tree(lanes: Sequence[Lane], end: int) -> KDTree:
+    return KDTree(np.reshape([_point(lane, end) for lane in lanes], (-1, 3)))
+
+
+def _near(tree: KDTree, lane: Lane, end: int) -> list[int]:
+    return list(tree.query_ball_point(_point(lane, end), WIDEST_JOINT))
+
+
+def _point(lane: Lane, end: int) -> Floats:
+    return np.append(lane.centre[end], lane.elevation[end])

@@ -10,8 +10,7 @@ import numpy as np
 
 from hairpin.maps.geometry import tangents
 from hairpin.maps.readers.elements import integer, number
-from hairpin.maps.readers.opendrive.links import LaneKey
-from hairpin.maps.readers.opendrive.network import Network
+from hairpin.maps.readers.opendrive.network import LaneKey, Network
 from hairpin.maps.readers.opendrive.roads import Road, RoadLane, Section, blaming
 from hairpin.maps.scene import LaneKind, Signal, StopSign
 

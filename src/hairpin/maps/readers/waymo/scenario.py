@@ -1,21 +1,34 @@
-"""Waymo's own format: TFRecord files of Scenario messages."""
+"""Waymo's own format: TFRecord files of Scenario messages.
 
+A TFRecord file is a run of records, each with its length and two checksums.
+"""
+
+import itertools
 import operator
+import struct
 from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
 from typing import Any
 
+import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.limits import Limit, look_up
-from hairpin.maps.readers.waymo.agents import Track, make_log
-from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
-from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
-from hairpin.maps.readers.waymo.schema import message_type
-from hairpin.maps.readers.waymo.wire import parse_bounded
+from hairpin.maps.readers.source import check_size
+from hairpin.maps.readers.validation import Limit, look_up
+from hairpin.maps.readers.waymo.protobuf import declare, parse_bounded
+from hairpin.maps.readers.waymo.scene import (
+    Feature,
+    FeatureKind,
+    LoggedLight,
+    SignalState,
+    Track,
+    make_log,
+    waymo_scene,
+)
 from hairpin.maps.scene import Scene
 
 _MILE_PER_HOUR = 0.44704  # m/s
@@ -24,6 +37,67 @@ _SIGNAL_STATES = {state.value: state for state in SignalState}
 _LINES_OF = operator.attrgetter(
     "lane.polyline", "road_line.polyline", "road_edge.polyline", "crosswalk.polygon"
 )
+# Fields that are not listed are skipped, and enumerations are read as integers.
+_MESSAGES = {
+    "Scenario": (
+        "1 double[] timestamps_seconds",
+        "2 Track[] tracks",
+        "5 bytes scenario_id",
+        "6 int32 sdc_track_index",
+        "7 DynamicMapState[] dynamic_map_states",
+        "8 MapFeature[] map_features",
+        "10 int32 current_time_index",
+        "11 RequiredPrediction[] tracks_to_predict",
+    ),
+    "Track": ("1 int32 id", "2 int32 object_type", "3 ObjectState[] states"),
+    "ObjectState": (
+        "2 double center_x",
+        "3 double center_y",
+        "4 double center_z",
+        "5 float length",
+        "6 float width",
+        "7 float height",
+        "8 float heading",
+        "9 float velocity_x",
+        "10 float velocity_y",
+        "11 bool valid",
+    ),
+    "RequiredPrediction": ("1 int32 track_index",),
+    "DynamicMapState": ("1 TrafficSignalLaneState[] lane_states",),
+    "TrafficSignalLaneState": ("1 int64 lane", "2 int32 state", "3 MapPoint stop_point"),
+    "MapFeature": (
+        "1 int64 id",
+        "3 LaneCenter lane",
+        "4 Polyline road_line",
+        "5 Polyline road_edge",
+        "7 StopSign stop_sign",
+        "8 Crosswalk crosswalk",
+        "9 bytes speed_bump",
+        "10 bytes driveway",
+    ),
+    "MapPoint": ("1 double x", "2 double y", "3 double z"),
+    "LaneCenter": (
+        "1 double speed_limit_mph",
+        "2 int32 type",
+        "8 MapPoint[] polyline",
+        "10 int64[] exit_lanes",
+        "11 LaneNeighbor[] left_neighbors",
+        "12 LaneNeighbor[] right_neighbors",
+    ),
+    "LaneNeighbor": ("1 int64 feature_id",),
+    "Polyline": ("1 int32 type", "2 MapPoint[] polyline"),
+    "StopSign": ("1 int64[] lane", "2 MapPoint position"),
+    "Crosswalk": ("1 MapPoint[] polygon",),
+    # Just enough of tf.Example to recognise one.
+    "Example": ("1 Features features",),
+    "Features": ("1 FeatureEntry[] feature",),
+    "FeatureEntry": ("1 bytes key", "2 bytes value"),
+}
+MESSAGE_TYPES = declare(_MESSAGES)
+
+_HEADER = struct.Struct("<QI")  # the payload's length, and the checksum of those 8 bytes
+_FOOTER = struct.Struct("<I")  # the payload's checksum
+HEADER_SIZE = _HEADER.size
 
 
 def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
@@ -41,7 +115,7 @@ def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
 def _parse(name: str, number: int, record: bytes) -> Any:
     """The message, or None if `record` cannot be one of that type."""
     try:
-        return parse_bounded(message_type(name), record)
+        return parse_bounded(MESSAGE_TYPES[name], record)
     except DecodeError:
         return None
     except InputError as error:
@@ -149,3 +223,32 @@ def _columns(messages: Iterable[Any], *fields: str) -> Floats:
     """[messages, fields]"""
     rows = list(map(operator.attrgetter(*fields), messages))
     return np.array(rows, dtype=np.float64).reshape(-1, len(fields))
+
+
+def is_record_header(head: bytes) -> bool:
+    return len(head) == _HEADER.size and _HEADER.unpack(head)[1] == _checksum(head[:8])
+
+
+def read_records(stream: BufferedIOBase, max_megabytes: int) -> Iterator[bytes]:
+    """Yield each verified payload. Only one is in memory at a time."""
+    for number in itertools.count(1):
+        header = stream.read(_HEADER.size)
+        if not header:
+            return
+        if len(header) < _HEADER.size:
+            raise InputError(f"the TFRecord is truncated in record {number}")
+        if not is_record_header(header):
+            raise InputError(f"the TFRecord is corrupt: record {number} fails its length checksum")
+        length, _ = _HEADER.unpack(header)
+        check_size(length, max_megabytes, f"record {number}")
+        payload, footer = stream.read(length), stream.read(_FOOTER.size)
+        if len(footer) < _FOOTER.size:
+            raise InputError(f"the TFRecord is truncated in record {number}")
+        if _FOOTER.unpack(footer)[0] != _checksum(payload):
+            raise InputError(f"the TFRecord is corrupt: record {number} fails its checksum")
+        yield payload
+
+
+def _checksum(content: bytes) -> int:
+    crc: int = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -12,10 +12,17 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.limits import Limit, look_up
-from hairpin.maps.readers.waymo.agents import Track, check_steps, make_log
-from hairpin.maps.readers.waymo.controls import LoggedLight, SignalState
-from hairpin.maps.readers.waymo.roads import Feature, FeatureKind, waymo_scene
+from hairpin.maps.readers.validation import Limit, look_up
+from hairpin.maps.readers.waymo.scene import (
+    Feature,
+    FeatureKind,
+    LoggedLight,
+    SignalState,
+    Track,
+    check_steps,
+    make_log,
+    waymo_scene,
+)
 from hairpin.maps.scene import Scene
 
 _FEATURE_KINDS: dict[str, FeatureKind | None] = {kind.name.lower(): kind for kind in FeatureKind}

@@ -11,8 +11,8 @@ from numpy.lib import format as npy
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.track_points import TrackPoints, border_widths, check_points
+from hairpin.maps.readers.tracks.points import TrackPoints, border_widths, check_points
+from hairpin.maps.readers.validation import Limit
 
 MAGIC = b"\x93NUMPY"
 # A header is a Python literal, and NumPy passes on whatever its parser makes of a damaged one.

@@ -1,15 +1,20 @@
-"""Bounding what a protobuf message costs before the library builds it.
+"""Protobuf messages that are declared at run time, and whose cost is bounded before they are built.
 
-An empty part takes two bytes in a file and up to a hundred in memory, and the library has no limit
-of its own. So the parts of a large message are first counted on the wire.
+This needs neither generated code nor TensorFlow. An empty part of a message takes two bytes in a
+file and up to a hundred in memory, and the library has no limit of its own. So the parts of a large
+message are first counted on the wire.
 """
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from hairpin.maps.readers.limits import Limit
+from hairpin.maps.readers.validation import Limit
+
+_PACKAGE = "hairpin"
 
 VARINT, DELIMITED = 0, 2  # wire types
 FIXED_SIZES = {1: 8, 5: 4}  # bytes, by wire type
@@ -18,6 +23,31 @@ LONGEST_VARINT = 10  # bytes
 _VALUES_A_PART = 10  # as many as a state of an object has
 _MOST_PARTS = Limit.VALUES.value[0] // _VALUES_A_PART
 _SMALLEST_PART = 2  # bytes
+
+
+def declare(messages: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """A class for each message, given its fields as "number type name". `type[]` is repeated."""
+    file = descriptor_pb2.FileDescriptorProto(name="waymo.proto", package=_PACKAGE, syntax="proto2")
+    for name, fields in messages.items():
+        file.message_type.add(name=name, field=[_field(*field.split()) for field in fields])
+    # A private pool, so that Waymo's own package can be imported beside this one.
+    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return {name: classes[f"{_PACKAGE}.{name}"] for name in messages}
+
+
+def _field(number: str, declared: str, name: str) -> Any:
+    kind = declared.removesuffix("[]")
+    label = "LABEL_OPTIONAL" if kind == declared else "LABEL_REPEATED"
+    if kind[0].isupper():
+        typing = {"type": "TYPE_MESSAGE", "type_name": f".{_PACKAGE}.{kind}"}
+    else:
+        typing = {"type": f"TYPE_{kind.upper()}"}
+    field = descriptor_pb2.FieldDescriptorProto(
+        name=name, number=int(number), label=label, **typing
+    )
+    if declared == "float[]":
+        field.options.packed = True  # for writing; either form is read
+    return field
 
 
 def parse_bounded(message_type: Any, content: bytes) -> Any:

@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Bools, Floats
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations
-from hairpin.maps.readers.limits import Limit
-from hairpin.maps.readers.track_points import TrackPoints
+from hairpin.maps.readers.tracks.points import TrackPoints
+from hairpin.maps.readers.validation import Limit
 
 # The WGS 84 ellipsoid
 _EQUATOR_RADIUS = 6_378_137.0

@@ -1,6 +1,11 @@
-"""Finding ways along a town's driving lanes, on a graph of points a metre apart."""
+"""Routes through towns, from a CARLA route file or generated. Each becomes a scene of its own."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,10 +13,16 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats, Ints
+from hairpin.config.maps import MapSettings
 from hairpin.errors import InputError
+from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
 from hairpin.maps.geometry import interpolate, stations, tangents
-from hairpin.maps.routes.leaderboard import Itinerary
+from hairpin.maps.readers.elements import number, parse
+from hairpin.maps.readers.source import read_content, user_path
+from hairpin.maps.readers.validation import Limit, check_magnitude
 from hairpin.maps.scene import Lane, LaneKind, Route, Scene, base_fingerprint
+
+_LAYOUTS = ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint")
 
 _FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 15.0, 1.5  # metres from a lane's centre
 _NARROWEST = 2.5  # metres, for a lane that is entered or started on
@@ -20,6 +31,45 @@ _ATTEMPTS = 200
 _SPARE_LANES = 100  # in a way, beyond one a metre: a loop of tiny lanes would never get anywhere
 # Costs, as metres of detour:
 _CHANGE, _CHANGE_AT_JUNCTION, _PER_METRE_MISSED, _FACING_AWAY = 20.0, 30.0, 10.0, 50.0
+
+
+class Itinerary(NamedTuple):
+    """Places to pass in turn, in the town's right-handed frame."""
+
+    name: str
+    town: str
+    places: Floats  # [n, 3], n >= 2
+    headings: Floats  # [n], NaN where the file gives none
+
+
+def read_itineraries(path: Path, max_megabytes: int) -> list[Itinerary]:
+    try:
+        routes = parse(read_content(path, max_megabytes), "routes").findall("route")
+        Limit.ROUTES.check(len(routes))
+        if not routes:
+            raise InputError("there is no <route> in it")
+        # Roach's files name no town, and lie in a folder that does.
+        folder = path.absolute().parent.name
+        return [_itinerary(route, str(index), folder) for index, route in enumerate(routes)]
+    except OSError as error:
+        raise InputError(f"Cannot read routes from {path}: {error.strerror}.") from error
+    except InputError as error:
+        raise InputError(f"Cannot read routes from {path}: {error}.") from error
+
+
+def _itinerary(route: Element, position: str, folder: str) -> Itinerary:
+    name = route.get("id", position)
+    waypoints = [waypoint for layout in _LAYOUTS for waypoint in route.iterfind(layout)]
+    Limit.WAYPOINTS.check(len(waypoints))
+    if len(waypoints) < 2:
+        raise InputError(f"route {name} has fewer than two waypoints")
+    try:
+        places = [(number(w, "x"), -number(w, "y"), number(w, "z", 0.0)) for w in waypoints]
+        check_magnitude(np.array(places), "a waypoint")
+        headings = -np.radians([number(waypoint, "yaw", np.nan) for waypoint in waypoints])
+    except InputError as error:
+        raise InputError(f"in route {name}, {error}") from error
+    return Itinerary(name, route.get("town", folder), np.array(places), headings)
 
 
 class Planner:
@@ -170,3 +220,73 @@ def _eased(points: Floats, directions: Floats, goal: int) -> Floats:
         eased += (aside[jump] * across)[:, None] * normals
         eased[jump + 1] += directions[jump] * max(-forward[jump], 0)
     return eased
+
+
+def routes_through(towns: Sequence[Scene], settings: MapSettings, count: int) -> Sequence[Scene]:
+    """All of the file's routes whose towns are given, or without a file `count` generated ones.
+
+    Generated routes take the towns in turn, and asking for more only appends to them.
+    """
+    entries = entries_of(towns)
+    if track := next((entry for entry in entries if entry.is_track), None):
+        raise InputError(f"Routes lead through towns, and {track.name} is a race track.")
+    if settings.routes:
+        return _planned(entries, settings)
+    routes = {}
+    for first, town in enumerate(entries[:count]):
+        planner = Planner(loaded(town))
+        for index, place in enumerate(range(first, count, len(entries))):
+            routes[place] = Routed(town, planner.wander(index, settings.route_length))
+    return LazyScenes(routes[place] for place in range(count))
+
+
+def routes_left_out(driven: Sequence[Scene], settings: MapSettings) -> list[str]:
+    """A note on those of the file's routes whose towns are not among the `driven` ones."""
+    if not settings.routes:
+        return []
+    itineraries, towns = _itineraries(settings), {_key(each.name) for each in entries_of(driven)}
+    missing = [each for each in itineraries if _key(each.town) not in towns]
+    if not missing:
+        return []
+    count = f"{len(missing)} of {len(itineraries)}"
+    return [f"Routes not driven, as their towns were not given ({count}): {_tally(missing)}."]
+
+
+def _planned(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scene]:
+    itineraries = _itineraries(settings)
+    by_name: dict[str, dict[str, Entry]] = defaultdict(dict)
+    for town in towns:
+        by_name[_key(town.name)][town.fingerprint] = town
+    planners, routes = {}, []
+    for itinerary in itineraries:
+        namesakes = list(by_name[_key(itinerary.town)].values())
+        if len(namesakes) > 1:
+            raise InputError(f"{len(namesakes)} different maps are called {itinerary.town}.")
+        for town in namesakes:
+            if town not in planners:
+                planners[town] = Planner(loaded(town))
+            try:
+                routes.append(Routed(town, planners[town].plan(itinerary)))
+            except InputError as error:
+                where = f"{settings.routes}: route {itinerary.name} in {town.name}"
+                raise InputError(f"{where}: {error}.") from error
+    if not routes:
+        raise InputError(
+            f"{settings.routes} has routes in {_tally(itineraries)}, and no map has such a name. "
+            "Give the towns' OpenDRIVE files with --maps."
+        )
+    return LazyScenes(routes)
+
+
+def _itineraries(settings: MapSettings) -> list[Itinerary]:
+    return read_itineraries(user_path(settings.routes or ""), settings.max_megabytes)
+
+
+def _key(town: str) -> str:
+    """CARLA's layered towns, such as Town01_Opt, have the roads of the plain ones."""
+    return town.casefold().removesuffix("_opt")
+
+
+def _tally(itineraries: Sequence[Itinerary]) -> str:
+    counts = Counter(each.town for each in itineraries)
+    return ", ".join(f"{town} ({count})" for town, count in sorted(counts.items()))

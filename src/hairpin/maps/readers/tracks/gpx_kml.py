@@ -11,10 +11,10 @@ import numpy as np
 
 from hairpin.errors import InputError
 from hairpin.maps.readers.elements import parse, text
-from hairpin.maps.readers.geographic import Line, has_fix, read_lines
-from hairpin.maps.readers.limits import Limit
 from hairpin.maps.readers.source import check_size
-from hairpin.maps.readers.track_points import TrackPoints
+from hairpin.maps.readers.tracks.geographic import Line, has_fix, read_lines
+from hairpin.maps.readers.tracks.points import TrackPoints
+from hairpin.maps.readers.validation import Limit
 
 ZIP_MAGIC = b"PK\x03\x04"
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<![^>]*>)*+<(?:\w+:)?(gpx|kml)[\s>]", re.DOTALL)

@@ -7,8 +7,8 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.geographic import Line, read_lines
-from hairpin.maps.readers.track_points import TrackPoints
+from hairpin.maps.readers.tracks.geographic import Line, read_lines
+from hairpin.maps.readers.tracks.points import TrackPoints
 
 _LABELS = ("name", "Name", "name:en", "role", "type", "kind", "raceway", "service", "highway")
 

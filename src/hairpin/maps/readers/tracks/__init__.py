@@ -1,0 +1,1 @@
+"""Readers of race tracks. Each finds `TrackPoints`, from which `points` builds the scene."""
