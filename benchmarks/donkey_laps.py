@@ -16,9 +16,9 @@ import socket
 from pathlib import Path
 
 import numpy as np
+from hairpin.integrations.donkey.serving import make_server
 from PIL import Image
 
-from hairpin.integrations.donkey.serving import make_server
 from hairpin.maps.generators.donkey import UNITS_PER_METRE, donkey_scene
 
 STALL_SECONDS = 3.0

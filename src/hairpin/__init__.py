@@ -13,18 +13,18 @@ from hairpin.errors import HairpinError, InputError
 if TYPE_CHECKING:
     from hairpin.config.sim.terms import Term
     from hairpin.envs.gym_batch import make_batch
+    from hairpin.envs.gym_env import parallel_env
     from hairpin.envs.simulators import make_simulator
-    from hairpin.envs.traffic import parallel_env
     from hairpin.evaluation.evaluate import compare, evaluate
     from hairpin.evaluation.replay import replay
     from hairpin.evaluation.roach import episode_event, episode_stat
     from hairpin.loading.policies import load_policy
-    from hairpin.loading.search import with_search
     from hairpin.maps.generators.town import generate_town
     from hairpin.maps.generators.track import generate_track
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.scene import Scene
     from hairpin.policy.base import Decision, Policy
+    from hairpin.policy.search.policy import with_search
     from hairpin.runs.records import read_records
     from hairpin.sim.step import Step
     from hairpin.sweeps.sweep import sweep
@@ -75,13 +75,13 @@ _HOMES = {
     "load_scenes": "maps.loading",
     "make_batch": "envs.gym_batch",
     "make_simulator": "envs.simulators",
-    "parallel_env": "envs.traffic",
+    "parallel_env": "envs.gym_env",
     "read_records": "runs.records",
     "replay": "evaluation.replay",
     "resume": "training.launch",
     "sweep": "sweeps.sweep",
     "train": "training.launch",
-    "with_search": "loading.search",
+    "with_search": "policy.search.policy",
 }
 
 
@@ -97,11 +97,11 @@ def __dir__() -> list[str]:
 
 gymnasium.register(
     "hairpin/Race-v0",
-    entry_point="hairpin.envs.gym_race:RaceEnv",
-    vector_entry_point="hairpin.envs.gym_race:RaceVectorEnv",
+    entry_point="hairpin.envs.gym_env:RaceEnv",
+    vector_entry_point="hairpin.envs.gym_env:RaceVectorEnv",
 )
 gymnasium.register(
     "hairpin/Traffic-v0",
-    entry_point="hairpin.envs.traffic:TrafficEnv",
-    vector_entry_point="hairpin.envs.traffic:TrafficVectorEnv",
+    entry_point="hairpin.envs.gym_env:TrafficEnv",
+    vector_entry_point="hairpin.envs.gym_env:TrafficVectorEnv",
 )

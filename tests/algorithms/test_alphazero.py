@@ -12,8 +12,7 @@ from hairpin.algorithms.ppo import PPO
 from hairpin.config.algorithms import AlphaZeroSettings, PPOSettings, SearchSettings
 from hairpin.config.network import NetworkSettings
 from hairpin.evaluation.rollout import assign, run_episodes
-from hairpin.policy.checkpoint import weights_sha256
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.network import ActorCritic, weights_sha256
 from hairpin.policy.neural import NetworkPolicy
 
 ENVS = Path(__file__).parents[1] / "search_envs.py"

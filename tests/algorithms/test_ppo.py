@@ -11,9 +11,8 @@ from hairpin.config.algorithms import PPOSettings
 from hairpin.config.env import EnvSettings
 from hairpin.config.network import NetworkSettings
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.devices import quick_products
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.network import ActorCritic, weights_sha256
 from hairpin.policy.neural import NetworkPolicy
 
 

@@ -41,7 +41,7 @@ def test_only_an_earlier_output_is_replaced(command, name):
 @pytest.mark.usefixtures("runs")
 def test_a_track_is_not_saved_over_a_checkpoint(command, monkeypatch):
     monkeypatch.delattr(
-        "hairpin.integrations.donkey.fleet.download_track"
+        "hairpin.integrations.donkey.client.download_track"
     )  # refused before it is needed
     before = Path("vector/best.safetensors").read_bytes()
     line = "maps donkey://127.0.0.1:1/warren --save vector/best.safetensors"

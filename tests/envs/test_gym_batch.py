@@ -4,8 +4,8 @@ import pytest
 from gymnasium import spaces
 
 from hairpin.config.env import EnvSettings
+from hairpin.envs.contract import random_action
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.envs.gym_observer import random_action
 from hairpin.errors import InputError
 
 

@@ -15,7 +15,7 @@ import tomli_w
 import hairpin
 from hairpin import InputError
 from hairpin.config.loading import config_text, load_config
-from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.network import weights_sha256
 from hairpin.report.write import write_report
 from hairpin.runs.tensor_file import read_tensors, write_tensors
 

@@ -6,8 +6,8 @@ from gymnasium import spaces
 
 from hairpin.config.network import NetworkSettings
 from hairpin.errors import InputError
-from hairpin.policy.checkpoint import load_checkpoint, save_checkpoint, weights_sha256
-from hairpin.policy.network import ActorCritic, as_tensors
+from hairpin.policy.checkpoint import load_checkpoint, save_checkpoint
+from hairpin.policy.network import ActorCritic, as_tensors, weights_sha256
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.tensor_file import read_tensors, write_tensors
 
@@ -56,7 +56,7 @@ def path(tmp_path):
 )
 def test_a_loaded_policy_decides_exactly_as_the_saved_one(path, acts, settings):
     saved = make_policy(acts=acts, **settings)
-    saved.network.encoder.absorb(as_tensors(batch(50)))
+    saved.network.encoder.update_statistics(as_tensors(batch(50)))
     saved.network.rescale_value(torch.tensor(40.0), torch.tensor(9.0))
     saved.setup, saved.trained_on = {"seed": 3}, frozenset({"a", "b"})
     save_checkpoint(path, saved, steps=7)

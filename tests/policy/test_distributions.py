@@ -5,8 +5,7 @@ from gymnasium import spaces
 from scipy import special, stats
 
 from hairpin.errors import InputError
-from hairpin.policy.distributions import distribution_for
-from hairpin.policy.row_random import RowRandom, subkeys
+from hairpin.policy.distributions import RowRandom, make_distribution, subkeys
 from hairpin.render.choices import describe
 
 BOX = spaces.Box(np.float32([0, -4]), np.float32([10, 0]))
@@ -29,7 +28,7 @@ def continuous_case(kind):
         output = [2.0, -1.0, 0.5, 3.0]
         alpha, beta = 1 + np.logaddexp(0, output).reshape(2, 2)
         twins = [stats.beta(a, b, loc=-1, scale=2) for a, b in zip(alpha, beta, strict=True)]
-    return distribution_for(BOX, kind, 0.5), torch.tensor([output]), twins
+    return make_distribution(BOX, kind, 0.5), torch.tensor([output]), twins
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "beta"])
@@ -49,7 +48,7 @@ def test_continuous_samples_densities_and_entropy_are_scipys(kind):
 
 
 def test_categorical_samples_probabilities_and_entropy_are_scipys():
-    distribution = distribution_for(CHOICES, "gaussian", 1.0)
+    distribution = make_distribution(CHOICES, "gaussian", 1.0)
     logits = np.float32([0.5, -0.5, 0.0, 2.0, 1.0])
     first, second = special.softmax(logits[:2]), special.softmax(logits[2:])
     joint, outputs = np.outer(first, second), torch.from_numpy(logits).expand(4000, -1)
@@ -64,20 +63,20 @@ def test_categorical_samples_probabilities_and_entropy_are_scipys():
 
 def test_samples_are_scaled_and_clipped_to_the_box():
     samples = np.float32([[-1, 1], [0, 0.5], [7, -7]])
-    actions = distribution_for(BOX, "gaussian", 1.0).to_action(samples)
+    actions = make_distribution(BOX, "gaussian", 1.0).to_action(samples)
     assert actions.tolist() == [[0, 0], [5, -1], [10, -4]]
 
 
 def test_an_unbounded_dimension_is_taken_as_it_is_and_refused_by_beta():
     space = spaces.Box(np.float32([-np.inf, 0]), np.inf)
-    actions = distribution_for(space, "gaussian", 1.0).to_action(np.float32([[-7, 7], [3, -3]]))
+    actions = make_distribution(space, "gaussian", 1.0).to_action(np.float32([[-7, 7], [3, -3]]))
     assert actions.tolist() == [[-7, 7], [3, 0]]
     with pytest.raises(InputError, match="finite bounds"):
-        distribution_for(space, "beta", 1.0)
+        make_distribution(space, "beta", 1.0)
 
 
 def test_a_discrete_action_is_a_scalar_counted_from_the_start_of_its_space():
-    distribution = distribution_for(spaces.Discrete(3, start=-1), "gaussian", 1.0)
+    distribution = make_distribution(spaces.Discrete(3, start=-1), "gaussian", 1.0)
     best = distribution.best(torch.tensor([[9.0, 0, 0], [0, 0, 9.0]]))
     assert distribution.to_action(best.numpy()).tolist() == [-1, 1]
 
@@ -85,15 +84,15 @@ def test_a_discrete_action_is_a_scalar_counted_from_the_start_of_its_space():
 def test_only_a_gaussian_mean_beyond_a_finite_bound_overshoots():
     half_open = spaces.Box(np.float32([0, -np.inf]), np.float32([10, np.inf]))
     means = torch.tensor([[0.9, -3.0], [-1.5, 2.0]])
-    assert distribution_for(BOX, "gaussian", 0.5).overshoot(means).tolist() == [4, 1.25]
-    assert distribution_for(half_open, "gaussian", 0.5).overshoot(means).tolist() == [0, 0.25]
-    assert not distribution_for(BOX, "beta", 0.5).overshoot(means.repeat(1, 2)).any()
+    assert make_distribution(BOX, "gaussian", 0.5).overshoot(means).tolist() == [4, 1.25]
+    assert make_distribution(half_open, "gaussian", 0.5).overshoot(means).tolist() == [0, 0.25]
+    assert not make_distribution(BOX, "beta", 0.5).overshoot(means.repeat(1, 2)).any()
 
 
 def squashed_case(components):
     """One dimension: the distribution, an output, and the density of its actions on a fine grid."""
     box = spaces.Box(np.float32([0]), np.float32([10]))
-    distribution = distribution_for(box, "mixture", 0.5, components)
+    distribution = make_distribution(box, "mixture", 0.5, components)
     output = torch.tensor([[0.0, -0.9, 0.3, 1.0, 0.8, -0.5][: 3 * components]])
     parts = [each[0].numpy().ravel() for each in distribution.describe(output).values()]
     grid = np.linspace(-1, 1, 20001)[1:-1]
@@ -133,7 +132,7 @@ def test_rows_with_their_own_random_numbers_follow_the_distribution_in_any_batch
 
 
 def test_videos_show_a_mixtures_own_log_probability():
-    distribution = distribution_for(spaces.Box(-1, 1, (2,)), "mixture", 0.5)
+    distribution = make_distribution(spaces.Box(-1, 1, (2,)), "mixture", 0.5)
     output, sample = torch.linspace(-1, 1, distribution.size)[None], torch.tensor([[0.3, -0.6]])
     own = {name: rows[0].numpy() for name, rows in distribution.describe(output).items()}
     shown = describe(distribution.to_action(sample.numpy())[0], own, None)

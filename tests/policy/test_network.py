@@ -19,7 +19,7 @@ def test_running_statistics_are_those_of_everything_seen():
     values[60:] += 4
     standardiser = Standardiser(2)
     for part in np.split(values, [1, 30, 60]):
-        standardiser.absorb(torch.from_numpy(part))
+        standardiser.update_statistics(torch.from_numpy(part))
     expected = (values - values.mean(axis=0)) / values.std(axis=0)
     np.testing.assert_allclose(standardiser(torch.from_numpy(values)), expected, atol=1e-4)
 

@@ -7,10 +7,9 @@ from hairpin.config.network import NetworkSettings, WaypointSettings
 from hairpin.errors import InputError
 from hairpin.integrations.onnx.graph import onnx_bytes
 from hairpin.policy.checkpoint import load_checkpoint, save_checkpoint
-from hairpin.policy.controller import Controller
 from hairpin.policy.network import as_tensors
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.planners import make_network
+from hairpin.policy.planners import Controller, make_network
 
 WAYPOINTS = {"waypoints": {"count": 4}}
 

@@ -15,7 +15,7 @@ from hairpin.config.sim.race import RaceSettings
 from hairpin.config.video import VideoSettings
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.maps.scene import AgentKind
-from hairpin.policy.distributions import distribution_for
+from hairpin.policy.distributions import make_distribution
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
@@ -192,7 +192,7 @@ def test_observations_decode_to_where_things_are(street, rig, sensor):
 @pytest.mark.parametrize("kind", ["gaussian", "beta", "discrete"])
 def test_the_log_probability_is_the_one_that_ppo_uses(kind):
     space = spaces.Discrete(15) if kind == "discrete" else spaces.Box(-1, 1, (2,))
-    distribution = distribution_for(space, kind, 0.4).requires_grad_(False)
+    distribution = make_distribution(space, kind, 0.4).requires_grad_(False)
     output = torch.linspace(-0.7, 0.5, distribution.size)[None]
     sample = torch.tensor([[11]] if kind == "discrete" else [[-0.5, 1 - 1e-3]])
     own = {name: rows[0].numpy() for name, rows in distribution.describe(output).items()}

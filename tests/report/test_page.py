@@ -12,7 +12,8 @@ import hairpin
 from hairpin.cli import main
 from hairpin.config.loading import apply_overrides, load_config
 from hairpin.evaluation.stored import RECORDS, stored_evaluations
-from hairpin.policy.checkpoint import saved_weights_sha256, weights_sha256
+from hairpin.policy.checkpoint import saved_weights_sha256
+from hairpin.policy.network import weights_sha256
 from hairpin.render import video as film
 from hairpin.report import write as reporting
 from hairpin.report.final_video import ends_with_video, video_settings

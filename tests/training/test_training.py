@@ -12,7 +12,7 @@ import hairpin
 from hairpin import HairpinError, InputError
 from hairpin.algorithms.ppo import PPO
 from hairpin.formats import FORMAT
-from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.network import weights_sha256
 from hairpin.runs.folder import RunFolder
 from hairpin.training import launch, selection, trainer
 

@@ -29,11 +29,11 @@ from hairpin.envs.gym_model import check_copies
 from hairpin.envs.sampler import SampledSimulator
 from hairpin.errors import InputError
 from hairpin.loading.environments import make_training_environment
-from hairpin.loading.search import search_settings
+from hairpin.policy.devices import torch_threads
 from hairpin.policy.distributions import Categorical
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.search.searcher import Findings, Searcher
-from hairpin.policy.threads import torch_threads
+from hairpin.policy.search.policy import search_settings
+from hairpin.policy.search.searcher import Searcher, SearchResult
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.step import NotFiniteError, Observation
 
@@ -103,20 +103,20 @@ class Player:
         figures = self.episodes.means() | {"time/simulations_per_second": rate}
         return {name: torch.from_numpy(x) for name, x in samples.items()}, self.steps, figures
 
-    def _search(self, agents: Ints) -> Findings:
+    def _search(self, agents: Ints) -> SearchResult:
         try:
             return self.searcher.search(self.step.obs, self.memory, agents, explore=True)
         except NotFiniteError as error:
             raise DivergedError(str(error)) from error
 
-    def _samples(self, agents: Ints, found: Findings) -> dict[str, Array]:
+    def _samples(self, agents: Ints, found: SearchResult) -> dict[str, Array]:
         row = {f"obs/{key}": self.step.obs[key][agents] for key in self.policy.observation_space}
         row["weights"] = found.conclusion.weights.astype(np.float32)
         if self.searcher.forest.drawn:
             row |= {"samples": found.samples, "drawn_log_probs": -found.root.surprise}
         return row
 
-    def _act(self, agents: Ints, found: Findings) -> _Moment:
+    def _act(self, agents: Ints, found: SearchResult) -> _Moment:
         """An episode that begins while an action is held gets the rest of it, unrecorded."""
         count, active = self.env.num_agents, self.step.active.copy()
         actions = np.zeros((count, *found.action.shape[1:]), found.action.dtype)
@@ -161,7 +161,7 @@ class Player:
         self.step = self.env.load_state({name: x.numpy() for name, x in worlds.items()})
 
 
-def _improved_value(found: Findings) -> Floats:
+def _improved_value(found: SearchResult) -> Floats:
     """Of the improved policy. The root's own mean also counts the poor actions that were tried."""
     weights = (found.conclusion.weights + 1e-12) * (found.conclusion.visits > 0)
     return np.asarray((weights * found.conclusion.q).sum(axis=1) / weights.sum(axis=1))
@@ -208,7 +208,7 @@ class AlphaZero:
         rate = settings.learning_rate * remaining(settings.learning_rate_schedule, progress)
         self.optimiser.param_groups[0]["lr"] = rate
         self.replay.add(fresh)
-        network.absorb(under("obs/", self._on_device(fresh)))
+        network.update_statistics(under("obs/", self._on_device(fresh)))
         spread, mean = torch.std_mean(self.replay.columns["returns"], correction=0)
         share = max(_VALUE_SCALE_RATE, 1 / (self.iterations + 1))
         scale = network.value_scale.lerp(spread.to(network.device), share).clamp_min(1e-3)

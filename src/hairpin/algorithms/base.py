@@ -16,7 +16,7 @@ from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import Environment
 from hairpin.errors import HairpinError
 from hairpin.loading.environments import make_environment, remote_split
-from hairpin.loading.warm_start import fitted
+from hairpin.loading.policies import bind_warm_start
 from hairpin.maps.sets import Split, split_maps
 from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
@@ -117,7 +117,7 @@ def materials_for(
     agents = 1.0 if config.is_gym else _first_step(env)
     if config.is_remote:
         split = remote_split(config, env)
-    return Materials(fitted(config, source, env), split, env, source, stack, group, agents)
+    return Materials(bind_warm_start(config, source, env), split, env, source, stack, group, agents)
 
 
 def _first_step(env: Environment) -> float:

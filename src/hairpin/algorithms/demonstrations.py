@@ -14,9 +14,9 @@ from hairpin.arrays import Array, Ints
 from hairpin.config.algorithms import ImitationSettings
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
+from hairpin.policy.devices import torch_threads
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.planners import WaypointNetwork
-from hairpin.policy.threads import torch_threads
 from hairpin.sim.seeds import derive_seed
 
 Purpose = Literal["training", "validation"]

@@ -38,15 +38,14 @@ from hairpin.config.suites import load_suite
 from hairpin.errors import InputError
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
 from hairpin.integrations.donkey.tubs import read_tubs
+from hairpin.integrations.sb3.policy import convention_of
 from hairpin.loading.policies import load_policy
-from hairpin.loading.warm_start import convention_of
 from hairpin.policy.base import Policy
-from hairpin.policy.checkpoint import weights_sha256
+from hairpin.policy.devices import torch_threads
 from hairpin.policy.distributions import Categorical
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.network import ActorCritic, weights_sha256
 from hairpin.policy.neural import NetworkPolicy, shrink_frames
 from hairpin.policy.planners import WaypointNetwork, best_controls
-from hairpin.policy.threads import torch_threads
 from hairpin.sim.seeds import derive_seed
 from hairpin.training.final_metrics import closing_results
 from hairpin.training.trainer import Trainer
@@ -137,7 +136,7 @@ class Imitation:
         self.training, self.validation = lessons.gather(0, None)
         self.fingerprint = zlib.crc32(self.training.targets.numpy().tobytes())
         with torch_threads(1):
-            network.absorb(self._batch(min(len(self.training), 2**15)).obs)
+            network.update_statistics(self._batch(min(len(self.training), 2**15)).obs)
         self.moving, self.average = copy.deepcopy(network).train(), copy.deepcopy(network).eval()
         self.optimiser = torch.optim.AdamW(
             self.moving.parameters(),

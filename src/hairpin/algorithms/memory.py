@@ -13,8 +13,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from hairpin.errors import InputError
+from hairpin.policy.devices import torch_threads
 from hairpin.policy.network import ActorCritic, as_tensors
-from hairpin.policy.threads import torch_threads
 
 _PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 

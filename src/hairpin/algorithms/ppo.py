@@ -34,17 +34,14 @@ from hairpin.algorithms.rollouts import Collector, Rollout, joined
 from hairpin.arrays import Ints
 from hairpin.config.algorithms import PPOSettings, remaining
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
-from hairpin.envs.contract import Environment
-from hairpin.envs.gym_observer import MASK_KEY
+from hairpin.envs.contract import MASK_KEY, Environment
 from hairpin.errors import InputError
 from hairpin.loading.environments import make_training_environment
-from hairpin.policy.devices import quick_products
-from hairpin.policy.distributions import masked
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.devices import quick_products, torch_threads
+from hairpin.policy.distributions import mask_logits
+from hairpin.policy.network import ActorCritic, weight_limit
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import OwnPlanner, Residual, make_network
-from hairpin.policy.threads import torch_threads
-from hairpin.policy.weight_limit import weight_limit
 from hairpin.runs.tensor_file import pack_tensors, unpack_tensors
 from hairpin.sim.seeds import derive_seed
 
@@ -134,7 +131,7 @@ class PPO:
         history: list[dict[str, float]] = []
         for rows, output, value in self._minibatches(rollout):
             if network.masks:
-                output = masked(output, rollout.obs[MASK_KEY][rows])
+                output = mask_logits(output, rollout.obs[MASK_KEY][rows])
             log_prob = network.distribution.log_prob(output, rollout.samples[rows])
             log_ratio, advantage = log_prob - rollout.log_probs[rows], standardised[rows]
             ratio = log_ratio.exp()
@@ -151,7 +148,7 @@ class PPO:
                 break
             self.optimiser.step()
         # Only now, so that the update saw observations as they were when acted on.
-        network.absorb(rollout.obs, self.group)
+        network.update_statistics(rollout.obs, self.group)
 
         figures = {name: float(np.mean([row[name] for row in history])) for name in history[0]}
         if variances[0] > 0:

@@ -19,8 +19,8 @@ from hairpin.loading.environments import make_environment
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import Split
 from hairpin.policy.base import Policy
-from hairpin.policy.controller import own_state_key
 from hairpin.policy.neural import HISTORY, NetworkPolicy
+from hairpin.policy.planners import own_state_key
 from hairpin.policy.scripted import FollowLog
 from hairpin.sim.race.observation import STATE_SIZE
 from hairpin.sim.simulator import Simulator

@@ -10,7 +10,7 @@ from hairpin.config.network import WaypointSettings
 from hairpin.envs.contract import Environment
 from hairpin.evaluation.open_loop import bracket_steps, logged_waypoints, to_local_frame
 from hairpin.policy.base import Policy
-from hairpin.policy.controller import Controller
+from hairpin.policy.planners import Controller
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 from hairpin.sim.traffic.task import Traffic

@@ -1,4 +1,4 @@
-"""Where a simulator that runs in another program is found, and how it is treated."""
+"""Which environment a config names, what it can do, and where a remote simulator is found."""
 
 from typing import Annotated, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -85,6 +85,26 @@ def _address(text: str) -> Address:
     return Address(parts.scheme, host, port or _USUAL_PORTS[parts.scheme], scene)
 
 
+class Capabilities(NamedTuple):
+    """What an environment can do. An open one and the settings that name it give the same."""
+
+    has_maps: bool = True
+    """Cars drive on a map under the `sim` settings, so there is a world to view and to judge."""
+    takes_maps: bool = True
+    """It drives on the maps that it is given, in any number of worlds."""
+    can_replay: bool = True
+    """A seed and actions repeat an episode exactly, which replays, videos and search need."""
+    is_real_time: bool = False
+    """It steps at about the speed of real driving, so episodes are few and cannot wait."""
+    is_exclusive: bool = False
+    """There is only one of it. No other worker, job or trial can open it meanwhile."""
+
+
+SIMULATOR = Capabilities()
+GYMNASIUM = Capabilities(has_maps=False, takes_maps=False)
+REMOTE = Capabilities(takes_maps=False, can_replay=False, is_real_time=True, is_exclusive=True)
+
+
 class EnvSettings(Settings):
     id: str | None = None
     """A Gymnasium id, `module:Id-v0`, or a class as `module:Name`, in place of the simulator."""
@@ -92,6 +112,10 @@ class EnvSettings(Settings):
     """Keyword arguments for it."""
     max_steps: int = Field(10_000, ge=1)
     """Time limit for an environment that is registered without one."""
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return REMOTE if is_address(self.id) else GYMNASIUM if self.id else SIMULATOR
 
 
 REMOTE_PRESETS = {"donkey": "donkey", "carla": "town"}

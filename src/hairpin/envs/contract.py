@@ -1,16 +1,23 @@
 """All that learners and evaluation know about an environment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array
+from hairpin.config.env import Capabilities
 from hairpin.errors import HairpinError
 from hairpin.maps.scene import Scene
 from hairpin.sim.seeds import Seed
+from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
+
+SINGLE_KEY = "obs"  # names the observation of an environment that gives one array
+MASK_KEY = "action_mask"  # names the observation that says which discrete actions are legal
+CANNOT_REPEAT = "A remote simulator does not repeat an episode exactly"
 
 
 class EpisodesLostError(HairpinError):
@@ -28,7 +35,13 @@ class Environment(Protocol):
     observation_space: spaces.Dict
     action_space: spaces.Space[Any]
     scenes: Sequence[Scene]
-    """Empty for an environment that has no maps."""
+    capabilities: Capabilities
+    gaps: tuple[str, ...]
+    """Names the guesses that its episodes are judged by, on which no pass may rest."""
+
+    @property
+    def simulator(self) -> Simulator | None:
+        """The simulator that holds the worlds' state, if the environment `has_maps`."""
 
     def reset(self, seed: Seed | None = None, scenes: Sequence[int] | None = None) -> Step:
         """With a seed and a scene for each world, start exactly those episodes."""
@@ -36,8 +49,18 @@ class Environment(Protocol):
     def step(self, actions: ArrayLike) -> Step: ...
 
     def save_state(self) -> dict[str, Array]:
-        """Whatever `load_state` needs to carry on in another process."""
+        """Return whatever `load_state` needs to carry on in another process."""
 
     def load_state(self, state: dict[str, Array]) -> Step: ...
 
     def close(self) -> None: ...
+
+
+def random_action(space: spaces.Space[Any], obs: Mapping[str, Array], row: int) -> Any:
+    """Draw from the space's own generator an action that any mask in that row of `obs` allows."""
+    if MASK_KEY not in obs or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return space.sample()
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    merits = (obs[MASK_KEY][row] != 0) + space.np_random.random(spaces.flatdim(space))
+    choices = [each.argmax() for each in np.split(merits, np.cumsum(counts)[:-1])]
+    return space.start + np.reshape(choices, space.shape or ())

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Ints
 from hairpin.config.base import validate
-from hairpin.config.env import EnvSettings
-from hairpin.envs.gym_observer import Info, Observer
+from hairpin.config.env import GYMNASIUM, EnvSettings
+from hairpin.envs.contract import MASK_KEY, SINGLE_KEY
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.plugins import import_source, load_plugin
@@ -21,6 +21,8 @@ from hairpin.sim.seeds import Seed, derive_seed, world_seeds
 from hairpin.sim.step import Observation, Step, checked_actions
 
 logger = logging.getLogger("hairpin")
+
+Info = Mapping[str, Any]
 
 
 def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]:
@@ -53,7 +55,10 @@ class GymBatch:
     them, and restored by playing those again. Nothing needs to be pickled.
     """
 
+    capabilities = GYMNASIUM
     scenes: Sequence[Scene] = ()
+    gaps: tuple[str, ...] = ()
+    simulator = None
 
     def __init__(self, settings: EnvSettings, worlds: int, seed: int = 0) -> None:
         self.settings = settings
@@ -195,3 +200,61 @@ def _takes_seed_and_options(env: gymnasium.Env[Any, Any]) -> bool:
     except TypeError:
         return False
     return True
+
+
+class Observer:
+    """Puts observations into rows of arrays, with the legal actions if the environment has any."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], first_info: Info) -> None:
+        given, actions = env.observation_space, env.action_space
+        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
+        self._is_dict = isinstance(given, spaces.Dict)
+        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
+        may_mask = not isinstance(actions, spaces.Box) and MASK_KEY not in boxes
+        self._asks = may_mask and env.has_wrapper_attr("action_masks")
+        self._masks = self._asks or (may_mask and MASK_KEY in first_info)
+        if self._masks:
+            boxes[MASK_KEY] = spaces.Box(0, 1, (spaces.flatdim(actions),), np.float32)
+        elif MASK_KEY in boxes and not isinstance(actions, spaces.Box):
+            _check_mask(boxes[MASK_KEY].shape, actions)
+        self.space = spaces.Dict(dict(boxes))
+
+    def buffers(self, rows: int) -> Observation:
+        return {k: np.zeros((rows, *(x.shape or ())), x.dtype) for k, x in self.space.items()}
+
+    def store(
+        self, into: Observation, row: int, env: gymnasium.Env[Any, Any], obs: Any, info: Info
+    ) -> None:
+        for key, part in self._parts.items():
+            try:
+                value: Any = obs[key] if self._is_dict else obs
+                value = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
+                if np.shape(value) != into[key].shape[1:]:  # which NumPy might broadcast
+                    raise ValueError(f"its shape is {np.shape(value)}")
+                into[key][row] = value
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"The observation '{key}' does not fit its space, {part}: "
+                    f"{type(error).__name__}: {error}."
+                ) from error
+        if self._masks:
+            slot = into[MASK_KEY][row]
+            mask = env.get_wrapper_attr("action_masks")() if self._asks else info.get(MASK_KEY)
+            if mask is not None:
+                _check_mask(np.shape(mask), env.action_space)
+            slot[:] = 1 if mask is None else np.asarray(mask, bool)
+
+
+def _check_mask(shape: tuple[int, ...], actions: spaces.Space[Any]) -> None:
+    if shape != (wanted := (spaces.flatdim(actions),)):
+        raise InputError(f"The action mask has shape {shape}, but {actions} needs {wanted}.")
+
+
+def _as_box(key: str, space: spaces.Space[Any]) -> spaces.Box:
+    """Bytes stay bytes; all else becomes float32, with discrete values one-hot."""
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+        return space
+    if not space.is_np_flattenable:
+        raise InputError(f"The observation '{key}' is a {space}, which has no fixed size.")
+    shape = space.shape if isinstance(space, spaces.Box) else (spaces.flatdim(space),)
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)

@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
 from hairpin.arrays import Pixels
-from hairpin.envs.gym_sim import Adapter, info_of
+from hairpin.envs.gym_env import Adapter, info_of
 from hairpin.errors import InputError
 from hairpin.sim.simulator import Simulator
 

@@ -13,15 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Pixels
+from hairpin.config.env import REMOTE
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.envs.contract import EpisodesLostError
+from hairpin.envs.contract import CANNOT_REPEAT, EpisodesLostError
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.sim.seeds import Seed
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
-
-CANNOT_REPEAT = "A remote simulator does not repeat an episode exactly"
 
 
 class Link(ABC):
@@ -58,6 +57,8 @@ def shared_link(address: str, connect: Callable[[], _Link]) -> _Link:
 class RemoteSimulator(Simulator):
     """Episodes are cut short, as by a time limit, when the link was lost or lent to another."""
 
+    capabilities = REMOTE
+
     def __init__(
         self, link: Link, scene: Scene, settings: SimSettings, worlds: int, seed: int, small: bool
     ) -> None:
@@ -73,11 +74,6 @@ class RemoteSimulator(Simulator):
                 return super().reset(seed, scenes)
             except EpisodesLostError:
                 continue
-
-    @property
-    def gaps(self) -> tuple[str, ...]:
-        """The guesses that its episodes are judged by, on which no pass may rest."""
-        return ()
 
     def step(self, actions: ArrayLike) -> Step:
         self._require_reset()

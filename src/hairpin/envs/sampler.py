@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Floats, Ints
+from hairpin.config.env import SIMULATOR
 from hairpin.config.schema import Config
 from hairpin.errors import InputError
 from hairpin.maps.collection import LazyScenes, entries_of
@@ -124,6 +125,9 @@ class SampledSimulator:
     Episodes that are running when the pool changes are truncated, as by a time limit, and the
     sampler does not hear of them.
     """
+
+    capabilities = SIMULATOR
+    gaps: tuple[str, ...] = ()
 
     def __init__(self, sampler: EpisodeSampler, make: Callable[..., Simulator]) -> None:
         """`make(scenes, seed=, slots=)` builds the simulator of each pool."""

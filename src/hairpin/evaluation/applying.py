@@ -7,7 +7,7 @@ import numpy as np
 from hairpin.errors import InputError
 from hairpin.evaluation.evaluator import Evaluator
 from hairpin.evaluation.request import FLAG_KEYS, keys_in
-from hairpin.integrations.sb3.imported import SB3Policy
+from hairpin.integrations.sb3.policy import SB3Policy
 from hairpin.maps.sets import are_generated
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.search.policy import SearchPolicy

@@ -16,8 +16,8 @@ import hairpin
 from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
-from hairpin.envs.contract import Environment
-from hairpin.envs.remote import CANNOT_REPEAT, RemoteSimulator
+from hairpin.envs.contract import CANNOT_REPEAT, Environment
+from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
 from hairpin.evaluation.coverage import in_batches, plan_episodes, sample_maps, unread_maps
 from hairpin.evaluation.guests import as_guest
@@ -41,16 +41,15 @@ from hairpin.formats import map_fingerprint
 from hairpin.loading import environments as remote
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
-from hairpin.loading.search import search_notes
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import are_generated, fingerprints, seen_among
 from hairpin.policy.base import Policy
-from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.devices import find_device
+from hairpin.policy.network import weights_sha256
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.search.policy import SearchPolicy
+from hairpin.policy.search.policy import SearchPolicy, search_notes
 from hairpin.runs.records import SCORED, EpisodeRecord
 from hairpin.sim.simulator import has_agents
 

@@ -10,8 +10,7 @@ from hairpin.config.sim.traffic import TrafficSettings
 from hairpin.errors import InputError
 from hairpin.evaluation.logged import for_humans
 from hairpin.evaluation.request import Request, rescaled_terms
-from hairpin.integrations.sb3.imported import SB3Policy
-from hairpin.loading.warm_start import as_rival
+from hairpin.integrations.sb3.policy import SB3Policy
 from hairpin.policy.base import Policy
 from hairpin.policy.scripted import FollowLog
 from hairpin.sim.traffic.conditioning import Conditioning
@@ -25,7 +24,7 @@ def as_guest(policy: Policy, world: Config, request: Request) -> tuple[Policy, C
         sim = for_humans(world.sim, to_the_end=request.suite.logged)
         return policy, world.model_copy(update={"sim": sim})
     if isinstance(policy, SB3Policy):
-        return as_rival(policy, world)
+        return policy.adapt_to(world)
     if policy.setup is None or world.is_gym:
         return policy, world
     own = _at_home(policy, request).sim

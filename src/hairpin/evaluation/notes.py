@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from hairpin.config.schema import Config
 from hairpin.evaluation.rollout import CUT_SHORT
-from hairpin.integrations.sb3.imported import SB3Policy
+from hairpin.integrations.sb3.policy import SB3Policy
 from hairpin.policy.base import Policy
 from hairpin.runs.records import EpisodeRecord
 

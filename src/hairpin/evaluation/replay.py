@@ -14,8 +14,7 @@ from hairpin.config.loading import apply_overrides, load_config
 from hairpin.config.paths import Paths
 from hairpin.config.schema import Config
 from hairpin.config.trust import check_trust
-from hairpin.envs.contract import Environment
-from hairpin.envs.remote import CANNOT_REPEAT
+from hairpin.envs.contract import CANNOT_REPEAT, Environment
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.rollout import Assignment, run_episodes
 from hairpin.evaluation.scenes import scenes_of

@@ -17,10 +17,9 @@ from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
 from hairpin.evaluation.metrics import check_metric
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.loading.search import with_search
 from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.search.policy import SearchPolicy
+from hairpin.policy.search.policy import SearchPolicy, with_search
 from hairpin.sharing import without_secrets
 
 FLAG_KEYS = {

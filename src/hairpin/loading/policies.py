@@ -1,11 +1,17 @@
 """From what a user names to policies and environments."""
 
+import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from hairpin.config.loading import apply_overrides
 from hairpin.config.network import Convention
+from hairpin.config.schema import Config
+from hairpin.envs.contract import Environment
 from hairpin.errors import DamagedError, InputError
 from hairpin.integrations.sb3.archive import is_zip
-from hairpin.integrations.sb3.imported import load_zip
+from hairpin.integrations.sb3.policy import load_zip
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.neural import NetworkPolicy
@@ -50,3 +56,50 @@ def load_best(run: RunFolder, trust_code: bool) -> NetworkPolicy:
         return load_checkpoint(run.best, trust_code=trust_code)
     except DamagedError as error:
         raise DamagedError(f"{error} {run.command('resume')} writes it again.") from error
+
+
+def adapt_to_warm_start(config: Config, source: NetworkPolicy) -> Config:
+    """With the network of `source`, and frames that are not cropped unless it crops them."""
+    changes: dict[str, object] = {}
+    if source.is_imported:
+        changes["convention"] = source.convention
+    has_images = any(len(box.shape or ()) == 3 for box in source.observation_space.values())
+    if source.takes_whole_frames(config.sim.camera) or (has_images and source.is_imported):
+        camera = config.sim.camera
+        sizes = {"policy_height": camera.height, "policy_width": camera.width}
+        changes["sim.camera"] = {"crop_top": 0, "crop_bottom": 0, **sizes}
+    return _with_network_of(source, apply_overrides(config, changes))
+
+
+def check_applied(typed: Iterable[str], asked: Config, adapted: Config) -> None:
+    """Raise InputError if fitting a config to its warm start has undone a typed setting."""
+    trees = asked.model_dump(mode="json"), adapted.model_dump(mode="json")
+    for key in sorted(typed):
+        wanted, found = (_value_at(tree, key) for tree in trees)
+        if wanted != found:
+            ours, theirs = ("none" if x is None else json.dumps(x) for x in (wanted, found))
+            raise InputError(
+                f"{key} cannot be {ours}: --from takes over a network for which it is {theirs}. "
+                "Leave it out, or train without --from."
+            )
+
+
+def bind_warm_start(config: Config, source: NetworkPolicy | None, env: Environment) -> Config:
+    """Only an environment can say what a zip's observation is called."""
+    if not source.is_imported:
+        return config
+    source.bind(env)
+    return _with_network_of(source, config)
+
+
+def _with_network_of(source: NetworkPolicy, config: Config) -> Config:
+    """If the config is for a residual and `source` is none, it becomes the base."""
+    theirs = source.network.settings
+    network = theirs.model_copy(update={"delta": theirs.delta or config.network.delta})
+    return config.model_copy(update={"network": network})
+
+
+def _value_at(tree: Any, key: str) -> Any:
+    for name in key.split("."):
+        tree = tree.get(name) if isinstance(tree, dict) else None
+    return tree

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hairpin.arrays import Array, Bools, Floats
-from hairpin.envs.contract import Environment
-from hairpin.envs.gym_observer import SINGLE_KEY
+from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.network import Convention
+from hairpin.config.schema import Config
+from hairpin.config.sim.sensors import FrameView
+from hairpin.envs.contract import SINGLE_KEY, Environment
 from hairpin.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +33,11 @@ class Decision:
 
 
 class Policy(ABC):
+    """Turns a batch of observations into actions.
+
+    Networks, scripted drivers and search all meet this contract. A subclass needs only `forward`.
+    """
+
     name: str = "policy"
     state_size = 0
     setup: dict[str, Any] | None = None
@@ -41,6 +48,29 @@ class Policy(ABC):
     """Fingerprints and shapes of the maps that it was trained or chosen on."""
     held_out: frozenset[str] = frozenset()
     """Fingerprints of the maps that its run kept for the test, out of those it was given."""
+
+    # What it can do, which callers ask in place of testing its class.
+    only_observes = False
+    """It decides from each agent's own observation, so it can be asked about any of them alone."""
+    can_sample = False
+    """It has a distribution for `sample_actions` to draw from."""
+    waypoint_times: tuple[float, ...] = ()
+    """The seconds ahead of each point that `waypoints` gives."""
+    view: FrameView | None = None
+    """The small camera frames that it takes in place of whole ones."""
+    search_simulations = 0
+    needs_log = False
+    """It repeats what the logged humans did, and so drives only logged scenes."""
+    follows_logged_paths = False
+    """In a logged scene, it knows the path that each human took."""
+    is_imported = False
+    """It comes from another library, and so has no `setup` and may steer the other way."""
+    convention: Convention | None = None
+    """The way in which an imported policy is taken to steer, once that is settled."""
+    discount: float | None = None
+    """The discount that an imported policy learnt its values with."""
+    evaluation_notes: tuple[str, ...] = ()
+    """What anybody who reads its results should know."""
     _state: Floats | None = None
 
     @abstractmethod
@@ -53,6 +83,25 @@ class Policy(ABC):
 
     def move_to(self, device: "torch.device | str") -> None:  # noqa: B027 (most have no network)
         """Run any network there from now on. Observations and actions stay NumPy arrays."""
+
+    def adapt_to(self, config: Config) -> tuple["Policy", Config]:
+        """Fit a policy that has no `setup` and a config to each other, and return both."""
+        return self, config
+
+    def weights_sha256(self) -> str | None:
+        """Hash the weights of the network that it acts by, if it has one."""
+        return None
+
+    def sample_actions(self, decision: Decision, agents: Ints, rng: np.random.Generator) -> Array:
+        """Draw actions for some `agents` of a decision. Without a distribution, take its own."""
+        return np.asarray(decision.action[agents])
+
+    def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
+        """Plan [agents, len(waypoint_times), 2] metres ahead and to the left.
+
+        They are under `final`, and those that a residual has corrected are under `base`.
+        """
+        return {}
 
     def act(self, obs: Mapping[str, Array] | Array, first: Bools | None = None) -> Array:
         """Actions for a batch of agents, remembering each one's state until it is `first` again."""

@@ -1,8 +1,6 @@
 """A policy in one file, with what it observes, how it acts and how it was trained."""
 
-import hashlib
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,9 @@ from hairpin.config.network import NetworkSettings
 from hairpin.config.sim.sensors import FrameView
 from hairpin.config.trust import untrusted_code
 from hairpin.errors import DamagedError, InputError
+from hairpin.policy.network import hash_weights, weight_limit
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
-from hairpin.policy.weight_limit import weight_limit
 from hairpin.runs.tensor_file import CHECKPOINT, read_tensors, write_tensors
 from hairpin.sharing import packed, unpacked
 
@@ -69,20 +67,9 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
     return policy
 
 
-def weights_sha256(network: torch.nn.Module) -> str:
-    return _digest(network.state_dict())
-
-
 def saved_weights_sha256(path: Path) -> str:
     """Give what `weights_sha256` would for a checkpoint's network, without building it."""
-    return _digest(read_tensors(path, CHECKPOINT)[1])
-
-
-def _digest(weights: Mapping[str, torch.Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(weights.items()):
-        digest.update(name.encode() + tensor.numpy(force=True).tobytes())
-    return digest.hexdigest()
+    return hash_weights(read_tensors(path, CHECKPOINT)[1])
 
 
 def _observation_box(shape: list[int], dtype: str) -> spaces.Space[Any]:

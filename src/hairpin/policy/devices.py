@@ -71,3 +71,14 @@ def fetch(*tensors: Tensor) -> Callable[[], list[Tensor]]:
         return copies
 
     return wait
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Idle torch threads spin, so they must not share cores with the simulator's."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -6,16 +6,54 @@ randomness comes from a NumPy generator, whose state is small, portable and easy
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike, DTypeLike
+from scipy import special
 from torch import Tensor, nn
 
-from hairpin.arrays import Array
+from hairpin.arrays import Array, Floats
 from hairpin.errors import InputError
-from hairpin.policy.row_random import RowRandom
+
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+
+
+def subkeys(keys: Array, indices: ArrayLike) -> Array:
+    """uint64 keys that are unrelated to `keys` and to each other (SplitMix64). Shapes broadcast."""
+    value = keys + (np.atleast_1d(indices).astype(np.uint64) + np.uint64(1)) * _INCREMENT
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(value ^ (value >> np.uint64(31)))
+
+
+class RowRandom:
+    """The part of NumPy's `Generator` that distributions use. Shapes begin with `len(keys)`."""
+
+    def __init__(self, keys: Array) -> None:
+        self.keys, self.used = keys[:, None], 0
+
+    def random(self, size: Sequence[int]) -> Floats:
+        """Strictly between 0 and 1."""
+        first, self.used = self.used, self.used + math.prod(size[1:])
+        bits = subkeys(self.keys, np.arange(first, self.used)) >> np.uint64(12)
+        return ((bits + 0.5) * 2.0**-52).reshape(size)
+
+    def standard_normal(self, size: Sequence[int], dtype: DTypeLike = np.float64) -> Floats:
+        return np.asarray(special.ndtri(self.random(size)), dtype)
+
+    def gumbel(self, *, size: Sequence[int]) -> Floats:
+        return -np.log(-np.log(self.random(size)))
+
+    def beta(self, a: Floats, b: Floats) -> Floats:
+        return np.asarray(special.betaincinv(a, b, self.random(a.shape)))
+
+    def standard_gamma(self, shape: Floats) -> Floats:
+        return np.asarray(special.gammaincinv(shape, self.random(shape.shape)))
+
 
 Continuous = Literal["gaussian", "beta", "squashed", "mixture"]
 Randomness = np.random.Generator | RowRandom
@@ -58,7 +96,7 @@ class Distribution(nn.Module, ABC):
         return output.new_zeros(len(output))
 
 
-def distribution_for(
+def make_distribution(
     space: spaces.Space[Any], continuous: Continuous, std: float, components: int = 2
 ) -> Distribution:
     if isinstance(space, spaces.Box):
@@ -77,7 +115,7 @@ def distribution_for(
     raise InputError(f"There is no policy for {type(space).__name__} actions.")
 
 
-def masked(logits: Tensor, legal: Tensor) -> Tensor:
+def mask_logits(logits: Tensor, legal: Tensor) -> Tensor:
     return logits.masked_fill(legal == 0, ILLEGAL)
 
 

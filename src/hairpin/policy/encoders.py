@@ -79,14 +79,16 @@ class Encoder(nn.Module):
         ]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
-    def absorb(self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS) -> None:
+    def update_statistics(
+        self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
         """Update the running statistics."""
         obs = self._apply_fixed(obs)
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
-                part.absorb(_flat(obs[key]), group)
+                part.update_statistics(_flat(obs[key]), group)
             elif isinstance(part, ImageEncoder) and part.normalises:
-                part.absorb(obs[key], group)
+                part.update_statistics(obs[key], group)
 
     def _apply_fixed(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         pairs = zip(self.fixed_keys, self.fixed, strict=True)
@@ -111,7 +113,7 @@ class Standardiser(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean).mul_(torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
 
-    def absorb(self, values: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
+    def update_statistics(self, values: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
         count = sum(group.all_gather(len(values)))
         self.count += count
         share = count / int(self.count)
@@ -195,7 +197,7 @@ class ImageEncoder(nn.Module):
         features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
         return features
 
-    def absorb(self, images: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
+    def update_statistics(self, images: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
         """Each pixel has its own mean, but all share one scale, which keeps their contrast."""
         sample = images[:: max(len(images) // _IMAGES_SAMPLED, 1) | 1].float()
         self.count += 1

@@ -1,20 +1,24 @@
 """The actor-critic network: encoder, shared trunk, optional LSTM, and two heads."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from hairpin.arrays import Array
 from hairpin.config.network import NetworkSettings
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
-from hairpin.envs.gym_observer import MASK_KEY
+from hairpin.envs.contract import MASK_KEY
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
-from hairpin.policy.distributions import distribution_for, masked
+from hairpin.policy.distributions import make_distribution, mask_logits
 from hairpin.policy.encoders import Encoder, initialised, perceptron
 
 
@@ -39,7 +43,7 @@ class ActorCritic(nn.Module):
         """A subclass may bring its own `encoder`, and have the actor give other `outputs`."""
         super().__init__()
         observation_space = _observed(observation_space, settings.observes)
-        action_space = narrowed(action_space, settings.action_bounds)
+        action_space = narrow_space(action_space, settings.action_bounds)
         self.observation_space, self.action_space = observation_space, action_space
         self.settings, self.state_size = settings, 2 * settings.lstm
         self.encoder = _encoder(observation_space, settings) if encoder is None else encoder
@@ -48,7 +52,7 @@ class ActorCritic(nn.Module):
         width = (width, *settings.trunk)[-1]
         self.lstm = nn.LSTMCell(width, settings.lstm) if settings.lstm else None
         width = settings.lstm or width
-        self.distribution = distribution_for(
+        self.distribution = make_distribution(
             action_space, settings.distribution, settings.initial_std, settings.components
         )
         mask = observation_space.spaces.get(MASK_KEY)
@@ -71,7 +75,9 @@ class ActorCritic(nn.Module):
     def forward(self, obs: Mapping[str, Tensor], state: Tensor) -> Prediction:
         features, state = self.remember(self.features(obs), state)
         output, value = self.heads(features)
-        return Prediction(masked(output, obs[MASK_KEY]) if self.masks else output, value, state)
+        return Prediction(
+            mask_logits(output, obs[MASK_KEY]) if self.masks else output, value, state
+        )
 
     def features(self, obs: Mapping[str, Tensor]) -> Tensor:
         features: Tensor = self.trunk(self.encoder(obs))
@@ -93,10 +99,12 @@ class ActorCritic(nn.Module):
         return value
 
     @torch.no_grad()
-    def absorb(self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS) -> None:
+    def update_statistics(
+        self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
         """Update the running statistics of observations, alike for all the team."""
         if isinstance(self.encoder, Encoder):
-            self.encoder.absorb(obs, group)
+            self.encoder.update_statistics(obs, group)
             return
         for buffer in filter(torch.is_floating_point, self.encoder.buffers()):
             buffer.copy_(group.mean(buffer, len(next(iter(obs.values())))))
@@ -116,7 +124,7 @@ def as_tensors(obs: Mapping[str, Array]) -> dict[str, Tensor]:
     return {key: torch.from_numpy(value) for key, value in obs.items()}
 
 
-def narrowed(
+def narrow_space(
     space: spaces.Space[Any], bounds: Sequence[tuple[float, float]] | None
 ) -> spaces.Space[Any]:
     """The part of an action space that is within `bounds`."""
@@ -155,3 +163,38 @@ def _feature_count(encoder: nn.Module, space: spaces.Dict) -> int:
     if not isinstance(features, Tensor) or features.ndim != 2:
         raise InputError("network.encoder must return one tensor of shape [batch, features].")
     return features.shape[1]
+
+
+@contextmanager
+def weight_limit(settings: NetworkSettings, most: int, refusal: str) -> Iterator[None]:
+    """A layer registers its weights while they are still untouched, and so take no memory.
+
+    Users' own modules may be of any size.
+    """
+    count, builder = 0, threading.get_ident()
+
+    def tally(module: nn.Module, name: str, weights: Tensor) -> None:
+        nonlocal count
+        if threading.get_ident() == builder and not settings.imported_code:
+            count += weights.numel()
+            if count > most:
+                raise InputError(refusal)
+
+    try:
+        with register_module_parameter_registration_hook(tally):
+            yield
+    except RuntimeError as error:
+        if "alloc" not in str(error).lower():
+            raise
+        raise InputError(refusal) from error
+
+
+def weights_sha256(network: nn.Module) -> str:
+    return hash_weights(network.state_dict())
+
+
+def hash_weights(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(weights.items()):
+        digest.update(name.encode() + tensor.numpy(force=True).tobytes())
+    return digest.hexdigest()

@@ -9,16 +9,15 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from hairpin.arrays import Array, Floats
-from hairpin.config.sim.sensors import FrameView
+from hairpin.arrays import Array, Floats, Ints
+from hairpin.config.sim.sensors import CameraSettings, FrameView
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
-from hairpin.policy.devices import send
-from hairpin.policy.network import ActorCritic, narrowed
+from hairpin.policy.devices import send, torch_threads
+from hairpin.policy.network import ActorCritic, narrow_space, weights_sha256
 from hairpin.policy.planners import waypoints_of
-from hairpin.policy.threads import torch_threads
 
 BATCH = 64
 """Rounding varies with the shape of a batch and with threads, so both are always the same."""
@@ -28,6 +27,7 @@ HISTORY = "history"
 
 
 class NetworkPolicy(Policy):
+    only_observes = can_sample = True
     own_batch: int | None = None
     """In place of the usual size, where results need not be the same in other batches."""
 
@@ -35,16 +35,17 @@ class NetworkPolicy(Policy):
         """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
         self.network, self.view = network, view
         self.observation_space, self.action_space = network.observation_space, network.action_space
+        self.waypoint_times = network.settings.waypoints.times
         self.history_size = _history_size(self.observation_space, self.action_space)
         self.state_size = network.state_size + self.history_size
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        # A remote simulator repeats nothing exactly anyway, and may not wait for the padding.
+        # What runs in real time repeats nothing exactly anyway, and may not wait for the padding.
         self.own_batch = env.num_agents if isinstance(env, RemoteSimulator) else None
         shapes = {key: space.shape or () for key, space in env.observation_space.items()}
         self._check_shapes(shapes, "the environment")
-        allowed = narrowed(env.action_space, self.network.settings.action_bounds)
+        allowed = narrow_space(env.action_space, self.network.settings.action_bounds)
         if not _same_space(allowed, self.action_space):
             raise InputError(
                 f"{self.name} acts in {self.action_space}, but the environment takes "
@@ -53,6 +54,20 @@ class NetworkPolicy(Policy):
 
     def move_to(self, device: torch.device | str) -> None:
         self.network.to(device)
+
+    def weights_sha256(self) -> str:
+        return weights_sha256(self.network)
+
+    def sample_actions(self, decision: Decision, agents: Ints, rng: np.random.Generator) -> Array:
+        assert decision.output is not None
+        output = torch.from_numpy(decision.output[agents]).to(self.network.device)
+        distribution = self.network.distribution
+        with torch.inference_mode(), torch_threads(1):
+            return distribution.to_action(distribution.sample(output, rng).numpy(force=True))
+
+    def takes_whole_frames(self, camera: CameraSettings) -> bool:
+        shape = camera.height, camera.width, 3
+        return any(box.shape == shape for box in self.observation_space.values())
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         """The `state` is the network's, followed by the history of actions if it observes one."""
@@ -84,8 +99,6 @@ class NetworkPolicy(Policy):
         )
 
     def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
-        """[agents, count, 2] metres ahead and to the left: the `final` ones, and those of a
-        residual's `base`. Empty for a policy that gives controls."""
         self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
         agents = len(next(iter(obs.values())))
         with torch.inference_mode(), torch_threads(1):

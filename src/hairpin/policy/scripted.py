@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
-from hairpin.envs.contract import Environment
-from hairpin.envs.gym_observer import random_action
+from hairpin.envs.contract import Environment, random_action
 from hairpin.errors import InputError, suggestion
 from hairpin.policy.base import Decision, Policy
 from hairpin.sim.race.pilot import pursue
@@ -103,6 +102,8 @@ class _InTraffic(_Driver):
 class Idm(_InTraffic):
     """Follows its route, or in a logged scene the human's path, by the rules of the road."""
 
+    follows_logged_paths = True
+
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         traffic = self.traffic
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
@@ -112,6 +113,8 @@ class Idm(_InTraffic):
 
 class FollowLog(_InTraffic):
     """Moves exactly as the recorded humans did, whatever the car could do."""
+
+    needs_log = True
 
     def bind(self, env: Environment) -> None:
         super().bind(env)

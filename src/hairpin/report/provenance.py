@@ -18,10 +18,10 @@ from hairpin.evaluation.stored import StoredEvaluation
 from hairpin.formats import read_json
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_best
-from hairpin.loading.search import with_search
 from hairpin.maps.collection import entries_of
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import saved_weights_sha256
+from hairpin.policy.search.policy import with_search
 from hairpin.report.data import ListedEvaluation, Summary, Weights
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.tensor_file import saved_steps

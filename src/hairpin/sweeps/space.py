@@ -18,7 +18,7 @@ from optuna.trial import TrialState
 
 from hairpin.config.sweep import Parameter, SamplerName
 from hairpin.errors import InputError
-from hairpin.policy.threads import torch_threads
+from hairpin.policy.devices import torch_threads
 from hairpin.sharing import shareable
 
 Params = dict[str, Any]

@@ -26,8 +26,8 @@ from hairpin.distributed.launch import (
 )
 from hairpin.errors import HairpinError, InputError
 from hairpin.files import explaining_full_disk
-from hairpin.loading.policies import load_policy
-from hairpin.loading.warm_start import check_applied, convention_of, warm_started
+from hairpin.integrations.sb3.policy import convention_of
+from hairpin.loading.policies import adapt_to_warm_start, check_applied, load_policy
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import base_fingerprint
 from hairpin.maps.sets import fingerprints
@@ -109,7 +109,7 @@ def train(
     changes["threads"] = config.threads or min(cores_each(config.workers), _MOST_THREADS)
     config = asked = apply_overrides(config, {"threads": changes["threads"]})
     if source is not None:
-        config = warm_started(asked, source)
+        config = adapt_to_warm_start(asked, source)
         # What a zip observes gets its name only from the environment.
         check_applied(typed.keys() - {"network.observes"}, asked, config)
     config_text(config)  # refuses now what could not be saved later

@@ -19,9 +19,9 @@ from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.files import write_atomically
 from hairpin.formats import write_json
-from hairpin.loading.search import with_search
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.devices import CPU
+from hairpin.policy.search.policy import with_search
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.records import EpisodeRecord, write_records
 from hairpin.runs.tensor_file import saved_steps

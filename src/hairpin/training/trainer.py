@@ -14,7 +14,8 @@ from hairpin.algorithms.base import ChangedDataError, DivergedError, Learner
 from hairpin.config.schema import Config
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.statistics import share_estimate
-from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
+from hairpin.policy.checkpoint import save_checkpoint
+from hairpin.policy.network import weights_sha256
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.folder import RunFolder
 from hairpin.training.interrupts import deferred_interrupts

@@ -14,8 +14,8 @@ from hairpin.distributed.group import ProcessGroup
 from hairpin.errors import InputError
 from hairpin.evaluation.evaluator import check_ranks_agree
 from hairpin.maps.sets import Split
-from hairpin.policy.checkpoint import weights_sha256
 from hairpin.policy.devices import find_device
+from hairpin.policy.network import weights_sha256
 from hairpin.runs.tensor_file import pack_tensors, unpack_tensors
 from hairpin.training.allocator import keep_freed_memory
 from hairpin.training.interrupts import deferred_interrupts

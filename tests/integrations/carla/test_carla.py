@@ -12,8 +12,8 @@ import hairpin
 from hairpin.cli import main
 from hairpin.config.loading import load_config
 from hairpin.errors import HairpinError, InputError
-from hairpin.integrations.carla.frames import Pose, pose_of, transform_of
-from hairpin.integrations.carla.town import Town
+from hairpin.integrations.carla.actors import Pose, pose_of, transform_of
+from hairpin.integrations.carla.server import Town
 from hairpin.loading.environments import make_environment
 from hairpin.maps.scene import AgentKind
 from hairpin.sim.simulator import Simulator

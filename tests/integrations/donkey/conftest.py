@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hairpin.integrations.donkey.serving import make_server
+from hairpin.integrations.donkey.server import make_server
 
 
 class Wire:

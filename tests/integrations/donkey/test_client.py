@@ -19,8 +19,8 @@ from hairpin.config.suites import load_suite
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.request import Request
 from hairpin.integrations.donkey.connection import STALE_FRAMES, Connection
-from hairpin.integrations.donkey.serving import make_server
-from hairpin.integrations.donkey.stand_in import StandIn
+from hairpin.integrations.donkey.handler import StandIn
+from hairpin.integrations.donkey.server import make_server
 from hairpin.loading.environments import make_environment, make_training_environment
 from hairpin.maps.generators.donkey import donkey_scene
 from hairpin.maps.loading import load_scenes

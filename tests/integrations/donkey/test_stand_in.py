@@ -8,7 +8,7 @@ import pytest
 
 import hairpin
 from hairpin.errors import InputError
-from hairpin.integrations.donkey.serving import make_server
+from hairpin.integrations.donkey.server import make_server
 from hairpin.maps.generators.donkey import SCENE_NAMES, random_road
 
 START = 49.69, 49.95  # of generated_track, facing +z

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from hairpin.errors import InputError
-from hairpin.integrations.donkey import bundles, tubs
+from hairpin.integrations.donkey import archives, tubs
 from hairpin.integrations.donkey.tubs import read_tubs
 
 
@@ -181,7 +181,7 @@ def test_an_archive_writes_nothing_and_its_links_lead_nowhere(tmp_path):
 
 
 def test_archives_that_swell_are_refused_before_they_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(bundles, "LARGEST_FILE", 2**20)
+    monkeypatch.setattr(archives, "LARGEST_FILE", 2**20)
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("manifest.json", bytes(2**23))
     with pytest.raises(InputError, match="unpacks to over"):

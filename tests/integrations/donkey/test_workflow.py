@@ -14,7 +14,7 @@ from stable_baselines3 import PPO
 import hairpin
 from hairpin.cli import main
 from hairpin.config.loading import load_config
-from hairpin.integrations.donkey.serving import make_server
+from hairpin.integrations.donkey.server import make_server
 from hairpin.loading.environments import make_training_environment
 from hairpin.maps.generators.donkey import donkey_scene
 from hairpin.runs.folder import RunFolder
@@ -101,7 +101,7 @@ def test_in_process_too_each_checkpoint_has_its_own_layout(caplog):
     env.reset()
     seen = []
     for _ in range(9):
-        (scene,) = env._sim.scenes
+        (scene,) = env.simulator.scenes
         seen.append((scene.fingerprint, bool(env.step([[0, 1]]).truncated[0])))
     assert [cut for _, cut in seen] == [False, False, True] * 3
     assert [len({x for x, _ in seen[:count]}) for count in (3, 6, 9)] == [1, 2, 3]

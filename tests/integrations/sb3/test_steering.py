@@ -12,7 +12,7 @@ from gymnasium import spaces
 from PIL import Image
 
 import hairpin
-from hairpin.integrations.donkey.serving import make_server
+from hairpin.integrations.donkey.server import make_server
 from hairpin.integrations.donkey.tracks import save_track
 from hairpin.integrations.onnx.export import export
 from hairpin.integrations.onnx.hairpin_pilot import HairpinPilot

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from hairpin.config.algorithms import SearchSettings
-from hairpin.policy.row_random import RowRandom, subkeys
+from hairpin.policy.distributions import RowRandom, subkeys
 from hairpin.policy.search import kernels
 from hairpin.policy.search.tree import Appraisal, Forest, drawn_width, halving
 

@@ -89,7 +89,7 @@ def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
     scenes: list[Scene] = []
     for path in paths:
         if is_address(path):
-            from hairpin.integrations.donkey.fleet import download_track
+            from hairpin.integrations.donkey.client import download_track
 
             scenes.append(download_track(path, tree.remote))
             continue

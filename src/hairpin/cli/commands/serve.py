@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hairpin.cli.arguments import whole_number
 from hairpin.errors import InputError
-from hairpin.integrations.donkey.listening import LOOPBACK, claim
+from hairpin.integrations.donkey.listening import LOOPBACK, bind_socket
 
 if TYPE_CHECKING:
     from hairpin.cli.display import Display
@@ -47,11 +47,11 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     # gym-donkeycar launches a simulator with -logFile, and with this host whatever its user wants.
     is_launched = options.unity_log is not None
     host = LOOPBACK if is_launched and options.host == "0.0.0.0" else options.host
-    with claim(host, options.port) as listener:
+    with bind_socket(host, options.port) as listener:
         if is_launched:
             listener.listen()  # it connects only once, perhaps before the kernels are compiled
 
-        from hairpin.integrations.donkey.serving import make_server
+        from hairpin.integrations.donkey.server import make_server
 
         settings = {key: getattr(options, key) for key in ("lockstep", "time_scale", "max_clients")}
         server = make_server(options.setup, options.maps, options.overrides, **settings)

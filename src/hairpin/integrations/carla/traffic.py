@@ -15,7 +15,7 @@ from hairpin.config.sim.terms import ACCELERATION_GAIN
 from hairpin.config.sim.traffic import MOST_AGENTS, TICK_SECONDS
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import HairpinError
-from hairpin.integrations.carla.frames import Pose, RoadUser
+from hairpin.integrations.carla.actors import Pose, RoadUser
 from hairpin.integrations.carla.server import Server
 from hairpin.maps.scene import AgentKind
 from hairpin.sim.jit import Record

@@ -8,7 +8,7 @@ from hairpin.errors import InputError
 LOOPBACK = "127.0.0.1"
 
 
-def claim(host: str, port: int) -> socket.socket:
+def bind_socket(host: str, port: int) -> socket.socket:
     """A bound socket, which refuses connections until it is told to listen. Port 0 is any."""
     if not 0 <= port <= 65535:
         raise InputError(f"port should be from 0 to 65535, not {port}.")

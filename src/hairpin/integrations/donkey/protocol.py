@@ -6,13 +6,16 @@ unit is an eighth of a metre of a real Donkey car. Telemetry gives `cte`, lidar 
 in world units, and recent builds divide position, speed and acceleration by 8, which makes metres.
 """
 
+import io
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import orjson
+from PIL import Image
 
 from hairpin.errors import HairpinError
 from hairpin.maps.generators.donkey import UNITS_PER_METRE
@@ -191,3 +194,16 @@ def pose_of(message: Message) -> tuple[float, float, float]:
         raise ProtocolError("the quaternion is out of range")
     east, north = (number(message, key) / UNITS_PER_METRE for key in ("pos_x", "pos_z"))
     return east, north, heading_of(yaw)
+
+
+_MOST_PIXELS = 4096**2
+
+
+def decoded(content: bytes) -> Image.Image | None:
+    """A JPEG or PNG as RGB. None if it is damaged, or too large for a camera's."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of sizes and damage, which are seen to
+            image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])
+            return image.convert("RGB") if image.width * image.height <= _MOST_PIXELS else None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None

@@ -15,13 +15,18 @@ from hairpin.arrays import Pixels
 from hairpin.config.env import Address, RemoteSettings
 from hairpin.config.sim.sensors import CameraSettings
 from hairpin.integrations.donkey import protocol
-from hairpin.integrations.donkey.connection import BRAKE, LinkError, OccupiedError
-from hairpin.integrations.donkey.images import decoded
-from hairpin.integrations.donkey.menu import enter_scene, is_alone
+from hairpin.integrations.donkey.connection import (
+    BRAKE,
+    LinkError,
+    OccupiedError,
+    enter_scene,
+    is_alone,
+)
 from hairpin.integrations.donkey.protocol import (
     NO_HIT,
     Message,
     ProtocolError,
+    decoded,
     measure,
     number,
     number_within,

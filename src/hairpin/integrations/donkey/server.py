@@ -8,19 +8,23 @@ import contextlib
 import logging
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Event
+from typing import Any
 
 from pydantic import Field
 
-from hairpin.config.base import Settings
+from hairpin.config.base import Settings, validate
+from hairpin.config.loading import load_config
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import HairpinError
-from hairpin.integrations.donkey.listening import LOOPBACK, claim
+from hairpin.integrations.donkey.handler import Client, StandIn
+from hairpin.integrations.donkey.listening import LOOPBACK, bind_socket
 from hairpin.integrations.donkey.protocol import LONGEST_REQUEST, MessageReader, ProtocolError
-from hairpin.integrations.donkey.stand_in import Client, StandIn
 from hairpin.maps.scene import Scene
+from hairpin.maps.sets import given_maps
 
 logger = logging.getLogger("hairpin")
 
@@ -91,7 +95,7 @@ class Server:
     @contextlib.contextmanager
     def in_thread(self) -> Iterator[int]:
         """Serve on loopback meanwhile, and give the port. A failure is raised on leaving."""
-        with claim(LOOPBACK, 0) as listener, ThreadPoolExecutor(1, "hairpin-serve") as pool:
+        with bind_socket(LOOPBACK, 0) as listener, ThreadPoolExecutor(1, "hairpin-serve") as pool:
             listener.listen()
             port = listener.getsockname()[1]
             serving = pool.submit(self.run, listener)
@@ -175,3 +179,15 @@ class Server:
                 connection.kept_up_at = time.monotonic()
                 await asyncio.sleep(0)  # a flood must not keep the others waiting
             await asyncio.sleep(0)
+
+
+def make_server(
+    setup: str | Path = "donkey",
+    maps: Sequence[str | Path | Scene] = (),
+    overrides: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Server:
+    """`settings` are those of ServerSettings. Tests use `with server.in_thread() as port`."""
+    serving = validate(ServerSettings, settings)
+    config = load_config(setup, overrides, trust_code=True)  # a server imports none of it
+    return Server(config.sim, serving, given_maps(maps, config.maps))

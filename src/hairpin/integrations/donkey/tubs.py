@@ -14,8 +14,8 @@ from PIL import Image
 
 from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.errors import InputError
-from hairpin.integrations.donkey.bundles import Bundle, open_bundle
-from hairpin.integrations.donkey.images import decoded
+from hairpin.integrations.donkey.archives import Bundle, open_bundle
+from hairpin.integrations.donkey.protocol import decoded
 
 IMAGE, ANGLE, THROTTLE = "cam/image_array", "user/angle", "user/throttle"
 # The driver's own controls come first. The rest are what donkeycar's templates send to the car.

@@ -19,9 +19,8 @@ from hairpin.evaluation.request import Request
 from hairpin.evaluation.scenes import scenes_to_test
 from hairpin.extras import require_extra
 from hairpin.files import write_atomically
-from hairpin.integrations.sb3.imported import SB3Policy
+from hairpin.integrations.sb3.policy import SB3Policy, convention_of
 from hairpin.loading.policies import load_policy
-from hairpin.loading.warm_start import convention_of
 from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.runs.outputs import check_output
 from hairpin.sim.simulator import Simulator

@@ -15,8 +15,7 @@ from hairpin.arrays import Floats
 from hairpin.config.network import Activation
 from hairpin.errors import InputError
 from hairpin.integrations.sb3.archive import MALFORMED, cause_of, read_archive, read_weights
-from hairpin.integrations.sb3.pickled_spaces import read_actions, read_observations
-from hairpin.integrations.sb3.pickles import texts_in
+from hairpin.integrations.sb3.pickles import read_actions, read_observations, texts_in
 from hairpin.integrations.sb3.vec_normalize import Normalisation, read_normalisation
 
 NATURE_CNN = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel size and stride

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from hairpin.arrays import Array, Floats
 from hairpin.config.algorithms import SearchSettings
+from hairpin.config.loading import apply_overrides
+from hairpin.config.schema import Config
 from hairpin.envs.contract import Environment
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
@@ -32,6 +35,7 @@ class SearchPolicy(Policy):
         self.base, self.settings, self.ticks = base, settings, ticks
         self.name, self.setup, self.preset = base.name, base.setup, base.preset
         self.trained_on, self.held_out = base.trained_on, base.held_out
+        self.search_simulations = settings.simulations
         self.state_size = base.state_size + 1 + math.prod(base.action_space.shape or ())
 
     def bind(self, env: Environment) -> None:
@@ -48,6 +52,9 @@ class SearchPolicy(Policy):
 
     def move_to(self, device: torch.device | str) -> None:
         self.base.move_to(device)
+
+    def weights_sha256(self) -> str:
+        return self.base.weights_sha256()
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         if (searcher := self.searcher) is None:
@@ -70,3 +77,46 @@ class SearchPolicy(Policy):
             memory[due], left[due] = own.state[due], searcher.settings.repeat - 1
             held[due] = actions[due].reshape(len(due), -1)
         return replace(own, action=actions, state=state)
+
+
+_LEARN_VALUES = ("alphazero", "ppo", "residual")
+
+
+def with_search(policy: Policy, simulations: int | None = None, **settings: Any) -> Policy:
+    """The policy with `simulations` of search for each decision. It must be bound before it acts.
+
+    `settings` are those of the section `search`. What is not given is as in the policy's own run,
+    so only one of AlphaZero searches by default. With no simulations, the network acts alone.
+    """
+    if isinstance(policy, SearchPolicy):
+        settings, policy = policy.settings.model_dump() | settings, policy.base
+    if simulations is not None:
+        settings["simulations"] = simulations
+    learnt = {} if policy.discount is None else {"ppo.gamma": policy.discount}
+    config = apply_overrides(policy.setup or Config(steps=1), {"search": settings, **learnt})
+    if not config.search.simulations:
+        return policy
+    if not isinstance(policy, NetworkPolicy) or config.algorithm not in _LEARN_VALUES:
+        raise InputError(f"Search needs a trained value head, and {policy.name} has none.")
+    in_simulator = policy.setup and not config.env.id
+    ticks = config.for_training().sim.action_repeat if in_simulator else None
+    return SearchPolicy(policy, search_settings(config), ticks)
+
+
+def search_settings(config: Config) -> SearchSettings:
+    """With the discount filled in."""
+    gamma = config.ppo.gamma if config.search.gamma is None else config.search.gamma
+    return config.search.model_copy(update={"gamma": gamma})
+
+
+def search_notes(driver: Policy, config: Config) -> list[str]:
+    if not driver.search_simulations:
+        is_unaided = (driver.setup or {}).get("algorithm") == "alphazero"
+        return [f"{driver.name} drove without the search that it was trained with."] * is_unaided
+    notes = [f"{driver.name} searched, with {driver.search_simulations} simulations a decision."]
+    if config.sim.task == "traffic" and not config.env.id:
+        notes.append(
+            "Search looks ahead in copies of the world, so it saw other agents' logged futures, "
+            "their routes and the timing of lights. No real driver can."
+        )
+    return notes

@@ -9,17 +9,15 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.algorithms import SearchSettings
-from hairpin.envs.contract import Environment
+from hairpin.envs.contract import MASK_KEY, Environment
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.gym_model import check_copies, gym_model
-from hairpin.envs.gym_observer import MASK_KEY
 from hairpin.envs.model import Model, SimulatorModel
 from hairpin.errors import InputError
+from hairpin.policy.devices import torch_threads
+from hairpin.policy.distributions import ILLEGAL, RowRandom, subkeys
 from hairpin.policy.neural import BATCH, NetworkPolicy
-from hairpin.policy.row_random import RowRandom, subkeys
-from hairpin.policy.search.proposals import Proposals, Proposer
 from hairpin.policy.search.tree import Appraisal, Conclusion, Forest, drawn_width
-from hairpin.policy.threads import torch_threads
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import NotFiniteError
 
@@ -27,7 +25,64 @@ from hairpin.sim.step import NotFiniteError
 _PROPOSING, _RESEEDING, _EXPLORING = range(3)
 
 
-class Findings(NamedTuple):
+_MOST_SURPRISE = 60.0  # keeps the prior of every legal action above 0 in float32
+
+
+class Proposals(NamedTuple):
+    appraisal: Appraisal
+    samples: Array
+    """[nodes, width, dimensions] in the distribution's own units."""
+    actions: Array
+    """[nodes, width, ...] the same in the environment's."""
+
+
+class Proposer:
+    """Lists every action of a `Discrete` space, and draws `width` from any other."""
+
+    def __init__(self, policy: NetworkPolicy, width: int, drawn: bool) -> None:
+        self.policy, self.width, self.drawn = policy, width, drawn
+
+    def propose(
+        self, output: Floats, value: Floats, keys: Array, *, lead: bool, densities: bool
+    ) -> Proposals:
+        """With `lead`, the first of the draws gives way to the network's deterministic action.
+
+        Without `densities`, the surprise of draws is left at 0.
+        """
+        count, size = len(output), self.policy.batch
+        if self.drawn:
+            # In batches of one size, for the same reason as the network's.
+            rows = np.arange(-(-count // size) * size).reshape(-1, size) % count
+            batches = [self._draw(output[each], keys[each], lead, densities) for each in rows]
+            samples, surprise = (np.concatenate(x)[:count] for x in zip(*batches, strict=True))
+            prior = np.full((count, self.width), 1 / self.width)
+        else:
+            samples = np.tile(np.arange(self.width)[:, None], (count, 1, 1))
+            logits = output - output.max(axis=1, keepdims=True)
+            surprise = np.log(np.exp(logits).sum(axis=1, keepdims=True)) - logits
+            surprise = np.minimum(surprise, _MOST_SURPRISE)
+            prior = np.exp(-surprise) * (logits > ILLEGAL / 2)
+        flat = self.policy.network.distribution.to_action(samples.reshape(count * self.width, -1))
+        actions = flat.reshape(count, self.width, *flat.shape[1:])
+        return Proposals(Appraisal(value, prior, surprise), samples, actions)
+
+    def _draw(
+        self, output: Floats, keys: Array, lead: bool, densities: bool
+    ) -> tuple[Array, Floats]:
+        network, shape = self.policy.network, (len(output), self.width)
+        each_once = torch.from_numpy(output).to(network.device)
+        repeated = each_once.repeat_interleave(self.width, 0)
+        random = RowRandom(subkeys(keys[:, None], np.arange(self.width)).ravel())
+        samples = network.distribution.sample(repeated, random)
+        if lead:
+            samples[:: self.width] = network.distribution.best(each_once)
+        surprise = np.zeros(len(samples), np.float32)
+        if densities:
+            surprise = -network.distribution.log_prob(repeated, samples).numpy(force=True)
+        return samples.numpy(force=True).reshape(*shape, -1), surprise.reshape(shape)
+
+
+class SearchResult(NamedTuple):
     """For each agent that was searched for."""
 
     action: Array
@@ -62,7 +117,7 @@ class Searcher:
 
     def search(
         self, obs: Mapping[str, Array], memory: Floats, agents: Ints, explore: bool = False
-    ) -> Findings:
+    ) -> SearchResult:
         """`obs` and the network's `memory` are those of all the environment's agents.
 
         The first action that a node tries is the network's own, but at a root that is to `explore`.
@@ -88,7 +143,7 @@ class Searcher:
 
     def _grow(
         self, roots: Array, obs: Mapping[str, Array], memory: Floats, active: Bools, explore: bool
-    ) -> Findings:
+    ) -> SearchResult:
         forest, everyone = self.forest, np.arange(len(roots))
         states = np.empty((self.settings.simulations + 1, *roots.shape), roots.dtype)
         states[0] = roots
@@ -111,7 +166,7 @@ class Searcher:
             forest.attach(after.reward[own], after.terminated[own], after.truncated[own], found)
         conclusion = forest.conclude()
         action = self.edge_actions[everyone, 0, conclusion.choice]
-        return Findings(action, root.samples, root.appraisal, conclusion)
+        return SearchResult(action, root.samples, root.appraisal, conclusion)
 
     def _appraise(
         self,
@@ -156,8 +211,8 @@ def _model_of(env: Environment, policy: NetworkPolicy, worlds: int, repeat: int)
     return gym_model(env, repeat)
 
 
-def _joined(parts: list[Findings]) -> Findings:
+def _joined(parts: list[SearchResult]) -> SearchResult:
     actions, samples, roots, conclusions = zip(*parts, strict=True)
     root = Appraisal(*map(np.concatenate, zip(*roots, strict=True)))
     conclusion = Conclusion(*map(np.concatenate, zip(*conclusions, strict=True)))
-    return Findings(np.concatenate(actions), np.concatenate(samples), root, conclusion)
+    return SearchResult(np.concatenate(actions), np.concatenate(samples), root, conclusion)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.algorithms import SearchSettings
-from hairpin.policy.row_random import RowRandom
+from hairpin.policy.distributions import RowRandom
 from hairpin.policy.search import kernels
 from hairpin.sim.jit import as_record
 

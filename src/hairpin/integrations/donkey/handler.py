@@ -9,7 +9,7 @@ from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import InputError, suggestion
 from hairpin.integrations.donkey import protocol
 from hairpin.integrations.donkey.protocol import Message, ProtocolError, number, reply, text
-from hairpin.integrations.donkey.telemetry import Telemetry
+from hairpin.integrations.donkey.sensors import Telemetry
 from hairpin.integrations.donkey.world import Car, World
 from hairpin.maps.collection import Entry, entries_of, loaded
 from hairpin.maps.generators.donkey import (
