@@ -27,6 +27,7 @@ from hairpin.sharing import (
         ("auth", ["me", "hunter2"]),
         ("credentials", {"user": "me", "word": "hunter2"}),
         ("maps_key", "0123456789abcdef"),
+        ("wandb_key", "hunter2"),
         ("anything", "hf_abcdefghijklmnopqrstuvwxyz"),
     ],
 )
@@ -41,6 +42,12 @@ def test_a_secret_is_withheld(name, value):
         ("https://host/v1?map=a&token=hunter2", "https://host/v1?map=a&token=<secret>"),
         ("/home/some one/maps/circuits", "<folder>/circuits"),
         ("/home/one/reward.py:Mine", "<folder>/reward.py:Mine"),
+        ("~/clients/acme/level.json", "<folder>/level.json"),
+        ("sim --level ~one/acme/level.json", "sim --level <folder>/level.json"),
+        ("sim --fast --token hunter2 -n 3", "sim --fast --token <secret> -n 3"),
+        ("sim --password='a b' --max-tokens 8", "sim --password=<secret> --max-tokens 8"),
+        ("API_KEY=hunter2 sim", "API_KEY=<secret> sim"),
+        ("Authorization: Bearer hunter2", "Authorization: Bearer <secret>"),
         ("C:\\Users\\one\\maps", "<folder>/maps"),
         ("sqlite:////home/one/study.db", "sqlite:///<folder>/study.db"),
         ("--level=/home/one/level.json", "--level=<folder>/level.json"),
@@ -48,6 +55,14 @@ def test_a_secret_is_withheld(name, value):
 )
 def test_part_of_a_text_is_withheld(given, shared):
     assert shareable([given]) == [shared]
+
+
+def test_a_secret_among_a_commands_arguments_is_withheld():
+    settings = {"args": ["--token", "hunter2", "--auth", "--map", "oval"]}
+    assert shareable(settings) == {"args": ["--token", "<secret>", "--auth", "--map", "oval"]}
+    assert shareable_text("refused hunter2 on oval", settings) == "refused <secret> on oval"
+    command = """hairpin train --env.kwargs.args '["--token", "hunter2"]'"""
+    assert "hunter2" not in shareable_command(command, settings)
 
 
 def test_ordinary_settings_stay():

@@ -10,7 +10,7 @@ import logging
 import re
 import shlex
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -24,14 +24,22 @@ _ORIGIN = "origin"
 _SECRET_NAME = re.compile(
     r"(token|secret|pass(word|wd|phrase|code)|credential|cookie|bearer|authori[sz]ation)s?($|_)"
     r"|(^|_)(auth|pass|pwd?|pin|dsn|jwt|sig|signature|licen[cs]e)$"
-    r"|(^|api|access|auth|private|licen[cs]e)_?key($|_id)"
+    r"|(^|_|api|access|auth|private|licen[cs]e)key($|_id)"
 )
-_KEY_LIKE = re.compile(r"(?=.*\d)[\w+/=.-]{12,}|\b(sk-|gh[pos]_|hf_|xox[bp]-|AKIA)[\w-]{16,}")
+# Any other key is taken for a secret, but these name an entry of a dictionary.
+_ENTRY_NAME = re.compile(r"(obs|observation|action|reward|info|state|goal|image|pixels?)_key$")
+_ISSUED_KEY = re.compile(r"\b(sk-|gh[pos]_|hf_|xox[bp]-|AKIA)[\w-]{16,}")
 _PASSWORD_IN_URL = re.compile(r"(?<=://)[^\s/]+(?=@)")
-_QUERY = re.compile(r"(?<=[?&;])([\w.-]+)=([^\s&;'\"]+)")
-_ABSOLUTE = re.compile(r"/.|[A-Za-z]:[\\/]|\\\\")
+# These are `name=value` in an address or a command, `--name value`, and a header's `Name: value`.
+_NAMED_VALUE = re.compile(
+    r"""(?<![\w.-])(?=(?P<name>[\w.-]++=|--?[\w.-]++ +(?!-)"""
+    r"|(?:Authorization|Cookie|X-[\w-]++): (?:Bearer |Basic )?)"
+    r"""(?P<value>"[^"]*"|'[^']*'|[^\s&;'"]+))"""
+)
+_ABSOLUTE = re.compile(r"/.|~[\w.-]*[\\/]|[A-Za-z]:[\\/]|\\\\")
 _PATH_IN_TEXT = re.compile(
-    r"(?:(?<![\w/.~>)\]}*:-])/|(?<=:///)/?|(?<!\w)[A-Za-z]:[\\/](?!/))(?:[^\s/\\'\"`<>]+[/\\]+)+"
+    r"(?:(?<![\w/.~>)\]}*:-])(?:~[\w.-]*)?/|(?<=:///)/?|(?<!\w)[A-Za-z]:[\\/](?!/))"
+    r"(?:[^\s/\\'\"`<>]+[/\\]+)+"
 )
 _SHORTEST_IN_TEXT = 4  # a shorter secret cannot be told from the words around it
 
@@ -48,11 +56,13 @@ def without_secrets(value: Any, name: str = "") -> Any:
     if isinstance(value, Mapping):
         return {key: without_secrets(each, str(key)) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [without_secrets(each, name) for each in value]
+        return [without_secrets(each, flag) for flag, each in _name_items(value, name)]
     if not isinstance(value, str):
         return value
     text = _PASSWORD_IN_URL.sub(SECRET, value)
-    return _QUERY.sub(lambda x: f"{x[1]}={without_secrets(x[2], x[1])}", text)
+    for match in reversed(_find_secrets(text)):
+        text = text[: match.start("value")] + SECRET + text[match.end("value") :]
+    return text
 
 
 def shareable_text(text: str, settings: Any = None, paths: Iterable[Path] = ()) -> str:
@@ -158,14 +168,34 @@ def _restored(shared: Any, private: Any, name: str = "") -> Any:
 
 def _is_secret(name: str, value: Any) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
+    words = _ENTRY_NAME.sub("", words)
     if isinstance(value, Mapping | list | tuple):
         return bool(value) and _SECRET_NAME.search(words) is not None
     if not isinstance(value, str):
         is_count = re.search(r"tokens|(size|dim|count|length)$", words)
         return type(value) in (int, float) and not is_count and bool(_SECRET_NAME.search(words))
-    look = _KEY_LIKE.search(value)
-    is_key = look is not None and (look[1] is not None or words.endswith("key"))
-    return bool(value) and (is_key or _SECRET_NAME.search(words) is not None)
+    return bool(value and (_ISSUED_KEY.search(value) or _SECRET_NAME.search(words)))
+
+
+def _name_items(items: Sequence[Any], name: str) -> Iterator[tuple[str, Any]]:
+    """Name each item of a list after the flag before it, if there is one."""
+    for before, item in zip(["", *items], items, strict=False):
+        is_value = re.fullmatch(r"--?[\w.-]+", str(before)) and not str(item).startswith("--")
+        yield str(before) if is_value else name, item
+
+
+def _find_secrets(text: str) -> list[re.Match[str]]:
+    """Find the named values in a text that are secrets, without any that overlap."""
+    found: list[re.Match[str]] = []
+    for match in _NAMED_VALUE.finditer(text):
+        is_apart = not found or match.start("value") >= found[-1].end("value")
+        if is_apart and _is_secret(re.split("[=: ]", match["name"])[0], _parse(match["value"])):
+            found.append(match)
+    return found
+
+
+def _parse(word: str) -> str | int:
+    return int(word) if word.isdecimal() and len(word) < 20 else word
 
 
 def _secrets(value: Any, name: str = "") -> Iterator[str]:
@@ -175,11 +205,11 @@ def _secrets(value: Any, name: str = "") -> Iterator[str]:
         for key, each in value.items():
             yield from _secrets(each, str(key))
     elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _secrets(each, name)
+        for flag, each in _name_items(value, name):
+            yield from _secrets(each, flag)
     elif isinstance(value, str):
         yield from (x.rpartition(":")[2] for x in _PASSWORD_IN_URL.findall(value))
-        yield from (x for key, x in _QUERY.findall(value) if _is_secret(key, x))
+        yield from (match["value"].strip("'\"") for match in _find_secrets(value))
 
 
 def _without_folders(text: str) -> str:

@@ -97,17 +97,18 @@ class Config(Settings):
     algorithm: Literal["ppo", "imitate", "residual", "alphazero"] = "ppo"
     """How the policy learns. Each has a section of its name."""
     seed: int = Field(0, ge=0, lt=2**32)
-    """Decides generated training maps, initial weights and every episode of training."""
+    """The seed decides the initial weights and every episode of training, but no map."""
     minutes: float | None = Field(None, gt=0, le=10**6)
     """Time for training and validation together."""
     steps: int | None = Field(None, ge=1, le=10**15)
     """Agent steps to train for, in place of `minutes`."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """For the simulator and the learner, which take turns. By default all cores, up to 8."""
+    """The simulator and the learner take turns on this many threads. By default there is one
+    for each core, up to 8."""
     workers: int = Field(1, ge=1, le=1024)
     """Processes that share PPO's worlds and maps, each with its own `threads`."""
     device: DeviceName = "cpu"
-    """For the network. `auto` takes a GPU if there is one."""
+    """The network runs on this device. `auto` takes a GPU if there is one."""
     warm_start: str | None = None
     """A run, checkpoint or SB3 zip to take the network and its weights from (`--from`)."""
     convention: Convention | None = None
