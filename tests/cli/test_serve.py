@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hairpin.bench.serve import real_time_rate
 from hairpin.cli import main
 from hairpin.config.loading import config_text, load_config
 
@@ -75,10 +74,6 @@ def test_a_port_in_use_is_named(capsys):
         port = taken.getsockname()[1]
         assert main(["serve", "--port", str(port)]) == 2
     assert f"Cannot listen on 127.0.0.1:{port}" in capsys.readouterr().err
-
-
-def test_the_benchmark_drives_a_server_in_another_process():
-    assert real_time_rate(cars=2, seconds=0.2) > 0
 
 
 @pytest.mark.parametrize("is_stored", [False, True])

@@ -22,7 +22,7 @@ def points(plan):
     return [tuple(each.params.values()) for each in tried]
 
 
-@pytest.mark.parametrize("file", ["examples/sweep.toml", "benchmarks/sweep.toml"])
+@pytest.mark.parametrize("file", ["examples/sweep.toml", "examples/rescue_sweep.toml"])
 def test_the_files_that_come_with_hairpin(file):
     plan = load_plan(ROOT / file, {})
     config = plan.config({"ppo.epochs": 4})

@@ -1,44 +1,38 @@
-"""Other projects, where they are installed, each beside Hairpin's nearest equivalent."""
+"""The speed of other projects, where they are installed, beside Hairpin's nearest equivalent."""
 
 import importlib.util
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple
 
 import gymnasium
 
-from hairpin.bench.figures import Figure, rate_of
-from hairpin.bench.learners import training_rate
-from hairpin.bench.sensors import sensor_rate
+from hairpin.bench.simulator import time_sensor
+from hairpin.bench.timing import Measurement, Options, measure_rate
+from hairpin.bench.training import time_training
 
 logger = logging.getLogger("hairpin")
 
-_ROLLOUT = 64  # a minibatch of SB3's. A step costs the same as in its default rollout of 2,048
+_ROLLOUT = 64  # This is one minibatch. A step costs the same as in SB3's default rollout of 2,048.
 
 
-class _Peer(NamedTuple):
-    name: str
-    modules: tuple[str, ...]
-    package: str
-    rate: Callable[[float], float]
-    rival: str
-    rival_rate: Callable[[float], float]
-
-
-def measure(seconds: float) -> Iterator[Figure]:
-    for peer in _PEERS:
-        if not all(map(importlib.util.find_spec, peer.modules)):
-            logger.info("To compare with %s: pip install %s", peer.name, peer.package)
+def measure_peers(options: Options) -> Iterator[Measurement]:
+    for name, (modules, package, time_peer, rival) in _PEERS.items():
+        if not all(map(importlib.util.find_spec, modules.split())):
+            logger.info("To compare with %s: pip install %s", name, package)
             continue
-        theirs, ours = peer.rate(seconds), peer.rival_rate(seconds)
-        yield Figure(peer.name, theirs, "steps/s")
-        yield Figure(f"{peer.rival} / {peer.name}", ours / theirs, "times")
+        theirs = time_peer(options.seconds)
+        if rival == "race training":
+            ours = time_training("race", options.seconds)
+        else:
+            ours = time_sensor("race", rival, options.seconds)
+        yield Measurement(name, theirs, "steps/s")
+        yield Measurement(f"{rival} / {name}", ours / theirs, "times")
 
 
-def stable_baselines_rate(seconds: float) -> float:
-    """Of its default PPO on hairpin/Race-v0, with as many threads as torch chooses."""
+def _time_sb3(seconds: float) -> float:
+    """Time its default PPO on hairpin/Race-v0, with as many threads as torch chooses."""
     from stable_baselines3 import PPO
 
     with closing(gymnasium.make("hairpin/Race-v0")) as env:
@@ -48,11 +42,11 @@ def stable_baselines_rate(seconds: float) -> float:
             model.learn(_ROLLOUT, reset_num_timesteps=False)
             return _ROLLOUT
 
-        return rate_of(learn, seconds)
+        return measure_rate(learn, seconds)
 
 
-def environment_rate(env_id: str, seconds: float) -> float:
-    """Of random actions, with the resets that they lead to."""
+def time_environment(env_id: str, seconds: float) -> float:
+    """Time random actions, with the resets that they lead to."""
     with closing(gymnasium.make(env_id)) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
@@ -62,32 +56,14 @@ def environment_rate(env_id: str, seconds: float) -> float:
                 env.reset()
             return 1
 
-        return rate_of(step, seconds)
+        return measure_rate(step, seconds)
 
 
-_PEERS = (
-    _Peer(
-        "Stable-Baselines3",
-        ("stable_baselines3",),
-        "stable-baselines3",
-        stable_baselines_rate,
-        "race training",
-        partial(training_rate, "race"),
-    ),
-    _Peer(
-        "CarRacing-v3",
-        ("Box2D", "pygame"),
-        "'gymnasium[box2d]'",
-        partial(environment_rate, "CarRacing-v3"),
-        "camera",
-        partial(sensor_rate, "race", "camera"),
-    ),
-    _Peer(
-        "highway-env racetrack",
-        ("highway_env",),
-        "highway-env",
-        partial(environment_rate, "highway_env:racetrack-v0"),
-        "vector",
-        partial(sensor_rate, "race", "vector"),
-    ),
-)
+_CAR_RACING = partial(time_environment, "CarRacing-v3")
+_RACETRACK = partial(time_environment, "highway_env:racetrack-v0")
+# Each has the modules that it needs, its package, its timer and Hairpin's equivalent.
+_PEERS = {
+    "Stable-Baselines3": ("stable_baselines3", "stable-baselines3", _time_sb3, "race training"),
+    "CarRacing-v3": ("Box2D pygame", "'gymnasium[box2d]'", _CAR_RACING, "camera"),
+    "highway-env racetrack": ("highway_env", "highway-env", _RACETRACK, "vector"),
+}

@@ -30,19 +30,20 @@ def check_output(path: Path, kind: Kind) -> None:
     check_writable(path)
     if not path.exists():
         return
-    if not (path.is_file() and _is_empty_or_earlier(path, kind)):
+    if not (path.is_file() and (not path.stat().st_size or is_output(path, kind))):
         what = "records" if kind == "records" else f"an earlier {kind}"
         raise InputError(
             f"{path} holds something other than {what} of Hairpin's, which would be lost. "
             "Name another file, or delete it first."
         )
-    if kind == "records" and _is_evidence(path.resolve()):
+    if kind == "records" and _is_stored_result(path.resolve()):
         raise InputError(
             f"{path} holds the records that a run or an evaluation rests on. Name another file."
         )
 
 
-def _is_empty_or_earlier(path: Path, kind: Kind) -> bool:
+def is_output(path: Path, kind: Kind) -> bool:
+    """Tell by its content whether Hairpin wrote `path` as an output of this kind."""
     try:
         with path.open("rb") as file:
             ends = file.read(_END_BYTES)
@@ -50,10 +51,10 @@ def _is_empty_or_earlier(path: Path, kind: Kind) -> bool:
             ends += file.read(_END_BYTES)
     except OSError as error:
         raise InputError(f"Cannot tell what {path} holds: {error.strerror}.") from error
-    return not ends or re.match(_PATTERNS[kind], ends, re.DOTALL) is not None
+    return re.match(_PATTERNS[kind], ends, re.DOTALL) is not None
 
 
-def _is_evidence(path: Path) -> bool:
+def _is_stored_result(path: Path) -> bool:
     if path.name in ("episodes.jsonl", "scores.jsonl"):
         return path.with_name("summary.json").exists()
     return re.fullmatch(r"step-\d+-wave-\d+\.jsonl", path.name) is not None

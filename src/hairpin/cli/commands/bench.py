@@ -1,6 +1,7 @@
 """Measure speed on this machine."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
 _NAMES = (
     "a sensor (camera, lidar, vector, points, birdview), a preset's learner (race, traffic, "
     "imitate, residual, alphazero), search, realism, startup, scaling or peers: by default, all "
-    "of those; or compile, background, video, serve or workers"
+    "of those; or compile, background, video, serve, laps or workers"
 )
 
 
@@ -18,12 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("name", metavar="NAME", nargs="?", help=_NAMES)
     lengths = "for each measurement, once it is set up; by default a few, or minutes for background"
     add("--seconds", metavar="S", type=float, help=lengths)
+    add("--maps", metavar="PATH", nargs="+", default=(), help="for a sensor, in place of generated")
+    add("--onnx", metavar="FILE", type=Path, help="for laps: a pilot from `hairpin export`")
 
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     from hairpin.bench import run_benchmarks
 
-    figures = run_benchmarks(options.name, options.seconds)
-    rows = [(x.name, f"{x.value:,.{(x.value < 100) + (x.value < 10)}f}", x.unit) for x in figures]
+    results = run_benchmarks(options.name, options.seconds, options.maps, options.onnx)
+    rows = [(x.name, f"{x.value:,.{(x.value < 100) + (x.value < 10)}f}", x.unit) for x in results]
     display.table(("benchmark", "result", ""), rows, "lrl")
-    return {"benchmarks": {x.name: {"value": x.value, "unit": x.unit} for x in figures}}
+    return {"benchmarks": {x.name: {"value": x.value, "unit": x.unit} for x in results}}
