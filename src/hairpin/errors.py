@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 
 class HairpinError(Exception):
-    """Work had to stop for a reason that the message gives in full. Exit status 1."""
+    """Work had to stop for a reason that the message gives in full. The exit status is 1."""
 
 
 class InputError(HairpinError, ValueError):
-    """A file, setting or argument cannot be used. Exit status 2."""
+    """A file, setting or argument cannot be used. The exit status is 2."""
 
 
 class DamagedError(InputError):
@@ -17,7 +17,7 @@ class DamagedError(InputError):
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
-    """A sentence offering the choice nearest to a misspelt `name`, or else all of them."""
+    """Offer the choice nearest to a misspelt `name`, or else all of them."""
     known = sorted(choices)
     nearest = difflib.get_close_matches(name, known, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."

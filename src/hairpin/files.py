@@ -41,7 +41,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def move_over(source: Path, target: Path) -> None:
-    """Windows refuses while an evaluation or a virus scanner is reading either file."""
+    """Replace `target`, with retries, since Windows refuses while either file is being read."""
     for _ in range(_RETRIES):
         try:
             source.replace(target)
@@ -85,7 +85,7 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def explaining_full_disk(folder: Path, remedy: Callable[[], str]) -> Iterator[None]:
-    """`remedy` says how to go on once there is room."""
+    """Turn a full disk into a message, in which `remedy` says how to go on."""
     try:
         yield
     except OSError as error:

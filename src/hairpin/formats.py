@@ -10,7 +10,7 @@ from hairpin.errors import DamagedError, InputError
 from hairpin.files import write_atomically
 
 FORMAT = 2
-"""One number for all of them, since nearly all hold a config."""
+"""All stored things share one version, since nearly all hold a config."""
 
 
 def check_format(version: Any, owner: str | Path) -> None:
@@ -24,13 +24,13 @@ def check_format(version: Any, owner: str | Path) -> None:
 
 
 def seal(facts: Mapping[str, Any], payload: Iterable[memoryview] = ()) -> dict[str, Any]:
-    """`facts` with the format, and a checksum of them and of the bytes that they describe."""
+    """Add the format to `facts`, and a checksum of them and of the bytes that they describe."""
     versioned = {"format": FORMAT, **facts}
     return versioned | {"checksum": _checksum(versioned, payload)}
 
 
 def unseal(stored: Any, owner: str | Path, payload: Iterable[memoryview] = ()) -> dict[str, Any]:
-    """The inverse of `sealed`. Whoever edits a file on purpose leaves out its checksum."""
+    """Check and remove what `seal` added. A file that is edited on purpose drops its checksum."""
     facts = dict(stored) if isinstance(stored, dict) else {}
     check_format(facts.get("format"), owner)
     if "checksum" in facts and facts.pop("checksum") != _checksum(facts, payload):

@@ -12,7 +12,7 @@ from hairpin.errors import InputError
 
 
 class Settings(BaseModel):
-    """Frozen and validated. The string under a field is its description in the manual."""
+    """Settings are frozen and validated. The manual shows the string under each field."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -54,7 +54,7 @@ def validate(model: type[_Model], values: Mapping[str, Any]) -> _Model:
 
 
 def nested(overrides: Mapping[str, Any]) -> Tree:
-    """Dotted keys as sections."""
+    """Turn dotted keys into sections."""
     tree: Tree = {}
     for key, value in overrides.items():
         *sections, name = key.split(".")
@@ -68,7 +68,7 @@ def nested(overrides: Mapping[str, Any]) -> Tree:
 
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value in a tree of sections, under its dotted key."""
+    """Yield every value in a tree of sections, under its dotted key."""
     for name, value in tree.items():
         if isinstance(value, Mapping):
             yield from dotted(value, f"{prefix}{name}.")
@@ -93,7 +93,7 @@ def overlay(base: Tree, changes: Tree) -> Tree:
 
 
 def all_fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting under `model`, by its dotted key."""
+    """Yield every setting under `model`, by its dotted key."""
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from all_fields(field.annotation, f"{prefix}{name}.")
@@ -119,8 +119,8 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
 
 
 def _nearest_key(model: type[BaseModel], key: str) -> str:
-    def likeness(known: str) -> float:
+    def similarity(known: str) -> float:
         names = key.rpartition(".")[2], known.rpartition(".")[2]
         return SequenceMatcher(None, key, known).ratio() + SequenceMatcher(None, *names).ratio()
 
-    return max((known for known, _ in all_fields(model)), key=likeness)
+    return max((known for known, _ in all_fields(model)), key=similarity)

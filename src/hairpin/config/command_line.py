@@ -18,9 +18,9 @@ _TEXT_FLAGS = {"warm_start": "--from", "env.id": "--env"}
 
 
 def train_command(setup: str | Path, overrides: Mapping[str, Any], trust_code: bool) -> str:
-    """For a POSIX shell, in the folder from which the run was begun."""
+    """Write the command for a POSIX shell, in the folder from which the run was begun."""
     words = ["hairpin", "train", str(setup)]
-    for key, value in _flattened(nested(overrides)):
+    for key, value in _flatten(nested(overrides)):
         if key in _PATH_FLAGS and value:
             paths = [value] if isinstance(value, str | Path) else value
             words += [_PATH_FLAGS[key], *map(str, paths)]
@@ -31,10 +31,10 @@ def train_command(setup: str | Path, overrides: Mapping[str, Any], trust_code: b
     return shlex.join(words + ["--trust-code"] * trust_code)
 
 
-def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         if isinstance(value, dict) and all(map(str.isidentifier, value)):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 

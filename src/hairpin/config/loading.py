@@ -25,7 +25,7 @@ _LAST_SETTING = "trackers.report"  # of a stored config, in every format
 _CUT_SHORT = f"has been cut short: it lacks its last setting, {_LAST_SETTING}"
 
 Setup = str | Path | Tree
-"""A preset, a file, a run folder, or what `flattened` has made of one."""
+"""A setup is a preset, a file, a run folder, or what `flattened` has made of one."""
 
 
 def load_config(
@@ -35,14 +35,15 @@ def load_config(
     *,
     trust_code: bool = False,
 ) -> Config:
-    """`overrides` has dotted keys or nested sections. Paths in it start at the working folder.
+    """Resolve a setup and its overrides to a validated config.
 
+    `overrides` has dotted keys or nested sections, and paths in it start at the working folder.
     `roots` take the place of the presets of their names. A run's config that names code is refused
     without `trust_code`.
     """
     own = dict(setup) if isinstance(setup, dict) else flattened(str(setup), Path(), trust_code)
     preset = None if own.pop("format", None) else own.pop("extends")
-    own = _extended(own, anchor_paths(nested(overrides or {}), Path()))
+    own = _extend(own, anchor_paths(nested(overrides or {}), Path()))
     if preset is None:
         return _complete(own)
     env = own["env"].get("id") if isinstance(own.get("env"), dict) else None
@@ -50,18 +51,18 @@ def load_config(
         preset = REMOTE_PRESETS.get(str(env).partition("://")[0], "gym")
     if is_address(env):
         own = overlay(FOR_ONE_WORLD, own)
-    config = validate(Config, _extended((roots or {}).get(preset) or preset_tree(preset), own))
+    config = validate(Config, _extend((roots or {}).get(preset) or preset_tree(preset), own))
     if preset == "gym" and not config.env.id:
         raise InputError("The gym preset needs an environment: add --env ID.")
     return config
 
 
 def flattened(setup: str, folder: Path, trust_code: bool = False) -> Tree:
-    """What a file would hold that does the same as `setup`, anywhere and without other files.
+    """Return what one file would hold that does the same as `setup`, from any folder.
 
     It either `extends` a preset, or has a `format` and is complete.
     """
-    return reduce(_extended, _chain(setup, folder, trust_code))
+    return reduce(_extend, _chain(setup, folder, trust_code))
 
 
 def typed_settings(setup: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,7 +101,7 @@ def _chain(
     return [*_chain(parent, path.parent, trust_code, (*extending, path.resolve())), tree]
 
 
-def _extended(base: Tree, changes: Tree) -> Tree:
+def _extend(base: Tree, changes: Tree) -> Tree:
     """A value given under `sim` also replaces the one that `base` has for training or validation.
 
     Episodes keep their lengths there, which are chosen for the learner and not for the car.
@@ -124,7 +125,7 @@ def _unset(values: Any, given: Any) -> Any:
 
 
 def config_text(config: Config) -> str:
-    """Every setting, so that the file owes nothing to a preset or a default."""
+    """Write every setting as TOML, so that the file owes nothing to a preset or a default."""
     try:
         text = tomli_w.dumps({"format": FORMAT} | config.model_dump(mode="json", exclude_none=True))
     except TypeError as error:
@@ -141,7 +142,7 @@ def config_text(config: Config) -> str:
 
 
 def read_stored_config(path: Path) -> Config:
-    """The inverse of `config_text`."""
+    """Read a file that `config_text` has filled."""
     tree = read_toml(path)
     check_format(tree.pop("format", FORMAT), path)
     cut = f"{path} {_CUT_SHORT}." if _is_cut_short(tree) else ""

@@ -26,23 +26,23 @@ _VALIDATION_LAYOUT = 1  # all checkpoints are tried on one road, which is not th
 
 
 class TrainingSettings(Settings):
-    """Ways in which the worlds that are learned from differ from those that are measured in."""
+    """These settings make the worlds of training differ from those of evaluation."""
 
     sim: dict[str, JsonValue] = Field(default_factory=dict)
-    """Values that take the place of those under `sim`, such as shorter episodes."""
+    """These values replace those under `sim` in training, as for shorter episodes."""
     variants: tuple[VariantName, ...] = ()
-    """Each doubles the maps: `mirrored`, or `reversed` in direction and time."""
+    """Each variant doubles the maps: `mirrored`, or `reversed` in direction and time."""
     pool: int = Field(512, ge=1)
-    """The most maps held in memory. With more than this, they take turns."""
+    """At most this many maps are held in memory. If there are more, they take turns."""
     resample_steps: int = Field(4000, ge=1)
-    """Steps of each world between one pool of maps and the next."""
+    """Each world takes this many steps between one pool of maps and the next."""
 
 
 class CheckpointSettings(Settings):
     count: int = Field(5, ge=1, le=10_000)
-    """Checkpoints spread evenly over the run, the last at its end."""
+    """This many checkpoints are spread evenly over the run, the last at its end."""
     every_steps: int | None = Field(None, ge=1)
-    """A checkpoint each time this many steps have passed, in place of `count`."""
+    """Save a checkpoint each time this many steps have passed, in place of `count`."""
     fresh_layout: bool = False
     """Train on one map at a time, and go on to another each time `every_steps` have passed."""
     state_seconds: float = Field(10.0, ge=0)
@@ -61,58 +61,58 @@ class CheckpointSettings(Settings):
 
 class ValidationSettings(Settings):
     screen: int = Field(64, ge=1, le=4096)
-    """Episodes on which a checkpoint is first tried. Under `minutes`, only some are."""
+    """A checkpoint is first tried on this many episodes. Under `minutes`, not all are tried."""
     episodes: int = Field(256, ge=1, le=10**6)
-    """The most episodes, the screen included, on which close finalists are compared."""
+    """Close finalists are compared on at most this many episodes, the screen included."""
     finalists: int = Field(2, ge=1, le=1000)
-    """The last checkpoint, and the best-screened others."""
+    """This many checkpoints are compared at the end: the last, and the best-screened others."""
     conditioning: str | None = None
-    """For traffic, in place of `sim.traffic.conditioning`."""
+    """In validation, this replaces `sim.traffic.conditioning`."""
     sim: dict[str, JsonValue] = Field(default_factory=dict)
-    """Values that take the place of those under `sim`, such as varied starts in logged scenes."""
+    """These values replace those under `sim` in validation, as for varied starts."""
 
 
 class FinalTestSettings(Settings):
-    """The test of the best checkpoint with which a run ends."""
+    """A run ends with this test of its best checkpoint."""
 
     scene: str | None = None
-    """A Donkey scene, or a remote simulator's, in place of the test maps."""
+    """Test on this Donkey scene, or this remote simulator's, in place of the test maps."""
     episodes: int | None = Field(None, ge=1, le=10**6)
     """By default 20 on a `scene`, and else `evaluation.episodes`: without `require`, no more than
     `validation.episodes`, or than 64 races."""
     require: tuple[str, ...] = ()
-    """Rules such as `success>=0.8`. The exit status is 3 unless whole intervals meet them."""
+    """The exit status is 3 unless whole intervals meet these rules, such as `success>=0.8`."""
 
 
 class TrackerSettings(Settings):
     tensorboard: bool = True
-    """Whether to write TensorBoard files into the run folder."""
+    """Write TensorBoard files into the run folder."""
     wandb: str = ""
-    """The Weights & Biases project to log to, if any. Needs the `wandb` extra."""
+    """Log to this Weights & Biases project. That needs the `wandb` extra."""
     report: bool = True
-    """Whether training ends with a test, a video, the report page and any closing figures."""
+    """End training with a test, a video, the report page and any final metrics."""
 
 
 class Config(Settings):
     algorithm: Literal["ppo", "imitate", "residual", "alphazero"] = "ppo"
-    """How the policy learns. Each has a section of its name."""
+    """The policy learns by this algorithm. Each has a section of its name."""
     seed: int = Field(0, ge=0, lt=2**32)
     """The seed decides the initial weights and every episode of training, but no map."""
     minutes: float | None = Field(None, gt=0, le=10**6)
-    """Time for training and validation together."""
+    """Training and validation together take this many minutes."""
     steps: int | None = Field(None, ge=1, le=10**15)
-    """Agent steps to train for, in place of `minutes`."""
+    """Train for this many agent steps, in place of `minutes`."""
     threads: int | None = Field(None, ge=1, le=1024)
     """The simulator and the learner take turns on this many threads. By default there is one
     for each core, up to 8."""
     workers: int = Field(1, ge=1, le=1024)
-    """Processes that share PPO's worlds and maps, each with its own `threads`."""
+    """This many processes share PPO's worlds and maps, each with its own `threads`."""
     device: DeviceName = "cpu"
     """The network runs on this device. `auto` takes a GPU if there is one."""
     warm_start: str | None = None
-    """A run, checkpoint or SB3 zip to take the network and its weights from (`--from`)."""
+    """Take the network and its weights from this run, checkpoint or SB3 zip (`--from`)."""
     convention: Convention | None = None
-    """Which way an SB3 zip steers. By default `donkey` in Donkey setups, and else `hairpin`."""
+    """An SB3 zip steers this way. The default is `donkey` in Donkey setups, and else `hairpin`."""
     maps: MapSettings = MapSettings()
     env: EnvSettings = EnvSettings()
     remote: RemoteSettings = RemoteSettings()
@@ -131,7 +131,7 @@ class Config(Settings):
     wosac: WosacSettings = WosacSettings()
     video: VideoSettings = VideoSettings()
     schedule: Schedule = Field(default_factory=dict)
-    """Evaluations to run during training: a table for each job."""
+    """These evaluations run during training. Each job has a table."""
     background: BackgroundSettings = BackgroundSettings()
     trackers: TrackerSettings = TrackerSettings()
 
@@ -182,16 +182,16 @@ class Config(Settings):
 
     @property
     def world(self) -> dict[str, Any]:
-        """The sections that decide where an episode's seed and actions lead, as JSON."""
+        """Return the sections that decide where an episode's seed and actions lead, as JSON."""
         return self.model_dump(mode="json", include={"maps", "env", "sim"})
 
     @property
     def jobs(self) -> dict[str, Job]:
-        """Those of the schedule that will be run."""
+        """Return the jobs of the schedule that will be run."""
         is_on = self.background.mode != "off" and not self.is_remote
         return {name: job for name, job in self.schedule.items() if is_on and job.enabled}
 
     @property
     def imported_code(self) -> list[str]:
-        """Users' code that the environment needs."""
+        """List the user's code that the environment needs."""
         return named_code(self.model_dump(mode="json", include={"env" if self.is_gym else "sim"}))

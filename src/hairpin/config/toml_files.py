@@ -36,7 +36,7 @@ def read_toml(path: Path) -> Tree:
 
 
 def path_in(folder: Path, given: str | Path) -> Path:
-    """A path as a file in `folder` means it."""
+    """Resolve a path that is written in a file in `folder`."""
     text = str(given)
     if re.search(r"[\0-\x1f]", text):  # as TOML reads "maps\tracks"
         raise InputError(f"The path {text[:200]!r} has a control character. {_BACKSLASHES}")
@@ -63,7 +63,7 @@ def _read_text(path: Path) -> str:
 
 
 def _count_keys(value: Any, path: Path, depth: int) -> int:
-    """Also refuses what no message could quote."""
+    """Count the keys, and refuse any value that no message could quote."""
     if depth > _DEEPEST:
         raise InputError(f"{path} {_TOO_DEEP}.")
     if isinstance(value, int) and value.bit_length() > 64:

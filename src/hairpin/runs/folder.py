@@ -50,7 +50,7 @@ class RunFolder:
         self.states = self.path / "state.safetensors", self.path / "state.previous.safetensors"
 
     def command(self, name: str) -> str:
-        """For messages, such as `hairpin resume RUN`, with `--trust-code` if that is needed."""
+        """Quote a command on this run for a message, with `--trust-code` if that is needed."""
         trust = ""
         with suppress(InputError, OSError):  # the command will say what is wrong
             trust = " --trust-code" if self.named_code() else ""
@@ -91,7 +91,7 @@ class RunFolder:
         return self.path / "background" / name / f"step-{steps:012d}"
 
     def new_scratch(self) -> Path:
-        """Unique, since a killed trainer's may still be being cleared as the next one starts."""
+        """Name a new scratch folder. A killed trainer's may still be being cleared."""
         return self.path.resolve() / f"{_SCRATCH}{uuid.uuid4().hex[:8]}"
 
     def require_unused(self) -> None:
@@ -106,9 +106,9 @@ class RunFolder:
     def create(
         self, config: Config, maps: Mapping[str, list[str]], command: str, launch: str = ""
     ) -> None:
-        """`command` reproduces the run. `launch` is the same without what was left to the machine.
+        """Write the run's first files. The config comes last, since it marks a run to resume.
 
-        The config comes last: a folder that has one can be resumed.
+        `command` reproduces the run. `launch` is the same without what was left to the machine.
         """
         self.require_unused()
         versions = {name: metadata.version(name) for name in _LIBRARIES}
@@ -129,7 +129,7 @@ class RunFolder:
         try:
             return read_stored_config(self.config_file)
         except DamagedError as error:
-            raise DamagedError(f"{error}{self._last_resort()}") from error
+            raise DamagedError(f"{error}{self._suggest_warm_start()}") from error
 
     def read_facts(self) -> dict[str, Any]:
         try:
@@ -138,7 +138,7 @@ class RunFolder:
             if not (isinstance(maps, dict) and all(type(maps.get(x)) is list for x in _PURPOSES)):
                 raise DamagedError(f"{self.facts_file} is damaged: it lists no maps.")
         except DamagedError as error:
-            raise DamagedError(f"{error}{self._last_resort()}") from error
+            raise DamagedError(f"{error}{self._suggest_warm_start()}") from error
         return facts
 
     @contextmanager
@@ -182,12 +182,12 @@ class RunFolder:
             logger.setLevel(level)
             handler.close()
 
-    def log_metrics(self, steps: int, figures: Mapping[str, float]) -> None:
+    def log_metrics(self, steps: int, metrics: Mapping[str, float]) -> None:
         with self.metrics_file.open("ab") as file:
-            file.write(json.dumps({"step": steps, **figures}).encode() + b"\n")
+            file.write(json.dumps({"step": steps, **metrics}).encode() + b"\n")
 
     def read_metrics(self, warn: Callable[[str], None] = logger.warning) -> list[dict[str, float]]:
-        """Without a last line that is still being written."""
+        """Read the logged metrics, without a last line that is still being written."""
         content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
         rows, damaged = [], []
         for number, line in enumerate(content.split(b"\n")[:-1], 1):
@@ -209,7 +209,7 @@ class RunFolder:
         write_tensors(newest, _STATE_KIND, {**header, "metrics_bytes": logged}, tensors)
 
     def rewind(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
-        """The newest readable state, if any was saved. Metrics logged after it are dropped."""
+        """Return the newest readable state, if any, and drop the metrics logged after it."""
         saved = self._newest_state()
         if self.metrics_file.exists():
             with self.metrics_file.open("r+b") as file:
@@ -232,10 +232,12 @@ class RunFolder:
             return saved
         if problems or self.best.exists():
             problem = problems[0] if problems else f"{self.states[0]} is missing."
-            raise DamagedError(f"{problem}{self._last_resort() or ' Delete it to begin again.'}")
+            raise DamagedError(
+                f"{problem}{self._suggest_warm_start() or ' Delete it to begin again.'}"
+            )
         return None
 
-    def _last_resort(self) -> str:
+    def _suggest_warm_start(self) -> str:
         remedy = f" A new run can take the best weights, with --from {shlex.quote(str(self.path))}."
         return remedy if self.best.exists() else ""
 

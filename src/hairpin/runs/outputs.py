@@ -10,7 +10,7 @@ from hairpin.files import check_writable
 Kind = Literal["video", "plot", "report", "export", "track", "records", "submission"]
 
 MAKER = "Made by Hairpin"
-"""Goes into the metadata of videos, plots and submissions, whose formats others write too."""
+"""This goes into the metadata of videos, plots and submissions, whose formats others write too."""
 
 _MAKER = re.escape(MAKER.encode())
 _PATTERNS: dict[Kind, bytes] = {

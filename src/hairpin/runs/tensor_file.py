@@ -26,7 +26,7 @@ def write_tensors(
 
 
 def pack_tensors(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
-    """They keep no trace of their device."""
+    """Serialise tensors and a JSON header, with no trace of their device."""
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     copies = {
         name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()
@@ -70,7 +70,7 @@ CHECKPOINT = "checkpoint"
 
 
 def saved_steps(path: Path) -> int | None:
-    """The step at which a checkpoint was made, or None if it is missing or damaged."""
+    """Return the step at which a checkpoint was made, or None if it is missing or damaged."""
     try:
         return read_tensors(path, CHECKPOINT)[0].get("steps")
     except DamagedError:
