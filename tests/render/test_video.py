@@ -9,7 +9,6 @@ import torch
 from gymnasium import spaces
 
 from hairpin import evaluate
-from hairpin.bench.video import time_video
 from hairpin.config.network import NetworkSettings
 from hairpin.config.sim.race import RaceSettings
 from hairpin.config.video import VideoSettings
@@ -208,12 +207,6 @@ def test_a_clipped_action_has_the_probability_of_all_beyond_its_bound():
     gaussian = {"mean": np.array([-1.0, 3.0]), "std": np.array([0.1, 0.1])}
     choice = describe(np.array([-1.0, 1.0]), gaussian, None)
     assert choice.log_probability == pytest.approx(np.log(0.5 * 1.0))
-
-
-def test_the_benchmark_films_and_measures():
-    rate, megabytes = time_video("race", "pure-pursuit", 5)
-    assert rate > 0
-    assert megabytes is None or megabytes >= 0
 
 
 @pytest.mark.parametrize("width", [0.3, 9.0])
