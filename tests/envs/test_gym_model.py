@@ -8,7 +8,7 @@ import pytest
 from hairpin.config.env import EnvSettings
 from hairpin.envs.copies import Attributes, DeepCopies, OwnState
 from hairpin.envs.gym_batch import make_batch
-from hairpin.envs.gym_model import BatchedModel, CopyingModel, check_copies, gym_model
+from hairpin.envs.gym_model import BatchedModel, CopyingModel, check_copies, make_gym_model
 from hairpin.errors import InputError
 
 ENVS = Path(__file__).parents[1] / "search_envs.py"
@@ -34,7 +34,7 @@ SEEDS = np.arange(200, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 )
 def test_copies_step_as_the_original_by_the_quickest_way_that_suits_it(name, kwargs, way):
     check_copies(EnvSettings(id=name, kwargs=kwargs, max_steps=30))
-    model = gym_model(make_batch(name, **kwargs))
+    model = make_gym_model(make_batch(name, **kwargs))
     assert isinstance(getattr(model, "copier", model), way)
 
 
@@ -71,7 +71,7 @@ def test_copies_toss_their_own_coins_and_leave_the_real_one_alone(name, source):
     real, twin = (make_batch(f"{ENVS}:{name}", source=source) for _ in range(2))
     real.reset(0)
     twin.reset(0)
-    model, call = gym_model(real), np.array([1])
+    model, call = make_gym_model(real), np.array([1])
     state = model.snapshot()
     tosses = [model.advance(state, call, seed[None]).reward[0] for seed in SEEDS[:40]]
     assert 8 < sum(tosses) < 32

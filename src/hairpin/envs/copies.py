@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -23,6 +23,7 @@ _SHALLOW = (
     "gymnasium.envs.toy_text.frozen_lake",
     "gymnasium.envs.toy_text.taxi",
 )
+_NOT_PARTS = spaces.Space, ModuleType, type
 _GENERATORS: dict[type, _Maker] = {
     np.random.Generator: lambda generator: generator,
     np.random.RandomState: lambda generator: np.random.RandomState(generator.bit_generator),
@@ -30,78 +31,65 @@ _GENERATORS: dict[type, _Maker] = {
 }
 
 
-def core_of(env: Env) -> Env:
-    """Without the outer wrappers that only count steps and check calls."""
-    while isinstance(env, _BOOKKEEPING):
-        env = env.env
-    return env
+def unwrap(env: Env) -> tuple[Env, int]:
+    """Take off the outer wrappers that only count steps and check calls.
 
-
-def time_limit_of(env: Env) -> int:
-    """The tightest among those wrappers. A limit further in is part of the core's own state."""
+    Return the core that is left, and their tightest time limit. A limit further in is part of the
+    core's own state.
+    """
     limit = np.iinfo(np.int64).max
     while isinstance(env, _BOOKKEEPING):
         if isinstance(env, wrappers.TimeLimit):
             limit = min(limit, env._max_episode_steps)
         env = env.env
-    return limit
+    return env, limit
 
 
-class Copier(Protocol):
-    def snapshot(self, core: Env) -> Any:
-        """A state that no later step changes."""
-
-    def restore(self, state: Any, seed: int) -> Env:
-        """An environment in that state but for its random numbers, to be used until the next."""
-
-    def keep(self, restored: Env) -> Any:
-        """A snapshot of one that will not be stepped again."""
-
-    def reseed(self, core: Env, seed: int) -> None:
-        """Give an original the random numbers that a copy gets from this seed."""
-
-
-class _IntoSpare:
-    """Restores into one spare environment, and replaces the generators among its attributes."""
+class OwnState:
+    """Copies by `get_state` and `set_state`, into one spare core whose generators it replaces."""
 
     def __init__(self, spare: Any) -> None:
         spare.np_random = np.random.default_rng(0)  # in case its reset makes none
-        self.spare, self.places = spare, list(_generators_in(spare))
+        self.spare, self.places = spare, list(_find_generators(spare))
         self.generator = np.random.default_rng(0)
         self.state: Any = self.generator.bit_generator.state
 
+    def snapshot(self, core: Any) -> Any:
+        """Return a state that no later step changes."""
+        return core.get_state()
+
+    def restore(self, state: Any, seed: int) -> Any:
+        """Return a core in that state but for its random numbers, to be used until the next."""
+        self._load(state)
+        self.reseed(self.spare, seed)
+        return self.spare
+
+    def keep(self, restored: Env) -> Any:
+        """Take a snapshot of a core that will not be stepped again."""
+        return self.snapshot(restored)
+
     def reseed(self, core: Env, seed: int) -> None:
-        """Holds until the next call: for speed, all environments get one and the same generator."""
+        """Give a core the random numbers that a copy gets from this seed.
+
+        That holds until the next call: for speed, all cores get one and the same generator.
+        """
         self.state["state"]["state"] = seed
         self.generator.bit_generator.state = self.state
         for (*owners, name), make in self.places:
             setattr(reduce(getattr, owners, core), name, make(self.generator))
 
-
-class OwnState(_IntoSpare):
-    """By the environment's `get_state` and `set_state`."""
-
-    def snapshot(self, core: Any) -> Any:
-        return core.get_state()
-
-    def restore(self, state: Any, seed: int) -> Any:
+    def _load(self, state: Any) -> None:
         self.spare.set_state(state)
-        self.reseed(self.spare, seed)
-        return self.spare
-
-    keep = snapshot
 
 
-class Attributes(_IntoSpare):
+class Attributes(OwnState):
+    """Takes a core's attributes for its state."""
+
     def snapshot(self, core: Env) -> Any:
         return vars(core) | {"render_mode": None}
 
-    def restore(self, state: Any, seed: int) -> Any:
+    def _load(self, state: Any) -> None:
         vars(self.spare).update(state)
-        self.reseed(self.spare, seed)
-        return self.spare
-
-    keep = snapshot
 
 
 class DeepCopies:
@@ -125,8 +113,8 @@ class DeepCopies:
         _seed_generators(core, memo[id(memo)], seed)  # where `deepcopy` keeps the originals
 
 
-def copier_for(spare: Env) -> Copier:
-    """The quickest that suits a core like `spare`, which it may use for its own purposes."""
+def make_copier(spare: Env) -> OwnState | DeepCopies:
+    """Choose the quickest that suits a core like `spare`, which it may use for its own purposes."""
     if hasattr(spare, "get_state") and hasattr(spare, "set_state"):
         return OwnState(spare)
     return Attributes(spare) if type(spare).__module__.startswith(_SHALLOW) else DeepCopies()
@@ -153,8 +141,8 @@ def _seed_generators(env: Env, parts: Iterable[Any], seed: int) -> None:
             each.seed(str(entropy) if isinstance(each, random.Random) else entropy)
 
 
-def _generators_in(core: Env) -> Iterator[tuple[tuple[str, ...], _Maker]]:
-    """The attribute names that lead to each, and how to make another of its kind."""
+def _find_generators(core: Env) -> Iterator[tuple[tuple[str, ...], _Maker]]:
+    """Yield the attribute names that lead to each, and how to make another of its kind."""
     waiting: deque[tuple[Any, tuple[str, ...]]] = deque([(core, ())])
     seen = {id(core)}
     while waiting:
@@ -162,10 +150,10 @@ def _generators_in(core: Env) -> Iterator[tuple[tuple[str, ...], _Maker]]:
         for name, value in vars(owner).items():
             if makers := [make for kind, make in _GENERATORS.items() if isinstance(value, kind)]:
                 yield (*path, name), makers[0]
-            elif _is_part(value) and id(value) not in seen:
+            elif (
+                hasattr(value, "__dict__")
+                and not isinstance(value, _NOT_PARTS)
+                and id(value) not in seen
+            ):
                 seen.add(id(value))
                 waiting.append((value, (*path, name)))
-
-
-def _is_part(value: Any) -> bool:
-    return hasattr(value, "__dict__") and not isinstance(value, spaces.Space | ModuleType | type)

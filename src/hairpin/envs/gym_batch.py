@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Ints
@@ -22,10 +23,11 @@ from hairpin.sim.step import Observation, Step, checked_actions
 
 logger = logging.getLogger("hairpin")
 
+Env = gymnasium.Env[Any, Any]
 Info = Mapping[str, Any]
 
 
-def make_gym_env(settings: EnvSettings, **extra: Any) -> gymnasium.Env[Any, Any]:
+def make_gym_env(settings: EnvSettings, **extra: Any) -> Env:
     assert settings.id is not None
     source, _, name = settings.id.rpartition(":")
     kwargs: dict[str, Any] = {**settings.kwargs, **extra}
@@ -70,9 +72,8 @@ class GymBatch:
                 f"{settings.id} takes {type(self.action_space).__name__} actions; Hairpin supports "
                 "Box, Discrete and MultiDiscrete."
             )
-        self.observer = Observer(self.envs[0], _reset(self.envs[0], 0)[1])
-        self.observation_space = self.observer.space
-        self._obs, self._final_obs = (self.observer.buffers(worlds) for _ in range(2))
+        self.observation_space = self._find_observation_space(self.envs[0])
+        self._obs, self._final_obs = self.make_buffers(), self.make_buffers()
         self._seeds: list[int] = world_seeds(seed, worlds).tolist()
         self._actions: list[list[Array]] = [[] for _ in range(worlds)]
         self._started = False
@@ -104,15 +105,15 @@ class GymBatch:
                 self._begin(world, new_seed=True)
         return step
 
-    def moments(self) -> tuple[Array, Ints]:
-        """The uint64 seed of each world's episode, and the steps taken in it."""
+    def seeds_and_steps(self) -> tuple[Array, Ints]:
+        """Return the uint64 seed of each world's episode, and the steps taken in it."""
         if not self._started:
             raise InputError("Call reset() first.")
         return np.array(self._seeds, np.uint64), np.array([len(each) for each in self._actions])
 
     def save_state(self) -> dict[str, Array]:
         actions = [action for history in self._actions for action in history]
-        seeds, lengths = self.moments()
+        seeds, lengths = self.seeds_and_steps()
         return {
             "seeds": seeds.view(np.int64),
             "lengths": lengths,
@@ -138,25 +139,61 @@ class GymBatch:
         for env in self.envs:
             env.close()
 
+    def make_buffers(self) -> Observation:
+        return dict(create_empty_array(self.observation_space, self.num_worlds))
+
+    def store(self, into: Observation, row: int, env: Env, obs: Any, info: Info) -> None:
+        """Put an observation into a row of buffers, with the legal actions if there are any."""
+        for key, part in self._parts.items():
+            try:
+                value: Any = obs[key] if self._is_dict else obs
+                value = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
+                if np.shape(value) != into[key].shape[1:]:  # which NumPy might broadcast
+                    raise ValueError(f"its shape is {np.shape(value)}")
+                into[key][row] = value
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"The observation '{key}' does not fit its space, {part}: "
+                    f"{type(error).__name__}: {error}."
+                ) from error
+        if self._has_mask:
+            mask = env.get_wrapper_attr("action_masks")() if self._asks else info.get(MASK_KEY)
+            if mask is not None:
+                _check_mask(np.shape(mask), self.action_space)
+            into[MASK_KEY][row] = 1 if mask is None else np.asarray(mask, bool)
+
+    def _find_observation_space(self, env: Env) -> spaces.Dict:
+        given, actions, info = env.observation_space, env.action_space, _reset(env, 0)[1]
+        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
+        self._is_dict = isinstance(given, spaces.Dict)
+        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
+        may_mask = not isinstance(actions, spaces.Box) and MASK_KEY not in boxes
+        self._asks = may_mask and env.has_wrapper_attr("action_masks")
+        self._has_mask = self._asks or (may_mask and MASK_KEY in info)
+        if self._has_mask:
+            boxes[MASK_KEY] = spaces.Box(0, 1, (spaces.flatdim(actions),), np.float32)
+        elif MASK_KEY in boxes and not isinstance(actions, spaces.Box):
+            _check_mask(boxes[MASK_KEY].shape, actions)
+        return spaces.Dict(dict(boxes))
+
     def _begin(self, world: int, new_seed: bool) -> None:
         if new_seed:
             self._seeds[world] = derive_seed(self._seeds[world], "next episode")
         self._actions[world] = []
         env = self.envs[world]
-        self.observer.store(self._obs, world, env, *_reset(env, self._seeds[world]))
+        self.store(self._obs, world, env, *_reset(env, self._seeds[world]))
 
     def _act(self, world: int, action: Array) -> tuple[float, bool, bool, Info]:
         self._actions[world].append(action)
         env = self.envs[world]
         obs, reward, terminated, truncated, info = env.step(action.copy())
-        self.observer.store(self._obs, world, env, obs, info)
+        self.store(self._obs, world, env, obs, info)
         return float(reward), terminated, truncated, info
 
     def _blank_step(self) -> Step:
         reward = np.zeros(self.num_worlds, np.float32)
-        obs: Observation = self._obs
         return Step(
-            obs=obs,
+            obs=self._obs,
             reward=reward,
             terminated=np.zeros(self.num_worlds, bool),
             truncated=np.zeros(self.num_worlds, bool),
@@ -170,14 +207,14 @@ class GymBatch:
 
 
 def make_batch(env: str, worlds: int = 1, seed: int = 0, **kwargs: Any) -> GymBatch:
-    """Copies of a Gymnasium environment, named as for `--env`, that step as a simulator does."""
+    """Make copies of a Gymnasium environment, named as for `--env`, that step like a simulator."""
     if worlds < 1:
         raise InputError(f"worlds must be at least 1, not {worlds}.")
     return GymBatch(validate(EnvSettings, {"id": env, "kwargs": kwargs}), worlds, seed)
 
 
-def _reset(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Info]:
-    """An environment that was written for the old Gym is noticed here."""
+def _reset(env: Env, seed: int) -> tuple[Any, Info]:
+    """Reset an environment, and refuse one that was written for the old Gym."""
     inner = env.unwrapped
     try:
         result = env.reset(seed=seed)
@@ -194,55 +231,12 @@ def _reset(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Info]:
     return result
 
 
-def _takes_seed_and_options(env: gymnasium.Env[Any, Any]) -> bool:
+def _takes_seed_and_options(env: Env) -> bool:
     try:
         inspect.signature(env.reset).bind(seed=0, options=None)
     except TypeError:
         return False
     return True
-
-
-class Observer:
-    """Puts observations into rows of arrays, with the legal actions if the environment has any."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any], first_info: Info) -> None:
-        given, actions = env.observation_space, env.action_space
-        self._parts = dict(given) if isinstance(given, spaces.Dict) else {SINGLE_KEY: given}
-        self._is_dict = isinstance(given, spaces.Dict)
-        boxes = {key: _as_box(key, part) for key, part in self._parts.items()}
-        may_mask = not isinstance(actions, spaces.Box) and MASK_KEY not in boxes
-        self._asks = may_mask and env.has_wrapper_attr("action_masks")
-        self._masks = self._asks or (may_mask and MASK_KEY in first_info)
-        if self._masks:
-            boxes[MASK_KEY] = spaces.Box(0, 1, (spaces.flatdim(actions),), np.float32)
-        elif MASK_KEY in boxes and not isinstance(actions, spaces.Box):
-            _check_mask(boxes[MASK_KEY].shape, actions)
-        self.space = spaces.Dict(dict(boxes))
-
-    def buffers(self, rows: int) -> Observation:
-        return {k: np.zeros((rows, *(x.shape or ())), x.dtype) for k, x in self.space.items()}
-
-    def store(
-        self, into: Observation, row: int, env: gymnasium.Env[Any, Any], obs: Any, info: Info
-    ) -> None:
-        for key, part in self._parts.items():
-            try:
-                value: Any = obs[key] if self._is_dict else obs
-                value = value if isinstance(part, spaces.Box) else spaces.flatten(part, value)
-                if np.shape(value) != into[key].shape[1:]:  # which NumPy might broadcast
-                    raise ValueError(f"its shape is {np.shape(value)}")
-                into[key][row] = value
-            except (LookupError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"The observation '{key}' does not fit its space, {part}: "
-                    f"{type(error).__name__}: {error}."
-                ) from error
-        if self._masks:
-            slot = into[MASK_KEY][row]
-            mask = env.get_wrapper_attr("action_masks")() if self._asks else info.get(MASK_KEY)
-            if mask is not None:
-                _check_mask(np.shape(mask), env.action_space)
-            slot[:] = 1 if mask is None else np.asarray(mask, bool)
 
 
 def _check_mask(shape: tuple[int, ...], actions: spaces.Space[Any]) -> None:

@@ -3,61 +3,23 @@
 import logging
 import time
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from itertools import count, islice
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
-from numpy.typing import DTypeLike
 
-from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.arrays import Array, Bools, Floats
 from hairpin.config.env import EnvSettings
 from hairpin.envs.contract import SINGLE_KEY, random_action
-from hairpin.envs.copies import DeepCopies, copier_for, core_of, time_limit_of
+from hairpin.envs.copies import DeepCopies, make_copier, unwrap
 from hairpin.envs.gym_batch import GymBatch, make_gym_env
 from hairpin.envs.model import Transition
 from hairpin.errors import InputError
-from hairpin.sim.step import Step
-
-Result = tuple[Floats, Floats, Floats, Bools]
-"""The next states, their observations, the rewards, and which have terminated."""
-
-
-def _pendulum(env: Any, states: Floats, actions: Array) -> Result:
-    (angle, rate), torque = states.T, actions[:, 0].clip(-env.max_torque, env.max_torque)
-    from_upright = (angle + np.pi) % (2 * np.pi) - np.pi
-    cost = from_upright**2 + 0.1 * rate**2 + 0.001 * torque**2
-    acceleration = 1.5 * env.g / env.l * np.sin(angle) + 3 / (env.m * env.l**2) * torque
-    rate = (rate + acceleration * env.dt).clip(-env.max_speed, env.max_speed)
-    angle = angle + rate * env.dt
-    obs = np.column_stack([np.cos(angle), np.sin(angle), rate])
-    return np.column_stack([angle, rate]), obs, -cost, np.zeros(len(states), bool)
-
-
-def _cart_pole(env: Any, states: Floats, actions: Array) -> Result:
-    _, speed, angle, rate = states.T
-    cos, sin, force = np.cos(angle), np.sin(angle), (2 * actions - 1) * env.force_mag
-    push = (force + env.polemass_length * rate**2 * sin) / env.total_mass
-    inertia = env.length * (4 / 3 - env.masspole * cos**2 / env.total_mass)
-    angular = (env.gravity * sin - cos * push) / inertia
-    linear = push - env.polemass_length * angular * cos / env.total_mass
-    if env.kinematics_integrator != "euler":
-        speed, rate = speed + env.tau * linear, rate + env.tau * angular
-    states = states + env.tau * np.column_stack([speed, linear, rate, angular])
-    limits = env.x_threshold, env.theta_threshold_radians
-    fallen = (np.abs(states[:, ::2]) > limits).any(axis=1)
-    return states, states, -1.0 * fallen if env._sutton_barto_reward else np.ones(len(cos)), fallen
-
-
-DYNAMICS: dict[type, tuple[int, Callable[[Any, Floats, Array], Result]]] = {
-    PendulumEnv: (2, _pendulum),
-    CartPoleEnv: (4, _cart_pole),
-}
-"""The size of each task's state, and its step."""
-
 
 logger = logging.getLogger("hairpin")
 
@@ -68,41 +30,36 @@ _STATE_REMEDY = (
 )
 
 
-class _Model(ABC):
+class _Model:
     """A state is a record of the environment's own, and the steps that it has left."""
 
-    def __init__(self, real: GymBatch, repeat: int, own_type: DTypeLike) -> None:
-        self.state_type = np.dtype([("own", own_type), ("left", np.int64)])
-        self.real, self.repeat, self.limit = real, repeat, time_limit_of(real.envs[0])
-        self.cores: list[Any] = [core_of(env) for env in real.envs]
+    def __init__(self, real: GymBatch, repeat: int, read: Callable[[Any], Any], dtype: Any) -> None:
+        """`read` gives a core's own state, of that `dtype`."""
+        self.real, self.repeat, self._read = real, repeat, read
+        self.state_type = np.dtype([("own", dtype), ("left", np.int64)])
+        self.cores, self.limits = zip(*map(unwrap, real.envs), strict=True)
+        self.seeds_and_steps = real.seeds_and_steps
 
     def snapshot(self) -> Array:
         states = np.empty(len(self.cores), self.state_type)
-        states["left"] = self.limit - self.moments()[1]
+        states["left"] = self.limits - self.seeds_and_steps()[1]
         for world, core in enumerate(self.cores):
-            states["own"][world] = self._own_state(core)
+            states["own"][world] = self._read(core)
         return states
-
-    def moments(self) -> tuple[Array, Ints]:
-        return self.real.moments()
 
     def active(self) -> Bools:
         return np.ones(len(self.cores), bool)
-
-    @abstractmethod
-    def _own_state(self, core: Any) -> Any: ...
 
 
 class CopyingModel(_Model):
     """Steps a copy of the environment for each state."""
 
     def __init__(self, real: GymBatch, repeat: int) -> None:
-        super().__init__(real, repeat, object)
         spare = make_gym_env(real.settings)
         weakref.finalize(self, spare.close)
         spare.reset(seed=0)
-        self.copier = copier_for(core_of(spare))
-        self.obs = real.observer.buffers(real.num_worlds)
+        self.copier, self.obs = make_copier(unwrap(spare)[0]), real.make_buffers()
+        super().__init__(real, repeat, self.copier.snapshot, object)
 
     def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
         after, rewards = states.copy(), np.zeros(len(states))
@@ -117,30 +74,31 @@ class CopyingModel(_Model):
                 if is_over or is_cut or not left[row]:
                     terminated[row], truncated[row] = is_over, not is_over
                     break
-            self.real.observer.store(self.obs, row, env, obs, info)
+            self.real.store(self.obs, row, env, obs, info)
             own[row] = self.copier.keep(env)
         after["left"] = left
         seen = {key: values[: len(states)] for key, values in self.obs.items()}
         return Transition(after, seen, rewards, terminated, truncated, ~(terminated | truncated))
 
-    def _own_state(self, core: Any) -> Any:
-        return self.copier.snapshot(core)
-
 
 class BatchedModel(_Model):
-    """Steps all states at once, by the equations of a classic-control task."""
+    """Steps all states at once, by the equations of Gymnasium's Pendulum or CartPole.
+
+    The constants come from a real environment, in which the episodes themselves always run.
+    """
 
     def __init__(self, real: GymBatch, repeat: int) -> None:
-        size, self.dynamics = DYNAMICS[type(core_of(real.envs[0]))]
-        super().__init__(real, repeat, (np.float64, size))
+        core: Any = real.envs[0].unwrapped
+        self.dynamics = partial(_DYNAMICS[type(core)], core)
+        super().__init__(real, repeat, attrgetter("state"), (np.float64, len(core.state)))
 
     def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
         after = states.copy()
-        after["own"], obs, rewards, terminated = self.dynamics(self.cores[0], after["own"], actions)
+        after["own"], obs, rewards, terminated = self.dynamics(after["own"], actions)
         after["left"] -= 1
         for _ in range(1, self.repeat):
             going = np.flatnonzero(~terminated & (after["left"] > 0))
-            result = self.dynamics(self.cores[0], after["own"][going], actions[going])
+            result = self.dynamics(after["own"][going], actions[going])
             after["own"][going], obs[going], reward, terminated[going] = result
             rewards[going] += reward
             after["left"][going] -= 1
@@ -148,22 +106,41 @@ class BatchedModel(_Model):
         seen = {SINGLE_KEY: obs.astype(np.float32)}
         return Transition(after, seen, rewards, terminated, truncated, ~(terminated | truncated))
 
-    def _own_state(self, core: Any) -> Any:
-        return core.state
+
+_Stepped = tuple[Floats, Floats, Floats, Bools]  # states, observations, rewards, terminated
 
 
-GymModel = CopyingModel | BatchedModel
+def _step_pendulum(env: Any, states: Floats, actions: Array) -> _Stepped:
+    (angle, rate), torque = states.T, actions[:, 0].clip(-env.max_torque, env.max_torque)
+    from_upright = (angle + np.pi) % (2 * np.pi) - np.pi
+    cost = from_upright**2 + 0.1 * rate**2 + 0.001 * torque**2
+    acceleration = 1.5 * env.g / env.l * np.sin(angle) + 3 / (env.m * env.l**2) * torque
+    rate = (rate + acceleration * env.dt).clip(-env.max_speed, env.max_speed)
+    angle = angle + rate * env.dt
+    obs = np.column_stack([np.cos(angle), np.sin(angle), rate])
+    return np.column_stack([angle, rate]), obs, -cost, np.zeros(len(states), bool)
 
 
-class _Trial(NamedTuple):
-    state: Array
-    action: Array
-    seed: Array
-    expected: Transition
+def _step_cart_pole(env: Any, states: Floats, actions: Array) -> _Stepped:
+    _, speed, angle, rate = states.T
+    cos, sin, force = np.cos(angle), np.sin(angle), (2 * actions - 1) * env.force_mag
+    push = (force + env.polemass_length * rate**2 * sin) / env.total_mass
+    inertia = env.length * (4 / 3 - env.masspole * cos**2 / env.total_mass)
+    angular = (env.gravity * sin - cos * push) / inertia
+    linear = push - env.polemass_length * angular * cos / env.total_mass
+    if env.kinematics_integrator != "euler":
+        speed, rate = speed + env.tau * linear, rate + env.tau * angular
+    states = states + env.tau * np.column_stack([speed, linear, rate, angular])
+    limits = env.x_threshold, env.theta_threshold_radians
+    fallen = (np.abs(states[:, ::2]) > limits).any(axis=1)
+    return states, states, -1.0 * fallen if env._sutton_barto_reward else np.ones(len(cos)), fallen
 
 
-def gym_model(real: GymBatch, repeat: int = 1) -> GymModel:
-    is_built_in = type(core_of(real.envs[0])) in DYNAMICS
+_DYNAMICS = {PendulumEnv: _step_pendulum, CartPoleEnv: _step_cart_pole}
+
+
+def make_gym_model(real: GymBatch, repeat: int = 1) -> CopyingModel | BatchedModel:
+    is_built_in = type(unwrap(real.envs[0])[0]) in _DYNAMICS
     return BatchedModel(real, repeat) if is_built_in else CopyingModel(real, repeat)
 
 
@@ -181,39 +158,41 @@ def check_copies(settings: EnvSettings) -> None:
 def _check_once(described: str) -> None:
     settings = EnvSettings.model_validate_json(described)
     with closing(GymBatch(settings, 1)) as real:
-        model, step = gym_model(real), real.reset(0)
-        real.action_space.seed(0)
+        model = make_gym_model(real)
+        recorded = _record_steps(real, model)
         deadline = time.thread_time() + _MOST_SECONDS
-        for first in range(0, _MOST_ROUNDS * _STEPS_A_ROUND, _STEPS_A_ROUND):
-            trials = []
-            for seed in range(first, first + _STEPS_A_ROUND):
-                trial, step = _trial_step(real, model, step, seed)
-                trials.append(trial)
-            seconds = _repeat(2 * trials[::-1], model)
-            if not all(x.expected.active[0] for x in trials) or time.thread_time() > deadline:
+        for _ in range(_MOST_ROUNDS):
+            steps, began = list(islice(recorded, _STEPS_A_ROUND)), time.thread_time()
+            for action, seed, expected in 2 * steps[::-1]:
+                with _explaining_failure(settings):
+                    found = model.advance(expected.states, action, seed)
+                _check_alike(found, expected, settings)
+            seconds = (time.thread_time() - began) / (2 * len(steps))
+            if not all(each.active[0] for *_, each in steps) or time.thread_time() > deadline:
                 break
     if seconds > _SLOW_COPY_SECONDS and isinstance(getattr(model, "copier", None), DeepCopies):
         message = "Copying and stepping %s takes %.0f ms. Search may be faster if you give it %s."
         logger.warning(message, settings.id, 1000 * seconds, _STATE_REMEDY)
 
 
-def _repeat(trials: list[_Trial], model: GymModel) -> float:
-    """Returns the seconds that each took."""
-    settings, began = model.real.settings, time.thread_time()
-    for state, action, seed, expected in trials:
-        with _copying(settings):
-            found = model.advance(state, action, seed)
-        if part := _difference(found, expected):
-            raise InputError(
-                f"A copy of {settings.id} steps differently from the original: its {part} "
-                f"differs. Search needs {_STATE_REMEDY}, and random numbers must come from "
-                "self.np_random."
-            )
-    return (time.thread_time() - began) / len(trials)
+def _record_steps(real: GymBatch, model: _Model) -> Iterator[tuple[Array, Array, Transition]]:
+    """Take random legal actions. Yield each with its seed, the state before, and what followed."""
+    step = real.reset(0)
+    real.action_space.seed(0)
+    for seed in count():
+        action = np.array([random_action(real.action_space, step.obs, 0)])
+        with _explaining_failure(real.settings):
+            state = model.snapshot()
+            if isinstance(model, CopyingModel):
+                model.copier.reseed(model.cores[0], seed)
+        step = real.step(action)
+        obs = {k: x.copy() for k, x in (step.final_obs if step.ended[0] else step.obs).items()}
+        result = Transition(state, obs, step.reward, step.terminated, step.truncated, ~step.ended)
+        yield action, np.array([seed], np.uint64), result
 
 
 @contextmanager
-def _copying(settings: EnvSettings) -> Iterator[None]:
+def _explaining_failure(settings: EnvSettings) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # users' objects refuse to be copied in many ways
@@ -223,26 +202,16 @@ def _copying(settings: EnvSettings) -> Iterator[None]:
         ) from error
 
 
-def _trial_step(real: GymBatch, model: GymModel, last: Step, seed: int) -> tuple[_Trial, Step]:
-    """A random legal action in the real environment."""
-    action = np.array([random_action(real.action_space, last.obs, 0)])
-    with _copying(real.settings):
-        state = model.snapshot()
-        if isinstance(model, CopyingModel):
-            model.copier.reseed(model.cores[0], seed)
-    step = real.step(action)
-    obs = {k: x.copy() for k, x in (step.final_obs if step.ended[0] else step.obs).items()}
-    result = Transition(state, obs, step.reward, step.terminated, step.truncated, ~step.ended)
-    return _Trial(state, action, np.array([seed], np.uint64), result), step
-
-
-def _difference(found: Transition, expected: Transition) -> str | None:
+def _check_alike(found: Transition, expected: Transition, settings: EnvSettings) -> None:
     pairs = {
         "observation": [(found.obs[key], values) for key, values in expected.obs.items()],
         "reward": [(found.reward, expected.reward)],
         "ending": [(found.terminated, expected.terminated), (found.truncated, expected.truncated)],
     }
-    for name, arrays in pairs.items():
+    for part, arrays in pairs.items():
         if not all(np.allclose(a, b, atol=1e-6, equal_nan=True) for a, b in arrays):
-            return name
-    return None
+            raise InputError(
+                f"A copy of {settings.id} steps differently from the original: its {part} "
+                f"differs. Search needs {_STATE_REMEDY}, and random numbers must come from "
+                "self.np_random."
+            )

@@ -10,11 +10,11 @@ from hairpin.sim.step import Observation
 
 
 class Transition(NamedTuple):
-    """One world for each row of `states`. The other arrays have all those worlds' agents first."""
+    """Holds one world for each row of `states`. The other arrays have all their agents first."""
 
     states: Array
     obs: Observation
-    """For an agent whose episode ended, its last. Valid until the next transition."""
+    """An agent whose episode ended has its last. It is valid until the next transition."""
     reward: Floats
     terminated: Bools
     truncated: Bools
@@ -25,13 +25,13 @@ class Model(Protocol):
     """Nothing that is done here changes the real environment."""
 
     def snapshot(self) -> Array:
-        """[worlds, ...] the state of each real world."""
+        """Copy [worlds, ...] the state of each real world."""
 
-    def moments(self) -> tuple[Array, Ints]:
-        """The uint64 seed of each real world's episode, and how far into it the world is."""
+    def seeds_and_steps(self) -> tuple[Array, Ints]:
+        """Return the uint64 seed of each real world's episode, and how far into it the world is."""
 
     def active(self) -> Bools:
-        """[agents] those of the real environment that are waiting for an action."""
+        """Say [agents] which in the real environment are waiting for an action."""
 
     def advance(self, states: Array, actions: Array, seeds: Array) -> Transition:
         """Restore each of `states`, reseed it, and hold its agents' `actions` for one decision."""
@@ -55,7 +55,7 @@ class SimulatorModel:
     def snapshot(self) -> Array:
         return self.real.snapshot()
 
-    def moments(self) -> tuple[Array, Ints]:
+    def seeds_and_steps(self) -> tuple[Array, Ints]:
         return self.real.task.worlds["seed"], self.real.task.worlds["tick"]
 
     def active(self) -> Bools:

@@ -6,28 +6,28 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers.utils import create_zero_array
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
 from hairpin.arrays import Pixels
-from hairpin.envs.gym_env import Adapter, info_of
+from hairpin.envs.simulators import Adapter, Info
 from hairpin.errors import InputError
 from hairpin.sim.simulator import Simulator
 
 ByAgent = dict[str, Any]
 
 
-class ParallelSimEnv(ParallelEnv):  # type: ignore[misc]
+class ParallelSimEnv(Adapter, ParallelEnv):  # type: ignore[misc]
     """Agents are named after their slots. A scene may need fewer than `possible_agents`."""
 
     def __init__(self, sim: Simulator, state: bool, render_mode: str | None) -> None:
-        self._adapter = adapter = Adapter(sim, state, render_mode)
-        self.simulator, self.render_mode = sim, render_mode
-        self.metadata = {**adapter.metadata, "name": "hairpin_traffic_v0"}
+        super().__init__(sim, state, render_mode)
+        self.metadata["name"] = "hairpin_traffic_v0"
         self._slots = {f"agent_{slot}": slot for slot in range(sim.num_agents)}
         self.possible_agents = list(self._slots)
         self.agents: list[str] = []
-        self.observation_spaces = dict.fromkeys(self._slots, adapter.observation_space)
+        self.observation_spaces = dict.fromkeys(self._slots, self._agent_space)
         # Each has its own, so that each can be seeded.
         self.action_spaces = {agent: deepcopy(sim.action_space) for agent in self._slots}
 
@@ -37,22 +37,16 @@ class ParallelSimEnv(ParallelEnv):  # type: ignore[misc]
     def action_space(self, agent: str) -> spaces.Space[Any]:
         return self.action_spaces[agent]
 
-    def reset(
-        self, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[ByAgent, ByAgent]:
+    def reset(self, seed: int | None = None, options: Info | None = None) -> tuple[ByAgent, ...]:
         """`options={"scene": i}` chooses the map."""
-        scenes = [options["scene"]] if options and "scene" in options else None
-        reseed = seed is not None or not self._adapter.seeded
-        self.agents = []
-        step = self._adapter.reset([np.random.default_rng(seed)] if reseed else [], scenes)
+        self.agents, reseed = [], seed is not None or not self._is_seeded
+        step = self._start([np.random.default_rng(seed)] if reseed else [], options)
         self.agents = [agent for agent, slot in self._slots.items() if step.active[slot]]
-        obs = {agent: self._adapter.copy(step.obs, self._slots[agent]) for agent in self.agents}
+        obs = {agent: self._copy_row(step.obs, self._slots[agent]) for agent in self.agents}
         return obs, {agent: {} for agent in self.agents}
 
-    def step(
-        self, actions: Mapping[str, Any]
-    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        if self._adapter.seeded and not (self.agents or actions):
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
+        if self._is_seeded and not (self.agents or actions):
             return {}, {}, {}, {}, {}  # SuperSuit's black_death_v3 tells by this that all is over
         if not self.agents:
             raise InputError("No agent is driving. Call reset() first.")
@@ -65,28 +59,14 @@ class ParallelSimEnv(ParallelEnv):  # type: ignore[misc]
                 raise InputError(f"The action of {agent} should have the shape {shape}.")
             given[self._slots[agent]] = actions[agent]
         step = self.simulator.step(given)
-        ended, info = step.ended, info_of(step)
-        self.agents = [agent for agent in live if not ended[self._slots[agent]]]
-        slots = {agent: self._slots[agent] for agent in live}
-        copy = self._adapter.copy
-        return (
-            {a: copy(step.final_obs if ended[s] else step.obs, s) for a, s in slots.items()},
-            {a: float(step.reward[s]) for a, s in slots.items()},
-            {a: bool(step.terminated[s]) for a, s in slots.items()},
-            {a: bool(step.truncated[s]) for a, s in slots.items()},
-            {
-                a: {name: values[s].item() for name, values in info.items()}
-                for a, s in slots.items()
-            },
-        )
+        self.agents = [agent for agent in live if not step.ended[self._slots[agent]]]
+        rows = [self._read_agent(step, self._slots[agent]) for agent in live]
+        return tuple(dict(zip(live, column, strict=True)) for column in zip(*rows, strict=True))
 
     def render(self) -> Pixels | None:
-        """The camera of the first agent that is still driving."""
-        frames = self._adapter.frames() if self.agents else None
+        """Show the camera of the first agent that is still driving."""
+        frames = self._draw_frames() if self.agents else None
         return None if frames is None else frames[self._slots[self.agents[0]]].copy()
-
-    def close(self) -> None:
-        self.simulator.close()
 
 
 class BlackDeath(BaseParallelWrapper):  # type: ignore[misc]
@@ -95,37 +75,26 @@ class BlackDeath(BaseParallelWrapper):  # type: ignore[misc]
     Unlike SuperSuit's wrapper of this name, it takes dicts, and scenes that need fewer agents.
     """
 
-    def __init__(self, env: ParallelSimEnv) -> None:
-        super().__init__(env)
-        self.agents: list[str] = []
+    @property
+    def agents(self) -> list[str]:
+        return list(self.possible_agents) if self.env.agents else []
 
-    def reset(
-        self, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[ByAgent, ByAgent]:
+    def reset(self, seed: int | None = None, options: Info | None = None) -> tuple[ByAgent, ...]:
         obs, _ = self.env.reset(seed=seed, options=options)
-        self.agents = list(self.possible_agents)
-        return self._padded(obs), {agent: {} for agent in self.agents}
+        return self._pad(obs, self.agents), {agent: {} for agent in self.agents}
 
-    def step(
-        self, actions: Mapping[str, Any]
-    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
+        everyone = self.agents
         obs, rewards, _, truncated, infos = self.env.step(actions)
-        everyone, is_over = self.agents, not self.env.agents
-        result = (
-            self._padded(obs),
+        is_over = not self.env.agents
+        return (
+            self._pad(obs, everyone),
             {a: rewards.get(a, 0.0) for a in everyone},
             {a: is_over and not truncated.get(a, False) for a in everyone},
             {a: is_over and truncated.get(a, False) for a in everyone},
             {a: infos.get(a, {}) for a in everyone},
         )
-        self.agents = [] if is_over else everyone
-        return result
 
-    def _padded(self, obs: ByAgent) -> ByAgent:
-        return {a: obs[a] if a in obs else _zeros(self.observation_space(a)) for a in self.agents}
-
-
-def _zeros(space: spaces.Space[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _zeros(part) for key, part in space.items()}
-    return np.zeros(space.shape or (), space.dtype)
+    def _pad(self, obs: ByAgent, agents: list[str]) -> ByAgent:
+        space = self.observation_space
+        return {a: obs[a] if a in obs else create_zero_array(space(a)) for a in agents}

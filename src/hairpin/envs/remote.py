@@ -5,7 +5,8 @@ and built-in drivers need not know the difference.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -22,12 +23,14 @@ from hairpin.sim.seeds import Seed
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 
+_Link = TypeVar("_Link", bound="Link")
+
 
 class Link(ABC):
     """The connection to a simulator, which all environments of this process take turns to use."""
 
     scene_names: list[str]
-    """All that the simulator offers."""
+    """Lists every scene that the simulator offers."""
     users = 0
     driver: "RemoteSimulator | None" = None
     """The environment whose episodes are under way."""
@@ -42,16 +45,21 @@ class Link(ABC):
             self.disconnect()
 
 
-_Link = TypeVar("_Link", bound=Link)
 _links: dict[str, Link] = {}
 
 
-def shared_link(address: str, connect: Callable[[], _Link]) -> _Link:
-    """The link that is open to `address`, or a new one. The caller has to `release` it."""
+@contextmanager
+def shared_link(address: str, connect: Callable[[], _Link]) -> Iterator[_Link]:
+    """Give the link that is open to `address`, or a new one, for an environment to take over."""
     if address not in _links:
         _links[address] = connect()
-    _links[address].users += 1
-    return cast(_Link, _links[address])
+    link = cast(_Link, _links[address])
+    link.users += 1
+    try:
+        yield link
+    except BaseException:
+        link.release()
+        raise
 
 
 class RemoteSimulator(Simulator):
@@ -106,7 +114,7 @@ class RemoteSimulator(Simulator):
             self.link.release()
 
     def _prepare(self) -> None:
-        """Whatever has to be so before episodes begin, since another may have used the link."""
+        """Do whatever is needed before episodes begin, since another may have used the link."""
 
     def _move_to(self, scene: Scene) -> None:
         seed = int(self.task.worlds["rng"][0]) // 2 if self._seed is None else self._seed

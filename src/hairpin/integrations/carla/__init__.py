@@ -20,9 +20,5 @@ def open_carla(
     from hairpin.integrations.carla.server import Server
     from hairpin.integrations.carla.traffic import CarlaSimulator
 
-    server = shared_link(repr(address), partial(Server, address, settings))
-    try:
+    with shared_link(repr(address), partial(Server, address, settings)) as server:
         return CarlaSimulator(server, sim, seed, small)
-    except BaseException:
-        server.release()
-        raise

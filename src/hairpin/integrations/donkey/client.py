@@ -142,12 +142,8 @@ def open_donkey(
     sides = sim.camera.height, sim.camera.width
     if sim.sensor == "camera" and not all(side in _FRAME_SIDES for side in sides):
         raise InputError("A Donkey simulator's sim.camera has 16 to 512 pixels each way.")
-    fleet = shared_link(repr(addresses), partial(Fleet, addresses, settings))
-    try:
+    with shared_link(repr(addresses), partial(Fleet, addresses, settings)) as fleet:
         return DonkeySimulator(fleet, sim, seed, small, settings.layout, layout_steps)
-    except BaseException:
-        fleet.release()
-        raise
 
 
 class DonkeySimulator(RemoteSimulator):

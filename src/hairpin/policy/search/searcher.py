@@ -11,7 +11,7 @@ from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.algorithms import SearchSettings
 from hairpin.envs.contract import MASK_KEY, Environment
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.envs.gym_model import check_copies, gym_model
+from hairpin.envs.gym_model import check_copies, make_gym_model
 from hairpin.envs.model import Model, SimulatorModel
 from hairpin.errors import InputError
 from hairpin.policy.devices import torch_threads
@@ -122,7 +122,7 @@ class Searcher:
 
         The first action that a node tries is the network's own, but at a root that is to `explore`.
         """
-        keys, snapshot = subkeys(*self.model.moments()), self.model.snapshot()
+        keys, snapshot = subkeys(*self.model.seeds_and_steps()), self.model.snapshot()
         active = self.model.active()
         parts = []
         with torch.inference_mode(), torch_threads(1):
@@ -208,7 +208,7 @@ def _model_of(env: Environment, policy: NetworkPolicy, worlds: int, repeat: int)
     if repeat > 1 and MASK_KEY in env.observation_space.spaces:
         raise InputError("search.repeat must be 1 with action masks: a held action may be illegal.")
     check_copies(env.settings)
-    return gym_model(env, repeat)
+    return make_gym_model(env, repeat)
 
 
 def _joined(parts: list[SearchResult]) -> SearchResult:
