@@ -10,7 +10,7 @@ from hairpin.config.network import NetworkSettings
 from hairpin.policy.network import as_tensors
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
-from hairpin.sim.traffic.observation import LANE_AT
+from hairpin.sim.sensors.vector.traffic import LANE_AT
 
 BIASED = {"count": 4, "planner": f"{__file__}:Biased"}
 

@@ -4,7 +4,7 @@ import shapely
 
 import hairpin
 from hairpin.config.loading import load_config
-from hairpin.config.sim.sensors import LookVariety
+from hairpin.config.sim.sensors import CameraRandomisation
 from hairpin.maps.generators.track import generate_donkey_track
 from hairpin.maps.geometry import curvatures
 
@@ -46,7 +46,7 @@ def test_pure_pursuit_laps_without_a_brake():
 def test_training_is_randomised_in_every_way_and_testing_in_none():
     config = load_config("donkey", {"sim.frame_skip": 2})
     assert config.sim.action_repeat == 2
-    assert config.sim.camera.randomise == LookVariety()
+    assert config.sim.camera.randomise == CameraRandomisation()
     varied = config.for_training().sim
     assert all(amount > 0 for _, amount in [*varied.camera.randomise, *varied.race.randomise])
 

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 import hairpin
 from hairpin.maps.scene import Cone
-from hairpin.sim.contact import bodies_touch, box_meets_segment
-from hairpin.sim.obstacles import SEGMENT
+from hairpin.sim.contact import SEGMENT, bodies_touch, box_overlaps_segment
 from hairpin.sim.state import BODY
 
 ROUNDING = 1e-3
@@ -52,7 +51,7 @@ def test_a_box_meets_a_segment_where_shapely_says(shapes, box, a, b):
     segment["ax"], segment["ay"], segment["bx"], segment["by"] = *a, *b
     x, y, heading, length, width = box
     pose = x, y, np.cos(heading), np.sin(heading)
-    assert box_meets_segment(pose, length, width, segment) == expected
+    assert box_overlaps_segment(pose, length, width, segment) == expected
 
 
 def test_cars_dropped_on_a_track_hit_what_shapely_says(rig, shapes):

@@ -17,7 +17,7 @@ from hairpin.sim import kernel_cache
 
 KERNELS = """
 from hairpin.sim.jit import kernel
-from hairpin.sim.packs import bits_at_most, load
+from hairpin.sim.simd import bits_at_most, load
 from hairpin.sim.state import wrap_angle
 
 @kernel

@@ -4,7 +4,7 @@ import shapely
 
 import hairpin
 from hairpin.maps.scene import Cone
-from hairpin.sim.race.observation import AHEAD_AT, LOOK_AHEAD, PLACE_AT, RAYS_AT
+from hairpin.sim.sensors.vector.race import AHEAD_AT, LOOK_AHEAD, PLACE_AT, RAYS_AT
 
 
 def distances(pose, angles, reach, obstacles):

@@ -3,14 +3,14 @@ import pytest
 import torch
 from scipy.ndimage import convolve1d
 
-from hairpin.config.sim.sensors import LookVariety
+from hairpin.config.sim.sensors import CameraRandomisation
 from hairpin.maps.generators.track import generate_donkey_track
 from hairpin.maps.track import resized
 from hairpin.policy.neural import shrink_frames
-from hairpin.sim.sensors.weathering import blur
+from hairpin.sim.sensors.camera.shading import blur
 
 LIMITS = {"mounting": 0.2, "aim": 0.05}
-EVERYTHING = dict.fromkeys(LookVariety.model_fields, 1.0) | LIMITS
+EVERYTHING = dict.fromkeys(CameraRandomisation.model_fields, 1.0) | LIMITS
 
 
 def photographs(rig, scenes, randomise, worlds=12, **settings):

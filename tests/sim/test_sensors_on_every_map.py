@@ -4,13 +4,13 @@ import shapely
 
 from hairpin import load_scenes
 from hairpin.maps.scene import AgentKind, Cone, Crosswalk, Light, Signal, StopSign
-from hairpin.sim.sensors.paving import carriageway, zebra
+from hairpin.sim.sensors.surfaces import road_surfaces, zebra
 
 CAMERA = {"sensor": "camera"}
 
 
 def paved(scene):
-    corners = np.concatenate([patch.corners for patch in carriageway(scene)])
+    corners = np.concatenate([patch.corners for patch in road_surfaces(scene)])
     return shapely.union_all(shapely.make_valid(shapely.polygons(corners)), grid_size=1e-3)
 
 

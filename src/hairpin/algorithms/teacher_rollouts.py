@@ -22,7 +22,7 @@ from hairpin.policy.base import Policy
 from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.planners import own_state_key
 from hairpin.policy.scripted import FollowLog
-from hairpin.sim.race.observation import STATE_SIZE
+from hairpin.sim.sensors.vector.race import STATE_SIZE
 from hairpin.sim.simulator import Simulator
 
 # Everyone has a human, who starts as logged and is followed through any contact.

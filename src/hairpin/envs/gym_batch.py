@@ -19,7 +19,7 @@ from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
 from hairpin.plugins import import_source, load_plugin
 from hairpin.sim.seeds import Seed, derive_seed, world_seeds
-from hairpin.sim.step import Observation, Step, checked_actions
+from hairpin.sim.step import Observation, Step, check_actions
 
 logger = logging.getLogger("hairpin")
 
@@ -87,7 +87,7 @@ class GymBatch:
         return self._blank_step()
 
     def step(self, actions: ArrayLike) -> Step:
-        given = checked_actions(actions, self.action_space, self.num_worlds)
+        given = check_actions(actions, self.action_space, self.num_worlds)
         if isinstance(self.action_space, spaces.Box):
             given = np.clip(given, self.action_space.low, self.action_space.high)
         step = self._blank_step()

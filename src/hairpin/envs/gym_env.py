@@ -147,7 +147,7 @@ class SimVectorEnv(Adapter, VectorEnv[Any, Array, Array]):
     def _sparing_held_worlds(self) -> Iterator[None]:
         """Undo whatever happens to them. Restoring a snapshot would redraw all the others."""
         held = self._held
-        saved = [(x, x[held]) for x in self.simulator.task.state] if held.any() else []
+        saved = [(x, x[held]) for x in self.simulator.state_arrays] if held.any() else []
         yield
         for array, rows in saved:
             array[held] = rows

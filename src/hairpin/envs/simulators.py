@@ -88,7 +88,7 @@ class Adapter:
         return self._select({key: value[row].copy() for key, value in obs.items()})
 
     def _draw_frames(self) -> Pixels | None:
-        return self._camera.photograph() if self.render_mode else None
+        return self._camera.render() if self.render_mode else None
 
     def _read_agent(self, step: Step, agent: int) -> tuple[Any, float, bool, bool, Info]:
         """Return what Gymnasium's `step` does, for one agent."""

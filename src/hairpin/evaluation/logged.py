@@ -5,8 +5,13 @@ from collections.abc import Iterable
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.config.sim.traffic import TrafficSettings, VarietySettings
 from hairpin.maps.scene import Scene
-from hairpin.sim.traffic.logs import ARRIVED, poses, roles
-from hairpin.sim.traffic.starts import CONTROL_MODES, is_controlled
+from hairpin.sim.traffic.logs import (
+    ARRIVED,
+    CONTROL_MODES,
+    build_logged_agents,
+    build_poses,
+    is_controlled,
+)
 
 
 def starts_as_logged(scenes: Iterable[Scene], sim: SimSettings) -> bool:
@@ -34,8 +39,8 @@ def recorder_problem(scene: Scene, traffic: TrafficSettings) -> str | None:
         return None
     if log.recorder is None:
         return "no recording car"
-    role, control = roles(scene)[log.recorder], CONTROL_MODES.index("recorder")
-    start = poses(scene, log)[log.recorder, traffic.start_step :][:1]
+    role, control = build_logged_agents(scene)[log.recorder], CONTROL_MODES.index("recorder")
+    start = build_poses(scene, log)[log.recorder, traffic.start_step :][:1]
     if any(is_controlled(role, frame, control) for frame in start):
         return None
     return (

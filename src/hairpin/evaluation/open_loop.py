@@ -58,7 +58,7 @@ def constant_velocity(task: Traffic, agents: Ints, times: Floats) -> Floats:
 def straight_line(task: Traffic, agents: Ints, times: Floats) -> Floats:
     """To the goal at an even speed, arriving as the human's log ends, which no policy is told."""
     who = np.divmod(agents, task.slots)
-    drivers, ticks = task.crowd.drivers[who], np.arange(task.crowd.episodes["ticks"].max() + 1)
+    drivers, ticks = task.state.drivers[who], np.arange(task.state.episodes["ticks"].max() + 1)
     last = (_logged(task, agents, ticks)[1] * ticks).max(axis=1).clip(min=1)
     goals = np.column_stack([drivers["goal_x"], drivers["goal_y"]])[:, None]
     shares = np.minimum(times / (last[:, None] * TICK_SECONDS), 1)
@@ -68,9 +68,9 @@ def straight_line(task: Traffic, agents: Ints, times: Floats) -> Floats:
 def _logged(task: Traffic, agents: Ints, ticks: Ints) -> tuple[Floats, Bools]:
     """[agents, ticks, 2] places in the scene that many ticks from now, and which the log has."""
     worlds, slots = np.divmod(agents, task.slots)
-    scenes, roles = task.worlds["scene"][worlds], task.bodies["role"][worlds, slots][:, None]
-    now = task.crowd.episodes["first_step"][worlds] + task.worlds["tick"][worlds]
-    frames, cast = task.map.frames, np.diff(task.map.roles.starts)[scenes][:, None]
+    scenes, roles = task.worlds["scene"][worlds], task.bodies["log_index"][worlds, slots][:, None]
+    now = task.state.episodes["first_step"][worlds] + task.worlds["tick"][worlds]
+    frames, cast = task.map.frames, np.diff(task.map.logged_agents.starts)[scenes][:, None]
     rows = frames.starts[scenes][:, None] + (now[:, None] + ticks) * cast + roles
     exists = (roles >= 0) & (rows < frames.starts[scenes + 1][:, None])
     found = frames.rows[np.where(exists, rows, 0)]

@@ -14,7 +14,7 @@ from hairpin.evaluation.leaderboard import (
     penalty,
 )
 from hairpin.runs.records import EpisodeRecord
-from hairpin.sim.traffic.referee import OFF_ROUTE_MAX, OFF_ROUTE_MIN
+from hairpin.sim.traffic.route_task import OFF_ROUTE_MAX, OFF_ROUTE_MIN
 
 # Roach's name for each kind of collision: the event, and its `collision_type`.
 _COLLISIONS = {

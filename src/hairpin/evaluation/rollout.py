@@ -22,7 +22,7 @@ from hairpin.policy.base import Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.records import FAILURES, EpisodeRecord, Event, from_json_row, json_row
 from hairpin.sim.seeds import derive_seed, world_seeds
-from hairpin.sim.step import Step, checked_actions
+from hairpin.sim.step import Step, check_actions
 
 CUT_SHORT = "cut_short"
 
@@ -174,7 +174,7 @@ class _Wave:
         return records
 
     def _checked(self, actions: Array) -> Array:
-        return checked_actions(actions, self.env.action_space, self.env.num_agents)
+        return check_actions(actions, self.env.action_space, self.env.num_agents)
 
     def _ending(self, agent: int) -> _Ending:
         step = self.step

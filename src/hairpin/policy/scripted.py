@@ -10,10 +10,10 @@ from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment, random_action
 from hairpin.errors import InputError, suggestion
 from hairpin.policy.base import Decision, Policy
-from hairpin.sim.race.pilot import pursue
+from hairpin.sim.race.course import compute_pursuit_actions
 from hairpin.sim.race.task import Race
 from hairpin.sim.simulator import Simulator
-from hairpin.sim.traffic.idm import drive_all
+from hairpin.sim.traffic.idm import compute_idm_actions
 from hairpin.sim.traffic.state import FOLLOW_LOG
 from hairpin.sim.traffic.task import Traffic
 
@@ -107,7 +107,7 @@ class Idm(_InTraffic):
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         traffic = self.traffic
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
-        drive_all(traffic.crowd, traffic.map, traffic.car, traffic.rules, controls)
+        compute_idm_actions(traffic.state, traffic.map, traffic.car, traffic.rules, controls)
         return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 
 
@@ -142,7 +142,9 @@ class PurePursuit(_Driver):
         race = self.sim.task
         assert isinstance(race, Race)
         actions = np.zeros((*race.bodies.shape, 2), np.float32)
-        pursue(race.worlds, race.bodies, race.racers, race.courses, race.car, self.pace, actions)
+        compute_pursuit_actions(
+            race.worlds, race.bodies, race.racers, race.courses, race.car, self.pace, actions
+        )
         return Decision(actions.reshape(-1, 2), state)
 
 

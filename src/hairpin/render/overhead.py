@@ -20,15 +20,19 @@ from hairpin.render.canvas import (
     box_corners,
 )
 from hairpin.render.observations import Shapes
-from hairpin.sim.contact import LEVEL_GAP
+from hairpin.sim.contact import LEVEL_GAP, STEEPEST_SLOPE
 from hairpin.sim.jit import Record, Records
 from hairpin.sim.map_tables import MapTables, origin_of, rows_of
-from hairpin.sim.race.task import scale_of
-from hairpin.sim.sensors.drawing import SIGNAL_COLOURS, STEEPEST_SLOPE
-from hairpin.sim.sensors.lights import Lights
-from hairpin.sim.sensors.paving import long_line
-from hairpin.sim.sensors.routes import routes_ahead
-from hairpin.sim.sensors.scenery import CLUSTER, PAINT, PAVEMENT, ROAD, UPRIGHT, scenery
+from hairpin.sim.sensors.camera.drawing import SIGNAL_COLOURS
+from hairpin.sim.sensors.camera.scenery import (
+    CLUSTER,
+    PAINT,
+    PAVEMENT,
+    ROAD,
+    UPRIGHT,
+    build_scenery,
+)
+from hairpin.sim.sensors.surfaces import long_line
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 from hairpin.sim.traffic.task import Traffic
@@ -57,11 +61,11 @@ class Overhead:
         self.overlays, self.span = settings.overlays, settings.span
         self.scale = np.array([1, -1]) * WIDTH / self.span
         self.scene = int(sim.task.worlds[world]["scene"])
-        self.lights, self.lead, self.centre = Lights(sim.task), np.zeros(2), np.zeros(2)
+        self.lead, self.centre = np.zeros(2), np.zeros(2)
         self.marks: deque[Floats] = deque(maxlen=math.ceil(_MARK_SECONDS / sim.step_seconds))
         self.last_places = _places(sim.task.bodies[world, : sim.task.slots])
-        map_tables, size = MapTables(sim.scenes[self.scene : self.scene + 1]), scale_of(sim.task)
-        clusters = map_tables.table(partial(scenery, scale=size), CLUSTER).rows
+        map_tables, size = MapTables(sim.scenes[self.scene : self.scene + 1]), sim.task.scale
+        clusters = map_tables.table(partial(build_scenery, scale=size), CLUSTER).rows
         self.ground = _Ground(sim.scenes[self.scene], clusters, size)
         canvas.rectangle((0, 0, WIDTH + 2, HEIGHT + 2), _GROUND)
         canvas.keep()
@@ -98,8 +102,8 @@ class Overhead:
         return np.asarray((points - self.centre) * self.scale + (WIDTH / 2, HEIGHT / 2))
 
     def _draw_stops(self) -> None:
-        if len(stops := rows_of(self.lights.stops, self.scene)):
-            shown = self.lights.shown(slice(self.world, self.world + 1))[0, : len(stops)]
+        if len(stops := rows_of(self.sim.task.stop_lines, self.scene)):
+            shown = self.sim.task.signal_states(slice(self.world, self.world + 1))[0, : len(stops)]
             left, right = (self._shown(_places(stops, end)) for end in "ab")
             colours = np.array(SIGNAL_COLOURS)[shown]
             self.canvas.segments(left, right, max(0.6 * self.scale[0], 1.5), colours)
@@ -108,10 +112,10 @@ class Overhead:
         task, wanted = self.sim.task, np.arange(self.slot + 1)[None] == self.slot
         if not isinstance(task, Traffic):
             return
-        driver = task.crowd.drivers[self.world, self.slot]
+        driver = task.state.drivers[self.world, self.slot]
         points = int(np.clip(driver["remaining"], 0, 400) / 1.5) + 2
         gap = max(float(driver["remaining"]), 0.0) / (points - 1)
-        lines, counts = routes_ahead(task, slice(self.world, self.world + 1), wanted, points, gap)
+        lines, counts = task.routes_ahead(slice(self.world, self.world + 1), wanted, points, gap)
         route = self._shown(lines[0, self.slot, : counts[0, self.slot]])
         self.canvas.line(route, max(1.2 * self.scale[0], 1.5), GOOD, 0.3)
         goal = self._shown(np.array([driver["goal_x"], driver["goal_y"]]))
@@ -120,17 +124,17 @@ class Overhead:
         beyond = np.abs((goal - middle) / (middle - (8, 32))).max()
         if beyond > 1:
             self.canvas.dot(middle + (goal - middle) / beyond, 3.5, GOOD)
-        radius = task.crowd.coefficients[self.world, self.slot, GOAL_RADIUS] * self.scale[0]
+        radius = task.state.coefficients[self.world, self.slot, GOAL_RADIUS] * self.scale[0]
         self.canvas.ring(goal, max(radius, 4), 1.5, GOOD)
 
     def _draw_log(self, task: Traffic, body: Record) -> None:
         """The path that the human took, and where on it they were by now."""
-        if (role := body["role"]) < 0:
+        if (role := body["log_index"]) < 0:
             return
-        roles = len(rows_of(task.map.roles, self.scene))
+        roles = len(rows_of(task.map.logged_agents, self.scene))
         frames = rows_of(task.map.frames, self.scene)[role::roles]
         self.canvas.line(self._shown(_places(frames[frames["valid"]])), 1.2, _HUMAN, 0.8)
-        now = task.crowd.episodes[self.world]["first_step"] + task.worlds[self.world]["tick"]
+        now = task.state.episodes[self.world]["first_step"] + task.worlds[self.world]["tick"]
         if now < len(frames) and (frame := frames[now])["valid"]:
             box = [
                 *(frame[name] for name in ("x", "y", "cos", "sin")),

@@ -5,14 +5,56 @@ Every reported contact is therefore a real overlap, and no speed carries a body 
 """
 
 import math
+from functools import lru_cache
 
-from hairpin.sim.jit import Record, Records, inlined, kernel
-from hairpin.sim.map_tables import Layer, cell_at, members_of, project
-from hairpin.sim.state import HIT_BODY, HIT_NOTHING, wrap_angle
+import numpy as np
+
+from hairpin.arrays import Floats, Ints
+from hairpin.maps.geometry import simplify
+from hairpin.maps.scene import Edge, EdgeKind, Scene
+from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
+from hairpin.sim.map_tables import Layer, cell_at, members_of, origin_of, project
+from hairpin.sim.state import HIT_BARRIER, HIT_BODY, HIT_CONE, HIT_EDGE, HIT_NOTHING, wrap_angle
+
+# The free side is on the left of a -> b. `kind` indexes HIT_NAMES.
+SEGMENT = record_type(ax="f4", ay="f4", bx="f4", by="f4", az="f4", bz="f4", kind="i4")
+TOLERANCE = 0.03
+_CONE_BASE = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1], [1, 1]])
 
 LEVEL_GAP = 3.0  # metres of height between things that pass over and under each other
+STEEPEST_SLOPE = 0.12  # of a road; what is higher or lower than it allows is on another level
 
 Pose = tuple[float, float, float, float]  # x, y, and the cosine and sine of the heading
+
+
+def build_obstacles(scene: Scene, tolerance: float = TOLERANCE) -> Records:
+    """Return the segments of cones' bases, barriers, and road edges but a track's painted ones."""
+    origin = origin_of(scene)
+    parts = [np.empty(0, SEGMENT)]
+    for edge in scene.edges:
+        barrier = edge.kind == EdgeKind.BARRIER
+        if barrier or not scene.is_track:
+            kept = _corners(edge, tolerance)
+            kind = HIT_BARRIER if barrier else HIT_EDGE
+            parts.append(segments(edge.points[kept] - origin, edge.elevation[kept], kind))
+    for cone in scene.cones:
+        base = np.array([cone.x, cone.y]) - origin + cone.radius * _CONE_BASE
+        parts.append(segments(base, np.zeros(5), HIT_CONE))
+    return np.concatenate(parts)
+
+
+@lru_cache(64)  # generated logs come in runs that share a town
+def _corners(edge: Edge, tolerance: float) -> Ints:
+    # Height only has to tell bridges apart, so it gets ten times the tolerance.
+    return simplify(np.column_stack([edge.points, edge.elevation / 10]), tolerance)
+
+
+def segments(points: Floats, elevation: Floats, kind: int) -> Records:
+    rows = np.zeros(len(points) - 1, SEGMENT)
+    rows["ax"], rows["ay"], rows["az"] = *points[:-1].T, elevation[:-1]
+    rows["bx"], rows["by"], rows["bz"] = *points[1:].T, elevation[1:]
+    rows["kind"] = kind
+    return rows
 
 
 @inlined
@@ -26,8 +68,8 @@ def pose_during_tick(body: Record, share: float) -> Pose:
 
 
 @inlined
-def box_meets_segment(pose: Pose, length: float, width: float, segment: Record) -> bool:
-    """Separating-axis test on the box's two axes and the segment's normal."""
+def box_overlaps_segment(pose: Pose, length: float, width: float, segment: Record) -> bool:
+    """Run the separating-axis test on the box's two axes and the segment's normal."""
     x, y, cos, sin = pose
     dx, dy = (segment.ax + segment.bx) / 2 - x, (segment.ay + segment.by) / 2 - y
     ex, ey = (segment.bx - segment.ax) / 2, (segment.by - segment.ay) / 2
@@ -41,8 +83,8 @@ def box_meets_segment(pose: Pose, length: float, width: float, segment: Record) 
 
 
 @kernel
-def boxes_meet(a: Record, a_pose: Pose, b: Record, b_pose: Pose) -> bool:
-    """Separating-axis test on the four axes of two bodies."""
+def boxes_overlap(a: Record, a_pose: Pose, b: Record, b_pose: Pose) -> bool:
+    """Run the separating-axis test on the four axes of two bodies."""
     ax, ay, a_cos, a_sin = a_pose
     bx, by, b_cos, b_sin = b_pose
     dx, dy = 2 * (bx - ax), 2 * (by - ay)
@@ -57,13 +99,13 @@ def boxes_meet(a: Record, a_pose: Pose, b: Record, b_pose: Pose) -> bool:
 
 @inlined
 def _poses_needed(dx: float, dy: float, thickness: float) -> int:
-    """How many poses to test when two things, together `thickness` thick, shift by (dx, dy)."""
+    """Count the poses to test when two things, together `thickness` thick, shift by (dx, dy)."""
     return min(int(math.sqrt(dx * dx + dy * dy) / max(thickness / 2, 0.05)) + 1, 1000)
 
 
 @inlined
 def bodies_touch(a: Record, b: Record) -> bool:
-    """Whether two bodies overlapped during the last tick."""
+    """Return whether two bodies overlapped during the last tick."""
     dx = (a.x - a.last_x) - (b.x - b.last_x)
     dy = (a.y - a.last_y) - (b.y - b.last_y)
     reach = (a.length + a.width + b.length + b.width) / 2 + abs(dx) + abs(dy)
@@ -72,14 +114,14 @@ def bodies_touch(a: Record, b: Record) -> bool:
     poses = _poses_needed(dx, dy, min(a.length, a.width) + min(b.length, b.width))
     for index in range(poses, 0, -1):
         share = 1.0 if index == poses else index / poses
-        if boxes_meet(a, pose_during_tick(a, share), b, pose_during_tick(b, share)):
+        if boxes_overlap(a, pose_during_tick(a, share), b, pose_during_tick(b, share)):
             return True
     return False
 
 
 @kernel
-def body_touched(bodies: Records, index: int) -> int:
-    """The HIT code of a body that `bodies[index]` touched during the last tick."""
+def find_touched_body(bodies: Records, index: int) -> int:
+    """Return the HIT code of a body that `bodies[index]` touched during the last tick."""
     body = bodies[index]
     for other in range(len(bodies)):
         if bodies[other].present and other != index and bodies_touch(body, bodies[other]):
@@ -96,8 +138,8 @@ def on_same_level(body: Record, segment: Record) -> bool:
 
 
 @inlined
-def obstacle_touched(obstacles: Layer, scene: int, body: Record) -> int:
-    """The HIT code of an obstacle that a body touched during the last tick."""
+def find_touched_obstacle(obstacles: Layer, scene: int, body: Record) -> int:
+    """Return the HIT code of an obstacle that a body touched during the last tick."""
     grid = obstacles.grids[scene]
     poses = _poses_needed(body.x - body.last_x, body.y - body.last_y, min(body.length, body.width))
     for index in range(1, poses + 1):
@@ -111,7 +153,7 @@ def obstacle_touched(obstacles: Layer, scene: int, body: Record) -> int:
             start = members_of(obstacles, grid, left, row)[0]
             for member in range(start, members_of(obstacles, grid, right, row)[1]):
                 segment = obstacles.rows[obstacles.members[member]]
-                meets = box_meets_segment(pose, body.length, body.width, segment)
+                meets = box_overlaps_segment(pose, body.length, body.width, segment)
                 if meets and on_same_level(body, segment):
                     return int(segment.kind)
     return HIT_NOTHING

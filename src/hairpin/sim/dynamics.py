@@ -47,7 +47,7 @@ def drive(
     new_speed = max(speed + (push - car.drag * speed * abs(speed)) * car.dt, -car.reverse_speed)
     if new_speed * speed < 0:  # brakes stop the car; they do not throw it the other way
         new_speed = 0.0
-    roll(body, new_speed, curvature, car.dt)
+    move_along_arc(body, new_speed, curvature, car.dt)
 
 
 @kernel
@@ -64,22 +64,24 @@ def drive_by_jerk(body: Record, car: Record, lateral: float, forward: float, gai
     new_speed = min(max(speed + push * car.dt, -car.reverse_speed), car.top_speed)
     if new_speed * speed < 0 or (speed == 0 and push < 0 and forward > _INTO_REVERSE):
         new_speed = 0.0
-    roll(body, new_speed, math.tan(angle) / wheelbase, car.dt)
+    move_along_arc(body, new_speed, math.tan(angle) / wheelbase, car.dt)
     body.steering, body.pedal = angle / car.max_steering, body.acceleration / car.braking
 
 
 @kernel
-def controls_for(body: Record, car: Record, curvature: float, push: float) -> tuple[float, float]:
-    """Steering and throttle for a curvature and an acceleration, without ever reversing."""
+def compute_controls(
+    body: Record, car: Record, curvature: float, push: float
+) -> tuple[float, float]:
+    """Return steering and throttle for a curvature (1/m) and a `push` (m/s²), never reversing."""
     push += car.drag * body.speed**2
     throttle = push / (engine_limit(car, abs(body.speed)) if push > 0 else car.braking)
     throttle = min(max(throttle, 0.9 * _INTO_REVERSE), 1.0) if body.speed >= 0 else 0.5
-    return steering_for(body, car, curvature), throttle
+    return compute_steering(body, car, curvature), throttle
 
 
 @kernel
-def jerks_for(body: Record, car: Record, curvature: float, push: float) -> tuple[float, float]:
-    """The same for `drive_by_jerk`."""
+def compute_jerks(body: Record, car: Record, curvature: float, push: float) -> tuple[float, float]:
+    """Do as `compute_controls` does, for the actions of `drive_by_jerk`."""
     present = math.tan(body.steering * car.max_steering) / (WHEELBASE_SHARE * body.length)
     lateral = (curvature - present) * max(body.speed**2, 1.0) / (_JERK * car.dt)
     change = (push - body.acceleration) / car.dt
@@ -88,14 +90,14 @@ def jerks_for(body: Record, car: Record, curvature: float, push: float) -> tuple
 
 
 @kernel
-def steering_for(body: Record, car: Record, curvature: float) -> float:
-    """The steering action that would hold a `curvature`, given enough grip."""
+def compute_steering(body: Record, car: Record, curvature: float) -> float:
+    """Return the steering action that would hold a `curvature` (1/m), given enough grip."""
     angle = math.atan(curvature * (WHEELBASE_SHARE * body.length + car.understeer * body.speed**2))
     return float(min(max(angle / car.max_steering, -1.0), 1.0))
 
 
 @kernel
-def roll(body: Record, new_speed: float, curvature: float, dt: float) -> None:
+def move_along_arc(body: Record, new_speed: float, curvature: float, dt: float) -> None:
     """Move along an arc. The centre, half a wheelbase ahead of the rear axle, also drifts in."""
     speed = (body.speed + new_speed) / 2
     drift = min(max(WHEELBASE_SHARE * body.length / 2 * curvature, -0.8), 0.8)

@@ -1,17 +1,18 @@
-"""Scenes as the flat arrays that kernels read. Worlds hold an index into them, never a copy."""
+"""Map tables: scenes as the flat arrays that kernels read. Worlds hold only an index into them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import DTypeLike
 
-from hairpin.arrays import Bools, Floats, Ints
-from hairpin.maps.collection import Routed, entries_of
+from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.maps.collection import Entry, Routed, entries_of, loaded
 from hairpin.maps.scene import Scene
-from hairpin.sim.compiled import compiled
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type, view_kernel
+from hairpin.sim.kernel_cache import open_cache
 
 _GRID = record_type(x="f4", y="f4", size="f4", columns="i4", rows="i4", first_cell="i8")
 _MOST_CELLS = 2**18
@@ -19,14 +20,14 @@ Build = Callable[[Scene], Records]
 
 
 class Table(NamedTuple):
-    """The rows of all scenes. Scene `s` has those from `starts[s]` up to `starts[s + 1]`."""
+    """A table has the rows of all scenes: for scene `s`, `rows[starts[s] : starts[s + 1]]`."""
 
     rows: Records
     starts: Ints
 
 
 class Layer(NamedTuple):
-    """Rows that can be looked up by place, through one grid of square cells for each scene.
+    """A layer is a table that can be searched by place, through a grid for each scene.
 
     Cell `c` lists `members[cell_starts[c]:cell_starts[c + 1]]`, which are indices into `rows`.
     """
@@ -39,7 +40,7 @@ class Layer(NamedTuple):
 
 
 class MapTables:
-    """Tables of stored scenes are built once, and read from the cache from then on."""
+    """This builds the tables of a list of scenes, and caches those of scenes from files."""
 
     def __init__(self, scenes: Sequence[Scene]) -> None:
         self.scenes = scenes
@@ -47,11 +48,9 @@ class MapTables:
         self.origins: Floats = self.table(origin_of, np.dtype(float)).rows.reshape(-1, 2)
 
     def table(self, build: Build, dtype: np.dtype[Any]) -> Table:
-        def arrays(scene: Scene) -> list[Records]:
-            return [build(scene)]
-
-        parts = [part for (part,) in self._compiled(_recipe(build), arrays, [dtype])]
-        return Table(_joined(parts, dtype), _starts(parts))
+        """Stack the rows that `build` makes of each scene."""
+        parts = [part for (part,) in self._load_all(_recipe(build), lambda x: [build(x)], [dtype])]
+        return Table(_concatenate(parts, dtype), _starts(parts))
 
     def layer(
         self,
@@ -70,22 +69,24 @@ class MapTables:
         def arrays(scene: Scene) -> list[Records]:
             rows = build(scene)
             chosen = np.arange(len(rows)) if listed is None else np.flatnonzero(listed(rows))
-            grid, counts, members = _index(rows[chosen], cell, reach)
+            grid, counts, members = _build_grid(rows[chosen], cell, reach)
             return [rows, grid, counts, chosen[members].astype(np.int32)]
 
         recipe, types = f"{_recipe(build)} {cell} {reach}", (dtype, _GRID, np.int32, np.int32)
-        rows, grids, counts, members = zip(*self._compiled(recipe, arrays, types), strict=True)
-        starts, stacked = _starts(rows), _joined(grids, _GRID)
+        rows, grids, counts, members = zip(*self._load_all(recipe, arrays, types), strict=True)
+        starts, stacked = _starts(rows), _concatenate(grids, _GRID)
         stacked["first_cell"] = _starts(counts)[:-1]
         cell_starts = np.cumsum(np.concatenate([np.zeros(1, np.int32), *counts]), dtype=np.int32)
         indices = [part + np.int32(start) for part, start in zip(members, starts, strict=False)]
-        return Layer(_joined(rows, dtype), starts, stacked, cell_starts, np.concatenate(indices))
+        return Layer(
+            _concatenate(rows, dtype), starts, stacked, cell_starts, np.concatenate(indices)
+        )
 
-    def _compiled(
+    def _load_all(
         self, recipe: str, build: Callable[[Scene], list[Records]], types: Sequence[DTypeLike]
     ) -> list[Sequence[Records]]:
-        """A town is built once for all of its routes."""
-        built = {x: compiled(x, recipe, build, types) for x in dict.fromkeys(self._entries)}
+        """Return each scene's arrays. A town is built once for all of its routes."""
+        built = {x: load_or_build(x, recipe, build, types) for x in dict.fromkeys(self._entries)}
         return [built[entry] for entry in self._entries]
 
 
@@ -95,25 +96,32 @@ def _recipe(build: Build) -> str:
     return f"{build.__module__}.{build.__qualname__}"
 
 
-def _joined(parts: Sequence[Records], dtype: np.dtype[Any]) -> Records:
-    """As bytes, since NumPy copies records field by field."""
+def _concatenate(parts: Sequence[Records], dtype: np.dtype[Any]) -> Records:
+    """Concatenate as bytes, since NumPy copies records field by field."""
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(dtype)
 
 
 def origin_of(scene: Scene) -> Floats:
-    """A point within the scene. Files' coordinates reach millions of metres, past float32."""
+    """Return a point [2] in the scene. Files' coordinates are too large for float32."""
     if scene.lanes:
         return np.round(scene.lanes[len(scene.lanes) // 2].centre[0, :])
     assert scene.log is not None, "a scene has lanes or logged agents"
     return np.round(scene.log.positions[scene.log.valid][0, :2])
 
 
+def split_segments(starts: Floats, steps: Floats, counts: Ints) -> tuple[Floats, Ints]:
+    """Cut segments into `counts` equal pieces each. Return the pieces' middles and segments."""
+    owners = np.repeat(np.arange(len(steps)), counts)
+    shares = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners] + 0.5) / counts[owners]
+    return starts[owners] + shares[:, None] * steps[owners], owners
+
+
 def _starts(parts: Sequence[Records]) -> Ints:
     return np.cumsum([0, *map(len, parts)])
 
 
-def _index(rows: Records, cell: float, reach: float) -> tuple[Records, Ints, Ints]:
-    """One scene's grid, the number of rows in each cell, and those rows' indices by cell."""
+def _build_grid(rows: Records, cell: float, reach: float) -> tuple[Records, Ints, Ints]:
+    """Return one scene's grid, the number of rows in each cell, and their indices by cell."""
     points = "ax" not in (rows.dtype.names or ())
     fields = ("x", "y", "x", "y") if points else ("ax", "ay", "bx", "by")
     segments = np.column_stack([rows[name] for name in fields]).astype(np.float64)
@@ -155,7 +163,7 @@ def rows_of(table: Table | Layer, scene: int) -> Records:
 
 @inlined
 def project(x: float, y: float, ax: float, ay: float, bx: float, by: float) -> tuple[float, float]:
-    """How far along a segment (0 to 1) its point nearest to (x, y) is, and the squared distance."""
+    """Return where on a segment (0 to 1) it is nearest to (x, y), and the squared distance."""
     ex, ey, dx, dy = bx - ax, by - ay, x - ax, y - ay
     share = min(max((dx * ex + dy * ey) / (ex * ex + ey * ey + 1e-12), 0.0), 1.0)
     return share, (dx - share * ex) ** 2 + (dy - share * ey) ** 2
@@ -163,7 +171,7 @@ def project(x: float, y: float, ax: float, ay: float, bx: float, by: float) -> t
 
 @inlined
 def cell_at(grid: Record, x: float, y: float) -> tuple[int, int]:
-    """Column and row of the cell that holds a point, or else of the nearest one."""
+    """Return the column and row of the cell that holds a point, or else of the nearest one."""
     column = min(max((x - grid.x) / grid.size, 0.0), grid.columns - 1)
     row = min(max((y - grid.y) / grid.size, 0.0), grid.rows - 1)
     return int(column), int(row)
@@ -171,14 +179,30 @@ def cell_at(grid: Record, x: float, y: float) -> tuple[int, int]:
 
 @inlined
 def members_of(layer: Layer, grid: Record, column: int, row: int) -> tuple[int, int]:
-    """The range of `layer.members` that one cell lists."""
+    """Return the range of `layer.members` that one cell lists."""
     cell = grid.first_cell + row * grid.columns + column
     return layer.cell_starts[cell], layer.cell_starts[cell + 1]
 
 
 @inlined
 def members_near(layer: Layer, scene: int, x: float, y: float) -> tuple[int, int]:
-    """A range of `layer.members` that includes every row within the layer's reach of a point."""
+    """Return a range of `layer.members` with every row within the layer's reach of a point."""
     grid = layer.grids[scene]
     column, row = cell_at(grid, x, y)
     return members_of(layer, grid, column, row)
+
+
+def load_or_build(
+    entry: Entry, recipe: str, build: Callable[[Scene], Sequence[Array]], types: Sequence[DTypeLike]
+) -> Sequence[Array]:
+    """Return the flat arrays of `types` that `build` makes of a scene, cached under `recipe`."""
+    if isinstance(entry, Scene):
+        return build(loaded(entry))
+    cache, key = open_cache("tables"), f"{entry.identity} {recipe}"
+    if (content := cache.read(key)) is not None:
+        stored = safetensors.numpy.load(content)
+        return [stored[str(index)].view(dtype) for index, dtype in enumerate(types)]
+    arrays = build(loaded(entry))
+    parts = {str(index): np.frombuffer(x.tobytes(), np.uint8) for index, x in enumerate(arrays)}
+    cache.write(key, safetensors.numpy.save(parts))
+    return arrays

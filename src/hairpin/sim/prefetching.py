@@ -34,7 +34,7 @@ def _prefetch_byte(_: Any, array: Any, offset: Any) -> Any:
 
 @inlined
 def prefetch(array: Array, start: int, count: int) -> None:
-    """Elements from a flat index of a contiguous array. Going past its end is harmless."""
+    """Ask for `count` elements of a contiguous array. Going past its end is harmless."""
     for offset in range(start * array.itemsize, (start + count) * array.itemsize, _LINE):
         _prefetch_byte(array, offset)
 

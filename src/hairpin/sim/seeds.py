@@ -13,7 +13,7 @@ Seed = int | Sequence[int]
 
 
 def world_seeds(seed: Seed, count: int) -> Ints:
-    """[count] episode seeds: as given, or drawn from one so that more worlds only append."""
+    """Return episode seeds [count], as given or drawn from one. More worlds only append."""
     given = as_array(seed, "seed")
     if given.dtype.kind not in "iu" or (given < 0).any() or given.shape not in ((), (count,)):
         raise InputError(f"seed must be a whole number from 0, or a list of {count} of them.")
@@ -23,6 +23,6 @@ def world_seeds(seed: Seed, count: int) -> Ints:
 
 
 def derive_seed(seed: int, purpose: str) -> int:
-    """A seed of 48 bits, so exact in JSON, that is unrelated to those for other purposes."""
+    """Derive a seed of 48 bits, so exact in JSON, that is unrelated to other purposes' seeds."""
     sequence = np.random.SeedSequence([seed, zlib.crc32(purpose.encode())])
     return int(sequence.generate_state(1, np.uint64)[0]) >> 16

@@ -2,8 +2,10 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property, partial
-from types import TracebackType
+from importlib import import_module
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +13,9 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from hairpin.arrays import Array, Bools, Floats, Ints, Pixels
+from hairpin.config.env import SIMULATOR
 from hairpin.config.sim.simulator import SimSettings
+from hairpin.distributed.cores import available_cores
 from hairpin.errors import InputError
 from hairpin.formats import SIMULATOR_VERSION
 from hairpin.maps.collection import Entry
@@ -20,25 +24,23 @@ from hairpin.sim.jit import Records, kernel
 from hairpin.sim.map_tables import MapTables
 from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import Seed, world_seeds
-from hairpin.sim.sensors.birdview import Birdview
-from hairpin.sim.sensors.camera import Camera
-from hairpin.sim.sensors.lidar import Lidar
+from hairpin.sim.sensors.base import Sensor
+from hairpin.sim.sensors.vector import make_state_sensor
 from hairpin.sim.snapshots import Snapshots
 from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
-from hairpin.sim.step import Observation, Step, as_array, checked_actions
-from hairpin.sim.task import Sensor, Task
-from hairpin.sim.threads import WorldThreads
-from hairpin.sim.traffic.agent_count import has_someone_to_control
-from hairpin.sim.traffic.points import Points
+from hairpin.sim.step import Observation, Step, as_array, check_actions
+from hairpin.sim.task import Task
+from hairpin.sim.traffic.logs import has_someone_to_control
 from hairpin.sim.traffic.route_task import RouteTask
 from hairpin.sim.traffic.task import Traffic
 
 _HIT_NAMES = np.array(HIT_NAMES)
 _MOST_DRAWS = 1000
+_FEWEST_WORLDS = 8  # for a thread; below this, waking it costs more than it saves
 
 
 class _Flags(NamedTuple):
-    """[worlds, slots] copies of those in the bodies and the report."""
+    """These are copies [worlds, slots] of the flags in the bodies and the report."""
 
     active: Bools
     fresh: Bools
@@ -46,12 +48,42 @@ class _Flags(NamedTuple):
     truncated: Bools
 
 
-class Simulator:
-    """Agent `a` is slot `a % slots` of world `a // slots`.
+class _Threads:
+    """Plain threads share out the worlds, since kernels release the GIL.
 
-    An episode depends on its scene, its seed and the actions taken, and on nothing else: not on
-    the number of worlds or threads, nor on which world runs it.
+    Unlike Numba's own thread pool, they tolerate several simulators running at once.
     """
+
+    def __init__(self, worlds: int, threads: int | None) -> None:
+        count = threads or max(min(available_cores(), worlds // _FEWEST_WORLDS), 1)
+        count = min(count, worlds)
+        bounds = [worlds * index // count for index in range(count + 1)]
+        self.spans = [slice(start, stop) for start, stop in pairwise(bounds)]
+        self.pool = ThreadPoolExecutor(max(count - 1, 1), "hairpin-sim")
+
+    def run(self, work: Callable[[slice], None]) -> None:
+        futures = [self.pool.submit(work, span) for span in self.spans[1:]]
+        try:
+            work(self.spans[0])
+        finally:
+            if futures:
+                wait(futures)
+        for future in futures:
+            future.result()
+
+    def close(self) -> None:
+        self.pool.shutdown()
+
+
+class Simulator:
+    """A simulator steps many worlds together, and restarts their episodes as they end.
+
+    Agent `a` is slot `a % slots` of world `a // slots`. An episode depends on its scene, its seed
+    and the actions taken, and not on the number of worlds or threads, nor on its world.
+    """
+
+    capabilities = SIMULATOR
+    gaps: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -74,7 +106,11 @@ class Simulator:
             raise InputError(f"worlds and threads must be at least 1, not {worlds} and {threads}.")
         self.scenes, self.settings = scenes, settings or SimSettings()
         self.task = self._new_task(MapTables(scenes), worlds, slots)
-        self.sensors = _make_sensors(self.task, self.settings, policy_frames)
+        module = import_module(f"hairpin.sim.sensors.{self.settings.sensor}")
+        sensor: Sensor = module.make_sensor(self.task, self.settings, policy_frames)
+        own_state = [] if sensor.includes_own_state else [make_state_sensor(self.task)]
+        self.sensors = [sensor, *own_state]
+        self.state_arrays = self.task.state_arrays + sensor.state_arrays
         self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
         self.action_space = self.task.action_space
         boxes = {key: box for sensor in self.sensors for key, box in sensor.spaces.items()}
@@ -89,14 +125,18 @@ class Simulator:
         # Most slots of traffic are idle, and even a glance at each one's records would take long.
         self._flags = _Flags(*np.zeros((4, worlds, self.task.slots), bool))
         self._acted: Ints = np.empty(0, int)
-        self._struck = self._acted
+        self._with_hit = self._acted
         self._hits = np.zeros(self.num_agents, _HIT_NAMES.dtype)
-        self._threads = WorldThreads(worlds, threads)
+        self._threads = _Threads(worlds, threads)
         self.choose_episodes: Callable[[Ints, Ints], tuple[Ints, Ints]] | None = None
-        """Is given the scenes and seeds that restarting worlds drew, and gives those to run."""
+        """This maps the scenes and seeds that restarting worlds drew to those that they run."""
         self._seed: int | None = seed
         self._options: dict[str, Any] = {"worlds": worlds, "seed": seed, "threads": threads}
         self._options |= {"policy_frames": policy_frames, "slots": slots}
+
+    @property
+    def simulator(self) -> Self:
+        return self
 
     @property
     def step_seconds(self) -> float:
@@ -109,7 +149,7 @@ class Simulator:
         `scenes` gives each world's index into `self.scenes`, for this episode only.
         """
         worlds = self.task.worlds
-        chosen = None if scenes is None else self._checked_scenes(scenes)
+        chosen = None if scenes is None else self._check_scenes(scenes)
         seed = self._seed if seed is None else seed
         if seed is not None:
             worlds["seed"] = world_seeds(seed, self.num_worlds)
@@ -118,36 +158,36 @@ class Simulator:
         if chosen is None:
             self._threads.run(lambda span: self._begin(span, everywhere[span], seed is None))
         else:
-            _draw_episodes(worlds, everywhere, len(self.scenes), seed is None)
+            _sample_episodes(worlds, everywhere, len(self.scenes), seed is None)
             worlds["scene"] = chosen
             self._threads.run(lambda span: self.task.begin(span, everywhere[span]))
-        return self._look_again()
+        return self._observe_all()
 
     def step(self, actions: ArrayLike) -> Step:
         """Apply `actions` [num_agents, ...], clipped to the action space."""
         self._require_reset()
         task = self.task
-        given = checked_actions(actions, self.action_space, self.num_agents)
+        given = check_actions(actions, self.action_space, self.num_agents)
         given = given.reshape(self.num_worlds, task.slots, *given.shape[1:])
         self._clear_report()
         self._acted = np.flatnonzero(self._flags.active)
         self._threads.run(lambda span: task.advance(span, given[span]))
-        terms = task.reward_terms(self._acted)
+        terms = task.compute_rewards(self._acted, self._view_of)
         self._threads.run(self._restart_and_observe)
-        return self._step(terms)
+        return self._build_step(terms)
 
     def episodes(self) -> tuple[Ints, Ints]:
         """Give the scene index and the seed of each world's present episode, [worlds] each."""
         return self.task.worlds["scene"].copy(), self.task.worlds["seed"].copy()
 
     def poses(self) -> Floats:
-        """[num_agents, 3] x, y and heading in the map file's own frame."""
+        """Return x, y (m) and heading (rad) [num_agents, 3] in the map file's own frame."""
         origins = self.task.map_tables.origins[self.task.worlds["scene"]]
         x, y = self._agents["x"] + origins[:, :1], self._agents["y"] + origins[:, 1:]
         return np.stack([x, y, self._agents["heading"]], axis=-1).reshape(-1, 3)
 
     def snapshot(self) -> Pixels:
-        """[worlds, bytes] a copy of each world's whole state, random generator included."""
+        """Copy each world's whole state, random generator included, as bytes [worlds, bytes]."""
         self._require_reset()
         return self._snapshots.take()
 
@@ -159,20 +199,18 @@ class Simulator:
         """
         if worlds is not None:
             self._require_reset()
-        targets = np.arange(self.num_worlds) if worlds is None else self._checked_worlds(worlds)
+        targets = np.arange(self.num_worlds) if worlds is None else self._check_worlds(worlds)
         self._snapshots.put(snapshot, targets)
         self._seed = None
-        return self._look_again()
+        return self._observe_all()
 
     def save_state(self) -> dict[str, Array]:
         return {"worlds": self.snapshot(), "version": np.array([SIMULATOR_VERSION])}
 
     def load_state(self, state: dict[str, Array]) -> Step:
-        """Worlds of another version, whose rows no longer fit, begin new episodes."""
-        rows = state["worlds"]
-        if np.array_equal(state.get("version", [1]), [SIMULATOR_VERSION]) or self._snapshots.fit(
-            rows
-        ):
+        """Restore saved worlds. Those of another version that no longer fit begin new episodes."""
+        rows, version = state["worlds"], state.get("version", [1])
+        if np.array_equal(version, [SIMULATOR_VERSION]) or self._snapshots.fit(rows):
             return self.restore(rows)
         return self.reset(zlib.crc32(rows.tobytes()))
 
@@ -180,7 +218,7 @@ class Simulator:
         self._threads.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is built afresh and restored, since copying would part arrays from their views."""
+        """Build a copy afresh and restore it, since copying would part arrays from their views."""
         build = partial(type(self), self.scenes, self.settings, **self._options)
         return build, (), self.snapshot() if self._seed is None else None
 
@@ -190,28 +228,35 @@ class Simulator:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     @cached_property
     def _snapshots(self) -> Snapshots:
-        return Snapshots(self.task)
+        return Snapshots(self.task, self.state_arrays)
 
     def _new_task(self, map_tables: MapTables, worlds: int, slots: int | None) -> Task:
-        """A remote simulator has its own, in which another program does the moving."""
-        return _make_task(map_tables, worlds, self.settings, slots)
+        """Make the task. A remote simulator has its own, in which another program moves cars."""
+        sim = self.settings
+        if sim.task == "race":
+            return Race(map_tables, worlds, sim.race, sim.car, sim.action_repeat)
+        if sim.traffic.start == "route":
+            return RouteTask(map_tables, worlds, sim.traffic, sim.car, sim.action_repeat)
+        return Traffic(map_tables, worlds, sim.traffic, sim.car, sim.action_repeat, slots)
 
     def _restart_and_observe(self, span: slice) -> None:
         flags = _Flags(*(each[span] for each in self._flags))
         finished = np.empty(len(flags.active), bool)
-        if _note_endings(self.task.report[span], flags, finished):
+        if _update_flags(self.task.report[span], flags, finished):
             self._observe(span, flags.terminated | flags.truncated, self._final_obs)
         if finished.any():
             self._begin(span, finished, True)
             flags.active[finished] = flags.fresh[finished] = self._agents["active"][span][finished]
         self._observe(span, flags.active, self._obs)
+
+    def _view_of(self, agent: int) -> tuple[Any, int]:
+        world, slot = divmod(agent, self.task.slots)
+        return world, slot
 
     def _clear_report(self) -> None:
         self.task.report.reshape(self.num_agents, 1).view(np.uint8)[self._acted] = 0
@@ -223,11 +268,11 @@ class Simulator:
         """Draw episodes, and draw again for any that turns out to have nobody to control."""
         for attempt in range(_MOST_DRAWS):
             worlds = self.task.worlds[span]
-            _draw_episodes(worlds, starting, len(self.scenes), new_seed or attempt > 0)
+            _sample_episodes(worlds, starting, len(self.scenes), new_seed or attempt > 0)
             if self.choose_episodes:
                 scenes, seeds = worlds["scene"], worlds["seed"]
                 chosen, seeds[starting] = self.choose_episodes(scenes[starting], seeds[starting])
-                _draw_episodes(worlds, starting, len(self.scenes), False)  # from the chosen seeds
+                _sample_episodes(worlds, starting, len(self.scenes), False)  # from the chosen seeds
                 scenes[starting] = chosen
             self.task.begin(span, starting)
             starting = starting.copy()
@@ -244,24 +289,24 @@ class Simulator:
         for sensor in self.sensors:
             sensor.observe(span, wanted, out)
 
-    def _look_again(self) -> Step:
-        """The current observations, with nothing having happened."""
+    def _observe_all(self) -> Step:
+        """Return the current observations, with nothing having happened."""
         self._clear_report()
         active, fresh = self._flags[:2]
         active[:], fresh[:] = self._agents["active"], self._agents["fresh"]
         self._threads.run(lambda span: self._observe(span, active[span], self._obs))
-        return self._step(self.task.reward_terms(self._acted))
+        return self._build_step(self.task.compute_rewards(self._acted, self._view_of))
 
-    def _step(self, terms: dict[str, Floats]) -> Step:
+    def _build_step(self, terms: dict[str, Floats]) -> Step:
         def by_agent(buffers: Observation) -> Observation:
             return {key: value.reshape(-1, *value.shape[2:]) for key, value in buffers.items()}
 
         report = self.task.report.ravel()
         events = {name: report[name] for name in self.task.events}
         codes = events["hit"][self._acted]
-        self._hits[self._struck] = ""
-        self._struck = self._acted[codes > 0]
-        self._hits[self._struck] = _HIT_NAMES[codes[codes > 0]]
+        self._hits[self._with_hit] = ""
+        self._with_hit = self._acted[codes > 0]
+        self._hits[self._with_hit] = _HIT_NAMES[codes[codes > 0]]
         events["hit"] = self._hits
         reward = np.zeros(self.num_agents, np.float32)
         for term in terms.values():
@@ -279,13 +324,13 @@ class Simulator:
             totals={name: report[name] for name in self.task.totals},
             measured={name: report[field] for name, field in self.task.measured.items()},
         )
-        return self.task.annotated(step) if isinstance(self.task, RouteTask) else step
+        return self.task.annotate(step)
 
     def _require_reset(self) -> None:
         if self._seed is not None:
             raise InputError("Call reset() first.")
 
-    def _checked_worlds(self, worlds: ArrayLike) -> Ints:
+    def _check_worlds(self, worlds: ArrayLike) -> Ints:
         given = as_array(worlds, "worlds").ravel()
         try:
             return np.asarray(np.arange(self.num_worlds)[given if given.size else []])
@@ -294,7 +339,7 @@ class Simulator:
                 f"worlds must be indices or a mask of the {self.num_worlds} worlds: {error}."
             ) from error
 
-    def _checked_scenes(self, scenes: Sequence[int]) -> Ints:
+    def _check_scenes(self, scenes: Sequence[int]) -> Ints:
         chosen = as_array(scenes, "scenes")
         fits = chosen.shape == (self.num_worlds,) and chosen.dtype.kind in "iu"
         if not fits or chosen.min() < 0 or chosen.max() >= len(self.scenes):
@@ -309,36 +354,8 @@ def has_agents(scene: Entry, settings: SimSettings) -> bool:
     return settings.task == "race" or has_someone_to_control(scene, settings.traffic)
 
 
-def _make_task(
-    map_tables: MapTables, worlds: int, settings: SimSettings, slots: int | None
-) -> Task:
-    if settings.task == "traffic" and settings.traffic.start == "route":
-        return RouteTask(map_tables, worlds, settings.traffic, settings.car, settings.action_repeat)
-    if settings.task == "traffic":
-        return Traffic(
-            map_tables, worlds, settings.traffic, settings.car, settings.action_repeat, slots
-        )
-    return Race(map_tables, worlds, settings.race, settings.car, settings.action_repeat)
-
-
-def _make_sensors(task: Task, settings: SimSettings, policy_frames: bool) -> list[Sensor]:
-    match settings.sensor:
-        case "vector":
-            return [task.vector()]
-        case "lidar":
-            return [Lidar(task, settings.lidar), task.own_state()]
-        case "points":
-            return [Points(task, settings.points), task.own_state()]
-        case "birdview":
-            birdview = Birdview(task, settings.birdview, settings.action_repeat)
-            task.state += (birdview.past,)
-            return [birdview, task.own_state()]
-        case "camera":
-            return [Camera(task, settings.camera, policy_frames), task.own_state()]
-
-
 @kernel
-def _note_endings(report: Records, flags: _Flags, finished: Bools) -> bool:
+def _update_flags(report: Records, flags: _Flags, finished: Bools) -> bool:
     """Update the flags after a step, mark the worlds that are over, and say if any agent ended."""
     any_ended = False
     for w in range(len(report)):
@@ -355,7 +372,7 @@ def _note_endings(report: Records, flags: _Flags, finished: Bools) -> bool:
 
 
 @kernel
-def _draw_episodes(worlds: Records, starting: Bools, scenes: int, new_seed: bool) -> None:
+def _sample_episodes(worlds: Records, starting: Bools, scenes: int, new_seed: bool) -> None:
     for w in range(len(worlds)):
         if starting[w]:
             world = worlds[w]

@@ -9,7 +9,7 @@ import hashlib
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hairpin.arrays import Ints, Pixels
+from hairpin.arrays import Array, Ints, Pixels
 from hairpin.errors import InputError
 from hairpin.maps.collection import entries_of
 from hairpin.sim.jit import kernel
@@ -20,14 +20,14 @@ _MARK, _CHECKSUM = -2, -1  # places among a row's 8-byte words
 
 
 class Snapshots:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, state_arrays: tuple[Array, ...]) -> None:
         self._worlds = task.worlds
-        self._parts = [array.reshape(len(array), -1).view(np.uint8) for array in task.state]
+        self._parts = [array.reshape(len(array), -1).view(np.uint8) for array in state_arrays]
         self._bounds = np.cumsum([0, *(part.shape[1] for part in self._parts)])
         self._width = 8 * (-(-int(self._bounds[-1]) // 8) + 2)
         self._weights = np.random.SeedSequence(0).generate_state(self._width // 4 - 2, np.uint64)
         self._weights |= np.uint64(1)
-        sizes = np.diff([table.starts for table in task.indexed_tables()]).T.tolist()
+        sizes = np.diff([table.starts for table in task.indexed_tables]).T.tolist()
         scenes = zip(entries_of(task.map_tables.scenes), sizes, strict=True)
         layout = self._bounds.tolist()
         marks = (f"{scene.fingerprint} {size} {layout}".encode() for scene, size in scenes)
@@ -42,7 +42,7 @@ class Snapshots:
         return rows
 
     def put(self, snapshot: ArrayLike, targets: Ints) -> None:
-        """There is a row for each of `targets`, or one for them all, or one for every world."""
+        """Restore `targets` from a row for each, or one for them all, or one for every world."""
         rows = np.atleast_2d(as_array(snapshot, "The snapshot"))
         if rows.dtype != np.uint8 or rows.shape[1:] != (self._width,):
             raise InputError("This is not a snapshot of a simulator with the same settings.")
@@ -55,7 +55,7 @@ class Snapshots:
             part[targets] = rows[:, start : start + part.shape[1]]
 
     def fit(self, rows: Pixels) -> bool:
-        """Whether `rows` have the layout of these worlds, and were taken on tables like theirs."""
+        """Return whether `rows` have these worlds' layout, and were taken on tables like theirs."""
         is_laid_out = rows.dtype == np.uint8 and rows.shape[1:] == (self._width,)
         return is_laid_out and self._are_marked(np.require(rows, requirements=["C", "A"]))
 
@@ -79,7 +79,7 @@ class Snapshots:
 
 @kernel
 def _weigh(rows: Ints, weights: Ints, sums: Ints) -> None:
-    """The weights are odd, so that a change to any one word changes the sum."""
+    """Sum each row with odd weights, so that a change to any one word changes the sum."""
     for row in range(len(rows)):
         total = np.uint64(0)
         for index in range(len(weights)):

@@ -1,6 +1,6 @@
 """The state that every task shares, as structured arrays, and each world's random numbers.
 
-Positions are float32 metres from their scene's origin; `Atlas.origins` leads back to the file's.
+Positions are float32 metres from their scene's origin, which is in `MapTables.origins`.
 """
 
 import numpy as np
@@ -35,7 +35,7 @@ BODY = record_type(
     width="f4",
     height="f4",
     actions=("f4", (ACTION_HISTORY, 2)),  # newest first
-    role="i4",  # its index in the scene's log, or -1
+    log_index="i4",  # its index in the scene's log, or -1
     kind="u1",  # AgentKind
     present="?",  # can be seen and touched
     active="?",  # is waiting for an action
@@ -48,7 +48,7 @@ HIT_NOTHING, HIT_BARRIER, HIT_CONE, HIT_EDGE, HIT_BODY = range(5)  # HIT_BODY + 
 
 @kernel
 def mix(value: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser: nearby inputs give unrelated outputs."""
+    """Apply SplitMix64's finaliser, for which nearby inputs give unrelated outputs."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return value ^ (value >> np.uint64(31))
@@ -67,7 +67,7 @@ def uniform(world: Record, low: float, high: float) -> float:
 
 @kernel
 def integer(world: Record, count: int) -> int:
-    """A whole number from 0 to `count` - 1."""
+    """Draw a whole number from 0 to `count` - 1."""
     return int(uniform(world, 0.0, count))
 
 
@@ -81,7 +81,7 @@ def place(body: Record, x: float, y: float, heading: float) -> None:
 
 
 @kernel
-def come_to_life(body: Record, active: bool) -> None:
+def reset_body(body: Record, active: bool) -> None:
     """Start a body's episode at rest, with no history."""
     body.speed = body.steering = body.pedal = 0.0
     body.acceleration = body.lateral_acceleration = 0.0
@@ -92,7 +92,7 @@ def come_to_life(body: Record, active: bool) -> None:
 
 
 @inlined
-def remember_action(body: Record, steering: float, throttle: float) -> None:
+def record_action(body: Record, steering: float, throttle: float) -> None:
     for age in range(ACTION_HISTORY - 1, 0, -1):
         body.actions[age, 0] = body.actions[age - 1, 0]
         body.actions[age, 1] = body.actions[age - 1, 1]
@@ -103,7 +103,7 @@ def remember_action(body: Record, steering: float, throttle: float) -> None:
 
 @inlined
 def to_body_frame(body: Record, x: float, y: float) -> tuple[float, float]:
-    """Metres ahead of a body's centre, and to its left."""
+    """Return how many metres a point is ahead of a body's centre, and to its left."""
     dx, dy = x - body.x, y - body.y
     return dx * body.cos + dy * body.sin, dy * body.cos - dx * body.sin
 

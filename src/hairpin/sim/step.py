@@ -34,16 +34,16 @@ class Step:
     active: Bools
     """`obs` is meaningful and the next action will be used. Other agents wait for their world."""
     events: dict[str, Array]
-    """What happened, by name: true, non-zero or non-empty where it did."""
+    """Each event is true, non-zero or non-empty where it happened."""
     reward_terms: dict[str, Floats]
-    """The parts that add up to `reward`."""
+    """These parts add up to `reward`."""
     final_obs: Observation
-    """The last observation of each episode that just ended. Other rows hold nothing of use."""
+    """This is the last observation of each episode that just ended. Other rows are of no use."""
     totals: dict[str, Array]
-    """Figures for the episode so far, such as the distance driven."""
+    """These are the metrics of the episode so far, such as the distance driven."""
     measured: dict[str, Array] = field(default_factory=dict)
-    """For some events and totals: false or zero where the episode so far could not measure them,
-    as with red lights on a map that has none. All the others are always measured."""
+    """These are false or zero where the episode so far could not measure the event or total of that
+    name, as with red lights on a map that has none. Those not listed are always measured."""
 
     @property
     def ended(self) -> Bools:
@@ -61,8 +61,8 @@ def as_array(values: ArrayLike, name: str) -> Array:
         raise InputError(f"{name} must be an array, with rows of one shape.") from error
 
 
-def checked_actions(actions: ArrayLike, space: spaces.Space[Any], agents: int) -> Array:
-    """`actions` as a contiguous array of the space's type. Box bounds are left to the caller."""
+def check_actions(actions: ArrayLike, space: spaces.Space[Any], agents: int) -> Array:
+    """Return `actions` as a contiguous array of the space's type. Box bounds are not checked."""
     given, shape = as_array(actions, "Actions"), (agents, *(space.shape or ()))
     if given.shape != shape or given.dtype.kind not in "biuf":
         raise InputError(f"Expected actions of shape {shape}, not {given.dtype} {given.shape}.")

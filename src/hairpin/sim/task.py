@@ -1,67 +1,74 @@
-"""What the simulator needs from a task, and from a sensor."""
+"""What the simulator and its sensors need from a task."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.sim.jit import Records
 from hairpin.sim.map_tables import Layer, MapTables, Table
-from hairpin.sim.step import Observation
+from hairpin.sim.rewards import ViewOf
+from hairpin.sim.step import Step
 
 
-class Sensor(Protocol):
-    spaces: Mapping[str, spaces.Box]
+class Task(ABC):
+    """A task is the rules of an episode, with the state that they act on.
 
-    def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
-        """Fill `out` [worlds, slots, ...] for the `wanted` agents of the worlds in `span`.
-
-        `wanted` and `out` are already cut to `span`. Threads call this at once on other spans.
-        """
-
-
-class Task(Protocol):
-    """The rules of an episode, with the state that they act on.
-
-    A world has `slots` places for agents that take actions, which are its first bodies.
+    A world has `slots` places for agents that take actions, which are its first bodies. Methods
+    that take a `span` work on those worlds only, and threads call them at once on different spans.
     """
 
     map_tables: MapTables
-    dt: float
-    """Seconds a tick."""
+    dt: float  # seconds a tick
+    scale = 1.0  # of cars and scenery, as a share of full size
     slots: int
     action_space: spaces.Space[Any]
-    worlds: Records
-    """[worlds] of WORLD."""
-    bodies: Records
-    """[worlds, bodies] of BODY."""
-    state: tuple[Array, ...]
-    """Every array that changes while worlds run, worlds first, including the two above.
-
-    A sensor that remembers adds its own.
-    """
-    report: Records
-    """[worlds, slots]: the last step. Has `terminated`, `truncated` and the fields named below."""
+    worlds: Records  # [worlds] of WORLD
+    bodies: Records  # [worlds, bodies] of BODY
+    state_arrays: tuple[Array, ...]  # [worlds, ...] all that changes, starting with `worlds`
+    stop_lines: Table  # of STOP
+    report: Records  # [worlds, slots] the last step: `terminated`, `truncated`, events and totals
     events: tuple[str, ...]
     totals: tuple[str, ...]
-    measured: dict[str, str]
-    """For events and totals that some episodes cannot measure, the field that is then zero."""
+    measured: dict[str, str]  # the field that is zero where an event or total cannot be measured
 
-    def advance(self, span: slice, actions: Array) -> None:
-        """Apply `actions` [worlds in span, slots, ...] and fill in the report, which is zeroed."""
+    @property
+    @abstractmethod
+    def indexed_tables(self) -> tuple[Table | Layer, ...]:
+        """Return the tables whose rows the state refers to by number."""
 
+    @abstractmethod
     def begin(self, span: slice, starting: Bools) -> None:
         """Start an episode in the `starting` worlds, whose seed and scene are already chosen."""
 
-    def reward_terms(self, acted: Ints) -> dict[str, Floats]:
-        """[worlds * slots] for each term, from the report; zero but for those that `acted`."""
+    @abstractmethod
+    def advance(self, span: slice, actions: Array) -> None:
+        """Apply `actions` [worlds, slots, ...] and fill in the report, which starts as zeros."""
 
-    def indexed_tables(self) -> tuple[Table | Layer, ...]:
-        """Those whose rows the state refers to by number."""
+    @abstractmethod
+    def compute_rewards(self, acted: Ints, view_of: ViewOf) -> dict[str, Floats]:
+        """Return each reward term [worlds * slots], which is zero but for agents that `acted`."""
 
-    def own_state(self) -> Sensor:
-        """What an agent knows of itself, to go with a sensor that only looks outwards."""
+    @abstractmethod
+    def routes_ahead(
+        self, span: slice, wanted: Bools, points: int, gap: float
+    ) -> tuple[Floats, Ints]:
+        """Return routes [worlds, slots, points, 2] and how many points each has [worlds, slots].
 
-    def vector(self) -> Sensor:
-        """The task's compact observation, complete in itself."""
+        The points are `gap` metres apart. An agent with a goal but no route gets only its goal.
+        """
+
+    def signal_states(self, span: slice, ticks_ago: int = 0) -> Ints:
+        """Return [worlds, lines] a Light, or SIGN, for each of a world's `stop_lines`."""
+        lines = np.diff(self.stop_lines.starts).max()
+        return np.zeros((len(self.worlds[span]), lines), np.uint8)
+
+    def count_bodies(self, span: slice) -> Ints:
+        """Return [worlds] how many of each world's first bodies are in use."""
+        return np.full(len(self.worlds[span]), self.slots)
+
+    def annotate(self, step: Step) -> Step:
+        """Add the events and totals that are not in the report."""
+        return step

@@ -46,7 +46,7 @@ def test_it_observes_what_hairpins_own_simulator_does_in_the_same_state(double, 
         with Simulator(env.scenes, env.settings, worlds=1) as own:
             own.reset(5)
             own.task.bodies[:] = env.task.bodies[:, :3]
-            own.task.crowd.drivers[:] = env.task.crowd.drivers[:, :3]
+            own.task.state.drivers[:] = env.task.state.drivers[:, :3]
             own.task.map.lights.rows[:] = env.task.map.lights.rows
             here = own.restore(own.snapshot()).obs
         assert own.observation_space == env.observation_space

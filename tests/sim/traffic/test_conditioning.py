@@ -6,7 +6,7 @@ import pytest
 from hairpin.config.sim.terms import TERMS
 from hairpin.errors import InputError
 from hairpin.maps.scene import Light, Signal, StopSign
-from hairpin.sim.traffic.observation import COEFFICIENTS_AT
+from hairpin.sim.sensors.vector.traffic import COEFFICIENTS_AT
 
 FAR = (500, 0)
 RANGES = {"goal_radius": (2, 6), "collision": (-3, -1)}
@@ -103,7 +103,7 @@ def test_pins_keep_the_scale_of_training_and_warn_outside_it(
 @pytest.mark.parametrize("name", ["safe", "bold"])
 def test_the_named_settings_pin_every_term_within_its_default_range(rig, street, caplog, name):
     traffic = {"conditioning": name, "spawn": {"vehicles": 4}}
-    coefficients = rig.sim(street.road(), task="traffic", traffic=traffic).task.crowd.coefficients
+    coefficients = rig.sim(street.road(), task="traffic", traffic=traffic).task.state.coefficients
     assert not np.ptp(coefficients[0], axis=0).any()
     assert "outside" not in caplog.text
 

@@ -3,7 +3,7 @@ import pytest
 
 import hairpin
 from hairpin.maps.scene import Light, Signal, StopSign
-from hairpin.sim.traffic.observation import STOP_AT
+from hairpin.sim.sensors.vector.traffic import STOP_AT
 
 
 def by_idm(street, rig, *others, steps=300, road=None, **options):

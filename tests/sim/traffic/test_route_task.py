@@ -11,7 +11,7 @@ from hairpin.maps.routes import Itinerary, Planner, routes_through
 from hairpin.maps.scene import AgentKind, Cone, LaneKind, Light, Signal, StopSign
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.scripted import builtin_policy
-from hairpin.sim.traffic.crossings import CROSSING
+from hairpin.sim.traffic.network import CROSSING
 from hairpin.sim.traffic.state import PARKED
 
 SINGLE_PROCESS = {"vehicles": 0, "pedestrians": 0}
@@ -30,7 +30,7 @@ class Puppet(Policy):
         task, x = self.sim.task, self.sim.poses()[0, 0]
         self.rig.put(self.sim, x, self.aside(x), speed=10)
         for index, (at, kind) in enumerate(self.others, 1):
-            task.crowd.drivers["control"][0, index] = PARKED
+            task.state.drivers["control"][0, index] = PARKED
             body = task.bodies[0, index]
             body["x"], body["y"], body["speed"], body["kind"] = at, 0, 0, kind
             body["last_x"], body["last_y"], body["length"] = at, 0, 1
@@ -162,7 +162,7 @@ def test_pedestrians_cross_the_road_and_idm_lets_them(street, rig):
     sim = toured(street, road, pedestrians=100)
     pilot, kinds, crossed = rig.pilot(sim, "idm"), sim.task.map.nodes.rows["kind"], set()
     while not (step := sim.step(pilot())).ended[0]:
-        on_crossing = kinds[sim.task.crowd.drivers["node"][0]] == CROSSING
+        on_crossing = kinds[sim.task.state.drivers["node"][0]] == CROSSING
         aside = np.abs(sim.task.bodies["y"][0] + sim.task.map_tables.origins[0, 1])
         crossed |= set(np.flatnonzero(on_crossing & (aside < 1)))
         assert aside.max() < 6

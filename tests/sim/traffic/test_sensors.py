@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from hairpin.maps.scene import Light, Signal
-from hairpin.sim.traffic import observation as layout
+from hairpin.sim.sensors.vector import traffic as layout
 
 FAR = (500, 0)
 

@@ -5,8 +5,7 @@ import pytest
 
 import hairpin
 from hairpin.maps.scene import Light, Signal
-from hairpin.sim.sensors.lights import Lights
-from hairpin.sim.traffic.signals import with_timed_lights
+from hairpin.sim.traffic.signals import add_timed_lights
 
 ENDLESS = {"at_goal": "new_goal", "on_collision": "respawn", "on_offroad": "respawn"}
 
@@ -27,24 +26,24 @@ def crossroads(street):
 
 
 def test_every_approach_gets_a_light_and_a_phase_of_its_own(crossroads):
-    signals = with_timed_lights(crossroads).signals
+    signals = add_timed_lights(crossroads).signals
     assert [(x.lane, x.station, x.phase) for x in signals] == [(3 * i + 1, 0, i) for i in range(4)]
     assert len({each.junction for each in signals}) == 1
 
 
 def test_a_junction_that_its_log_never_shows_lit_gets_no_lights(crossroads):
     dark = crossroads.replace(signals=(Signal(1, 0, np.full(91, Light.UNKNOWN)),))
-    assert with_timed_lights(dark).signals == ()
+    assert add_timed_lights(dark).signals == ()
 
 
 def test_spawned_traffic_keeps_moving_long_after_the_log(street, rig, crossroads):
     spawn = {"vehicles": 12, "goal_distance": 30}
     sim = street.sim(crossroads, start="spawn", ticks=1000, spawn=spawn, **ENDLESS)
     assert np.abs(sim.poses()[:, :2]).max(axis=1).min() >= 10, "spawned in the junction"
-    pilot, lights, greens, driven = rig.pilot(sim, "idm"), Lights(sim.task), [], []
+    pilot, greens, driven = rig.pilot(sim, "idm"), [], []
     for _ in range(880):
         step = sim.step(pilot())
-        greens.append(lights.shown(slice(None))[0] == Light.GREEN)
+        greens.append(sim.task.signal_states(slice(None))[0] == Light.GREEN)
         driven.append(step.totals["distance"].copy())
         assert not step.events["red_light"].any()
     assert np.sum(greens, axis=0).tolist() == [140] * 4
@@ -53,7 +52,7 @@ def test_spawned_traffic_keeps_moving_long_after_the_log(street, rig, crossroads
 
 
 def test_an_episode_that_starts_from_the_log_has_its_lights(street, crossroads):
-    assert Lights(street.sim(crossroads).task).shown(slice(None)).tolist() == [[Light.RED]]
+    assert street.sim(crossroads).task.signal_states(slice(None)).tolist() == [[Light.RED]]
 
 
 def test_idm_squeezes_past_oncoming_traffic_on_a_narrow_street(street, rig):

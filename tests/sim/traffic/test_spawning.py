@@ -7,7 +7,7 @@ from hairpin.maps.scene import AgentKind, LaneKind
 
 
 def goals(sim):
-    drivers, origin = sim.task.crowd.drivers[:, 0], sim.task.map_tables.origins[0]
+    drivers, origin = sim.task.state.drivers[:, 0], sim.task.map_tables.origins[0]
     return np.column_stack([drivers["goal_x"], drivers["goal_y"]]) + origin
 
 

@@ -1,41 +1,40 @@
-from typing import Literal, Self
+"""The settings of racing."""
+
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from hairpin.config.base import Settings
+from hairpin.config.sim.terms import RACE_TERMS
 
 LONGEST_HISTORY = 16
 LONGEST_DELAY = 14  # ticks
 
 
-class RaceRewards(Settings):
-    """The weight of each reward term."""
+if TYPE_CHECKING:
+    _TermWeights = Settings
+else:
+    _TermWeights = create_model(
+        "TermWeights",
+        __base__=Settings,
+        **{term.name: (float, Field(term.weight, description=term.meaning)) for term in RACE_TERMS},
+    )
 
-    progress: float = 0.0
-    """Per metre of track not covered before."""
-    pace: float = 2.0
-    """Per second at the target pace. Concave, so that the last of the speed is worth the least."""
+
+class RaceRewards(_TermWeights):
+    """Each of RACE_TERMS has its weight here, under its name."""
+
     target_pace: float = Field(1.0, gt=0)
     """The pace beyond which going faster earns nothing more from the `pace` term."""
-    overspeed: float = -4.0
-    """Per second, times the pace beyond the target. It tells of a missed braking point at once."""
-    dawdling: float = -4.0
-    """Per second at a standstill, times the throttle not given. It fades out by a pace of 0.6."""
-    failure: float = -6.0
-    """Per step with a failure: off the road, contact, stalling or turning back."""
-    off_centre: float = -3.0
-    """Per second of pace, times the squared share of the way from the centre line to the edge."""
-    steering_change: float = 0.0
-    """Times the squared change of the steering action."""
     gym_donkeycar: bool = False
     """Whether gym-donkeycar's default reward takes the place of all the terms above."""
     custom: dict[str, float] = Field(default_factory=dict)
     """Weights of your own terms, by `module:function`."""
 
 
-class CarVariety(Settings):
+class CarRandomisation(Settings):
     """How each episode's car differs from `sim.car`. Pace is still measured against that."""
 
     dynamics: float = Field(0.0, ge=0, le=0.5)
@@ -77,7 +76,7 @@ class RaceSettings(Settings):
     history: int = Field(0, ge=0, le=LONGEST_HISTORY)
     """Sensors come with this many of the last actions, as `history`."""
     rewards: RaceRewards = RaceRewards()
-    randomise: CarVariety = CarVariety()
+    randomise: CarRandomisation = CarRandomisation()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

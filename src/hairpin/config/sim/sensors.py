@@ -1,14 +1,17 @@
-"""The sensors' settings."""
+"""The sensors' names and settings."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from hairpin.config.base import Settings
 
+# Each name is a module of hairpin.sim.sensors.
+SensorName = Literal["camera", "lidar", "vector", "points", "birdview"]
 
-class LookVariety(Settings):
+
+class CameraRandomisation(Settings):
     """All but the last two are the share of episodes in which that aspect is drawn afresh."""
 
     colours: float = Field(0.0, ge=0, le=1)
@@ -68,7 +71,7 @@ class CameraSettings(Settings):
     """A policy averages whole blocks of pixels, to at least this many rows if it has them."""
     policy_width: int = Field(40, ge=1)
     """The same for columns."""
-    randomise: LookVariety = LookVariety()
+    randomise: CameraRandomisation = CameraRandomisation()
 
     @model_validator(mode="after")
     def _leaves_something(self) -> Self:

@@ -12,10 +12,9 @@ from hairpin.config.sim.sensors import (
     CameraSettings,
     LidarSettings,
     PointsSettings,
+    SensorName,
 )
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
-
-SensorName = Literal["camera", "lidar", "vector", "points", "birdview"]
 
 
 class SimSettings(Settings):
@@ -44,6 +43,5 @@ class SimSettings(Settings):
 
     @property
     def step_seconds(self) -> float:
-        return self.action_repeat / (
-            self.race.tick_rate if self.task == "race" else 1 / TICK_SECONDS
-        )
+        tick_rate = self.race.tick_rate if self.task == "race" else 1 / TICK_SECONDS
+        return self.action_repeat / tick_rate

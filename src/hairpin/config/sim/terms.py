@@ -1,21 +1,19 @@
-"""Reward terms and the other coefficients that each agent draws and observes.
+"""The reward terms of racing and of traffic, as NumPy functions of the step's report.
 
-A term is declared here and nowhere else: its config key, its place in the observation and its
-entry in the logs all follow from this list.
+A term is declared here and nowhere else: its setting, its entry in the logs and, in traffic, its
+place in the observation all follow from its line in RACE_TERMS or TERMS.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from hairpin.arrays import Array
 
-Measure = Callable[[Array], Array]
-"""Maps the report, flattened to [agents], to the amount of something to be rewarded."""
 Pin = float | Literal["low", "high", "middle"]
-"""A value, or a place in whatever range the policy was trained on."""
+"""A pin is a value, or a place in whatever range the policy was trained on."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,46 @@ class Term:
     meaning: str
     low: float
     high: float
-    """The default range of the coefficient. A term with an empty range is not observed."""
-    measure: Measure | None
-    """None for a coefficient that acts on the simulation instead."""
+    """The upper end of the coefficient's default range, which starts at `low`. A term with an empty
+    range is not observed."""
+    measure: Callable[..., Array] | None
+    """This maps the report [agents] to one number for each agent. If it has a parameter `views`, it
+    is also given a `WorldView` and the agent's index in it for each row. It is None for a built-in
+    coefficient that acts on the simulation instead."""
     safe: Pin = "middle"
     bold: Pin = "middle"
 
 
-def _impact(event: str) -> Measure:
+class RaceTerm(NamedTuple):
+    """Each step a racer earns a weight times `measure(report, rewards)` [agents].
+
+    `rewards` is the section `sim.race.rewards`.
+    """
+
+    name: str
+    meaning: str
+    weight: float  # the default
+    measure: Callable[[Array, Any], Array]
+
+
+def _pace(step: Array, rewards: Any) -> Array:
+    seconds = step["step_seconds"]
+    share = step["step_reference_seconds"] / np.maximum(seconds * rewards.target_pace, 1e-9)
+    return np.asarray(seconds * (1 - (1 - np.minimum(share, 1)) ** 2))
+
+
+def _excess_pace(step: Array, rewards: Any) -> Array:
+    excess = step["step_reference_seconds"] - step["step_seconds"] * rewards.target_pace
+    return np.asarray(np.maximum(excess, 0))
+
+
+def _dawdling(step: Array, _: Any) -> Array:
+    # At a standstill all braking has the same effect, so nothing else shows the way out.
+    slack = step["step_seconds"] - step["step_reference_seconds"] / 0.6
+    return np.asarray(np.maximum(slack, 0) * (1 - step["throttle"]) / 2)
+
+
+def _impact(event: str) -> Callable[[Array], Array]:
     return lambda step: step[event] * (1 + np.abs(step["speed"]) / 20)
 
 
@@ -60,6 +90,25 @@ def _moving_along(step: Array) -> Array:
 
 
 # fmt: off
+RACE_TERMS = (
+    RaceTerm("progress", "Per metre of track not covered before.", 0.0,
+             lambda step, _: step["step_progress"]),
+    RaceTerm("pace", "Per second at the target pace. Concave, so that the last of the speed is "
+             "worth the least.", 2.0, _pace),
+    RaceTerm("overspeed", "Per second, times the pace beyond the target. It tells of a missed "
+             "braking point at once.", -4.0, _excess_pace),
+    RaceTerm("dawdling", "Per second at a standstill, times the throttle not given. It fades out "
+             "by a pace of 0.6.", -4.0, _dawdling),
+    RaceTerm("failure", "Per step with a failure: off the road, contact, stalling or turning back.",
+             -6.0, lambda step, _: step["terminated"] | step["offroad"] | step["collision"]),
+    # It grows with the ground gained, so that stopping, which ends the episode, never pays.
+    RaceTerm("off_centre", "Per second of pace, times the squared share of the way from the centre "
+             "line to the edge.", -3.0,
+             lambda step, _: step["step_reference_seconds"] * step["off_centre"] ** 2),
+    RaceTerm("steering_change", "Times the squared change of the steering action.", 0.0,
+             lambda step, _: step["steering_change"] ** 2),
+)
+
 TERMS = (
     Term("goal_radius", "Metres within which a goal is reached.", 2, 6, None, "low", "high"),
     Term("centre_bias", "Preferred metres left of the lane's centre.", -0.4, 0.4, None),

@@ -1,3 +1,5 @@
+"""The settings of traffic."""
+
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
@@ -6,6 +8,7 @@ from hairpin.config.base import Settings
 from hairpin.config.sim.terms import TERMS
 
 MOST_AGENTS = 256
+TICK_SECONDS = 0.1
 
 
 def _as_pair(value: Any) -> Any:
@@ -39,7 +42,8 @@ else:
 
 class SpawnSettings(Settings):
     vehicles: Counts = (32, 32)
-    """In each world, as a number or a range. Fewer are placed where there is no room."""
+    """How many vehicles are placed in each world, as a number or a range. Fewer are placed where
+    there is no room."""
     cyclists: Counts = (0, 0)
     """On bike lanes, or on the road where there are none."""
     pedestrians: Counts = (0, 0)
@@ -142,6 +146,3 @@ class TrafficSettings(Settings):
     """`safe`, `bold` or one of `conditionings`. Without it, each agent draws its coefficients."""
     conditionings: dict[str, dict[str, float]] = Field(default_factory=dict)
     """Your own named settings, as values by term. `safe` and `bold` can be amended here too."""
-
-
-TICK_SECONDS = 0.1

@@ -103,7 +103,7 @@ def _assisted(sim: Simulator, wish: Array, halt: Array, under_way: Bools) -> Arr
     task = sim.task
     assert isinstance(task, Traffic)
     speeds = task.bodies["speed"][:, : task.slots].ravel()
-    remaining = task.crowd.drivers["remaining"][:, : task.slots].ravel()
+    remaining = task.state.drivers["remaining"][:, : task.slots].ravel()
     too_fast = speeds**2 > 2 * APPROACH_BRAKING * remaining
     if discrete := task.settings.discrete:  # the index is throttle * levels of steering + steering
         slowing = halt - halt % discrete[0] + wish % discrete[0]

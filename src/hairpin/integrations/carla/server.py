@@ -22,7 +22,7 @@ from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.scene import Light
 from hairpin.sim.jit import Record
 from hairpin.sim.map_tables import origin_of
-from hairpin.sim.traffic.stops import before_line, stop_lines
+from hairpin.sim.traffic.signals import before_line, build_stop_lines
 
 logger = logging.getLogger("hairpin")
 
@@ -49,7 +49,7 @@ class Town:
             for index, light in enumerate(lights)
             for waypoint in light.get_stop_waypoints()
         ]
-        lines = stop_lines(self.scene)[: len(self.scene.signals)]
+        lines = build_stop_lines(self.scene)[: len(self.scene.signals)]
         self._governors = np.array([self._governor(line) for line in lines], int)
         self.cycle_seconds = min(max(map(_cycle_seconds, lights), default=0.0), _LONGEST_CYCLE)
         """The longest that a junction's lights take to come round."""

@@ -18,13 +18,13 @@ from hairpin.errors import HairpinError
 from hairpin.integrations.carla.actors import Pose, RoadUser
 from hairpin.integrations.carla.server import Server
 from hairpin.maps.scene import AgentKind
+from hairpin.sim.active_agents import allocate_columns, fill_columns
 from hairpin.sim.jit import Record
 from hairpin.sim.map_tables import MapTables
-from hairpin.sim.state import HIT_BARRIER, HIT_BODY, place, remember_action, wrap_angle
+from hairpin.sim.state import HIT_BARRIER, HIT_BODY, place, record_action, wrap_angle
 from hairpin.sim.task import Task
 from hairpin.sim.traffic import rules
-from hairpin.sim.traffic.active_agents import blank_roster, call_roll
-from hairpin.sim.traffic.incidents import judge_contact
+from hairpin.sim.traffic.incidents import check_collision
 from hairpin.sim.traffic.route import distance_to_goal
 from hairpin.sim.traffic.starts import restart
 from hairpin.sim.traffic.state import NOBODY
@@ -59,8 +59,8 @@ class CarlaTraffic(Traffic):
         super().__init__(map_tables, 1, sim.traffic.model_copy(update=changes), sim.car, 1)
         self.rules["pedestrians_low"], self.rules["pedestrians_high"] = spawn.pedestrians
         self.server, self.actors, self.repeat = server, server.actors, sim.action_repeat
-        self._body, self._driver = self.bodies[0, 0], self.crowd.drivers[0, 0]
-        self._roster = blank_roster(MOST_AGENTS)
+        self._body, self._driver = self.bodies[0, 0], self.state.drivers[0, 0]
+        self._roster = allocate_columns(MOST_AGENTS)
         self._indices: dict[int, int] = {}
         self._was_touching = self._has_overflowed = False
 
@@ -70,7 +70,11 @@ class CarlaTraffic(Traffic):
             return
         seed, drawn = int(self.worlds[0]["seed"]), self.bodies[0, 1:]
         others = [(AgentKind(x["kind"]), self._pose(x)) for x in drawn[drawn["present"]]]
-        drawn["present"], drawn["role"], self.crowd.drivers["control"][0, 1:] = False, -1, NOBODY
+        drawn["present"], drawn["log_index"], self.state.drivers["control"][0, 1:] = (
+            False,
+            -1,
+            NOBODY,
+        )
         with self.server.answering():
             self.actors.remove_all()
             self.server.seed(seed)
@@ -82,7 +86,7 @@ class CarlaTraffic(Traffic):
     def advance(self, span: slice, actions: Array) -> None:
         controls = actions if self._choices is None else self._choices[actions]
         body = self._body
-        remember_action(body, *controls[0, 0])
+        record_action(body, *controls[0, 0])
         with self.server.answering():
             for _ in range(self.repeat):
                 if body["active"]:
@@ -93,7 +97,7 @@ class CarlaTraffic(Traffic):
         for _ in range(_PLACES_TRIED):
             if self._body["present"] and self.actors.add_car(self._pose(self._body)):
                 return
-            restart(self.crowd, 0, 0, self.map, self.rules)
+            restart(self.state, 0, 0, self.map, self.rules)
         where = f"CARLA at {self.server.address}"
         raise HairpinError(f"{where} found {_PLACES_TRIED} places in a row blocked for the car.")
 
@@ -114,9 +118,9 @@ class CarlaTraffic(Traffic):
 
     def _drive(self) -> None:
         """Hairpin's own car says where the wheel and pedal go, with their lags and gains."""
-        body, coefficients = self._body, self.crowd.coefficients[0, 0]
+        body, coefficients = self._body, self.state.coefficients[0, 0]
         before, model = body.copy(), self.bodies[0, :1].copy()[0]
-        rules.obey(model, coefficients, self.car, self.rules)
+        rules.apply_action(model, coefficients, self.car, self.rules)
         body["steering"], body["pedal"] = model["steering"], model["pedal"]
         pedal, reverse = float(model["pedal"]), bool(model["speed"] < 0)
         if reverse:
@@ -135,22 +139,22 @@ class CarlaTraffic(Traffic):
 
     def _judge(self) -> None:
         report, driver = self.report[0, 0], self._driver
-        rules.judge(self.crowd, 0, 0, report, self.map.nodes.rows, self.map, self.rules)
+        rules.check_rules(self.state, 0, 0, report, self.map.nodes.rows, self.map, self.rules)
         if self._touches(report):
             driver["failed"] = True
             driver["response"] = max(driver["response"], self.rules["on_collision"])
         pose = self._pose(self._body)
-        rules.respond(self.crowd, 0, 0, report, self.map, self.rules)
+        rules.apply_response(self.state, 0, 0, report, self.map, self.rules)
         if self._body["active"] and self._pose(self._body)[:2] != pose[:2]:  # it has respawned
             self.actors.put_car(self._pose(self._body))
             self._settle()
 
     def _touches(self, report: Record) -> bool:
         """CARLA keeps bodies apart, and has walls and poles, so its own word counts too."""
-        bodies, counted = self.bodies[0, : self.crowd.episodes[0]["bodies"]], report["collision"]
+        bodies, counted = self.bodies[0, : self.state.episodes[0]["bodies"]], report["collision"]
         by_carla_alone = self._was_touching and self._driver["partner"] < 0
-        present = call_roll(bodies, self._roster)
-        touching = judge_contact(bodies, 0, self._roster, present, self._driver, report)
+        present = fill_columns(bodies, self._roster)
+        touching = check_collision(bodies, 0, self._roster, present, self._driver, report)
         struck = [self.actors.struck.popleft() for _ in range(len(self.actors.struck))]
         if by_carla_alone:
             report["collision"] = counted
@@ -175,7 +179,7 @@ class CarlaTraffic(Traffic):
         bodies["present"] = False
         for key, index in self._indices.items():
             self._mirror(bodies[index], users[key], moved and key in known)
-        self.crowd.episodes["bodies"] = max(self._indices.values()) + 1
+        self.state.episodes["bodies"] = max(self._indices.values()) + 1
         if len(colours := self.server.town.colours()):
             log = self.map.lights.rows["light"].reshape(len(colours), -1)
             log[:, min(self.worlds[0]["tick"], log.shape[1] - 1)] = colours

@@ -24,6 +24,7 @@ from hairpin.maps.scene import Scene
 from hairpin.sim.map_tables import MapTables
 from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import derive_seed
+from hairpin.sim.sensors.base import Sensor
 from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.step import Observation, Step
 from hairpin.sim.task import Task
@@ -306,7 +307,7 @@ class DonkeyRace(Race):
         return view
 
 
-class DonkeyCamera:
+class DonkeyCamera(Sensor):
     """The simulators' frames, in the shape that Hairpin's own camera would have given."""
 
     def __init__(self, fleet: Fleet, own: Camera, settings: CameraSettings) -> None:

@@ -103,7 +103,7 @@ class WireCamera:
     def read(self, car: Car) -> str:
         """An image file, in Base64."""
         self.world.look_from(car)
-        (frame,) = self._camera.photograph()
+        (frame,) = self._camera.render()
         if self._sources is not None:
             frame = frame.reshape(-1, 3).take(self._sources, axis=0)
         image, file = Image.fromarray(frame), io.BytesIO()

@@ -17,13 +17,13 @@ from hairpin.config.sim.simulator import SimSettings
 from hairpin.maps.generators.donkey import UNITS_PER_METRE
 from hairpin.maps.geometry import stations, tangents
 from hairpin.maps.scene import Scene
-from hairpin.sim.contact import body_touched, obstacle_touched
+from hairpin.sim.contact import find_touched_body, find_touched_obstacle
 from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.map_tables import Build, Layer, MapTables
 from hairpin.sim.race.course import locate, nearest_station
 from hairpin.sim.race.task import Race
-from hairpin.sim.state import BODY, HIT_NAMES, HIT_NOTHING, come_to_life, place
+from hairpin.sim.state import BODY, HIT_NAMES, HIT_NOTHING, place, reset_body
 
 _ROW_GAP, _COLUMN_GAP = 5 / UNITS_PER_METRE, 4.5 / UNITS_PER_METRE
 _WHOLE_BODY = np.dtype((np.void, BODY.itemsize))
@@ -94,7 +94,7 @@ class World:
         row, column = divmod(car.slot, 2)
         size = self.settings.car
         behind = row * max(_ROW_GAP, 1.5 * size.length)
-        come_to_life(self._bodies[car.slot], False)
+        reset_body(self._bodies[car.slot], False)
         self.put(car, self._beside_path(-behind, column * max(_COLUMN_GAP, 1.5 * size.width)))
         car.steering, car.throttle, car.brake = 0.0, 0.0, 1.0
         car.velocity, car.acceleration, car.yaw_rate = 0j, 0j, 0.0
@@ -104,7 +104,7 @@ class World:
         """Teleport a car, which keeps its speed. On top of another, it is a ghost until clear."""
         body, local = self._bodies[car.slot], complex(*pose[:2]) - self._origin
         place(body, local.real, local.imag, pose[2])
-        body["present"] = body_touched(self._bodies, car.slot) == HIT_NOTHING
+        body["present"] = find_touched_body(self._bodies, car.slot) == HIT_NOTHING
         car.station = nearest_station(self._track, body["x"], body["y"])
         self._locate(car)
 
@@ -211,8 +211,8 @@ def _move(
     for index, slot in enumerate(slots):
         _drive(bodies[slot], car, controls[index, 0], controls[index, 1], controls[index, 2])
     for index, slot in enumerate(slots):
-        body, other = bodies[slot], body_touched(bodies, slot)
-        hits[index] = obstacle_touched(obstacles, 0, body)
+        body, other = bodies[slot], find_touched_body(bodies, slot)
+        hits[index] = find_touched_obstacle(obstacles, 0, body)
         body.present |= other == HIT_NOTHING
         if body.present and hits[index] == HIT_NOTHING:
             hits[index] = other

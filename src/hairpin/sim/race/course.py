@@ -1,16 +1,17 @@
-"""A track as evenly spaced stations, with the reference speed that pace is measured against."""
+"""A track as evenly spaced stations, its reference speed, and the driver that follows both."""
 
 import math
 
 import numpy as np
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Bools, Floats
 from hairpin.maps.geometry import curvatures, stations
 from hairpin.maps.scene import Scene
 from hairpin.maps.track import smooth_lane
-from hairpin.sim.dynamics import engine_limit
+from hairpin.sim.dynamics import compute_steering, engine_limit
 from hairpin.sim.jit import Record, Records, kernel, record_type
-from hairpin.sim.map_tables import origin_of
+from hairpin.sim.map_tables import Table, origin_of, rows_of
+from hairpin.sim.state import to_body_frame
 
 # A closed track's last station repeats its first, one lap further on.
 STATION = record_type(
@@ -25,8 +26,10 @@ STATION = record_type(
     closed="?",
 )
 
+_THROTTLE_GAIN = 25.0  # per share of top speed
 
-def course(scene: Scene, car: Record) -> Records:
+
+def build_course(scene: Scene, car: Record) -> Records:
     road = smooth_lane(scene.lanes[0])
     order = np.arange(len(road.centre) + road.closed) % len(road.centre)
     centre = road.centre[order] - origin_of(scene)
@@ -43,7 +46,7 @@ def course(scene: Scene, car: Record) -> Records:
 
 
 def speed_profile(curvature: Floats, lengths: Floats, closed: bool, car: Record) -> Floats:
-    """[n] the fastest flying lap along the centre line that the car's grip and power allow, m/s."""
+    """Return the speeds [n] (m/s) of the fastest flying lap that grip and power allow."""
     bends = np.maximum(np.abs(curvature), 1e-9)
     speeds: Floats = np.minimum(np.sqrt(car["grip"] / bends), car["top_speed"])
     _limit_by_acceleration(speeds, bends, lengths, closed, car)
@@ -110,7 +113,7 @@ def nearest_station(track: Records, x: float, y: float) -> int:
 
 @kernel
 def _relative_to(track: Records, station: int, x: float, y: float) -> tuple[float, float, float]:
-    """Metres along one stretch and to its left, and the squared distance from it."""
+    """Return metres along one stretch and to its left, and the squared distance from it."""
     here = track[station]
     dx, dy = x - here.x, y - here.y
     ahead, offset = dx * here.cos + dy * here.sin, dy * here.cos - dx * here.sin
@@ -120,7 +123,58 @@ def _relative_to(track: Records, station: int, x: float, y: float) -> tuple[floa
 
 @kernel
 def station_ahead(track: Records, station: int, metres: float) -> int:
-    """The station about `metres` further on, or the last of an open track."""
+    """Return the station about `metres` further on, or the last of an open track."""
     stretches = len(track) - 1
     station += round(metres * stretches / track[stretches].distance)
     return station % stretches if track[0].closed else min(station, stretches - 1)
+
+
+@kernel
+def trace_centre_lines(
+    worlds: Records, racers: Records, wanted: Bools, courses: Table, gap: float, lines: Floats
+) -> None:
+    """Fill `lines` [worlds, slots, points, 2] with the centre line ahead, every `gap` metres."""
+    for w in range(len(worlds)):
+        track = rows_of(courses, worlds[w].scene)
+        for slot in range(wanted.shape[1]):
+            for index in range(lines.shape[2] if wanted[w, slot] else 0):
+                station = track[station_ahead(track, racers[w, slot].station, index * gap)]
+                lines[w, slot, index, 0], lines[w, slot, index, 1] = station.x, station.y
+
+
+@kernel
+def compute_pursuit_actions(
+    worlds: Records,
+    bodies: Records,
+    racers: Records,
+    courses: Table,
+    car: Record,
+    pace: float,
+    actions: Floats,
+) -> None:
+    """Fill `actions` [worlds, slots, 2] by pure pursuit, at `pace` times the reference speed."""
+    for w in range(len(worlds)):
+        scene = worlds[w].scene
+        track = rows_of(courses, scene)
+        for slot in range(bodies.shape[1]):
+            body, station = bodies[w, slot], racers[w, slot].station
+            aim = track[station_ahead(track, station, body.length + 0.35 * abs(body.speed))]
+            ahead, left = to_body_frame(body, aim.x, aim.y)
+            curvature = 2 * left / max(ahead**2 + left**2, 1e-6)
+            actions[w, slot, 0] = compute_steering(body, car, curvature)
+            excess = body.speed - pace * _speed_allowed(track, station, abs(body.speed), car)
+            throttle = 0.3 - _THROTTLE_GAIN * excess / car.top_speed
+            actions[w, slot, 1] = min(max(throttle, -1.0), 1.0)
+
+
+@kernel
+def _speed_allowed(track: Records, station: int, speed: float, car: Record) -> float:
+    """Return the reference speed ahead. A car without a brake looks further, and coasts."""
+    allowed, gap = car.top_speed, 0.4 if car.has_brake else 0.2  # seconds; the pedals lag
+    for index in range(2 if car.has_brake else 12):
+        metres = index * gap * speed
+        place = station_ahead(track, station, metres)
+        here, beyond = track[place], track[place + 1]
+        reference = (beyond.distance - here.distance) / (beyond.time - here.time)
+        allowed = min(allowed, reference * math.exp(0.0 if car.has_brake else car.drag * metres))
+    return float(allowed)

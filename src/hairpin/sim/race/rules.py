@@ -7,12 +7,33 @@ start line again therefore earn nothing.
 import math
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.sim.contact import body_touched, obstacle_touched
+from hairpin.config.sim.race import LONGEST_DELAY, LONGEST_HISTORY
+from hairpin.sim.contact import find_touched_body, find_touched_obstacle
+from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, Records, kernel, record_type
 from hairpin.sim.map_tables import Layer, Table, rows_of
-from hairpin.sim.race.controls import CONTROLS, command, draw_controls, drive_as_commanded
 from hairpin.sim.race.course import locate, nearest_station, station_ahead
-from hairpin.sim.state import HIT_NOTHING, come_to_life, integer, place, uniform, wrap_angle
+from hairpin.sim.state import (
+    HIT_NOTHING,
+    integer,
+    place,
+    record_action,
+    reset_body,
+    uniform,
+    wrap_angle,
+)
+
+_QUEUE = LONGEST_DELAY + 2
+
+CONTROLS = record_type(
+    history=("f4", (2 * LONGEST_HISTORY,)),  # actions, newest first
+    queue=("f4", (_QUEUE, 2)),  # the action in force on each recent tick, as a ring
+    delay="f4",  # ticks
+    traction="f4",  # these three are factors on the nominal car's
+    engine="f4",
+    lock="f4",
+    trim="f4",  # added to the steering
+)
 
 RACER = record_type(
     station="i4",
@@ -70,6 +91,44 @@ _CORNER_AHEAD = (6.0, 22.0)  # car lengths from a start, far enough to arrive at
 
 
 @kernel
+def sample_controls(world: Record, controls: Record, rules: Record) -> None:
+    controls.history[:] = 0
+    controls.queue[:] = 0
+    controls.traction = 1 + _sample_within(world, rules.spread)
+    controls.engine = 1 + _sample_within(world, rules.spread)
+    controls.lock = 1 + _sample_within(world, rules.spread)
+    controls.trim = _sample_within(world, rules.spread / 2)
+    controls.delay = abs(_sample_within(world, rules.longest_delay))
+
+
+@kernel
+def _sample_within(world: Record, reach: float) -> float:
+    return uniform(world, -reach, reach) if reach else 0.0
+
+
+@kernel
+def command(body: Record, controls: Record, action: Floats, rules: Record) -> None:
+    steering = min(max(action[0], -rules.steer_limit), rules.steer_limit)
+    throttle = min(max(action[1], rules.throttle_min), rules.throttle_max)
+    record_action(body, steering, throttle)
+    for index in range(2 * rules.history - 1, 1, -1):
+        controls.history[index] = controls.history[index - 2]
+    controls.history[0], controls.history[1] = steering, throttle
+
+
+@kernel
+def apply_controls(body: Record, controls: Record, car: Record, tick: int) -> None:
+    """Drive one tick. A delay that ends within it blends the two actions that share it."""
+    queue, whole = controls.queue, int(controls.delay)
+    queue[tick % _QUEUE, 0], queue[tick % _QUEUE, 1] = body.actions[0, 0], body.actions[0, 1]
+    new, old, share = (tick - whole) % _QUEUE, (tick - whole - 1) % _QUEUE, controls.delay - whole
+    steering = queue[new, 0] + share * (queue[old, 0] - queue[new, 0])
+    throttle = queue[new, 1] + share * (queue[old, 1] - queue[new, 1])
+    steering = steering * controls.lock + controls.trim
+    drive(body, car, steering, throttle, controls.engine, controls.traction)
+
+
+@kernel
 def begin(
     worlds: Records,
     bodies: Records,
@@ -88,18 +147,22 @@ def begin(
         for _ in range(_START_ATTEMPTS):
             # On an open track, half of it is left to drive.
             places = len(track) - 1 if track[0].closed else len(track) // 4
-            rearmost = _draw_start(world, track, places, car, rules) if rules.start_anywhere else 0
+            rearmost = (
+                _sample_start(world, track, places, car, rules) if rules.start_anywhere else 0
+            )
             clear = True
             for slot in range(bodies.shape[1]):
                 station = station_ahead(track, rearmost, slot * GRID_GAP * car.length)
-                _line_up(world, bodies[w, slot], racers[w, slot], track, station, car, rules)
-                clear &= obstacle_touched(obstacles, world.scene, bodies[w, slot]) == HIT_NOTHING
+                _place_on_grid(world, bodies[w, slot], racers[w, slot], track, station, car, rules)
+                clear &= (
+                    find_touched_obstacle(obstacles, world.scene, bodies[w, slot]) == HIT_NOTHING
+                )
             if clear:
                 break
 
 
 @kernel
-def _draw_start(world: Record, track: Records, places: int, car: Record, rules: Record) -> int:
+def _sample_start(world: Record, track: Records, places: int, car: Record, rules: Record) -> int:
     best, longest = 0, -1.0
     for _ in range(rules.start_draws):
         station = integer(world, places)
@@ -114,7 +177,7 @@ def _draw_start(world: Record, track: Records, places: int, car: Record, rules: 
 
 
 @kernel
-def _line_up(
+def _place_on_grid(
     world: Record,
     body: Record,
     racer: Record,
@@ -130,11 +193,11 @@ def _line_up(
     heading = math.atan2(here.sin, here.cos) + askew
     place(body, here.x - offset * here.sin, here.y + offset * here.cos, heading)
     racer.offset = offset
-    _set_off(world, body, racer, track, car, rules, station, 0.0)
+    _reset_racer(world, body, racer, track, car, rules, station, 0.0)
 
 
 @kernel
-def _set_off(
+def _reset_racer(
     world: Record,
     body: Record,
     racer: Record,
@@ -145,8 +208,8 @@ def _set_off(
     along: float,
 ) -> None:
     """Begin the episode of a car that stands `along` metres beyond a station."""
-    come_to_life(body, True)
-    draw_controls(world, racer.controls, rules)
+    reset_body(body, True)
+    sample_controls(world, racer.controls, rules)
     body.length, body.width, body.height = car.length, car.width, car.height
     racer.station = station
     racer.start = racer.furthest = racer.stall_mark = track[station].distance + along
@@ -181,8 +244,12 @@ def advance(
             _move(world, cars, racers[w], obstacles, car)
             for slot in range(len(cars)):
                 if cars[slot].active:
-                    _follow(world, cars[slot], racers[w, slot], report[w, slot], track, car)
-                    _judge(world, cars[slot], racers[w, slot], report[w, slot], track, rules)
+                    _update_progress(
+                        world, cars[slot], racers[w, slot], report[w, slot], track, car
+                    )
+                    _check_termination(
+                        world, cars[slot], racers[w, slot], report[w, slot], track, rules
+                    )
 
 
 @kernel
@@ -196,7 +263,7 @@ def begin_at(
     car: Record,
     rules: Record,
 ) -> None:
-    """Like `begin`, for each world's first car, where another simulator has put it."""
+    """Do as `begin` does for each world's first car, where another simulator has put it."""
     for w in range(len(worlds)):
         if starting[w]:
             world, body, racer = worlds[w], bodies[w, 0], racers[w, 0]
@@ -204,7 +271,7 @@ def begin_at(
             place(body, poses[w, 0], poses[w, 1], poses[w, 2])
             near = nearest_station(track, body.x, body.y)
             station, _, along, racer.offset = locate(track, near, body.x, body.y)
-            _set_off(world, body, racer, track, car, rules, station, along)
+            _reset_racer(world, body, racer, track, car, rules, station, along)
 
 
 @kernel
@@ -220,7 +287,7 @@ def advance_to(
     car: Record,
     rules: Record,
 ) -> None:
-    """Like `advance`, for each world's first car, which another simulator has moved."""
+    """Do as `advance` does for each world's first car, which another simulator has moved."""
     for w in range(len(worlds)):
         world, body, racer, row = worlds[w], bodies[w, 0], racers[w, 0], report[w, 0]
         track = rows_of(courses, world.scene)
@@ -232,8 +299,8 @@ def advance_to(
                 place(body, poses[w, tick, 0], poses[w, tick, 1], poses[w, tick, 2])
                 body.last_x, body.last_y, body.last_heading = before
                 body.speed, racer.hit = poses[w, tick, 3], hits[w, tick]
-                _follow(world, body, racer, row, track, car)
-                _judge(world, body, racer, row, track, rules)
+                _update_progress(world, body, racer, row, track, car)
+                _check_termination(world, body, racer, row, track, rules)
 
 
 @kernel
@@ -255,13 +322,13 @@ def _reference_time(track: Records, station: int, along: float) -> float:
 def _move(world: Record, cars: Records, racers: Records, obstacles: Layer, car: Record) -> None:
     for slot in range(len(cars)):
         if cars[slot].active:
-            drive_as_commanded(cars[slot], racers[slot].controls, car, world.tick)
+            apply_controls(cars[slot], racers[slot].controls, car, world.tick)
         else:
             cars[slot].present = False
     for slot in range(len(cars)):
         if cars[slot].active:
-            hit = obstacle_touched(obstacles, world.scene, cars[slot])
-            racers[slot].hit = hit if hit != HIT_NOTHING else body_touched(cars, slot)
+            hit = find_touched_obstacle(obstacles, world.scene, cars[slot])
+            racers[slot].hit = hit if hit != HIT_NOTHING else find_touched_body(cars, slot)
     for slot in range(len(cars)):
         body = cars[slot]
         if body.active and racers[slot].hit != HIT_NOTHING:  # everything is solid
@@ -270,7 +337,7 @@ def _move(world: Record, cars: Records, racers: Records, obstacles: Layer, car: 
 
 
 @kernel
-def _follow(
+def _update_progress(
     world: Record, body: Record, racer: Record, report: Record, track: Records, car: Record
 ) -> None:
     """Update a car's place on the track, its progress and its laps."""
@@ -306,7 +373,7 @@ def _follow(
 
 
 @kernel
-def _judge(
+def _check_termination(
     world: Record, body: Record, racer: Record, report: Record, track: Records, rules: Record
 ) -> None:
     strayed = abs(racer.offset) > rules.largest_offset

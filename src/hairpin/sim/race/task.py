@@ -1,37 +1,37 @@
 """The racing task: its state, and the kernels that act on it."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.sim.car import CarSettings
 from hairpin.config.sim.race import RaceSettings
+from hairpin.config.sim.terms import RACE_TERMS
 from hairpin.errors import InputError
 from hairpin.maps.collection import entries_of, loaded
 from hairpin.maps.generators.donkey import UNITS_PER_METRE
+from hairpin.plugins import load_plugin
+from hairpin.sim.contact import SEGMENT, TOLERANCE, build_obstacles
 from hairpin.sim.dynamics import car_record
 from hairpin.sim.jit import Records, as_record
 from hairpin.sim.map_tables import Layer, MapTables, Table
-from hairpin.sim.obstacles import SEGMENT, TOLERANCE, obstacles
 from hairpin.sim.race import rules
-from hairpin.sim.race.course import STATION, course
-from hairpin.sim.race.observation import RacerState, RaceVector
-from hairpin.sim.race.rewards import weighted_terms
+from hairpin.sim.race.course import STATION, build_course, trace_centre_lines
+from hairpin.sim.rewards import UserMeasure, ViewOf
 from hairpin.sim.state import BODY, WORLD
-from hairpin.sim.task import Sensor, Task
+from hairpin.sim.task import Task
+from hairpin.sim.traffic.signals import STOP, build_stop_lines
 
 _UNBOUNDED = 1e9  # kernels must not meet infinity
+_GYM_MAX_CTE = 8.0  # gym-donkeycar's default
+_WeightedTerm = tuple[str, np.float32, Callable[..., Array]]  # name, weight and measure
 
 
-class Race:
-    events: tuple[str, ...] = (
-        *("success", "offroad", "collision", "stalled", "turned_back"),
-        *("hit", "lap_time"),
-    )
-    totals: tuple[str, ...] = ("seconds", "distance", "progress", "reference_seconds", "laps")
+class Race(Task):
+    events = ("success", "offroad", "collision", "stalled", "turned_back", "hit", "lap_time")
+    totals = ("seconds", "distance", "progress", "reference_seconds", "laps")
 
     def __init__(
         self,
@@ -43,8 +43,7 @@ class Race:
     ) -> None:
         _require_tracks(map_tables)
         self.map_tables, self.slots, self.dt = map_tables, settings.cars, 1 / settings.tick_rate
-        self.action_space: spaces.Space[Any] = settings.action_space
-        self.measured: dict[str, str] = {}
+        self.action_space, self.measured = settings.action_space, {}
         self.settings, self.scale = settings, car.scale
         self.car = car_record(car, self.dt, has_brake=settings.throttle_min < 0)
         self.rules = as_record(
@@ -55,17 +54,22 @@ class Race:
             spread=settings.randomise.dynamics,
             longest_delay=settings.randomise.latency * settings.tick_rate,
         )
-        self.courses = map_tables.table(partial(course, car=self.car), STATION)
+        self.courses = map_tables.table(partial(build_course, car=self.car), STATION)
         _require_room(map_tables, self.courses, settings.cars * rules.GRID_GAP * car.length)
-        solid = partial(obstacles, tolerance=TOLERANCE * car.scale)
+        solid = partial(build_obstacles, tolerance=TOLERANCE * car.scale)
         self.obstacles = map_tables.layer(solid, SEGMENT, cell=8 * car.scale, reach=0)
-        self.terms = weighted_terms(settings)
+        self.stop_lines = map_tables.table(build_stop_lines, STOP)
+        self._terms, self._user_terms = _select_terms(settings)
 
-        self.worlds: Records = np.zeros(worlds, WORLD)
-        self.bodies: Records = np.zeros((worlds, self.slots), BODY)
-        self.racers: Records = np.zeros((worlds, self.slots), rules.RACER)
-        self.report: Records = np.zeros((worlds, self.slots), rules.REPORT)
-        self.state: tuple[Array, ...] = (self.worlds, self.bodies, self.racers)
+        self.worlds = np.zeros(worlds, WORLD)
+        self.bodies = np.zeros((worlds, self.slots), BODY)
+        self.racers = np.zeros((worlds, self.slots), rules.RACER)
+        self.report = np.zeros((worlds, self.slots), rules.REPORT)
+        self.state_arrays = self.worlds, self.bodies, self.racers
+
+    @property
+    def indexed_tables(self) -> tuple[Table | Layer, ...]:
+        return (self.courses,)
 
     def advance(self, span: slice, actions: Array) -> None:
         given = self.worlds[span], self.bodies[span], self.racers[span], actions, self.report[span]
@@ -80,7 +84,13 @@ class Race:
 
         `poses` [worlds, 3] are x, y and heading in the map file's own frame.
         """
-        given = self.worlds, self.bodies, self.racers, starting, self._local(poses[:, None])[:, 0]
+        given = (
+            self.worlds,
+            self.bodies,
+            self.racers,
+            starting,
+            self._to_local(poses[:, None])[:, 0],
+        )
         rules.begin_at(*given, self.courses, self.car, self.rules)
 
     def advance_to(self, actions: Floats, poses: Floats, hits: Ints) -> None:
@@ -90,31 +100,49 @@ class Race:
         have the speed last, and `hits` [worlds, ticks] index HIT_NAMES.
         """
         self.report.view(np.uint8).fill(0)
-        given = self.worlds, self.bodies, self.racers, actions, self.report, self._local(poses)
+        given = self.worlds, self.bodies, self.racers, actions, self.report, self._to_local(poses)
         rules.advance_to(*given, hits, self.courses, self.car, self.rules)
 
-    def _local(self, poses: Floats) -> Floats:
+    def _to_local(self, poses: Floats) -> Floats:
         local = np.array(poses, float)
         local[..., :2] -= self.map_tables.origins[self.worlds["scene"]][:, None]
         return local
 
-    def reward_terms(self, acted: Ints) -> dict[str, Floats]:
-        report = self.report.ravel()
-        return {name: weight * measure(report) for name, weight, measure in self.terms}
+    def compute_rewards(self, acted: Ints, view_of: ViewOf) -> dict[str, Floats]:
+        report, rewards = self.report.ravel(), self.settings.rewards
+        terms = {name: weight * measure(report, rewards) for name, weight, measure in self._terms}
+        for name, weight, measure in self._user_terms:
+            terms[name] = weight * measure(report, range(len(report)), view_of)
+        return terms
 
-    def indexed_tables(self) -> tuple[Table | Layer, ...]:
-        return (self.courses,)
-
-    def own_state(self) -> Sensor:
-        return RacerState(self)
-
-    def vector(self) -> Sensor:
-        return RaceVector(self)
+    def routes_ahead(
+        self, span: slice, wanted: Bools, points: int, gap: float
+    ) -> tuple[Floats, Ints]:
+        lines = np.empty((*wanted.shape, points, 2), np.float32)
+        trace_centre_lines(self.worlds[span], self.racers[span], wanted, self.courses, gap, lines)
+        return lines, wanted * points
 
 
-def scale_of(task: Task) -> float:
-    """The size of a task's world, as a share of full size. Only racers may be models."""
-    return task.scale if isinstance(task, Race) else 1.0
+def _select_terms(settings: RaceSettings) -> tuple[list[_WeightedTerm], list[_WeightedTerm]]:
+    """Return the built-in reward terms that have a weight, and the user's own."""
+    rewards = settings.rewards
+    terms = [(x.name, np.float32(getattr(rewards, x.name)), x.measure) for x in RACE_TERMS]
+    if rewards.gym_donkeycar:
+        max_cte = settings.max_cte or _GYM_MAX_CTE
+        terms = [("gym_donkeycar", np.float32(1), lambda step, _: _donkey_reward(step, max_cte))]
+    user_terms: list[_WeightedTerm] = []
+    for reference, weight in rewards.custom.items():
+        name, measure = reference.rpartition(":")[2], UserMeasure(load_plugin(reference), reference)
+        is_taken = any(name == term[0] for term in terms + user_terms)
+        user_terms.append((reference if is_taken else name, np.float32(weight), measure))
+    return [term for term in terms if term[1]], [term for term in user_terms if term[1]]
+
+
+def _donkey_reward(report: Records, max_cte: float) -> Array:
+    """Compute gym-donkeycar's default reward. As there, only the last tick of a step counts."""
+    speed, centred = report["speed"], 1 - np.abs(report["offset"]) * UNITS_PER_METRE / max_cte
+    cases = [report["terminated"] | (centred < 0), report["collision"], speed > 0]
+    return np.select(cases, [-1, -2, centred * speed], speed).astype(np.float32)
 
 
 def _require_tracks(map_tables: MapTables) -> None:

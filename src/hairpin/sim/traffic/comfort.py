@@ -12,7 +12,7 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.jit import Record, inlined, kernel
-from hairpin.sim.packs import PACK, bits_at_most, count_bits, larger, load
+from hairpin.sim.simd import SIMD_WIDTH, bits_at_most, count_bits, larger, load
 from hairpin.sim.state import wrap_angle
 
 _BRAKING, _ACCELERATION, _CORNERING = -4.05, 2.40, 4.89  # m/s²
@@ -20,15 +20,14 @@ _FORWARD_JERK, _JERK = 4.13, 8.37  # m/s³
 _YAW_RATE, _YAW_ACCELERATION = 0.95, 1.93  # rad/s and rad/s²
 
 _REACH, _SHORTEST = 11, 5  # ticks
-_LENGTH = PACK + 2 * _REACH
-_COLUMNS = 3 * PACK  # the ticks of a trace, rounded up to whole packs
-TRACE_SHAPE = (_LENGTH, 3)
-"""For each tick: forward acceleration, lateral acceleration, and the angle turned."""
+_LENGTH = SIMD_WIDTH + 2 * _REACH
+_COLUMNS = 3 * SIMD_WIDTH  # the ticks of a trace, rounded up to whole SIMD vectors
+TRACE_SHAPE = (_LENGTH, 3)  # each tick's forward and lateral acceleration, and angle turned
 
 
 @cache
 def filter_weights() -> Floats:
-    """[ticks in the trace, tick read, filter, tick judged] for all four filters.
+    """Return the weights [ticks in the trace, tick read, filter, tick judged] of four filters.
 
     Those give an acceleration and a jerk from accelerations, and a yaw rate and a yaw acceleration
     from angles turned.
@@ -59,7 +58,7 @@ def _savitzky_golay(ticks: int, window: int, degree: int, derivative: int) -> Fl
 
 @cache
 def _fits(window: int, degree: int, derivative: int) -> Floats:
-    """[window + 1, window] weights that give the fit at each tick, and last at the middle."""
+    """Return weights [window + 1, window] for the fit at each tick, and last at the middle."""
     times = (np.arange(window) - (window - 1) / 2) * TICK_SECONDS
     fit = np.polyder(np.ones(degree + 1), derivative)[:, None]
     fit = fit * np.linalg.pinv(np.vander(times, degree + 1))[: len(fit)]
@@ -74,18 +73,18 @@ def trace_motion(body: Record, driver: Record, trace: Floats, weights: Floats) -
     trace[tick, 2] = wrap_angle(body.heading - body.last_heading)
     driver.traced += 1
     if driver.traced == _LENGTH:
-        _judge_until(_LENGTH - _REACH, driver, trace, weights)
-        for kept in range(_LENGTH - PACK):
+        _evaluate_until(_LENGTH - _REACH, driver, trace, weights)
+        for kept in range(_LENGTH - SIMD_WIDTH):
             for signal in range(3):
-                trace[kept, signal] = trace[kept + PACK, signal]
-        driver.traced, driver.judged = _LENGTH - PACK, _REACH
+                trace[kept, signal] = trace[kept + SIMD_WIDTH, signal]
+        driver.traced, driver.judged = _LENGTH - SIMD_WIDTH, _REACH
 
 
 @inlined
 def end_trace(driver: Record, trace: Floats, weights: Floats) -> None:
     """Judge what is left of a drive. One that is too short to be smoothed is not judged."""
     if driver.traced >= _SHORTEST:
-        _judge_until(driver.traced, driver, trace, weights)
+        _evaluate_until(driver.traced, driver, trace, weights)
     driver.traced = driver.judged = 0
 
 
@@ -96,8 +95,8 @@ def report_comfort(driver: Record, report: Record) -> None:
 
 
 @kernel
-def _judge_until(stop: int, driver: Record, trace: Floats, weights: Floats) -> None:
-    for first in range(driver.judged, stop, PACK):
+def _evaluate_until(stop: int, driver: Record, trace: Floats, weights: Floats) -> None:
+    for first in range(driver.judged, stop, SIMD_WIDTH):
         zeros = load(weights, 0)  # those for a trace of no ticks
         forward = lateral = forward_jerk = jerk = yaw_rate = yaw_acceleration = zeros
         for tick in range(driver.traced):
@@ -115,6 +114,6 @@ def _judge_until(stop: int, driver: Record, trace: Floats, weights: Floats) -> N
         calm &= bits_at_most(jerk * jerk, _JERK**2)
         calm &= bits_at_most(yaw_rate * yaw_rate, _YAW_RATE**2)
         calm &= bits_at_most(yaw_acceleration * yaw_acceleration, _YAW_ACCELERATION**2)
-        ticks = min(stop - first, PACK)
+        ticks = min(stop - first, SIMD_WIDTH)
         driver.comfort_ticks += ticks
         driver.uncomfortable_ticks += count_bits(~calm & ((1 << ticks) - 1))

@@ -12,7 +12,7 @@ from hairpin.config.sim.terms import TERMS, Pin, Term
 from hairpin.config.sim.traffic import TrafficSettings
 from hairpin.errors import InputError, suggestion
 from hairpin.plugins import load_plugin
-from hairpin.sim.own_rewards import checked_measure
+from hairpin.sim.rewards import UserMeasure
 
 logger = logging.getLogger("hairpin")
 
@@ -23,10 +23,10 @@ _MUST_BE_POSITIVE = ("goal_radius", "throttle_gain", "steering_gain", "accelerat
 
 
 class Conditioning:
-    """Pins narrow what is `drawn`, and never the `trained` ranges, which scale the observation."""
+    """Pins narrow the `drawn` ranges [terms, 2], not the `trained` ones that scale observations."""
 
     def __init__(self, settings: TrafficSettings) -> None:
-        self.terms = [*TERMS, *map(_custom_term, settings.custom_rewards)]
+        self.terms = [*TERMS, *map(_load_term, settings.custom_rewards)]
         names = [term.name for term in self.terms]
         if len(set(names)) < len(names):
             raise InputError(f"Two reward terms are called '{max(names, key=names.count)}'.")
@@ -65,7 +65,7 @@ class Conditioning:
             _warn_once(message, self.terms[index].name, value, low, high)
 
 
-def _custom_term(reference: str) -> Term:
+def _load_term(reference: str) -> Term:
     term = load_plugin(reference)
     if not isinstance(term, Term) or term.measure is None:
         raise InputError(f"{reference} should be a hairpin.Term with a measure.")
@@ -74,4 +74,4 @@ def _custom_term(reference: str) -> Term:
     for pin in (term.safe, term.bold):
         if pin not in ("low", "high", "middle") and not isinstance(pin, int | float):
             raise InputError(f"{reference} is pinned at {pin!r}: use low, high, middle or a value.")
-    return dataclasses.replace(term, measure=checked_measure(term.measure, reference))
+    return dataclasses.replace(term, measure=UserMeasure(term.measure, reference))

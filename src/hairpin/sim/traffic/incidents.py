@@ -2,32 +2,32 @@
 
 from hairpin.arrays import Floats
 from hairpin.config.sim.traffic import TICK_SECONDS
+from hairpin.sim.active_agents import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.contact import (
     bodies_touch,
-    boxes_meet,
-    obstacle_touched,
+    boxes_overlap,
+    find_touched_obstacle,
     on_same_level,
     pose_during_tick,
 )
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import Layer, cell_at, members_near, members_of, project
-from hairpin.sim.packs import PACK, bits_at_most, lowest_bit
+from hairpin.sim.simd import SIMD_WIDTH, bits_at_most, lowest_bit
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
-from hairpin.sim.traffic.active_agents import INDEX, REACH, X, Y, column, reach_of
 from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
 from hairpin.sim.traffic.route import speed_limit
-from hairpin.sim.traffic.state import LOG, Crowd, Map
-from hairpin.sim.traffic.stops import (
+from hairpin.sim.traffic.signals import (
     GREEN,
     RED,
     SIGN,
     YELLOW,
-    has_rested_at,
+    has_stopped_at,
     is_same_line,
     line_reached,
-    note_rest,
-    showing,
+    record_stop,
+    signal_state,
 )
+from hairpin.sim.traffic.state import LOG, TrafficMap, TrafficState
 
 _HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
 _SPEEDING = 2.0  # m/s over the limit
@@ -36,20 +36,20 @@ _REACTION_TICKS = 5
 
 
 @inlined
-def judge_contact(
-    bodies: Records, index: int, roster: Floats, present: int, driver: Record, report: Record
+def check_collision(
+    bodies: Records, index: int, columns: Floats, present: int, driver: Record, report: Record
 ) -> bool:
-    """Whether a body touches another.
+    """Report a collision, and return whether a body touches another.
 
     It is at fault unless it stands, is struck from behind, or one of them was put on the other.
     """
     body, partner, own_reach = bodies[index], -1, reach_of(bodies[index])
-    for first in range(0, present, PACK):
-        dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
-        reach = column(roster, REACH, first) + own_reach
+    for first in range(0, present, SIMD_WIDTH):
+        dx, dy = column(columns, X, first) - body.x, column(columns, Y, first) - body.y
+        reach = column(columns, REACH, first) + own_reach
         near = bits_at_most(dx * dx + dy * dy, reach * reach)
         while near:
-            other, near = int(roster[INDEX, first + lowest_bit(near)]), near & (near - 1)
+            other, near = int(columns[INDEX, first + lowest_bit(near)]), near & (near - 1)
             touch = other != index and bodies_touch(body, bodies[other])
             if touch and (partner < 0 or other == driver.partner):
                 partner = other
@@ -68,32 +68,38 @@ def judge_contact(
 
 @kernel
 def _began_tick_touching(a: Record, b: Record) -> bool:
-    return boxes_meet(a, pose_during_tick(a, 0.0), b, pose_during_tick(b, 0.0))
+    return boxes_overlap(a, pose_during_tick(a, 0.0), b, pose_during_tick(b, 0.0))
 
 
 @kernel
-def has_just_appeared(crowd: Crowd, w: int, index: int, fixed: Map) -> bool:
-    """Whether a body's log brought it out of nowhere, too late for anyone to avoid it."""
-    if crowd.drivers[w, index].control != LOG:
+def has_just_appeared(state: TrafficState, w: int, index: int, maps: TrafficMap) -> bool:
+    """Return whether a body's log brought it out of nowhere, too late for anyone to avoid it."""
+    if state.drivers[w, index].control != LOG:
         return False
-    world, episode, role = crowd.worlds[w], crowd.episodes[w], crowd.bodies[w, index].role
-    roles = fixed.roles.starts[world.scene + 1] - fixed.roles.starts[world.scene]
+    world, episode, log_index = state.worlds[w], state.episodes[w], state.bodies[w, index].log_index
+    logged_agents = (
+        maps.logged_agents.starts[world.scene + 1] - maps.logged_agents.starts[world.scene]
+    )
     for ticks_ago in (1, _REACTION_TICKS):
         step = episode.first_step + max(world.tick - ticks_ago, 0)
-        if not fixed.frames.rows[fixed.frames.starts[world.scene] + step * roles + role].valid:
+        if not maps.frames.rows[
+            maps.frames.starts[world.scene] + step * logged_agents + log_index
+        ].valid:
             return True
     return False
 
 
 @inlined
-def judge_edges(obstacles: Layer, scene: int, body: Record, driver: Record, report: Record) -> bool:
-    """Whether a vehicle touches a road edge. It is off the road then, and when beyond one."""
+def check_offroad(
+    obstacles: Layer, scene: int, body: Record, driver: Record, report: Record
+) -> bool:
+    """Report a vehicle that is on or beyond a road edge, and return whether it touches one."""
     if body.kind != VEHICLE:
         return False
-    hit = obstacle_touched(obstacles, scene, body)
+    hit = find_touched_obstacle(obstacles, scene, body)
     touching = hit != HIT_NOTHING
     if touching:
-        _note_crossing(obstacles, scene, body, driver)
+        _update_road_side(obstacles, scene, body, driver)
         report.hit, driver.left_road = hit, True
     offroad = touching or driver.outside
     report.offroad |= offroad and not driver.offroad
@@ -104,7 +110,7 @@ def judge_edges(obstacles: Layer, scene: int, body: Record, driver: Record, repo
 
 
 @kernel
-def _note_crossing(obstacles: Layer, scene: int, body: Record, driver: Record) -> None:
+def _update_road_side(obstacles: Layer, scene: int, body: Record, driver: Record) -> None:
     """Follow which side of the edges a body's centre is on."""
     grid, latest = obstacles.grids[scene], -1.0
     left, bottom = cell_at(grid, min(body.x, body.last_x), min(body.y, body.last_y))
@@ -126,38 +132,38 @@ def _note_crossing(obstacles: Layer, scene: int, body: Record, driver: Record) -
 
 
 @inlined
-def judge_stop_lines(
+def check_stop_lines(
     world: Record,
     episode: Record,
     body: Record,
     driver: Record,
     report: Record,
-    fixed: Map,
+    maps: TrafficMap,
     rules: Record,
 ) -> None:
-    reached, crossed = line_reached(fixed.stops, world.scene, body)
+    reached, crossed = line_reached(maps.stops, world.scene, body)
     if reached >= 0 and body.kind != PEDESTRIAN:
-        stop = fixed.stops.rows[reached]
-        shown = showing(stop, world, episode, fixed.lights, rules)
+        stop = maps.stops.rows[reached]
+        shown = signal_state(stop, world, episode, maps.lights, rules)
         if shown not in (GREEN, YELLOW):
-            shown = _showing_to_all_lanes(stop, world, episode, body, fixed, rules)
+            shown = _shared_signal_state(stop, world, episode, body, maps, rules)
         report.red_light |= crossed and shown == RED
         report.step_creep += max(body.speed, 0.0) * TICK_SECONDS if shown == RED else 0.0
-        report.stop_sign |= crossed and shown == SIGN and not has_rested_at(stop, driver)
-    note_rest(body, driver)
+        report.stop_sign |= crossed and shown == SIGN and not has_stopped_at(stop, driver)
+    record_stop(body, driver)
 
 
 @kernel
-def _showing_to_all_lanes(
-    stop: Record, world: Record, episode: Record, body: Record, fixed: Map, rules: Record
+def _shared_signal_state(
+    stop: Record, world: Record, episode: Record, body: Record, maps: TrafficMap, rules: Record
 ) -> int:
-    """Lanes that fork share a line. Which one a driver means to take is not known there yet."""
+    """Return the most permissive signal among lanes that fork from one stop line."""
     strictest = 0
-    start, end = members_near(fixed.stops, world.scene, body.x, body.y)
+    start, end = members_near(maps.stops, world.scene, body.x, body.y)
     for member in range(start, end):
-        other = fixed.stops.rows[fixed.stops.members[member]]
+        other = maps.stops.rows[maps.stops.members[member]]
         if is_same_line(stop, other):
-            shown = showing(other, world, episode, fixed.lights, rules)
+            shown = signal_state(other, world, episode, maps.lights, rules)
             if shown in (GREEN, YELLOW):
                 return shown
             if shown == RED or (shown == SIGN and strictest != RED):
@@ -166,7 +172,7 @@ def _showing_to_all_lanes(
 
 
 @inlined
-def judge_driving(
+def measure_driving(
     body: Record, driver: Record, report: Record, nodes: Records, rules: Record
 ) -> None:
     metres = ((body.x - body.last_x) ** 2 + (body.y - body.last_y) ** 2) ** 0.5
@@ -190,6 +196,6 @@ def judge_driving(
 
 @inlined
 def reaches_goal(body: Record, driver: Record, radius: float) -> bool:
-    """At any moment of the tick. On a route, passing the goal on an earlier stretch is not it."""
+    """Return whether a body passed its goal in this tick, and not on an earlier stretch."""
     squared = project(driver.goal_x, driver.goal_y, body.last_x, body.last_y, body.x, body.y)[1]
     return bool(squared <= radius**2 and (not driver.routed or driver.remaining < 2 * radius + 5))

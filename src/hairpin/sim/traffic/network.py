@@ -11,16 +11,15 @@ from functools import lru_cache
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
+from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.maps.geometry import interpolate, simplify, stations
-from hairpin.maps.scene import Lane, Log, Route, Scene, Signal, StopSign
+from hairpin.maps.scene import Lane, LaneKind, Log, Route, Scene, Signal, StopSign
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.map_tables import origin_of
-from hairpin.sim.traffic.crossings import CROSSING, crossing_places
-from hairpin.sim.traffic.signals import with_timed_lights
-from hairpin.sim.traffic.stops import stop_lines
+from hairpin.sim.traffic.signals import add_timed_lights, build_stop_lines
 
 MOST_BRANCHES = 4
 PATH = 4  # a node's kind is a LaneKind, CROSSING or this
@@ -44,34 +43,37 @@ NODE = record_type(
     kind="i2",
     junction="?",
     kept_clear="?",  # nobody is spawned on it
-    role="i4",  # whose path it is, or -1
+    log_index="i4",  # whose path it is, or -1
     before="f8",  # metres of the nodes before it, which are sorted by kind
 )
 _LONGEST, _TOLERANCE, _SHORTEST = 8.0, 0.05, 0.02
 _PATH_SPACING, _PATH_RUN_OUT = 1.5, 30.0
 
+CROSSING = 3  # a kind of node, after those of lanes
+_CROSSING_SPACING, _NARROWEST, _WIDEST = 40.0, 6.0, 22.0  # metres
 
-def network(scene: Scene, timed: bool = False) -> Records:
-    as_logged, scene = scene, with_timed_lights(scene) if timed else scene
-    origin, stops = origin_of(scene), stop_lines(scene)
+
+def build_network(scene: Scene, timed: bool = False) -> Records:
+    as_logged, scene = scene, add_timed_lights(scene) if timed else scene
+    origin, stops = origin_of(scene), build_stop_lines(scene)
     chains = [_lane_graph(scene.lanes, scene.signals, scene.stop_signs)]
     if scene.log is not None:
-        for role in movers(scene.log):
-            chains.append(_path_nodes(scene.log, role, origin, stops))
+        for log_index in movers(scene.log):
+            chains.append(_path_nodes(scene.log, log_index, origin, stops))
             _link(chains[-1], sum(map(len, chains[:-1])))
-    nodes = _measured(np.concatenate(chains, dtype=NODE))
+    nodes = _set_stations(np.concatenate(chains, dtype=NODE))
     # Real junctions have so many lanes that cars spawned across them would lock each other in.
     nodes["kept_clear"] = nodes["junction"] & (scene is not as_logged)
     return nodes
 
 
-def route_nodes(route: Route, origin: Floats, stops: Records, first: int) -> Records:
-    """A chain to follow the `first` nodes of its scene. Its `before` counts from its own start."""
+def build_route_nodes(route: Route, origin: Floats, stops: Records, first: int) -> Records:
+    """Return a chain to follow its scene's `first` nodes. `before` counts from its own start."""
     points = np.column_stack([route.points - origin, route.elevation, route.half_widths])
-    nodes = _measured(_chain(points, *_stops_crossed(points, stops)))
+    nodes = _set_stations(_chain(points, *_stops_crossed(points, stops)))
     middles = np.searchsorted(stations(route.points), nodes["before"] + nodes["length"] / 2) - 1
     nodes["limit"], nodes["junction"] = route.speed_limits[middles], route.in_junction[middles]
-    nodes["kind"], nodes["role"] = PATH, np.iinfo(np.int32).max
+    nodes["kind"], nodes["log_index"] = PATH, np.iinfo(np.int32).max
     _link(nodes, first)
     return nodes
 
@@ -81,7 +83,7 @@ def is_lane(nodes: Records) -> Bools:
 
 
 def movers(log: Log) -> Ints:
-    """The agents whose logs lead somewhere."""
+    """Return the indices of the agents whose logs lead somewhere."""
     starts = log.positions[np.arange(len(log.ids)), log.valid.argmax(axis=1), :2]
     reach = np.linalg.norm(log.positions[..., :2] - starts[:, None], axis=2) * log.valid
     return np.flatnonzero(reach.max(axis=1) > _PATH_SPACING)
@@ -94,7 +96,7 @@ def _lane_graph(
     if not lanes:
         return np.empty(0, NODE)
     roads = Scene("", "", lanes, signals=signals, stop_signs=signs)
-    origin, stops = origin_of(roads), stop_lines(roads)
+    origin, stops = origin_of(roads), build_stop_lines(roads)
     chains = [
         _lane_nodes(lane, origin, stops, np.flatnonzero(stops["lane"] == index))
         for index, lane in enumerate(lanes)
@@ -104,7 +106,7 @@ def _lane_graph(
     firsts[order] = np.cumsum([0] + [len(chains[index]) for index in order[:-1]])
     for index, onward in enumerate(_preferred_successors(lanes, chains)):
         _link(chains[index], firsts[index], list(firsts[onward]))
-    return _with_crossings(np.concatenate([chains[index] for index in order], dtype=NODE))
+    return _add_crossings(np.concatenate([chains[index] for index in order], dtype=NODE))
 
 
 def _link(chain: Records, first: int, onward: Sequence[int] = ()) -> None:
@@ -114,13 +116,13 @@ def _link(chain: Records, first: int, onward: Sequence[int] = ()) -> None:
     chain["next"][-1, : len(onward)] = onward
 
 
-def _measured(nodes: Records) -> Records:
+def _set_stations(nodes: Records) -> Records:
     nodes["before"] = np.cumsum(nodes["length"], dtype=float) - nodes["length"]
     return nodes
 
 
-def _with_crossings(nodes: Records) -> Records:
-    """Each crossing is one node, and the second way on from its sidewalk."""
+def _add_crossings(nodes: Records) -> Records:
+    """Add a node for each crossing, as the second way on from its sidewalk."""
     leave, join = crossing_places(nodes).T
     crossings = np.zeros(len(leave), NODE)
     for axis in "xyz":
@@ -131,7 +133,7 @@ def _with_crossings(nodes: Records) -> Records:
     dx, dy = crossings["bx"] - crossings["ax"], crossings["by"] - crossings["ay"]
     crossings["length"] = lengths = np.hypot(dx, dy)
     crossings["cos"], crossings["sin"], crossings["half_width"] = dx / lengths, dy / lengths, 1
-    crossings["kind"], crossings["role"], crossings["stop"] = CROSSING, -1, -1
+    crossings["kind"], crossings["log_index"], crossings["stop"] = CROSSING, -1, -1
     crossings["branches"], crossings["next"][:, 0] = 1, join
     nodes["branches"][leave], nodes["next"][leave, 1] = 2, len(nodes) + np.arange(len(leave))
     return np.concatenate([nodes, crossings], dtype=NODE)
@@ -142,29 +144,29 @@ def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Record
     points = np.column_stack([points, (lane.left_width + lane.right_width) / 2])
     points = np.vstack([points, points[:1]]) if lane.closed else points
     nodes = _chain(points, stops["station"][own], own)
-    nodes["kind"], nodes["limit"], nodes["role"] = lane.kind, lane.speed_limit or 0, -1
+    nodes["kind"], nodes["limit"], nodes["log_index"] = lane.kind, lane.speed_limit or 0, -1
     nodes["junction"] = lane.junction is not None
     return nodes
 
 
-def _path_nodes(log: Log, role: int, origin: Floats, stops: Records) -> Records:
-    """A logged path without its jitter, run on straight so that there is always a point ahead."""
-    logged = log.positions[role, log.valid[role]] - (*origin, log.sizes[role, 2] / 2)
+def _path_nodes(log: Log, log_index: int, origin: Floats, stops: Records) -> Records:
+    """Return a logged path without jitter, run on straight so that a point always lies ahead."""
+    logged = log.positions[log_index, log.valid[log_index]] - (*origin, log.sizes[log_index, 2] / 2)
     kept = [logged[0].tolist()]
     for point in logged.tolist():
         if math.dist(point[:2], kept[-1][:2]) > _PATH_SPACING:
             kept.append(point)
     onward = np.subtract(kept[-1], kept[-2]) * (1, 1, 0)
     kept.append(kept[-1] + onward / np.linalg.norm(onward) * _PATH_RUN_OUT)
-    points = np.column_stack([kept, np.full(len(kept), log.sizes[role, 1])])
+    points = np.column_stack([kept, np.full(len(kept), log.sizes[log_index, 1])])
     nodes = _chain(points, *_stops_crossed(points, stops))
-    nodes["kind"], nodes["role"] = PATH, role
-    nodes["limit"] = max(np.linalg.norm(log.velocities[role], axis=1).max(), 1.0)
+    nodes["kind"], nodes["log_index"] = PATH, log_index
+    nodes["limit"] = max(np.linalg.norm(log.velocities[log_index], axis=1).max(), 1.0)
     return nodes
 
 
 def _stops_crossed(points: Floats, stops: Records) -> tuple[Floats, Ints]:
-    """Where along a line (x, y, z) it crosses stop lines in their direction, and which ones."""
+    """Return where along a line [n, 3] it crosses stop lines their way, and which ones."""
     dx = points[:, :1] - (stops["ax"] + stops["bx"]) / 2
     dy = points[:, 1:2] - (stops["ay"] + stops["by"]) / 2
     past, aside = dx * stops["cos"] + dy * stops["sin"], dy * stops["cos"] - dx * stops["sin"]
@@ -175,7 +177,7 @@ def _stops_crossed(points: Floats, stops: Records) -> tuple[Floats, Ints]:
 
 
 def _chain(points: Floats, stop_stations: Floats, stops: Ints) -> Records:
-    """Nodes along `points` [n, 4] (x, y, z, half width), one of which ends at each stop line."""
+    """Make nodes along `points` [n, 4] (x, y, z, half width), one ending at each stop line."""
     along = stations(points[:, :2])
     corners = along[simplify(points[:, :3] * (1, 1, 0.1), _TOLERANCE)]
     stop_stations = np.clip(stop_stations, min(_SHORTEST, along[-1]), along[-1])
@@ -200,7 +202,7 @@ def _chain(points: Floats, stop_stations: Floats, stops: Ints) -> Records:
 
 
 def _preferred_successors(lanes: Sequence[Lane], chains: Sequence[Records]) -> list[list[int]]:
-    """Straightest first, and no way into a dead end where there is another."""
+    """Order each lane's successors straightest first, and drop dead ends if there is a choice."""
     links = [[index] if lane.closed else list(lane.successors) for index, lane in enumerate(lanes)]
     endless = _lead_to_a_loop(links)
     preferred = []
@@ -223,3 +225,32 @@ def _lead_to_a_loop(links: Sequence[Sequence[int]]) -> Bools:
     parts = connected_components(graph(), connection="strong")[1]
     pairs += [(count, lane) for to, lane in pairs if parts[to] == parts[lane]]
     return np.isin(np.arange(count), breadth_first_order(graph(), count)[0])
+
+
+def crossing_places(nodes: Records) -> Ints:
+    """Return pairs [n, 2] of sidewalk nodes: one to leave at its end, one to join at its start.
+
+    There is at most one for every 40 m of sidewalk.
+    """
+    walks = np.flatnonzero(nodes["kind"] == LaneKind.SIDEWALK)
+    starts, ends = (np.column_stack([nodes[end + axis] for axis in "xyz"]) for end in "ab")
+    forward = np.column_stack([nodes["cos"], nodes["sin"], np.zeros(len(nodes))])
+    spaced = walks[
+        np.unique(nodes["length"][walks].cumsum() // _CROSSING_SPACING, return_index=True)[1]
+    ]
+    spaced = spaced[nodes["branches"][spaced] == 1]
+    if not len(spaced):
+        return np.empty((0, 2), int)
+    roads, places = KDTree(ends[nodes["kind"] == LaneKind.DRIVING]), []
+    for node, found in zip(
+        spaced, KDTree(starts[walks]).query_ball_point(ends[spaced], _WIDEST), strict=True
+    ):
+        near = walks[sorted(found)]
+        across = starts[near] - ends[node]
+        widths = np.linalg.norm(across, axis=1)
+        fits = (forward[near] @ forward[node] < -0.95) & (widths > _NARROWEST)
+        fits &= (np.abs(across @ forward[node]) < 0.4 * widths) & (np.abs(across[:, 2]) < 1)
+        fits &= roads.query(ends[node] + across / 2)[0] < widths / 2 - 1
+        if fits.any():
+            places.append((node, near[fits][widths[fits].argmin()]))
+    return np.array(places, int).reshape(-1, 2)

@@ -1,4 +1,7 @@
-"""Traffic in which the policy drives one car along its scene's route, and IDM drives the rest."""
+"""The route task: the policy drives one car along its scene's route, and IDM drives the rest.
+
+The drive is scored by the criteria of CARLA's leaderboard and of Roach.
+"""
 
 import json
 import math
@@ -12,25 +15,70 @@ from hairpin.config.sim.car import CarSettings
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import entries_of, route_of
-from hairpin.maps.scene import AgentKind
-from hairpin.sim.jit import Record, Records, kernel
-from hairpin.sim.map_tables import Layer, MapTables, rows_of
-from hairpin.sim.state import come_to_life, place
+from hairpin.maps.scene import AgentKind, LaneKind
+from hairpin.sim.contact import LEVEL_GAP, bodies_touch, find_touched_obstacle
+from hairpin.sim.jit import Record, Records, kernel, record_type
+from hairpin.sim.map_tables import Layer, MapTables, cell_at, members_of, project, rows_of
+from hairpin.sim.state import HIT_EDGE, HIT_NOTHING, place, reset_body
 from hairpin.sim.step import Step
-from hairpin.sim.traffic.network import NODE, route_nodes
-from hairpin.sim.traffic.referee import FINDING, TALLY, watch
-from hairpin.sim.traffic.route import distance_to_goal, measure_lane
+from hairpin.sim.traffic.comfort import end_trace, report_comfort
+from hairpin.sim.traffic.logs import PEDESTRIAN
+from hairpin.sim.traffic.network import NODE, build_route_nodes
+from hairpin.sim.traffic.route import distance_to_goal, height_on, measure_lane
 from hairpin.sim.traffic.rules import RESPONSES
-from hairpin.sim.traffic.spawn import draw_goal
-from hairpin.sim.traffic.starts import restart
-from hairpin.sim.traffic.state import NOBODY, Crowd, Map
+from hairpin.sim.traffic.signals import line_reached
+from hairpin.sim.traffic.starts import restart, sample_goal
+from hairpin.sim.traffic.state import NOBODY, TrafficMap, TrafficState
 from hairpin.sim.traffic.task import Traffic
 
+ROUTE_STATE = record_type(
+    route_length="f4",
+    route_covered="f4",
+    outside_lane_distance="f4",  # all as metres of the route
+    wrong_lane_distance="f4",
+    far_distance="f4",
+    still_ticks="i4",
+    met_at="f4",  # metres of route before the last stop line that was met
+    crashed="?",
+    scraping="?",  # touches an edge or a prop
+    at_crash="?",  # has not yet left this place:
+    crash_x="f4",
+    crash_y="f4",
+    struck="i4",  # the last body
+    struck_until="i4",  # the tick up to which it does not count again
+)
+
+ROUTE_EVENTS = record_type(
+    # Events of one step
+    collision_layout="?",
+    collision_vehicle="?",
+    collision_pedestrian="?",
+    collision_other="?",
+    light_met="?",
+    stop_met="?",
+    outside_lane="f4",  # metres of the route
+    wrong_lane="f4",
+    route_deviation="?",
+    blocked="?",
+    timeout="?",
+    route_completed="?",
+    # What they were about
+    struck="i4",  # a body
+    met="i4",  # rows of stop lines
+    crossed="i4",
+)
 _SUBJECTS = ("struck", "met", "crossed")
-_EVENTS = tuple(name for name in FINDING.names or () if name not in _SUBJECTS)
+_EVENTS = tuple(name for name in ROUTE_EVENTS.names or () if name not in _SUBJECTS)
 _TOTALS = ("route_length", "route_covered", "outside_lane_distance", "wrong_lane_distance")
 _GRACE_SECONDS, _LONGEST_TICKS = 5.0, 10**9
 _CLEARED, _GOAL_MISSED = 30.0, 6.0  # metres
+
+OFF_ROUTE_MIN, OFF_ROUTE_MAX, _FAR_SHARE = 15.0, 30.0, 0.3  # metres, and a share of the route
+_COMPLETE_SHARE, _NEAR_GOAL = 0.99, 10.0
+_SAME_CRASH, _CRASH_FORGOTTEN, _SAME_ACTOR_TICKS = 3.0, 5.0, 50
+_LIGHT_MET, _STOP_MET, _SAME_LINE = 7.5, 20.0, 3.5  # metres along the route
+_BEYOND_LANE, _STANDING = 1.3, 0.1  # metres, m/s
+_DRIVING = int(LaneKind.DRIVING)
 
 
 class RouteTask(Traffic):
@@ -53,57 +101,63 @@ class RouteTask(Traffic):
         self.rules["at_goal"], self.rules["lost"] = RESPONSES.index("ignore"), 1e9
         self.firsts: Ints = np.diff(self.map.nodes.starts)
         stops = np.split(self.map.stops.rows, self.map.stops.starts[1:-1])
-        chains = list(map(route_nodes, routes, map_tables.origins, stops, self.firsts))
-        self.map = self.map._replace(nodes=_extended(self.map.nodes, chains))
+        chains = list(map(build_route_nodes, routes, map_tables.origins, stops, self.firsts))
+        self.map = self.map._replace(nodes=_append_chains(self.map.nodes, chains))
         self.lengths = np.array([route.length for route in routes])
         seconds = _GRACE_SECONDS + settings.route.seconds_per_metre * self.lengths
         self.ticks = np.minimum(seconds / TICK_SECONDS, _LONGEST_TICKS).round()
-        self.tallies, self.findings = np.zeros(worlds, TALLY), np.zeros(worlds, FINDING)
-        self.state = (*self.state, self.tallies)
+        self.progresses, self.route_events = (
+            np.zeros(worlds, ROUTE_STATE),
+            np.zeros(worlds, ROUTE_EVENTS),
+        )
+        self.state_arrays += (self.progresses,)
         self.events = ("success", *self.events)
         self.measured = self.measured | {"light_met": "has_lights", "stop_met": "has_signs"}
         self.measured["collision_other"] = "has_edges"
-        self.endings, self.details = np.zeros_like(self.tallies), np.full(worlds, "", object)
+        self.endings, self.details = np.zeros_like(self.progresses), np.full(worlds, "", object)
 
     def begin(self, span: slice, starting: Bools) -> None:
         super().begin(span, starting)
-        crowd, tallies = self.crowd_in(span), self.tallies[span]
-        scenes = crowd.worlds["scene"][starting]
-        tallies[starting] = np.zeros((), TALLY)
-        tallies["route_length"][starting] = self.lengths[scenes]
-        tallies["met_at"][starting] = -1e9
-        crowd.episodes["ticks"][starting] = self.ticks[scenes]
-        _line_up(crowd, starting, self.firsts, self.map, self.car, self.rules)
+        state, progresses = self.state_in(span), self.progresses[span]
+        scenes = state.worlds["scene"][starting]
+        progresses[starting] = np.zeros((), ROUTE_STATE)
+        progresses["route_length"][starting] = self.lengths[scenes]
+        progresses["met_at"][starting] = -1e9
+        state.episodes["ticks"][starting] = self.ticks[scenes]
+        _place_on_route(state, starting, self.firsts, self.map, self.car, self.rules)
 
     def advance(self, span: slice, actions: Array) -> None:
-        crowd, findings, report = self.crowd_in(span), self.findings[span], self.report[span]
-        findings.view(np.uint8).fill(0)
+        state, route_events, report = (
+            self.state_in(span),
+            self.route_events[span],
+            self.report[span],
+        )
+        route_events.view(np.uint8).fill(0)
         for _ in range(self.repeat):
             super().advance(span, actions)
-            watch(crowd, self.tallies[span], findings, report, self.map, self.patience)
-        _renew_goals(crowd, report, self.map, self.rules)
+            _check_criteria(
+                state, self.progresses[span], route_events, report, self.map, self.patience
+            )
+        _renew_goals(state, report, self.map, self.rules)
         # Worlds that have ended begin again before the step is reported.
-        self.endings[span], self.details[span] = self.tallies[span], ""
-        eventful = findings[list(_EVENTS)] != np.zeros((), FINDING)[list(_EVENTS)]
+        self.endings[span], self.details[span] = self.progresses[span], ""
+        eventful = route_events[list(_EVENTS)] != np.zeros((), ROUTE_EVENTS)[list(_EVENTS)]
         eventful |= report["red_light"][:, 0] | report["stop_sign"][:, 0]
         for world in np.arange(len(self.worlds))[span][eventful]:
-            self.details[world] = json.dumps(self._detail(world), separators=(",", ":"))
+            self.details[world] = json.dumps(self._describe(world), separators=(",", ":"))
 
-    def annotated(self, step: Step) -> Step:
-        """With the referee's events and totals. `detail` says, as JSON, where events happened."""
+    def annotate(self, step: Step) -> Step:
+        """Add the route's events and totals. `detail` says, as JSON, where events happened."""
         acted = self.report["step_seconds"][:, 0] > 0
-        events = {name: self.findings[name] * acted for name in _EVENTS}
+        events = {name: self.route_events[name] * acted for name in _EVENTS}
         events["detail"] = np.where(acted, self.details, "").astype(str)
         totals = {name: self.endings[name] * acted for name in _TOTALS}
         return replace(step, events=step.events | events, totals=step.totals | totals)
 
-    def _detail(self, world: int) -> dict[str, Any]:
-        scene, found, report = (
-            self.worlds["scene"][world],
-            self.findings[world],
-            self.report[world, 0],
-        )
-        origin, stops = self.map_tables.origins[scene], self.map.stops
+    def _describe(self, world: int) -> dict[str, Any]:
+        scene, stops = self.worlds["scene"][world], self.map.stops
+        events, report = self.route_events[world], self.report[world, 0]
+        origin = self.map_tables.origins[scene]
 
         def rounded(*values: float) -> list[float]:
             return [round(float(value), 2) for value in values]
@@ -124,76 +178,213 @@ class RouteTask(Traffic):
             return {"id": int(row - stops.starts[scene]), "place": rounded(*middle, line["z"])}
 
         detail = {"seconds": round(float(report["seconds"]), 1), "car": road_user(0)}
-        if found["collision_vehicle"] or found["collision_pedestrian"]:
-            detail["struck"] = road_user(found["struck"])
-        if found["light_met"] or found["stop_met"]:
-            detail["met"] = stop_line(found["met"])
+        if events["collision_vehicle"] or events["collision_pedestrian"]:
+            detail["struck"] = road_user(events["struck"])
+        if events["light_met"] or events["stop_met"]:
+            detail["met"] = stop_line(events["met"])
         if report["red_light"] or report["stop_sign"]:
-            detail["crossed"] = stop_line(found["crossed"])
+            detail["crossed"] = stop_line(events["crossed"])
         return detail
 
 
 def _for_one_car(settings: TrafficSettings) -> TrafficSettings:
     route = settings.route
-    crowd = {"vehicles": (route.vehicles + 1,) * 2, "pedestrians": (route.pedestrians,) * 2}
-    spawn = settings.spawn.model_copy(update={**crowd, "cyclists": (0, 0), "routes": True})
+    counts = {"vehicles": (route.vehicles + 1,) * 2, "pedestrians": (route.pedestrians,) * 2}
+    spawn = settings.spawn.model_copy(update={**counts, "cyclists": (0, 0), "routes": True})
     rules = {"at_goal": "new_goal", "on_collision": "ignore", "on_offroad": "ignore"}
     return settings.model_copy(update={**rules, "control": "recorder", "spawn": spawn})
 
 
-def _extended(layer: Layer, chains: list[Records]) -> Layer:
-    """With a chain after each scene's nodes, which no cell lists."""
+def _append_chains(layer: Layer, chains: list[Records]) -> Layer:
+    """Add a chain after each scene's nodes, which no cell lists."""
     added = np.cumsum([0, *map(len, chains)])
     shifts = added[np.searchsorted(layer.starts, layer.members, side="right") - 1]
     scenes = np.split(layer.rows, layer.starts[1:-1])
-    rows = np.concatenate(
-        [x for pair in zip(scenes, chains, strict=True) for x in pair], dtype=NODE
-    )
+    parts = [part for pair in zip(scenes, chains, strict=True) for part in pair]
+    rows = np.concatenate(parts, dtype=NODE)
     members = (layer.members + shifts).astype(layer.members.dtype)
     return layer._replace(rows=rows, starts=layer.starts + added, members=members)
 
 
 @kernel
-def _line_up(
-    crowd: Crowd, starting: Bools, firsts: Ints, fixed: Map, car: Record, rules: Record
+def _place_on_route(
+    state: TrafficState, starting: Bools, firsts: Ints, maps: TrafficMap, car: Record, rules: Record
 ) -> None:
     """Move the first vehicle to the start of the route, and those near it to free places."""
-    for w in range(len(crowd.worlds)):
-        if not (starting[w] and crowd.bodies[w, 0].active):
+    for w in range(len(state.worlds)):
+        if not (starting[w] and state.bodies[w, 0].active):
             continue
-        world, body, driver = crowd.worlds[w], crowd.bodies[w, 0], crowd.drivers[w, 0]
-        nodes, first = rows_of(fixed.nodes, world.scene), firsts[world.scene]
-        come_to_life(body, True)
-        place(
-            body, nodes[first].ax, nodes[first].ay, math.atan2(nodes[first].sin, nodes[first].cos)
-        )
-        body.z, body.length, body.width = nodes[first].az, car.length, car.width
+        world, body, driver = state.worlds[w], state.bodies[w, 0], state.drivers[w, 0]
+        nodes, first = rows_of(maps.nodes, world.scene), firsts[world.scene]
+        start = nodes[first]
+        reset_body(body, True)
+        place(body, start.ax, start.ay, math.atan2(start.sin, start.cos))
+        body.z, body.length, body.width = start.az, car.length, car.width
         driver.node, driver.along = first, 0.0
         measure_lane(nodes, first, body, driver)
-        _next_goal(crowd, w, fixed, rules)
-        for index in range(1, crowd.episodes[w].bodies):
-            other = crowd.bodies[w, index]
+        _next_goal(state, w, maps, rules)
+        for index in range(1, state.episodes[w].bodies):
+            other = state.bodies[w, index]
             near = other.present and math.hypot(other.x - body.x, other.y - body.y) < _CLEARED
-            if near and not restart(crowd, w, index, fixed, rules):
-                crowd.drivers[w, index].control = NOBODY
+            if near and not restart(state, w, index, maps, rules):
+                state.drivers[w, index].control = NOBODY
 
 
 @kernel
-def _renew_goals(crowd: Crowd, report: Records, fixed: Map, rules: Record) -> None:
-    for w in range(len(crowd.worlds)):
-        driver = crowd.drivers[w, 0]
+def _renew_goals(state: TrafficState, report: Records, maps: TrafficMap, rules: Record) -> None:
+    for w in range(len(state.worlds)):
+        driver = state.drivers[w, 0]
         passed = report[w, 0].goal or driver.remaining < -_GOAL_MISSED
-        if crowd.bodies[w, 0].active and passed and not driver.arrived:
-            _next_goal(crowd, w, fixed, rules)
+        if state.bodies[w, 0].active and passed and not driver.arrived:
+            _next_goal(state, w, maps, rules)
 
 
 @kernel
-def _next_goal(crowd: Crowd, w: int, fixed: Map, rules: Record) -> None:
-    """Where the road ends too soon for another, the goal stays at its end and is never reached."""
-    world, body, driver = crowd.worlds[w], crowd.bodies[w, 0], crowd.drivers[w, 0]
-    nodes = rows_of(fixed.nodes, world.scene)
-    if not draw_goal(world, crowd.episodes[w], body, driver, nodes, rules):
+def _next_goal(state: TrafficState, w: int, maps: TrafficMap, rules: Record) -> None:
+    """Draw the next goal. If the road ends too soon, it stays at the end and is never reached."""
+    world, body, driver = state.worlds[w], state.bodies[w, 0], state.drivers[w, 0]
+    nodes = rows_of(maps.nodes, world.scene)
+    if not sample_goal(world, state.episodes[w], body, driver, nodes, rules):
         last = nodes[len(nodes) - 1]
         driver.goal_x, driver.goal_y, driver.arrived = last.bx, last.by, True
         driver.goal_at = last.before + last.length
     driver.remaining = distance_to_goal(body, driver)
+
+
+@kernel
+def _check_criteria(
+    state: TrafficState,
+    progresses: Records,
+    route_events: Records,
+    report: Records,
+    maps: TrafficMap,
+    patience: int,
+) -> None:
+    """Judge the last tick of each world's first body. It is blocked after `patience` ticks."""
+    for w in range(len(state.worlds)):
+        world, body, driver = state.worlds[w], state.bodies[w, 0], state.drivers[w, 0]
+        progress, events, row = progresses[w], route_events[w], report[w, 0]
+        if _has_ended(events) or not (body.active or row.truncated):
+            continue
+        nodes = rows_of(maps.nodes, world.scene)
+        node = nodes[driver.node]
+        away = math.sqrt(project(body.x, body.y, node.ax, node.ay, node.bx, node.by)[1])
+        covered = min(driver.travelled + min(driver.along, node.length), progress.route_length)
+        gain = max(covered - progress.route_covered, 0.0)
+        progress.route_covered = max(covered, progress.route_covered)
+        progress.far_distance += gain if away > OFF_ROUTE_MIN else 0.0
+        progress.still_ticks = progress.still_ticks + 1 if abs(body.speed) < _STANDING else 0
+        _check_contact(world, state.bodies[w, : state.episodes[w].bodies], progress, events, maps)
+        _check_lanes(maps.nodes, world.scene, body, gain, progress, events)
+        _check_stop_lines(world, body, driver, nodes, progress, events, maps)
+
+        to_goal = math.hypot(progress.route_length - covered, away)
+        if covered > _COMPLETE_SHARE * progress.route_length and to_goal < _NEAR_GOAL:
+            events.route_completed = True
+        elif away > OFF_ROUTE_MAX or progress.far_distance > _FAR_SHARE * progress.route_length:
+            events.route_deviation = True
+        else:
+            events.blocked = progress.still_ticks > patience
+            events.timeout = row.truncated and not events.blocked
+        if _has_ended(events):
+            row.terminated, row.truncated = not events.timeout, events.timeout
+            row.success, body.active = events.route_completed and not progress.crashed, False
+            row.seconds = world.tick * TICK_SECONDS
+            end_trace(driver, state.traces[w, 0], maps.comfort_weights)
+            report_comfort(driver, row)
+
+
+@kernel
+def _has_ended(events: Record) -> bool:
+    return bool(
+        events.route_completed or events.route_deviation or events.blocked or events.timeout
+    )
+
+
+@kernel
+def _check_contact(
+    world: Record, bodies: Records, progress: Record, events: Record, maps: TrafficMap
+) -> None:
+    """Report a crash. Repeats in the same place or with the same body count as one."""
+    body = bodies[0]
+    moved = math.hypot(body.x - progress.crash_x, body.y - progress.crash_y)
+    progress.at_crash &= moved <= _CRASH_FORGOTTEN
+    if progress.at_crash and moved <= _SAME_CRASH:
+        return
+    for index in range(1, len(bodies)):
+        known = index == progress.struck and world.tick <= progress.struck_until
+        if bodies[index].present and not known and bodies_touch(body, bodies[index]):
+            events.collision_pedestrian |= bodies[index].kind == PEDESTRIAN
+            events.collision_vehicle |= bodies[index].kind != PEDESTRIAN
+            events.struck = progress.struck = index
+            progress.struck_until = world.tick + _SAME_ACTOR_TICKS
+            _record_crash(body, progress)
+            return
+    hit = find_touched_obstacle(maps.obstacles, world.scene, body)
+    if hit == HIT_EDGE and not progress.scraping:  # a kerb costs nothing, so it excuses nothing
+        events.collision_other = progress.crashed = True
+    elif hit != HIT_NOTHING and not progress.scraping:
+        events.collision_layout = True
+        _record_crash(body, progress)
+    progress.scraping = hit != HIT_NOTHING
+
+
+@kernel
+def _record_crash(body: Record, progress: Record) -> None:
+    progress.crashed = progress.at_crash = True
+    progress.crash_x, progress.crash_y = body.x, body.y
+
+
+@kernel
+def _check_lanes(
+    layer: Layer, scene: int, body: Record, gain: float, progress: Record, events: Record
+) -> None:
+    grid, nearest, least, outside = layer.grids[scene], -1, 1e9, True
+    # A cell lists the lanes within 3 m, and a wide lane's margin reaches further than that.
+    left, bottom = cell_at(grid, body.x - 2, body.y - 2)
+    right, top = cell_at(grid, body.x + 2, body.y + 2)
+    for row in range(bottom, top + 1):
+        start = members_of(layer, grid, left, row)[0]
+        for member in range(start, members_of(layer, grid, right, row)[1]):
+            node = layer.rows[layer.members[member]]
+            share, squared = project(body.x, body.y, node.ax, node.ay, node.bx, node.by)
+            level = abs(height_on(node, share * node.length) - body.z) < LEVEL_GAP
+            if node.kind == _DRIVING and level:
+                outside &= squared > (node.half_width + _BEYOND_LANE) ** 2
+                if squared < least:
+                    nearest, least = layer.members[member], squared
+    if outside:
+        events.outside_lane += gain
+        progress.outside_lane_distance += gain
+        return
+    lane = layer.rows[nearest]
+    if not lane.junction and body.cos * lane.cos + body.sin * lane.sin < -0.5:  # over 120°
+        events.wrong_lane += gain
+        progress.wrong_lane_distance += gain
+
+
+@kernel
+def _check_stop_lines(
+    world: Record,
+    body: Record,
+    driver: Record,
+    nodes: Records,
+    progress: Record,
+    events: Record,
+    maps: TrafficMap,
+) -> None:
+    reached, crossed = line_reached(maps.stops, world.scene, body)
+    events.crossed = reached if crossed else events.crossed
+    place, end = driver.travelled + driver.along, driver.travelled
+    for index in range(driver.node, len(nodes)):  # the route is the scene's last chain
+        end += nodes[index].length
+        if end > min(place + _STOP_MET, progress.route_length):
+            return
+        if nodes[index].stop >= 0 and end > progress.met_at + _SAME_LINE:
+            row = maps.stops.starts[world.scene] + nodes[index].stop
+            is_sign = maps.stops.rows[row].is_sign
+            if is_sign or end < place + _LIGHT_MET:
+                events.stop_met |= is_sign
+                events.light_met |= not is_sign
+                events.met, progress.met_at = row, end
+            return

@@ -117,20 +117,20 @@ REPORT = record_type(
 )
 
 
-class Map(NamedTuple):
-    """All that is fixed about the scenes."""
+class TrafficMap(NamedTuple):
+    """These tables hold all that is fixed about the scenes."""
 
     nodes: Layer
     stops: Layer
     lights: Table
     obstacles: Layer
-    roles: Table
+    logged_agents: Table
     frames: Table
     comfort_weights: Floats
 
 
-class Crowd(NamedTuple):
-    """All that changes, with worlds first."""
+class TrafficState(NamedTuple):
+    """These arrays hold all that changes, with worlds first."""
 
     worlds: Records
     episodes: Records
@@ -141,13 +141,13 @@ class Crowd(NamedTuple):
 
 
 @inlined
-def prefetch_drivers(crowd: Crowd, w: int, fixed: Map, nodes: int) -> None:
+def prefetch_drivers(state: TrafficState, w: int, maps: TrafficMap, nodes: int) -> None:
     """In world `w`, ask for the next worlds' controlled agents, and `nodes` of each one's lane."""
-    if w + 4 < len(crowd.worlds):
-        prefetch(crowd.bodies[w + 4], 0, crowd.episodes[w + 4].controlled)
-        prefetch(crowd.drivers[w + 4], 0, crowd.episodes[w + 4].controlled)
-    if w + 1 < len(crowd.worlds):
-        first = fixed.nodes.starts[crowd.worlds[w + 1].scene]
-        for slot in range(crowd.episodes[w + 1].controlled):
-            if crowd.bodies[w + 1, slot].active:
-                prefetch(fixed.nodes.rows, first + crowd.drivers[w + 1, slot].lane, nodes)
+    if w + 4 < len(state.worlds):
+        prefetch(state.bodies[w + 4], 0, state.episodes[w + 4].controlled)
+        prefetch(state.drivers[w + 4], 0, state.episodes[w + 4].controlled)
+    if w + 1 < len(state.worlds):
+        first = maps.nodes.starts[state.worlds[w + 1].scene]
+        for slot in range(state.episodes[w + 1].controlled):
+            if state.bodies[w + 1, slot].active:
+                prefetch(maps.nodes.rows, first + state.drivers[w + 1, slot].lane, nodes)

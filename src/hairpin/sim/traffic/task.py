@@ -1,7 +1,6 @@
 """The traffic task: its state, its actions and its rewards."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -10,20 +9,19 @@ from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.sim.car import CarSettings
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 from hairpin.errors import InputError
+from hairpin.sim.active_agents import allocate_columns
+from hairpin.sim.contact import SEGMENT, build_obstacles
 from hairpin.sim.dynamics import car_record
-from hairpin.sim.jit import Record, Records, as_record
+from hairpin.sim.jit import Record, as_record
 from hairpin.sim.map_tables import Layer, MapTables, Table
-from hairpin.sim.obstacles import SEGMENT, obstacles
+from hairpin.sim.rewards import UserMeasure, ViewOf
 from hairpin.sim.state import BODY, WORLD
-from hairpin.sim.task import Sensor
-from hairpin.sim.traffic import comfort, logs, rules, starts, stops
-from hairpin.sim.traffic.active_agents import blank_roster
-from hairpin.sim.traffic.agent_count import most_controlled
+from hairpin.sim.task import Task
+from hairpin.sim.traffic import comfort, logs, rules, signals, starts
 from hairpin.sim.traffic.conditioning import Conditioning
-from hairpin.sim.traffic.network import NODE, is_lane, network
-from hairpin.sim.traffic.observation import OwnState, TrafficVector
-from hairpin.sim.traffic.route import LANE_REACH
-from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, Crowd, Map
+from hairpin.sim.traffic.network import NODE, build_network, is_lane
+from hairpin.sim.traffic.route import LANE_REACH, trace_routes
+from hairpin.sim.traffic.state import DRIVER, EPISODE, REPORT, TrafficMap, TrafficState
 
 _EVENTS = ("collision", "at_fault", "offroad", "red_light", "stop_sign", "overspeed", "goal", "hit")
 _SPEEDING = ("speed_limit_seconds", "overspeed_seconds")
@@ -40,7 +38,7 @@ _MEASURED = {
 }
 
 
-class Traffic:
+class Traffic(Task):
     dt = TICK_SECONDS
 
     def __init__(
@@ -55,31 +53,31 @@ class Traffic:
         """Worlds have as many `slots` as the busiest scene needs, unless a number is given."""
         self.map_tables, self.settings, self.car = map_tables, settings, car_record(car, self.dt)
         self.conditioning = Conditioning(settings)
-        self.map = _map_of(map_tables, timed=settings.start != "log")
-        logged = np.diff(self.map.roles.starts) * (settings.start == "log")
+        self.map = _build_map(map_tables, timed=settings.start != "log")
+        self.stop_lines = Table(self.map.stops.rows, self.map.stops.starts)
+        logged = np.diff(self.map.logged_agents.starts) * (settings.start == "log")
         spawns = not logged.all() or settings.variety.spawned_share > 0
-        self.rules = _rules(settings, repeat)
+        self.rules = _build_rules(settings, repeat)
         self.slots = slots or self._slots_needed(spawns)
         self.rules["slots"] = min(self.slots, settings.most_controlled)
 
         endless = settings.at_goal == "new_goal"
-        self.events: tuple[str, ...] = _EVENTS if endless else ("success", *_EVENTS)
-        self.totals: tuple[str, ...] = _TOTALS + (() if endless else ("progress_share",))
+        self.events = _EVENTS if endless else ("success", *_EVENTS)
+        self.totals = _TOTALS + (() if endless else ("progress_share",))
         self.totals += () if spawns else ("ade", "fde")
         named = *self.events, *self.totals
         self.measured = {name: field for name, field in _MEASURED.items() if name in named}
-        self.action_space: spaces.Space[Any] = spaces.Box(-1, 1, (2,))
-        self._choices = None
+        self.action_space, self._choices = spaces.Box(-1, 1, (2,)), None
         if settings.discrete is not None:
             levels = np.meshgrid(*(np.linspace(-1, 1, count) for count in settings.discrete))
             self._choices = np.column_stack([each.ravel() for each in levels]).astype(np.float32)
             self.action_space = spaces.Discrete(len(self._choices))
 
         shape = worlds, max(logged.max() + spawns * settings.spawn.most, self.slots)
-        self.worlds: Records = np.zeros(worlds, WORLD)
-        self.bodies: Records = np.zeros(shape, BODY)
-        self.report: Records = np.zeros((worlds, self.slots), REPORT)
-        self.crowd = Crowd(
+        self.worlds = np.zeros(worlds, WORLD)
+        self.bodies = np.zeros(shape, BODY)
+        self.report = np.zeros((worlds, self.slots), REPORT)
+        self.state = self.crowd = TrafficState(
             self.worlds,
             np.zeros(worlds, EPISODE),
             self.bodies,
@@ -87,78 +85,96 @@ class Traffic:
             np.zeros((worlds, self.slots, len(self.conditioning.terms)), np.float32),
             np.zeros((worlds, self.slots, *comfort.TRACE_SHAPE), np.float32),
         )
-        self.state: tuple[Array, ...] = tuple(self.crowd)
+        self.state_arrays = tuple(self.state)
 
-    def crowd_in(self, span: slice) -> Crowd:
-        return Crowd(*(array[span] for array in self.crowd))
+    @property
+    def indexed_tables(self) -> tuple[Table | Layer, ...]:
+        return self.map.nodes, self.map.stops, self.map.logged_agents, self.map.frames
+
+    def state_in(self, span: slice) -> TrafficState:
+        return TrafficState(*(array[span] for array in self.state))
 
     def advance(self, span: slice, actions: Array) -> None:
         controls = actions if self._choices is None else self._choices[actions]
-        crowd, report = self.crowd_in(span), self.report[span]
-        roster = blank_roster(self.bodies.shape[1])
-        rules.advance(crowd, controls, report, self.map, self.car, self.rules, roster)
+        state, report = self.state_in(span), self.report[span]
+        columns = allocate_columns(self.bodies.shape[1])
+        rules.advance(state, controls, report, self.map, self.car, self.rules, columns)
 
     def begin(self, span: slice, starting: Bools) -> None:
-        crowd = self.crowd_in(span)
-        for array in crowd[1:]:
+        state = self.state_in(span)
+        for array in state[1:]:
             array.reshape(len(array), -1).view(np.uint8)[starting] = 0
-        starts.begin(crowd, starting, self.map, self.rules, self.conditioning.drawn)
+        starts.begin(state, starting, self.map, self.rules, self.conditioning.drawn)
 
     def as_actions(self, controls: Floats) -> Array:
-        """[agents, 2] steering and throttle as the nearest that the action space has."""
+        """Round steering and throttle [agents, 2] to the nearest that the action space has."""
         if self._choices is None:
             return controls
         return np.asarray(np.abs(controls[:, None] - self._choices).sum(axis=2).argmin(axis=1))
 
-    def reward_terms(self, acted: Ints) -> dict[str, Floats]:
-        """Most slots are idle, so terms are measured only for the agents that acted."""
-        report, terms = self.report.ravel(), self.conditioning.terms
+    def compute_rewards(self, acted: Ints, view_of: ViewOf) -> dict[str, Floats]:
+        # Most slots are idle, so terms are measured only for the agents that acted.
+        report = self.report.ravel()
         rows = report.view(np.uint8).reshape(len(report), -1).take(acted, axis=0).view(REPORT)[:, 0]
-        weights = self.crowd.coefficients.reshape(len(report), -1).take(acted, axis=0)
+        weights = self.state.coefficients.reshape(len(report), -1).take(acted, axis=0)
         rewards, has_weight = {}, np.count_nonzero(self.conditioning.drawn, axis=1)
-        for index, term in enumerate(terms):
+        for index, term in enumerate(self.conditioning.terms):
             if term.measure is not None and has_weight[index]:
+                extra = (acted, view_of) if isinstance(term.measure, UserMeasure) else ()
                 rewards[term.name] = np.zeros(len(report), np.float32)
-                rewards[term.name][acted] = weights[:, index] * term.measure(rows)
+                rewards[term.name][acted] = weights[:, index] * term.measure(rows, *extra)
         return rewards
 
-    def indexed_tables(self) -> tuple[Table | Layer, ...]:
-        return self.map.nodes, self.map.stops, self.map.roles, self.map.frames
+    def routes_ahead(
+        self, span: slice, wanted: Bools, points: int, gap: float
+    ) -> tuple[Floats, Ints]:
+        lines = np.empty((*wanted.shape, points, 2), np.float32)
+        counts, state = np.zeros(wanted.shape, np.int64), self.state_in(span)
+        nodes, endless = self.map.nodes, self.rules["endless"]
+        trace_routes(state.worlds, state.drivers, wanted, nodes, endless, gap, lines, counts)
+        return lines, counts
 
-    def own_state(self) -> Sensor:
-        return OwnState(self)
+    def signal_states(self, span: slice, ticks_ago: int = 0) -> Ints:
+        states, then = super().signal_states(span), self.worlds[span].copy()
+        then["tick"] = np.maximum(then["tick"] - ticks_ago, 0)
+        tables = self.stop_lines, self.map.lights
+        signals.fill_signal_states(then, self.state.episodes[span], *tables, self.rules, states)
+        return states
 
-    def vector(self) -> Sensor:
-        return TrafficVector(self)
+    def count_bodies(self, span: slice) -> Ints:
+        return self.state.episodes["bodies"][span].astype(np.int64)
 
     def _slots_needed(self, spawns: bool) -> int:
-        settings = self.settings
-        needed = most_controlled(self.map_tables.scenes, settings) if settings.start == "log" else 0
+        settings, scenes = self.settings, self.map_tables.scenes
+        needed = logs.most_controlled(scenes, settings) if settings.start == "log" else 0
         if spawns:
             spawned = {"vehicles": settings.spawn.vehicles[1], "recorder": 1}
             needed = max(needed, spawned.get(settings.control, settings.spawn.most))
         if not needed:
             raise InputError(
-                f"None of the {len(self.map_tables.scenes)} scenes has an agent to control at step "
+                f"None of the {len(scenes)} scenes has an agent to control at step "
                 f"{settings.start_step} (sim.traffic.control is '{settings.control}')."
             )
         return min(needed, settings.most_controlled)
 
 
-def _map_of(map_tables: MapTables, timed: bool) -> Map:
-    nodes, lines = partial(network, timed=timed), partial(stops.stop_lines, timed=timed)
-    return Map(
+def _build_map(map_tables: MapTables, timed: bool) -> TrafficMap:
+    nodes, lines = (
+        partial(build_network, timed=timed),
+        partial(signals.build_stop_lines, timed=timed),
+    )
+    return TrafficMap(
         nodes=map_tables.layer(nodes, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
-        stops=map_tables.layer(lines, stops.STOP, cell=16, reach=stops.STOP_REACH),
-        lights=map_tables.table(stops.logged_lights, stops.LOGGED_STATE),
-        obstacles=map_tables.layer(obstacles, SEGMENT, cell=8, reach=0),
-        roles=map_tables.table(logs.roles, logs.ROLE),
-        frames=map_tables.table(logs.frames, logs.FRAME),
+        stops=map_tables.layer(lines, signals.STOP, cell=16, reach=signals.STOP_REACH),
+        lights=map_tables.table(signals.build_logged_lights, signals.LOGGED_STATE),
+        obstacles=map_tables.layer(build_obstacles, SEGMENT, cell=8, reach=0),
+        logged_agents=map_tables.table(logs.build_logged_agents, logs.LOGGED_AGENT),
+        frames=map_tables.table(logs.build_frames, logs.FRAME),
         comfort_weights=comfort.filter_weights(),
     )
 
 
-def _rules(settings: TrafficSettings, repeat: int) -> Record:
+def _build_rules(settings: TrafficSettings, repeat: int) -> Record:
     spawn = settings.spawn
     ranges = {name: value for name, value in spawn if isinstance(value, tuple)}
     ends = {
@@ -178,7 +194,7 @@ def _rules(settings: TrafficSettings, repeat: int) -> Record:
         slots=0,
         lost=6.0,  # metres from its route, or past its goal, at which an agent gives that up
         from_log=settings.start == "log",
-        control=starts.CONTROL_MODES.index(settings.control),
+        control=logs.CONTROL_MODES.index(settings.control),
         others_by_idm=settings.others == "idm",
         by_jerk=settings.dynamics == "jerk",
         speed_limit=settings.speed_limit or 0.0,

@@ -1,25 +1,15 @@
 """What a road user knows of itself and its way, and the compact view of what is around it."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.traffic import TICK_SECONDS
-from hairpin.sim.contact import LEVEL_GAP, on_same_level
-from hairpin.sim.jit import Record, Records, inlined, kernel
-from hairpin.sim.map_tables import Layer, members_near, rows_of
-from hairpin.sim.obstacles import SEGMENT, obstacles
-from hairpin.sim.packs import PACK, Pack, bits_at_most, larger, load, lowest_bit, smaller, store
-from hairpin.sim.prefetching import prefetch, prefetch_around
-from hairpin.sim.sensors.rays import cast_pack, nearer_sides
-from hairpin.sim.state import to_body_frame
-from hairpin.sim.step import Observation
-from hairpin.sim.traffic.active_agents import (
+from hairpin.sim.active_agents import (
     INDEX,
     REACH,
     VX,
@@ -27,22 +17,38 @@ from hairpin.sim.traffic.active_agents import (
     X,
     Y,
     Z,
-    blank_roster,
-    call_roll,
+    allocate_columns,
     column,
+    fill_columns,
 )
-from hairpin.sim.traffic.route import following, point_on, speed_limit
-from hairpin.sim.traffic.state import Crowd, Map, prefetch_drivers
-from hairpin.sim.traffic.stops import GREEN, RED, SIGN, YELLOW, is_heeded, showing
-
-if TYPE_CHECKING:
-    from hairpin.sim.traffic.task import Traffic
+from hairpin.sim.contact import LEVEL_GAP, SEGMENT, build_obstacles, on_same_level
+from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.map_tables import Layer, members_near, rows_of
+from hairpin.sim.prefetching import prefetch, prefetch_around
+from hairpin.sim.sensors.base import Sensor, Shapes
+from hairpin.sim.sensors.lidar import cast_simd, nearer_sides
+from hairpin.sim.simd import (
+    SIMD_WIDTH,
+    Simd,
+    bits_at_most,
+    larger,
+    load,
+    lowest_bit,
+    smaller,
+    store,
+)
+from hairpin.sim.state import to_body_frame
+from hairpin.sim.step import Observation
+from hairpin.sim.traffic.route import next_node, point_on, speed_limit
+from hairpin.sim.traffic.signals import GREEN, RED, SIGN, YELLOW, has_stopped_for, signal_state
+from hairpin.sim.traffic.state import TrafficMap, TrafficState, prefetch_drivers
+from hairpin.sim.traffic.task import Traffic
 
 LOOK_AHEAD = (3.0, 7.0, 13.0, 22.0, 40.0)  # metres along the route
 GOAL_AT, LANE_AT, ROUTE_AT = 6, 13, 19
 STOP_AT = ROUTE_AT + 2 * len(LOOK_AHEAD)
 COEFFICIENTS_AT = STOP_AT + 6
-NEIGHBOURS, NEIGHBOUR_SIZE, RAYS = 6, 10, 2 * PACK
+NEIGHBOURS, NEIGHBOUR_SIZE, RAYS = 6, 10, 2 * SIMD_WIDTH
 BOUND = 8.0
 _RAY_RANGE, _BODY_RAY_RANGE, _SIGHT = 26.0, 12.0, 60.0  # metres
 _FORESIGHT = 3.0  # seconds
@@ -50,41 +56,52 @@ _UNSEEN, _MOST_BODIES = 2048, 4096  # together they fit the 24 bits of a float32
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
 
 
-class OwnState:
-    def __init__(self, traffic: "Traffic") -> None:
+class OwnState(Sensor):
+    def __init__(self, traffic: Traffic) -> None:
         self.traffic, self.size = traffic, COEFFICIENTS_AT + len(traffic.conditioning.observed)
-        self.spaces: Mapping[str, spaces.Box] = {"state": spaces.Box(-BOUND, BOUND, (self.size,))}
+        self.spaces = {"state": spaces.Box(-BOUND, BOUND, (self.size,))}
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         traffic = self.traffic
         scaling = traffic.conditioning.observed, traffic.conditioning.trained
-        fixed = traffic.map, traffic.rules
-        _observe_states(traffic.crowd_in(span), wanted, *fixed, *scaling, out["state"])
+        maps = traffic.map, traffic.rules
+        _observe_states(traffic.state_in(span), wanted, *maps, *scaling, out["state"])
 
 
-class TrafficVector:
-    """Own state, the road users that matter most, and the free room along each of a fan of rays."""
+class TrafficVector(Sensor):
+    """This has own state, the road users that matter most, and the free room along rays."""
 
-    def __init__(self, traffic: "Traffic") -> None:
+    includes_own_state = True
+
+    def __init__(self, traffic: Traffic) -> None:
         self.traffic, self.own = traffic, OwnState(traffic)
         size = self.own.size + NEIGHBOURS * NEIGHBOUR_SIZE + RAYS
-        self.spaces: Mapping[str, spaces.Box] = {"vector": spaces.Box(-BOUND, BOUND, (size,))}
-        coarse = partial(obstacles, tolerance=0.12)
+        self.spaces = {"vector": spaces.Box(-BOUND, BOUND, (size,))}
+        coarse = partial(build_obstacles, tolerance=0.12)
         self.edges = traffic.map_tables.layer(coarse, SEGMENT, cell=8, reach=_RAY_RANGE)
-        self.directions = np.array([np.cos(ray_angles()), np.sin(ray_angles())], np.float32)
+        even = (np.arange(RAYS) - RAYS // 2) * 2 * np.pi / RAYS
+        angles = even - 0.6 * np.sin(even)  # all the way round, and densest ahead
+        self.directions = np.array([np.cos(angles), np.sin(angles)], np.float32)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         vectors = out["vector"]
         self.own.observe(span, wanted, {"state": vectors})
-        scratch = blank_roster(self.traffic.bodies.shape[1]), np.empty(PACK, np.float32)
-        crowd = self.traffic.crowd_in(span)
-        _observe_around(crowd, wanted, self.edges, self.directions, *scratch, vectors)
+        scratch = allocate_columns(self.traffic.bodies.shape[1]), np.empty(SIMD_WIDTH, np.float32)
+        state = self.traffic.state_in(span)
+        _observe_around(state, wanted, self.edges, self.directions, *scratch, vectors)
 
-
-def ray_angles() -> Floats:
-    """From behind on the right to behind on the left, three times as dense ahead as at the back."""
-    even = (np.arange(RAYS) - RAYS // 2) * 2 * np.pi / RAYS
-    return np.asarray(even - 0.6 * np.sin(even))
+    def picture(self, obs: Observation, length: float, width: float) -> Shapes:
+        vector, (cos, sin) = obs["vector"], self.directions
+        outline = 0.5 / np.maximum(np.abs(cos) / length, np.abs(sin) / width)
+        rows = vector[self.own.size : -RAYS].reshape(NEIGHBOURS, -1)
+        rows = rows[rows.any(axis=1)]
+        places = rows[:, :2] / (1 - np.abs(rows[:, :2])) * (10, 5)
+        route = vector[ROUTE_AT:STOP_AT].reshape(-1, 2)
+        return Shapes(
+            rays=(self.directions * (2 / vector[-RAYS:] - 2 + outline)).T,
+            others=np.column_stack([places, rows[:, 4:8] * (1, 1, 5, 2)]),
+            route=(route * np.array(LOOK_AHEAD)[:, None])[route.any(axis=1)],
+        )
 
 
 @inlined
@@ -94,24 +111,24 @@ def _bounded(value: float) -> float:
 
 @kernel
 def _observe_states(
-    crowd: Crowd,
+    state: TrafficState,
     wanted: Bools,
-    fixed: Map,
+    maps: TrafficMap,
     rules: Record,
     observed: Ints,
     trained: Floats,
     out: Floats,
 ) -> None:
-    for w in range(len(crowd.worlds)):
-        world, episode = crowd.worlds[w], crowd.episodes[w]
-        nodes, is_first = rows_of(fixed.nodes, world.scene), True
+    for w in range(len(state.worlds)):
+        world, episode = state.worlds[w], state.episodes[w]
+        nodes, is_first = rows_of(maps.nodes, world.scene), True
         for slot in range(episode.controlled):
             if not wanted[w, slot]:
                 continue
             if is_first:
-                prefetch_drivers(crowd, w, fixed, 6)
+                prefetch_drivers(state, w, maps, 6)
                 is_first = False
-            body, driver, vector = crowd.bodies[w, slot], crowd.drivers[w, slot], out[w, slot]
+            body, driver, vector = state.bodies[w, slot], state.drivers[w, slot], out[w, slot]
             seconds = (episode.ticks - world.tick) * TICK_SECONDS
             _write_own(body, driver, 1e3 if rules.endless else seconds, vector)
             for index in range(LANE_AT, COEFFICIENTS_AT):
@@ -120,13 +137,15 @@ def _observe_states(
                 _write_lane(nodes[driver.lane], driver, rules, vector)
                 stop, gap = _write_way(nodes, body, driver, vector)
                 if stop >= 0:
-                    line = fixed.stops.rows[fixed.stops.starts[world.scene] + stop]
-                    shown = showing(line, world, episode, fixed.lights, rules)
-                    _write_stop(body, GREEN if is_heeded(line, driver) else shown, gap, vector)
+                    line = maps.stops.rows[maps.stops.starts[world.scene] + stop]
+                    shown = signal_state(line, world, episode, maps.lights, rules)
+                    _write_stop(
+                        body, GREEN if has_stopped_for(line, driver) else shown, gap, vector
+                    )
             for place in range(len(observed)):
                 term = observed[place]
                 low, high = trained[term, 0], trained[term, 1]
-                share = (crowd.coefficients[w, slot, term] - low) / (high - low)
+                share = (state.coefficients[w, slot, term] - low) / (high - low)
                 vector[COEFFICIENTS_AT + place] = _bounded(2 * share - 1)
 
 
@@ -154,9 +173,9 @@ def _write_lane(node: Record, driver: Record, rules: Record, vector: Floats) -> 
 
 @inlined
 def _write_way(nodes: Records, body: Record, driver: Record, vector: Floats) -> tuple[int, float]:
-    """Points ahead on the route, or without one on the straightest lanes.
+    """Write points ahead on the route, or without one on the straightest lanes.
 
-    Returns the first stop line on the way, or -1, and its distance from the body's front.
+    Return the first stop line on the way, or -1, and its distance from the body's front.
     """
     seed = driver.route_seed if driver.routed else np.uint64(0)
     node, forks, passed = driver.lane, driver.forks, -driver.lane_along
@@ -167,7 +186,7 @@ def _write_way(nodes: Records, body: Record, driver: Record, vector: Floats) -> 
             end = passed + nodes[node].length
             if stop < 0 and nodes[node].stop >= 0 and end > body.length / 2:
                 stop, gap = nodes[node].stop, end - body.length / 2
-            onward, more_forks = following(nodes, node, forks, seed)
+            onward, more_forks = next_node(nodes, node, forks, seed)
             if end >= metres or onward < 0:
                 break
             node, forks, passed = onward, more_forks, end
@@ -190,97 +209,97 @@ def _write_stop(body: Record, shown: int, gap: float, vector: Floats) -> None:
 
 @kernel
 def _observe_around(
-    crowd: Crowd,
+    state: TrafficState,
     wanted: Bools,
     edges: Layer,
     fan: Floats,
-    roster: Floats,
+    columns: Floats,
     keys: Floats,
     out: Floats,
 ) -> None:
-    rays_at, counts = out.shape[2] - RAYS, crowd.episodes["controlled"]
-    for w in range(len(crowd.worlds)):
-        prefetch_around(edges, crowd.worlds, crowd.bodies, counts, wanted, w, 0.0)
-        bodies, present = crowd.bodies[w, : crowd.episodes[w].bodies], -1
-        for slot in range(crowd.episodes[w].controlled):
+    rays_at, counts = out.shape[2] - RAYS, state.episodes["controlled"]
+    for w in range(len(state.worlds)):
+        prefetch_around(edges, state.worlds, state.bodies, counts, wanted, w, 0.0)
+        bodies, present = state.bodies[w, : state.episodes[w].bodies], -1
+        for slot in range(state.episodes[w].controlled):
             if not wanted[w, slot]:
                 continue
             if present < 0:
                 following_world = min(w + 1, len(counts) - 1)
-                prefetch(crowd.bodies[following_world], 0, crowd.episodes[following_world].bodies)
-                present = call_roll(bodies, roster)
+                prefetch(state.bodies[following_world], 0, state.episodes[following_world].bodies)
+                present = fill_columns(bodies, columns)
             rows = out[w, slot, rays_at - NEIGHBOURS * NEIGHBOUR_SIZE : rays_at]
-            _write_neighbours(bodies, slot, roster, present, keys, rows)
-            scene, room = crowd.worlds[w].scene, out[w, slot, rays_at:]
-            _write_room(bodies, slot, roster, present, edges, scene, fan, room)
+            _write_neighbours(bodies, slot, columns, present, keys, rows)
+            scene, room = state.worlds[w].scene, out[w, slot, rays_at:]
+            _write_room(bodies, slot, columns, present, edges, scene, fan, room)
 
 
 @inlined
 def _write_room(
     bodies: Records,
     index: int,
-    roster: Floats,
+    columns: Floats,
     present: int,
     edges: Layer,
     scene: int,
     fan: Floats,
     room: Floats,
 ) -> None:
-    """From 1 where a ray is blocked at the body's own outline, falling with the room beyond."""
+    """Write 1 for a ray that is blocked at the body's own outline, and less for more room."""
     body = bodies[index]
-    right_cos, left_cos = load(fan, 0), load(fan, PACK)
-    right_sin, left_sin = load(fan, RAYS), load(fan, RAYS + PACK)
+    right_cos, left_cos = load(fan, 0), load(fan, SIMD_WIDTH)
+    right_sin, left_sin = load(fan, RAYS), load(fan, RAYS + SIMD_WIDTH)
     right = left = right_cos * 0 + 1 / _RAY_RANGE
-    for first in range(0, present, PACK):
-        dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
-        reach = column(roster, REACH, first) + _BODY_RAY_RANGE
-        near = bits_at_most(dx * dx + dy * dy, reach * reach) & _on_level(roster, first, body)
+    for first in range(0, present, SIMD_WIDTH):
+        dx, dy = column(columns, X, first) - body.x, column(columns, Y, first) - body.y
+        reach = column(columns, REACH, first) + _BODY_RAY_RANGE
+        near = bits_at_most(dx * dx + dy * dy, reach * reach) & _on_level(columns, first, body)
         while near:
-            other, near = int(roster[INDEX, first + lowest_bit(near)]), near & (near - 1)
+            other, near = int(columns[INDEX, first + lowest_bit(near)]), near & (near - 1)
             if other != index:
                 for ends in nearer_sides(body, bodies[other]):
-                    right = cast_pack(ends, right_cos, right_sin, right)
-                    left = cast_pack(ends, left_cos, left_sin, left)
+                    right = cast_simd(ends, right_cos, right_sin, right)
+                    left = cast_simd(ends, left_cos, left_sin, left)
     start, stop = members_near(edges, scene, body.x, body.y)
     for member in range(np.uint64(start), np.uint64(stop)):
         edge = edges.rows[np.uint32(edges.members[member])]
         if on_same_level(body, edge):
             ends = to_body_frame(body, edge.ax, edge.ay) + to_body_frame(body, edge.bx, edge.by)
-            right = cast_pack(ends, right_cos, right_sin, right)
-            left = cast_pack(ends, left_cos, left_sin, left)
+            right = cast_simd(ends, right_cos, right_sin, right)
+            left = cast_simd(ends, left_cos, left_sin, left)
     store(room, 0, _blockage(body, right_cos, right_sin, right))
-    store(room, PACK, _blockage(body, left_cos, left_sin, left))
+    store(room, SIMD_WIDTH, _blockage(body, left_cos, left_sin, left))
 
 
 @inlined
-def _blockage(body: Record, cos: Pack, sin: Pack, nearness: Pack) -> Pack:
+def _blockage(body: Record, cos: Simd, sin: Simd, nearness: Simd) -> Simd:
     own = 0.5 / larger(_size(cos) / body.length, _size(sin) / body.width)
     return 2 / (2 + larger(1 / nearness - own, 0))
 
 
 @inlined
-def _size(values: Pack) -> Pack:
+def _size(values: Simd) -> Simd:
     return larger(values, 0 - values)
 
 
 @inlined
-def _on_level(roster: Floats, first: int, body: Record) -> int:
-    return int(bits_at_most(_size(column(roster, Z, first) - body.z), LEVEL_GAP))
+def _on_level(columns: Floats, first: int, body: Record) -> int:
+    return int(bits_at_most(_size(column(columns, Z, first) - body.z), LEVEL_GAP))
 
 
 @inlined
 def _write_neighbours(
-    bodies: Records, index: int, roster: Floats, present: int, keys: Floats, rows: Floats
+    bodies: Records, index: int, columns: Floats, present: int, keys: Floats, rows: Floats
 ) -> None:
-    """Those that are close or will pass close, the most pressing first."""
+    """Write the road users that are close or will pass close, the most pressing first."""
     body, far = bodies[index], _f(_UNSEEN)
     a = b = c = d = e = f = far
-    for first in range(0, present, PACK):
-        ranks, seen = _ranks(body, roster, first)
+    for first in range(0, present, SIMD_WIDTH):
+        ranks, seen = _ranks(body, columns, first)
         store(keys, 0, ranks)
         while seen:
             place, seen = lowest_bit(seen), seen & (seen - 1)
-            other = roster[INDEX, first + place]
+            other = columns[INDEX, first + place]
             # The whole part orders them, and the fraction says who it is.
             key = far if other == index else np.floor(keys[place]) + other * _f(1 / _MOST_BODIES)
             # An insertion sort without branches, which would be mispredicted half the time.
@@ -302,24 +321,24 @@ def _write_neighbours(
 
 
 @inlined
-def _ranks(body: Record, roster: Floats, first: int) -> tuple[Pack, int]:
-    """How little each of a pack of bodies matters, and a bit for each that is in sight."""
-    dx, dy = column(roster, X, first) - body.x, column(roster, Y, first) - body.y
-    vx = column(roster, VX, first) - body.speed * body.cos
-    vy = column(roster, VY, first) - body.speed * body.sin
+def _ranks(body: Record, columns: Floats, first: int) -> tuple[Simd, int]:
+    """Rank bodies by how little they matter, and return a bit for each that is in sight."""
+    dx, dy = column(columns, X, first) - body.x, column(columns, Y, first) - body.y
+    vx = column(columns, VX, first) - body.speed * body.cos
+    vy = column(columns, VY, first) - body.speed * body.sin
     seconds = smaller(larger((0 - dx * vx - dy * vy) / (vx * vx + vy * vy + 0.01), 0), _FORESIGHT)
     x, y = dx + vx * seconds, dy + vy * seconds
     # A metre aside counts for more than one ahead, where the lane leads.
     miss = 0.3 * _size(x * body.cos + y * body.sin) + _size(y * body.cos - x * body.sin)
     ahead, aside = dx * body.cos + dy * body.sin, _size(dy * body.cos - dx * body.sin)
     ranks = 16 * miss + 4 * larger(larger(ahead, -1.6 * ahead), aside)
-    seen = bits_at_most(dx * dx + dy * dy, _SIGHT**2) & _on_level(roster, first, body)
+    seen = bits_at_most(dx * dx + dy * dy, _SIGHT**2) & _on_level(columns, first, body)
     return smaller(ranks, _UNSEEN - 1), seen
 
 
 @inlined
 def _encounter(body: Record, other: Record) -> tuple[float, float, float, float, float]:
-    """Another's place and relative velocity in a body's frame, and seconds until it is nearest."""
+    """Return another's place and velocity relative to a body, and seconds until it is nearest."""
     x, y = to_body_frame(body, other.x, other.y)
     vx = other.speed * (other.cos * body.cos + other.sin * body.sin) - body.speed
     vy = other.speed * (other.sin * body.cos - other.cos * body.sin)

@@ -29,11 +29,11 @@ def lanes_of(scene: Scene) -> list[Lane]:
     return [smooth_lane(scene.lanes[0])] if scene.is_track else list(scene.lanes)
 
 
-def carriageway(scene: Scene) -> Iterator[Patch]:
-    """Lanes, and all else between the road's edges, such as junctions and parking strips."""
+def road_surfaces(scene: Scene) -> Iterator[Patch]:
+    """Yield the lanes, and all else between the road's edges, such as junctions."""
     yield from (lane_surface(lane) for lane in lanes_of(scene) if lane.kind != LaneKind.SIDEWALK)
     if scene.edges and not scene.is_track:
-        lines = [divided(edge.points, edge.elevation, _SAMPLE_GAP) for edge in scene.edges]
+        lines = [resample(edge.points, edge.elevation, _SAMPLE_GAP) for edge in scene.edges]
         tree = KDTree(np.vstack(lines) * (1, 1, _HEIGHT_WEIGHT))
         yield from (_apron(edge, tree) for edge in scene.edges)
 
@@ -42,14 +42,14 @@ def strip(left: Floats, right: Floats) -> Floats:
     return np.stack([left[:-1], right[:-1], right[1:], left[1:]], axis=1)
 
 
-def thinned(points: Floats) -> Ints:
-    """Indices of the points needed to keep a line's shape, in stretches of bounded length."""
+def simplify_bounded(points: Floats) -> Ints:
+    """Return the indices of points that keep a line's shape, in stretches of bounded length."""
     cuts = np.flatnonzero(np.diff(stations(points[:, :2]) // _LONGEST_PANEL))
     return np.union1d(simplify(points, _TOLERANCE), cuts)
 
 
-def divided(points: Floats, elevation: Floats, length: float) -> Floats:
-    """[n, 3] points with elevation that cut a line into equal pieces of about `length`."""
+def resample(points: Floats, elevation: Floats, length: float) -> Floats:
+    """Return points with elevation [n, 3] that cut a line into equal pieces of about `length`."""
     along = stations(points)
     even = np.linspace(0, along[-1], max(round(along[-1] / length), 1) + 1)
     return interpolate(even, along, np.column_stack([points, elevation]))
@@ -60,12 +60,12 @@ def lane_surface(lane: Lane) -> Patch:
     left = lane.centre + np.maximum(lane.left_width, 0.01)[:, None] * normals
     right = lane.centre - np.maximum(lane.right_width, 0.01)[:, None] * normals
     order = np.arange(len(left) + lane.closed) % len(left)
-    kept = order[thinned(np.hstack([left, right])[order])]
+    kept = order[simplify_bounded(np.hstack([left, right])[order])]
     return Patch(strip(left[kept], right[kept]), lane.elevation[kept[1:]])
 
 
 def painted_line(points: Floats, elevation: Floats, width: float, aside: float = 0.0) -> Patch:
-    """A band whose middle is `aside` metres left of a line. Each piece is a rectangle."""
+    """Return a band of rectangles whose middle is `aside` metres left of a line."""
     steps = np.diff(points, axis=0)
     lengths = np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-9)
     normals = steps[:, ::-1] * (-1, 1) / lengths
@@ -75,8 +75,8 @@ def painted_line(points: Floats, elevation: Floats, width: float, aside: float =
 
 
 def long_line(points: Floats, elevation: Floats, width: float, aside: float = 0.0) -> Patch:
-    """Like `painted_line`, in as few pieces of bounded length as keep its shape."""
-    kept = thinned(points)
+    """Do as `painted_line` does, in as few pieces of bounded length as keep its shape."""
+    kept = simplify_bounded(points)
     along = stations(points)
     pieces = np.append(0, np.ceil(np.diff(along[kept]) / _LONGEST_PANEL).cumsum())
     cuts = np.interp(np.arange(pieces[-1] + 1), pieces, along[kept])
@@ -85,7 +85,7 @@ def long_line(points: Floats, elevation: Floats, width: float, aside: float = 0.
 
 
 def zebra(crossing: Crosswalk) -> Floats:
-    """[n, 4, 2] stripes across the outline's longest side."""
+    """Return stripes [n, 4, 2] across the outline's longest side."""
     starts = crossing.outline
     sides = np.roll(starts, -1, axis=0) - starts
     lengths = np.linalg.norm(sides, axis=1)
@@ -102,7 +102,7 @@ def zebra(crossing: Crosswalk) -> Floats:
 
 
 def _apron(edge: Edge, edges: KDTree) -> Patch:
-    """From an edge to beyond the middle of the road, where it meets that of the other side."""
+    """Cover the ground from an edge to beyond the road's middle, where it meets the other's."""
     along = stations(edge.points)
     even = np.linspace(0, along[-1], int(along[-1] / _SAMPLE_GAP) + 2)
     at = np.union1d(even.round(3), along[simplify(edge.points, _TOLERANCE)].round(3))
@@ -116,12 +116,12 @@ def _apron(edge: Edge, edges: KDTree) -> Patch:
     outer, inner = points[:, :2], points[:, :2] + _REACH * radii[:, None] * normals
     # The ends are splayed, to close the crack where one edge takes over from another.
     inner[[0, -1]] += (0.6 * radii[:, None] * normals)[[0, -1], ::-1] * ((-1, 1), (1, -1))
-    kept = thinned(np.hstack([outer, inner * _TOLERANCE / _SLACK]))
-    return _convex(Patch(strip(inner[kept], outer[kept]), points[kept[1:], 2]))
+    kept = simplify_bounded(np.hstack([outer, inner * _TOLERANCE / _SLACK]))
+    return _make_convex(Patch(strip(inner[kept], outer[kept]), points[kept[1:], 2]))
 
 
 def _inscribed_radii(points: Floats, normals: Floats, edges: KDTree) -> Floats:
-    """[n] of the largest ball that touches each point on its left and has no edge inside."""
+    """Return radii [n] of the largest empty balls that touch each point on its left."""
     normals = np.column_stack([normals, np.zeros(len(normals))])
     has_side = np.linalg.norm(normals, axis=1) > 0.999  # a tiny loop has no left
     radii: Floats = _WIDEST * has_side
@@ -136,17 +136,17 @@ def _inscribed_radii(points: Floats, normals: Floats, edges: KDTree) -> Floats:
     return radii
 
 
-def _convex(patch: Patch) -> Patch:
-    """In a bend, the far sides cross over. Two triangles then cover much the same ground."""
+def _make_convex(patch: Patch) -> Patch:
+    """Replace each quadrilateral whose far sides cross over in a bend with two triangles."""
     sides = np.roll(patch.corners, -1, axis=1) - patch.corners
     onward = np.roll(sides, -1, axis=1)
     turns = sides[..., 0] * onward[..., 1] - sides[..., 1] * onward[..., 0]
-    validate_scene = (turns > 0).all(axis=1)
-    a, b, c, d = patch.corners[~validate_scene].transpose(1, 0, 2)
+    is_convex = (turns > 0).all(axis=1)
+    a, b, c, d = patch.corners[~is_convex].transpose(1, 0, 2)
     halves = [np.stack([far, b, (b + c) / 2, c], axis=1) for far in (a, d)]
     heights = [
-        patch.elevation[validate_scene],
-        patch.elevation[~validate_scene],
-        patch.elevation[~validate_scene],
+        patch.elevation[is_convex],
+        patch.elevation[~is_convex],
+        patch.elevation[~is_convex],
     ]
-    return Patch(np.concatenate([patch.corners[validate_scene], *halves]), np.concatenate(heights))
+    return Patch(np.concatenate([patch.corners[is_convex], *halves]), np.concatenate(heights))

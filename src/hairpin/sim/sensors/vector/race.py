@@ -1,24 +1,21 @@
 """What a racer knows of itself, and the compact view of the track ahead."""
 
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats
 from hairpin.maps.scene import Scene
+from hairpin.sim.contact import SEGMENT, build_obstacles
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.map_tables import Layer, Table, members_near, rows_of
-from hairpin.sim.obstacles import SEGMENT, obstacles
 from hairpin.sim.race.course import station_ahead
-from hairpin.sim.sensors.rays import cast_at_bodies, cast_at_segment, ray_directions
+from hairpin.sim.race.task import Race
+from hairpin.sim.sensors.base import Sensor, Shapes
+from hairpin.sim.sensors.lidar import cast_at_bodies, cast_at_segment, ray_directions
 from hairpin.sim.state import ACTION_HISTORY, to_body_frame
 from hairpin.sim.step import Observation
-
-if TYPE_CHECKING:
-    from hairpin.sim.race.task import Race
 
 STATE_SIZE = 1 + 2 * ACTION_HISTORY
 LOOK_AHEAD = (1.0, 2.0, 3.5, 5.0, 7.0, 9.5, 12.5, 16.0, 20.0)  # car lengths
@@ -29,16 +26,14 @@ _RAYS, RAY_RANGE = 16, 10.0  # car lengths
 _BOUND = 4.0
 
 
-class RacerState:
+class RacerState(Sensor):
     """`state` is speed as a share of top speed, then the last actions, newest first. `history` is
     those actions alone, for a car that cannot measure its speed. Neither tells of the track."""
 
-    def __init__(self, race: "Race") -> None:
+    def __init__(self, race: Race) -> None:
         self.race = race
         sizes = {"state": STATE_SIZE * race.settings.state, "history": 2 * race.settings.history}
-        self.spaces: Mapping[str, spaces.Box] = {
-            key: spaces.Box(-1, 1, (size,)) for key, size in sizes.items() if size
-        }
+        self.spaces = {key: spaces.Box(-1, 1, (size,)) for key, size in sizes.items() if size}
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         if "state" in self.spaces:
@@ -48,14 +43,14 @@ class RacerState:
             np.copyto(out["history"], history, where=wanted[..., None])
 
 
-class RaceVector:
-    """Own state, place on the road, the centre line ahead, and rays to cones and other cars."""
+class RaceVector(Sensor):
+    """This has own state, place on the road, the centre line ahead, and rays to obstacles."""
 
-    def __init__(self, race: "Race") -> None:
+    includes_own_state = True
+
+    def __init__(self, race: Race) -> None:
         self.race = race
-        self.spaces: Mapping[str, spaces.Box] = {
-            "vector": spaces.Box(-_BOUND, _BOUND, (RAYS_AT + _RAYS,))
-        }
+        self.spaces = {"vector": spaces.Box(-_BOUND, _BOUND, (RAYS_AT + _RAYS,))}
         self.directions = ray_directions(_RAYS, math.radians(120))
         reach = RAY_RANGE * race.car["length"]
         self.cones = race.map_tables.layer(_cones, SEGMENT, cell=32 * race.scale, reach=reach)
@@ -66,9 +61,15 @@ class RaceVector:
         geometry = race.courses, self.cones, self.directions
         _observe_vectors(*state, wanted, *geometry, race.car, out["vector"])
 
+    def picture(self, obs: Observation, length: float, width: float) -> Shapes:
+        reach = (1 - obs["vector"][RAYS_AT:]) * RAY_RANGE * length
+        shares = obs["vector"][AHEAD_AT:RAYS_AT].reshape(-1, 2)
+        route = shares * np.array(LOOK_AHEAD)[:, None] * length
+        return Shapes(rays=(self.directions * reach).T, route=route)
+
 
 def _cones(scene: Scene) -> Records:
-    return obstacles(scene.replace(edges=()))
+    return build_obstacles(scene.replace(edges=()))
 
 
 @kernel

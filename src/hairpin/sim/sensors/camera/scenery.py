@@ -13,16 +13,16 @@ from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingK
 from hairpin.maps.track import resized
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.map_tables import origin_of
-from hairpin.sim.sensors.looks import Material
-from hairpin.sim.sensors.paving import (
+from hairpin.sim.sensors.camera.randomisation import Material
+from hairpin.sim.sensors.surfaces import (
     Patch,
-    carriageway,
-    divided,
     lane_surface,
     lanes_of,
     long_line,
+    resample,
+    road_surfaces,
+    simplify_bounded,
     strip,
-    thinned,
     zebra,
 )
 
@@ -43,7 +43,7 @@ CLUSTER = record_type(
 _PANEL = record_type(
     elevation="f8",
     sight="f8",
-    coat="u1",
+    z_order="u1",
     material="u1",
     colour=("f8", (3,)),
     corners=("f8", (4, 3)),
@@ -76,15 +76,15 @@ _BARRIER_HEIGHT, _BARRIER_PANEL = 1.0, 5.0
 _TREE_GAP = 30.0
 
 
-def scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Records:
-    """On a track, barriers, trees and the reach of sight are `scale` times their full size.
+def build_scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Records:
+    """Return a scene's clusters. On a track, props and sight are `scale` times full size.
 
-    Its `extras` are the paint and the props that only random looks show.
+    The `extras` are the paint and the props that only random styles show.
     """
     origin = origin_of(scene)
     scene = scene if scale == 1 else resized(scene, 1 / scale)
-    roads = (_flat(patch, _ASPHALT, ROAD) for patch in carriageway(scene))
-    parts = [_made_of(Material.ASPHALT, np.empty(0, _PANEL), *roads)]
+    roads = (_flat(patch, _ASPHALT, ROAD) for patch in road_surfaces(scene))
+    parts = [_set_material(Material.ASPHALT, np.empty(0, _PANEL), *roads)]
     for marking in scene.markings:
         parts += _chequers(marking) if marking.kind == MarkingKind.START_LINE else _paint(marking)
     parts += [_barrier(edge) for edge in scene.edges if edge.kind == EdgeKind.BARRIER]
@@ -93,33 +93,38 @@ def scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Records:
         # A map looks the same alone as beside one with other widths.
         rng = np.random.default_rng(zlib.crc32(scene.replace(variant="").fingerprint.encode()))
         road = lanes_of(scene)[0]
-        parts.append(_made_of(Material.TREE, *_trees(road, rng)))
+        parts.append(_set_material(Material.TREE, *_trees(road, rng)))
         if extras:
             parts += [*_extra_paint(scene, road), *_extra_props(scene, road, rng)]
     else:
         parts += _street_furniture(scene)
-    clusters = _clustered(np.concatenate(parts), origin / scale)
+    clusters = _build_clusters(np.concatenate(parts), origin / scale)
     for length in ("x", "y", "radius", "sight", "corners"):
         clusters[length] *= scale
     return clusters
 
 
 def _panels(
-    corners: Floats, colour: _Colour | Floats, coat: int, sight: float, elevation: Floats | float
+    corners: Floats, colour: _Colour | Floats, z_order: int, sight: float, elevation: Floats | float
 ) -> Records:
     rows = np.zeros(len(corners), _PANEL)
     rows["corners"][:, :, : corners.shape[2]] = corners
-    rows["colour"], rows["coat"], rows["sight"], rows["elevation"] = colour, coat, sight, elevation
+    rows["colour"], rows["z_order"], rows["sight"], rows["elevation"] = (
+        colour,
+        z_order,
+        sight,
+        elevation,
+    )
     return rows
 
 
-def _made_of(material: Material, *parts: Records) -> Records:
+def _set_material(material: Material, *parts: Records) -> Records:
     rows = np.concatenate(parts)
     rows["material"] = material
     return rows
 
 
-def _clustered(panels: Records, origin: Floats) -> Records:
+def _build_clusters(panels: Records, origin: Floats) -> Records:
     panels["corners"][:, :, :2] -= origin
     cells = panels["corners"].mean(axis=1)[:, :2] // _CLUSTER_CELL
     keys = np.column_stack([panels["sight"], panels["elevation"] // 2, cells])
@@ -136,13 +141,13 @@ def _clustered(panels: Records, origin: Floats) -> Records:
     clusters["x"], clusters["y"] = centres[:, :2].T
     clusters["radius"] = np.linalg.norm(corners - centres[:, None], axis=2).max(axis=1)
     clusters["elevation"], clusters["sight"] = members["elevation"][:, 0], members["sight"][:, 0]
-    clusters["coats"], clusters["colours"] = members["coat"], members["colour"]
+    clusters["coats"], clusters["colours"] = members["z_order"], members["colour"]
     clusters["corners"], clusters["materials"] = members["corners"], members["material"]
     return clusters
 
 
-def _flat(patch: Patch, colour: _Colour, coat: int, sight: float = SIGHT) -> Records:
-    return _panels(patch.corners, colour, coat, sight, patch.elevation)
+def _flat(patch: Patch, colour: _Colour, z_order: int, sight: float = SIGHT) -> Records:
+    return _panels(patch.corners, colour, z_order, sight, patch.elevation)
 
 
 def _street_furniture(scene: Scene) -> Iterator[Records]:
@@ -164,9 +169,11 @@ def _paint(marking: Marking, stripe: float | None = None) -> Iterator[Records]:
     colour, gap_colour, usual_stripe = _PATTERNS[marking.kind]
     stripe = stripe or usual_stripe
     if stripe is None:
-        points = np.column_stack([marking.points, marking.elevation])[thinned(marking.points)]
+        points = np.column_stack([marking.points, marking.elevation])[
+            simplify_bounded(marking.points)
+        ]
     else:
-        points = divided(marking.points, marking.elevation, stripe * marking.width)
+        points = resample(marking.points, marking.elevation, stripe * marking.width)
     aside = left_normals(points[:, :2]) * marking.width / 2
     quads = strip(points[:, :2] + aside, points[:, :2] - aside)
     rows = _panels(quads, colour, PAINT, _DETAIL_SIGHT, points[1:, 2])
@@ -177,7 +184,7 @@ def _paint(marking: Marking, stripe: float | None = None) -> Iterator[Records]:
 
 
 def _chequers(marking: Marking) -> Iterator[Records]:
-    points = divided(marking.points, marking.elevation, marking.width / 2)[:, :2]
+    points = resample(marking.points, marking.elevation, marking.width / 2)[:, :2]
     for row, side in enumerate((1, -1)):
         quads = strip(points, points + side * left_normals(points) * marking.width / 2)
         rows = _panels(quads, _WHITE, TOP_PAINT, _DETAIL_SIGHT, marking.elevation[0])
@@ -186,17 +193,19 @@ def _chequers(marking: Marking) -> Iterator[Records]:
 
 
 def _barrier(edge: Edge) -> Records:
-    points = divided(edge.points, edge.elevation, _BARRIER_PANEL)
+    points = resample(edge.points, edge.elevation, _BARRIER_PANEL)
     foot = points * (1, 1, 0)
     top = foot + np.array([0, 0, _BARRIER_HEIGHT])
     rows = _panels(strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
     rows["colour"][::2] = _BLUE
     rows["colour"] *= 0.88 + 0.12 * tangents(points[:, :2])[1:, :1]  # lit from one side
-    return _made_of(Material.BARRIER, rows)
+    return _set_material(Material.BARRIER, rows)
 
 
-def _crossed(places: Floats, sizes: Floats, outline: tuple[float, float, float, float]) -> Floats:
-    """Two trapezia at right angles at each place, which look solid from any side.
+def _billboards(
+    places: Floats, sizes: Floats, outline: tuple[float, float, float, float]
+) -> Floats:
+    """Return two trapezia at right angles for each place, which look solid from any side.
 
     `outline` is the half-width and height of the foot, then of the top, as multiples of `sizes`.
     """
@@ -210,11 +219,11 @@ def _crossed(places: Floats, sizes: Floats, outline: tuple[float, float, float, 
 
 
 def _cones(cones: Floats) -> Iterator[Records]:
-    """From rows of x, y and radius."""
+    """Yield the panels of `cones` [n, 3], which are x, y and radius."""
     bands = {(1, 0, 0.6, 1.2): _ORANGE, (0.6, 1.2, 0.4, 1.8): _WHITE, (0.4, 1.8, 0.1, 2.7): _ORANGE}
     for outline, colour in bands.items():
         yield _panels(
-            _crossed(cones[:, :2], cones[:, 2], outline), colour, UPRIGHT, _DETAIL_SIGHT, 0
+            _billboards(cones[:, :2], cones[:, 2], outline), colour, UPRIGHT, _DETAIL_SIGHT, 0
         )
 
 
@@ -222,48 +231,48 @@ def _trees(road: Lane, rng: np.random.Generator) -> Iterator[Records]:
     places = _beside(road, rng, _TREE_GAP, reach=70, clearance=14)
     heights = rng.uniform(5, 10, len(places))
     shades = np.repeat(rng.uniform(0.8, 1.2, len(places)), 2) * np.tile([1, 0.8], len(places))
-    crowns = _crossed(places, heights, (0.27, 0.16, 0.01, 1))
+    crowns = _billboards(places, heights, (0.27, 0.16, 0.01, 1))
     yield _panels(crowns, shades[:, None] * _LEAVES, UPRIGHT, SIGHT, 0)
     yield _panels(
-        _crossed(places, heights, (0.04, 0, 0.03, 0.16)), _BARK, UPRIGHT, _DETAIL_SIGHT, 0
+        _billboards(places, heights, (0.04, 0, 0.03, 0.16)), _BARK, UPRIGHT, _DETAIL_SIGHT, 0
     )
 
 
 def _extra_paint(scene: Scene, road: Lane) -> Iterator[Records]:
-    """Other ways of marking the same road."""
+    """Yield other ways of marking the same road."""
     for marking in scene.markings:
         wide = replace(marking, width=2 * marking.width)
         if marking.kind == MarkingKind.SOLID_WHITE:
-            yield _made_of(Material.WIDE_EDGE, *_paint(wide))
+            yield _set_material(Material.WIDE_EDGE, *_paint(wide))
         elif _MATERIALS.get(marking.kind) == Material.YELLOW_LINE:
             solid = replace(marking, kind=MarkingKind.SOLID_YELLOW, width=1.3 * marking.width)
-            yield _made_of(Material.SOLID_CENTRE, *_paint(solid))
-            yield _made_of(Material.DOTTED_CENTRE, *_paint(wide, stripe=2.5))
+            yield _set_material(Material.SOLID_CENTRE, *_paint(solid))
+            yield _set_material(Material.DOTTED_CENTRE, *_paint(wide, stripe=2.5))
     wider = replace(road, left_width=road.left_width + 2, right_width=road.right_width + 2)
-    yield _made_of(Material.SHOULDER, _flat(lane_surface(wider), _CONCRETE, PAVEMENT))
+    yield _set_material(Material.SHOULDER, _flat(lane_surface(wider), _CONCRETE, PAVEMENT))
 
 
 def _extra_props(scene: Scene, road: Lane, rng: np.random.Generator) -> Iterator[Records]:
     for edge in scene.edges:
         if edge.kind == EdgeKind.BARRIER:
-            feet = divided(edge.points, edge.elevation, _BARRIER_PANEL) * (1, 1, 0)
-            posts = _crossed(feet[:, :2], np.ones(len(feet)), (0.12, 0, 0.12, 4))
+            feet = resample(edge.points, edge.elevation, _BARRIER_PANEL) * (1, 1, 0)
+            posts = _billboards(feet[:, :2], np.ones(len(feet)), (0.12, 0, 0.12, 4))
             rail = strip(feet + np.array([0, 0, 1.9]), feet + np.array([0, 0, 2.1]))
             fence = _panels(np.vstack([posts, rail]), _BLACK, UPRIGHT, _DETAIL_SIGHT, 0)
-            yield _made_of(Material.FENCE, fence)
+            yield _set_material(Material.FENCE, fence)
     places = _beside(road, rng, gap=4, reach=10, clearance=0.7)
     cones = np.column_stack([places, np.full(len(places), 0.5)])
-    yield _made_of(Material.MARKER_CONE, *_cones(cones))
+    yield _set_material(Material.MARKER_CONE, *_cones(cones))
     places = _beside(road, rng, gap=5, reach=35, clearance=7)
-    boxes = _crossed(places, rng.uniform(1, 4, len(places)), (0.8, 0, 0.8, 2))
+    boxes = _billboards(places, rng.uniform(1, 4, len(places)), (0.8, 0, 0.8, 2))
     colours = rng.uniform(20, 190, (len(boxes), 1)) + rng.uniform(0, 55, (len(boxes), 3))
-    yield _made_of(Material.CLUTTER, _panels(boxes, colours, UPRIGHT, _DETAIL_SIGHT, 0))
+    yield _set_material(Material.CLUTTER, _panels(boxes, colours, UPRIGHT, _DETAIL_SIGHT, 0))
 
 
 def _beside(
     road: Lane, rng: np.random.Generator, gap: float, reach: float, clearance: float
 ) -> Floats:
-    """[n, 2] places within `reach` of the centre line, tried every `gap`, that are off the road."""
+    """Sample places [n, 2] off the road within `reach` of its centre, trying one every `gap`."""
     beside = rng.integers(len(road.centre), size=int(road.length / gap))
     places = road.centre[beside] + rng.uniform(-reach, reach, (len(beside), 2))
     distance, nearest = KDTree(road.centre).query(places)

@@ -6,29 +6,29 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.sim.jit import Record, Records, inlined
-from hairpin.sim.packs import PACK, Pack, load
+from hairpin.sim.simd import SIMD_WIDTH, Simd, load
 
 INDEX, X, Y, Z, REACH, VX, VY = range(7)
 _COLUMNS = 7
 _FAR_AWAY = 1e9
 
 
-def blank_roster(bodies: int) -> Floats:
-    return np.zeros((_COLUMNS, bodies + PACK), np.float32)
+def allocate_columns(bodies: int) -> Floats:
+    return np.zeros((_COLUMNS, bodies + SIMD_WIDTH), np.float32)
 
 
 @inlined
-def call_roll(bodies: Records, roster: Floats) -> int:
+def fill_columns(bodies: Records, columns: Floats) -> int:
     """List the bodies, and count them. REACH bounds all that one covered during the last tick."""
     count = np.uint64(0)
     for index in range(len(bodies)):
         body = bodies[index]
-        roster[INDEX, count], roster[X, count], roster[Y, count] = index, body.x, body.y
-        roster[Z, count], roster[REACH, count] = body.z, reach_of(body)
-        roster[VX, count], roster[VY, count] = body.speed * body.cos, body.speed * body.sin
+        columns[INDEX, count], columns[X, count], columns[Y, count] = index, body.x, body.y
+        columns[Z, count], columns[REACH, count] = body.z, reach_of(body)
+        columns[VX, count], columns[VY, count] = body.speed * body.cos, body.speed * body.sin
         count += np.uint64(body.present)  # rather than a branch, which would be hard to predict
-    for spare in range(PACK):
-        roster[X, count + np.uint64(spare)] = _FAR_AWAY
+    for spare in range(SIMD_WIDTH):
+        columns[X, count + np.uint64(spare)] = _FAR_AWAY
     return int(np.int64(count))
 
 
@@ -40,5 +40,5 @@ def reach_of(body: Record) -> float:
 
 
 @inlined
-def column(roster: Floats, name: int, first: int) -> Pack:
-    return load(roster, name * roster.shape[1] + first)
+def column(columns: Floats, name: int, first: int) -> Simd:
+    return load(columns, name * columns.shape[1] + first)

@@ -1,7 +1,6 @@
 """The nearest road users and pieces of road, each as a row of its own."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,53 +8,64 @@ from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.sensors import PointsSettings
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.maps.geometry import simplify
 from hairpin.maps.scene import Scene
+from hairpin.sim.active_agents import INDEX, X, Y, Z, allocate_columns, fill_columns
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
-from hairpin.sim.map_tables import Layer, cell_at, members_of, origin_of
-from hairpin.sim.packs import PACK, bits_at_most, count_bits, load
+from hairpin.sim.map_tables import Layer, cell_at, members_of, origin_of, split_segments
 from hairpin.sim.prefetching import prefetch, prefetch_around
+from hairpin.sim.sensors.base import Sensor, Shapes
+from hairpin.sim.simd import SIMD_WIDTH, bits_at_most, count_bits, load
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
-from hairpin.sim.traffic.active_agents import INDEX, X, Y, Z, blank_roster, call_roll
-from hairpin.sim.traffic.observation import BOUND
-from hairpin.sim.traffic.task import Traffic
 
 # `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge or a cone.
 # `length` is a share of the longest.
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
-ROW_SIZE, _LONGEST, _CELL = 7, 10.0, 10.0
+ROW_SIZE, BOUND = 7, 8.0
+_LONGEST, _CELL = 10.0, 10.0  # metres
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
 
 
-class Points:
+def make_sensor(task: Task, settings: SimSettings, policy_frames: bool) -> Sensor:
+    return Points(task, settings.points)
+
+
+class Points(Sensor):
     """Rows that are not needed are zeros."""
 
     def __init__(self, task: Task, settings: PointsSettings) -> None:
         self.task, self.range = task, settings.range
-        self.spaces: Mapping[str, spaces.Box] = {
+        self.spaces = {
             "agents": spaces.Box(-BOUND, BOUND, (settings.agents, ROW_SIZE)),
             "roads": spaces.Box(-BOUND, BOUND, (settings.roads, ROW_SIZE)),
         }
-        self.pieces = task.map_tables.layer(_pieces, _PIECE, cell=_CELL, reach=0)
+        self.pieces = task.map_tables.layer(_build_pieces, _PIECE, cell=_CELL, reach=0)
         rings = math.ceil(settings.range / _CELL)
         offsets = np.mgrid[-rings : rings + 1, -rings : rings + 1].reshape(2, -1).T
         self.spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
-        most = self.task.bodies.shape[1] + PACK
-        scratch = blank_roster(most), np.empty((2, most), np.float32), np.empty(most, np.int64)
+        most = self.task.bodies.shape[1] + SIMD_WIDTH
+        scratch = allocate_columns(most), np.empty((2, most), np.float32), np.empty(most, np.int64)
         roads = self.pieces, self.spiral, _f(self.range)
-        task, worlds, bodies = self.task, self.task.worlds[span], self.task.bodies[span]
-        counts = np.full(len(worlds), task.slots)
-        if isinstance(task, Traffic):
-            counts[:] = task.crowd.episodes["bodies"][span]
-        _observe(worlds, bodies, counts, wanted, *roads, *scratch, out["agents"], out["roads"])
+        state = self.task.worlds[span], self.task.bodies[span], self.task.count_bodies(span)
+        _observe(*state, wanted, *roads, *scratch, out["agents"], out["roads"])
+
+    def picture(self, obs: Observation, length: float, width: float) -> Shapes:
+        agents, roads = (obs[key][obs[key].any(axis=1)] for key in ("agents", "roads"))
+        middles, halves = roads[:, :2] * self.range, roads[:, 2:4] * roads[:, 4:5] * _LONGEST / 2
+        return Shapes(
+            others=agents[:, :6] * (self.range, self.range, 1, 1, 10, 5),
+            segments=np.stack([middles - halves, middles + halves], axis=1),
+            segment_kinds=(roads[:, 5] + 2 * roads[:, 6]).astype(int),
+        )
 
 
-def _pieces(scene: Scene) -> Records:
+def _build_pieces(scene: Scene) -> Records:
     lines = [(lane.centre, lane.elevation, -1) for lane in scene.lanes]
     lines += [(marking.points, marking.elevation, 0) for marking in scene.markings]
     lines += [(edge.points, edge.elevation, 1) for edge in scene.edges]
@@ -67,14 +77,9 @@ def _pieces(scene: Scene) -> Records:
         steps = np.diff(corners, axis=0)
         lengths = np.maximum(np.linalg.norm(steps[:, :2], axis=1), 1e-6)
         counts = np.ceil(lengths / _LONGEST).astype(int)
-        owners = np.repeat(np.arange(len(steps)), counts)
-        places = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
-        shares = (places + 0.5) / counts[owners]
-        alike = np.column_stack([steps[:, :2] / lengths[:, None], lengths / counts / _LONGEST])[
-            owners
-        ]
-        middles = corners[owners] + shares[:, None] * steps[owners]
-        parts.append(np.column_stack([middles, alike, np.full(len(owners), kind)]))
+        middles, owners = split_segments(corners[:-1], steps, counts)
+        shared = np.column_stack([steps[:, :2] / lengths[:, None], lengths / counts / _LONGEST])
+        parts.append(np.column_stack([middles, shared[owners], np.full(len(owners), kind)]))
     table = np.concatenate(parts)
     by_place = np.lexsort((table[:, :2] // _CELL).T)  # neighbours lie together in memory
     return table[by_place].astype(np.float32).view(_PIECE).ravel()
@@ -89,7 +94,7 @@ def _observe(
     pieces: Layer,
     spiral: Ints,
     reach: float,
-    roster: Floats,
+    columns: Floats,
     distances: Floats,
     chosen: Ints,
     agents: Floats,
@@ -103,11 +108,10 @@ def _observe(
                 if present < 0:
                     following = min(w + 1, len(worlds) - 1)
                     prefetch(all_bodies[following], 0, counts[following])
-                    present = call_roll(bodies, roster)
+                    present = fill_columns(bodies, columns)
                 body, rows = bodies[slot], agents[w, slot]
-                found = min(
-                    _nearest(body, slot, roster, present, reach, distances, chosen), len(rows)
-                )
+                near = _sort_nearest(body, slot, columns, present, reach, distances, chosen)
+                found = min(near, len(rows))
                 for place in range(found):
                     _write_agent(body, bodies[np.uint64(chosen[place])], reach, rows[place])
                 _clear(rows[found:].reshape(-1))
@@ -122,10 +126,10 @@ def _clear(values: Floats) -> None:
 
 
 @inlined
-def _nearest(
+def _sort_nearest(
     body: Record,
     index: int,
-    roster: Floats,
+    columns: Floats,
     present: int,
     reach: float,
     distances: Floats,
@@ -134,17 +138,17 @@ def _nearest(
     """Put the others that are within reach into `chosen`, nearest first, and count them."""
     squared, others, found = distances[0], distances[1], np.uint64(0)
     for each in range(np.uint64(present)):
-        squared[found] = (roster[X, each] - body.x) ** 2 + (roster[Y, each] - body.y) ** 2
-        others[found], chosen[found] = roster[INDEX, each], -1
-        level = abs(roster[Z, each] - body.z) <= _f(LEVEL_GAP)
+        squared[found] = (columns[X, each] - body.x) ** 2 + (columns[Y, each] - body.y) ** 2
+        others[found], chosen[found] = columns[INDEX, each], -1
+        level = abs(columns[Z, each] - body.z) <= _f(LEVEL_GAP)
         found += np.uint64((squared[found] <= reach * reach) & level & (others[found] != index))
     count = np.int64(found)
-    for spare in range(count, count + PACK):
+    for spare in range(count, count + SIMD_WIDTH):
         squared[spare] = -1
     # Sorted by counting those that are further, which needs no unpredictable branch.
     for each in range(count):
         place = count
-        for first in range(0, count, PACK):
+        for first in range(0, count, SIMD_WIDTH):
             place -= count_bits(bits_at_most(squared[each], load(squared, first)))
         while chosen[place] >= 0:  # a tie
             place += 1

@@ -1,7 +1,6 @@
 """A pinhole RGB camera on the car."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -9,48 +8,67 @@ import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Bools, Floats, Ints, Pixels
-from hairpin.config.sim.sensors import CameraSettings, LookVariety
+from hairpin.config.sim.sensors import CameraRandomisation, CameraSettings
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.sim.jit import Record, Records, as_record, kernel
 from hairpin.sim.map_tables import Layer, Table, rows_of
-from hairpin.sim.race.task import Race, scale_of
-from hairpin.sim.sensors.drawing import Eye, draw_bodies, draw_scenery, draw_stops
-from hairpin.sim.sensors.lights import Lights
-from hairpin.sim.sensors.looks import MOST_BLUR, plain_looks, remount, vary_look
-from hairpin.sim.sensors.raster import blank_canvas
-from hairpin.sim.sensors.scenery import CLUSTER, scenery
-from hairpin.sim.sensors.shading import shade_row, shrink, store, trace_skyline
-from hairpin.sim.sensors.weathering import blur, weather_row
+from hairpin.sim.race.task import Race
+from hairpin.sim.sensors.base import Sensor
+from hairpin.sim.sensors.camera.drawing import (
+    Eye,
+    blank_canvas,
+    draw_bodies,
+    draw_scenery,
+    draw_stops,
+)
+from hairpin.sim.sensors.camera.randomisation import (
+    MOST_BLUR,
+    plain_styles,
+    randomise_mount,
+    randomise_style,
+)
+from hairpin.sim.sensors.camera.scenery import CLUSTER, build_scenery
+from hairpin.sim.sensors.camera.shading import (
+    apply_effects,
+    blur,
+    shade_row,
+    shrink,
+    trace_skyline,
+    write_pixels,
+)
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
 
 
 class _Scratch(NamedTuple):
-    """Room for one thread to draw in."""
+    """Each thread draws in its own copy of these arrays."""
 
     canvas: Ints
     row: Ints
     hills: Floats
     sums: Ints
-    looks: Records  # the plain one, and this episode's
+    styles: Records  # the plain one, and this episode's
     lenses: Records  # likewise
 
 
-class Camera:
+def make_sensor(task: Task, settings: SimSettings, policy_frames: bool) -> Sensor:
+    return Camera(task, settings.camera, policy_frames)
+
+
+class Camera(Sensor):
     def __init__(self, task: Task, settings: CameraSettings, policy_frames: bool = False) -> None:
-        """With `policy_frames` it draws only `settings.view`, to the same values as a policy."""
-        self.task, self.lights = task, Lights(task)
+        """With `policy_frames`, draw only `settings.view`, to the same values as a policy would."""
+        self.task = task
         view = settings.view if policy_frames else settings.band(0, settings.height)
-        self.spaces: Mapping[str, spaces.Box] = {
-            "camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)
-        }
-        scale, variety = scale_of(task), settings.randomise
+        self.spaces = {"camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)}
+        scale, spread = task.scale, settings.randomise
         if not isinstance(task, Race):
-            variety = variety.model_copy(update={"scenery": 0.0, "markings": 0.0})
-        self.variety, self.looks = as_record(variety), plain_looks(2)
-        is_varied = variety != LookVariety()
-        build = partial(scenery, scale=scale, extras=is_varied)
+            spread = spread.model_copy(update={"scenery": 0.0, "markings": 0.0})
+        self.spread, self.styles = as_record(spread), plain_styles(2)
+        is_varied = spread != CameraRandomisation()
+        build = partial(build_scenery, scale=scale, extras=is_varied)
         self.scenery = task.map_tables.layer(build, CLUSTER, cell=48 * scale, reach=0)
-        margin = MOST_BLUR if variety.blur else 0  # rows that blur brings into the frame
+        margin = MOST_BLUR if spread.blur else 0  # rows that blur brings into the frame
         self.canvas_shape = view.rows * view.block_height + 2 * margin, settings.width
         self.summed_columns = view.columns * view.block_width
         half_view, centre_column = settings.field_of_view / 2, (settings.width - 1) / 2
@@ -73,8 +91,8 @@ class Camera:
             largest_cluster=float(self.scenery.rows["radius"].max(initial=0)),
         )
 
-    def photograph(self) -> Pixels:
-        """[agents, height, width, 3] what every agent sees now."""
+    def render(self) -> Pixels:
+        """Return what every agent sees now, as RGB [agents, height, width, 3]."""
         wanted = np.ones((len(self.task.worlds), self.task.slots), bool)
         frames = np.zeros(wanted.shape + self.spaces["camera"].shape, np.uint8)
         self.observe(slice(None), wanted, {"camera": frames})
@@ -87,21 +105,16 @@ class Camera:
             row=np.empty(width, np.uint32),
             hills=np.empty(width, np.float32),
             sums=np.empty(4 * self.summed_columns, np.uint16),
-            looks=self.looks.copy(),
+            styles=self.styles.copy(),
             lenses=np.full(2, self.lens),
         )
-        _render(
-            self.task.worlds[span],
-            self.task.bodies[span],
-            wanted,
-            self.scenery,
-            self.lights.stops,
-            self.lights.shown(span),
-            self.variety,
-            self.bearings,
-            scratch,
-            frames.reshape(*frames.shape[:2], -1),
-        )
+        state = self.task.worlds[span], self.task.bodies[span], wanted
+        scene = self.scenery, self.task.stop_lines, self.task.signal_states(span)
+        flat = frames.reshape(*frames.shape[:2], -1)
+        _render(*state, *scene, self.spread, self.bearings, scratch, flat)
+
+    def picture(self, obs: Observation, length: float, width: float) -> Pixels:
+        return obs["camera"].copy()
 
 
 @kernel
@@ -112,48 +125,48 @@ def _render(
     layer: Layer,
     stops: Table,
     shown: Ints,
-    variety: Record,
+    spread: Record,
     bearings: Floats,
     scratch: _Scratch,
     frames: Pixels,
 ) -> None:
-    canvas, look, lens = scratch.canvas, scratch.looks[1], scratch.lenses[1]
+    canvas, style, lens = scratch.canvas, scratch.styles[1], scratch.lenses[1]
     shot = canvas[lens.margin : len(canvas) - lens.margin]
     for w in range(len(worlds)):
         for slot in range(wanted.shape[1]):
             if not wanted[w, slot]:
                 continue
             if lens.is_varied:
-                scratch.looks[1], scratch.lenses[1] = scratch.looks[0], scratch.lenses[0]
-                vary_look(look, worlds[w].seed, variety)
-                remount(lens, look, variety)
+                scratch.styles[1], scratch.lenses[1] = scratch.styles[0], scratch.lenses[0]
+                randomise_style(style, worlds[w].seed, spread)
+                randomise_mount(lens, style, spread)
             body, frame = bodies[w, slot], frames[w, slot]
             heading = body.heading + lens.yaw
             x = body.x + lens.mount_x * body.cos - lens.mount_y * body.sin
             y = body.y + lens.mount_x * body.sin + lens.mount_y * body.cos
             eye = x, y, math.cos(heading), math.sin(heading)
             canvas[:] = 0
-            draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z, look)
+            draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z, style)
             draw_stops(canvas, lens, eye, rows_of(stops, worlds[w].scene), shown[w], body.z)
             draw_bodies(canvas, lens, eye, bodies[w], slot)
             trace_skyline(heading, bearings, scratch.hills)
-            _develop(scratch, lens, eye, heading, look)
+            _shade_canvas(scratch, lens, eye, heading, style)
             if len(frame) == 3 * shot.size:
-                store(shot.reshape(-1), frame)
+                write_pixels(shot.reshape(-1), frame)
             else:
                 shrink(shot, lens.block_height, lens.block_width, scratch.sums, frame)
 
 
 @kernel
-def _develop(scratch: _Scratch, lens: Record, eye: Eye, heading: float, look: Record) -> None:
+def _shade_canvas(scratch: _Scratch, lens: Record, eye: Eye, heading: float, style: Record) -> None:
     """Turn what was drawn into colours."""
     canvas, drawn = scratch.canvas, scratch.row
     for row in range(len(canvas)):
         pixels = canvas[row]
         for column in range(len(pixels) if lens.is_varied else 0):
             drawn[column] = pixels[column]
-        shade_row(pixels, row, lens, eye, scratch.hills, look)
+        shade_row(pixels, row, lens, eye, scratch.hills, style)
         if lens.is_varied:
-            weather_row(pixels, drawn, row, lens, eye, heading, look)
-    if look.blur_down:
-        blur(canvas, drawn, look.blur_down, look.blur_across)
+            apply_effects(pixels, drawn, row, lens, eye, heading, style)
+    if style.blur_down:
+        blur(canvas, drawn, style.blur_down, style.blur_across)

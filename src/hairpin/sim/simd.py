@@ -1,0 +1,220 @@
+"""SIMD operations for the loops that LLVM does not vectorise by itself.
+
+A `Simd` is sixteen float32 values, which take + - * / with each other or with numbers. All of it
+is written as portable LLVM vectors, so every processor gets its own instructions.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+SIMD_WIDTH = 16
+Simd: TypeAlias = Any
+_I32 = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
+_FAST = ("fast",)
+
+PIXEL_BLOCK = 8
+_I8, _F32 = ir.IntType(8), ir.FloatType()
+_WORDS, _FLOATS = ir.VectorType(_I32, PIXEL_BLOCK), ir.VectorType(_F32, PIXEL_BLOCK)
+
+
+class _SimdType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("vector")
+
+
+@register_model(_SimdType)
+class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+_SIMD_TYPE = _SimdType()
+
+
+def _as_vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if kind == _SIMD_TYPE:
+        return value
+    first = builder.insert_element(
+        _VECTOR(None), context.cast(builder, value, kind, types.float32), _I32(0)
+    )
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, SIMD_WIDTH)([0] * SIMD_WIDTH))
+
+
+def _operation(build: Callable[..., Any], result: Any = _SIMD_TYPE) -> Any:
+    """Make a function of two vectors or numbers from `build(builder, a, b)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = zip(signature.args, arguments, strict=True)
+        return build(builder, *(_as_vector(context, builder, *each) for each in given))
+
+    return intrinsic(lambda _, a, b: (result(a, b), generate))
+
+
+def _pick(comparison: str) -> Any:
+    return _operation(
+        lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+    )
+
+
+def _bits(builder: Any, a: Any, b: Any) -> Any:
+    mask = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(SIMD_WIDTH))
+    return builder.zext(mask, ir.IntType(64))
+
+
+def _zero_where_positive(builder: Any, values: Any, test: Any) -> Any:
+    zeros = _VECTOR([0.0] * SIMD_WIDTH)
+    return builder.select(builder.fcmp_ordered("<=", test, zeros), values, zeros)
+
+
+larger, smaller = _pick(">"), _pick("<")
+bits_at_most = _operation(_bits, types.int64)  # bit k says whether a[k] <= b[k]
+zero_where_positive = _operation(_zero_where_positive)  # a, with zeros where b > 0
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    first = _address_of(context, builder, kind, array, index, SIMD_WIDTH)
+    return builder.bitcast(first, _VECTOR.as_pointer())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Load `array.flat[index : index + SIMD_WIDTH]` of a contiguous float32 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args[0], *arguments), align=4)
+
+    return _SIMD_TYPE(array, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(
+            arguments[2], _address(context, builder, signature.args[0], *arguments[:2]), 4
+        )
+
+    return types.void(array, types.int64, vector), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """Return the place of the lowest bit that is set. One has to be."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def count_bits(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    apply = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FAST))
+
+    def for_vectors(a: Any, b: Any) -> Any:
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation if _SIMD_TYPE in (a, b) else None
+
+    overload(symbol, inline="always")(for_vectors)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+def _address_of(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, spare: int = 0
+) -> Any:
+    """Return where `count` elements of a contiguous array begin, from a flat `index`.
+
+    Under NUMBA_BOUNDSCHECK they must lie within it, or within the `spare` ones that follow it.
+    """
+    fields = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        size = builder.add(fields.nitems, index.type(spare))
+        for each in index, builder.add(index, index.type(count - 1)):
+            cgutils.do_boundscheck(context, builder, each, size)
+    return builder.gep(fields.data, [index])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def raise_pixels(
+    _: Any, canvas: Any, index: Any, count: Any, rank: Any, slope: Any, colour: Any
+) -> Any:
+    """Draw up to PIXEL_BLOCK pixels without a branch. The canvas must have room for them all.
+
+    For each k below `count`: canvas.flat[index + k] = max(itself, int(rank + slope * k) << 16 |
+    colour), with ranks capped at 65535.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        canvas, index, count, rank, slope, colour = arguments
+        steps = builder.fmul(
+            _splat(builder, slope), _FLOATS([float(k) for k in range(PIXEL_BLOCK)])
+        )
+        ranks, cap = builder.fadd(_splat(builder, rank), steps), _FLOATS([65535.0] * PIXEL_BLOCK)
+        ranks = builder.select(builder.fcmp_ordered("<", ranks, cap), ranks, cap)
+        new = builder.shl(builder.fptosi(ranks, _WORDS), _WORDS([16] * PIXEL_BLOCK))
+        new = builder.or_(new, _splat(builder, colour))
+        new = builder.and_(new, _first_lanes(builder, count))
+        first = _address_of(
+            context, builder, signature.args[0], canvas, index, PIXEL_BLOCK, spare=PIXEL_BLOCK
+        )
+        address = builder.bitcast(first, _WORDS.as_pointer())
+        old = builder.load(address, align=4)
+        builder.store(builder.select(builder.icmp_unsigned(">", new, old), new, old), address, 4)
+
+    scalars = types.int64, types.int32, types.float32, types.float32, types.int32
+    return types.void(canvas, *scalars), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pack_pixels(_: Any, pixels: Any, out: Any, index: Any) -> Any:
+    """Copy the lower three bytes of a block of uint32 `pixels` to `out[3 * index:]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pixels, out, index = arguments
+        wide, narrow = ir.VectorType(_I8, 4 * PIXEL_BLOCK), ir.VectorType(_I8, 3 * PIXEL_BLOCK)
+        source = _address_of(context, builder, signature.args[0], pixels, index, PIXEL_BLOCK)
+        loaded = builder.load(builder.bitcast(source, wide.as_pointer()), align=4)
+        kept = ir.VectorType(_I32, 3 * PIXEL_BLOCK)(
+            [k for k in range(4 * PIXEL_BLOCK) if k % 4 != 3]
+        )
+        offset = builder.mul(index, index.type(3))
+        target = _address_of(context, builder, signature.args[1], out, offset, 3 * PIXEL_BLOCK)
+        target = builder.bitcast(target, narrow.as_pointer())
+        builder.store(builder.shuffle_vector(loaded, loaded, kept), target, 1)
+
+    return types.void(pixels, out, types.int64), generate
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    """Load a mask from a table. A comparison would become a masked store, which is slow on AMD."""
+    masks = ir.ArrayType(_I32, 2 * PIXEL_BLOCK)([-1] * PIXEL_BLOCK + [0] * PIXEL_BLOCK)
+    table = cgutils.global_constant(builder, builder.module.get_unique_name("masks"), masks)
+    unused = builder.sub(_I32(PIXEL_BLOCK), count)
+    unused = builder.select(builder.icmp_signed("<", unused, _I32(0)), _I32(0), unused)
+    address = builder.gep(table, [_I32(0), unused])
+    return builder.load(builder.bitcast(address, _WORDS.as_pointer()), align=4)
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, PIXEL_BLOCK)(None), value, _I32(0))
+    return builder.shuffle_vector(vector, vector, _WORDS([0] * PIXEL_BLOCK))
