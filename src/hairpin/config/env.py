@@ -32,7 +32,7 @@ class RemoteSettings(Settings):
     vehicle: str = "vehicle.audi.tt"
     """CARLA: the blueprint of the policy's car."""
     traffic_manager_port: int = Field(8000, ge=1, le=65535)
-    """CARLA: on this machine. Each run needs its own."""
+    """CARLA: the port of the traffic manager, on this machine. Each run needs its own."""
     render: bool = False
     """CARLA: keep the server drawing its window, which Hairpin's sensors do not need."""
 
@@ -57,7 +57,7 @@ def is_address(text: object) -> bool:
 
 
 def parse_addresses(text: str) -> list[Address]:
-    """One address, or for parallel Donkey simulators several with commas between them."""
+    """Parse one address, or for parallel Donkey simulators several with commas between them."""
     addresses = [_address(each.strip()) for each in text.split(",")]
     if len(addresses) > 1 and any(each.kind != "donkey" for each in addresses):
         raise InputError("Only Donkey simulators can be used several at a time.")
@@ -109,7 +109,7 @@ class EnvSettings(Settings):
     id: str | None = None
     """A Gymnasium id, `module:Id-v0`, or a class as `module:Name`, in place of the simulator."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for it."""
+    """Keyword arguments for the Gymnasium environment."""
     max_steps: int = Field(10_000, ge=1)
     """Time limit for an environment that is registered without one."""
 
@@ -125,4 +125,4 @@ FOR_ONE_WORLD: Tree = {
     "ppo": {"rollout_steps": 512, "minibatch": 128, "epochs": 4},
     "validation": {"screen": 3, "episodes": 3},
 }
-"""Laid over any preset, whose numbers are for many fast worlds."""
+"""These are laid over any preset, whose numbers are for many fast worlds."""

@@ -15,13 +15,13 @@ class WaypointSettings(Settings):
     count: int = Field(0, ge=0, le=256)
     """Future places of the car that the network gives. With 0, it gives controls."""
     seconds: float = Field(0.5, ge=0.01, le=60)
-    """From now to the first waypoint, and from each to the next."""
+    """The time from now to the first waypoint, and from each to the next."""
     aim_seconds: float = Field(0.8, ge=0.01, le=60)
     """The controller goes mostly by the waypoints that are about this far ahead."""
     planner: str | None = None
     """Your own torch module that gives them, `module:Name`, in place of Hairpin's layers."""
     planner_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for it."""
+    """Keyword arguments for the planner."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -44,11 +44,11 @@ class DeltaSettings(Settings):
     ahead: float = Field(3.0, ge=0, le=1000)
     """The most metres by which waypoints are moved forwards or back."""
     aside: float = Field(2.0, ge=0, le=1000)
-    """The same to either side."""
+    """The most metres by which waypoints are moved to either side."""
     controls: float = Field(0.5, gt=0, le=100)
     """For a base without waypoints, the largest change of an action, where 1 is half its range."""
     initial_std: float = Field(0.15, gt=0, le=100)
-    """Of the noise on the controls with which it explores."""
+    """The standard deviation of the noise on the controls, with which it explores."""
 
 
 class NetworkSettings(Settings):
@@ -59,7 +59,7 @@ class NetworkSettings(Settings):
     encoder: str | None = None
     """Your own torch module, `module:Name`, made as `Name(observation_space, **encoder_kwargs)`."""
     encoder_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for it."""
+    """Keyword arguments for the encoder."""
     convolutions: tuple[tuple[_Size, _Size, _Size], ...] | None = None
     """Channels, kernel size and stride of each layer for images. By default, to suit the image."""
     fit_kernels: bool = False
@@ -70,7 +70,7 @@ class NetworkSettings(Settings):
     sets: tuple[str, ...] = ("agents", "roads")
     """Observations whose rows come in no order. Rows are encoded alike, and the results pooled."""
     set_features: int = Field(32, ge=1, le=65536)
-    """Width of that encoding."""
+    """Width of the encoding of each row of `sets`."""
     normalise: bool = True
     """Whether to standardise observations by their running mean and deviation."""
     fixed_statistics: tuple[str, ...] = ()
@@ -84,15 +84,15 @@ class NetworkSettings(Settings):
     heads: _Widths = (64, 64)
     """Widths of the layers that actor and critic each have for themselves."""
     critic_head: _Widths | None = None
-    """The critic's, where they differ."""
+    """Widths of the critic's own layers, where they differ from `heads`."""
     activation: Activation = "tanh"
-    """Of the trunk and the heads."""
+    """The activation function of the trunk and the heads."""
     distribution: Literal["gaussian", "beta", "squashed", "mixture"] = "gaussian"
-    """Of continuous actions. `squashed` is a normal under tanh, and `mixture` several of those."""
+    """How continuous actions are drawn. `squashed` is a normal under tanh; `mixture` is several."""
     components: int = Field(2, ge=1, le=64)
-    """Of a mixture."""
+    """The number of normals in a `mixture`."""
     initial_std: float = Field(0.6, gt=0, le=100)
-    """Of a Gaussian, where 1 is half the action's range."""
+    """The standard deviation of actions at the start, where 1 is half the action's range."""
     waypoints: WaypointSettings = WaypointSettings()
     delta: DeltaSettings | None = None
     """With this, all the above describes a frozen base, which it corrects."""

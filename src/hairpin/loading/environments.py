@@ -1,18 +1,13 @@
-"""What is different about a run or an evaluation in a simulator that is another program.
-
-It brings its own map and obeys the `sim` settings. It is also slow, and there is only one of it:
-training and validation take turns on one connection, and no scheduled job opens another.
-"""
+"""Opening the environment that a config names. Its kind is chosen here, and nowhere else."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from hairpin.config.env import parse_addresses
+from hairpin.config.env import is_address, parse_addresses
 from hairpin.config.schema import Config
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.envs.remote import RemoteSimulator
 from hairpin.envs.sampler import SampledSimulator, make_sampler
 from hairpin.errors import InputError
 from hairpin.integrations.carla import open_carla
@@ -24,39 +19,16 @@ from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator
 
 EPISODES = 10
-"""Of an evaluation, unless a number is asked for."""
-
-
-def open_remote(
-    config: Config, seed: int, learning: bool, layout_steps: int | None = None
-) -> RemoteSimulator:
-    addresses = parse_addresses(config.env.id or "")
-    if addresses[0].kind == "donkey":
-        return open_donkey(addresses, config.remote, config.sim, seed, learning, layout_steps)
-    if config.checkpoint.fresh_layout:
-        raise InputError("CARLA's towns are fixed, so checkpoint.fresh_layout cannot be had.")
-    return open_carla(addresses[0], config.remote, config.sim, seed, learning)
-
-
-def remote_split(config: Config, validation_env: Environment) -> Split:
-    """Fresh layouts are not known beforehand, only that none of them is validation's."""
-    can_vary = isinstance(validation_env, DonkeySimulator) and validation_env.fleet.can_vary
-    varies = can_vary and config.checkpoint.fresh_layout
-    return Split(() if varies else validation_env.scenes, validation_env.scenes)
+"""An evaluation in real time has this many, unless a number is asked for."""
 
 
 def make_environment(
     config: Config, scenes: Sequence[Scene], worlds: int, seed: int = 0, *, learning: bool = False
 ) -> Environment:
     """For `learning`, the camera draws only the small frames that the network takes in."""
-    if config.is_remote:
-        return open_remote(config, seed, learning)
-    if config.is_gym:
-        if missing := withheld(config.env.kwargs):
-            flags = " and ".join(f"--env.kwargs.{name}" for name in missing)
-            raise InputError(f"Checkpoints and records hold no secrets or folders. Give {flags}.")
-        return GymBatch(config.env, worlds, seed)
-    return _simulators(config, worlds, learning)(scenes, seed=seed)
+    if not config.env.id:
+        return _simulator_maker(config, worlds, learning)(scenes, seed=seed)
+    return _open_named(config, worlds, seed, learning)
 
 
 def make_training_environment(
@@ -66,17 +38,41 @@ def make_training_environment(
     group: ProcessGroup = SINGLE_PROCESS,
     purpose: str = "",
 ) -> Environment:
-    """With the `training` settings applied, and this member's share of the maps if all get one."""
+    """Apply the `training` settings, and give this rank its share of the maps if all get one."""
     config, seed = config.for_training(), derive_seed(config.seed, f"training{purpose}")
-    if config.is_remote:
-        return open_remote(config, seed, True, config.checkpoint.layout_steps)
+    if is_address(config.env.id):
+        return _open_named(config, worlds, seed, True, config.checkpoint.layout_steps)
     sampler = make_sampler(config, scenes, seed, group.rank, group.size)
-    if config.is_gym:
-        return make_environment(config, (), worlds, seed)
-    return SampledSimulator(sampler, _simulators(config, worlds, learning=True))
+    if config.env.id:
+        return _open_named(config, worlds, seed, True)
+    return SampledSimulator(sampler, _simulator_maker(config, worlds, learning=True))
 
 
-def _simulators(config: Config, worlds: int, learning: bool) -> Callable[..., Simulator]:
+def remote_split(config: Config, validation_env: Environment) -> Split:
+    """Fresh layouts are not known beforehand, only that none of them is validation's."""
+    can_vary = isinstance(validation_env, DonkeySimulator) and validation_env.fleet.can_vary
+    varies = can_vary and config.checkpoint.fresh_layout
+    return Split(() if varies else validation_env.scenes, validation_env.scenes)
+
+
+def _open_named(
+    config: Config, worlds: int, seed: int, learning: bool, layout_steps: int | None = None
+) -> Environment:
+    """Open what `env.id` names. A remote simulator has its own number of worlds."""
+    if not is_address(config.env.id):
+        if missing := withheld(config.env.kwargs):
+            flags = " and ".join(f"--env.kwargs.{name}" for name in missing)
+            raise InputError(f"Checkpoints and records hold no secrets or folders. Give {flags}.")
+        return GymBatch(config.env, worlds, seed)
+    addresses = parse_addresses(config.env.id or "")
+    if addresses[0].kind == "donkey":
+        return open_donkey(addresses, config.remote, config.sim, seed, learning, layout_steps)
+    if config.checkpoint.fresh_layout:
+        raise InputError("CARLA's towns are fixed, so checkpoint.fresh_layout cannot be had.")
+    return open_carla(addresses[0], config.remote, config.sim, seed, learning)
+
+
+def _simulator_maker(config: Config, worlds: int, learning: bool) -> Callable[..., Simulator]:
     threads = config.threads and min(config.threads, max(worlds // 8, 1))
     return partial(
         Simulator, settings=config.sim, worlds=worlds, threads=threads, policy_frames=learning

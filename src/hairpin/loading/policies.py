@@ -1,10 +1,10 @@
-"""From what a user names to policies and environments."""
+"""Loading the policy that a user names, and fitting a config to one that training starts from."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from hairpin.config.base import value_at
 from hairpin.config.loading import apply_overrides
 from hairpin.config.network import Convention
 from hairpin.config.schema import Config
@@ -24,7 +24,7 @@ _BUILTIN = "builtin:"
 def load_policy(
     source: str | Path, *, trust_code: bool = False, convention: Convention | None = None
 ) -> Policy:
-    """A run folder's best checkpoint, a checkpoint file, an SB3 PPO zip, or `builtin:NAME`.
+    """Load a run folder's best checkpoint, a checkpoint file, an SB3 PPO zip, or `builtin:NAME`.
 
     A checkpoint whose network is users' own code is refused unless `trust_code` allows the import.
     A zip that steers right by positive numbers needs `convention="donkey"`.
@@ -33,9 +33,7 @@ def load_policy(
         return builtin_policy(str(source).removeprefix(_BUILTIN))
     run = RunFolder(source)
     if not run.path.exists():
-        hint = (
-            "" if len(run.path.parts) > 1 else " Drivers that are built in are named builtin:NAME."
-        )
+        hint = " Drivers that are built in are named builtin:NAME." * (len(run.path.parts) <= 1)
         raise InputError(f"{source}: no such run or checkpoint.{hint}")
     if is_zip(run.path):
         return load_zip(run.path, convention)
@@ -59,7 +57,7 @@ def load_best(run: RunFolder, trust_code: bool) -> NetworkPolicy:
 
 
 def adapt_to_warm_start(config: Config, source: NetworkPolicy) -> Config:
-    """With the network of `source`, and frames that are not cropped unless it crops them."""
+    """Give the config the network of `source`, and frames that are cropped only if its are."""
     changes: dict[str, object] = {}
     if source.is_imported:
         changes["convention"] = source.convention
@@ -75,7 +73,7 @@ def check_applied(typed: Iterable[str], asked: Config, adapted: Config) -> None:
     """Raise InputError if fitting a config to its warm start has undone a typed setting."""
     trees = asked.model_dump(mode="json"), adapted.model_dump(mode="json")
     for key in sorted(typed):
-        wanted, found = (_value_at(tree, key) for tree in trees)
+        wanted, found = (value_at(tree, key) for tree in trees)
         if wanted != found:
             ours, theirs = ("none" if x is None else json.dumps(x) for x in (wanted, found))
             raise InputError(
@@ -85,8 +83,8 @@ def check_applied(typed: Iterable[str], asked: Config, adapted: Config) -> None:
 
 
 def bind_warm_start(config: Config, source: NetworkPolicy | None, env: Environment) -> Config:
-    """Only an environment can say what a zip's observation is called."""
-    if not source.is_imported:
+    """Finish adapting to a zip, since only an environment can say what it observes."""
+    if source is None or not source.is_imported:
         return config
     source.bind(env)
     return _with_network_of(source, config)
@@ -97,9 +95,3 @@ def _with_network_of(source: NetworkPolicy, config: Config) -> Config:
     theirs = source.network.settings
     network = theirs.model_copy(update={"delta": theirs.delta or config.network.delta})
     return config.model_copy(update={"network": network})
-
-
-def _value_at(tree: Any, key: str) -> Any:
-    for name in key.split("."):
-        tree = tree.get(name) if isinstance(tree, dict) else None
-    return tree

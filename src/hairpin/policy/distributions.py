@@ -23,7 +23,7 @@ _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 
 
 def subkeys(keys: Array, indices: ArrayLike) -> Array:
-    """uint64 keys that are unrelated to `keys` and to each other (SplitMix64). Shapes broadcast."""
+    """Derive uint64 keys unrelated to `keys` and to each other (SplitMix64). Shapes broadcast."""
     value = keys + (np.atleast_1d(indices).astype(np.uint64) + np.uint64(1)) * _INCREMENT
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -31,13 +31,16 @@ def subkeys(keys: Array, indices: ArrayLike) -> Array:
 
 
 class RowRandom:
-    """The part of NumPy's `Generator` that distributions use. Shapes begin with `len(keys)`."""
+    """Gives each row its own stream of random numbers, so that batching cannot change them.
+
+    It has the part of NumPy's `Generator` that distributions use. Shapes begin with `len(keys)`.
+    """
 
     def __init__(self, keys: Array) -> None:
         self.keys, self.used = keys[:, None], 0
 
     def random(self, size: Sequence[int]) -> Floats:
-        """Strictly between 0 and 1."""
+        """Draw strictly between 0 and 1."""
         first, self.used = self.used, self.used + math.prod(size[1:])
         bits = subkeys(self.keys, np.arange(first, self.used)) >> np.uint64(12)
         return ((bits + 0.5) * 2.0**-52).reshape(size)
@@ -72,11 +75,11 @@ class Distribution(nn.Module, ABC):
 
     @abstractmethod
     def best(self, output: Tensor) -> Tensor:
-        """The sample that a deterministic policy takes."""
+        """Return the sample that a deterministic policy takes."""
 
     @abstractmethod
     def log_prob(self, output: Tensor, sample: Tensor) -> Tensor:
-        """[n], summed over the action's dimensions, as is `entropy`."""
+        """Return [n] values, summed over the action's dimensions, as is `entropy`."""
 
     @abstractmethod
     def entropy(self, output: Tensor) -> Tensor: ...
@@ -89,10 +92,10 @@ class Distribution(nn.Module, ABC):
 
     @abstractmethod
     def from_action(self, action: Array) -> Array:
-        """The sample that stands for an action, or for the nearest one that the space has."""
+        """Return the sample that stands for an action, or for the nearest one in the space."""
 
     def overshoot(self, output: Tensor) -> Tensor:
-        """[n] squared distance of the best sample beyond the bounds that clip actions."""
+        """Return [n] the squared distance of the best sample beyond the action's bounds."""
         return output.new_zeros(len(output))
 
 
@@ -113,6 +116,12 @@ def make_distribution(
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Categorical(space)
     raise InputError(f"There is no policy for {type(space).__name__} actions.")
+
+
+def log_softmax(logits: Floats) -> Floats:
+    """Do for search's small arrays [n, choices] what `Categorical` does in torch, but quicker."""
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
 def mask_logits(logits: Tensor, legal: Tensor) -> Tensor:
@@ -140,7 +149,7 @@ class _InBox(Distribution):
 
 
 class Gaussian(_InBox):
-    """With a learned spread that does not depend on the observation."""
+    """Its spread is learnt, and does not depend on the observation."""
 
     def __init__(self, space: spaces.Box, std: float) -> None:
         super().__init__(space)
@@ -172,7 +181,7 @@ class Gaussian(_InBox):
 
 
 class Beta(_InBox):
-    """Stretched over [-1, 1]. Both parameters exceed 1, so the density has a single peak."""
+    """It is stretched over [-1, 1]. Both parameters exceed 1, so it has a single peak."""
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
@@ -227,7 +236,7 @@ class Squashed(_InBox):
             self.register_buffer(name, torch.from_numpy(values).float(), persistent=False)
 
     def _parts(self, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits [n, components], then centres and log spreads [n, components, dimensions]."""
+        """Return logits [n, components], and centres and log spreads [n, components, dims]."""
         rows = torch.unflatten(output, 1, (self.components, -1))
         logits, centres, log_stds = rows.split_with_sizes([1, self.dimensions, self.dimensions], 2)
         log_stds = (log_stds + self.log_std).clamp(*_LOG_STD_RANGE)
@@ -252,7 +261,7 @@ class Squashed(_InBox):
         return self._log_densities(output, sample[:, None])[:, 0]
 
     def _log_densities(self, output: Tensor, samples: Tensor) -> Tensor:
-        """[n, k] of `samples` [n, k, dimensions]."""
+        """Return [n, k] log densities of `samples` [n, k, dimensions]."""
         logits, centres, log_stds = (part[:, None] for part in self._parts(output))
         deviations = (samples[:, :, None] - centres) * torch.exp(-log_stds)
         normals = (-0.5 * deviations.square() - log_stds - math.log(2 * math.pi) / 2).sum(3)
@@ -275,13 +284,13 @@ class Squashed(_InBox):
 
 
 def _of_largest(scores: Tensor, rows: Tensor) -> Tensor:
-    """Of `rows` [n, components, dimensions], the component that has the largest score."""
+    """Take from `rows` [n, components, dimensions] the component with the largest score."""
     # take_along_dim would fix the batch size of an export.
     return rows.gather(1, scores.argmax(1)[:, None, None].expand(-1, 1, rows.shape[2]))[:, 0]
 
 
 class Categorical(Distribution):
-    """One independent choice for each dimension. Samples are [n, dimensions], counted from 0."""
+    """Chooses independently in each dimension. Samples are [n, dimensions], counted from 0."""
 
     def __init__(self, space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any]") -> None:
         super().__init__()

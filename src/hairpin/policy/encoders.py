@@ -25,17 +25,17 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
+def initialise(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
     nn.init.orthogonal_(layer.weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
     return layer
 
 
-def perceptron(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequential:
+def make_mlp(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequential:
     layers = nn.Sequential()
     for width in widths:
-        layers.append(initialised(nn.Linear(inputs, width)))
+        layers.append(initialise(nn.Linear(inputs, width)))
         layers.append(_ACTIVATIONS[activation]())
         inputs = width
     return layers
@@ -47,7 +47,7 @@ def has_channels_last(shape: Sequence[int]) -> bool:
 
 
 class Encoder(nn.Module):
-    """Convolutions for images, pooling for sets, and all else flattened, side by side.
+    """Convolves images, pools sets and flattens all else, and puts the results side by side.
 
     With `separate_encoders` all of that comes twice: the actor's, and then the critic's.
     """
@@ -74,7 +74,7 @@ class Encoder(nn.Module):
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
         obs = self._apply_fixed(obs)
         features = [
-            part(obs[key] if isinstance(part, ImageEncoder | SetEncoder) else _flat(obs[key]))
+            part(obs[key] if isinstance(part, ImageEncoder | SetEncoder) else _flatten(obs[key]))
             for key, part in zip(self.keys, self.parts, strict=True)
         ]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
@@ -82,11 +82,10 @@ class Encoder(nn.Module):
     def update_statistics(
         self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
-        """Update the running statistics."""
         obs = self._apply_fixed(obs)
         for key, part in zip(self.keys, self.parts, strict=True):
             if isinstance(part, Standardiser):
-                part.update_statistics(_flat(obs[key]), group)
+                part.update_statistics(_flatten(obs[key]), group)
             elif isinstance(part, ImageEncoder) and part.normalises:
                 part.update_statistics(obs[key], group)
 
@@ -95,7 +94,7 @@ class Encoder(nn.Module):
         return {**obs, **{key: part(obs[key]) for key, part in pairs}}
 
 
-def _flat(values: Tensor) -> Tensor:
+def _flatten(values: Tensor) -> Tensor:
     return values.reshape(values.shape[0], -1).float()  # len() would fix an export's batch size
 
 
@@ -143,11 +142,11 @@ class FixedStandardiser(nn.Module):
 
 
 class SetEncoder(nn.Module):
-    """The largest response of any row to each feature. Rows of zeros are padding."""
+    """Gives the largest response of any row to each feature. Rows of zeros are padding."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.rows = perceptron(inputs, [width, width], "relu")
+        self.rows = make_mlp(inputs, [width, width], "relu")
 
     def forward(self, rows: Tensor) -> Tensor:
         features: Tensor = self.rows(rows.float()) * rows.any(2, keepdim=True)
@@ -155,7 +154,7 @@ class SetEncoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """Features of pixels that are standardised, or else merely brought into 0 to 1."""
+    """Convolves pixels that are standardised, or else merely brought into 0 to 1."""
 
     mean: Tensor
     scale: Tensor
@@ -170,17 +169,17 @@ class ImageEncoder(nn.Module):
         layers = settings.convolutions
         self.convolutions = nn.Sequential()
         for filters, kernel, stride in (
-            _layers_for(min(height, width)) if layers is None else layers
+            _choose_layers(min(height, width)) if layers is None else layers
         ):
             if min(height, width) < kernel:
                 raise InputError(f"network.convolutions leave nothing of '{key}', a {shape} image.")
             rows, columns = (
-                _fitted_kernel(size, kernel, stride) if settings.fit_kernels else kernel
+                _fit_kernel(size, kernel, stride) if settings.fit_kernels else kernel
                 for size in (height, width)
             )
             height, width = (height - rows) // stride + 1, (width - columns) // stride + 1
             layer = nn.Conv2d(channels, filters, (rows, columns), stride)
-            self.convolutions.append(initialised(layer))
+            self.convolutions.append(initialise(layer))
             self.convolutions.append(nn.ReLU(inplace=True))
             channels = filters
         mean, scale = (127.5, 1 / 64) if settings.normalise else (0.0, 1 / 255)
@@ -188,7 +187,7 @@ class ImageEncoder(nn.Module):
         self.register_buffer("scale", torch.tensor(scale if is_bytes else 1.0))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         widths = [settings.image_features] if settings.image_features else []
-        self.dense = perceptron(channels * height * width, widths, "relu")
+        self.dense = make_mlp(channels * height * width, widths, "relu")
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
@@ -207,7 +206,7 @@ class ImageEncoder(nn.Module):
         self.scale.copy_(self.scale.pow(-2).lerp(variance, share).rsqrt())
 
 
-def _fitted_kernel(size: int, kernel: int, stride: int) -> int:
+def _fit_kernel(size: int, kernel: int, stride: int) -> int:
     """Give a kernel length near `kernel` whose last stride ends on the last of `size` pixels.
 
     A shorter kernel has one more output. That costs less than a longer one, unless they are few.
@@ -217,7 +216,7 @@ def _fitted_kernel(size: int, kernel: int, stride: int) -> int:
     return shorter if missed and shorter >= stride and outputs >= _MANY_OUTPUTS else longer
 
 
-def _layers_for(size: int) -> Layers:
+def _choose_layers(size: int) -> Layers:
     if size >= 64:
         return (16, 8, 4), (32, 4, 2), (32, 3, 2)
     if size >= 16:

@@ -19,7 +19,7 @@ from hairpin.envs.contract import MASK_KEY
 from hairpin.errors import InputError
 from hairpin.plugins import load_plugin
 from hairpin.policy.distributions import make_distribution, mask_logits
-from hairpin.policy.encoders import Encoder, initialised, perceptron
+from hairpin.policy.encoders import Encoder, initialise, make_mlp
 
 
 class Prediction(NamedTuple):
@@ -42,13 +42,15 @@ class ActorCritic(nn.Module):
     ) -> None:
         """A subclass may bring its own `encoder`, and have the actor give other `outputs`."""
         super().__init__()
-        observation_space = _observed(observation_space, settings.observes)
+        observation_space = _select_observed(observation_space, settings.observes)
         action_space = narrow_space(action_space, settings.action_bounds)
         self.observation_space, self.action_space = observation_space, action_space
         self.settings, self.state_size = settings, 2 * settings.lstm
-        self.encoder = _encoder(observation_space, settings) if encoder is None else encoder
-        width = _feature_count(self.encoder, observation_space) // (1 + settings.separate_encoders)
-        self.trunk = perceptron(width, settings.trunk, settings.activation)
+        if encoder is None and (name := settings.encoder):
+            encoder = make_own_module("encoder", name, observation_space, settings.encoder_kwargs)
+        self.encoder = Encoder(observation_space, settings) if encoder is None else encoder
+        width = _count_features(self.encoder, observation_space) // (1 + settings.separate_encoders)
+        self.trunk = make_mlp(width, settings.trunk, settings.activation)
         width = (width, *settings.trunk)[-1]
         self.lstm = nn.LSTMCell(width, settings.lstm) if settings.lstm else None
         width = settings.lstm or width
@@ -60,11 +62,11 @@ class ActorCritic(nn.Module):
         self.masks = is_discrete and mask is not None and mask.shape == (self.distribution.size,)
         acting = settings.heads
         judging = acting if settings.critic_head is None else settings.critic_head
-        self.actor = perceptron(width, acting, settings.activation)
-        self.critic = perceptron(width, judging, settings.activation)
+        self.actor = make_mlp(width, acting, settings.activation)
+        self.critic = make_mlp(width, judging, settings.activation)
         outputs = outputs or self.distribution.size
-        self.actor.append(initialised(nn.Linear((width, *acting)[-1], outputs), 0.01))
-        self.critic.append(initialised(nn.Linear((width, *judging)[-1], 1), 1.0))
+        self.actor.append(initialise(nn.Linear((width, *acting)[-1], outputs), 0.01))
+        self.critic.append(initialise(nn.Linear((width, *judging)[-1], 1), 1.0))
         self.register_buffer("value_mean", torch.zeros(()))
         self.register_buffer("value_scale", torch.ones(()))
 
@@ -84,7 +86,7 @@ class ActorCritic(nn.Module):
         return features
 
     def remember(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step of the LSTM, if there is one: its output and next state."""
+        """Take one step of the LSTM, if there is one, and return its output and next state."""
         if self.lstm is None:
             return features, state
         hidden, cell = self.lstm(features, state.chunk(2, 1))
@@ -98,11 +100,15 @@ class ActorCritic(nn.Module):
         value: Tensor = self.critic(features).squeeze(1) * self.value_scale + self.value_mean
         return value
 
+    def waypoints(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Plan as `Policy.waypoints` does. A network that gives controls has none."""
+        return {}
+
     @torch.no_grad()
     def update_statistics(
         self, obs: Mapping[str, Tensor], group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
-        """Update the running statistics of observations, alike for all the team."""
+        """Update the running statistics of observations, alike on all ranks."""
         if isinstance(self.encoder, Encoder):
             self.encoder.update_statistics(obs, group)
             return
@@ -127,7 +133,7 @@ def as_tensors(obs: Mapping[str, Array]) -> dict[str, Tensor]:
 def narrow_space(
     space: spaces.Space[Any], bounds: Sequence[tuple[float, float]] | None
 ) -> spaces.Space[Any]:
-    """The part of an action space that is within `bounds`."""
+    """Return the part of an action space that is within `bounds`."""
     if bounds is None:
         return space
     if isinstance(space, spaces.Box) and len(bounds) == space.low.size:
@@ -138,26 +144,25 @@ def narrow_space(
     raise InputError(f"network.action_bounds {bounds} do not fit the actions, which are {space}.")
 
 
-def _observed(space: spaces.Dict, keys: Sequence[str] | None) -> spaces.Dict:
+def _select_observed(space: spaces.Dict, keys: Sequence[str] | None) -> spaces.Dict:
     if missing := [key for key in keys or () if key not in space.spaces]:
         raise InputError(f"network.observes names '{missing[0]}', but there is {sorted(space)}.")
     return space if keys is None else spaces.Dict({key: space[key] for key in keys})
 
 
-def _encoder(space: spaces.Dict, settings: NetworkSettings) -> nn.Module:
-    if settings.encoder is None:
-        return Encoder(space, settings)
+def make_own_module(role: str, name: str, space: spaces.Dict, kwargs: dict[str, Any]) -> nn.Module:
+    """Make a user's encoder or planner."""
     try:
-        encoder = load_plugin(settings.encoder)(space, **settings.encoder_kwargs)
+        module = load_plugin(name)(space, **kwargs)
     except TypeError as error:
-        raise InputError(f"Cannot make the encoder {settings.encoder}: {error}") from error
-    if not isinstance(encoder, nn.Module):
-        raise InputError(f"{settings.encoder} gave a {type(encoder).__name__}, not a torch module.")
-    return encoder
+        raise InputError(f"Cannot make the {role} {name}: {error}") from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{name} gave a {type(module).__name__}, not a torch module.")
+    return module
 
 
 @torch.no_grad()
-def _feature_count(encoder: nn.Module, space: spaces.Dict) -> int:
+def _count_features(encoder: nn.Module, space: spaces.Dict) -> int:
     blank = {key: np.zeros((2, *(box.shape or ())), box.dtype) for key, box in space.items()}
     features = encoder.eval()(as_tensors(blank))
     if not isinstance(features, Tensor) or features.ndim != 2:
@@ -167,9 +172,9 @@ def _feature_count(encoder: nn.Module, space: spaces.Dict) -> int:
 
 @contextmanager
 def weight_limit(settings: NetworkSettings, most: int, refusal: str) -> Iterator[None]:
-    """A layer registers its weights while they are still untouched, and so take no memory.
+    """Refuse a network of over `most` weights as it is built, unless it has users' own modules.
 
-    Users' own modules may be of any size.
+    A layer registers its weights while they are still untouched, and so take no memory.
     """
     count, builder = 0, threading.get_ident()
 

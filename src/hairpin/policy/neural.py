@@ -1,6 +1,6 @@
 """A trained network as a deterministic policy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +12,10 @@ from torch import Tensor
 from hairpin.arrays import Array, Floats, Ints
 from hairpin.config.sim.sensors import CameraSettings, FrameView
 from hairpin.envs.contract import Environment
-from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.devices import send, torch_threads
 from hairpin.policy.network import ActorCritic, narrow_space, weights_sha256
-from hairpin.policy.planners import waypoints_of
 
 BATCH = 64
 """Rounding varies with the shape of a batch and with threads, so both are always the same."""
@@ -29,7 +27,7 @@ HISTORY = "history"
 class NetworkPolicy(Policy):
     only_observes = can_sample = True
     own_batch: int | None = None
-    """In place of the usual size, where results need not be the same in other batches."""
+    """It replaces the usual size where results need not be the same in other batches."""
 
     def __init__(self, network: ActorCritic, view: FrameView | None = None) -> None:
         """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
@@ -42,11 +40,11 @@ class NetworkPolicy(Policy):
     def bind(self, env: Environment) -> None:
         super().bind(env)
         # What runs in real time repeats nothing exactly anyway, and may not wait for the padding.
-        self.own_batch = env.num_agents if isinstance(env, RemoteSimulator) else None
+        self.own_batch = env.num_agents if env.capabilities.is_real_time else None
         shapes = {key: space.shape or () for key, space in env.observation_space.items()}
         self._check_shapes(shapes, "the environment")
         allowed = narrow_space(env.action_space, self.network.settings.action_bounds)
-        if not _same_space(allowed, self.action_space):
+        if allowed != self.action_space:
             raise InputError(
                 f"{self.name} acts in {self.action_space}, but the environment takes "
                 f"{env.action_space}."
@@ -80,15 +78,28 @@ class NetworkPolicy(Policy):
         parts = decision.state, decision.action, obs[HISTORY]
         return replace(decision, state=np.hstack(parts, dtype=np.float32)[:, : self.state_size])
 
+    def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
+        self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
+        agents, network = len(next(iter(obs.values()))), self.network.eval()
+        with torch.inference_mode(), torch_threads(1):
+            plans = [network.waypoints(inputs) for inputs, _ in self._batches(obs, agents)]
+        return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
+
+    @property
+    def batch(self) -> int:
+        return self.own_batch or (BATCH if self.network.device.type == "cpu" else _GPU_BATCH)
+
     def _decide(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        agents = len(state)
+        agents, distribution = len(state), self.network.distribution
         if self.network.training:
             self.network.eval()
         with torch.inference_mode(), torch_threads(1):
-            batches = [self._predict(obs, state, rows) for rows in self._spans(agents)]
+            batches = [
+                self.network(inputs, self._pad(torch.from_numpy(state[rows])))
+                for inputs, rows in self._batches(obs, agents)
+            ]
+            best = torch.cat([distribution.best(each.output) for each in batches])
             output, value, state_after = (torch.cat(each) for each in zip(*batches, strict=True))
-            distribution = self.network.distribution
-            best = torch.cat([distribution.best(each) for each in output.chunk(len(batches))])
             described = distribution.describe(output[:agents])
         return Decision(
             action=distribution.to_action(best[:agents].numpy(force=True)),
@@ -98,45 +109,29 @@ class NetworkPolicy(Policy):
             output=output[:agents].numpy(force=True),
         )
 
-    def waypoints(self, obs: Mapping[str, Array]) -> dict[str, Floats]:
-        self._check_shapes({key: np.shape(rows)[1:] for key, rows in obs.items()}, "the batch")
-        agents = len(next(iter(obs.values())))
-        with torch.inference_mode(), torch_threads(1):
-            spans = self._spans(agents)
-            plans = [waypoints_of(self.network.eval(), self._inputs(obs, rows)) for rows in spans]
-        return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
+    def _batches(
+        self, obs: Mapping[str, Array], agents: int
+    ) -> Iterator[tuple[dict[str, Tensor], slice]]:
+        """Yield the network's inputs in full batches, each with the rows that it stands for."""
+        for start in range(0, agents, self.batch):
+            rows, inputs = slice(start, start + self.batch), {}
+            for key, space in self.observation_space.items():
+                given = np.asarray(obs[key][rows])
+                if space.dtype == np.uint8 and given.dtype.kind == "f":
+                    problem = f"needs '{key}' as uint8 from 0 to 255, not floats"
+                    raise InputError(f"{self.name} {problem}.")
+                values = torch.from_numpy(np.require(given, space.dtype, ["C", "W"]))
+                if self.view and values.shape[1:] != space.shape:
+                    values = shrink_frames(values, self.view)
+                inputs[key] = self._pad(values)
+            yield inputs, rows
 
-    @property
-    def batch(self) -> int:
-        return self.own_batch or (BATCH if self.network.device.type == "cpu" else _GPU_BATCH)
-
-    def _spans(self, agents: int) -> list[slice]:
-        size = self.batch
-        return [slice(start, start + size) for start in range(0, agents, size)]
-
-    def _padded(self, values: Tensor, rows: slice) -> Tensor:
-        """On the network's device, and as many as `rows` could hold."""
-        values, missing = send(values, self.network.device), rows.stop - rows.start - len(values)
-        return (
-            torch.cat([values, values.new_zeros(missing, *values.shape[1:])]) if missing else values
-        )
-
-    def _predict(self, obs: Mapping[str, Array], state: Floats, rows: slice) -> Any:
-        memory = self._padded(torch.from_numpy(state[rows]), rows)
-        return self.network(self._inputs(obs, rows), memory)
-
-    def _inputs(self, obs: Mapping[str, Array], rows: slice) -> dict[str, Tensor]:
-        inputs = {}
-        for key, space in self.observation_space.items():
-            given = np.asarray(obs[key][rows])
-            if space.dtype == np.uint8 and given.dtype.kind == "f":
-                raise InputError(f"{self.name} needs '{key}' as uint8 from 0 to 255, not floats.")
-            values = torch.from_numpy(np.require(given, space.dtype, ["C", "W"]))
-            if values.shape[1:] != space.shape:
-                assert self.view is not None
-                values = shrink_frames(values, self.view)
-            inputs[key] = self._padded(values, rows)
-        return inputs
+    def _pad(self, values: Tensor) -> Tensor:
+        """Send rows to the network's device, and fill the batch with zeros."""
+        values = send(values, self.network.device)
+        if missing := self.batch - len(values):
+            return torch.cat([values, values.new_zeros(missing, *values.shape[1:])])
+        return values
 
     def _check_shapes(self, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
         for key, space in self.observation_space.items():
@@ -156,7 +151,7 @@ class NetworkPolicy(Policy):
 
 
 def shrink_frames(frames: Tensor, view: FrameView) -> Tensor:
-    """uint8 [n, height, width, 3] to exactly the small frames that the camera draws for `view`."""
+    """Turn uint8 [n, height, width, 3] into exactly the frames that a camera draws for `view`."""
     down, across = view.block_height, view.block_width
     band = frames[:, view.top : view.top + view.rows * down, : view.columns * across]
     rows = band[:, ::down].float()
@@ -170,12 +165,8 @@ def shrink_frames(frames: Tensor, view: FrameView) -> Tensor:
 
 
 def _history_size(observes: spaces.Dict, acts: spaces.Space[Any]) -> int:
-    """0 unless there is an observation of that name which holds whole actions, beside others."""
+    """Return 0 unless an observation of that name holds whole actions, and there are others."""
     if HISTORY not in observes.spaces or len(observes) == 1 or not isinstance(acts, spaces.Box):
         return 0
     shape = observes[HISTORY].shape or ()
     return shape[0] if len(shape) == len(acts.shape) == 1 and shape[0] % acts.shape[0] == 0 else 0
-
-
-def _same_space(a: spaces.Space[Any], b: spaces.Space[Any]) -> bool:
-    return type(a) is type(b) and a == b

@@ -1,6 +1,8 @@
 """Networks that plan waypoints, and residual ones that correct a frozen base.
 
-Both end in controls, so to everything else they are actor-critics like any other.
+Both end in controls, so to everything else they are actor-critics like any other. The controller
+that gives these is a torch module without weights, so that it is saved and exported with its
+policy, and so that gradients pass through it to the waypoints.
 """
 
 from abc import ABC, abstractmethod
@@ -16,12 +18,26 @@ from hairpin.config.network import NetworkSettings, WaypointSettings
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
-from hairpin.plugins import load_plugin
 from hairpin.policy.distributions import Distribution, Squashed
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.network import ActorCritic, make_own_module
 from hairpin.sim.dynamics import WHEELBASE_SHARE
 
 Obs = Mapping[str, Tensor]
+# How traffic's observations give an agent's speed, first, and its length.
+_TRAFFIC_SPEED_UNIT, _TRAFFIC_LENGTH_AT, _TRAFFIC_LENGTH_UNIT = 10.0, 3, 5.0
+
+
+class Plan(NamedTuple):
+    waypoints: Tensor  # [n, count, 2] metres ahead and to the left
+    features: Tensor  # the encoder's
+    hidden: Tensor  # the trunk's
+
+
+class Correction(NamedTuple):
+    base: Tensor  # waypoints, or else controls
+    final: Tensor
+    shares: Tensor  # of the bounds, from -1 to 1
+    hidden: Tensor
 
 
 def make_network(
@@ -40,7 +56,7 @@ def make_network(
 
 
 def best_controls(distribution: Distribution, output: Tensor) -> Tensor:
-    """A deterministic policy's continuous actions, where -1 and 1 stand for their bounds."""
+    """Return a deterministic policy's actions, where -1 and 1 stand for their bounds."""
     best = distribution.best(output)
     return best.tanh() if isinstance(distribution, Squashed) else best
 
@@ -50,7 +66,7 @@ class _Composed(ActorCritic, ABC):
 
     @abstractmethod
     def decide(self, obs: Obs) -> tuple[Tensor, Tensor]:
-        """The Gaussian's mean, and what the critic takes in."""
+        """Return the Gaussian's mean, and what the critic takes in."""
 
     def features(self, obs: Obs) -> Tensor:
         return torch.cat(self.decide(obs), 1)
@@ -82,7 +98,7 @@ class WaypointNetwork(_Composed):
         growth = self.controller.times[:, None] ** 1.5
         self.register_buffer("spread", growth * torch.tensor([1.0, 0.5]))
 
-    def plan(self, obs: Obs) -> "Plan":
+    def plan(self, obs: Obs) -> Plan:
         if isinstance(self.encoder, OwnPlanner):
             features, waypoints = self.encoder.plan(obs)
             return Plan(waypoints, features, self.trunk(features))
@@ -91,8 +107,11 @@ class WaypointNetwork(_Composed):
         departures = self.actor(hidden).unflatten(1, (-1, 2)) * self.spread
         return Plan(self.straight_on(obs) + departures, features, hidden)
 
+    def waypoints(self, obs: Obs) -> dict[str, Tensor]:
+        return {"final": self.plan(obs).waypoints}
+
     def straight_on(self, obs: Obs) -> Tensor:
-        """The waypoints of constant velocity."""
+        """Return the waypoints of constant velocity."""
         ahead = self.controller.speed(obs)[:, None] * self.controller.times
         return torch.stack([ahead, torch.zeros_like(ahead)], 2)
 
@@ -101,14 +120,8 @@ class WaypointNetwork(_Composed):
         return self.controller(plan.waypoints, obs), plan.hidden
 
 
-class Plan(NamedTuple):
-    waypoints: Tensor  # [n, count, 2] metres ahead and to the left
-    features: Tensor  # the encoder's
-    hidden: Tensor  # the trunk's
-
-
 class Residual(_Composed):
-    """What its base proposes, plus a bounded correction that starts at exactly 0.
+    """Adds a bounded correction, which starts at exactly 0, to what its base proposes.
 
     The controller takes two numbers from the waypoints, so rewards can teach no more than two: how
     far to move them ahead and aside. The shift eases in from the car, which leaves the path smooth.
@@ -139,7 +152,7 @@ class Residual(_Composed):
     def base(self) -> ActorCritic:
         return self.encoder.network
 
-    def correct(self, obs: Obs) -> "Correction":
+    def correct(self, obs: Obs) -> Correction:
         features, proposed = self.encoder.propose(obs)
         hidden = self.trunk(features)
         shares = torch.tanh(self.actor(hidden))
@@ -151,29 +164,16 @@ class Residual(_Composed):
         base = self.base
         return base.controller(final, obs) if isinstance(base, WaypointNetwork) else final, hidden
 
+    def waypoints(self, obs: Obs) -> dict[str, Tensor]:
+        base, final, *_ = self.correct(obs)
+        return {"base": base, "final": final} if self.settings.waypoints.count else {}
+
     def update_statistics(self, obs: Obs, group: ProcessGroup = SINGLE_PROCESS) -> None:
         """The base's statistics are as frozen as its weights."""
 
 
-class Correction(NamedTuple):
-    base: Tensor  # waypoints, or else controls
-    final: Tensor
-    shares: Tensor  # of the bounds, from -1 to 1
-    hidden: Tensor
-
-
-def waypoints_of(network: nn.Module, obs: Obs) -> dict[str, Tensor]:
-    """The `final` ones, and those of the `base` if it has one. Empty for a network of controls."""
-    if isinstance(network, WaypointNetwork):
-        return {"final": network.plan(obs).waypoints}
-    if isinstance(network, Residual) and isinstance(network.base, WaypointNetwork):
-        base, final, *_ = network.correct(obs)
-        return {"base": base, "final": final}
-    return {}
-
-
 class _Frozen(nn.Module):
-    """A base, as the encoder of its residual."""
+    """Holds a base as the encoder of its residual."""
 
     limits: Tensor
 
@@ -186,14 +186,14 @@ class _Frozen(nn.Module):
         self.register_buffer("limits", torch.where(bounded, 1.0, torch.inf), persistent=False)
 
     def train(self, mode: bool = True) -> Self:
-        """Never: dropout would change what it proposes, and batch norm its statistics."""
+        """Stay in evaluation mode, or dropout and batch norm would change what it proposes."""
         return super().train(False)
 
     def forward(self, obs: Obs) -> Tensor:
         return self.propose(obs)[0]
 
     def propose(self, obs: Obs) -> tuple[Tensor, Tensor]:
-        """The encoder's features beside the proposal at about unit size, and the proposal."""
+        """Return the encoder's features beside the proposal at unit size, and the proposal."""
         base = self.network
         if isinstance(base, WaypointNetwork):
             proposed, features, _ = base.plan(obs)
@@ -207,19 +207,12 @@ class _Frozen(nn.Module):
 
 
 class OwnPlanner(nn.Module):
-    """A user's planner, as an encoder that also gives waypoints."""
+    """Holds a user's planner as an encoder that also gives waypoints."""
 
     def __init__(self, space: spaces.Dict, settings: WaypointSettings) -> None:
         super().__init__()
         self.name, self.count = str(settings.planner), settings.count
-        try:
-            self.module = load_plugin(self.name)(space, **settings.planner_kwargs)
-        except TypeError as error:
-            raise InputError(f"Cannot make the planner {self.name}: {error}") from error
-        if not isinstance(self.module, nn.Module):
-            raise InputError(
-                f"{self.name} gave a {type(self.module).__name__}, not a torch module."
-            )
+        self.module = make_own_module("planner", self.name, space, settings.planner_kwargs)
 
     def forward(self, obs: Obs) -> Tensor:
         return self.plan(obs)[0]
@@ -235,12 +228,8 @@ class OwnPlanner(nn.Module):
         )
 
 
-# How traffic's observations give an agent's speed, first, and its length.
-_TRAFFIC_SPEED_UNIT, _TRAFFIC_LENGTH_AT, _TRAFFIC_LENGTH_UNIT = 10.0, 3, 5.0
-
-
 def own_state_key(space: spaces.Dict) -> str | None:
-    """The observation that begins with the car's own state, if there is one."""
+    """Name the observation that begins with the car's own state, if there is one."""
     return next((key for key in ("state", "vector") if key in space.spaces), None)
 
 
@@ -291,12 +280,12 @@ class Controller(nn.Module):
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
-    def speed(self, obs: Mapping[str, Tensor]) -> Tensor:
-        """[n] in m/s."""
+    def speed(self, obs: Obs) -> Tensor:
+        """Read [n] the speed in m/s."""
         return obs[self.key][:, 0] * self.gauges[0]
 
-    def forward(self, waypoints: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
-        """[n, 2], where -1 and 1 stand for the action's bounds. It may lie beyond them."""
+    def forward(self, waypoints: Tensor, obs: Obs) -> Tensor:
+        """Return [n, 2] controls, where -1 and 1 stand for the bounds, which they may exceed."""
         understeer, lock, acceleration, power, braking, drag = self.car.unbind()
         length = obs[self.key][:, _TRAFFIC_LENGTH_AT] * self.gauges[1] + self.gauges[2]
         wheelbase, speed = WHEELBASE_SHARE * length, self.speed(obs)

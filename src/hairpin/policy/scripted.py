@@ -44,9 +44,9 @@ class _Driver(Policy):
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        if not isinstance(env, Simulator):
+        if env.simulator is None:
             raise InputError(f"{self.name} drives only in Hairpin's own simulator.")
-        self._sim = env
+        self._sim = env.simulator
 
     @property
     def sim(self) -> Simulator:

@@ -15,8 +15,8 @@ import hairpin
 from hairpin.cli import main
 from hairpin.config.loading import config_text, load_config
 from hairpin.config.network import NetworkSettings
+from hairpin.integrations.onnx import export as exporting
 from hairpin.integrations.onnx import graph
-from hairpin.integrations.onnx.export import _simulated, export
 from hairpin.integrations.onnx.hairpin_pilot import HairpinPilot
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.neural import NetworkPolicy
@@ -37,6 +37,11 @@ def saved(path, observes, acts, settings, view=None, setup=None):
     policy.setup = setup
     save_checkpoint(path, policy, 0)
     return policy
+
+
+def export(source, target, trust_code=False, **options):
+    policy = hairpin.load_policy(source, trust_code=trust_code)
+    return exporting.export(policy, target, trust_code=trust_code, **options)
 
 
 def simulator(**options):
@@ -171,8 +176,8 @@ def test_a_residual_on_waypoints_is_exported_with_its_controller(tmp_path):
 def test_a_policy_from_carla_is_checked_in_hairpins_own_towns(exported):
     policy = hairpin.load_policy(exported[1].onnx.parents[1] / "policy")
     policy.setup = load_config("town", {"env.id": "carla://127.0.0.1:1/x"}).model_dump(mode="json")
-    config = _simulated(policy, None, trust_code=False)
-    assert (config.env.id, config.maps.generator) == (None, "towns")
+    with exporting._make_simulator(exporting._find_config(policy, None, False)) as sim:
+        assert (type(sim), sim.settings.task, sim.scenes[0].log) == (Simulator, "traffic", None)
 
 
 def test_a_remote_simulator_is_no_reason_to_trust_a_checkpoints_code(exported, tmp_path):

@@ -90,5 +90,7 @@ def test_it_steers_the_same_way_on_a_saved_track_with_no_setup_named(wired, tmp_
 @pytest.mark.parametrize("setup", [None, "donkey"])
 def test_its_part_sends_what_it_sent_itself(wired, setup, tmp_path):
     path, frames, actions, _ = wired
-    pilot = HairpinPilot(export(path, tmp_path / "pilot.onnx", setup=setup).onnx, max_throttle=1)
+    pilot = HairpinPilot(
+        export(hairpin.load_policy(path), tmp_path / "pilot.onnx", setup=setup).onnx, max_throttle=1
+    )
     np.testing.assert_allclose([pilot.run(frame) for frame in frames], actions, rtol=0, atol=1e-5)

@@ -192,7 +192,9 @@ def test_fine_tuning_keeps_the_statistics_in_its_checkpoints(usual, path):
 
 
 def test_an_export_has_them_inside(usual, path):
-    session = onnxruntime.InferenceSession(export(path, path.with_name("m.onnx")).onnx)
+    session = onnxruntime.InferenceSession(
+        export(hairpin.load_policy(path), path.with_name("m.onnx")).onnx
+    )
     assert_acts_as(lambda obs: session.run(None, {"obs": obs})[0], *usual)
 
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 from hairpin.config.algorithms import SearchSettings
 from hairpin.policy.distributions import RowRandom, subkeys
 from hairpin.policy.search import kernels
-from hairpin.policy.search.tree import Appraisal, Forest, drawn_width, halving
+from hairpin.policy.search.tree import Priors, Trees, count_draws, halving_schedule
 
 GAMMA, ACTIONS = 0.9, 3
 
@@ -27,9 +27,9 @@ class Problem:
         self.estimate = {path: rng.normal() for path in paths}
         self.prior = {path: softmax(rng.normal(size=ACTIONS) / 2) for path in paths}
 
-    def appraise(self, path):
+    def priors(self, path):
         prior = self.prior[path][None]
-        return Appraisal(np.array([self.estimate[path]]), prior, -np.log(prior + 1e-30))
+        return Priors(np.array([self.estimate[path]]), prior, -np.log(prior + 1e-30))
 
     def q(self, path, backup):
         """Exact, by trying everything."""
@@ -42,16 +42,16 @@ class Problem:
 
     def search(self, simulations, drawn=False, random=None, **settings):
         chosen = SearchSettings(simulations=simulations, **settings)
-        self.forest = forest = Forest(1, ACTIONS, drawn, chosen, GAMMA)
-        forest.plant(self.appraise(()), random)
+        self.trees = trees = Trees(1, ACTIONS, drawn, chosen, GAMMA)
+        trees.start(self.priors(()), random)
         self.paths = {0: ()}
         for new in range(1, simulations + 1):
-            for _, node, edge in zip(*forest.descend(), strict=True):
+            for _, node, edge in zip(*trees.descend(), strict=True):
                 self.paths[new] = path = (*self.paths[node], edge)
                 over = np.array([len(path) == self.depth])
                 endings = over & (not self.truncates), over & self.truncates
-                forest.attach(np.array([self.reward[path]]), *endings, self.appraise(path))
-        return forest.conclude()
+                trees.attach(np.array([self.reward[path]]), *endings, self.priors(path))
+        return trees.summarise()
 
 
 EXHAUSTIVE = {"simulations": 300, "method": "puct", "exploration": 1000, "backup": "max"}
@@ -136,8 +136,8 @@ def test_gumbel_search_gives_the_improved_policy_of_its_paper():
 
 
 def test_halving_follows_the_papers_schedule():
-    assert halving(4, 16) == (0,) * 4 + (1,) * 4 + (2, 2, 3, 3, 4, 4, 5, 5)
-    assert halving(1, 3) == (0, 1, 2)
+    assert halving_schedule(4, 16) == (0,) * 4 + (1,) * 4 + (2, 2, 3, 3, 4, 4, 5, 5)
+    assert halving_schedule(1, 3) == (0, 1, 2)
 
 
 @pytest.mark.parametrize("method", ["gumbel", "puct"])
@@ -156,18 +156,18 @@ def test_an_illegal_action_is_never_tried_however_well_it_pays(method):
 def test_a_node_widens_with_the_root_of_its_visits(simulations, tried):
     found = Problem(6).search(simulations, drawn=True, method="puct")
     assert (found.visits[0] > 0).tolist() == [edge < tried for edge in range(ACTIONS)]
-    assert drawn_width(SearchSettings(simulations=simulations, method="puct")) == tried
+    assert count_draws(SearchSettings(simulations=simulations, method="puct")) == tried
 
 
 def test_with_equal_values_gumbel_search_draws_from_the_prior():
     count, prior = 4000, np.array([0.6, 0.3, 0.1])
-    forest = Forest(count, ACTIONS, False, SearchSettings(simulations=2), GAMMA)
-    flat = Appraisal(np.zeros(count), np.tile(prior, (count, 1)), np.zeros((count, ACTIONS)))
-    forest.plant(flat, RowRandom(subkeys(np.zeros(1, np.uint64), np.arange(count))))
+    trees = Trees(count, ACTIONS, False, SearchSettings(simulations=2), GAMMA)
+    flat = Priors(np.zeros(count), np.tile(prior, (count, 1)), np.zeros((count, ACTIONS)))
+    trees.start(flat, RowRandom(subkeys(np.zeros(1, np.uint64), np.arange(count))))
     for _ in range(2):
-        forest.descend()
-        forest.attach(np.zeros(count), *np.zeros((2, count), bool), flat)
-    np.testing.assert_allclose(np.bincount(forest.conclude().choice) / count, prior, atol=0.03)
+        trees.descend()
+        trees.attach(np.zeros(count), *np.zeros((2, count), bool), flat)
+    np.testing.assert_allclose(np.bincount(trees.summarise().choice) / count, prior, atol=0.03)
 
 
 def test_the_kernels_use_no_code_whose_change_their_cache_would_miss():

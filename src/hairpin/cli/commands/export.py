@@ -21,9 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
     from hairpin.integrations.onnx.export import export
+    from hairpin.loading.policies import load_policy
 
-    given = {name: getattr(options, name) for name in ("setup", "convention", "trust_code")}
-    result = export(options.policy, options.onnx, **given)
+    trust_code = options.trust_code
+    policy = load_policy(options.policy, trust_code=trust_code, convention=options.convention)
+    result = export(policy, options.onnx, setup=options.setup, trust_code=trust_code)
     inputs = ", ".join(f"{key} {list(shape)}" for key, shape in result.inputs.items())
     display.say(f"Wrote {result.onnx}, which takes {inputs}.")
     display.say(

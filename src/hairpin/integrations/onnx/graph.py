@@ -1,10 +1,11 @@
-"""All that lies between an observation and an action, as one ONNX graph."""
+"""All that lies between an observation and an action, as one ONNX graph, and its check."""
 
 import io
 import json
 import logging
+import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
@@ -14,17 +15,24 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from hairpin.errors import InputError
+from hairpin.arrays import Array
+from hairpin.errors import HairpinError, InputError
 from hairpin.policy.distributions import Beta, Categorical, Distribution, Gaussian, Squashed
 from hairpin.policy.neural import NetworkPolicy, shrink_frames
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
+
+import onnxruntime
 
 FORMAT = 1
 MEMORY, ACTION, NEXT_MEMORY = "memory", "action", "next_memory"
 _OPSET, _IR_VERSION = 18, 8  # the oldest that torch writes, for the old runtimes found on cars
+_TOLERANCE = 1e-4  # of an action, or of 1 if that is larger
+_TIES = 0.01  # share of discrete choices that rounding may tip the other way
 
 
 def graph_inputs(policy: NetworkPolicy) -> dict[str, spaces.Box]:
-    """For one agent: observations, with whole frames, and then any state of an LSTM."""
+    """Describe one agent's observations, with whole frames, and then any state of an LSTM."""
     inputs = {}
     for key, box in policy.observation_space.items():
         if key in (MEMORY, ACTION, NEXT_MEMORY):
@@ -39,7 +47,7 @@ def graph_inputs(policy: NetworkPolicy) -> dict[str, spaces.Box]:
 
 
 def onnx_bytes(policy: NetworkPolicy, facts: Mapping[str, Any]) -> bytes:
-    """For batches of any size. `facts` are stored as JSON, in the metadata `hairpin`."""
+    """Export for batches of any size. `facts` are stored as JSON, in the metadata `hairpin`."""
     inputs = graph_inputs(policy)
     # With an example of one row, that would be taken for the only size.
     rows = [torch.from_numpy(np.zeros((2, *box.shape), box.dtype)) for box in inputs.values()]
@@ -74,6 +82,34 @@ def onnx_bytes(policy: NetworkPolicy, facts: Mapping[str, Any]) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def check_parity(
+    policy: NetworkPolicy, graph: bytes, steps: Iterable[tuple[Mapping[str, Array], Array, Array]]
+) -> tuple[int, float]:
+    """Raise HairpinError unless onnxruntime decides from the graph as the policy did.
+
+    Each step has observations, the policy's actions, and which agents count. Return the number of
+    decisions and the largest difference.
+    """
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    pairs, memory = [], []
+    for obs, expected, active in steps:
+        memory = memory or [np.zeros((len(active), policy.network.state_size), np.float32)]
+        given = {**obs, MEMORY: memory[0]}
+        found, *memory = session.run(None, {key: given[key] for key in graph_inputs(policy)})
+        pairs.append((expected[active], found[active]))
+    expected, found = map(np.concatenate, zip(*pairs, strict=True))
+    differences = np.abs(found - expected.astype(float))
+    wrong = ~(differences <= _TOLERANCE * np.maximum(np.abs(expected), 1))
+    if wrong.mean() > (0 if isinstance(policy.action_space, spaces.Box) else _TIES):
+        raise HairpinError(
+            f"The ONNX graph's actions differ from those of {policy.name} by up to "
+            f"{differences.max():.3g}, so nothing was written."
+        )
+    return len(expected), float(differences.max())
+
+
 class _Driver(nn.Module):
     def __init__(self, policy: NetworkPolicy, names: list[str]) -> None:
         super().__init__()
@@ -91,7 +127,7 @@ class _Driver(nn.Module):
 
 
 def _as_action(distribution: Distribution, sample: Tensor) -> Tensor:
-    """What `to_action` does with NumPy, as float32 or, for choices, int64."""
+    """Do what `to_action` does with NumPy, as float32 or, for choices, int64."""
     if isinstance(distribution, Categorical):
         start = sample.new_tensor(distribution.space.start.tolist())
         return sample.reshape(-1, *start.shape) + start

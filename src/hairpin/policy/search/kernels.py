@@ -72,10 +72,10 @@ def attach(nodes: Records, edges: Records, rules: Record, leaves: Ints, new: int
 
 
 @kernel
-def conclude(
+def summarise(
     nodes: Records, edges: Records, rules: Record, noise: Floats, weights: Floats, choices: Ints
 ) -> None:
-    """The improved policy at each root, as `weights` [trees, width], and the edge to take."""
+    """Write each root's improved policy to `weights` [trees, width], and its edge to take."""
     for t in range(len(nodes)):
         tree, root = nodes[t], edges[t, 0]
         most = _most_visits(tree, root)
@@ -99,7 +99,7 @@ def conclude(
 
 @kernel
 def _halve(tree: Records, root: Records, rules: Record, noise: Floats, turn: int) -> int:
-    """Sequential halving: the best of the root's actions that have had exactly `turn` visits."""
+    """Choose the best root action with exactly `turn` visits (sequential halving)."""
     _improve(tree, root, 0, rules)
     choice, best = 0, _LOWEST
     for e in range(len(root)):
@@ -185,7 +185,7 @@ def _back_up(tree: Records, edges: Records, node: int, rules: Record) -> None:
 
 @kernel
 def _soft_mean(tree: Records, own: Records, estimate: float, rules: Record) -> float:
-    """The mean return of all simulations, each paid for the policy's entropy at this node."""
+    """Average the return of all simulations, each paid for the policy's entropy at this node."""
     total, count, entropy = 0.0, 0, 0.0
     for edge in own:
         entropy += edge.prior * edge.surprise
@@ -197,7 +197,7 @@ def _soft_mean(tree: Records, own: Records, estimate: float, rules: Record) -> f
 
 @kernel
 def _soft_maximum(tree: Records, own: Records, rules: Record) -> float:
-    """t log of the sum or integral of exp(Q / t) over all actions, estimated from those tried."""
+    """Estimate t log of the sum or integral of exp(Q / t) over all actions, from those tried."""
     top, temperature = _LOWEST, rules.temperature
     for edge in own:
         if edge.child:

@@ -1,4 +1,4 @@
-"""A network with search on top, as a policy."""
+"""A network with search on top, as a policy, with settings that suit how it was trained."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,8 @@ from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.search.searcher import Searcher
-from hairpin.sim.simulator import Simulator
+
+_LEARN_VALUES = ("alphazero", "ppo", "residual")
 
 
 class SearchPolicy(Policy):
@@ -43,9 +44,9 @@ class SearchPolicy(Policy):
         super().bind(env)
         self.base.bind(env)
         settings = self.settings
-        if self.ticks and isinstance(env, Simulator):
+        if self.ticks and env.simulator:
             assert settings.gamma is not None
-            steps = self.ticks / env.settings.action_repeat  # to each one of training
+            steps = self.ticks / env.simulator.settings.action_repeat  # to each one of training
             repeat, gamma = max(round(settings.repeat * steps), 1), settings.gamma ** (1 / steps)
             settings = settings.model_copy(update={"repeat": repeat, "gamma": gamma})
         self.searcher = Searcher(self.base, env, settings)
@@ -79,11 +80,8 @@ class SearchPolicy(Policy):
         return replace(own, action=actions, state=state)
 
 
-_LEARN_VALUES = ("alphazero", "ppo", "residual")
-
-
 def with_search(policy: Policy, simulations: int | None = None, **settings: Any) -> Policy:
-    """The policy with `simulations` of search for each decision. It must be bound before it acts.
+    """Give a policy `simulations` of search for each decision. It must be bound before it acts.
 
     `settings` are those of the section `search`. What is not given is as in the policy's own run,
     so only one of AlphaZero searches by default. With no simulations, the network acts alone.
@@ -98,13 +96,13 @@ def with_search(policy: Policy, simulations: int | None = None, **settings: Any)
         return policy
     if not isinstance(policy, NetworkPolicy) or config.algorithm not in _LEARN_VALUES:
         raise InputError(f"Search needs a trained value head, and {policy.name} has none.")
-    in_simulator = policy.setup and not config.env.id
+    in_simulator = policy.setup and config.env.capabilities.takes_maps
     ticks = config.for_training().sim.action_repeat if in_simulator else None
     return SearchPolicy(policy, search_settings(config), ticks)
 
 
 def search_settings(config: Config) -> SearchSettings:
-    """With the discount filled in."""
+    """Return the search settings with the discount filled in."""
     gamma = config.ppo.gamma if config.search.gamma is None else config.search.gamma
     return config.search.model_copy(update={"gamma": gamma})
 
@@ -114,7 +112,7 @@ def search_notes(driver: Policy, config: Config) -> list[str]:
         is_unaided = (driver.setup or {}).get("algorithm") == "alphazero"
         return [f"{driver.name} drove without the search that it was trained with."] * is_unaided
     notes = [f"{driver.name} searched, with {driver.search_simulations} simulations a decision."]
-    if config.sim.task == "traffic" and not config.env.id:
+    if config.sim.task == "traffic" and config.env.capabilities.takes_maps:
         notes.append(
             "Search looks ahead in copies of the world, so it saw other agents' logged futures, "
             "their routes and the timing of lights. No real driver can."

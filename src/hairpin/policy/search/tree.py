@@ -16,8 +16,8 @@ from hairpin.sim.jit import as_record
 _DIRICHLET_ALPHA, _DIRICHLET_SHARE = 0.3, 0.25
 
 
-class Appraisal(NamedTuple):
-    """What the network makes of one state for each tree."""
+class Priors(NamedTuple):
+    """Holds what the network makes of one state for each tree."""
 
     value: Floats
     prior: Floats
@@ -26,7 +26,7 @@ class Appraisal(NamedTuple):
     """[trees, width] minus the log of each action's probability or density."""
 
 
-class Conclusion(NamedTuple):
+class Summary(NamedTuple):
     choice: Ints
     """[trees] the edge of the root to take."""
     weights: Floats
@@ -38,15 +38,15 @@ class Conclusion(NamedTuple):
     """[trees] the root's, by the backup."""
 
 
-def drawn_width(settings: SearchSettings) -> int:
-    """How many actions to draw at each node: no node can try more."""
+def count_draws(settings: SearchSettings) -> int:
+    """Count the actions to draw at each node, which is as many as any node can try."""
     widest = math.ceil(settings.widening * settings.simulations**settings.widening_power)
     at_root = settings.candidates if settings.method == "gumbel" else 1
     return min(max(widest, at_root), settings.simulations)
 
 
-class Forest:
-    """`plant`, then `descend` and `attach` once for each simulation, then `conclude`."""
+class Trees:
+    """Call `start`, then `descend` and `attach` once for each simulation, then `summarise`."""
 
     def __init__(
         self, most_trees: int, width: int, drawn: bool, settings: SearchSettings, gamma: float
@@ -63,7 +63,7 @@ class Forest:
             by_maximum=settings.backup == "max",
         )
 
-    def plant(self, root: Appraisal, random: RowRandom | None) -> None:
+    def start(self, root: Priors, random: RowRandom | None) -> None:
         """With `random`, the search explores and its choice is a draw."""
         count, shape = len(root.value), root.prior.shape
         self.nodes, self.edges = (array[:count] for array in self._storage)
@@ -78,35 +78,37 @@ class Forest:
         for field in ("value", "low", "high"):
             self.nodes[field][:, 0] = root.value
         counts = np.minimum((root.prior > 0).sum(axis=1), self.settings.candidates).tolist()
-        self.turns = np.array([halving(n, self.settings.simulations) for n in counts]).T.copy()
+        self.turns = np.array(
+            [halving_schedule(n, self.settings.simulations) for n in counts]
+        ).T.copy()
         self.leaves, self.simulation = np.zeros((count, 2), np.int64), 0
 
     def descend(self) -> tuple[Ints, Ints, Ints]:
-        """The trees that have a new edge to try, and for each of them its node and that edge."""
+        """Find the trees that have a new edge to try, and give each one's node and that edge."""
         turns = self.turns[self.simulation]
         kernels.descend(self.nodes, self.edges, self.rules, self.noise, turns, self.leaves)
         self.simulation += 1
         self.growing = np.flatnonzero(self.leaves[:, 1] >= 0)
         return self.growing, self.leaves[self.growing, 0], self.leaves[self.growing, 1]
 
-    def attach(self, reward: Floats, terminated: Bools, truncated: Bools, found: Appraisal) -> None:
-        """Where those edges led. A time limit ends the tree, but not what the state is worth."""
+    def attach(self, reward: Floats, terminated: Bools, truncated: Bools, found: Priors) -> None:
+        """Add the nodes that those edges led to. At a time limit, a state keeps its value."""
         trees, new = self.growing, self.simulation
         self._fill(trees, new, found._replace(value=np.where(terminated, 0, found.value)))
         self.nodes["reward"][trees, new] = reward
         self.nodes["final"][trees, new] = terminated | truncated
         kernels.attach(self.nodes, self.edges, self.rules, self.leaves, new)
 
-    def conclude(self) -> Conclusion:
+    def summarise(self) -> Summary:
         weights, choice = np.zeros(self.noise.shape), np.zeros(len(self.nodes), np.int64)
-        kernels.conclude(self.nodes, self.edges, self.rules, self.noise, weights, choice)
+        kernels.summarise(self.nodes, self.edges, self.rules, self.noise, weights, choice)
         children = self.edges["child"][:, 0]
         below = np.take_along_axis(self.nodes, children, axis=1)
         q = below["reward"] + self.rules["gamma"] * below["value"]
         visits = below["visits"] * (children > 0)
-        return Conclusion(choice, weights, visits, q, self.nodes["value"][:, 0].copy())
+        return Summary(choice, weights, visits, q, self.nodes["value"][:, 0].copy())
 
-    def _fill(self, trees: Ints | slice, node: int, found: Appraisal) -> None:
+    def _fill(self, trees: Ints | slice, node: int, found: Priors) -> None:
         self.nodes["estimate"][trees, node] = found.value
         fields: dict[str, Array | int] = {"child": 0, "legal": found.prior > 0}
         for name, values in (fields | {"prior": found.prior, "surprise": found.surprise}).items():
@@ -114,8 +116,8 @@ class Forest:
 
 
 @cache
-def halving(candidates: int, simulations: int) -> tuple[int, ...]:
-    """For each simulation, how many visits the root's action that gets it has had before.
+def halving_schedule(candidates: int, simulations: int) -> tuple[int, ...]:
+    """List, for each simulation, how many visits the root's action that gets it has had before.
 
     Candidates take turns, in phases of about equal length, and each phase leaves the better half.
     """
