@@ -32,7 +32,7 @@ class Link(ABC):
     scene_names: list[str]
     """Lists every scene that the simulator offers."""
     users = 0
-    driver: "RemoteSimulator | None" = None
+    active_env: "RemoteSimulator | None" = None
     """The environment whose episodes are under way."""
 
     @abstractmethod
@@ -75,7 +75,7 @@ class RemoteSimulator(Simulator):
         self._build(scene, settings, worlds, seed)
 
     def reset(self, seed: Seed | None = None, scenes: Sequence[int] | None = None) -> Step:
-        self.link.driver, self._is_assigned = self, scenes is not None
+        self.link.active_env, self._is_assigned = self, scenes is not None
         while True:  # the link bounds how often it is lost
             try:
                 self._prepare()
@@ -85,7 +85,7 @@ class RemoteSimulator(Simulator):
 
     def step(self, actions: ArrayLike) -> Step:
         self._require_reset()
-        if self.link.driver is self:
+        if self.link.active_env is self:
             try:
                 return super().step(actions)
             except EpisodesLostError:

@@ -50,7 +50,7 @@ def make_training_environment(
 
 def remote_split(config: Config, validation_env: Environment) -> Split:
     """Fresh layouts are not known beforehand, only that none of them is validation's."""
-    can_vary = isinstance(validation_env, DonkeySimulator) and validation_env.fleet.can_vary
+    can_vary = isinstance(validation_env, DonkeySimulator) and validation_env.link.can_vary
     varies = can_vary and config.checkpoint.fresh_layout
     return Split(() if varies else validation_env.scenes, validation_env.scenes)
 

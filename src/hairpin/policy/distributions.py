@@ -6,7 +6,7 @@ randomness comes from a NumPy generator, whose state is small, portable and easy
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -72,6 +72,10 @@ class Distribution(nn.Module, ABC):
 
     @abstractmethod
     def sample(self, output: Tensor, rng: Randomness) -> Tensor: ...
+
+    @abstractmethod
+    def sample_described(self, parameters: Mapping[str, Floats], rng: np.random.Generator) -> Array:
+        """Sample by what `describe` gave, as evaluation does."""
 
     @abstractmethod
     def best(self, output: Tensor) -> Tensor:
@@ -160,6 +164,9 @@ class Gaussian(_InBox):
         noise = torch.from_numpy(rng.standard_normal(output.shape, np.float32))
         return output + noise.to(output.device) * self.log_std.exp()
 
+    def sample_described(self, parameters: Mapping[str, Floats], rng: np.random.Generator) -> Array:
+        return rng.normal(parameters["mean"], parameters["std"])
+
     def best(self, output: Tensor) -> Tensor:
         return output
 
@@ -195,6 +202,9 @@ class Beta(_InBox):
         alpha, beta = self.describe(output).values()
         unit = rng.beta(alpha.numpy(force=True), beta.numpy(force=True)).clip(1e-6, 1 - 1e-6)
         return output.new_tensor(2 * unit - 1)
+
+    def sample_described(self, parameters: Mapping[str, Floats], rng: np.random.Generator) -> Array:
+        return 2 * rng.beta(parameters["alpha"], parameters["beta"]) - 1
 
     def best(self, output: Tensor) -> Tensor:
         alpha, beta = self.describe(output).values()
@@ -254,6 +264,10 @@ class Squashed(_InBox):
         logits, centres, log_stds = self._parts(output)
         return self.draw(logits, centres, log_stds.exp(), rng)
 
+    def sample_described(self, parameters: Mapping[str, Floats], rng: np.random.Generator) -> Array:
+        weights, centres, spreads = map(torch.from_numpy, parameters.values())
+        return self.draw(weights.log(), centres, spreads, rng).numpy()
+
     def best(self, output: Tensor) -> Tensor:
         return _of_largest(*self._parts(output)[:2])
 
@@ -303,6 +317,9 @@ class Categorical(Distribution):
 
     def sample(self, output: Tensor, rng: Randomness) -> Tensor:
         return self.best(output + torch.from_numpy(rng.gumbel(size=output.shape)).to(output))
+
+    def sample_described(self, parameters: Mapping[str, Floats], rng: np.random.Generator) -> Array:
+        return self.sample(torch.from_numpy(parameters["probabilities"]).log(), rng).numpy()
 
     def best(self, output: Tensor) -> Tensor:
         return torch.stack([each.argmax(1) for each in output.split_with_sizes(self.counts, 1)], 1)

@@ -57,11 +57,9 @@ class NetworkPolicy(Policy):
         return weights_sha256(self.network)
 
     def sample_actions(self, decision: Decision, agents: Ints, rng: np.random.Generator) -> Array:
-        assert decision.output is not None
-        output = torch.from_numpy(decision.output[agents]).to(self.network.device)
+        parameters = {name: rows[agents] for name, rows in decision.distribution.items()}
         distribution = self.network.distribution
-        with torch.inference_mode(), torch_threads(1):
-            return distribution.to_action(distribution.sample(output, rng).numpy(force=True))
+        return distribution.to_action(distribution.sample_described(parameters, rng))
 
     def takes_whole_frames(self, camera: CameraSettings) -> bool:
         shape = camera.height, camera.width, 3

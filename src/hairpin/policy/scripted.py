@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -17,9 +18,12 @@ from hairpin.sim.traffic.idm import compute_idm_actions
 from hairpin.sim.traffic.state import FOLLOW_LOG
 from hairpin.sim.traffic.task import Traffic
 
+_Task = TypeVar("_Task", Race, Traffic)
+_PLACES = {Race: "on race tracks", Traffic: "in traffic: use --setup traffic or town"}
+
 
 class Random(Policy):
-    """Uniform legal actions, drawn from the observation and the step, so that episodes repeat."""
+    """Draws legal actions from a hash of the observation and the step, so that episodes repeat."""
 
     state_size = 1
     _space: spaces.Space[Array] = spaces.Box(-1, 1, (2,))
@@ -54,6 +58,11 @@ class _Driver(Policy):
             raise InputError(f"{self.name} needs to see the world: call policy.bind(sim) first.")
         return self._sim
 
+    def _require(self, kind: type[_Task]) -> _Task:
+        if not isinstance(task := self.sim.task, kind):
+            raise InputError(f"{self.name} drives only {_PLACES[kind]}.")
+        return task
+
     def _as_actions(self, controls: Floats) -> Array:
         task = self._sim and self._sim.task
         if not (isinstance(task, Traffic) and task.settings.discrete):
@@ -85,42 +94,32 @@ class ConstantVelocity(_Driver):
         return Decision(self._as_actions(controls), state)
 
 
-class _InTraffic(_Driver):
-    preset = "traffic"
+class Idm(_Driver):
+    """Follows its route, or in a logged scene the human's path, by the rules of the road."""
+
+    preset, follows_logged_paths = "traffic", True
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        if not isinstance(self.sim.task, Traffic):
-            raise InputError(f"{self.name} drives only in traffic: use --setup traffic or town.")
-
-    @property
-    def traffic(self) -> Traffic:
-        assert isinstance(self.sim.task, Traffic)
-        return self.sim.task
-
-
-class Idm(_InTraffic):
-    """Follows its route, or in a logged scene the human's path, by the rules of the road."""
-
-    follows_logged_paths = True
+        self._require(Traffic)
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        traffic = self.traffic
+        traffic = self._require(Traffic)
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
         compute_idm_actions(traffic.state, traffic.map, traffic.car, traffic.rules, controls)
         return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 
 
-class FollowLog(_InTraffic):
+class FollowLog(_Driver):
     """Moves exactly as the recorded humans did, whatever the car could do."""
 
-    needs_log = True
+    preset, needs_log = "traffic", True
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        if "ade" not in self.traffic.totals:
+        if "ade" not in (traffic := self._require(Traffic)).totals:
             raise InputError(f"{self.name} needs logged scenes, and these agents are spawned.")
-        if self.traffic.settings.discrete:
+        if traffic.settings.discrete:
             raise InputError(f"{self.name} cannot act through sim.traffic.discrete actions.")
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
@@ -135,12 +134,10 @@ class PurePursuit(_Driver):
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        if not isinstance(self.sim.task, Race):
-            raise InputError(f"{self.name} drives only on race tracks.")
+        self._require(Race)
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        race = self.sim.task
-        assert isinstance(race, Race)
+        race = self._require(Race)
         actions = np.zeros((*race.bodies.shape, 2), np.float32)
         compute_pursuit_actions(
             race.worlds, race.bodies, race.racers, race.courses, race.car, self.pace, actions

@@ -310,5 +310,5 @@ def test_each_signal_of_a_real_town_finds_the_light_that_stops_its_lane(data):
 
     lights = [Light(x) for x in sorted({m.id for m in town.get_all_landmarks_of_type("1000001")})]
     found = Town("Town02", opendrive, lights)
-    assert len(set(found._governors)) == len(lights) > 20
+    assert len(set(found._light_indices)) == len(lights) > 20
     assert found.unlit == 0

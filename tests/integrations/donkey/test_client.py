@@ -19,7 +19,7 @@ from hairpin.config.suites import load_suite
 from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.request import Request
 from hairpin.integrations.donkey.connection import STALE_FRAMES, Connection
-from hairpin.integrations.donkey.handler import StandIn
+from hairpin.integrations.donkey.handler import MessageHandler
 from hairpin.integrations.donkey.server import make_server
 from hairpin.loading.environments import make_environment, make_training_environment
 from hairpin.maps.generators.donkey import donkey_scene
@@ -276,11 +276,11 @@ def test_no_command_ends_another_clients_drive(serve, command, scene, tmp_path, 
 
 @pytest.mark.parametrize("places", [[0], [1], [0, 1], []])
 def test_unitys_grid_shows_whether_its_open_scene_is_in_use(meddle, monkeypatch, places):
-    def part(self, client):  # Unity keeps its scene open when the last car leaves
-        if seat := self._seats.pop(client, None):
-            self._world.remove_car(seat.car)
+    def remove(self, client):  # Unity keeps its scene open when the last car leaves
+        if telemetry := self._telemetry.pop(client, None):
+            self._world.remove_car(telemetry.car)
 
-    monkeypatch.setattr(StandIn, "part", part)
+    monkeypatch.setattr(MessageHandler, "remove", remove)
     with make_server(lockstep=True).in_thread() as port, contextlib.ExitStack() as stack:
         others = []
         for _ in range(2):
@@ -410,7 +410,7 @@ def test_a_simulator_that_falls_silent_is_named(meddle):
     with opened(address(quiet.port), SHORT | {"remote.reconnections": 0}) as env:
         env.reset(0)
         # Only now, so that a slow machine cannot fail any wait but the one that is meant to.
-        env.fleet.cars[0]._connection.timeout = 0.1
+        env.link.cars[0]._connection.timeout = 0.1
         with pytest.raises(HairpinError, match=f"{quiet.port} sent no telemetry for 0.1 s"):
             env.step([[0, 0.5]])
 
@@ -448,7 +448,7 @@ def test_mutated_telemetry_is_driven_by_or_ends_the_episode(meddle, mutator, sen
     with opened(address(meddle(down=on("telemetry", damage)).port, "waveshare"), settings) as env:
         env.reset(0)
         for _ in range(12):
-            env.fleet._losses = 0  # or it would pause before connecting again
+            env.link._losses = 0  # or it would pause before connecting again
             step = env.step([[0, 0.5]])
             arrays = step.reward, *step.obs.values(), *step.final_obs.values()
             assert all(np.isfinite(each).all() for each in arrays)

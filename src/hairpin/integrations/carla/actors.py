@@ -1,4 +1,7 @@
-"""The actors that Hairpin puts into a CARLA world, and all those that it finds there."""
+"""The actors that Hairpin puts into a CARLA world, and all those that it finds there.
+
+CARLA's y points the other way, and it has degrees.
+"""
 
 import math
 from collections import deque
@@ -12,9 +15,13 @@ from hairpin.config.env import RemoteSettings
 from hairpin.errors import InputError, suggestion
 from hairpin.maps.scene import AgentKind
 
+_DROP, _WALKER_DROP = 0.3, 1.2  # metres: what would touch the ground is refused as blocked
+_CURVE_POINTS = 8  # the physics engine reads no more of a steering curve
+_KMH, _LEAST_SHARE = 3.6, 1e-3
+
 
 class Pose(NamedTuple):
-    """In the frame of the OpenDRIVE file. `z` is the height of the ground."""
+    """It is in the frame of the OpenDRIVE file. `z` is the height of the ground."""
 
     x: float
     y: float
@@ -23,13 +30,10 @@ class Pose(NamedTuple):
 
 
 class RoadUser(NamedTuple):
-    pose: Pose
-    """Of the middle of its box."""
-    speed: float
-    """Along its heading."""
+    pose: Pose  # of the middle of its box
+    speed: float  # along its heading
     kind: AgentKind
-    size: tuple[float, float, float]
-    """Length, width and height."""
+    size: tuple[float, float, float]  # length, width and height
 
 
 def pose_of(transform: carla.Transform) -> Pose:
@@ -53,18 +57,13 @@ def road_user(state: carla.ActorSnapshot, kind: AgentKind, box: carla.BoundingBo
 
 
 def kind_of(actor: carla.Actor) -> AgentKind | None:
-    """None for what is no road user, such as a sensor, a sign or a wall."""
+    """Return None for what is no road user, such as a sensor, a sign or a wall."""
     if actor.type_id.startswith("walker."):
         return AgentKind.PEDESTRIAN
     if not actor.type_id.startswith("vehicle."):
         return None
     is_bicycle = actor.attributes.get("base_type") == "bicycle"
     return AgentKind.CYCLIST if is_bicycle else AgentKind.VEHICLE
-
-
-_DROP, _WALKER_DROP = 0.3, 1.2  # metres: what would touch the ground is refused as blocked
-_CURVE_POINTS = 8  # the physics engine reads no more of a steering curve
-_KMH, _LEAST_SHARE = 3.6, 1e-3
 
 
 class Actors:
@@ -87,10 +86,10 @@ class Actors:
         self._shapes: dict[int, tuple[AgentKind, carla.BoundingBox] | None] = {}
         self._full_lock, self._steering_curve = 1.0, np.array([[0.0, 1.0]])
         self.struck: deque[AgentKind | None] = deque()
-        """What the car has collided with, added from CARLA's own thread."""
+        """CARLA's own thread adds what the car has collided with."""
 
     def add_car(self, pose: Pose) -> bool:
-        """False if the place is blocked."""
+        """Return False if the place is blocked."""
         blueprint = self._library.find(self._settings.vehicle)
         blueprint.set_attribute("role_name", "hero")
         if (car := self._spawn(blueprint, transform_of(pose, _DROP))) is None:
@@ -148,7 +147,7 @@ class Actors:
         self.car.apply_control(carla.VehicleControl(throttle, steer, brake, reverse=reverse))
 
     def road_users(self) -> dict[int, RoadUser]:
-        """By id, whoever spawned them."""
+        """Read them by id, whoever spawned them."""
         states = {state.id: state for state in self._world.get_snapshot()}
         if new := [each for each in states if each not in self._shapes]:
             for actor in self._world.get_actors(new):

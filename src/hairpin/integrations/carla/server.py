@@ -28,8 +28,6 @@ logger = logging.getLogger("hairpin")
 
 _SUBSTEPS = 10  # physics must be given at least a tick's worth of them
 _OF_CLIENTS = ("vehicle.", "walker.", "sensor.", "controller.")  # no town comes with these
-
-
 _COLOURS = {
     carla.TrafficLightState.Green: Light.GREEN,
     carla.TrafficLightState.Yellow: Light.YELLOW,
@@ -41,6 +39,8 @@ _LONGEST_CYCLE = 180.0  # seconds: clients hold a light by giving it an endless 
 
 
 class Town:
+    """Holds the server's town as a `Scene`, and its traffic lights as that scene's signals."""
+
     def __init__(self, name: str, opendrive: str, lights: Sequence[carla.TrafficLight]) -> None:
         self.scene = read_opendrive(name, opendrive.encode())
         self._origin, self._lights = origin_of(self.scene), lights
@@ -50,22 +50,22 @@ class Town:
             for waypoint in light.get_stop_waypoints()
         ]
         lines = build_stop_lines(self.scene)[: len(self.scene.signals)]
-        self._governors = np.array([self._governor(line) for line in lines], int)
+        self._light_indices = np.array([self._find_light(line) for line in lines], int)
         self.cycle_seconds = min(max(map(_cycle_seconds, lights), default=0.0), _LONGEST_CYCLE)
-        """The longest that a junction's lights take to come round."""
+        """This is the longest that a junction's lights take to come round."""
 
     @property
     def unlit(self) -> int:
-        """Signals of the file for which the server has no light."""
-        return int((self._governors == len(self._lights)).sum())
+        """Count the signals of the file for which the server has no light."""
+        return int((self._light_indices == len(self._lights)).sum())
 
     def colours(self) -> Ints:
-        """[signals] of Light."""
+        """Read [signals] the `Light` that each shows."""
         shown = [_COLOURS.get(light.get_state(), Light.UNKNOWN) for light in self._lights]
-        return np.asarray(np.array([*shown, Light.UNKNOWN])[self._governors])
+        return np.asarray(np.array([*shown, Light.UNKNOWN])[self._light_indices])
 
-    def _governor(self, line: Record) -> int:
-        """The index of the light that stops cars nearest to a line, or the number of lights."""
+    def _find_light(self, line: Record) -> int:
+        """Find the light that stops cars nearest to a line. With none, return their number."""
         found = [(math.inf, len(self._lights))]
         for index, pose in self._stops:
             ahead, aside = before_line(line, pose.x - self._origin[0], pose.y - self._origin[1])
@@ -150,9 +150,8 @@ class Server(Link):
         if found.synchronous_mode:
             sign = "it is in synchronous mode, as a client that was killed leaves it too"
         else:
-            self._world.wait_for_tick(
-                self.settings.timeout_seconds
-            )  # until then it knows no actors
+            # Until the first tick, the client knows no actors.
+            self._world.wait_for_tick(self.settings.timeout_seconds)
             kinds = (actor.type_id for actor in self._world.get_actors())
             if not (theirs := [kind for kind in kinds if kind.startswith(_OF_CLIENTS)]):
                 return

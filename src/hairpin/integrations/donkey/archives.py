@@ -17,7 +17,7 @@ from hairpin.errors import InputError
 
 MOST_FILES, MOST_BYTES, LARGEST_FILE = 2_000_000, 2**36, 2**26
 _LARGEST_HEADER = 2**20
-_MOST_SWELLING = 200  # of a whole archive, which mostly holds images that hardly compress
+_MOST_EXPANSION = 200  # of a whole archive, which mostly holds images that hardly compress
 # RuntimeError is also for a password, a newer version of zip, and an endless chain of headers.
 _DAMAGE = (
     *(EOFError, IndexError, OSError, OverflowError, RuntimeError, ValueError, struct.error),
@@ -32,13 +32,13 @@ class _File(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bundle:
+class Archive:
     path: Path
     files: dict[PurePosixPath, _File]
-    """In the order in which they are stored. No name that is not among them is ever opened."""
+    """They are in their stored order. No name that is not among them is ever opened."""
 
     def read(self, names: Iterable[PurePosixPath]) -> Iterator[tuple[PurePosixPath, bytes]]:
-        """Those that exist, in their stored order, since a compressed tar cannot go back."""
+        """Read those that exist, in their stored order, since a compressed tar cannot go back."""
         wanted = set(names)
         for name, file in self.files.items():
             if name not in wanted:
@@ -56,24 +56,24 @@ class Bundle:
 
 
 @contextmanager
-def open_bundle(path: Path) -> Iterator[Bundle]:
+def open_archive(path: Path) -> Iterator[Archive]:
     if path.is_dir():
         found = (each for each in path.rglob("*") if each.is_file())
         files = (
             _File(x.relative_to(path).as_posix(), x.stat().st_size, partial(io.FileIO, x))
             for x in found
         )
-        yield _listed(path, files, None)
+        yield _list_files(path, files, None)
         return
     if not path.is_file():
         raise InputError(f"{path}: no such file or folder.")
-    room = min(MOST_BYTES, LARGEST_FILE + _MOST_SWELLING * path.stat().st_size)
-    archive, files_in = _opened(path)
+    room = min(MOST_BYTES, LARGEST_FILE + _MOST_EXPANSION * path.stat().st_size)
+    archive, files_in = _open(path)
     with archive:
-        yield _listed(path, files_in, room)
+        yield _list_files(path, files_in, room)
 
 
-def _opened(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_File]]:
+def _open(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_File]]:
     """Links are left out, so that an archive cannot lead to other files."""
     try:
         with path.open("rb") as file:
@@ -82,9 +82,9 @@ def _opened(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_Fi
             zipped = zipfile.ZipFile(path)
             entries = (x for x in zipped.infolist() if not x.is_dir())
             return zipped, (
-                _File(x.filename, x.file_size, partial(_unzipping, zipped, x)) for x in entries
+                _File(x.filename, x.file_size, partial(_unzip, zipped, x)) for x in entries
             )
-        tar = tarfile.open(path, tarinfo=_ModestHeader)  # noqa: SIM115
+        tar = tarfile.open(path, tarinfo=_BoundedHeader)  # noqa: SIM115
     except _DAMAGE as error:
         raise InputError(
             f"{path} is neither a folder nor a readable tar or zip archive."
@@ -94,14 +94,14 @@ def _opened(path: Path) -> tuple[tarfile.TarFile | zipfile.ZipFile, Iterator[_Fi
     )
 
 
-def _unzipping(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+def _unzip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         # Python unpacks the others without a bound.
         raise zipfile.BadZipFile("it is compressed by another method than deflate")
     return archive.open(entry)
 
 
-def _listed(path: Path, files: Iterator[_File], room: int | None) -> Bundle:
+def _list_files(path: Path, files: Iterator[_File], room: int | None) -> Archive:
     listing, total = {}, 0
     try:
         for count, file in enumerate(files):
@@ -117,10 +117,10 @@ def _listed(path: Path, files: Iterator[_File], room: int | None) -> Bundle:
                 listing[name] = file
     except _DAMAGE as error:
         raise InputError(f"{path} is truncated or damaged ({error}).") from error
-    return Bundle(path, listing)
+    return Archive(path, listing)
 
 
-class _ModestHeader(tarfile.TarInfo):
+class _BoundedHeader(tarfile.TarInfo):
     """tarfile takes a long name or an extended header into memory, whatever size it claims."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:

@@ -1,4 +1,4 @@
-"""Donkey simulators as an environment: the race task, with them doing the moving and filming."""
+"""Donkey simulators as an environment: the race task, with their own physics and cameras."""
 
 import copy
 import logging
@@ -32,45 +32,54 @@ from hairpin.sim.task import Task
 logger = logging.getLogger("hairpin")
 
 _RANDOM_SCENE = "generated_road"  # Unity lays out another each time that it is loaded
+_TICK_RATE, _FRAME_SIDES = 20, range(16, 513)
+_ROUNDING = 1e-3  # metres
+_STEPS_TIMED, _LAGGING = 100, 1.5  # frames for each control
+_ONE_START = (
+    "{} ignores set_position, so no start but the line was tested. Use a newer build, or ask for "
+    "that with --sim.race.start line."
+)
 
 
 def download_track(address: str, settings: RemoteSettings) -> Scene:
     addresses = parse_addresses(address)
     if addresses[0].kind != "donkey":
         raise InputError(f"Only a Donkey simulator's track can be downloaded, not {address}.")
-    fleet = Fleet(addresses, settings)
+    link = DonkeyLink(addresses, settings)
     try:
-        return fleet.open(settings.layout)
+        return link.open(settings.layout)
     finally:
-        fleet.disconnect()
+        link.disconnect()
 
 
-class Fleet(Link):
+class DonkeyLink(Link):
+    """Holds a car in each of several simulators, all on one track, and reconnects when lost."""
+
     def __init__(self, addresses: Sequence[Address], settings: RemoteSettings) -> None:
         self.addresses, self.settings = addresses, settings
         self.cars: list[RemoteCar] = []
         self.can_vary = False
-        """Whether a layout has been seen to change the track."""
+        """Says whether a layout has been seen to change the track."""
         self._layout: int | None = None
         self._losses, self._unproven = 0, set[int]()
 
     def open(self, layout: int | None) -> Scene:
-        """Like `show`, before any work has been done, so that a failure is bad input."""
+        """Do as `load`, before any work has been done, so that a failure is bad input."""
         try:
-            return self._show(layout)
+            return self._load(layout)
         except LinkError as error:
             raise InputError(str(error)) from error
 
-    def show(self, layout: int | None) -> Scene:
+    def load(self, layout: int | None) -> Scene:
         """Have every simulator on the road of this seed, or on its scene as it loads."""
         if not self.cars:  # a simulator that is being restarted needs a while
             time.sleep(self.settings.timeout_seconds * (self._losses > 1))
         with self.guarded():
-            return self._show(layout)
+            return self._load(layout)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """After a failure, `show` connects again."""
+        """After a failure, `load` connects again."""
         try:
             yield
         except LinkError as error:
@@ -92,7 +101,7 @@ class Fleet(Link):
         while self.cars:
             self.cars.pop().close()
 
-    def _show(self, layout: int | None) -> Scene:
+    def _load(self, layout: int | None) -> Scene:
         if layout is None and self.addresses[0].scene == _RANDOM_SCENE:
             layout = 0
         if layout is None and self._layout is not None:
@@ -115,17 +124,6 @@ class Fleet(Link):
         return first.scene
 
 
-logger = logging.getLogger("hairpin")
-
-_TICK_RATE, _FRAME_SIDES = 20, range(16, 513)
-_ROUNDING = 1e-3  # metres
-_STEPS_TIMED, _LAGGING = 100, 1.5  # frames for each control
-_ONE_START = (
-    "{} ignores set_position, so no start but the line was tested. Use a newer build, or ask for "
-    "that with --sim.race.start line."
-)
-
-
 def open_donkey(
     addresses: Sequence[Address],
     settings: RemoteSettings,
@@ -143,37 +141,39 @@ def open_donkey(
     sides = sim.camera.height, sim.camera.width
     if sim.sensor == "camera" and not all(side in _FRAME_SIDES for side in sides):
         raise InputError("A Donkey simulator's sim.camera has 16 to 512 pixels each way.")
-    with shared_link(repr(addresses), partial(Fleet, addresses, settings)) as fleet:
-        return DonkeySimulator(fleet, sim, seed, small, settings.layout, layout_steps)
+    with shared_link(repr(addresses), partial(DonkeyLink, addresses, settings)) as link:
+        return DonkeySimulator(link, sim, seed, small, settings.layout, layout_steps)
 
 
 class DonkeySimulator(RemoteSimulator):
-    """One world for each simulator."""
+    """It has one world for each simulator."""
+
+    link: DonkeyLink
 
     def __init__(
         self,
-        fleet: Fleet,
+        link: DonkeyLink,
         settings: SimSettings,
         seed: int,
         small: bool,
         layout: int | None,
         layout_steps: int | None,
     ) -> None:
-        self.fleet, self._layout, self._layout_steps = fleet, layout, layout_steps
+        self._layout, self._layout_steps = layout, layout_steps
         self._layout_seed, self._steps, self._round = seed, 0, 0
-        scene = fleet.open(self._wanted_layout())
-        for notice in scene.notices if fleet.users == 1 else ():
+        scene = link.open(self._wanted_layout())
+        for notice in scene.notices if link.users == 1 else ():
             logger.warning("%s: %s", scene.name, notice)
-        super().__init__(fleet, scene, settings, len(fleet.addresses), seed, small)
+        super().__init__(link, scene, settings, len(link.addresses), seed, small)
 
     @property
     def gaps(self) -> tuple[str, ...]:  # type: ignore[override]
-        stuck = (car.address for car in self.fleet.cars if not car.can_teleport)
+        stuck = (car.address for car in self.link.cars if not car.can_teleport)
         return (*self.scenes[0].notices, *(_ONE_START.format(address) for address in stuck))
 
     def step(self, actions: ArrayLike) -> Step:
         if self._rounds_due() != self._round:
-            self.fleet.driver = None
+            self.link.active_env = None
         step = super().step(actions)
         self._steps += self.num_agents
         return step
@@ -186,7 +186,7 @@ class DonkeySimulator(RemoteSimulator):
         return super().load_state(state)
 
     def _prepare(self) -> None:
-        scene, before = self.fleet.show(self._wanted_layout()), self.scenes[0].fingerprint
+        scene, before = self.link.load(self._wanted_layout()), self.scenes[0].fingerprint
         facts = scene.name, scene.fingerprint
         if self._round != self._rounds_due() and scene.fingerprint == before:
             logger.warning("No fresh layout: %s is one fixed track (fingerprint %s).", *facts)
@@ -201,10 +201,10 @@ class DonkeySimulator(RemoteSimulator):
         self.task.is_assigned = self._is_assigned
         for index, sensor in enumerate(self.sensors):
             if isinstance(sensor, Camera):
-                self.sensors[index] = DonkeyCamera(self.fleet, sensor, self.settings.camera)
+                self.sensors[index] = DonkeyCamera(self.link, sensor, self.settings.camera)
             if isinstance(self.sensors[index], DonkeyCamera):
-                with self.fleet.guarded():
-                    for car in self.fleet.cars:
+                with self.link.guarded():
+                    for car in self.link.cars:
                         car.fit_camera(self.settings.camera)
 
     def _restart_and_observe(self, span: slice) -> None:
@@ -212,10 +212,10 @@ class DonkeySimulator(RemoteSimulator):
         finished = np.flatnonzero(~self.task.bodies["active"][:, 0]).tolist()
         super()._restart_and_observe(span)
         for world in finished:
-            self.fleet.note_finished(world)
+            self.link.note_finished(world)
 
     def _new_task(self, map_tables: MapTables, worlds: int, slots: int | None) -> Task:
-        return DonkeyRace(map_tables, self.settings, self.fleet)
+        return DonkeyRace(map_tables, self.settings, self.link)
 
     def _rounds_due(self) -> int:
         return self._steps // self._layout_steps if self._layout_steps else 0
@@ -228,22 +228,22 @@ class DonkeySimulator(RemoteSimulator):
 
 class DonkeyRace(Race):
     is_assigned = False
-    """Whether the episodes are an evaluation's. In others, pauses count against nobody."""
+    """Says whether the episodes are an evaluation's. In others, pauses count against nobody."""
 
-    def __init__(self, map_tables: MapTables, sim: SimSettings, fleet: Fleet) -> None:
-        super().__init__(map_tables, len(fleet.addresses), sim.race, sim.car, sim.action_repeat)
-        self.fleet, self._repeat, self._reverses = fleet, sim.action_repeat, sim.car.reverse_speed
+    def __init__(self, map_tables: MapTables, sim: SimSettings, link: DonkeyLink) -> None:
+        super().__init__(map_tables, len(link.addresses), sim.race, sim.car, sim.action_repeat)
+        self.link, self._repeat, self._reverses = link, sim.action_repeat, sim.car.reverse_speed
         self._lowest, self._highest = sim.race.action_space.low, sim.race.action_space.high
         self._frame_counts: list[int] = []
-        self._parked = np.zeros(len(fleet.addresses), bool)
+        self._parked = np.zeros(len(link.addresses), bool)
 
     def begin(self, span: slice, starting: Bools) -> None:
         """Places are drawn as ever, so that a seed means the same as in Hairpin's simulator."""
         super().begin(span, starting)
         # A reset takes several frames, for which the cars that still count would go unsteered.
         self._parked[starting] = self.is_assigned and not (starting | self._parked).all()
-        cars = self.fleet.cars
-        with self.fleet.guarded():
+        cars = self.link.cars
+        with self.link.guarded():
             for world in np.flatnonzero(starting & ~self._parked):
                 body = self.bodies[world, 0]
                 x, y = (self.map_tables.origins[0] + (body["x"], body["y"])).tolist()
@@ -267,13 +267,13 @@ class DonkeyRace(Race):
             hits = np.array([[tick.hit for tick in ticks]])
             self._only(world).advance_to(actions[world], poses, hits)
             if was_paused and self.report[world, 0]["terminated"]:
-                raise EpisodesLostError("A car came to grief while nobody was steering it.")
+                raise EpisodesLostError("A car failed while nobody was steering it.")
 
     def _drive(self, actions: Array) -> list[list[Tick]]:
-        """Each car's ticks. In real time there are more of them when the policy is slow."""
-        cars, controls = self.fleet.cars, self._controls(actions).tolist()
+        """Return each car's ticks. In real time there are more of them when the policy is slow."""
+        cars, controls = self.link.cars, self._controls(actions).tolist()
         ticks: list[list[Tick]] = [[] for _ in cars]
-        with self.fleet.guarded():
+        with self.link.guarded():
             for _ in range(self._repeat):
                 for car, control in zip(cars, controls, strict=True):
                     car.control(*control)
@@ -283,7 +283,7 @@ class DonkeyRace(Race):
         return ticks
 
     def _controls(self, actions: Array) -> Array:
-        """[worlds, 3] steering, throttle and brake."""
+        """Return [worlds, 3] steering, throttle and brake."""
         steering, throttle = np.clip(actions, self._lowest, self._highest).T
         brake = np.maximum(-throttle, 0) * (not self._reverses)
         controls = np.column_stack([steering, throttle + brake, brake])
@@ -300,7 +300,7 @@ class DonkeyRace(Race):
             logger.warning(f"{message} Lower its time scale.", usual, self._repeat)
 
     def _only(self, world: int) -> Self:
-        """A view of one world, since each has its own number of ticks."""
+        """Make a view of one world, since each has its own number of ticks."""
         view, span = copy.copy(self), slice(world, world + 1)
         view.worlds, view.bodies = self.worlds[span], self.bodies[span]
         view.racers, view.report = self.racers[span], self.report[span]
@@ -308,17 +308,17 @@ class DonkeyRace(Race):
 
 
 class DonkeyCamera(Sensor):
-    """The simulators' frames, in the shape that Hairpin's own camera would have given."""
+    """Gives the simulators' frames, in the shape that Hairpin's own camera would have given."""
 
-    def __init__(self, fleet: Fleet, own: Camera, settings: CameraSettings) -> None:
-        self.fleet, self.spaces = fleet, own.spaces
+    def __init__(self, link: DonkeyLink, own: Camera, settings: CameraSettings) -> None:
+        self.link, self.spaces = link, own.spaces
         is_whole = own.spaces["camera"].shape[:2] == (settings.height, settings.width)
         self._view = None if is_whole else settings.view
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         for world in np.flatnonzero(wanted[:, 0]):
-            with self.fleet.guarded():
-                frame = self.fleet.cars[world].picture()
+            with self.link.guarded():
+                frame = self.link.cars[world].picture()
             if (view := self._view) is not None:
                 down, across = view.block_height, view.block_width
                 band = frame[view.top : view.top + view.rows * down, : view.columns * across]

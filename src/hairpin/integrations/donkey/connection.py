@@ -1,4 +1,4 @@
-"""A client's socket to a Donkey simulator. No wait on it is endless."""
+"""A client's socket to a Donkey simulator, and getting a car in the scene that was asked for."""
 
 import contextlib
 import logging
@@ -33,6 +33,10 @@ STALE_FRAMES = 5
 _MOST_KEPT, _MOST_BYTES_KEPT = 20_000, 32 << 20  # of each kind that nobody has asked for yet
 _MOTION = ("pos_x", "pos_z", "speed", "yaw", "hit")  # all that is read of a frame but the last
 _READ_SIZE = 1 << 16
+_HAS_CAR = ("car_loaded", "need_car_config")
+_ASKING_SECONDS, _TIMES_ASKED = 0.25, 8
+_LOOKS = 3  # a car whose client has just left, such as Hairpin's own, takes a moment to go
+_COLUMN_GAP, _GAP_TOLERANCE = 4.5, 0.03  # world units between the grid's columns, and a share
 _Found = TypeVar("_Found")
 
 
@@ -50,7 +54,7 @@ class OccupiedError(LinkError):
 
 
 class _Backlog:
-    """Unread messages, each with a flag. The oldest are dropped to bound their count and memory."""
+    """Holds unread messages, each with a flag, and drops the oldest to bound count and memory."""
 
     def __init__(self) -> None:
         self._entries: deque[tuple[Message, bool, int]] = deque()
@@ -60,7 +64,7 @@ class _Backlog:
         return len(self._entries)
 
     def add(self, message: Message, flag: bool = False) -> None:
-        flat = {key: _flat(value) for key, value in message.items()}
+        flat = {key: _flatten(value) for key, value in message.items()}
         texts = (x for value in flat.values() if isinstance(value, list) for x in value)
         size = sum(map(sys.getsizeof, (flat, *flat, *flat.values(), *texts)))
         self._entries.append((flat, flag, size))
@@ -80,7 +84,7 @@ class _Backlog:
             self.add({key: message[key] for key in keys if key in message}, flag)
 
 
-def _flat(value: object) -> object:
+def _flatten(value: object) -> object:
     """The only nested value that is ever read is a list of names."""
     if isinstance(value, list | dict):
         return [x for x in value if isinstance(x, str)] if isinstance(value, list) else {}
@@ -88,7 +92,7 @@ def _flat(value: object) -> object:
 
 
 class Connection:
-    """A thread reads all the time, since a simulator does not wait for a client that is busy."""
+    """A thread reads all the time, as a simulator never waits. Every wait here has a timeout."""
 
     def __init__(self, address: Address, timeout: float) -> None:
         self.address, self.timeout = address, timeout
@@ -119,7 +123,7 @@ class Connection:
             self.send(message)
 
     def frames(self) -> list[tuple[Message, bool]]:
-        """All the telemetry not yet taken, once some is newer than the last control.
+        """Take all the telemetry not yet taken, once some is newer than the last control.
 
         Each comes with whether the car had been braked for want of a control. Only the last has
         more than the car's motion and what it hit.
@@ -134,7 +138,7 @@ class Connection:
         return frames
 
     def reply(self, *kinds: str, seconds: float) -> Message | None:
-        """The next message of one of these kinds, if it comes in time. Others are passed over."""
+        """Take the next message of these kinds, if it comes in time. Others are passed over."""
 
         def take() -> Message | None:
             while self._replies:
@@ -183,7 +187,7 @@ class Connection:
             self._changed.notify_all()
 
     def _receive(self) -> bytes:
-        """Until a message may have ended, so that a long one is not searched over and over."""
+        """Read until a message may have ended, so that a long one is not searched many times."""
         data = bytearray()
         while len(data) <= LONGEST_REPLY:
             with contextlib.suppress(TimeoutError):  # silence is for whoever waits to judge
@@ -209,24 +213,21 @@ class Connection:
             logger.warning("Ignored from %s: %s. No more will be mentioned.", self.address, cause)
 
 
-logger = logging.getLogger("hairpin")
-
-_SEATED = ("car_loaded", "need_car_config")
-_ASKING_SECONDS, _TIMES_ASKED = 0.25, 8
-_LOOKS = 3  # a car whose client has just left, such as Hairpin's own, takes a moment to go
-_COLUMN_GAP, _GAP_TOLERANCE = 4.5, 0.03  # world units between the grid's columns, and a share
-
-
 def enter_scene(address: Address, settings: RemoteSettings) -> tuple[Connection, list[str]]:
-    """Load the scene afresh, and return the connection and the names of all the scenes."""
+    """Load the scene afresh, and return the connection and the names of all the scenes.
+
+    A client that connects while a scene is open is put into that one, and no message names it. So
+    the only way to be sure is through the simulator's menu. Going there ends every drive, so it is
+    done only when nobody else has a car.
+    """
     deadline, has_left, looks = time.monotonic() + settings.loading_seconds, False, 0
     while time.monotonic() < deadline:
         with ExitStack() as unless_entered:
             connection = Connection(address, settings.timeout_seconds)
             unless_entered.callback(connection.close)
-            greeting, names = _greeting(connection), None
+            greeting, names = _await_greeting(connection), None
             if greeting["msg_type"] == "scene_selection_ready":
-                names = _scene_names(connection, settings.timeout_seconds)
+                names = _ask_scene_names(connection, settings.timeout_seconds)
             elif settings.take_over or _is_only_car(connection, greeting):
                 if not has_left:
                     logger.info("A scene is open at %s. Leaving it for %s.", address, address.scene)
@@ -253,9 +254,9 @@ def is_alone(connection: Connection, at_start: Message, latest: Message) -> bool
     if "cars" in latest:
         return bool(latest["cars"] == 1)
     with closing(Connection(connection.address, connection.timeout)) as second:
-        if _greeting(second)["msg_type"] not in _SEATED:
+        if _await_greeting(second)["msg_type"] not in _HAS_CAR:
             return True  # the scene is being left
-        frames = at_start, _frame(second)
+        frames = at_start, _await_frame(second)
     try:
         gap = math.dist(*([number(frame, key) for key in ("pos_x", "pos_z")] for frame in frames))
     except ProtocolError:
@@ -267,7 +268,7 @@ def is_alone(connection: Connection, at_start: Message, latest: Message) -> bool
 def _is_only_car(connection: Connection, greeting: Message) -> bool:
     if "cars" in greeting:
         return bool(greeting["cars"] == 1)
-    frame = _frame(connection)
+    frame = _await_frame(connection)
     try:  # the grid's other rows have two places side by side as well
         node, nodes, cte = (number(frame, key) for key in ("activeNode", "totalNodes", "cte"))
     except ProtocolError:
@@ -276,34 +277,36 @@ def _is_only_car(connection: Connection, greeting: Message) -> bool:
     return is_at_line and is_alone(connection, frame, frame)
 
 
-def _frame(connection: Connection) -> Message:
+def _await_frame(connection: Connection) -> Message:
     connection.control(BRAKE)
     return connection.frames()[-1][0]
 
 
-def _greeting(connection: Connection) -> Message:
-    greeting = connection.reply("scene_selection_ready", *_SEATED, seconds=connection.timeout)
+def _await_greeting(connection: Connection) -> Message:
+    greeting = connection.reply("scene_selection_ready", *_HAS_CAR, seconds=connection.timeout)
     if greeting is None:
         raise connection.silent("greeting", connection.timeout)
     return greeting
 
 
 def _leave_scene(connection: Connection) -> list[str] | None:
-    """None where it takes a new connection: Unity may not greet an old one, or may close it."""
+    """Return the scenes' names, or None if Unity ignores or closes the old connection."""
     with suppress(LinkError):
         connection.send(request("exit_scene"))
         for _ in range(_TIMES_ASKED):
             if connection.reply("scene_selection_ready", seconds=_ASKING_SECONDS / 2):
                 break
-            if (names := _scene_names(connection, _ASKING_SECONDS, insist=False)) is not None:
+            if (names := _ask_scene_names(connection, _ASKING_SECONDS, insist=False)) is not None:
                 return names
     return None
 
 
-def _scene_names(connection: Connection, seconds: float, insist: bool = True) -> list[str] | None:
-    """None if a scene is open after all."""
+def _ask_scene_names(
+    connection: Connection, seconds: float, insist: bool = True
+) -> list[str] | None:
+    """Return None if a scene is open after all."""
     connection.send(request("get_scene_names"))
-    answer = connection.reply("scene_names", *_SEATED, seconds=seconds)
+    answer = connection.reply("scene_names", *_HAS_CAR, seconds=seconds)
     if answer is None and insist:
         raise connection.silent("list of scenes", seconds)
     names = answer and answer.get("scene_names")
@@ -316,6 +319,6 @@ def _load(connection: Connection, names: list[str], settings: RemoteSettings) ->
         hint = suggestion(address.scene, names)
         raise InputError(f"The Donkey simulator at {address} has no {address.scene}. {hint}")
     connection.send(request("load_scene", scene_name=address.scene))
-    if (seated := connection.reply(*_SEATED, seconds=seconds)) is None:
+    if (answer := connection.reply(*_HAS_CAR, seconds=seconds)) is None:
         raise connection.silent(f"car in {address.scene}", seconds)
-    return seated
+    return answer

@@ -1,9 +1,9 @@
-"""What the Unity simulator does with each message: its menu, its scene and its clients' cars."""
+"""What the Unity simulator does with each message: in its menu, and in a scene with cars."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Protocol
 
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import InputError, suggestion
@@ -27,55 +27,49 @@ _FURTHEST_TELEPORT = 10_000.0  # metres from the start, which float32 positions 
 _SENSOR_MESSAGES = ("cam_config", "cam_config_b", "lidar_config")
 
 
-@dataclass(eq=False)
-class Client:
+class Client(Protocol):
     name: str
-    send: Callable[[bytes], None]
     lockstep: bool
-    is_behind: bool = False  # with its reading, so that frames would only pile up
+    is_behind: bool  # with its reading, so that frames would only pile up
+
+    def send(self, data: bytes) -> None: ...
 
 
-@dataclass
-class _Seat:
-    car: Car
-    telemetry: Telemetry
-
-
-class StandIn:
+class MessageHandler:
     """It knows nothing of sockets or of the wall clock."""
 
     def __init__(self, settings: SimSettings, maps: Sequence[Scene], most_cars: int) -> None:
         """`maps` join the built-in scenes, and replace any that has the same name."""
         if settings.task != "race":
             raise InputError(f"Only a racing setup can be served, not one for {settings.task}.")
-        self._settings, self._most_cars, self._maps = settings, most_cars, _by_name(maps)
+        self._settings, self._most_cars, self._maps = settings, most_cars, _index_by_name(maps)
         self.scene_names = list(dict.fromkeys([*SCENE_NAMES, *self._maps]))
         self._world: World | None = None
-        self._seats: dict[Client, _Seat] = {}
+        self._telemetry: dict[Client, Telemetry] = {}
         self._turn_increment = 1.0
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, so that no client has to wait for one."""
         world = World(donkey_scene("mini_monaco"), self._settings, self._most_cars)
-        car, telemetry = world.add_car(), Telemetry(world)
+        telemetry = Telemetry(world)
         telemetry.configure({"msg_type": "lidar_config"})
-        world.tick([car])
-        telemetry.report(car)
+        world.tick([telemetry.car])
+        telemetry.report()
 
     def greet(self, client: Client) -> None:
         if self._world:
-            self._seat(client, self._world)
+            self._add_car(client, self._world)
         else:
             client.send(reply("scene_selection_ready", loaded="1"))
 
-    def part(self, client: Client) -> None:
-        if self._world and (seat := self._seats.pop(client, None)):
-            self._world.remove_car(seat.car)
-            if not self._seats:
+    def remove(self, client: Client) -> None:
+        if self._world and (telemetry := self._telemetry.pop(client, None)):
+            self._world.remove_car(telemetry.car)
+            if not self._telemetry:
                 self._close_scene()
 
     def handle(self, client: Client, message: Message) -> None:
-        """Raises HairpinError for a message that was not obeyed."""
+        """Raise HairpinError for a message that was not obeyed."""
         match message["msg_type"]:
             case "get_protocol_version":
                 client.send(reply("protocol_version", version="2"))
@@ -83,44 +77,44 @@ class StandIn:
                 pass  # they are for spectators, of whom there are none
             case "step_mode" | "settings":
                 client.lockstep = message.get("step_mode") == "synchronous"
-            case _ if self._world and client in self._seats:
+            case _ if self._world and client in self._telemetry:
                 self._handle_in_scene(client, message, self._world)
             case _:
                 self._handle_in_menu(client, message)
 
     def tick(self) -> None:
         """Advance the cars that run in real time."""
-        if clients := [client for client in self._seats if not client.lockstep]:
+        if clients := [client for client in self._telemetry if not client.lockstep]:
             self._advance(clients)
 
     def _handle_in_menu(self, client: Client, message: Message) -> None:
         match message["msg_type"]:
             case "get_scene_names" | "load_scene" if self._world:  # another client was quicker
-                self._seat(client, self._world)
+                self._add_car(client, self._world)
             case "get_scene_names":
                 client.send(reply("scene_names", scene_names=self.scene_names))
             case "load_scene":
-                scene = self._scene_called(text(message, "scene_name"))
+                scene = self._find_scene(text(message, "scene_name"))
                 self._world = World(scene, self._settings, self._most_cars)
                 self._turn_increment = 1.0
-                self._seat(client, self._world)
+                self._add_car(client, self._world)
             case "exit_scene":
                 pass
             case kind:
                 raise ProtocolError(f"{kind[:40]!r} means nothing in the menu")
 
     def _handle_in_scene(self, client: Client, message: Message, world: World) -> None:
-        seat = self._seats[client]
+        telemetry = self._telemetry[client]
         match message["msg_type"]:
             case "control":
-                self._control(client, seat.car, message)
+                self._control(client, telemetry.car, message)
             case "reset_car":
-                world.reset(seat.car)
+                world.reset(telemetry.car)
             case "set_position":
                 pose = protocol.pose_of(message)
                 if math.dist(pose[:2], world.nodes[0]) > _FURTHEST_TELEPORT:
                     raise ProtocolError("set_position is over 10 km from the start")
-                world.put(seat.car, pose)
+                world.put(telemetry.car, pose)
             case "node_position":
                 if not 0 <= (index := int(number(message, "index"))) < len(world.nodes):
                     raise ProtocolError(f"index should be from 0 to {len(world.nodes) - 1}")
@@ -137,7 +131,7 @@ class StandIn:
                 if message.get("scene_name", world.scene.name) != world.scene.name:
                     raise ProtocolError(f"load_scene came while {world.scene.name} was open")
             case kind if kind in _SENSOR_MESSAGES:
-                seat.telemetry.configure(message)
+                telemetry.configure(message)
             case kind:
                 raise ProtocolError(f"{kind[:40]!r} is not a known message")
 
@@ -146,32 +140,31 @@ class StandIn:
             given = number(message, "steering"), number(message, "throttle")
             brake = min(max(number(message, "brake", 0), 0.0), 1.0)
             steering, car.throttle = (min(max(value, -1.0), 1.0) for value in given)
-            car.steering, car.brake = protocol.mirrored(steering), brake
+            car.steering, car.brake = protocol.mirror(steering), brake
         finally:  # the stock client would wait for ever for the answer to a bad control
             if client.lockstep:
                 self._advance([client])
 
     def _advance(self, clients: list[Client]) -> None:
-        assert self._world is not None, "clients are seated only in a scene"
-        seats = [self._seats[client] for client in clients]
-        self._world.tick([seat.car for seat in seats])
-        for client, seat in zip(clients, seats, strict=True):
+        assert self._world is not None, "clients have cars only in a scene"
+        self._world.tick([self._telemetry[client].car for client in clients])
+        for client in clients:
             if client.lockstep or not client.is_behind:
-                client.send(seat.telemetry.report(seat.car))
+                client.send(self._telemetry[client].report())
 
-    def _scene_called(self, name: str) -> Scene:
+    def _find_scene(self, name: str) -> Scene:
         if name not in self.scene_names:
             raise ProtocolError(f"there is no scene {name!r}. {suggestion(name, self.scene_names)}")
         return loaded(self._maps[name]) if name in self._maps else donkey_scene(name)
 
-    def _seat(self, client: Client, world: World) -> None:
-        self._seats[client] = _Seat(world.add_car(), Telemetry(world))
+    def _add_car(self, client: Client, world: World) -> None:
+        self._telemetry[client] = Telemetry(world)
         client.send(reply("car_loaded", cars=world.car_count))
         logger.info("%s has a car in %s.", client.name, world.scene.name)
 
     def _close_scene(self) -> None:
         self._world = None
-        self._seats.clear()
+        self._telemetry.clear()
         logger.info("Back in the menu.")
 
     def _regenerate(self, message: Message, old: World) -> None:
@@ -184,13 +177,11 @@ class StandIn:
         scene = random_road(seed, self._turn_increment, style)
         world = self._world = World(scene, self._settings, self._most_cars)
         world.ticks = old.ticks
-        for seat in self._seats.values():
-            ticks, seat.car = seat.car.ticks, world.add_car()
-            seat.car.ticks = ticks
-            seat.telemetry.move_to(world)
+        for telemetry in self._telemetry.values():
+            telemetry.move_to(world)
 
 
-def _by_name(maps: Sequence[Scene]) -> dict[str, Entry]:
+def _index_by_name(maps: Sequence[Scene]) -> dict[str, Entry]:
     named: dict[str, Entry] = {}
     for entry in entries_of(maps):
         if not entry.is_track:

@@ -1,4 +1,4 @@
-"""Claiming a port. This imports nothing slow, so that it can come first."""
+"""Binding a port. This imports nothing slow, so that it can come first."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def bind_socket(host: str, port: int) -> socket.socket:
-    """A bound socket, which refuses connections until it is told to listen. Port 0 is any."""
+    """Bind a socket, which refuses connections until it is told to listen. Port 0 is any."""
     if not 0 <= port <= 65535:
         raise InputError(f"port should be from 0 to 65535, not {port}.")
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)

@@ -24,6 +24,7 @@ NO_HIT = "none"
 LONGEST_REQUEST = 16 * 1024  # bytes of one message to a simulator
 LONGEST_REPLY = 8 * 1024 * 1024  # and from one: two raw 512x512 frames and a dense lidar fit
 _LARGEST_MEASURE, _LONGEST_TEXT = 100_000, 200
+_MOST_PIXELS = 4096**2
 
 Message = dict[str, Any]
 
@@ -47,7 +48,7 @@ class MessageReader:
         self._pending = b""
 
     def feed(self, data: bytes) -> list[Message]:
-        """The messages that `data` completes. After `ProtocolError` the stream is beyond use."""
+        """Return the messages that `data` completes. After `ProtocolError` it is beyond use."""
         messages: list[Message] = []
         *finished, last = _BEFORE_MESSAGE.split(self._pending + data)
         for piece in finished:
@@ -80,7 +81,7 @@ class MessageReader:
 
 
 def _end_of_object(piece: bytes, start: int) -> int:
-    """Just past the brace that closes the one at `start`, or 0 if that is yet to come."""
+    """Find the end of the brace that closes the one at `start`, or 0 if that is yet to come."""
     depth = 0
     for token in _STRING_OR_BRACE.finditer(piece, start):
         if token[0] == b'"':
@@ -107,19 +108,19 @@ def _parse(piece: bytes) -> Message:
 
 
 def request(kind: str, **fields: object) -> bytes:
-    """A message to a simulator. Unity takes only strings, and nothing after the closing brace."""
+    """Encode for a simulator. Unity takes only strings, and nothing after the closing brace."""
     return orjson.dumps({"msg_type": kind} | {key: str(value) for key, value in fields.items()})
 
 
 def reply(kind: str, **fields: object) -> bytes:
-    """A message to a client: one line of ASCII, since gym-donkeycar decodes each read alone."""
+    """Encode for a client as one line of ASCII, since gym-donkeycar decodes each read alone."""
     message = {"msg_type": kind} | fields
     line = orjson.dumps(message, option=orjson.OPT_SERIALIZE_NUMPY)
     return (line if line.isascii() else json.dumps(orjson.loads(line)).encode()) + b"\n"
 
 
 def number(message: Message, key: str, default: float | None = None) -> float:
-    """A finite number, whether bare or quoted, and with either decimal mark."""
+    """Read a finite number, whether bare or quoted, and with either decimal mark."""
     given = message.get(key, default)
     if given is None:
         raise ProtocolError(f"{key} is missing")
@@ -143,7 +144,7 @@ def number_within(
 
 
 def measure(message: Message, key: str) -> float:
-    """A coordinate or a speed. Kernels check nothing, and float32 must be able to square it."""
+    """Read a coordinate or a speed, which unchecked kernels must be able to square in float32."""
     return number_within(message, key, -_LARGEST_MEASURE, _LARGEST_MEASURE)
 
 
@@ -154,22 +155,22 @@ def text(message: Message, key: str, default: str = "") -> str:
 
 
 def control(steering: float, throttle: float, brake: float = 0.0) -> bytes:
-    """The message for Hairpin's `steering`. On the wire, negative throttle is reverse torque."""
-    return request("control", steering=mirrored(steering), throttle=throttle, brake=brake)
+    """Encode Hairpin's `steering`. On the wire, negative throttle is reverse torque."""
+    return request("control", steering=mirror(steering), throttle=throttle, brake=brake)
 
 
-def mirrored(value: float) -> float:
-    """Steering or a yaw rate, from positive left to positive right, or back."""
+def mirror(value: float) -> float:
+    """Turn steering or a yaw rate from positive left to positive right, or back."""
     return 0.0 - value  # which is never -0.0
 
 
 def cte_of(offset: float) -> float:
-    """From metres left of the path to world units right of it."""
-    return mirrored(offset) * UNITS_PER_METRE
+    """Convert metres left of the path to world units right of it."""
+    return mirror(offset) * UNITS_PER_METRE
 
 
 def yaw_of(heading: float) -> float:
-    """From radians anticlockwise from +x to degrees clockwise from +z, within 0 to 360."""
+    """Convert radians anticlockwise from +x to degrees clockwise from +z, within 0 to 360."""
     return (90.0 - math.degrees(heading)) % 360.0
 
 
@@ -178,14 +179,14 @@ def heading_of(yaw: float) -> float:
 
 
 def pose_fields(x: float, y: float, heading: float) -> dict[str, float]:
-    """A pose as `node_position` and `set_position` give it: world units and a quaternion."""
+    """Write a pose as `node_position` and `set_position` do: world units and a quaternion."""
     half = math.radians(yaw_of(heading)) / 2
     place = {"pos_x": x * UNITS_PER_METRE, "pos_y": 0.5, "pos_z": y * UNITS_PER_METRE}
     return place | {"Qx": 0.0, "Qy": math.sin(half), "Qz": 0.0, "Qw": math.cos(half)}
 
 
 def pose_of(message: Message) -> tuple[float, float, float]:
-    """The reverse of `pose_fields`. Without a whole quaternion, the pose faces +z."""
+    """Undo `pose_fields`. Without a whole quaternion, the pose faces +z."""
     keys, yaw = ("Qx", "Qy", "Qz", "Qw"), 0.0
     if all(key in message for key in keys):
         x, y, z, w = (number(message, key) for key in keys)
@@ -196,11 +197,8 @@ def pose_of(message: Message) -> tuple[float, float, float]:
     return east, north, heading_of(yaw)
 
 
-_MOST_PIXELS = 4096**2
-
-
-def decoded(content: bytes) -> Image.Image | None:
-    """A JPEG or PNG as RGB. None if it is damaged, or too large for a camera's."""
+def decode_image(content: bytes) -> Image.Image | None:
+    """Decode a JPEG or PNG as RGB. Return None if it is damaged, or too large for a camera's."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes and damage, which are seen to
             image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])

@@ -26,7 +26,7 @@ from hairpin.integrations.donkey.protocol import (
     NO_HIT,
     Message,
     ProtocolError,
-    decoded,
+    decode_image,
     measure,
     number,
     number_within,
@@ -68,7 +68,7 @@ class RemoteCar:
         self.now = Tick(0.0, 0.0, 0.0, 0.0, HIT_NOTHING, False)
         try:
             self._fetch_track()
-            with self._understanding():
+            with self._blaming_simulator():
                 self._scale = self._metres_a_unit()
                 self._height = measure(self._frame, "pos_y") * self._scale
             self._idle()
@@ -81,17 +81,17 @@ class RemoteCar:
         self._connection.control(protocol.control(steering, throttle, brake))
 
     def ticks(self) -> list[Tick]:
-        """Those since the last call, of which at least one came after the last control."""
+        """Take those since the last call, of which at least one came after the last control."""
         ticks = []
-        with self._understanding():
+        with self._blaming_simulator():
             for frame, was_braked in self._connection.frames():
                 self._frame, self.now = frame, self._tick(frame, was_braked)
                 ticks.append(self.now)
         return ticks
 
     def picture(self) -> Pixels:
-        """[height, width, 3] of the last tick."""
-        with self._understanding():
+        """Return [height, width, 3] the frame of the last tick."""
+        with self._blaming_simulator():
             if (image := self._image()) is None:
                 raise ProtocolError("an image has another size than sim.camera asks for")
             return np.asarray(image)
@@ -127,7 +127,7 @@ class RemoteCar:
         self._connection.send(_camera_config(camera))
         time.sleep(_CONFIG_SECONDS)
         self._idle()
-        with self._understanding():
+        with self._blaming_simulator():
             while self._image() is None and time.monotonic() < deadline:
                 self._idle()
 
@@ -167,7 +167,7 @@ class RemoteCar:
 
     def _fetch_track(self) -> None:
         self._idle()
-        with self._understanding():
+        with self._blaming_simulator():
             count = int(number_within(self._frame, "totalNodes", 2, MOST_NODES))
             self._nodes = fetch_nodes(self._connection, range(count))
         self.scene = scene_from(self.address, self._nodes, self._settings.road_width)
@@ -175,7 +175,7 @@ class RemoteCar:
     def _confirm_track(self) -> None:
         """Any client can change the road for all."""
         middle = len(self._nodes) // 2
-        with self._understanding():
+        with self._blaming_simulator():
             if number(self._frame, "totalNodes") == len(self._nodes):
                 (node,) = fetch_nodes(self._connection, range(middle, middle + 1))
                 if np.array_equal(node, self._nodes[middle]):
@@ -183,7 +183,7 @@ class RemoteCar:
         raise LinkError(self.address, "has changed its track", "that no other client is using it")
 
     def _metres_a_unit(self) -> float:
-        """Of positions and speeds, which recent builds give in metres, and older in world units."""
+        """Find the unit of positions and speeds: metres in recent builds, or world units."""
         start, scales = self._nodes[0, :2], (1.0, 1 / UNITS_PER_METRE)
         if np.linalg.norm(start) < _NEAR_ORIGIN:
             return scales[number(self._frame, "pos_y") > _HIGHEST_DIVIDED]
@@ -200,10 +200,10 @@ class RemoteCar:
         return Tick(x, y, heading, -speed if ahead < 0 else speed, hit, was_braked)
 
     def _image(self) -> Image.Image | None:
-        """None if it has another size, as the first after a change may."""
+        """Return None if it has another size, as the first after a change may."""
         assert self._camera is not None
         try:
-            image = decoded(base64.b64decode(self._frame["image"]))
+            image = decode_image(base64.b64decode(self._frame["image"]))
         except (KeyError, TypeError, ValueError):
             image = None
         if image is None:
@@ -211,7 +211,7 @@ class RemoteCar:
         return image if image.size == (self._camera.width, self._camera.height) else None
 
     @contextmanager
-    def _understanding(self) -> Iterator[None]:
+    def _blaming_simulator(self) -> Iterator[None]:
         try:
             yield
         except ProtocolError as error:
@@ -222,7 +222,7 @@ class RemoteCar:
 def _camera_config(camera: CameraSettings) -> bytes:
     """Unity needs every field, and takes rotations that are all zero for no change."""
     upwards = 2 * math.atan(math.tan(camera.field_of_view / 2) * camera.height / camera.width)
-    right, up = protocol.mirrored(camera.mount_y), camera.mount_z - ORIGIN_HEIGHT
+    right, up = protocol.mirror(camera.mount_y), camera.mount_z - ORIGIN_HEIGHT
     mount = zip("xyz", (right, up, camera.mount_x), strict=True)
     return request(
         "cam_config",
@@ -230,6 +230,6 @@ def _camera_config(camera: CameraSettings) -> bytes:
         **{"fov": math.degrees(upwards), "fish_eye_x": 0.0, "fish_eye_y": 0.0},
         **{f"offset_{axis}": metres * UNITS_PER_METRE for axis, metres in mount},
         rot_x=math.degrees(camera.pitch) or 1e-6,
-        rot_y=protocol.mirrored(math.degrees(camera.yaw)),
+        rot_y=protocol.mirror(math.degrees(camera.yaw)),
         rot_z=0.0,
     )

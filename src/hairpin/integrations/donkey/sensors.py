@@ -16,7 +16,7 @@ from hairpin.integrations.donkey.protocol import (
     Message,
     ProtocolError,
     cte_of,
-    mirrored,
+    mirror,
     number,
     number_within,
     reply,
@@ -37,10 +37,12 @@ _GREY = (0.2126, 0.7152, 0.0722, 0.0)
 _FISH_EYE = 0.16  # share of the frame by which full strength moves the middle of its edge
 _LONGEST_RANGE = 500.0  # world units
 _OBSTACLE_HEIGHT = 0.5  # metres; the scene does not say
+_WHEEL_CIRCUMFERENCE = 2 * math.pi * 0.04
+_WHEELS = ("front_left", "front_right", "rear_left", "rear_right")
 
 
-def _mounting(message: Message) -> tuple[float, float, float]:
-    """Metres ahead of the car's origin, to its left and above it."""
+def _read_mounting(message: Message) -> tuple[float, float, float]:
+    """Read the metres ahead of the car's origin, to its left and above it."""
     right, up, ahead = (
         number_within(message, f"offset_{axis}", -500, 500, 0) / UNITS_PER_METRE for axis in "xyz"
     )
@@ -49,7 +51,7 @@ def _mounting(message: Message) -> tuple[float, float, float]:
     return ahead, -right, up
 
 
-def _angle(message: Message, key: str) -> float:
+def _read_angle(message: Message, key: str) -> float:
     return math.radians(math.remainder(number(message, key, 0), 360))
 
 
@@ -61,14 +63,14 @@ class CameraSetup:
     roll: float = 0.0  # radians, anticlockwise for someone behind the camera
     fish_eye: tuple[float, float] = (0.0, 0.0)
 
-    def changed_by(self, message: Message) -> Self:
+    def apply(self, message: Message) -> Self:
         """In `cam_config`, zero means no change."""
-        setup = replace(self, lens=self.lens.model_copy(update=_optics(self.lens, message)))
-        ahead, left, up = _mounting(message)
+        setup = replace(self, lens=self.lens.model_copy(update=_read_optics(self.lens, message)))
+        ahead, left, up = _read_mounting(message)
         if ahead or left or up:
             mount = {"mount_x": ahead, "mount_y": left, "mount_z": ORIGIN_HEIGHT + up}
             setup = replace(setup, lens=setup.lens.model_copy(update=mount))
-        down, right, roll = (_angle(message, f"rot_{axis}") for axis in "xyz")
+        down, right, roll = (_read_angle(message, f"rot_{axis}") for axis in "xyz")
         if not -1 <= down <= math.pi / 2:
             raise ProtocolError("rot_x should be from -57 to 90")
         if down or right or roll:
@@ -82,7 +84,7 @@ class CameraSetup:
         return replace(setup, fish_eye=(across, upwards)) if across or upwards else setup
 
 
-def _optics(lens: CameraSettings, message: Message) -> dict[str, float]:
+def _read_optics(lens: CameraSettings, message: Message) -> dict[str, float]:
     """Unity's field of view is the vertical one, and stays when the frame changes shape."""
     width, height = (int(number_within(message, key, 16, 512, 0)) for key in ("img_w", "img_h"))
     if not (width and height):
@@ -101,7 +103,7 @@ class WireCamera:
         self._sources = _warp(setup) if setup.roll or any(setup.fish_eye) else None
 
     def read(self, car: Car) -> str:
-        """An image file, in Base64."""
+        """Return an image file, in Base64."""
         self.world.look_from(car)
         (frame,) = self._camera.render()
         if self._sources is not None:
@@ -114,7 +116,7 @@ class WireCamera:
 
 
 def _warp(setup: CameraSetup) -> Ints:
-    """[height, width] which pixel of the plain frame each one shows. Edges are smeared outwards."""
+    """Say [height, width] which pixel of the plain frame each shows. Edges smear outwards."""
     height, width = setup.lens.height, setup.lens.width
     down, right = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
     across, upwards = (2 * _FISH_EYE * strength for strength in setup.fish_eye)
@@ -137,19 +139,19 @@ class WireLidar:
         if rays * sweeps > MOST_RAYS:
             raise ProtocolError(f"{rays * sweeps} rays are more than the limit of {MOST_RAYS}")
         self._range = number_within(config, "maxRange", 0, _LONGEST_RANGE, 50)
-        self._ahead, self._left, up = _mounting(config)
+        self._ahead, self._left, up = _read_mounting(config)
         self._height = ORIGIN_HEIGHT + up
         self._bearings = np.arange(rays) * step
         self._levels = np.arange(sweeps) * number_within(config, "degAngDelta", -180, 180, -1)
         clockwise = np.radians(self._bearings)
-        self._tilts = np.radians(self._levels)[:, None] + _angle(config, "degAngDown")
-        self._tilts = self._tilts + _angle(config, "rot_x") * np.cos(clockwise)
+        self._tilts = np.radians(self._levels)[:, None] + _read_angle(config, "degAngDown")
+        self._tilts = self._tilts + _read_angle(config, "rot_x") * np.cos(clockwise)
         longest = LidarSettings(rays=rays, range=_LONGEST_RANGE / UNITS_PER_METRE)
         self._lidar = Lidar(world.task, longest)
         self._lidar.directions = np.array([np.cos(clockwise), -np.sin(clockwise)], np.float32)
 
     def read(self, car: Car) -> list[dict[str, float]]:
-        """The rays that hit something."""
+        """List the rays that hit something."""
         self.world.look_from(car, self._ahead, self._left)
         shares = np.empty((1, 1, len(self._bearings)), np.float32)
         self._lidar.observe(slice(None), np.ones((1, 1), bool), {"lidar": shares})
@@ -163,15 +165,11 @@ class WireLidar:
         return [{"d": d, "rx": rx, "ry": ry} for d, rx, ry in np.transpose(found).tolist()]
 
 
-_WHEEL_CIRCUMFERENCE = 2 * math.pi * 0.04
-_WHEELS = ("front_left", "front_right", "rear_left", "rear_right")
-
-
 class Telemetry:
-    """One car's sensors."""
+    """Adds a car to a world, and says what its client is told after each tick."""
 
     def __init__(self, world: World) -> None:
-        self.world = world
+        self.world, self.car = world, world.add_car()
         self._cameras = {"cam_config": WireCamera(world, CameraSetup(world.settings.camera))}
         self._lidar: WireLidar | None = None
 
@@ -182,16 +180,18 @@ class Telemetry:
             return
         camera = self._cameras.get(kind)
         setup = camera.setup if camera else CameraSetup(self.world.settings.camera)
-        self._cameras[kind] = WireCamera(self.world, setup.changed_by(message))
+        self._cameras[kind] = WireCamera(self.world, setup.apply(message))
 
     def move_to(self, world: World) -> None:
-        self.world = world
+        ticks, self.world, self.car = self.car.ticks, world, world.add_car()
+        self.car.ticks = ticks
         self._cameras = {kind: WireCamera(world, x.setup) for kind, x in self._cameras.items()}
         self._lidar = self._lidar and WireLidar(world, self._lidar.config)
 
-    def report(self, car: Car) -> bytes:
-        """Any crossings of the start line, and then a frame. Each event is reported once."""
-        fields = _motion(car) | {
+    def report(self) -> bytes:
+        """Encode any crossings of the start line, and then a frame. Each event is sent once."""
+        car = self.car
+        fields = _describe_motion(car) | {
             "hit": car.hit or NO_HIT,
             "time": car.ticks * self.world.dt,
             "activeNode": self.world.node_of(car),
@@ -212,16 +212,16 @@ class Telemetry:
         return b"".join([*events, reply("telemetry", **fields)])
 
 
-def _motion(car: Car) -> Message:
+def _describe_motion(car: Car) -> Message:
     x, y, heading = car.pose
     return {
-        "steering_angle": mirrored(car.steering),
+        "steering_angle": mirror(car.steering),
         "throttle": car.throttle,
         "speed": abs(car.velocity),
         "cte": cte_of(car.offset),
         **{"pos_x": x, "pos_y": ORIGIN_HEIGHT, "pos_z": y},
         **{"pitch": 0.0, "yaw": yaw_of(heading), "roll": 0.0},
-        **{"gyro_x": 0.0, "gyro_y": mirrored(car.yaw_rate), "gyro_z": 0.0},
+        **{"gyro_x": 0.0, "gyro_y": mirror(car.yaw_rate), "gyro_z": 0.0},
         **_right_up_forward("vel", car.velocity),
         **_right_up_forward("accel", car.acceleration),
         **{f"{wheel}_odom": car.rolled / _WHEEL_CIRCUMFERENCE for wheel in _WHEELS},
@@ -229,4 +229,4 @@ def _motion(car: Car) -> Message:
 
 
 def _right_up_forward(name: str, vector: complex) -> Message:
-    return {f"{name}_x": mirrored(vector.imag), f"{name}_y": 0.0, f"{name}_z": vector.real}
+    return {f"{name}_x": mirror(vector.imag), f"{name}_y": 0.0, f"{name}_z": vector.real}

@@ -1,4 +1,4 @@
-"""The sockets and the clock of the stand-in for the Unity simulator.
+"""The sockets and the clock of `hairpin serve`, which takes the place of the Unity simulator.
 
 One thread serves everybody and waits for nobody, so a client can only hold up itself.
 """
@@ -20,7 +20,7 @@ from hairpin.config.base import Settings, validate
 from hairpin.config.loading import load_config
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import HairpinError
-from hairpin.integrations.donkey.handler import Client, StandIn
+from hairpin.integrations.donkey.handler import MessageHandler
 from hairpin.integrations.donkey.listening import LOOPBACK, bind_socket
 from hairpin.integrations.donkey.protocol import LONGEST_REQUEST, MessageReader, ProtocolError
 from hairpin.maps.scene import Scene
@@ -51,9 +51,8 @@ class _Connection:
     def __init__(self, writer: asyncio.StreamWriter, lockstep: bool) -> None:
         self.writer = writer
         peer = writer.get_extra_info("peername") or ("unknown", 0)
-        self.client = Client(f"{peer[0]}:{peer[1]}", self.send, lockstep)
-        self.kept_up_at = time.monotonic()
-        self._complaints = 0
+        self.name, self.lockstep, self.is_behind = f"{peer[0]}:{peer[1]}", lockstep, False
+        self.kept_up_at, self._complaints = time.monotonic(), 0
         writer.transport.set_write_buffer_limits(_MOST_UNSENT)
 
     def send(self, data: bytes) -> None:
@@ -65,10 +64,10 @@ class _Connection:
         if self._complaints <= _COMPLAINTS:
             last = " No more will be mentioned." if self._complaints == _COMPLAINTS else ""
             stop = "" if cause.endswith((".", "?")) else "."
-            logger.warning("Ignored from %s: %s%s%s", self.client.name, cause, stop, last)
+            logger.warning("Ignored from %s: %s%s%s", self.name, cause, stop, last)
 
     def drop(self, cause: str) -> None:
-        logger.warning("Disconnected %s: %s.", self.client.name, cause)
+        logger.warning("Disconnected %s: %s.", self.name, cause)
         self.writer.transport.abort()
 
 
@@ -78,9 +77,9 @@ class Server:
     ) -> None:
         """`sim` gives the car, the camera and the tick. It is ready to serve once this returns."""
         self.settings, self._interval = settings, 1 / sim.race.tick_rate / settings.time_scale
-        self._stand_in = StandIn(sim, maps, settings.max_clients)
-        self._stand_in.warm_up()
-        self.scene_names = self._stand_in.scene_names
+        self._handler = MessageHandler(sim, maps, settings.max_clients)
+        self._handler.warm_up()
+        self.scene_names = self._handler.scene_names
         self._connections: set[_Connection] = set()
         self._stopping = Event()
 
@@ -89,7 +88,7 @@ class Server:
         asyncio.run(self._serve(listener))
 
     def stop(self) -> None:
-        """May be called from any thread."""
+        """This may be called from any thread."""
         self._stopping.set()
 
     @contextlib.contextmanager
@@ -133,7 +132,7 @@ class Server:
             await asyncio.sleep(_WATCH_INTERVAL)
             now = time.monotonic()
             for connection in self._connections:
-                if not connection.client.is_behind:
+                if not connection.is_behind:
                     connection.kept_up_at = now
                 elif now - connection.kept_up_at > self.settings.patience:
                     connection.drop(f"it has not read for {self.settings.patience:g} s")
@@ -145,23 +144,23 @@ class Server:
             await asyncio.sleep(due - time.monotonic())
             for connection in self._connections:
                 unsent = connection.writer.transport.get_write_buffer_size()
-                connection.client.is_behind = unsent > _MOST_UNSENT
-            self._stand_in.tick()
+                connection.is_behind = unsent > _MOST_UNSENT
+            self._handler.tick()
 
     async def _attend(self, connection: _Connection, reader: asyncio.StreamReader) -> None:
         try:
             await asyncio.sleep(_GREETING_DELAY)
-            self._stand_in.greet(connection.client)
+            self._handler.greet(connection)
             await self._converse(connection, reader)
         except ProtocolError as error:
             connection.drop(str(error))
         except OSError as error:
-            logger.info("Lost %s: %s.", connection.client.name, error.strerror or error)
+            logger.info("Lost %s: %s.", connection.name, error.strerror or error)
         except Exception as error:  # whatever one client sets off, the others drive on
-            logger.exception("Disconnected %s after an error: %r", connection.client.name, error)
+            logger.exception("Disconnected %s after an error: %r", connection.name, error)
         finally:
             self._connections.remove(connection)
-            self._stand_in.part(connection.client)
+            self._handler.remove(connection)
             connection.writer.transport.abort()
 
     async def _converse(self, connection: _Connection, reader: asyncio.StreamReader) -> None:
@@ -172,7 +171,7 @@ class Server:
                     self.stop()
                     return
                 try:
-                    self._stand_in.handle(connection.client, message)
+                    self._handler.handle(connection, message)
                 except HairpinError as error:
                     connection.complain(str(error))
                 await connection.writer.drain()

@@ -35,7 +35,7 @@ _SIDES = ("width_left", "width_right")
 
 
 def fetch_nodes(connection: Connection, indices: range) -> Floats:
-    """[n, 5] x, y, height, and road to the left and right (0 where not told), in metres."""
+    """Fetch [n, 5] x, y, height, and road to the left and right (0 where not told), in metres."""
     found: dict[int, list[float]] = {}
     at_once, heard = _ASKED_AT_ONCE, time.monotonic()
     unasked, missing = iter(indices), list[int]()
@@ -62,11 +62,11 @@ def fetch_nodes(connection: Connection, indices: range) -> Floats:
 def scene_from(address: Address, nodes: Floats, width: float | tuple[float, float] | None) -> Scene:
     """Build the track. It has a notice only if the road's width had to be guessed."""
     name, centre = address.scene, nodes[:, :2]
-    recognised = _recognised(centre) if name in SCENE_NAMES else None
+    recognised = _recognise(centre) if name in SCENE_NAMES else None
     if recognised not in (None, name):
         problem = f"was asked for {name}, but has {recognised} open"
         raise LinkError(address, problem, "that no other client is loading scenes")
-    sides = _true_sides(name, nodes, width)
+    sides = _find_sides(name, nodes, width)
     notices = (_GUESSED,) if sides is None else ()
     if sides is None:
         sides = np.full((1, 2), _USUAL_WIDTH / 2)
@@ -80,10 +80,10 @@ def scene_from(address: Address, nodes: Floats, width: float | tuple[float, floa
     return scene.replace(notices=notices)
 
 
-def _true_sides(
+def _find_sides(
     name: str, nodes: Floats, width: float | tuple[float, float] | None
 ) -> Floats | None:
-    """[n or 1, 2] metres of road left and right of the path, or None if nobody can tell.
+    """Find [n or 1, 2] metres of road left and right of the path, or None if nobody can tell.
 
     Unity tells no widths. Those of the known scenes are from its source.
     """
@@ -102,7 +102,7 @@ def _sides_of(known: Scene) -> Floats:
     return np.array([[known.lanes[0].left_width[0], known.lanes[0].right_width[0]]])
 
 
-def _recognised(centre: Floats) -> str | None:
+def _recognise(centre: Floats) -> str | None:
     for name in _FIXED:
         known = donkey_scene(name).lanes[0].centre
         if known.shape == centre.shape and np.abs(known - centre).max() < _SAME_PLACE:

@@ -14,8 +14,8 @@ from PIL import Image
 
 from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.errors import InputError
-from hairpin.integrations.donkey.archives import Bundle, open_bundle
-from hairpin.integrations.donkey.protocol import decoded
+from hairpin.integrations.donkey.archives import Archive, open_archive
+from hairpin.integrations.donkey.protocol import decode_image
 
 IMAGE, ANGLE, THROTTLE = "cam/image_array", "user/angle", "user/throttle"
 # The driver's own controls come first. The rest are what donkeycar's templates send to the car.
@@ -33,7 +33,7 @@ _DAMAGED = f"without a readable {IMAGE}, {ANGLE} and {THROTTLE}"
 
 @dataclass(frozen=True)
 class Recording:
-    """The usable records, in the order in which they were driven."""
+    """Holds the usable records, in the order in which they were driven."""
 
     frames: Pixels
     controls: Floats
@@ -46,7 +46,7 @@ class Recording:
     def summary(self) -> str:
         drives = len(set(self.drives.tolist()))
         found = f"{len(self.frames):,} records in {drives} drive{'s' * (drives != 1)}."
-        return f"{found} Left out: {_counted(self.left_out)}." if self.left_out else found
+        return f"{found} Left out: {_format_counts(self.left_out)}." if self.left_out else found
 
 
 class _Record(NamedTuple):
@@ -63,10 +63,10 @@ def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixe
     """
     records, frames, left_out = [], [], Counter[str]()
     for number, path in enumerate(paths):
-        with open_bundle(Path(path).expanduser()) as bundle:
-            listed = list(_records(bundle, number, left_out))
-            files = bundle.read(record.image for record in listed)
-            pictures = ((name, decoded(content)) for name, content in files)
+        with open_archive(Path(path).expanduser()) as archive:
+            listed = list(_list_records(archive, number, left_out))
+            files = archive.read(record.image for record in listed)
+            pictures = ((name, decode_image(content)) for name, content in files)
             images = {name: None if x is None else prepare(x) for name, x in pictures}
         for record in listed:
             if (frame := images.get(record.image)) is None:
@@ -76,7 +76,7 @@ def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixe
                 records.append(record)
                 frames.append(frame)
     if not records:
-        causes = f": there are {_counted(left_out)}" if left_out else ""
+        causes = f": there are {_format_counts(left_out)}" if left_out else ""
         raise InputError(f"No record of {', '.join(map(str, paths))} can be used{causes}.")
     breaks = [
         now.session != last.session or abs(now.milliseconds - last.milliseconds) > _LONGEST_PAUSE
@@ -86,23 +86,25 @@ def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixe
     return Recording(np.stack(frames), controls, np.cumsum(breaks), left_out)
 
 
-def _counted(left_out: Counter[str]) -> str:
+def _format_counts(left_out: Counter[str]) -> str:
     return "; ".join(f"{n:,} {reason}" for reason, n in left_out.items())
 
 
-def _records(bundle: Bundle, number: int, left_out: Counter[str]) -> Iterator[_Record]:
-    tubs = _texts_by_tub(bundle)
+def _list_records(archive: Archive, number: int, left_out: Counter[str]) -> Iterator[_Record]:
+    tubs = _read_texts(archive)
     if not tubs:
-        raise InputError(f"{bundle.path} holds no tub: it has no {_MANIFEST} or record_N.json.")
+        raise InputError(f"{archive.path} holds no tub: it has no {_MANIFEST} or record_N.json.")
     tally, taken = count(1), set()
     for folder in sorted(tubs, key=_in_natural_order):
-        texts, where = tubs[folder], bundle.path / folder
-        entries = _version_2(texts, where) if _MANIFEST in texts else _version_1(texts, where)
+        texts, where = tubs[folder], archive.path / folder
+        entries = (
+            _read_version_2(texts, where) if _MANIFEST in texts else _read_version_1(texts, where)
+        )
         images = folder / "images" if _MANIFEST in texts else folder
         for text, is_deleted in entries:
             if next(tally) > _MOST_RECORDS:
-                raise InputError(f"{bundle.path} has over {_MOST_RECORDS:,} records.")
-            found = "deleted" if is_deleted else _parsed(text, images, number)
+                raise InputError(f"{archive.path} has over {_MOST_RECORDS:,} records.")
+            found = "deleted" if is_deleted else _parse_record(text, images, number)
             if isinstance(found, str):
                 left_out[found] += 1
             elif found.image in taken:
@@ -112,25 +114,25 @@ def _records(bundle: Bundle, number: int, left_out: Counter[str]) -> Iterator[_R
                 yield found
 
 
-def _texts_by_tub(bundle: Bundle) -> dict[PurePosixPath, dict[str, bytes]]:
+def _read_texts(archive: Archive) -> dict[PurePosixPath, dict[str, bytes]]:
     folders = {
-        x.parent for x in bundle.files if x.name == _MANIFEST or _V1_RECORD.fullmatch(x.name)
+        x.parent for x in archive.files if x.name == _MANIFEST or _V1_RECORD.fullmatch(x.name)
     }
-    names = [x for x in bundle.files if x.parent in folders and x.suffix in (".json", ".catalog")]
-    if sum(bundle.files[name].size for name in names) > _MOST_TEXT:
-        raise InputError(f"{bundle.path} has over {_MOST_TEXT >> 30} GB of records.")
+    names = [x for x in archive.files if x.parent in folders and x.suffix in (".json", ".catalog")]
+    if sum(archive.files[name].size for name in names) > _MOST_TEXT:
+        raise InputError(f"{archive.path} has over {_MOST_TEXT >> 30} GB of records.")
     tubs: dict[PurePosixPath, dict[str, bytes]] = defaultdict(dict)
-    for name, content in bundle.read(names):
+    for name, content in archive.read(names):
         tubs[name.parent][name.name] = content
     return tubs
 
 
 def _in_natural_order(folder: PurePosixPath) -> str:
-    """So that tub_10 comes after tub_9."""
+    """Pad numbers, so that tub_10 comes after tub_9."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(folder))
 
 
-def _version_2(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes, bool]]:
+def _read_version_2(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes, bool]]:
     """A line that has lost its `_index` goes by its position among those of all catalogs."""
     try:
         index = json.loads(_lines(texts[_MANIFEST])[4])
@@ -148,7 +150,7 @@ def _version_2(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes,
         yield line, (int(stated[1]) if stated else position) in deleted
 
 
-def _version_1(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes, bool]]:
+def _read_version_1(texts: Mapping[str, bytes], where: Path) -> Iterator[tuple[bytes, bool]]:
     try:
         excluded = {int(each) for each in json.loads(texts.get(_EXCLUDED, b"[]"))}
     except _MALFORMED as error:
@@ -166,8 +168,8 @@ def _image_keys(fields: Mapping[str, Any]) -> list[str]:
     return [key for key, value in fields.items() if str(value).lower().endswith(_IMAGE_SUFFIXES)]
 
 
-def _parsed(text: bytes, images: PurePosixPath, number: int) -> _Record | str:
-    """A record, or why it is left out."""
+def _parse_record(text: bytes, images: PurePosixPath, number: int) -> _Record | str:
+    """Return a record, or why it is left out."""
     try:
         fields: dict[str, Any] = dict(json.loads(text))
         camera = [IMAGE] if IMAGE in fields else _image_keys(fields)

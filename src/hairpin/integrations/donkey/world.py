@@ -55,7 +55,7 @@ class Car:
 
 class World:
     def __init__(self, scene: Scene, settings: SimSettings, most_cars: int) -> None:
-        """Raises InputError for a scene that cannot be raced on."""
+        """Raise InputError for a scene that cannot be raced on."""
         self.scene, self.settings = scene, settings
         # Nothing is rewarded here, so a setup's own reward terms are never imported.
         race = settings.race.model_copy(update={"cars": 1, "rewards": RaceRewards()})
@@ -138,12 +138,12 @@ class World:
         return float(x), float(y), math.atan2(north, east)
 
     def node_of(self, car: Car) -> int:
-        """The node that begins the stretch of path beside a car."""
+        """Find the node that begins the stretch of path beside a car."""
         distance = self._track[car.station]["distance"] + car.along
         return int(self._node_distances.searchsorted(distance, "right")) - 1
 
     def _beside_path(self, distance: float, left: float) -> Pose:
-        """`distance` from the start, and up to `left` of the path if the road is wide enough."""
+        """Go `distance` from the start, and up to `left` of the path if the road is that wide."""
         track = self._track
         distance = distance % track[-1]["distance"] if track[0]["closed"] else distance
         here = track[max(track["distance"].searchsorted(distance, "right") - 1, 0)]
@@ -199,7 +199,7 @@ class _CachingMapTables(MapTables):
 
 
 def _seen_from(viewer: Pose, other: Pose) -> complex:
-    """Metres ahead + metres to the left * 1j."""
+    """Return metres ahead + metres to the left * 1j."""
     apart = complex(other[0] - viewer[0], other[1] - viewer[1])
     return apart * complex(math.cos(viewer[2]), -math.sin(viewer[2]))
 

@@ -30,7 +30,7 @@ MALFORMED = (
 
 
 def is_zip(path: Path) -> bool:
-    """By its name too, so that a damaged one is reported as what it was meant to be."""
+    """Go by its name too, so that a damaged one is reported as what it was meant to be."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -38,28 +38,28 @@ def is_zip(path: Path) -> bool:
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], bytes]:
-    """The model's attributes, and the file of its weights."""
-    with path.open("rb") as file, _opened(file) as archive:
+    """Return the model's attributes, and the file of its weights."""
+    with path.open("rb") as file, _open_zip(file) as archive:
         if (folder := _folder_of(archive, "policy.pth")) is None:
             if _folder_of(archive, "parameter_list") is not None:
                 raise InputError("it is from Stable Baselines 2, for TensorFlow")
             raise InputError("it has no policy.pth, and so is not from Stable-Baselines3")
-        data = json.loads(_member(archive, folder + "data", LARGEST_DATA))
-        return items_of(data), _member(archive, folder + "policy.pth", LARGEST_WEIGHTS)
+        data = json.loads(_read_member(archive, folder + "data", LARGEST_DATA))
+        return items_of(data), _read_member(archive, folder + "policy.pth", LARGEST_WEIGHTS)
 
 
 def read_weights(content: bytes) -> dict[str, Floats]:
-    """Read-only arrays by name, from what `torch.save` made of a state dict."""
+    """Return read-only arrays by name, from what `torch.save` made of a state dict."""
     if content.startswith(b"\x80"):
         raise InputError("its weights are in the format of PyTorch before 1.6. Save it again")
-    with _opened(io.BytesIO(content)) as archive:
+    with _open_zip(io.BytesIO(content)) as archive:
         if sum(each.file_size for each in archive.infolist()) > LARGEST_WEIGHTS:
             raise InputError(f"its weights unpack to over {LARGEST_WEIGHTS >> 20} MB")
         folder = _folder_of(archive, "data.pkl") or ""
 
         @cache
         def member(name: str) -> bytes:
-            return _member(archive, folder + name, LARGEST_WEIGHTS)
+            return _read_member(archive, folder + name, LARGEST_WEIGHTS)
 
         is_big_endian = folder + "byteorder" in archive.namelist() and member("byteorder") == b"big"
         weights, numbers = {}, 0
@@ -93,7 +93,7 @@ def _are_counts(*values: Any) -> bool:
     return all(isinstance(value, int) and 0 <= value < 2**32 for value in values)
 
 
-def _opened(file: IO[bytes]) -> zipfile.ZipFile:
+def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
     """Python parses the whole listing first, which for millions of members takes minutes."""
     file.seek(max(file.seek(0, io.SEEK_END) - 2**16 - 22, 0))
     _, found, end_record = file.read().rpartition(b"PK\x05\x06")
@@ -112,7 +112,7 @@ def _folder_of(archive: zipfile.ZipFile, member: str) -> str | None:
     return names[0].removesuffix(member) if names else None
 
 
-def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+def _read_member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
     try:
         entry = archive.getinfo(name)
     except KeyError:

@@ -39,16 +39,16 @@ class Layer(NamedTuple):
 
 
 Extractor = dict[str | None, list[Layer]]
-"""By observation: three convolutions and a dense layer, or none for one that is only flattened."""
+"""Each observation has three convolutions and a dense layer, or none if it is only flattened."""
 
 
 @dataclass(frozen=True)
 class Model:
     observations: dict[str | None, spaces.Box]
-    """As `read_observations` gives them. Images have their channels first."""
+    """These are as `read_observations` gives them. Images have their channels first."""
     actions: spaces.Space[Any]
     extractors: list[Extractor]
-    """One that is shared, or the actor's and then the critic's."""
+    """There is one that is shared, or the actor's and then the critic's."""
     trunk: list[Layer]
     actor: list[Layer]
     critic: list[Layer]
@@ -71,7 +71,7 @@ def read_model(path: Path) -> Model:
 
 
 def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
-    """Channels, height and width of what the convolutions make of an image."""
+    """Return the channels, height and width of what the convolutions make of an image."""
     _, height, width = image
     for _, kernel, stride in NATURE_CNN:
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
@@ -79,7 +79,7 @@ def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
 
 
 def _check_algorithm(data: Mapping[str, Any]) -> None:
-    """From the readable copies that SB3 stores beside its pickles."""
+    """Judge by the readable copies that SB3 stores beside its pickles."""
     policy, options = data["policy_class"], data.get("policy_kwargs") or {}
     module = str(policy["__module__"])
     if not module.startswith(("stable_baselines3.", "sb3_contrib.")):
@@ -105,7 +105,7 @@ def _own_name(entry: Mapping[str, Any]) -> str:
 
 
 def _class_name(described: Any, library: str) -> str | None:
-    """From `<class 'module.Name'>`. The module is dropped only if it is part of `library`."""
+    """Parse `<class 'module.Name'>`. The module is dropped only if it is part of `library`."""
     if described is None:
         return None
     name = re.sub(r"^<class '(.*)'>$", r"\1", str(described)[:200])
@@ -140,8 +140,8 @@ class _Weights:
         weight = self.take(f"{name}.weight", *shape)
         return Layer(weight, self.take(f"{name}.bias", len(weight)))
 
-    def perceptron(self, name: str, inputs: int) -> tuple[list[Layer], int]:
-        """Also gives its width. Activations take the odd numbers."""
+    def mlp(self, name: str, inputs: int) -> tuple[list[Layer], int]:
+        """Also return its width. Activations take the odd numbers."""
         layers: list[Layer] = []
         while f"{name}.{2 * len(layers)}.weight" in self.left:
             layers.append(self.layer(f"{name}.{2 * len(layers)}", None, inputs))
@@ -179,9 +179,9 @@ def _model(path: Path, data: Mapping[str, Any], weights: _Weights) -> Model:
         len(layers[-1].bias) if layers else math.prod(observations[key].shape)
         for key, layers in extractors[0].items()
     )
-    trunk, width = weights.perceptron("mlp_extractor.shared_net", width)  # before version 1.8
-    actor, actor_width = weights.perceptron("mlp_extractor.policy_net", width)
-    critic, critic_width = weights.perceptron("mlp_extractor.value_net", width)
+    trunk, width = weights.mlp("mlp_extractor.shared_net", width)  # before version 1.8
+    actor, actor_width = weights.mlp("mlp_extractor.policy_net", width)
+    critic, critic_width = weights.mlp("mlp_extractor.value_net", width)
     outputs = spaces.flatdim(actions)
     actor.append(weights.layer("action_net", outputs, actor_width))
     critic.append(weights.layer("value_net", 1, critic_width))

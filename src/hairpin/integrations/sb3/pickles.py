@@ -15,6 +15,7 @@ from hairpin.arrays import Array
 from hairpin.errors import InputError
 
 _MOST_OPCODES = 200_000  # the weights of a large policy take a few thousand
+_MOST_KEYS, _MOST_CHOICES = 64, 2**20
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT"),
     *("UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
@@ -26,40 +27,40 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 
 @dataclass(eq=False, repr=False)
 class Call:
-    """An object that unpickling would have made by calling `target`."""
+    """Stands for an object that unpickling would have made by calling `target`."""
 
     target: Any
-    """A dotted name, or another call."""
+    """It is a dotted name, or another call."""
     arguments: tuple[Any, ...]
     state: Any = None
     items: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        """Without the module, which differs between versions of a library."""
+        """Leave out the module, which differs between versions of a library."""
         return self.target.rpartition(".")[2] if isinstance(self.target, str) else "object"
 
 
 def read_pickle(content: bytes) -> Any:
     """Globals become dotted names, sets lists, and objects `Call`s. Flaws raise ValueError."""
-    walker, instructions = _Walker(), _instructions(content, _MOST_OPCODES + 1)
+    interpreter, instructions = _Interpreter(), _instructions(content, _MOST_OPCODES + 1)
     if len(instructions) > _MOST_OPCODES:
         raise ValueError(f"a pickle has over {_MOST_OPCODES:,} instructions")
     try:
         for opcode, argument in instructions:
-            walker.follow(opcode, argument)
-        return walker.stack.pop()
+            interpreter.follow(opcode, argument)
+        return interpreter.stack.pop()
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError("a pickle's instructions do not fit together") from error
 
 
 def texts_in(content: bytes) -> list[str]:
-    """The strings near the start of a pickle, which may be of any kind."""
+    """List the strings near the start of a pickle, which may be of any kind."""
     return [argument for _, argument in _instructions(content, 100) if isinstance(argument, str)]
 
 
 def items_of(mapping: Any) -> dict[Any, Any]:
-    """Of a dict or an OrderedDict."""
+    """Return the items of a dict or an OrderedDict."""
     items = mapping.items if isinstance(mapping, Call) else mapping
     if not isinstance(items, dict):
         raise ValueError(f"a pickle has a {type(mapping).__name__} in place of a dict")
@@ -91,7 +92,7 @@ def _instructions(content: bytes, most: int) -> list[tuple[str, Any]]:
         raise ValueError("a pickle is garbled or cut short") from error
 
 
-class _Walker:
+class _Interpreter:
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self.marked: list[list[Any]] = []
@@ -147,18 +148,15 @@ class _Walker:
         raise ValueError(f"a pickle has the instruction {opcode}, which no model needs")
 
     def _take(self, count: int | None) -> tuple[Any, ...]:
-        """That many values off the stack, or else all since the last mark."""
+        """Pop that many values off the stack, or else all since the last mark."""
         if count is not None:
             return tuple(reversed([self.stack.pop() for _ in range(count)]))
         values, self.stack = self.stack, self.marked.pop()
         return tuple(values)
 
 
-_MOST_KEYS, _MOST_CHOICES = 64, 2**20
-
-
 def read_actions(entry: Mapping[str, Any]) -> spaces.Space[Any]:
-    space = _unwrapped(entry)
+    space = _read_space(entry)
     state = items_of(space.state)
     if space.name == "Box":
         low, high = array_of(state["low"]), array_of(state["high"])
@@ -173,11 +171,11 @@ def read_actions(entry: Mapping[str, Any]) -> spaces.Space[Any]:
 
 
 def read_observations(entry: Mapping[str, Any]) -> dict[str | None, spaces.Box]:
-    """In the order that SB3 joins them. Unless they are a dict, the one key is None.
+    """Read them in the order that SB3 joins them. Unless they are a dict, the one key is None.
 
     Choices are one-hot, as both SB3 and Hairpin give them to a network.
     """
-    space = _unwrapped(entry)
+    space = _read_space(entry)
     if space.name != "Dict":
         return {None: _observation(space)}
     parts = items_of(items_of(space.state)["spaces"])
@@ -199,7 +197,7 @@ def _observation(space: Call) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, (int(counts.sum()),))
 
 
-def _unwrapped(entry: Mapping[str, Any]) -> Call:
+def _read_space(entry: Mapping[str, Any]) -> Call:
     space = read_pickle(base64.b64decode(entry[":serialized:"]))
     if not isinstance(space, Call):
         raise ValueError(f"a space is a {type(space).__name__}")

@@ -1,4 +1,4 @@
-"""An SB3 model as a policy."""
+"""An SB3 model as a policy, with an ordinary ActorCritic that computes the same function."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -41,16 +41,16 @@ class SB3Policy(NetworkPolicy):
         boxes = {key: _channels_last(box) for key, box in model.observations.items()}
         origins = {_usual_key(box) if key is None else key: key for key, box in boxes.items()}
         observed = spaces.Dict({key: boxes[origin] for key, origin in origins.items()})
-        super().__init__(self._converted(observed, origins, None))
-
-    def by_default(self, convention: Convention) -> "SB3Policy":
-        return self if self.convention else SB3Policy(self.name, self.model, convention)
+        super().__init__(self._convert(observed, origins, None))
 
     def adapt_to(self, config: Config) -> tuple["SB3Policy", Config]:
         """The world may be another policy's, whose sensor a zip need not share."""
         if config.env.capabilities.has_maps and self.takes_whole_frames(config.sim.camera):
             config = apply_overrides(config, {"sim.sensor": "camera"})
-        return self.by_default(convention_of(config)), config
+        policy = (
+            self if self.convention else SB3Policy(self.name, self.model, convention_of(config))
+        )
+        return policy, config
 
     def bind(self, env: Environment) -> None:
         given = env.observation_space
@@ -60,7 +60,7 @@ class SB3Policy(NetworkPolicy):
         self._check_actions(actions)
         clipped = narrow_space(actions, self.network.settings.action_bounds)
         if (observed, clipped) != (self.observation_space, self.action_space):
-            super().__init__(self._converted(observed, origins, actions).to(self.network.device))
+            super().__init__(self._convert(observed, origins, actions).to(self.network.device))
         super().bind(env)
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
@@ -76,7 +76,7 @@ class SB3Policy(NetworkPolicy):
             named[own] = rows
         return super().forward(named, state)
 
-    def _converted(
+    def _convert(
         self,
         observed: spaces.Dict,
         origins: Mapping[str, str | None],
@@ -86,7 +86,7 @@ class SB3Policy(NetworkPolicy):
         try:
             if actions is None:
                 actions = own_actions(self.model, mirrored)
-            return converted(self.model, observed, origins, actions, mirrored)
+            return convert_model(self.model, observed, origins, actions, mirrored)
         except InputError as error:
             raise InputError(f"Cannot import {self.name}: {str(error).rstrip('.')}.") from error
 
@@ -96,7 +96,7 @@ class SB3Policy(NetworkPolicy):
             fits = own.shape == given.shape
             fits = fits and bool(((own.low <= given.high) & (given.low <= own.high)).all())
         else:
-            fits = type(own) is type(given) and own == given
+            fits = own == given
         if not fits:
             raise InputError(f"{self.name} acts in {own}, but the environment takes {given}.")
 
@@ -106,7 +106,7 @@ class SB3Policy(NetworkPolicy):
         shapes: Mapping[str, tuple[int, ...]],
         source: str,
     ) -> dict[str, _Key]:
-        """The key of `wanted` for each of `shapes` that is used.
+        """Find the key of `wanted` for each of `shapes` that is used.
 
         A vector in a dict is found by its name, and anything else by its shape if need be.
         """
@@ -163,7 +163,7 @@ def _usual_key(box: spaces.Space[Any]) -> str:
     return "camera" if _is_image(box) and (box.shape or ())[2] == 3 else SINGLE_KEY
 
 
-def converted(
+def convert_model(
     model: Model,
     observed: spaces.Dict,
     origins: Mapping[str, str | None],
@@ -175,7 +175,7 @@ def converted(
     Actions are clipped to both the model's bounds and those of `actions`. If `mirrored`, the first
     of them changes sign.
     """
-    settings = _settings(model, origins, mirrored)
+    settings = _network_settings(model, origins, mirrored)
     with torch.random.fork_rng(devices=[]):  # loading should not disturb the caller's numbers
         network = ActorCritic(observed, actions, settings)
     encoder = network.encoder
@@ -215,7 +215,9 @@ def own_actions(model: Model, mirrored: bool) -> spaces.Space[Any]:
     return spaces.Box(low, high, dtype=low.dtype.type)
 
 
-def _settings(model: Model, origins: Mapping[str, str | None], mirrored: bool) -> NetworkSettings:
+def _network_settings(
+    model: Model, origins: Mapping[str, str | None], mirrored: bool
+) -> NetworkSettings:
     widths = {
         len(layers[-1].bias) if layers else 0
         for key, layers in model.extractors[0].items()
@@ -262,7 +264,7 @@ def _fill_standardiser(part: FixedStandardiser, model: Model, key: str | None) -
 
 
 def _feature_order(model: Model, observed: spaces.Dict, origins: Mapping[str, str | None]) -> Ints:
-    """Where each of our encoder's features lies among those of SB3's extractor."""
+    """Find where each of our encoder's features lies among those of SB3's extractor."""
     blocks, start = {}, 0
     for origin, layers in model.extractors[0].items():
         shape = layers[-1].bias.shape if layers else model.observations[origin].shape
