@@ -78,9 +78,8 @@ class MapTables:
         stacked["first_cell"] = _starts(counts)[:-1]
         cell_starts = np.cumsum(np.concatenate([np.zeros(1, np.int32), *counts]), dtype=np.int32)
         indices = [part + np.int32(start) for part, start in zip(members, starts, strict=False)]
-        return Layer(
-            _concatenate(rows, dtype), starts, stacked, cell_starts, np.concatenate(indices)
-        )
+        all_rows = _concatenate(rows, dtype)
+        return Layer(all_rows, starts, stacked, cell_starts, np.concatenate(indices))
 
     def _load_all(
         self, recipe: str, build: Callable[[Scene], list[Records]], types: Sequence[DTypeLike]

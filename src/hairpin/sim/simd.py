@@ -13,14 +13,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-SIMD_WIDTH = 16
+SIMD_WIDTH, PIXEL_BLOCK = 16, 8
 Simd: TypeAlias = Any
-_I32 = ir.IntType(32)
-_VECTOR = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
-_FAST = ("fast",)
-
-PIXEL_BLOCK = 8
-_I8, _F32 = ir.IntType(8), ir.FloatType()
+_I8, _I32, _F32 = ir.IntType(8), ir.IntType(32), ir.FloatType()
+_VECTOR = ir.VectorType(_F32, SIMD_WIDTH)
 _WORDS, _FLOATS = ir.VectorType(_I32, PIXEL_BLOCK), ir.VectorType(_F32, PIXEL_BLOCK)
 
 
@@ -38,13 +34,30 @@ class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
 _SIMD_TYPE = _SimdType()
 
 
+def _splat(builder: Any, value: Any, count: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)([0] * count))
+
+
 def _as_vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if kind == _SIMD_TYPE:
         return value
-    first = builder.insert_element(
-        _VECTOR(None), context.cast(builder, value, kind, types.float32), _I32(0)
-    )
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, SIMD_WIDTH)([0] * SIMD_WIDTH))
+    return _splat(builder, context.cast(builder, value, kind, types.float32), SIMD_WIDTH)
+
+
+def _pointer(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any, spare: int = 0
+) -> Any:
+    """Point to a `vector` of elements of a contiguous array, from a flat `index`.
+
+    Under NUMBA_BOUNDSCHECK they must lie within it, or within the `spare` ones that follow it.
+    """
+    fields = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        size = builder.add(fields.nitems, index.type(spare))
+        for each in index, builder.add(index, index.type(vector.count - 1)):
+            cgutils.do_boundscheck(context, builder, each, size)
+    return builder.bitcast(builder.gep(fields.data, [index]), vector.as_pointer())
 
 
 def _operation(build: Callable[..., Any], result: Any = _SIMD_TYPE) -> Any:
@@ -78,17 +91,13 @@ bits_at_most = _operation(_bits, types.int64)  # bit k says whether a[k] <= b[k]
 zero_where_positive = _operation(_zero_where_positive)  # a, with zeros where b > 0
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    first = _address_of(context, builder, kind, array, index, SIMD_WIDTH)
-    return builder.bitcast(first, _VECTOR.as_pointer())
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def load(_: Any, array: Any, index: Any) -> Any:
     """Load `array.flat[index : index + SIMD_WIDTH]` of a contiguous float32 array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature.args[0], *arguments), align=4)
+        address = _pointer(context, builder, signature.args[0], arguments[0], arguments[1], _VECTOR)
+        return builder.load(address, align=4)
 
     return _SIMD_TYPE(array, types.int64), generate
 
@@ -96,21 +105,10 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(
-            arguments[2], _address(context, builder, signature.args[0], *arguments[:2]), 4
-        )
+        address = _pointer(context, builder, signature.args[0], arguments[0], arguments[1], _VECTOR)
+        builder.store(arguments[2], address, 4)
 
     return types.void(array, types.int64, vector), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """Return the place of the lowest bit that is set. One has to be."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -122,7 +120,7 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
-    apply = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FAST))
+    apply = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["fast"]))
 
     def for_vectors(a: Any, b: Any) -> Any:
         def implementation(a: Any, b: Any) -> Any:
@@ -139,21 +137,6 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
 
-def _address_of(
-    context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, spare: int = 0
-) -> Any:
-    """Return where `count` elements of a contiguous array begin, from a flat `index`.
-
-    Under NUMBA_BOUNDSCHECK they must lie within it, or within the `spare` ones that follow it.
-    """
-    fields = context.make_array(kind)(context, builder, array)
-    if context.enable_boundscheck:
-        size = builder.add(fields.nitems, index.type(spare))
-        for each in index, builder.add(index, index.type(count - 1)):
-            cgutils.do_boundscheck(context, builder, each, size)
-    return builder.gep(fields.data, [index])
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def raise_pixels(
     _: Any, canvas: Any, index: Any, count: Any, rank: Any, slope: Any, colour: Any
@@ -165,19 +148,14 @@ def raise_pixels(
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        canvas, index, count, rank, slope, colour = arguments
-        steps = builder.fmul(
-            _splat(builder, slope), _FLOATS([float(k) for k in range(PIXEL_BLOCK)])
-        )
-        ranks, cap = builder.fadd(_splat(builder, rank), steps), _FLOATS([65535.0] * PIXEL_BLOCK)
+        canvas, index, count = arguments[:3]
+        rank, slope, colour = (_splat(builder, each, PIXEL_BLOCK) for each in arguments[3:])
+        steps = builder.fmul(slope, _FLOATS([float(k) for k in range(PIXEL_BLOCK)]))
+        ranks, cap = builder.fadd(rank, steps), _FLOATS([65535.0] * PIXEL_BLOCK)
         ranks = builder.select(builder.fcmp_ordered("<", ranks, cap), ranks, cap)
         new = builder.shl(builder.fptosi(ranks, _WORDS), _WORDS([16] * PIXEL_BLOCK))
-        new = builder.or_(new, _splat(builder, colour))
-        new = builder.and_(new, _first_lanes(builder, count))
-        first = _address_of(
-            context, builder, signature.args[0], canvas, index, PIXEL_BLOCK, spare=PIXEL_BLOCK
-        )
-        address = builder.bitcast(first, _WORDS.as_pointer())
+        new = builder.and_(builder.or_(new, colour), _first_lanes(builder, count))
+        address = _pointer(context, builder, signature.args[0], canvas, index, _WORDS, PIXEL_BLOCK)
         old = builder.load(address, align=4)
         builder.store(builder.select(builder.icmp_unsigned(">", new, old), new, old), address, 4)
 
@@ -191,16 +169,13 @@ def pack_pixels(_: Any, pixels: Any, out: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pixels, out, index = arguments
-        wide, narrow = ir.VectorType(_I8, 4 * PIXEL_BLOCK), ir.VectorType(_I8, 3 * PIXEL_BLOCK)
-        source = _address_of(context, builder, signature.args[0], pixels, index, PIXEL_BLOCK)
-        loaded = builder.load(builder.bitcast(source, wide.as_pointer()), align=4)
-        kept = ir.VectorType(_I32, 3 * PIXEL_BLOCK)(
-            [k for k in range(4 * PIXEL_BLOCK) if k % 4 != 3]
-        )
+        source = _pointer(context, builder, signature.args[0], pixels, index, _WORDS)
+        words = builder.load(source, align=4)
+        channels = builder.bitcast(words, ir.VectorType(_I8, 4 * PIXEL_BLOCK))
+        kept = [k for k in range(4 * PIXEL_BLOCK) if k % 4 != 3]
+        rgb = builder.shuffle_vector(channels, channels, ir.VectorType(_I32, len(kept))(kept))
         offset = builder.mul(index, index.type(3))
-        target = _address_of(context, builder, signature.args[1], out, offset, 3 * PIXEL_BLOCK)
-        target = builder.bitcast(target, narrow.as_pointer())
-        builder.store(builder.shuffle_vector(loaded, loaded, kept), target, 1)
+        builder.store(rgb, _pointer(context, builder, signature.args[1], out, offset, rgb.type), 1)
 
     return types.void(pixels, out, types.int64), generate
 
@@ -213,8 +188,3 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     unused = builder.select(builder.icmp_signed("<", unused, _I32(0)), _I32(0), unused)
     address = builder.gep(table, [_I32(0), unused])
     return builder.load(builder.bitcast(address, _WORDS.as_pointer()), align=4)
-
-
-def _splat(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, PIXEL_BLOCK)(None), value, _I32(0))
-    return builder.shuffle_vector(vector, vector, _WORDS([0] * PIXEL_BLOCK))

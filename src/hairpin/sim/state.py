@@ -5,9 +5,11 @@ Positions are float32 metres from their scene's origin, which is in `MapTables.o
 
 import numpy as np
 
+from hairpin.maps.scene import AgentKind
 from hairpin.sim.jit import Record, inlined, kernel, record_type
 
 ACTION_HISTORY = 3
+VEHICLE, PEDESTRIAN, CYCLIST = map(int, AgentKind)
 
 WORLD = record_type(
     seed="u8",  # with the scene, decides everything random about this episode

@@ -139,7 +139,7 @@ class CarlaTraffic(Traffic):
 
     def _judge(self) -> None:
         report, driver = self.report[0, 0], self._driver
-        rules.check_rules(self.state, 0, 0, report, self.map.nodes.rows, self.map, self.rules)
+        rules.check_rules(self.state, 0, 0, report, self.map, self.rules)
         if self._touches(report):
             driver["failed"] = True
             driver["response"] = max(driver["response"], self.rules["on_collision"])

@@ -91,7 +91,7 @@ _CORNER_AHEAD = (6.0, 22.0)  # car lengths from a start, far enough to arrive at
 
 
 @kernel
-def sample_controls(world: Record, controls: Record, rules: Record) -> None:
+def _sample_controls(world: Record, controls: Record, rules: Record) -> None:
     controls.history[:] = 0
     controls.queue[:] = 0
     controls.traction = 1 + _sample_within(world, rules.spread)
@@ -107,17 +107,20 @@ def _sample_within(world: Record, reach: float) -> float:
 
 
 @kernel
-def command(body: Record, controls: Record, action: Floats, rules: Record) -> None:
+def _take_action(body: Record, racer: Record, action: Floats, row: Record, rules: Record) -> None:
     steering = min(max(action[0], -rules.steer_limit), rules.steer_limit)
     throttle = min(max(action[1], rules.throttle_min), rules.throttle_max)
     record_action(body, steering, throttle)
+    history = racer.controls.history
     for index in range(2 * rules.history - 1, 1, -1):
-        controls.history[index] = controls.history[index - 2]
-    controls.history[0], controls.history[1] = steering, throttle
+        history[index] = history[index - 2]
+    history[0], history[1] = steering, throttle
+    row.steering_change = body.actions[0, 0] - body.actions[1, 0]
+    row.throttle = body.actions[0, 1]
 
 
 @kernel
-def apply_controls(body: Record, controls: Record, car: Record, tick: int) -> None:
+def _apply_controls(body: Record, controls: Record, car: Record, tick: int) -> None:
     """Drive one tick. A delay that ends within it blends the two actions that share it."""
     queue, whole = controls.queue, int(controls.delay)
     queue[tick % _QUEUE, 0], queue[tick % _QUEUE, 1] = body.actions[0, 0], body.actions[0, 1]
@@ -147,16 +150,13 @@ def begin(
         for _ in range(_START_ATTEMPTS):
             # On an open track, half of it is left to drive.
             places = len(track) - 1 if track[0].closed else len(track) // 4
-            rearmost = (
-                _sample_start(world, track, places, car, rules) if rules.start_anywhere else 0
-            )
+            rear = _sample_start(world, track, places, car, rules) if rules.start_anywhere else 0
             clear = True
             for slot in range(bodies.shape[1]):
-                station = station_ahead(track, rearmost, slot * GRID_GAP * car.length)
+                station = station_ahead(track, rear, slot * GRID_GAP * car.length)
                 _place_on_grid(world, bodies[w, slot], racers[w, slot], track, station, car, rules)
-                clear &= (
-                    find_touched_obstacle(obstacles, world.scene, bodies[w, slot]) == HIT_NOTHING
-                )
+                hit = find_touched_obstacle(obstacles, world.scene, bodies[w, slot])
+                clear &= hit == HIT_NOTHING
             if clear:
                 break
 
@@ -166,10 +166,8 @@ def _sample_start(world: Record, track: Records, places: int, car: Record, rules
     best, longest = 0, -1.0
     for _ in range(rules.start_draws):
         station = integer(world, places)
-        near, far = (
-            station_ahead(track, station, _CORNER_AHEAD[0] * car.length),
-            station_ahead(track, station, _CORNER_AHEAD[1] * car.length),
-        )
+        near = station_ahead(track, station, _CORNER_AHEAD[0] * car.length)
+        far = station_ahead(track, station, _CORNER_AHEAD[1] * car.length)
         seconds = (track[far].time - track[near].time) % track[len(track) - 1].time
         if seconds > longest:
             best, longest = station, seconds
@@ -209,7 +207,7 @@ def _reset_racer(
 ) -> None:
     """Begin the episode of a car that stands `along` metres beyond a station."""
     reset_body(body, True)
-    sample_controls(world, racer.controls, rules)
+    _sample_controls(world, racer.controls, rules)
     body.length, body.width, body.height = car.length, car.width, car.height
     racer.station = station
     racer.start = racer.furthest = racer.stall_mark = track[station].distance + along
@@ -244,12 +242,9 @@ def advance(
             _move(world, cars, racers[w], obstacles, car)
             for slot in range(len(cars)):
                 if cars[slot].active:
-                    _update_progress(
-                        world, cars[slot], racers[w, slot], report[w, slot], track, car
-                    )
-                    _check_termination(
-                        world, cars[slot], racers[w, slot], report[w, slot], track, rules
-                    )
+                    racer, row = racers[w, slot], report[w, slot]
+                    _update_progress(world, cars[slot], racer, row, track, car)
+                    _check_termination(world, cars[slot], racer, row, track, rules)
 
 
 @kernel
@@ -304,15 +299,6 @@ def advance_to(
 
 
 @kernel
-def _take_action(
-    body: Record, racer: Record, action: Floats, report: Record, rules: Record
-) -> None:
-    command(body, racer.controls, action, rules)
-    report.steering_change = body.actions[0, 0] - body.actions[1, 0]
-    report.throttle = body.actions[0, 1]
-
-
-@kernel
 def _reference_time(track: Records, station: int, along: float) -> float:
     here, ahead = track[station], track[station + 1]
     return float(here.time + along / (ahead.distance - here.distance) * (ahead.time - here.time))
@@ -322,7 +308,7 @@ def _reference_time(track: Records, station: int, along: float) -> float:
 def _move(world: Record, cars: Records, racers: Records, obstacles: Layer, car: Record) -> None:
     for slot in range(len(cars)):
         if cars[slot].active:
-            apply_controls(cars[slot], racers[slot].controls, car, world.tick)
+            _apply_controls(cars[slot], racers[slot].controls, car, world.tick)
         else:
             cars[slot].present = False
     for slot in range(len(cars)):

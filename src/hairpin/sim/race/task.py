@@ -84,14 +84,8 @@ class Race(Task):
 
         `poses` [worlds, 3] are x, y and heading in the map file's own frame.
         """
-        given = (
-            self.worlds,
-            self.bodies,
-            self.racers,
-            starting,
-            self._to_local(poses[:, None])[:, 0],
-        )
-        rules.begin_at(*given, self.courses, self.car, self.rules)
+        state, local = (self.worlds, self.bodies, self.racers), self._to_local(poses[:, None])
+        rules.begin_at(*state, starting, local[:, 0], self.courses, self.car, self.rules)
 
     def advance_to(self, actions: Floats, poses: Floats, hits: Ints) -> None:
         """Judge a step of such cars, and fill in the report.

@@ -15,10 +15,9 @@ from hairpin.sim.jit import Record, Records, as_record, kernel, record_type
 from hairpin.sim.map_tables import Layer, Table, cell_at, members_of, origin_of, rows_of
 from hairpin.sim.sensors.base import Sensor
 from hairpin.sim.sensors.surfaces import Patch, long_line, road_surfaces
-from hairpin.sim.state import to_body_frame, wrap_angle
+from hairpin.sim.state import PEDESTRIAN, to_body_frame, wrap_angle
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
-from hairpin.sim.traffic.logs import PEDESTRIAN
 from hairpin.sim.traffic.signals import SIGN, before_line, has_stopped_for
 from hairpin.sim.traffic.task import Traffic
 

@@ -64,24 +64,19 @@ def lane_surface(lane: Lane) -> Patch:
     return Patch(strip(left[kept], right[kept]), lane.elevation[kept[1:]])
 
 
-def painted_line(points: Floats, elevation: Floats, width: float, aside: float = 0.0) -> Patch:
-    """Return a band of rectangles whose middle is `aside` metres left of a line."""
-    steps = np.diff(points, axis=0)
-    lengths = np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-9)
-    normals = steps[:, ::-1] * (-1, 1) / lengths
-    left, right = (aside + width / 2) * normals, (aside - width / 2) * normals
-    corners = points[:-1] + left, points[:-1] + right, points[1:] + right, points[1:] + left
-    return Patch(np.stack(corners, axis=1), elevation[1:])
-
-
 def long_line(points: Floats, elevation: Floats, width: float, aside: float = 0.0) -> Patch:
-    """Do as `painted_line` does, in as few pieces of bounded length as keep its shape."""
+    """Return a band `aside` metres left of a line, in as few rectangles as keep its shape."""
     kept = simplify_bounded(points)
     along = stations(points)
     pieces = np.append(0, np.ceil(np.diff(along[kept]) / _LONGEST_PANEL).cumsum())
     cuts = np.interp(np.arange(pieces[-1] + 1), pieces, along[kept])
     ends = interpolate(cuts, along, np.column_stack([points, elevation]))
-    return painted_line(ends[:, :2], ends[:, 2], width, aside)
+    start, end = ends[:-1, :2], ends[1:, :2]
+    lengths = np.maximum(np.linalg.norm(end - start, axis=1, keepdims=True), 1e-9)
+    normals = (end - start)[:, ::-1] * (-1, 1) / lengths
+    left, right = (aside + width / 2) * normals, (aside - width / 2) * normals
+    corners = start + left, start + right, end + right, end + left
+    return Patch(np.stack(corners, axis=1), ends[1:, 2])
 
 
 def zebra(crossing: Crosswalk) -> Floats:
@@ -144,9 +139,5 @@ def _make_convex(patch: Patch) -> Patch:
     is_convex = (turns > 0).all(axis=1)
     a, b, c, d = patch.corners[~is_convex].transpose(1, 0, 2)
     halves = [np.stack([far, b, (b + c) / 2, c], axis=1) for far in (a, d)]
-    heights = [
-        patch.elevation[is_convex],
-        patch.elevation[~is_convex],
-        patch.elevation[~is_convex],
-    ]
+    heights = [patch.elevation[is_convex], patch.elevation[~is_convex], patch.elevation[~is_convex]]
     return Patch(np.concatenate([patch.corners[is_convex], *halves]), np.concatenate(heights))

@@ -12,8 +12,7 @@ from hairpin.sim.contact import LEVEL_GAP, on_same_level
 from hairpin.sim.dynamics import compute_controls, compute_jerks
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.map_tables import Layer, cell_at, members_of, project, rows_of
-from hairpin.sim.state import to_body_frame
-from hairpin.sim.traffic.logs import CYCLIST, PEDESTRIAN, VEHICLE
+from hairpin.sim.state import CYCLIST, PEDESTRIAN, VEHICLE, to_body_frame
 from hairpin.sim.traffic.network import CROSSING
 from hairpin.sim.traffic.route import next_node, point_on, speed_limit, walk
 from hairpin.sim.traffic.signals import RED, SIGN, YELLOW, has_stopped_for, signal_state
@@ -36,7 +35,7 @@ _CLEARANCE, _FURTHEST_SHIFT, _EDGE_REACH = 0.35, 1.2, 6.5  # metres
 _LARGE_LENGTH, _LARGE_WIDTH = 5.4, 2.1  # metres, of a car that may come the other way
 _BEHIND = 3.0  # metres past a bend within which a vehicle still runs wide
 _SAME_BEND = 15.0  # metres between the tightest points of two lanes
-WAITING_ROOM = 9.0  # metres before a bend that an oncoming vehicle needs to get back in lane
+_WAITING_ROOM = 9.0  # metres before a bend that an oncoming vehicle needs to get back in lane
 
 
 @kernel
@@ -84,9 +83,9 @@ def plan_motion(
     horizon = body.length + 8 + speed * _HEADWAY + speed**2 / (2 * _BRAKING)
     to_bend, apex, side = 0.0, -1, 0.0
     if body.kind == VEHICLE:
-        to_bend, apex, side = next_bend(nodes, driver, horizon + WAITING_ROOM)
+        to_bend, apex, side = _next_bend(nodes, driver, horizon + _WAITING_ROOM)
     if apex >= 0 and to_bend < 2 * body.length:
-        shift = shift_from_edge(body, nodes[apex], side, maps.obstacles, world.scene)
+        shift = _shift_from_edge(body, nodes[apex], side, maps.obstacles, world.scene)
         x, y = x - shift * nodes[node].sin, y + shift * nodes[node].cos
     ahead, left = to_body_frame(body, x, y)
     if ahead < 0:  # straight behind, the usual arc would lead away for ever
@@ -94,18 +93,18 @@ def plan_motion(
     # From the rear axle, which is the part of a car that moves straight ahead.
     curvature = 2 * left / max((ahead + 0.3 * body.length) ** 2 + left**2, 1e-3)
 
-    wanted, to_line = _road_ahead(state, w, index, nodes, horizon, maps, rules)
+    wanted, to_line = _road_ahead(state, w, index, horizon, maps, rules)
     push = _ACCELERATION * (1 - (speed / wanted) ** 4)
     bodies, here = state.bodies[w, : state.episodes[w].bodies], nodes[driver.node]
     is_on_lane = apex >= 0 and nodes[apex].log_index < 0  # a logged path has no lane to share
-    if is_on_lane and is_narrow(body, nodes[apex], maps.obstacles, world.scene):
-        to_wait = gap_to_wait(bodies, state.drivers[w], index, nodes, to_bend, nodes[apex])
+    if is_on_lane and _is_narrow(body, nodes[apex], maps.obstacles, world.scene):
+        to_wait = _gap_to_wait(bodies, state.drivers[w], index, nodes, to_bend, nodes[apex])
         to_line = min(to_line, to_wait)
     push = min(push, _idm_acceleration(speed, to_line + _GAP - 1.0, 0.0))
     if body.kind != PEDESTRIAN:
         gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon)
         push = min(push, _idm_acceleration(speed, gap, its_speed))
-    elif must_wait(bodies, index, here, driver.along):
+    elif _must_wait(bodies, index, here, driver.along):
         push = -2 * _BRAKING
     return curvature, push
 
@@ -119,16 +118,11 @@ def _idm_acceleration(speed: float, gap: float, its_speed: float) -> float:
 
 @kernel
 def _road_ahead(
-    state: TrafficState,
-    w: int,
-    index: int,
-    nodes: Records,
-    horizon: float,
-    maps: TrafficMap,
-    rules: Record,
+    state: TrafficState, w: int, index: int, horizon: float, maps: TrafficMap, rules: Record
 ) -> tuple[float, float]:
     """Return the speed that limits and bends allow, and metres to a line to stop at."""
     world, body, driver = state.worlds[w], state.bodies[w, index], state.drivers[w, index]
+    nodes = rows_of(maps.nodes, world.scene)
     node, forks, metres = driver.node, driver.forks, -driver.along
     wanted = cruising_speed(body, nodes[node], rules)
     while node >= 0 and metres < horizon:
@@ -161,9 +155,8 @@ def _nearest_obstruction(
             continue
         reach = horizon + other.length + _FORESIGHT * abs(other.speed)
         if (other.x - body.x) ** 2 + (other.y - body.y) ** 2 < reach * reach:
-            metres, speed = _obstruction(
-                body, driver, other, nodes, min(horizon, gap + body.length)
-            )
+            limit = min(horizon, gap + body.length)
+            metres, speed = _obstruction(body, driver, other, nodes, limit)
             if metres < gap:
                 gap, its_speed = metres, speed
     return gap, its_speed
@@ -213,7 +206,7 @@ def _reaches(
 
 
 @kernel
-def must_wait(bodies: Records, index: int, node: Record, along: float) -> bool:
+def _must_wait(bodies: Records, index: int, node: Record, along: float) -> bool:
     """Return whether a pedestrian has a vehicle in its way, or at a kerb sees one coming."""
     body, at_kerb = bodies[index], node.kind == CROSSING and along < _AT_KERB
     room = (body.length + body.width) / 2
@@ -231,7 +224,7 @@ def must_wait(bodies: Records, index: int, node: Record, along: float) -> bool:
 
 
 @kernel
-def next_bend(nodes: Records, driver: Record, horizon: float) -> tuple[float, int, float]:
+def _next_bend(nodes: Records, driver: Record, horizon: float) -> tuple[float, int, float]:
     """Return metres to the next tight bend, its tightest node, and 1 if it turns left, or -1.
 
     A bend is 0 m away until it is well behind. The node is -1 if none starts within `horizon`.
@@ -257,7 +250,7 @@ def next_bend(nodes: Records, driver: Record, horizon: float) -> tuple[float, in
 
 
 @kernel
-def shift_from_edge(body: Record, apex: Record, side: float, edges: Layer, scene: int) -> float:
+def _shift_from_edge(body: Record, apex: Record, side: float, edges: Layer, scene: int) -> float:
     """Return the metres left of its lane's centre at which a vehicle clears a bend's edges."""
     left, right = _room_beside(body, apex, edges, scene)
     inside, outside = (left, right) if side > 0 else (right, left)
@@ -268,7 +261,7 @@ def shift_from_edge(body: Record, apex: Record, side: float, edges: Layer, scene
 
 
 @kernel
-def gap_to_wait(
+def _gap_to_wait(
     bodies: Records, drivers: Records, index: int, nodes: Records, start: float, apex: Record
 ) -> float:
     """Return metres from a vehicle's front to where it yields to an oncoming one, or 1e6.
@@ -282,7 +275,7 @@ def gap_to_wait(
         other, driver = bodies[other_index], drivers[other_index]
         if not other.present or other_index == index or other.kind != VEHICLE or driver.node < 0:
             continue
-        its_node = next_bend(nodes, driver, start)[1]
+        its_node = _next_bend(nodes, driver, start)[1]
         if its_node < 0:
             continue
         its = nodes[its_node]
@@ -291,12 +284,12 @@ def gap_to_wait(
         sweeps = _SWING * (body.length**2 * apex.bend + other.length**2 * its.bend)
         is_too_close = sweeps + (body.width + other.width) / 2 > apex.half_width + its.half_width
         if is_near and is_oncoming and is_too_close:
-            return float(start - body.length / 2 - WAITING_ROOM)
+            return float(start - body.length / 2 - _WAITING_ROOM)
     return 1e6
 
 
 @kernel
-def is_narrow(body: Record, apex: Record, edges: Layer, scene: int) -> bool:
+def _is_narrow(body: Record, apex: Record, edges: Layer, scene: int) -> bool:
     """Return whether a large car overhangs its lane in a bend with an edge on either side.
 
     The edges tell a road from a junction in maps that mark none.
@@ -312,8 +305,8 @@ def blocks_narrow_bend(
     body: Record, driver: Record, nodes: Records, edges: Layer, scene: int
 ) -> bool:
     """Return whether a vehicle stands in or before a narrow bend, in an oncoming one's way."""
-    apex = next_bend(nodes, driver, body.length / 2 + WAITING_ROOM)[1]
-    return bool(body.kind == VEHICLE and apex >= 0 and is_narrow(body, nodes[apex], edges, scene))
+    apex = _next_bend(nodes, driver, body.length / 2 + _WAITING_ROOM)[1]
+    return bool(body.kind == VEHICLE and apex >= 0 and _is_narrow(body, nodes[apex], edges, scene))
 
 
 @kernel

@@ -1,5 +1,7 @@
 """What one tick of a controlled agent's driving amounted to."""
 
+from numba.cpython.unsafe.numbers import trailing_zeros
+
 from hairpin.arrays import Floats
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.active_agents import INDEX, REACH, X, Y, column, reach_of
@@ -11,22 +13,12 @@ from hairpin.sim.contact import (
     pose_during_tick,
 )
 from hairpin.sim.jit import Record, Records, inlined, kernel
-from hairpin.sim.map_tables import Layer, cell_at, members_near, members_of, project
-from hairpin.sim.simd import SIMD_WIDTH, bits_at_most, lowest_bit
-from hairpin.sim.state import HIT_BODY, HIT_NOTHING, to_body_frame
-from hairpin.sim.traffic.logs import PEDESTRIAN, VEHICLE
+from hairpin.sim.map_tables import Layer, cell_at, members_near, members_of, project, rows_of
+from hairpin.sim.simd import SIMD_WIDTH, bits_at_most
+from hairpin.sim.state import HIT_BODY, HIT_NOTHING, PEDESTRIAN, VEHICLE, to_body_frame
+from hairpin.sim.traffic import signals
 from hairpin.sim.traffic.route import speed_limit
-from hairpin.sim.traffic.signals import (
-    GREEN,
-    RED,
-    SIGN,
-    YELLOW,
-    has_stopped_at,
-    is_same_line,
-    line_reached,
-    record_stop,
-    signal_state,
-)
+from hairpin.sim.traffic.signals import GREEN, RED, SIGN, YELLOW
 from hairpin.sim.traffic.state import LOG, TrafficMap, TrafficState
 
 _HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
@@ -49,7 +41,7 @@ def check_collision(
         reach = column(columns, REACH, first) + own_reach
         near = bits_at_most(dx * dx + dy * dy, reach * reach)
         while near:
-            other, near = int(columns[INDEX, first + lowest_bit(near)]), near & (near - 1)
+            other, near = int(columns[INDEX, first + trailing_zeros(near)]), near & (near - 1)
             touch = other != index and bodies_touch(body, bodies[other])
             if touch and (partner < 0 or other == driver.partner):
                 partner = other
@@ -76,15 +68,11 @@ def has_just_appeared(state: TrafficState, w: int, index: int, maps: TrafficMap)
     """Return whether a body's log brought it out of nowhere, too late for anyone to avoid it."""
     if state.drivers[w, index].control != LOG:
         return False
-    world, episode, log_index = state.worlds[w], state.episodes[w], state.bodies[w, index].log_index
-    logged_agents = (
-        maps.logged_agents.starts[world.scene + 1] - maps.logged_agents.starts[world.scene]
-    )
+    world, log_index = state.worlds[w], state.bodies[w, index].log_index
+    agents, frames = rows_of(maps.logged_agents, world.scene), rows_of(maps.frames, world.scene)
     for ticks_ago in (1, _REACTION_TICKS):
-        step = episode.first_step + max(world.tick - ticks_ago, 0)
-        if not maps.frames.rows[
-            maps.frames.starts[world.scene] + step * logged_agents + log_index
-        ].valid:
+        step = state.episodes[w].first_step + max(world.tick - ticks_ago, 0)
+        if not frames[step * len(agents) + log_index].valid:
             return True
     return False
 
@@ -133,24 +121,20 @@ def _update_road_side(obstacles: Layer, scene: int, body: Record, driver: Record
 
 @inlined
 def check_stop_lines(
-    world: Record,
-    episode: Record,
-    body: Record,
-    driver: Record,
-    report: Record,
-    maps: TrafficMap,
-    rules: Record,
+    state: TrafficState, w: int, slot: int, report: Record, maps: TrafficMap, rules: Record
 ) -> None:
-    reached, crossed = line_reached(maps.stops, world.scene, body)
+    world, episode = state.worlds[w], state.episodes[w]
+    body, driver = state.bodies[w, slot], state.drivers[w, slot]
+    reached, crossed = signals.line_reached(maps.stops, world.scene, body)
     if reached >= 0 and body.kind != PEDESTRIAN:
         stop = maps.stops.rows[reached]
-        shown = signal_state(stop, world, episode, maps.lights, rules)
+        shown = signals.signal_state(stop, world, episode, maps.lights, rules)
         if shown not in (GREEN, YELLOW):
             shown = _shared_signal_state(stop, world, episode, body, maps, rules)
         report.red_light |= crossed and shown == RED
         report.step_creep += max(body.speed, 0.0) * TICK_SECONDS if shown == RED else 0.0
-        report.stop_sign |= crossed and shown == SIGN and not has_stopped_at(stop, driver)
-    record_stop(body, driver)
+        report.stop_sign |= crossed and shown == SIGN and not signals.has_stopped_at(stop, driver)
+    signals.record_stop(body, driver)
 
 
 @kernel
@@ -162,8 +146,8 @@ def _shared_signal_state(
     start, end = members_near(maps.stops, world.scene, body.x, body.y)
     for member in range(start, end):
         other = maps.stops.rows[maps.stops.members[member]]
-        if is_same_line(stop, other):
-            shown = signal_state(other, world, episode, maps.lights, rules)
+        if signals.is_same_line(stop, other):
+            shown = signals.signal_state(other, world, episode, maps.lights, rules)
             if shown in (GREEN, YELLOW):
                 return shown
             if shown == RED or (shown == SIGN and strictest != RED):

@@ -10,10 +10,10 @@ from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry, entries_of
-from hairpin.maps.scene import AgentKind, Log, Scene
+from hairpin.maps.scene import Log, Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.map_tables import load_or_build, origin_of, split_segments
-from hairpin.sim.state import wrap_angle
+from hairpin.sim.state import VEHICLE, wrap_angle
 from hairpin.sim.traffic.network import movers
 
 # One for each agent of the log, in its order.
@@ -36,7 +36,6 @@ ARRIVED = 2.0  # metres from its goal within which an agent has nowhere to go
 CONTROL_MODES = ("vehicles", "agents", "recorder", "everyone")
 VEHICLES, AGENTS, RECORDER, EVERYONE = range(4)
 _LAST_ROLL = 0.5  # metres, which a car that is coming to a halt covers by itself
-VEHICLE, PEDESTRIAN, CYCLIST = map(int, AgentKind)
 
 _UNLOGGED = -1
 
@@ -151,21 +150,17 @@ def has_someone_to_control(entry: Entry, settings: TrafficSettings) -> bool:
 
 def _count_agents(entry: Entry, settings: TrafficSettings) -> Ints:
     first, last = settings.start_step, settings.start_step + settings.variety.latest_start
+    control = CONTROL_MODES.index(settings.control)
 
     def count(scene: Scene) -> list[Ints]:
         logged, log = _UNLOGGED, scene.log
         if log is not None and len(log.ids):
-            starts = build_poses(scene, log)[:, : max(log.valid.shape[1] - 1, 1)][
-                :, first : last + 1
-            ]
-            logged = _count_busiest_step(
-                build_logged_agents(scene), starts.copy(), CONTROL_MODES.index(settings.control)
-            )
+            stop = min(max(log.valid.shape[1] - 1, 1), last + 1)
+            starts = build_poses(scene, log)[:, first:stop].copy()
+            logged = _count_busiest_step(build_logged_agents(scene), starts, control)
         return [np.array([logged, scene.length > 0], np.int64)]
 
-    return load_or_build(
-        entry, f"agent count {settings.control} {first} {last}", count, [np.int64]
-    )[0]
+    return load_or_build(entry, f"agent count {control} {first} {last}", count, [np.int64])[0]
 
 
 @kernel

@@ -126,10 +126,8 @@ def _add_crossings(nodes: Records) -> Records:
     leave, join = crossing_places(nodes).T
     crossings = np.zeros(len(leave), NODE)
     for axis in "xyz":
-        crossings[f"a{axis}"], crossings[f"b{axis}"] = (
-            nodes[f"b{axis}"][leave],
-            nodes[f"a{axis}"][join],
-        )
+        crossings[f"a{axis}"] = nodes[f"b{axis}"][leave]
+        crossings[f"b{axis}"] = nodes[f"a{axis}"][join]
     dx, dy = crossings["bx"] - crossings["ax"], crossings["by"] - crossings["ay"]
     crossings["length"] = lengths = np.hypot(dx, dy)
     crossings["cos"], crossings["sin"], crossings["half_width"] = dx / lengths, dy / lengths, 1
@@ -235,16 +233,14 @@ def crossing_places(nodes: Records) -> Ints:
     walks = np.flatnonzero(nodes["kind"] == LaneKind.SIDEWALK)
     starts, ends = (np.column_stack([nodes[end + axis] for axis in "xyz"]) for end in "ab")
     forward = np.column_stack([nodes["cos"], nodes["sin"], np.zeros(len(nodes))])
-    spaced = walks[
-        np.unique(nodes["length"][walks].cumsum() // _CROSSING_SPACING, return_index=True)[1]
-    ]
+    stretches = nodes["length"][walks].cumsum() // _CROSSING_SPACING
+    spaced = walks[np.unique(stretches, return_index=True)[1]]
     spaced = spaced[nodes["branches"][spaced] == 1]
     if not len(spaced):
         return np.empty((0, 2), int)
     roads, places = KDTree(ends[nodes["kind"] == LaneKind.DRIVING]), []
-    for node, found in zip(
-        spaced, KDTree(starts[walks]).query_ball_point(ends[spaced], _WIDEST), strict=True
-    ):
+    nearby = KDTree(starts[walks]).query_ball_point(ends[spaced], _WIDEST)
+    for node, found in zip(spaced, nearby, strict=True):
         near = walks[sorted(found)]
         across = starts[near] - ends[node]
         widths = np.linalg.norm(across, axis=1)

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from hairpin.arrays import Bools, Floats, Ints
+from hairpin.maps.scene import LaneKind
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import Layer, members_near, rows_of
-from hairpin.sim.state import mix
+from hairpin.sim.state import PEDESTRIAN, mix
+from hairpin.sim.traffic.state import POLICY
 
-_SIDEWALK = 2
+_SIDEWALK = int(LaneKind.SIDEWALK)
 LANE_REACH = 3.0  # metres from a lane's centre within which a body is on it
 
 
@@ -73,9 +75,9 @@ def advance_on_route(nodes: Records, body: Record, driver: Record) -> None:
 
 
 @inlined
-def find_lane_under(layer: Layer, scene: int, body: Record, on_foot: bool) -> int:
+def find_lane_under(layer: Layer, scene: int, body: Record) -> int:
     """Return the node that a body is on, or -1. Of lanes that overlap, prefer one its way."""
-    best, least = np.int64(-1), 1e9
+    best, least, on_foot = np.int64(-1), 1e9, body.kind == PEDESTRIAN
     start, end = members_near(layer, scene, body.x, body.y)
     for member in range(np.uint64(start), np.uint64(end)):
         index = np.uint32(layer.members[member])
@@ -160,3 +162,13 @@ def trace_routes(
                 if left <= 0 or metres > nodes[node].length:
                     break
                 metres, left = metres + min(gap, left), left - gap
+
+
+@inlined
+def find_lane(body: Record, driver: Record, network: Layer, scene: int) -> None:
+    nodes, lane = rows_of(network, scene), driver.node
+    if not driver.routed and driver.control == POLICY:
+        lane = track_lane(nodes, driver.lane, body)
+        if lane < 0:
+            lane = find_lane_under(network, scene, body)
+    measure_lane(nodes, lane, body, driver)

@@ -19,10 +19,9 @@ from hairpin.maps.scene import AgentKind, LaneKind
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, find_touched_obstacle
 from hairpin.sim.jit import Record, Records, kernel, record_type
 from hairpin.sim.map_tables import Layer, MapTables, cell_at, members_of, project, rows_of
-from hairpin.sim.state import HIT_EDGE, HIT_NOTHING, place, reset_body
+from hairpin.sim.state import HIT_EDGE, HIT_NOTHING, PEDESTRIAN, place, reset_body
 from hairpin.sim.step import Step
 from hairpin.sim.traffic.comfort import end_trace, report_comfort
-from hairpin.sim.traffic.logs import PEDESTRIAN
 from hairpin.sim.traffic.network import NODE, build_route_nodes
 from hairpin.sim.traffic.route import distance_to_goal, height_on, measure_lane
 from hairpin.sim.traffic.rules import RESPONSES
@@ -31,7 +30,7 @@ from hairpin.sim.traffic.starts import restart, sample_goal
 from hairpin.sim.traffic.state import NOBODY, TrafficMap, TrafficState
 from hairpin.sim.traffic.task import Traffic
 
-ROUTE_STATE = record_type(
+DRIVE = record_type(
     route_length="f4",
     route_covered="f4",
     outside_lane_distance="f4",  # all as metres of the route
@@ -106,42 +105,34 @@ class RouteTask(Traffic):
         self.lengths = np.array([route.length for route in routes])
         seconds = _GRACE_SECONDS + settings.route.seconds_per_metre * self.lengths
         self.ticks = np.minimum(seconds / TICK_SECONDS, _LONGEST_TICKS).round()
-        self.progresses, self.route_events = (
-            np.zeros(worlds, ROUTE_STATE),
-            np.zeros(worlds, ROUTE_EVENTS),
-        )
-        self.state_arrays += (self.progresses,)
+        self.drives = np.zeros(worlds, DRIVE)
+        self.route_events = np.zeros(worlds, ROUTE_EVENTS)
+        self.state_arrays += (self.drives,)
         self.events = ("success", *self.events)
         self.measured = self.measured | {"light_met": "has_lights", "stop_met": "has_signs"}
         self.measured["collision_other"] = "has_edges"
-        self.endings, self.details = np.zeros_like(self.progresses), np.full(worlds, "", object)
+        self.endings, self.details = np.zeros_like(self.drives), np.full(worlds, "", object)
 
     def begin(self, span: slice, starting: Bools) -> None:
         super().begin(span, starting)
-        state, progresses = self.state_in(span), self.progresses[span]
+        state, drives = self.state_in(span), self.drives[span]
         scenes = state.worlds["scene"][starting]
-        progresses[starting] = np.zeros((), ROUTE_STATE)
-        progresses["route_length"][starting] = self.lengths[scenes]
-        progresses["met_at"][starting] = -1e9
+        drives[starting] = np.zeros((), DRIVE)
+        drives["route_length"][starting] = self.lengths[scenes]
+        drives["met_at"][starting] = -1e9
         state.episodes["ticks"][starting] = self.ticks[scenes]
         _place_on_route(state, starting, self.firsts, self.map, self.car, self.rules)
 
     def advance(self, span: slice, actions: Array) -> None:
-        state, route_events, report = (
-            self.state_in(span),
-            self.route_events[span],
-            self.report[span],
-        )
-        route_events.view(np.uint8).fill(0)
+        state, events, report = self.state_in(span), self.route_events[span], self.report[span]
+        events.view(np.uint8).fill(0)
         for _ in range(self.repeat):
             super().advance(span, actions)
-            _check_criteria(
-                state, self.progresses[span], route_events, report, self.map, self.patience
-            )
+            _check_criteria(state, self.drives[span], events, report, self.map, self.patience)
         _renew_goals(state, report, self.map, self.rules)
         # Worlds that have ended begin again before the step is reported.
-        self.endings[span], self.details[span] = self.progresses[span], ""
-        eventful = route_events[list(_EVENTS)] != np.zeros((), ROUTE_EVENTS)[list(_EVENTS)]
+        self.endings[span], self.details[span] = self.drives[span], ""
+        eventful = events[list(_EVENTS)] != np.zeros((), ROUTE_EVENTS)[list(_EVENTS)]
         eventful |= report["red_light"][:, 0] | report["stop_sign"][:, 0]
         for world in np.arange(len(self.worlds))[span][eventful]:
             self.details[world] = json.dumps(self._describe(world), separators=(",", ":"))
@@ -254,8 +245,8 @@ def _next_goal(state: TrafficState, w: int, maps: TrafficMap, rules: Record) -> 
 @kernel
 def _check_criteria(
     state: TrafficState,
-    progresses: Records,
-    route_events: Records,
+    drives: Records,
+    found: Records,
     report: Records,
     maps: TrafficMap,
     patience: int,
@@ -263,32 +254,31 @@ def _check_criteria(
     """Judge the last tick of each world's first body. It is blocked after `patience` ticks."""
     for w in range(len(state.worlds)):
         world, body, driver = state.worlds[w], state.bodies[w, 0], state.drivers[w, 0]
-        progress, events, row = progresses[w], route_events[w], report[w, 0]
+        drive, events, row = drives[w], found[w], report[w, 0]
         if _has_ended(events) or not (body.active or row.truncated):
             continue
-        nodes = rows_of(maps.nodes, world.scene)
-        node = nodes[driver.node]
+        node = rows_of(maps.nodes, world.scene)[driver.node]
         away = math.sqrt(project(body.x, body.y, node.ax, node.ay, node.bx, node.by)[1])
-        covered = min(driver.travelled + min(driver.along, node.length), progress.route_length)
-        gain = max(covered - progress.route_covered, 0.0)
-        progress.route_covered = max(covered, progress.route_covered)
-        progress.far_distance += gain if away > OFF_ROUTE_MIN else 0.0
-        progress.still_ticks = progress.still_ticks + 1 if abs(body.speed) < _STANDING else 0
-        _check_contact(world, state.bodies[w, : state.episodes[w].bodies], progress, events, maps)
-        _check_lanes(maps.nodes, world.scene, body, gain, progress, events)
-        _check_stop_lines(world, body, driver, nodes, progress, events, maps)
+        covered = min(driver.travelled + min(driver.along, node.length), drive.route_length)
+        gain = max(covered - drive.route_covered, 0.0)
+        drive.route_covered = max(covered, drive.route_covered)
+        drive.far_distance += gain if away > OFF_ROUTE_MIN else 0.0
+        drive.still_ticks = drive.still_ticks + 1 if abs(body.speed) < _STANDING else 0
+        _check_contact(world, state.bodies[w, : state.episodes[w].bodies], drive, events, maps)
+        _check_lanes(maps.nodes, world.scene, body, gain, drive, events)
+        _check_stop_lines(state, w, drive, events, maps)
 
-        to_goal = math.hypot(progress.route_length - covered, away)
-        if covered > _COMPLETE_SHARE * progress.route_length and to_goal < _NEAR_GOAL:
+        to_goal = math.hypot(drive.route_length - covered, away)
+        if covered > _COMPLETE_SHARE * drive.route_length and to_goal < _NEAR_GOAL:
             events.route_completed = True
-        elif away > OFF_ROUTE_MAX or progress.far_distance > _FAR_SHARE * progress.route_length:
+        elif away > OFF_ROUTE_MAX or drive.far_distance > _FAR_SHARE * drive.route_length:
             events.route_deviation = True
         else:
-            events.blocked = progress.still_ticks > patience
+            events.blocked = drive.still_ticks > patience
             events.timeout = row.truncated and not events.blocked
         if _has_ended(events):
             row.terminated, row.truncated = not events.timeout, events.timeout
-            row.success, body.active = events.route_completed and not progress.crashed, False
+            row.success, body.active = events.route_completed and not drive.crashed, False
             row.seconds = world.tick * TICK_SECONDS
             end_trace(driver, state.traces[w, 0], maps.comfort_weights)
             report_comfort(driver, row)
@@ -303,41 +293,41 @@ def _has_ended(events: Record) -> bool:
 
 @kernel
 def _check_contact(
-    world: Record, bodies: Records, progress: Record, events: Record, maps: TrafficMap
+    world: Record, bodies: Records, drive: Record, events: Record, maps: TrafficMap
 ) -> None:
     """Report a crash. Repeats in the same place or with the same body count as one."""
     body = bodies[0]
-    moved = math.hypot(body.x - progress.crash_x, body.y - progress.crash_y)
-    progress.at_crash &= moved <= _CRASH_FORGOTTEN
-    if progress.at_crash and moved <= _SAME_CRASH:
+    moved = math.hypot(body.x - drive.crash_x, body.y - drive.crash_y)
+    drive.at_crash &= moved <= _CRASH_FORGOTTEN
+    if drive.at_crash and moved <= _SAME_CRASH:
         return
     for index in range(1, len(bodies)):
-        known = index == progress.struck and world.tick <= progress.struck_until
+        known = index == drive.struck and world.tick <= drive.struck_until
         if bodies[index].present and not known and bodies_touch(body, bodies[index]):
             events.collision_pedestrian |= bodies[index].kind == PEDESTRIAN
             events.collision_vehicle |= bodies[index].kind != PEDESTRIAN
-            events.struck = progress.struck = index
-            progress.struck_until = world.tick + _SAME_ACTOR_TICKS
-            _record_crash(body, progress)
+            events.struck = drive.struck = index
+            drive.struck_until = world.tick + _SAME_ACTOR_TICKS
+            _record_crash(body, drive)
             return
     hit = find_touched_obstacle(maps.obstacles, world.scene, body)
-    if hit == HIT_EDGE and not progress.scraping:  # a kerb costs nothing, so it excuses nothing
-        events.collision_other = progress.crashed = True
-    elif hit != HIT_NOTHING and not progress.scraping:
+    if hit == HIT_EDGE and not drive.scraping:  # a kerb costs nothing, so it excuses nothing
+        events.collision_other = drive.crashed = True
+    elif hit != HIT_NOTHING and not drive.scraping:
         events.collision_layout = True
-        _record_crash(body, progress)
-    progress.scraping = hit != HIT_NOTHING
+        _record_crash(body, drive)
+    drive.scraping = hit != HIT_NOTHING
 
 
 @kernel
-def _record_crash(body: Record, progress: Record) -> None:
-    progress.crashed = progress.at_crash = True
-    progress.crash_x, progress.crash_y = body.x, body.y
+def _record_crash(body: Record, drive: Record) -> None:
+    drive.crashed = drive.at_crash = True
+    drive.crash_x, drive.crash_y = body.x, body.y
 
 
 @kernel
 def _check_lanes(
-    layer: Layer, scene: int, body: Record, gain: float, progress: Record, events: Record
+    layer: Layer, scene: int, body: Record, gain: float, drive: Record, events: Record
 ) -> None:
     grid, nearest, least, outside = layer.grids[scene], -1, 1e9, True
     # A cell lists the lanes within 3 m, and a wide lane's margin reaches further than that.
@@ -355,36 +345,32 @@ def _check_lanes(
                     nearest, least = layer.members[member], squared
     if outside:
         events.outside_lane += gain
-        progress.outside_lane_distance += gain
+        drive.outside_lane_distance += gain
         return
     lane = layer.rows[nearest]
     if not lane.junction and body.cos * lane.cos + body.sin * lane.sin < -0.5:  # over 120°
         events.wrong_lane += gain
-        progress.wrong_lane_distance += gain
+        drive.wrong_lane_distance += gain
 
 
 @kernel
 def _check_stop_lines(
-    world: Record,
-    body: Record,
-    driver: Record,
-    nodes: Records,
-    progress: Record,
-    events: Record,
-    maps: TrafficMap,
+    state: TrafficState, w: int, drive: Record, events: Record, maps: TrafficMap
 ) -> None:
+    world, body, driver = state.worlds[w], state.bodies[w, 0], state.drivers[w, 0]
+    nodes = rows_of(maps.nodes, world.scene)
     reached, crossed = line_reached(maps.stops, world.scene, body)
     events.crossed = reached if crossed else events.crossed
     place, end = driver.travelled + driver.along, driver.travelled
     for index in range(driver.node, len(nodes)):  # the route is the scene's last chain
         end += nodes[index].length
-        if end > min(place + _STOP_MET, progress.route_length):
+        if end > min(place + _STOP_MET, drive.route_length):
             return
-        if nodes[index].stop >= 0 and end > progress.met_at + _SAME_LINE:
+        if nodes[index].stop >= 0 and end > drive.met_at + _SAME_LINE:
             row = maps.stops.starts[world.scene] + nodes[index].stop
             is_sign = maps.stops.rows[row].is_sign
             if is_sign or end < place + _LIGHT_MET:
                 events.stop_met |= is_sign
                 events.light_met |= not is_sign
-                events.met, progress.met_at = row, end
+                events.met, drive.met_at = row, end
             return

@@ -3,47 +3,21 @@
 import numpy as np
 
 from hairpin.arrays import Floats
-from hairpin.config.sim.terms import (
-    ACCELERATION_GAIN,
-    CENTRE_BIAS,
-    GOAL_RADIUS,
-    STEERING_GAIN,
-    THROTTLE_GAIN,
-)
+from hairpin.config.sim import terms
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.sim.active_agents import fill_columns
 from hairpin.sim.dynamics import compute_controls, drive, drive_by_jerk
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import rows_of
 from hairpin.sim.prefetching import prefetch, prefetch_around
-from hairpin.sim.state import place, random_bits, record_action
+from hairpin.sim.state import CYCLIST, PEDESTRIAN, place, random_bits, record_action
+from hairpin.sim.traffic import incidents, route
 from hairpin.sim.traffic.comfort import end_trace, report_comfort, trace_motion
 from hairpin.sim.traffic.idm import plan_motion
-from hairpin.sim.traffic.incidents import (
-    check_collision,
-    check_offroad,
-    check_stop_lines,
-    has_just_appeared,
-    measure_driving,
-    reaches_goal,
-)
-from hairpin.sim.traffic.logs import (
-    CYCLIST,
-    PEDESTRIAN,
-    record_log_error,
-    replay,
-    replay_as_driven,
-)
-from hairpin.sim.traffic.route import (
-    advance_on_route,
-    distance_to_goal,
-    find_lane_under,
-    height_on,
-    measure_lane,
-    to_node_frame,
-)
+from hairpin.sim.traffic.incidents import check_collision, has_just_appeared
+from hairpin.sim.traffic.logs import record_log_error, replay, replay_as_driven
 from hairpin.sim.traffic.signals import record_stop
-from hairpin.sim.traffic.starts import find_lane, restart, sample_goal
+from hairpin.sim.traffic.starts import restart, sample_goal
 from hairpin.sim.traffic.state import (
     FOLLOW_LOG,
     IDM,
@@ -79,11 +53,9 @@ def advance(
         _prefetch_next(state, w, maps, rules)
         world, episode = state.worlds[w], state.episodes[w]
         bodies, drivers = state.bodies[w, : episode.bodies], state.drivers[w]
-        slots, nodes = episode.controlled, rows_of(maps.nodes, world.scene)
-        logged_agents, frames = (
-            rows_of(maps.logged_agents, world.scene),
-            rows_of(maps.frames, world.scene),
-        )
+        slots = episode.controlled
+        agents = rows_of(maps.logged_agents, world.scene)
+        frames = rows_of(maps.frames, world.scene)
         for slot in range(slots):
             if bodies[slot].active:
                 record_action(bodies[slot], actions[w, slot, 0], actions[w, slot, 1])
@@ -91,21 +63,19 @@ def advance(
             if episode.scripted:
                 _choose_idm_actions(state, w, maps, car, rules)
             world.tick += 1
-            now = frames[(episode.first_step + world.tick) * len(logged_agents) :]
+            now = frames[(episode.first_step + world.tick) * len(agents) :]
             driven = bodies[: episode.driven]
             _move(driven, drivers, actions[w], state.coefficients[w], now, car, rules)
             # A log of a single step has no frame to go on to.
             for index in range(len(driven), len(bodies) if len(now) else 0):
                 replay(bodies[index], now[bodies[index].log_index])
-            present = fill_columns(bodies, columns)
+            count = fill_columns(bodies, columns)
             for slot in range(slots):
                 if bodies[slot].active:
                     body, driver, row = bodies[slot], drivers[slot], report[w, slot]
-                    check_rules(state, w, slot, row, nodes, maps, rules)
+                    check_rules(state, w, slot, row, maps, rules)
                     was_at_fault = row.at_fault
-                    if body.present and check_collision(
-                        bodies, slot, columns, present, driver, row
-                    ):
+                    if body.present and check_collision(bodies, slot, columns, count, driver, row):
                         driver.failed = True
                         driver.response = max(driver.response, rules.on_collision)
                         if has_just_appeared(state, w, driver.partner, maps):
@@ -116,7 +86,7 @@ def advance(
                 if bodies[slot].active:
                     apply_response(state, w, slot, report[w, slot], maps, rules)
             if episode.scripted:
-                _update_idm_agents(state, w, nodes, maps, rules)
+                _update_idm_agents(state, w, maps, rules)
 
 
 @inlined
@@ -126,11 +96,9 @@ def _prefetch_next(state: TrafficState, w: int, maps: TrafficMap, rules: Record)
     prefetch_drivers(state, w, maps, 2)
     if w + 1 < len(state.worlds):
         world, episode = state.worlds[w + 1], state.episodes[w + 1]
-        logged_agents = len(rows_of(maps.logged_agents, world.scene))
-        now = (
-            maps.frames.starts[world.scene] + (episode.first_step + world.tick + 1) * logged_agents
-        )
-        prefetch(maps.frames.rows, now, min(rules.repeat, 2) * logged_agents)
+        agents = len(rows_of(maps.logged_agents, world.scene))
+        now = maps.frames.starts[world.scene] + (episode.first_step + world.tick + 1) * agents
+        prefetch(maps.frames.rows, now, min(rules.repeat, 2) * agents)
         prefetch(state.bodies[w + 1], 0, episode.bodies)
 
 
@@ -176,11 +144,11 @@ def _move(
 
 @inlined
 def apply_action(body: Record, coefficients: Floats, car: Record, rules: Record) -> None:
-    steering = min(max(body.actions[0, 0] * coefficients[STEERING_GAIN], -1.0), 1.0)
-    throttle = min(max(body.actions[0, 1] * coefficients[THROTTLE_GAIN], -1.0), 1.0)
+    steering = min(max(body.actions[0, 0] * coefficients[terms.STEERING_GAIN], -1.0), 1.0)
+    throttle = min(max(body.actions[0, 1] * coefficients[terms.THROTTLE_GAIN], -1.0), 1.0)
     on_foot = body.kind == PEDESTRIAN and body.speed >= _FASTEST_ON_FOOT
     spent = on_foot or (body.kind == CYCLIST and body.speed >= _FASTEST_BY_BICYCLE)
-    gain = 0.0 if spent else coefficients[ACCELERATION_GAIN]
+    gain = 0.0 if spent else coefficients[terms.ACCELERATION_GAIN]
     if rules.by_jerk:
         drive_by_jerk(body, car, steering, throttle, gain)
     else:
@@ -189,16 +157,10 @@ def apply_action(body: Record, coefficients: Floats, car: Record, rules: Record)
 
 @inlined
 def check_rules(
-    state: TrafficState,
-    w: int,
-    slot: int,
-    report: Record,
-    nodes: Records,
-    maps: TrafficMap,
-    rules: Record,
+    state: TrafficState, w: int, slot: int, report: Record, maps: TrafficMap, rules: Record
 ) -> None:
-    world, episode = state.worlds[w], state.episodes[w]
-    body, driver = state.bodies[w, slot], state.drivers[w, slot]
+    world, body, driver = state.worlds[w], state.bodies[w, slot], state.drivers[w, slot]
+    nodes = rows_of(maps.nodes, world.scene)
     report.step_seconds += TICK_SECONDS
     driver.response = _IGNORE
     if not body.present:  # it is following its log through a gap
@@ -206,22 +168,23 @@ def check_rules(
         return
     trace_motion(body, driver, state.traces[w, slot], maps.comfort_weights)
     if driver.node >= 0:
-        advance_on_route(nodes, body, driver)
-    find_lane(world, body, driver, nodes, maps)
+        route.advance_on_route(nodes, body, driver)
+    route.find_lane(body, driver, maps.nodes, world.scene)
     if driver.lane >= 0:
-        body.z = height_on(nodes[driver.lane], driver.lane_along)
-    remaining = distance_to_goal(body, driver)
+        body.z = route.height_on(nodes[driver.lane], driver.lane_along)
+    remaining = route.distance_to_goal(body, driver)
     report.step_progress += 0.0 if driver.arrived else driver.remaining - remaining
     driver.remaining = remaining
-    report.lane_error = driver.lane_offset - state.coefficients[w, slot, CENTRE_BIAS]
-    measure_driving(body, driver, report, nodes, rules)
-    check_stop_lines(world, episode, body, driver, report, maps, rules)
-    if not driver.arrived and reaches_goal(body, driver, state.coefficients[w, slot, GOAL_RADIUS]):
+    report.lane_error = driver.lane_offset - state.coefficients[w, slot, terms.CENTRE_BIAS]
+    incidents.measure_driving(body, driver, report, nodes, rules)
+    incidents.check_stop_lines(state, w, slot, report, maps, rules)
+    radius = state.coefficients[w, slot, terms.GOAL_RADIUS]
+    if not driver.arrived and incidents.reaches_goal(body, driver, radius):
         report.goal, driver.arrived, driver.response = True, not rules.endless, rules.at_goal
         driver.has_goal = rules.endless or world.tick > 1  # or else it took no driving
     elif rules.endless and driver.routed and remaining < -rules.lost:
         driver.response = _NEW_GOAL
-    if check_offroad(maps.obstacles, world.scene, body, driver, report):
+    if incidents.check_offroad(maps.obstacles, world.scene, body, driver, report):
         driver.failed, driver.response = True, max(driver.response, rules.on_offroad)
     driver.succeeded |= report.goal and driver.has_goal
 
@@ -236,9 +199,9 @@ def apply_response(
     strayed = max(abs(driver.lane_offset), -driver.lane_along) > rules.lost
     if response <= _NEW_GOAL and driver.routed and strayed and not rules.endless:
         driver.routed = False
-        driver.remaining = distance_to_goal(body, driver)
+        driver.remaining = route.distance_to_goal(body, driver)
     elif response == _NEW_GOAL or (response == _IGNORE and driver.routed and strayed):
-        found = _next_goal(world, episode, body, driver, strayed, maps, rules)
+        found = _next_goal(state, w, slot, strayed, maps, rules)
         response = _IGNORE if found else _RESPAWN
     if response >= _RESPAWN or world.tick >= episode.ticks:
         end_trace(driver, state.traces[w, slot], maps.comfort_weights)
@@ -269,25 +232,20 @@ def apply_response(
 
 @kernel
 def _next_goal(
-    world: Record,
-    episode: Record,
-    body: Record,
-    driver: Record,
-    strayed: bool,
-    maps: TrafficMap,
-    rules: Record,
+    state: TrafficState, w: int, slot: int, strayed: bool, maps: TrafficMap, rules: Record
 ) -> bool:
     """Draw a goal further along the route, or without a route, from the agent's lane."""
+    world, body, driver = state.worlds[w], state.bodies[w, slot], state.drivers[w, slot]
     nodes = rows_of(maps.nodes, world.scene)
     if strayed or not driver.routed:
-        lane = find_lane_under(maps.nodes, world.scene, body, body.kind == PEDESTRIAN)
+        lane = route.find_lane_under(maps.nodes, world.scene, body)
         if lane < 0:
             return strayed and driver.routed  # it keeps the old route until it finds a lane
-        driver.node, driver.along = lane, to_node_frame(nodes[lane], body.x, body.y)[0]
+        driver.node, driver.along = lane, route.to_node_frame(nodes[lane], body.x, body.y)[0]
         driver.route_seed = random_bits(world) | np.uint64(1)
-        measure_lane(nodes, lane, body, driver)
-    found = sample_goal(world, episode, body, driver, nodes, rules)
-    driver.remaining = distance_to_goal(body, driver)
+        route.measure_lane(nodes, lane, body, driver)
+    found = sample_goal(world, state.episodes[w], body, driver, nodes, rules)
+    driver.remaining = route.distance_to_goal(body, driver)
     return found
 
 
@@ -297,27 +255,22 @@ def _finish(
 ) -> None:
     report.success = driver.succeeded and not driver.failed
     if body.log_index >= 0:  # it is compared with the rest of its log from where it is
-        logged_agents, frames = (
-            rows_of(maps.logged_agents, world.scene),
-            rows_of(maps.frames, world.scene),
-        )
-        for step in range(episode.first_step + world.tick + 1, len(frames) // len(logged_agents)):
-            record_log_error(
-                body, driver, frames[step * len(logged_agents) + body.log_index], report
-            )
+        agents = rows_of(maps.logged_agents, world.scene)
+        frames = rows_of(maps.frames, world.scene)
+        for step in range(episode.first_step + world.tick + 1, len(frames) // len(agents)):
+            record_log_error(body, driver, frames[step * len(agents) + body.log_index], report)
 
 
 @kernel
-def _update_idm_agents(
-    state: TrafficState, w: int, nodes: Records, maps: TrafficMap, rules: Record
-) -> None:
+def _update_idm_agents(state: TrafficState, w: int, maps: TrafficMap, rules: Record) -> None:
     """Remove logged drivers at the end of their path, and restart spawned ones elsewhere."""
+    nodes = rows_of(maps.nodes, state.worlds[w].scene)
     for index in range(state.episodes[w].bodies):
         body, driver = state.bodies[w, index], state.drivers[w, index]
         if driver.control != IDM:
             continue
-        advance_on_route(nodes, body, driver)
-        body.z = height_on(nodes[driver.node], driver.along)
+        route.advance_on_route(nodes, body, driver)
+        body.z = route.height_on(nodes[driver.node], driver.along)
         record_stop(body, driver)
         driver.idle_ticks = driver.idle_ticks + 1 if body.speed < 0.1 else 0
         node = nodes[driver.node]

@@ -8,10 +8,13 @@ from hairpin.arrays import Bools, Floats
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.maps.scene import LaneKind
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, find_touched_obstacle
-from hairpin.sim.jit import Record, Records, inlined, kernel
+from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.map_tables import Layer, rows_of
 from hairpin.sim.state import (
+    CYCLIST,
     HIT_NOTHING,
+    PEDESTRIAN,
+    VEHICLE,
     integer,
     place,
     random_bits,
@@ -19,28 +22,10 @@ from hairpin.sim.state import (
     to_body_frame,
     uniform,
 )
+from hairpin.sim.traffic import route
 from hairpin.sim.traffic.idm import blocks_narrow_bend, cruising_speed
-from hairpin.sim.traffic.logs import (
-    CYCLIST,
-    PEDESTRIAN,
-    RECORDER,
-    VEHICLE,
-    VEHICLES,
-    is_controlled,
-    replay,
-)
+from hairpin.sim.traffic.logs import RECORDER, VEHICLES, is_controlled, replay
 from hairpin.sim.traffic.network import PATH
-from hairpin.sim.traffic.route import (
-    advance_on_route,
-    distance_to_goal,
-    find_lane_under,
-    height_on,
-    measure_lane,
-    point_on,
-    to_node_frame,
-    track_lane,
-    walk,
-)
 from hairpin.sim.traffic.signals import lights_and_signs
 from hairpin.sim.traffic.state import IDM, LOG, NOBODY, POLICY, TrafficMap, TrafficState
 
@@ -60,15 +45,13 @@ def begin(
         if not starting[w]:
             continue
         world, episode = state.worlds[w], state.episodes[w]
-        logged_agents, frames = (
-            rows_of(maps.logged_agents, world.scene),
-            rows_of(maps.frames, world.scene),
-        )
-        logged = len(logged_agents) > 0 and rules.from_log
+        agents = rows_of(maps.logged_agents, world.scene)
+        frames = rows_of(maps.frames, world.scene)
+        logged = len(agents) > 0 and rules.from_log
         spawning = not logged or uniform(world, 0.0, 1.0) < rules.spawned_share
         episode.ticks = rules.ticks
         if logged:
-            steps = len(frames) // len(logged_agents)
+            steps = len(frames) // len(agents)
             if rules.start_step > max(steps - 2, 0):  # the log is over, and nobody is there
                 continue
             delay = integer(world, rules.latest_start + 1)
@@ -78,14 +61,8 @@ def begin(
             _add_spawned_agents(state, w, rules)
         spawned = episode.bodies
         if logged:
-            _add_logged_agents(
-                state,
-                w,
-                logged_agents,
-                frames[episode.first_step * len(logged_agents) :],
-                maps,
-                rules,
-            )
+            now = frames[episode.first_step * len(agents) :]
+            _add_logged_agents(state, w, agents, now, maps, rules)
         has_lights, has_signs = lights_and_signs(maps.stops, world.scene)
         has_edges = len(rows_of(maps.obstacles, world.scene)) > 0
         for index in range(episode.bodies):
@@ -124,27 +101,22 @@ def _add_spawned_agents(state: TrafficState, w: int, rules: Record) -> None:
     controlled = min(1 if rules.control == RECORDER else controlled, rules.slots)
     for index in range(episode.bodies):
         rider = CYCLIST if index < vehicles + cyclists else PEDESTRIAN
-        sample_size(world, state.bodies[w, index], VEHICLE if index < vehicles else rider, rules)
+        _sample_size(world, state.bodies[w, index], VEHICLE if index < vehicles else rider, rules)
         state.drivers[w, index].control = POLICY if index < controlled else IDM
         state.bodies[w, index].log_index = -1
 
 
 @kernel
 def _add_logged_agents(
-    state: TrafficState,
-    w: int,
-    logged_agents: Records,
-    frames: Records,
-    maps: TrafficMap,
-    rules: Record,
+    state: TrafficState, w: int, agents: Records, frames: Records, maps: TrafficMap, rules: Record
 ) -> None:
     """Add the log's agents, the controlled ones first, unless spawned ones have their places."""
     episode = state.episodes[w]
     replaced = episode.bodies > 0
     mixed = rules.mixed_share > 0 and uniform(state.worlds[w], 0.0, 1.0) < rules.mixed_share
     for controlled in (True, False):
-        for index in range(len(logged_agents)):
-            agent, frame = logged_agents[index], frames[index]
+        for index in range(len(agents)):
+            agent, frame = agents[index], frames[index]
             wanted = is_controlled(agent, frame, rules.control)
             if wanted != controlled or (wanted and replaced):
                 continue
@@ -167,51 +139,29 @@ def _add_logged_agents(
 def restart(state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Record) -> bool:
     """Put a logged agent back where it started, or a spawned one in a new place, if it can."""
     world, episode = state.worlds[w], state.episodes[w]
-    body, driver, nodes = (
-        state.bodies[w, index],
-        state.drivers[w, index],
-        rows_of(maps.nodes, world.scene),
-    )
+    body, driver = state.bodies[w, index], state.drivers[w, index]
     fresh = body.fresh
     driver.partner, driver.rested = -1, False
     driver.offroad = driver.outside = driver.left_road = driver.speeding = False
     driver.idle_ticks, driver.lane = 0, -1
     if body.log_index >= 0:
         _start_as_logged(world, episode, body, driver, maps, rules)
-    else:
-        bodies = state.bodies[w, : episode.bodies]
-        if not spawn(world, episode, bodies, index, driver, nodes, maps.obstacles, rules):
-            return False
+    elif not _spawn(state, w, index, maps, rules):
+        return False
     body.fresh = fresh
-    find_lane(world, body, driver, nodes, maps)
-    driver.remaining = driver.first_remaining = distance_to_goal(body, driver)
+    route.find_lane(body, driver, maps.nodes, world.scene)
+    driver.remaining = driver.first_remaining = route.distance_to_goal(body, driver)
     return True
-
-
-@inlined
-def find_lane(
-    world: Record, body: Record, driver: Record, nodes: Records, maps: TrafficMap
-) -> None:
-    lane = driver.node
-    if not driver.routed and driver.control == POLICY:
-        lane = track_lane(nodes, driver.lane, body)
-        if lane < 0:
-            lane = find_lane_under(maps.nodes, world.scene, body, body.kind == PEDESTRIAN)
-    measure_lane(nodes, lane, body, driver)
 
 
 @kernel
 def _start_as_logged(
     world: Record, episode: Record, body: Record, driver: Record, maps: TrafficMap, rules: Record
 ) -> None:
-    logged_agents, frames = (
-        rows_of(maps.logged_agents, world.scene),
-        rows_of(maps.frames, world.scene),
-    )
-    agent, frame = (
-        logged_agents[body.log_index],
-        frames[episode.first_step * len(logged_agents) + body.log_index],
-    )
+    agents = rows_of(maps.logged_agents, world.scene)
+    frames = rows_of(maps.frames, world.scene)
+    agent = agents[body.log_index]
+    frame = frames[episode.first_step * len(agents) + body.log_index]
     reset_body(body, body.active)
     place(body, frame.x, frame.y, frame.heading)
     body.z, body.speed, driver.outside = frame.z, frame.speed, frame.outside
@@ -223,13 +173,11 @@ def _start_as_logged(
     driver.route_seed, driver.forks, driver.travelled = 0, 0, 0.0
     driver.node = -1
     if agent.moves:
-        _join_path(
-            rows_of(maps.nodes, world.scene), body, driver, episode.first_step * TICK_SECONDS
-        )
+        _join_path(rows_of(maps.nodes, world.scene), body, driver, episode.first_step > 0)
 
 
 @kernel
-def _join_path(nodes: Records, body: Record, driver: Record, seconds: float) -> None:
+def _join_path(nodes: Records, body: Record, driver: Record, is_under_way: bool) -> None:
     """Find the driver's logged path, which only IDM follows, and its place on it."""
     low, high = 0, len(nodes)
     while low < high:
@@ -237,18 +185,18 @@ def _join_path(nodes: Records, body: Record, driver: Record, seconds: float) -> 
         earlier = nodes[middle].kind < PATH or nodes[middle].log_index < body.log_index
         low, high = (middle + 1, high) if earlier else (low, middle)
     driver.node, least = low, 1e9
-    for index in range(low, len(nodes) if seconds else low):
+    for index in range(low, len(nodes) if is_under_way else low):
         if nodes[index].log_index != body.log_index:
             break
-        along, aside = to_node_frame(nodes[index], body.x, body.y)
+        along, aside = route.to_node_frame(nodes[index], body.x, body.y)
         distance = math.hypot(max(-along, along - nodes[index].length, 0.0), aside)
         if distance < least:
             driver.node, least = index, distance
-    advance_on_route(nodes, body, driver)
+    route.advance_on_route(nodes, body, driver)
 
 
 @kernel
-def sample_size(world: Record, body: Record, kind: int, rules: Record) -> None:
+def _sample_size(world: Record, body: Record, kind: int, rules: Record) -> None:
     body.kind = kind
     if kind == VEHICLE:
         body.length = uniform(world, rules.length_low, rules.length_high)
@@ -260,29 +208,25 @@ def sample_size(world: Record, body: Record, kind: int, rules: Record) -> None:
 
 
 @kernel
-def spawn(
-    world: Record,
-    episode: Record,
-    bodies: Records,
-    index: int,
-    driver: Record,
-    nodes: Records,
-    obstacles: Layer,
-    rules: Record,
-) -> bool:
+def _spawn(state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Record) -> bool:
     """Put a body in a free place with a new route, or else leave it absent."""
-    body = bodies[index]
+    world, episode, driver = state.worlds[w], state.episodes[w], state.drivers[w, index]
+    bodies, body = state.bodies[w, : episode.bodies], state.bodies[w, index]
+    nodes, obstacles = rows_of(maps.nodes, world.scene), maps.obstacles
     body.present = False
     kind = _SIDEWALK if body.kind == PEDESTRIAN else _BIKE_LANE if body.kind == CYCLIST else _ROAD
-    if kind == _BIKE_LANE and _first_of(nodes, kind) == _first_of(nodes, kind + 1):
-        kind = _ROAD
-    lanes = nodes[_first_of(nodes, kind) : _first_of(nodes, kind + 1)]
+    first, stop = np.searchsorted(nodes["kind"], kind), np.searchsorted(nodes["kind"], kind + 1)
+    if kind == _BIKE_LANE and first == stop:
+        first = 0  # Roads come first, and end where bike lanes would begin.
+    lanes = nodes[first:stop]
     for attempt in range(_ATTEMPTS if len(lanes) else 0):
-        within, driver.along = _sample_place(world, lanes)
-        node, driver.node = lanes[within], _first_of(nodes, kind) + within
-        x, y = point_on(node, driver.along)
+        metres = uniform(world, lanes[0].before, lanes[-1].before + lanes[-1].length)
+        driver.node = first + np.searchsorted(lanes["before"], metres, side="right") - 1
+        node = nodes[driver.node]
+        driver.along = metres - node.before
+        x, y = route.point_on(node, driver.along)
         place(body, x, y, math.atan2(node.sin, node.cos))
-        body.z = height_on(node, driver.along)
+        body.z = route.height_on(node, driver.along)
         speed = uniform(world, 0.0, rules.speed) * cruising_speed(body, node, rules)
         body.speed = speed
         driver.route_seed = random_bits(world) | np.uint64(1)
@@ -309,34 +253,15 @@ def sample_goal(
         usual = (abs(body.speed) + cruising_speed(body, nodes[driver.node], rules)) / 2
         furthest = max(min(furthest, usual * (episode.ticks - world.tick) * TICK_SECONDS), nearest)
     metres = uniform(world, nearest, furthest)
-    node, _, into = walk(nodes, driver.node, driver.forks, driver.route_seed, driver.along + metres)
+    reach = driver.along + metres
+    node, _, into = route.walk(nodes, driver.node, driver.forks, driver.route_seed, reach)
     missing = max(into - nodes[node].length, 0.0)
     if metres - missing < nearest:
         return False
-    driver.goal_x, driver.goal_y = point_on(nodes[node], into - missing)
+    driver.goal_x, driver.goal_y = route.point_on(nodes[node], into - missing)
     driver.goal_at = driver.travelled + driver.along + metres - missing
     driver.routed = rules.routes
     return True
-
-
-@kernel
-def _first_of(nodes: Records, kind: int) -> int:
-    low, high = 0, len(nodes)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if nodes[middle].kind < kind else (low, middle)
-    return low
-
-
-@kernel
-def _sample_place(world: Record, nodes: Records) -> tuple[int, float]:
-    """Draw a node and metres into it, with every metre as likely as any other."""
-    low, high = 0, len(nodes) - 1
-    metres = uniform(world, nodes[0].before, nodes[high].before + nodes[high].length)
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if nodes[middle].before <= metres else (low, middle - 1)
-    return low, metres - nodes[low].before
 
 
 @kernel

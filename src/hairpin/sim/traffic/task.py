@@ -159,10 +159,8 @@ class Traffic(Task):
 
 
 def _build_map(map_tables: MapTables, timed: bool) -> TrafficMap:
-    nodes, lines = (
-        partial(build_network, timed=timed),
-        partial(signals.build_stop_lines, timed=timed),
-    )
+    nodes = partial(build_network, timed=timed)
+    lines = partial(signals.build_stop_lines, timed=timed)
     return TrafficMap(
         nodes=map_tables.layer(nodes, NODE, cell=6, reach=LANE_REACH, listed=is_lane),
         stops=map_tables.layer(lines, signals.STOP, cell=16, reach=signals.STOP_REACH),

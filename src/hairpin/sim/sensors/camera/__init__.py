@@ -14,28 +14,8 @@ from hairpin.sim.jit import Record, Records, as_record, kernel
 from hairpin.sim.map_tables import Layer, Table, rows_of
 from hairpin.sim.race.task import Race
 from hairpin.sim.sensors.base import Sensor
-from hairpin.sim.sensors.camera.drawing import (
-    Eye,
-    blank_canvas,
-    draw_bodies,
-    draw_scenery,
-    draw_stops,
-)
-from hairpin.sim.sensors.camera.randomisation import (
-    MOST_BLUR,
-    plain_styles,
-    randomise_mount,
-    randomise_style,
-)
+from hairpin.sim.sensors.camera import drawing, randomisation, shading
 from hairpin.sim.sensors.camera.scenery import CLUSTER, build_scenery
-from hairpin.sim.sensors.camera.shading import (
-    apply_effects,
-    blur,
-    shade_row,
-    shrink,
-    trace_skyline,
-    write_pixels,
-)
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
 
@@ -64,11 +44,11 @@ class Camera(Sensor):
         scale, spread = task.scale, settings.randomise
         if not isinstance(task, Race):
             spread = spread.model_copy(update={"scenery": 0.0, "markings": 0.0})
-        self.spread, self.styles = as_record(spread), plain_styles(2)
+        self.spread, self.styles = as_record(spread), randomisation.plain_styles(2)
         is_varied = spread != CameraRandomisation()
         build = partial(build_scenery, scale=scale, extras=is_varied)
         self.scenery = task.map_tables.layer(build, CLUSTER, cell=48 * scale, reach=0)
-        margin = MOST_BLUR if spread.blur else 0  # rows that blur brings into the frame
+        margin = randomisation.MOST_BLUR if spread.blur else 0  # rows that blur brings into view
         self.canvas_shape = view.rows * view.block_height + 2 * margin, settings.width
         self.summed_columns = view.columns * view.block_width
         half_view, centre_column = settings.field_of_view / 2, (settings.width - 1) / 2
@@ -101,7 +81,7 @@ class Camera(Sensor):
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         frames, width = out["camera"], self.canvas_shape[1]
         scratch = _Scratch(
-            canvas=blank_canvas(*self.canvas_shape),
+            canvas=drawing.blank_canvas(*self.canvas_shape),
             row=np.empty(width, np.uint32),
             hills=np.empty(width, np.float32),
             sums=np.empty(4 * self.summed_columns, np.uint16),
@@ -138,35 +118,37 @@ def _render(
                 continue
             if lens.is_varied:
                 scratch.styles[1], scratch.lenses[1] = scratch.styles[0], scratch.lenses[0]
-                randomise_style(style, worlds[w].seed, spread)
-                randomise_mount(lens, style, spread)
+                randomisation.randomise_style(style, worlds[w].seed, spread)
+                randomisation.randomise_mount(lens, style, spread)
             body, frame = bodies[w, slot], frames[w, slot]
             heading = body.heading + lens.yaw
             x = body.x + lens.mount_x * body.cos - lens.mount_y * body.sin
             y = body.y + lens.mount_x * body.sin + lens.mount_y * body.cos
             eye = x, y, math.cos(heading), math.sin(heading)
             canvas[:] = 0
-            draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z, style)
-            draw_stops(canvas, lens, eye, rows_of(stops, worlds[w].scene), shown[w], body.z)
-            draw_bodies(canvas, lens, eye, bodies[w], slot)
-            trace_skyline(heading, bearings, scratch.hills)
+            drawing.draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z, style)
+            drawing.draw_stops(canvas, lens, eye, rows_of(stops, worlds[w].scene), shown[w], body.z)
+            drawing.draw_bodies(canvas, lens, eye, bodies[w], slot)
+            shading.trace_skyline(heading, bearings, scratch.hills)
             _shade_canvas(scratch, lens, eye, heading, style)
             if len(frame) == 3 * shot.size:
-                write_pixels(shot.reshape(-1), frame)
+                shading.write_pixels(shot.reshape(-1), frame)
             else:
-                shrink(shot, lens.block_height, lens.block_width, scratch.sums, frame)
+                shading.shrink(shot, lens.block_height, lens.block_width, scratch.sums, frame)
 
 
 @kernel
-def _shade_canvas(scratch: _Scratch, lens: Record, eye: Eye, heading: float, style: Record) -> None:
+def _shade_canvas(
+    scratch: _Scratch, lens: Record, eye: drawing.Eye, heading: float, style: Record
+) -> None:
     """Turn what was drawn into colours."""
     canvas, drawn = scratch.canvas, scratch.row
     for row in range(len(canvas)):
         pixels = canvas[row]
         for column in range(len(pixels) if lens.is_varied else 0):
             drawn[column] = pixels[column]
-        shade_row(pixels, row, lens, eye, scratch.hills, style)
+        shading.shade_row(pixels, row, lens, eye, scratch.hills, style)
         if lens.is_varied:
-            apply_effects(pixels, drawn, row, lens, eye, heading, style)
+            shading.apply_effects(pixels, drawn, row, lens, eye, heading, style)
     if style.blur_down:
-        blur(canvas, drawn, style.blur_down, style.blur_across)
+        shading.blur(canvas, drawn, style.blur_down, style.blur_across)

@@ -11,13 +11,13 @@ import math
 import numpy as np
 
 from hairpin.arrays import Ints
-from hairpin.maps.scene import AgentKind
 from hairpin.sim.contact import LEVEL_GAP, STEEPEST_SLOPE
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.map_tables import Layer, cell_at, members_of
 from hairpin.sim.sensors.camera.randomisation import HAZE, Colour
 from hairpin.sim.sensors.camera.scenery import SHADOW, SIGHT, TOP_PAINT, UPRIGHT
 from hairpin.sim.simd import PIXEL_BLOCK, raise_pixels
+from hairpin.sim.state import CYCLIST, VEHICLE
 
 Eye = tuple[float, float, float, float]  # x, y, and the cosine and sine of the way it faces
 
@@ -146,7 +146,7 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
         a, b = _corner(lens, eye, body, -1.05, -1.1, 0.0), _corner(lens, eye, body, -1.05, 1.1, 0.0)
         c, d = _corner(lens, eye, body, 1.05, 1.1, 0.0), _corner(lens, eye, body, 1.05, -1.1, 0.0)
         fill_quad(canvas, a, b, c, d, _haze_colour(_SHADOW_COLOUR, 1.0, 0.0), SHADOW)
-        if body.kind != AgentKind.VEHICLE:
+        if body.kind != VEHICLE:
             _draw_person(canvas, lens, eye, body, paint)
             continue
         _draw_box(canvas, lens, eye, body, (-0.97, 1.0, -0.95, 0.95, 0.17, 0.6), 0.02, paint)
@@ -163,7 +163,7 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
 
 @kernel
 def _draw_person(canvas: Ints, lens: Record, eye: Eye, body: Record, clothes: Colour) -> None:
-    rides = body.kind == AgentKind.CYCLIST
+    rides = body.kind == CYCLIST
     deep = 0.3 if rides else 0.6
     _draw_box(canvas, lens, eye, body, (-deep, deep, -0.9, 0.9, 0.46, 0.85), 0.05, clothes)
     _draw_box(canvas, lens, eye, body, (-deep / 2, deep / 2, -0.35, 0.35, 0.85, 1.0), 0.0, _SKIN)
@@ -185,14 +185,10 @@ def draw_stops(canvas: Ints, lens: Record, eye: Eye, stops: Records, shown: Ints
         if _on_another_level(eye, stop.ax, stop.ay, stop.z - z):
             continue
         half = float(stop.half_width)
-        a, b = (
-            _stop_line_vertex(lens, eye, stop, 0.0, half, 0.0),
-            _stop_line_vertex(lens, eye, stop, 0.0, -half, 0.0),
-        )
-        c, d = (
-            _stop_line_vertex(lens, eye, stop, 0.7, -half, 0.0),
-            _stop_line_vertex(lens, eye, stop, 0.7, half, 0.0),
-        )
+        a = _line_vertex(lens, eye, stop, 0.0, half, 0.0)
+        b = _line_vertex(lens, eye, stop, 0.0, -half, 0.0)
+        c = _line_vertex(lens, eye, stop, 0.7, -half, 0.0)
+        d = _line_vertex(lens, eye, stop, 0.7, half, 0.0)
         fill_quad(canvas, a, b, c, d, _haze_colour(colour, 1.0, 0.0), TOP_PAINT)
         if eye[2] * stop.cos + eye[3] * stop.sin < 0.5:
             continue
@@ -207,7 +203,7 @@ def draw_stops(canvas: Ints, lens: Record, eye: Eye, stops: Records, shown: Ints
 
 
 @kernel
-def _stop_line_vertex(
+def _line_vertex(
     lens: Record, eye: Eye, stop: Record, beyond: float, left: float, up: float
 ) -> Vertex:
     """Project a point that is given in metres from the middle of a stop line."""
@@ -224,12 +220,12 @@ def _draw_board(
     extent: tuple[float, float, float, float, float],
     colour: Colour,
 ) -> None:
-    """Draw an upright rectangle that faces the traffic, placed as for `_stop_line_vertex`."""
+    """Draw an upright rectangle that faces the traffic, placed as for `_line_vertex`."""
     beyond, middle, half, foot, top = extent
-    a = _stop_line_vertex(lens, eye, stop, beyond, middle + half, foot)
-    b = _stop_line_vertex(lens, eye, stop, beyond, middle - half, foot)
-    c = _stop_line_vertex(lens, eye, stop, beyond, middle - half, top)
-    d = _stop_line_vertex(lens, eye, stop, beyond, middle + half, top)
+    a = _line_vertex(lens, eye, stop, beyond, middle + half, foot)
+    b = _line_vertex(lens, eye, stop, beyond, middle - half, foot)
+    c = _line_vertex(lens, eye, stop, beyond, middle - half, top)
+    d = _line_vertex(lens, eye, stop, beyond, middle + half, top)
     fill_quad(canvas, a, b, c, d, _haze_colour(colour, 1.0, 0.0), UPRIGHT)
 
 

@@ -89,9 +89,8 @@ def randomise_style(style: Record, seed: np.uint64, spread: Record) -> None:
         _vary_scenery(style)
     road_level = _vary_colours(style) if _chance(style, spread.colours) else 90.0
     if _chance(style, spread.textures):
-        _sample_pattern(
-            style, style.texture, (GRIT, BLOTCHES, TILES, PLANKS)[integer(style, 4)], 5.0, 16.0
-        )
+        pattern = (GRIT, BLOTCHES, TILES, PLANKS)[integer(style, 4)]
+        _sample_pattern(style, style.texture, pattern, 5.0, 16.0)
         style.road_texture = uniform(style, 0.03, 0.25)
         is_floor = style.stripes == 0 and _chance(style, 0.6)
         style.ground_texture = style.road_texture if is_floor else uniform(style, 0.05, 0.45)
@@ -150,10 +149,8 @@ def _vary_scenery(style: Record) -> None:
 def _vary_colours(style: Record) -> float:
     """Draw the colours at random, and return the road's brightness."""
     level = uniform(style, 35, 175)
-    road, ground = (
-        _sample_colour(style, level, 0.11),
-        _sample_colour(style, uniform(style, 40, 180), 0.45),
-    )
+    road = _sample_colour(style, level, 0.11)
+    ground = _sample_colour(style, uniform(style, 40, 180), 0.45)
     if _chance(style, 0.3):  # a floor, where only paint shows the track
         ground, style.stripes = road, 0
         _show(style, Material.WIDE_EDGE, 1.0)
@@ -162,25 +159,17 @@ def _vary_colours(style: Record) -> float:
     bright = uniform(style, max(level + 65, 170), 248)
     white = _sample_colour(style, bright, 0.04)
     yellow = bright, bright * uniform(style, 0.65, 0.95), bright * uniform(style, 0.05, 0.5)
-    edge, centre = (
-        yellow if _chance(style, 0.1) else white,
-        white if _chance(style, 0.1) else yellow,
-    )
+    edge = yellow if _chance(style, 0.1) else white
+    centre = white if _chance(style, 0.1) else yellow
     for line in (Material.WHITE_LINE, Material.WIDE_EDGE):
         _paint(style, line, edge, 0.0)
     for middle in (Material.YELLOW_LINE, Material.SOLID_CENTRE, Material.DOTTED_CENTRE):
         _paint(style, middle, centre, 0.0)
     for thing in (Material.BARRIER, Material.TREE, Material.SHOULDER, Material.CLUTTER):
-        _paint(
-            style,
-            thing,
-            _sample_colour(style, uniform(style, 15, 200), 0.4),
-            uniform(style, 0, 1) ** 2,
-        )
-    air, zenith = (
-        _sample_colour(style, uniform(style, 60, 230), 0.1),
-        _sample_colour(style, 130, 0.6),
-    )
+        colour = _sample_colour(style, uniform(style, 15, 200), 0.4)
+        _paint(style, thing, colour, uniform(style, 0, 1) ** 2)
+    air = _sample_colour(style, uniform(style, 60, 230), 0.1)
+    zenith = _sample_colour(style, 130, 0.6)
     for channel in range(3):
         style.air[channel], style.zenith[channel] = air[channel], zenith[channel]
     style.hills = _pixel(_sample_colour(style, uniform(style, 20, 200), 0.25))
@@ -209,11 +198,9 @@ def _paint(style: Record, material: Material, colour: Colour, kept: float) -> No
 def _sample_colour(style: Record, level: float, tint: float) -> Colour:
     """Draw a colour with no channel over 232, which leaves room for stripes and grain."""
     low, high = level * (1 - tint), level * (1 + tint)
-    red, green, blue = (
-        uniform(style, low, high),
-        uniform(style, low, high),
-        uniform(style, low, high),
-    )
+    red = uniform(style, low, high)
+    green = uniform(style, low, high)
+    blue = uniform(style, low, high)
     return min(red, 232.0), min(green, 232.0), min(blue, 232.0)
 
 
@@ -238,7 +225,7 @@ def _patterns() -> Floats:
         return np.asarray(values / (2 * values.std()))
 
     def blocks(across: int, along: int) -> Floats:
-        """Each has its own shade, and a dark joint on two sides."""
+        """Make blocks that each have their own shade, and a dark joint on two sides."""
         shades = rng.uniform(-0.6, 0.6, (SIDE // across, SIDE // along))
         values = np.kron(shades, np.ones((across, along))) + 0.3 * noise(0.6, along / 16)
         values[::across] = values[:, ::along] = -1

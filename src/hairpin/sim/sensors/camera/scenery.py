@@ -13,18 +13,8 @@ from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingK
 from hairpin.maps.track import resized
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.map_tables import origin_of
+from hairpin.sim.sensors import surfaces
 from hairpin.sim.sensors.camera.randomisation import Material
-from hairpin.sim.sensors.surfaces import (
-    Patch,
-    lane_surface,
-    lanes_of,
-    long_line,
-    resample,
-    road_surfaces,
-    simplify_bounded,
-    strip,
-    zebra,
-)
 
 _CLUSTER_SIZE, _CLUSTER_CELL = 8, 24.0
 # Neighbouring panels, which are culled together and lie together in memory.
@@ -83,7 +73,7 @@ def build_scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Rec
     """
     origin = origin_of(scene)
     scene = scene if scale == 1 else resized(scene, 1 / scale)
-    roads = (_flat(patch, _ASPHALT, ROAD) for patch in road_surfaces(scene))
+    roads = (_flat(patch, _ASPHALT, ROAD) for patch in surfaces.road_surfaces(scene))
     parts = [_set_material(Material.ASPHALT, np.empty(0, _PANEL), *roads)]
     for marking in scene.markings:
         parts += _chequers(marking) if marking.kind == MarkingKind.START_LINE else _paint(marking)
@@ -92,7 +82,7 @@ def build_scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Rec
     if scene.is_track:
         # A map looks the same alone as beside one with other widths.
         rng = np.random.default_rng(zlib.crc32(scene.replace(variant="").fingerprint.encode()))
-        road = lanes_of(scene)[0]
+        road = surfaces.lanes_of(scene)[0]
         parts.append(_set_material(Material.TREE, *_trees(road, rng)))
         if extras:
             parts += [*_extra_paint(scene, road), *_extra_props(scene, road, rng)]
@@ -109,12 +99,10 @@ def _panels(
 ) -> Records:
     rows = np.zeros(len(corners), _PANEL)
     rows["corners"][:, :, : corners.shape[2]] = corners
-    rows["colour"], rows["z_order"], rows["sight"], rows["elevation"] = (
-        colour,
-        z_order,
-        sight,
-        elevation,
-    )
+    rows["colour"] = colour
+    rows["z_order"] = z_order
+    rows["sight"] = sight
+    rows["elevation"] = elevation
     return rows
 
 
@@ -146,36 +134,35 @@ def _build_clusters(panels: Records, origin: Floats) -> Records:
     return clusters
 
 
-def _flat(patch: Patch, colour: _Colour, z_order: int, sight: float = SIGHT) -> Records:
+def _flat(patch: surfaces.Patch, colour: _Colour, z_order: int, sight: float = SIGHT) -> Records:
     return _panels(patch.corners, colour, z_order, sight, patch.elevation)
 
 
 def _street_furniture(scene: Scene) -> Iterator[Records]:
     for lane in scene.lanes:
         if lane.kind == LaneKind.SIDEWALK:
-            yield _flat(lane_surface(lane), _CONCRETE, PAVEMENT)
+            yield _flat(surfaces.lane_surface(lane), _CONCRETE, PAVEMENT)
     for edge in scene.edges:
-        kerb = long_line(edge.points, edge.elevation, _KERB_WIDTH, -_KERB_WIDTH / 2)
+        kerb = surfaces.long_line(edge.points, edge.elevation, _KERB_WIDTH, -_KERB_WIDTH / 2)
         yield _flat(kerb, _KERBSTONE, PAINT, _DETAIL_SIGHT)
     if scene.crosswalks and scene.lanes:
         centres = KDTree(np.vstack([lane.centre for lane in scene.lanes]))
         heights = np.concatenate([lane.elevation for lane in scene.lanes])
         for crossing in scene.crosswalks:
             height = heights[centres.query(crossing.outline.mean(axis=0))[1]]
-            yield _panels(zebra(crossing), _WORN_WHITE, PAINT, _DETAIL_SIGHT, height)
+            yield _panels(surfaces.zebra(crossing), _WORN_WHITE, PAINT, _DETAIL_SIGHT, height)
 
 
 def _paint(marking: Marking, stripe: float | None = None) -> Iterator[Records]:
     colour, gap_colour, usual_stripe = _PATTERNS[marking.kind]
     stripe = stripe or usual_stripe
     if stripe is None:
-        points = np.column_stack([marking.points, marking.elevation])[
-            simplify_bounded(marking.points)
-        ]
+        kept = surfaces.simplify_bounded(marking.points)
+        points = np.column_stack([marking.points, marking.elevation])[kept]
     else:
-        points = resample(marking.points, marking.elevation, stripe * marking.width)
+        points = surfaces.resample(marking.points, marking.elevation, stripe * marking.width)
     aside = left_normals(points[:, :2]) * marking.width / 2
-    quads = strip(points[:, :2] + aside, points[:, :2] - aside)
+    quads = surfaces.strip(points[:, :2] + aside, points[:, :2] - aside)
     rows = _panels(quads, colour, PAINT, _DETAIL_SIGHT, points[1:, 2])
     rows["material"] = _MATERIALS[marking.kind]
     if gap_colour is not None:
@@ -184,19 +171,19 @@ def _paint(marking: Marking, stripe: float | None = None) -> Iterator[Records]:
 
 
 def _chequers(marking: Marking) -> Iterator[Records]:
-    points = resample(marking.points, marking.elevation, marking.width / 2)[:, :2]
+    points = surfaces.resample(marking.points, marking.elevation, marking.width / 2)[:, :2]
     for row, side in enumerate((1, -1)):
-        quads = strip(points, points + side * left_normals(points) * marking.width / 2)
+        quads = surfaces.strip(points, points + side * left_normals(points) * marking.width / 2)
         rows = _panels(quads, _WHITE, TOP_PAINT, _DETAIL_SIGHT, marking.elevation[0])
         rows["colour"][row::2] = _BLACK
         yield rows
 
 
 def _barrier(edge: Edge) -> Records:
-    points = resample(edge.points, edge.elevation, _BARRIER_PANEL)
+    points = surfaces.resample(edge.points, edge.elevation, _BARRIER_PANEL)
     foot = points * (1, 1, 0)
     top = foot + np.array([0, 0, _BARRIER_HEIGHT])
-    rows = _panels(strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
+    rows = _panels(surfaces.strip(foot, top), _WHITE, UPRIGHT, SIGHT, points[1:, 2])
     rows["colour"][::2] = _BLUE
     rows["colour"] *= 0.88 + 0.12 * tangents(points[:, :2])[1:, :1]  # lit from one side
     return _set_material(Material.BARRIER, rows)
@@ -222,9 +209,8 @@ def _cones(cones: Floats) -> Iterator[Records]:
     """Yield the panels of `cones` [n, 3], which are x, y and radius."""
     bands = {(1, 0, 0.6, 1.2): _ORANGE, (0.6, 1.2, 0.4, 1.8): _WHITE, (0.4, 1.8, 0.1, 2.7): _ORANGE}
     for outline, colour in bands.items():
-        yield _panels(
-            _billboards(cones[:, :2], cones[:, 2], outline), colour, UPRIGHT, _DETAIL_SIGHT, 0
-        )
+        band = _billboards(cones[:, :2], cones[:, 2], outline)
+        yield _panels(band, colour, UPRIGHT, _DETAIL_SIGHT, 0)
 
 
 def _trees(road: Lane, rng: np.random.Generator) -> Iterator[Records]:
@@ -233,9 +219,8 @@ def _trees(road: Lane, rng: np.random.Generator) -> Iterator[Records]:
     shades = np.repeat(rng.uniform(0.8, 1.2, len(places)), 2) * np.tile([1, 0.8], len(places))
     crowns = _billboards(places, heights, (0.27, 0.16, 0.01, 1))
     yield _panels(crowns, shades[:, None] * _LEAVES, UPRIGHT, SIGHT, 0)
-    yield _panels(
-        _billboards(places, heights, (0.04, 0, 0.03, 0.16)), _BARK, UPRIGHT, _DETAIL_SIGHT, 0
-    )
+    trunks = _billboards(places, heights, (0.04, 0, 0.03, 0.16))
+    yield _panels(trunks, _BARK, UPRIGHT, _DETAIL_SIGHT, 0)
 
 
 def _extra_paint(scene: Scene, road: Lane) -> Iterator[Records]:
@@ -249,15 +234,15 @@ def _extra_paint(scene: Scene, road: Lane) -> Iterator[Records]:
             yield _set_material(Material.SOLID_CENTRE, *_paint(solid))
             yield _set_material(Material.DOTTED_CENTRE, *_paint(wide, stripe=2.5))
     wider = replace(road, left_width=road.left_width + 2, right_width=road.right_width + 2)
-    yield _set_material(Material.SHOULDER, _flat(lane_surface(wider), _CONCRETE, PAVEMENT))
+    yield _set_material(Material.SHOULDER, _flat(surfaces.lane_surface(wider), _CONCRETE, PAVEMENT))
 
 
 def _extra_props(scene: Scene, road: Lane, rng: np.random.Generator) -> Iterator[Records]:
     for edge in scene.edges:
         if edge.kind == EdgeKind.BARRIER:
-            feet = resample(edge.points, edge.elevation, _BARRIER_PANEL) * (1, 1, 0)
+            feet = surfaces.resample(edge.points, edge.elevation, _BARRIER_PANEL) * (1, 1, 0)
             posts = _billboards(feet[:, :2], np.ones(len(feet)), (0.12, 0, 0.12, 4))
-            rail = strip(feet + np.array([0, 0, 1.9]), feet + np.array([0, 0, 2.1]))
+            rail = surfaces.strip(feet + np.array([0, 0, 1.9]), feet + np.array([0, 0, 2.1]))
             fence = _panels(np.vstack([posts, rail]), _BLACK, UPRIGHT, _DETAIL_SIGHT, 0)
             yield _set_material(Material.FENCE, fence)
     places = _beside(road, rng, gap=4, reach=10, clearance=0.7)

@@ -169,10 +169,8 @@ def apply_effects(
         texture = _ground_walk(style.texture, lens, eye, depth * ahead, depth / lens.focal)
         shade = _ground_walk(style.shade, lens, eye, depth * ahead, depth / lens.focal)
         fade = 1 / (1 + (depth / 20) ** 2)  # far texture would only flicker
-        on_road, on_ground = (
-            float32(style.road_texture * fade),
-            float32(style.ground_texture * fade),
-        )
+        on_road = float32(style.road_texture * fade)
+        on_ground = float32(style.ground_texture * fade)
         in_shade = float32(style.shade_depth)
     red, green, blue, veil = style.gain[0], style.gain[1], style.gain[2], style.veil
     for column in range(len(pixels)):

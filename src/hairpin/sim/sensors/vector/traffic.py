@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.traffic import TICK_SECONDS
@@ -27,16 +28,7 @@ from hairpin.sim.map_tables import Layer, members_near, rows_of
 from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.sensors.base import Sensor, Shapes
 from hairpin.sim.sensors.lidar import cast_simd, nearer_sides
-from hairpin.sim.simd import (
-    SIMD_WIDTH,
-    Simd,
-    bits_at_most,
-    larger,
-    load,
-    lowest_bit,
-    smaller,
-    store,
-)
+from hairpin.sim.simd import SIMD_WIDTH, Simd, bits_at_most, larger, load, smaller, store
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.traffic.route import next_node, point_on, speed_limit
@@ -139,9 +131,8 @@ def _observe_states(
                 if stop >= 0:
                     line = maps.stops.rows[maps.stops.starts[world.scene] + stop]
                     shown = signal_state(line, world, episode, maps.lights, rules)
-                    _write_stop(
-                        body, GREEN if has_stopped_for(line, driver) else shown, gap, vector
-                    )
+                    shown = GREEN if has_stopped_for(line, driver) else shown
+                    _write_stop(body, shown, gap, vector)
             for place in range(len(observed)):
                 term = observed[place]
                 low, high = trained[term, 0], trained[term, 1]
@@ -255,7 +246,7 @@ def _write_room(
         reach = column(columns, REACH, first) + _BODY_RAY_RANGE
         near = bits_at_most(dx * dx + dy * dy, reach * reach) & _on_level(columns, first, body)
         while near:
-            other, near = int(columns[INDEX, first + lowest_bit(near)]), near & (near - 1)
+            other, near = int(columns[INDEX, first + trailing_zeros(near)]), near & (near - 1)
             if other != index:
                 for ends in nearer_sides(body, bodies[other]):
                     right = cast_simd(ends, right_cos, right_sin, right)
@@ -298,7 +289,7 @@ def _write_neighbours(
         ranks, seen = _ranks(body, columns, first)
         store(keys, 0, ranks)
         while seen:
-            place, seen = lowest_bit(seen), seen & (seen - 1)
+            place, seen = trailing_zeros(seen), seen & (seen - 1)
             other = columns[INDEX, first + place]
             # The whole part orders them, and the fraction says who it is.
             key = far if other == index else np.floor(keys[place]) + other * _f(1 / _MOST_BODIES)
