@@ -56,6 +56,11 @@ class Environment(Protocol):
     def close(self) -> None: ...
 
 
+def simulator_of(env: object) -> Simulator | None:
+    """Users may also bind a policy to another library's environment, which has no such property."""
+    return getattr(env, "simulator", None)
+
+
 def random_action(space: spaces.Space[Any], obs: Mapping[str, Array], row: int) -> Any:
     """Draw from the space's own generator an action that any mask in that row of `obs` allows."""
     if MASK_KEY not in obs or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hairpin.arrays import Array, Floats, Ints
 from hairpin.config.sim.sensors import CameraSettings, FrameView
-from hairpin.envs.contract import Environment
+from hairpin.envs.contract import Environment, simulator_of
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.devices import send, torch_threads
@@ -40,7 +40,8 @@ class NetworkPolicy(Policy):
     def bind(self, env: Environment) -> None:
         super().bind(env)
         # What runs in real time repeats nothing exactly anyway, and may not wait for the padding.
-        self.own_batch = env.num_agents if env.capabilities.is_real_time else None
+        sim = simulator_of(env)
+        self.own_batch = sim.num_agents if sim and sim.capabilities.is_real_time else None
         shapes = {key: space.shape or () for key, space in env.observation_space.items()}
         self._check_shapes(shapes, "the environment")
         allowed = narrow_space(env.action_space, self.network.settings.action_bounds)

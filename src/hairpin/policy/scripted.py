@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
-from hairpin.envs.contract import Environment, random_action
+from hairpin.envs.contract import Environment, random_action, simulator_of
 from hairpin.errors import InputError, suggestion
 from hairpin.policy.base import Decision, Policy
 from hairpin.sim.race.course import compute_pursuit_actions
@@ -48,9 +48,9 @@ class _Driver(Policy):
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
-        if env.simulator is None:
+        self._sim = simulator_of(env)
+        if self._sim is None:
             raise InputError(f"{self.name} drives only in Hairpin's own simulator.")
-        self._sim = env.simulator
 
     @property
     def sim(self) -> Simulator:

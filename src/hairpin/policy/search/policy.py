@@ -12,7 +12,7 @@ from hairpin.arrays import Array, Floats
 from hairpin.config.algorithms import SearchSettings
 from hairpin.config.loading import apply_overrides
 from hairpin.config.schema import Config
-from hairpin.envs.contract import Environment
+from hairpin.envs.contract import Environment, simulator_of
 from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.neural import NetworkPolicy
@@ -44,9 +44,9 @@ class SearchPolicy(Policy):
         super().bind(env)
         self.base.bind(env)
         settings = self.settings
-        if self.ticks and env.simulator:
+        if self.ticks and (sim := simulator_of(env)):
             assert settings.gamma is not None
-            steps = self.ticks / env.simulator.settings.action_repeat  # to each one of training
+            steps = self.ticks / sim.settings.action_repeat  # to each one of training
             repeat, gamma = max(round(settings.repeat * steps), 1), settings.gamma ** (1 / steps)
             settings = settings.model_copy(update={"repeat": repeat, "gamma": gamma})
         self.searcher = Searcher(self.base, env, settings)

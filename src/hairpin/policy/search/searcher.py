@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.algorithms import SearchSettings
-from hairpin.envs.contract import MASK_KEY, Environment
+from hairpin.envs.contract import MASK_KEY, Environment, simulator_of
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.gym_model import check_copies, make_gym_model
 from hairpin.envs.model import Model, SimulatorModel
@@ -140,7 +140,7 @@ class Searcher:
             prior = np.full((count, self.width), 1 / self.width)
         else:
             samples = np.tile(np.arange(self.width)[:, None], (count, 1, 1))
-            log_probs = log_softmax(output, axis=1)
+            log_probs = log_softmax(output)
             surprise = np.minimum(-log_probs, _MOST_SURPRISE)
             prior = np.exp(-surprise) * (log_probs > ILLEGAL / 2)
         actions = self.policy.network.distribution.to_action(samples.reshape(prior.size, -1))
@@ -163,7 +163,7 @@ class Searcher:
 
 
 def _make_model(env: Environment, policy: NetworkPolicy, worlds: int, repeat: int) -> Model:
-    if sim := env.simulator:
+    if sim := simulator_of(env):
         return SimulatorModel(sim, worlds, repeat, policy.view == sim.settings.camera.view)
     if not isinstance(env, GymBatch):
         raise InputError(
