@@ -9,6 +9,7 @@ import pytest
 import hairpin
 from hairpin.cli import main
 from hairpin.evaluation.evaluator import Evaluator
+from hairpin.evaluation.scenes import scenes_of
 from hairpin.evaluation.stored import stored_evaluations
 
 pytestmark = pytest.mark.usefixtures("runs")
@@ -31,7 +32,9 @@ def test_json_has_the_figures_and_the_run_keeps_them(command):
     (kept,) = stored_evaluations("vector")
     assert kept.summary == summary
     assert (len(kept.records), kept.config.evaluation.episodes) == (6, 6)
-    assert [scene.name for scene in kept.scenes] == [each["name"] for each in summary["per_map"]]
+    assert [scene.name for scene in scenes_of(kept.records, kept.config)] == [
+        each["name"] for each in summary["per_map"]
+    ]
 
 
 def test_the_seed_decides_the_figures_and_the_worlds_do_not(command):
@@ -54,7 +57,7 @@ def test_overlap_with_training_is_found_by_content(command, circle):
     shutil.rmtree("old")
     summary = command("eval ring --maps new/fresh.csv --json")
     assert summary["training_maps"] is None
-    assert "No figures for the training maps" in summary["notes"][0]
+    assert "No metrics for the training maps" in summary["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -272,7 +272,7 @@ def test_the_rest_works_without_realism(command, monkeypatch):
     words = "evaluation.wosac", "import wosac"
     users = [x for x in outside if any(word in x.read_text("utf-8") for word in words)]
     assert sorted(x.parts[-2:] for x in users) == [
-        ("bench", "realism.py"),
+        ("bench", "simulator.py"),
         ("evaluation", "evaluate.py"),
     ]
 
@@ -304,7 +304,7 @@ def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
         ("traffic-run --suite wosac --sim.sensor lidar", "traffic-run observes"),
         ("traffic-run --suite wosac --wosac.weights 2023", "2024 or 2025"),
         ("traffic-run --suite wosac --require success>0", "has no 'success'"),
-        ("traffic-run --suite wosac --video x.mp4", "films none"),
+        ("traffic-run --suite wosac --video x.mp4", "drives no episode for a video"),
         ("traffic-run --suite wosac --submission x --records x", "cannot both be"),
         ("traffic-run --submission x", "Only the suite wosac"),
         ("traffic-run --require realism>0", "has no 'realism'"),
@@ -316,5 +316,5 @@ def test_scheduled_jobs_run_the_suites_under_the_conditioning_of_validation():
 )
 def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, cause):
     monkeypatch.setattr(evaluator, "stopwatch", None)
-    monkeypatch.setattr(wosac, "score_scene", None)
+    monkeypatch.setattr("hairpin.evaluation.wosac.scoring.score_scene", None)
     assert cause in command(f"eval {arguments}", 2)

@@ -10,7 +10,6 @@ import pytest
 
 import hairpin
 from hairpin.config.loading import apply_overrides, config_text, load_config
-from hairpin.evaluation import coverage
 from hairpin.evaluation.evaluator import Evaluator
 from hairpin.evaluation.scenes import scenes_of
 from hairpin.evaluation.stored import stored_evaluations
@@ -76,7 +75,8 @@ def test_a_run_is_tested_on_maps_held_out_of_its_own(command, rings, circle):
     assert (summary["verdict"]["outcome"], summary["independent"]) == ("pass", "episodes")
     held_out = driven(summary)
     assert held_out.keys() < set("0123456789")
-    assert {x.name for x in stored_evaluations("mine")[-1].scenes} == held_out.keys()
+    stored = stored_evaluations("mine")[-1]
+    assert {x.name for x in scenes_of(stored.records, stored.config)} == held_out.keys()
     assert not driven(command("eval mine --maps.generator tracks --json")).keys() & held_out
 
     for radius in range(400, 410):
@@ -121,7 +121,7 @@ def test_every_named_map_is_driven(command, rings, monkeypatch):
     whole = command("eval vector --maps maps --json")  # whose run asks for 4 episodes
     assert driven(whole) == dict.fromkeys("0123456", 1)
     assert command("compare vector lidar --maps maps --json")["maps"] == 7
-    monkeypatch.setattr(coverage, "_MOST_IN_MEMORY", 3)
+    monkeypatch.setattr("hairpin.evaluation.scenes._MOST_IN_MEMORY", 3)
     assert command("eval vector --maps maps --json")["per_map"] == whole["per_map"]
 
 
@@ -167,7 +167,10 @@ def test_maps_with_one_centre_line_have_a_result_each(command):
     assert (result.maps, narrow.records[0].scene, wide.records[0].scene) == (2, "narrow", "wide")
     assert narrow.metrics["return"].mean != wide.metrics["return"].mean
     kept = stored_evaluations("vector")[-1]
-    assert [scene.lanes[0].left_width[0] for scene in kept.scenes] == [2, 10]
+    assert [scene.lanes[0].left_width[0] for scene in scenes_of(kept.records, kept.config)] == [
+        2,
+        10,
+    ]
 
     alone = apply_overrides(kept.config, {"maps.test": "twins/narrow.csv"})
     assert scenes_of(narrow.records, alone)[0].fingerprint == narrow.records[0].fingerprint

@@ -27,7 +27,7 @@ def test_a_town_counts_every_incident_over_all_the_distance(record):
     assert not {"success", "pace", "ade", "laps"} & set(found)
 
 
-def test_a_figure_counts_only_the_episodes_and_the_time_that_could_measure_it(record):
+def test_a_metric_counts_only_the_episodes_and_the_time_that_could_measure_it(record):
     signed = replace(record(0, "stop_sign", distance=500), watched=("collision", "stop_sign"))
     limited = record(1, "collision", distance=1500, overspeed_seconds=1, speed_limit_seconds=4)
     found = means([signed, limited])
@@ -37,7 +37,7 @@ def test_a_figure_counts_only_the_episodes_and_the_time_that_could_measure_it(re
     assert not {"red_light", "red_light_per_km", "overspeed", "offroad"} & set(means([signed]))
 
 
-def test_logged_figures_are_means_over_the_agents_that_have_them(record):
+def test_logged_metrics_are_means_over_the_agents_that_have_them(record):
     found = means([record(0, ade=1, fde=4, progress_share=1), record(1, ade=2, fde=2), record(2)])
     assert (found["ade"], found["fde"], found["progress"]) == (1.5, 3, 1)
 

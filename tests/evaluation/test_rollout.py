@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 
 import gymnasium
@@ -5,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from numba.core.compiler_lock import global_compiler_lock
 
 from hairpin import Decision, Policy, generate_track, load_policy
 from hairpin.config.env import EnvSettings
 from hairpin.config.network import NetworkSettings
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.evaluation.rollout import assign, run_episodes
+from hairpin.evaluation.rollout import assign, run_episodes, stopwatch
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.simulator import Simulator
@@ -129,3 +131,12 @@ def test_an_episode_that_goes_on_is_cut_short_without_success(race):
         policy = load_policy("builtin:pure-pursuit")
         records = run_episodes(sim, policy, assign(2, 2, 0, "test"), max_steps=9)
     assert {(r.outcome, r.success, len(r.actions)) for r in records} == {("cut_short", False, 9)}
+
+
+def test_the_stopwatch_leaves_out_time_under_the_compilers_lock():
+    began = time.perf_counter()
+    with stopwatch() as elapsed:
+        time.sleep(0.02)
+        with global_compiler_lock:
+            time.sleep(0.1)
+        assert 0.01 < elapsed() < time.perf_counter() - began - 0.09

@@ -25,9 +25,9 @@ def test_a_rule_is_judged_by_the_interval(rule, outcome):
     assert parse_rule(rule).judge(Estimate(0.9, 0.8, 0.95)) == outcome
 
 
-def test_a_figure_that_is_missing_or_not_a_number_settles_nothing():
-    for figure in None, Estimate(math.nan, math.nan, math.nan):
-        assert parse_rule("return>0").judge(figure) == "inconclusive"
+def test_a_metric_that_is_missing_or_not_a_number_settles_nothing():
+    for estimate in None, Estimate(math.nan, math.nan, math.nan):
+        assert parse_rule("return>0").judge(estimate) == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_only_agents_that_both_sides_have_a_reading_for_are_compared(record, eva
 
 
 def test_driving_the_same_scenes_again_proves_nothing_more(record, evaluation):
-    def figures(repeats):
+    def upper_ends(repeats):
         events = [("collision",) * (i % 10 == 0) for i in range(10 * repeats)]
         records = [record(i, *each, scene=f"log-{i % 10}") for i, each in enumerate(events)]
         result = evaluation(records, independent="maps")
@@ -130,4 +130,4 @@ def test_driving_the_same_scenes_again_proves_nothing_more(record, evaluation):
         names = "offroad_per_km", "collision_per_km"
         return [each[name].high for each in (result.metrics, same) for name in names]
 
-    assert figures(20) == pytest.approx(figures(1))
+    assert upper_ends(20) == pytest.approx(upper_ends(1))

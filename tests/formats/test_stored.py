@@ -15,6 +15,7 @@ from hairpin.cli import main
 from hairpin.config import loading as reading
 from hairpin.config.maps import MapSettings
 from hairpin.evaluation.replay import find_difference
+from hairpin.evaluation.scenes import scenes_of
 from hairpin.evaluation.stored import stored_evaluations
 from hairpin.formats import FORMAT
 from hairpin.loading.environments import make_environment
@@ -87,7 +88,7 @@ def test_a_run_goes_on_from_its_state(stored, run, caplog):
 def test_recorded_actions_lead_where_they_did(stored):
     (kept,) = stored_evaluations("plain")
     record = kept.records[0]
-    with make_environment(kept.config, kept.scenes, 1) as sim:
+    with make_environment(kept.config, scenes_of(kept.records, kept.config), 1) as sim:
         sim.reset([record.seed], [0])
         rewards = [sim.step(action[None]).reward[0] for action in record.actions]
         is_exact = find_difference(sim, [record]) is None

@@ -9,7 +9,7 @@ MAX_STEPS, MOST_EPISODES = 100_000, 1_000_000
 
 class EvaluationSettings(Settings):
     episodes: int = Field(200, ge=1, le=MOST_EPISODES)
-    """Of `hairpin eval` and `hairpin compare`."""
+    """How many episodes `hairpin eval` and `hairpin compare` run."""
     most_per_map: int | None = Field(None, ge=1)
     """No map gets more episodes than this, even if that makes fewer than `episodes`."""
     training_episodes: int = Field(100, ge=0, le=MOST_EPISODES)
@@ -21,7 +21,7 @@ class EvaluationSettings(Settings):
     max_steps: int = Field(MAX_STEPS, ge=1)
     """An episode that is still running after this many steps is cut short, without success."""
     worlds: int = Field(128, ge=1, le=65536)
-    """Episodes run at once. Results do not depend on it."""
+    """How many episodes run at once. Results do not depend on it."""
 
 
 class WosacSettings(Settings):

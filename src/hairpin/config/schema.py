@@ -161,6 +161,11 @@ class Config(Settings):
         """There are no maps, and the `sim` settings do not apply."""
         return bool(self.env.id) and not self.is_remote
 
+    @property
+    def task(self) -> str | None:
+        """This is `race` or `traffic`, or None if the environment ignores the `sim` settings."""
+        return self.sim.task if self.env.capabilities.has_maps else None
+
     def for_training(self) -> Self:
         return self._with_sim("training.sim", self.training.sim)
 

@@ -1,1 +1,4 @@
-"""Rollouts yield episode records; every figure is a function of those."""
+"""`evaluate` resolves a `Request`, and an `Evaluator` runs its episodes to records.
+
+Metrics, verdicts, comparisons and replays are all functions of those records.
+"""

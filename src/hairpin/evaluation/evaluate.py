@@ -1,4 +1,4 @@
-"""Evaluating a policy, beside the suite's baselines and its own figures on its training maps."""
+"""The entry points `evaluate` and `compare`: resolve, check, run, and write the outputs."""
 
 import importlib.util
 import logging
@@ -9,89 +9,36 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from hairpin.config.env import is_address
 from hairpin.config.loading import apply_overrides, config_text
 from hairpin.config.suites import Suite
-from hairpin.distributed.group import ProcessGroup
 from hairpin.distributed.launch import cores_each, group_of, local_workers
 from hairpin.errors import InputError, suggestion
-from hairpin.evaluation.applying import check_applied, conditioning_notes
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.evaluator import Evaluator, PolicySource, check_ranks_agree
-from hairpin.evaluation.guests import displacement_notes
-from hairpin.evaluation.logged import starts_as_logged
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
 from hairpin.evaluation.request import FLAG_KEYS, Request
 from hairpin.evaluation.result import Evaluation
+from hairpin.evaluation.scenes import starts_as_logged
 from hairpin.evaluation.stored import store_evaluation
+from hairpin.evaluation.unused_settings import check_applied, why_unused
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.sets import split_maps, training_maps
 from hairpin.policy.base import Policy
-from hairpin.policy.scripted import FollowLog
 from hairpin.render.encoding import check_video_file
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.outputs import check_output
 from hairpin.runs.records import write_records
 from hairpin.sharing import is_withheld
 
+logger = logging.getLogger("hairpin")
+
 OnProgress = Callable[[int, int], None]
-"""Hears how many episodes have finished, and how many there are."""
-_REALISM = "hairpin.evaluation.wosac"  # by name, so that it can be deleted
-
-
-def evaluator_type(suite: Suite) -> type[Evaluator]:
-    if suite.engine != "realism":
-        return OpenLoopEvaluator if suite.engine == "open-loop" else Evaluator
-    if importlib.util.find_spec(_REALISM) is None:
-        raise InputError(f"The suite {suite.name} needs realism, which this installation lacks.")
-    found: type[Evaluator] = importlib.import_module(f"{_REALISM}.evaluator").RealismEvaluator
-    return found
-
-
-def run_evaluators(
-    evaluators: Sequence[Evaluator], on_progress: OnProgress | None = None
-) -> list[Evaluation]:
-    total, done, results = sum(evaluator.episodes for evaluator in evaluators), 0, []
-
-    def on_step(finished: int) -> None:
-        if on_progress:
-            on_progress(done + finished, total)
-
-    for evaluator in evaluators:
-        check_ranks_agree(evaluator.request.group, evaluator.used_scenes, evaluator.policy)
-        results.append(evaluator.run(on_step))
-        done += evaluator.episodes
-    return results
-
-
+"""It hears how many episodes have finished, and how many there are."""
+_REALISM = "hairpin.evaluation.wosac"  # imported by name, so that users can delete it
 _MOST_WORKERS = 1024
-
-
-@contextmanager
-def sharded(
-    function: str, arguments: Mapping[str, Any]
-) -> Iterator[tuple[ProcessGroup, dict[str, Any]]]:
-    """The team for a call of `evaluate` or `compare`, and that call's overrides for a member."""
-    workers = arguments["workers"]
-    if not isinstance(workers, int) or not 1 <= workers <= _MOST_WORKERS:
-        raise InputError(f"workers should be from 1 to {_MOST_WORKERS}, not {workers!r}.")
-    orders = {name: x for name, x in arguments.items() if name != "on_progress"}
-    job = {"job": function, "arguments": _as_json(orders) if workers > 1 else {}}
-    threads = {"threads": cores_each(workers)} if local_workers(workers) > 1 else {}
-    with group_of(workers, job) as group:
-        yield group, threads | dict(arguments["overrides"] or {})
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Policy):
-        raise InputError("Workers need a policy that they can load: name its run or checkpoint.")
-    if isinstance(value, Mapping):
-        return {name: _as_json(each) for name, each in value.items()}
-    if isinstance(value, list | tuple | set):
-        return [_as_json(each) for each in value]
-    if value is None or isinstance(value, str | int | float | Path):
-        return value
-    raise InputError(f"Workers cannot be given a {type(value).__name__}.")
+_UNLIKE_REWARDS = "Returns cannot be compared, as each policy keeps the reward ranges it learnt."
 
 
 class Options(TypedDict, total=False):
@@ -116,88 +63,6 @@ class Options(TypedDict, total=False):
     on_progress: OnProgress | None
 
 
-@contextmanager
-def requested(function: str, arguments: Mapping[str, Any], options: Options) -> Iterator[Request]:
-    """Start any workers, which call `function` with the same `arguments` and `options`."""
-    for name in options.keys() - Options.__annotations__.keys():
-        hint = suggestion(name, [*Options.__annotations__, *arguments])
-        raise TypeError(f"{function}() has no option '{name}'. {hint}")
-    given = {"workers": 1, "overrides": None, **arguments, **options}
-    with sharded(function, given) as (group, overrides):
-        names = given.keys() & {*FLAG_KEYS, "seed", "setup", "trust_code"}
-        suite = options.get("suite", "unseen")
-        request = Request.of(
-            suite,
-            overrides=overrides,
-            require=options.get("require", ()) if function == "evaluate" else (),
-            **{name: given[name] for name in names},
-        )
-        yield replace(request, group=group)
-
-
-def outputs_of(options: Options) -> tuple[Path | None, Path | None]:
-    """Where the records and the video are to go."""
-    return output_path(options.get("records")), output_path(options.get("video"))
-
-
-def output_path(name: str | Path | None) -> Path | None:
-    if name == "":  # as from a shell variable that is not set
-        raise InputError("The name of an output is empty.")
-    return None if name is None else Path(name).expanduser()
-
-
-def check_outputs(
-    evaluator: Evaluator, source: PolicySource, records: Path | None, video: Path | None
-) -> None:
-    """Raise InputError now for what could not be written, or would overwrite something else."""
-    if not evaluator.request.group.is_rank_zero:
-        return
-    if _run_of(source):
-        config_text(evaluator.config)  # refuses now what could not be kept later
-    if records and video and records.resolve() == video.resolve():
-        raise InputError(f"The records and the video cannot both be {video}.")
-    if video:
-        check_video_file(video)
-        evaluator.check_video()
-    if records:
-        check_output(records, "records")
-
-
-def write_outputs(
-    result: Evaluation,
-    evaluator: Evaluator,
-    records: Path | None,
-    video: Path | None,
-    source: PolicySource | None = None,
-) -> None:
-    if not evaluator.request.group.is_rank_zero:
-        return
-    if source and (run := _run_of(source)):
-        store_evaluation(result, evaluator.config, run.path)
-    if records:
-        write_records(records, result.records, evaluator.config.world)
-    if video:
-        _film(video, result, evaluator)
-
-
-def _film(video: Path, result: Evaluation, evaluator: Evaluator) -> None:
-    # Matplotlib is slow to import.
-    from hairpin.render.video import choose_clips, render_driving, render_gym_env
-
-    if evaluator.config.env.id:
-        render_gym_env(video, result.records[0], evaluator.config.env)
-    else:
-        config, clips = evaluator.config, choose_clips(result.records, evaluator.config.video.tiles)
-        render_driving(video, clips, evaluator.scenes, config.sim, config.video, evaluator.policy)
-
-
-def _run_of(source: PolicySource) -> RunFolder | None:
-    """The run that keeps the evaluations of a policy, if the policy is named by one."""
-    return (
-        run if not isinstance(source, Policy) and (run := RunFolder(source)).best.exists() else None
-    )
-
-
 def evaluate(
     policy: PolicySource,
     *,
@@ -215,93 +80,38 @@ def evaluate(
 
     `search` is the number of simulations for each decision, by default that of the policy's run.
     The suite `wosac` writes its rollouts to `submission`, and also takes such a file as `policy`.
-    The result is kept in the policy's run folder, when it is named by one.
+    The result is stored in the policy's run folder, when it is named by one.
     """
     arguments = {"policy": policy, "search": search, "submission": submission}
-    with requested("evaluate", arguments, options) as request:
+    with _open_request("evaluate", arguments, options, options.get("require", ())) as request:
         suite, kind = request.suite, evaluator_type(request.suite)
-        lead = kind.of(request, kind.load_policy(policy, request.trust_code))
-        evaluator, baselines = lead.with_policy(lead.policy).searching(search), _baselines(lead)
+        base = kind.of(request, kind.load_policy(policy, request.trust_code))
+        evaluator, baselines = base.with_policy(base.policy, search), _baselines(base)
         check_applied([evaluator])
         if wanted := [*suite.metrics, *(rule.metric for rule in parse_rules(suite.require))]:
             evaluator.check(wanted)
         for baseline in baselines:
             baseline.check()
-        records, video = outputs_of(options)
-        check_outputs(evaluator, policy, records, video)
-        if rollouts := output_path(submission):
-            if records and records.resolve() == rollouts.resolve():
+        outputs = _path(options.get("records")), _path(options.get("video")), _run_of(policy)
+        _check_outputs(evaluator, *outputs)
+        if rollouts := _path(submission):
+            if outputs[0] and outputs[0].resolve() == rollouts.resolve():
                 raise InputError(f"The records and the submission cannot both be {submission}.")
-            evaluator = evaluator.submitting(rollouts)
-        familiar: list[Evaluator] = []
-        notes: list[str] = []
+            evaluator = evaluator.with_submission(rollouts)
         try:
-            familiar = _on_training_maps(evaluator)
+            training, notes = _on_training_maps(evaluator), []
         except InputError as error:
-            notes = [f"No figures for the training maps. {error}"]
-
-        result, *others = run_evaluators(
-            [evaluator, *baselines, *familiar], options.get("on_progress")
-        )
+            training, notes = [], [f"No metrics for the training maps. {error}"]
+        evaluators = [evaluator, *baselines, *training]
+        result, *others = run_evaluators(evaluators, options.get("on_progress"))
     result = replace(
         result,
         notes=(*result.notes, *notes),
-        training_maps=others.pop() if familiar else None,
+        training_maps=others.pop() if training else None,
         baselines={each.policy: each for each in others},
     )
-    write_outputs(result, evaluator, records, video, policy)
+    write_outputs(result, evaluator, *outputs)
     return result
-
-
-def _baselines(evaluator: Evaluator) -> list[Evaluator]:
-    """The suite's, but for the policy itself and for a log that these episodes do not have."""
-    suite, trust_code = evaluator.request.suite, evaluator.request.trust_code
-    has_log = suite.logged or (
-        evaluator.scenes and starts_as_logged(evaluator.used_scenes, evaluator.config.sim)
-    )
-    rivals = (
-        evaluator.load_policy(x, trust_code) for x in suite.baselines if x != evaluator.policy.name
-    )
-    usable = (x for x in rivals if has_log or not isinstance(x, FollowLog))
-    return [evaluator.with_policy(x).searching(None if x.setup else 0) for x in usable]
-
-
-def _on_training_maps(evaluator: Evaluator) -> list[Evaluator]:
-    """One exam, or none if the policy has no such maps. Raises InputError if they cannot be had."""
-    policy, count = (
-        evaluator.policy,
-        min(evaluator.config.evaluation.training_episodes, evaluator.episodes),
-    )
-    if not (count and evaluator.scenes and policy.setup and policy.trained_on):
-        return []
-    moved = {"maps.train": evaluator.request.value_of("maps.train")}
-    learnt = apply_overrides(
-        policy.setup, moved if evaluator.request.has_typed("maps.train") else {}
-    )
-    if learnt.is_remote or evaluator.config.sim.traffic.start == "route":
-        return []
-    if any(map(is_withheld, learnt.maps.train)):
-        raise InputError("Say where they are with --maps.train PATH.")
-    if learnt.maps.train:
-        found = split_maps(learnt.maps).training
-    else:
-        fewer = {"generated": min(learnt.maps.generated, count)}
-        found = training_maps(learnt.maps.model_copy(update=fewer))
-    scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in policy.trained_on)
-    if not scenes:
-        raise InputError("They have changed since the policy was trained.")
-    if scenes[0].is_track != evaluator.scenes[0].is_track:
-        raise InputError("They are for another task.")
-    config = apply_overrides(
-        evaluator.config, {"maps.test": learnt.maps.train, "evaluation.episodes": count}
-    )
-    return [replace(evaluator, config=config, scenes=scenes, purpose="training maps")]
-
-
-logger = logging.getLogger("hairpin")
-
-_FAMILIAR = "evaluation.training_episodes"
-_UNLIKE_REWARDS = "Returns cannot be compared, as each policy keeps the reward ranges it learnt."
 
 
 def compare(
@@ -318,73 +128,209 @@ def compare(
     policy that has a setup decides the world for all, and each keeps its own sensor. `search`
     may be a pair, with the simulations of each side.
     """
-    with requested("compare", {"a": a, "b": b, "search": search}, options) as request:
-        suite, rules = request.suite, parse_rules(options.get("require", ()))
-        first, second = _labelled("a", a), _labelled("b", b)
-        sources, kind = first | second, evaluator_type(suite)
-        policies = [kind.load_policy(source, request.trust_code) for source in sources.values()]
-        host = max(policies, key=lambda each: 2 if each.setup else each.preset != Policy.preset)
-        lead = reduce(Evaluator.unseen_by, policies, kind.of(request, host))
-        evaluators = [
-            lead.with_policy(policy).searching(_simulations(search, label in second))
-            for label, policy in zip(sources, policies, strict=True)
-        ]
+    with _open_request("compare", {"a": a, "b": b, "search": search}, options) as request:
+        rules, kind = parse_rules(options.get("require", ())), evaluator_type(request.suite)
+        first, second = _label_runs("a", a), _label_runs("b", b)
+        searches = search if isinstance(search, Sequence) else (search, search)
+        if len(searches) != 2:
+            raise InputError(f"search takes one number, or one for each side, not {search!r}.")
+        sources = first | second
+        policies = {k: kind.load_policy(x, request.trust_code) for k, x in sources.items()}
+        host = max(policies.values(), key=lambda x: 2 if x.setup else x.preset != Policy.preset)
+        base = reduce(Evaluator.without_maps_seen_by, policies.values(), kind.of(request, host))
+        evaluators = [base.with_policy(x, searches[k in second]) for k, x in policies.items()]
         check_applied(evaluators)
-        if request.value_of(_FAMILIAR) and request.has_typed(_FAMILIAR):
-            raise InputError(f"--{_FAMILIAR} would have no effect: it is for `hairpin eval`.")
-        unlike = _unlike_metrics(evaluators)
+        if request.has_typed(key := "evaluation.training_episodes") and request.value_of(key):
+            raise InputError(f"--{key} would have no effect: it is for `hairpin eval`.")
+        unlike = ("return",) if len({x.config.sim.traffic.rewards for x in evaluators}) > 1 else ()
         if any(rule.metric in unlike for rule in rules):
             raise InputError(_UNLIKE_REWARDS)
-        files = [[_marked(path, label) for path in outputs_of(options)] for label in sources]
-        for evaluator, source, paths in zip(evaluators, sources.values(), files, strict=True):
-            evaluator.check([*suite.metrics, *(rule.metric for rule in rules)])
-            check_outputs(evaluator, source, *paths)
-
+        records, video = options.get("records"), options.get("video")
+        outputs = [(_path(records, k), _path(video, k), _run_of(x)) for k, x in sources.items()]
+        for evaluator, paths in zip(evaluators, outputs, strict=True):
+            evaluator.check([*request.suite.metrics, *(rule.metric for rule in rules)])
+            _check_outputs(evaluator, *paths)
         results = run_evaluators(evaluators, options.get("on_progress"))
-    for result, evaluator, source, paths in zip(
-        results, evaluators, sources.values(), files, strict=True
-    ):
-        write_outputs(result, evaluator, *paths, source=source)
-        for path in filter(None, paths):
+    for result, evaluator, paths in zip(results, evaluators, outputs, strict=True):
+        write_outputs(result, evaluator, *paths)
+        for path in filter(None, paths[:2]):
             logger.info("Wrote %s, of %s.", path, result.policy)
-    notes = [
-        x
-        for evaluator in evaluators
-        for x in displacement_notes(evaluator.policy, evaluator.config, request, host)
-    ]
-    notes += [note for result in results for note in result.notes]
-    notes += [*conditioning_notes(evaluators), *[_UNLIKE_REWARDS] * bool(unlike)]
-    if suite.require:
-        notes.append("The suite's own requirements are for `hairpin eval`, and were not judged.")
-    count = len(first)
-    return Comparison(results[:count], results[count:], rules, tuple(dict.fromkeys(notes)), unlike)
+    notes = tuple(dict.fromkeys(_comparison_notes(evaluators, results, host, bool(unlike))))
+    return Comparison(results[: len(first)], results[len(first) :], rules, notes, unlike)
 
 
-def _unlike_metrics(evaluators: Sequence[Evaluator]) -> tuple[str, ...]:
-    rewards = {evaluator.config.sim.traffic.rewards for evaluator in evaluators}
-    return ("return",) if len(rewards) > 1 else ()
+def evaluator_type(suite: Suite) -> type[Evaluator]:
+    if suite.engine != "realism":
+        return OpenLoopEvaluator if suite.engine == "open-loop" else Evaluator
+    if importlib.util.find_spec(_REALISM) is None:
+        raise InputError(f"The suite {suite.name} needs realism, which this installation lacks.")
+    found: type[Evaluator] = importlib.import_module(f"{_REALISM}.evaluator").RealismEvaluator
+    return found
 
 
-def _labelled(label: str, side: PolicySource | Sequence[PolicySource]) -> dict[str, PolicySource]:
+def run_evaluators(
+    evaluators: Sequence[Evaluator], on_progress: OnProgress | None = None
+) -> list[Evaluation]:
+    """Run them in turn, and count their episodes as one piece of work."""
+    total, done, results = sum(evaluator.episodes for evaluator in evaluators), 0, []
+
+    def on_step(finished: int) -> None:
+        if on_progress:
+            on_progress(done + finished, total)
+
+    for evaluator in evaluators:
+        check_ranks_agree(evaluator.request.group, evaluator.used_scenes, evaluator.policy)
+        results.append(evaluator.run(on_step))
+        done += evaluator.episodes
+    return results
+
+
+def write_outputs(
+    result: Evaluation,
+    evaluator: Evaluator,
+    records: Path | None,
+    video: Path | None,
+    run: Path | None = None,
+) -> None:
+    """Store the result in the `run`, and write its records and its video. Only rank 0 does."""
+    config = evaluator.config
+    if not evaluator.request.group.is_rank_zero:
+        return
+    if run:
+        store_evaluation(result, config, run)
+    if records:
+        write_records(records, result.records, config.world)
+    if video:
+        # Matplotlib is slow to import.
+        from hairpin.render.video import choose_clips, render_driving, render_gym_env
+
+        if config.env.capabilities.has_maps:
+            clips, scenes = choose_clips(result.records, config.video.tiles), evaluator.scenes
+            render_driving(video, clips, scenes, config.sim, config.video, evaluator.policy)
+        else:
+            render_gym_env(video, result.records[0], config.env)
+
+
+def _check_outputs(
+    evaluator: Evaluator, records: Path | None, video: Path | None, run: Path | None
+) -> None:
+    """Raise InputError now for what could not be written, or would overwrite something else."""
+    if not evaluator.request.group.is_rank_zero:
+        return
+    if run:
+        config_text(evaluator.config)  # this refuses a config that could not be stored
+    if records and video and records.resolve() == video.resolve():
+        raise InputError(f"The records and the video cannot both be {video}.")
+    if video:
+        check_video_file(video)
+        evaluator.check_video()
+    if records:
+        check_output(records, "records")
+
+
+def _path(name: str | Path | None, label: str = "") -> Path | None:
+    if name is None:
+        return None
+    if name == "":  # as from a shell variable that is not set
+        raise InputError("The name of an output is empty.")
+    path = Path(name).expanduser()
+    if label and path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    return path.with_stem(f"{path.stem}-{label}") if label else path
+
+
+def _run_of(source: PolicySource) -> Path | None:
+    run = None if isinstance(source, Policy) else RunFolder(source)
+    return run.path if run and run.best.exists() else None
+
+
+@contextmanager
+def _open_request(
+    function: str, arguments: dict[str, Any], options: Options, require: str | Iterable[str] = ()
+) -> Iterator[Request]:
+    """Start any workers, which make the same call and each run a part of the episodes."""
+    for name in options.keys() - Options.__annotations__.keys():
+        hint = suggestion(name, [*Options.__annotations__, *arguments])
+        raise TypeError(f"{function}() has no option '{name}'. {hint}")
+    workers, given = options.get("workers", 1), {**arguments, **options, "on_progress": None}
+    if not isinstance(workers, int) or not 1 <= workers <= _MOST_WORKERS:
+        raise InputError(f"workers should be from 1 to {_MOST_WORKERS}, not {workers!r}.")
+    threads = {"threads": cores_each(workers)} if local_workers(workers) > 1 else {}
+    overrides = {**threads, **(options.get("overrides") or {})}
+    flags = {
+        name: given[name] for name in given.keys() & {*FLAG_KEYS, "seed", "setup", "trust_code"}
+    }
+    job = {"job": function, "arguments": _to_json(given) if workers > 1 else {}}
+    with group_of(workers, job) as group:
+        suite = options.get("suite", "unseen")
+        yield replace(Request.of(suite, require=require, overrides=overrides, **flags), group=group)
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, Policy):
+        raise InputError("Workers need a policy that they can load: name its run or checkpoint.")
+    if isinstance(value, Mapping):
+        return {name: _to_json(each) for name, each in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [_to_json(each) for each in value]
+    if value is None or isinstance(value, str | int | float | Path):
+        return value
+    raise InputError(f"Workers cannot be given a {type(value).__name__}.")
+
+
+def _baselines(base: Evaluator) -> list[Evaluator]:
+    """Make the suite's baselines, but for the policy itself and for a log that is not there."""
+    suite, trust_code, scenes = base.request.suite, base.request.trust_code, base.used_scenes
+    has_log = suite.logged or (scenes and starts_as_logged(scenes, base.config.sim))
+    policies = (base.load_policy(x, trust_code) for x in suite.baselines if x != base.policy.name)
+    usable = (each for each in policies if has_log or not each.needs_log)
+    return [base.with_policy(each, None if each.setup else 0) for each in usable]
+
+
+def _on_training_maps(evaluator: Evaluator) -> list[Evaluator]:
+    """Make an evaluator for any maps that the policy was trained on, or raise InputError."""
+    policy, request, config = evaluator.policy, evaluator.request, evaluator.config
+    count = min(config.evaluation.training_episodes, evaluator.episodes)
+    if not (count and evaluator.scenes and policy.setup and policy.trained_on):
+        return []
+    moved = {"maps.train": request.value_of("maps.train")}
+    learnt = apply_overrides(policy.setup, moved if request.has_typed("maps.train") else {})
+    if is_address(learnt.env.id) or config.sim.traffic.start == "route":
+        return []
+    if any(map(is_withheld, learnt.maps.train)):
+        raise InputError("Say where they are with --maps.train PATH.")
+    fewer = learnt.maps.model_copy(update={"generated": min(learnt.maps.generated, count)})
+    found = split_maps(learnt.maps).training if learnt.maps.train else training_maps(fewer)
+    scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in policy.trained_on)
+    if not scenes:
+        raise InputError("They have changed since the policy was trained.")
+    if scenes[0].is_track != evaluator.scenes[0].is_track:
+        raise InputError("They are for another task.")
+    config = apply_overrides(config, {"maps.test": learnt.maps.train, "evaluation.episodes": count})
+    return [replace(evaluator, config=config, scenes=scenes, purpose="training maps")]
+
+
+def _label_runs(label: str, side: PolicySource | Sequence[PolicySource]) -> dict[str, PolicySource]:
     runs = [side] if isinstance(side, Policy | str | Path) else list(side)
     if not runs:
         raise InputError(f"Side {label.upper()} has no policy.")
     if len({run if isinstance(run, Policy) else Path(run).resolve() for run in runs}) < len(runs):
         raise InputError(f"Side {label.upper()} names a run twice, which would hide their spread.")
-    if len(runs) == 1:
-        return {label: runs[0]}
-    return {f"{label}{number}": run for number, run in enumerate(runs, 1)}
+    return {f"{label}{n}" if len(runs) > 1 else label: run for n, run in enumerate(runs, 1)}
 
 
-def _simulations(search: int | Sequence[int] | None, is_b: bool) -> int | None:
-    if not isinstance(search, Sequence):
-        return search
-    if len(search) != 2:
-        raise InputError(f"search takes one number, or one for each side, not {search!r}.")
-    return search[is_b]
-
-
-def _marked(path: Path | None, label: str) -> Path | None:
-    if path and path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
-    return path and path.with_stem(f"{path.stem}-{label}")
+def _comparison_notes(
+    evaluators: list[Evaluator], results: list[Evaluation], host: Policy, unlike_rewards: bool
+) -> Iterator[str]:
+    request, style = evaluators[0].request, FLAG_KEYS["conditioning"]
+    for each in evaluators:
+        if keys := ", ".join(request.differing_keys(each.policy, each.config)):
+            yield f"{each.policy.name} drove with the {keys} of {host.name}, not its own."
+    yield from (note for result in results for note in result.notes)
+    for each in evaluators:
+        if request.has_typed(style) and (cause := why_unused(style, each)):
+            yield f"The conditioning is not for all: {cause}."
+    if unlike_rewards:
+        yield _UNLIKE_REWARDS
+    if request.suite.require:
+        yield "The suite's own requirements are for `hairpin eval`, and were not judged."

@@ -1,9 +1,9 @@
-"""Planning an exam, checking it before any work is done, and running its episodes."""
+"""An evaluator plans one policy's episodes, checks them before any work is done, and runs them."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -17,101 +17,95 @@ from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import CANNOT_REPEAT, Environment
-from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import InputError
-from hairpin.evaluation.coverage import in_batches, plan_episodes, sample_maps, unread_maps
-from hairpin.evaluation.guests import as_guest
-from hairpin.evaluation.logged import (
+from hairpin.evaluation.metrics import Unit, possible_metrics
+from hairpin.evaluation.request import Request, find_overrides
+from hairpin.evaluation.result import Evaluation
+from hairpin.evaluation.rollout import CUT_SHORT, Assignment, OnStep, run_episodes, stopwatch
+from hairpin.evaluation.scenes import (
+    holds_out,
+    plan_episodes,
     recorder_problem,
     repeats_exactly,
+    sample_scenes,
+    scenes_to_test,
+    split_plan,
 )
-from hairpin.evaluation.metrics import Unit, possible_metrics
-from hairpin.evaluation.notes import (
-    cut_short_notes,
-    left_out_notes,
-    overlap_notes,
-    policy_notes,
-)
-from hairpin.evaluation.request import Request, find_overrides, requested_search
-from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.rollout import Assignment, run_episodes
-from hairpin.evaluation.scenes import holds_out, scenes_to_test
-from hairpin.evaluation.stopwatch import stopwatch
 from hairpin.formats import map_fingerprint
-from hairpin.loading import environments as remote
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
-from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.collection import Entry, LazyScenes, entries_of
+from hairpin.maps.loading import unusable_files
 from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import are_generated, fingerprints, seen_among
 from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device
-from hairpin.policy.network import weights_sha256
-from hairpin.policy.neural import NetworkPolicy
-from hairpin.policy.search.policy import SearchPolicy, search_notes
+from hairpin.policy.search.policy import search_notes, with_search
 from hairpin.runs.records import SCORED, EpisodeRecord
 from hairpin.sim.simulator import has_agents
 
 PolicySource = Policy | str | Path
+NOBODY_TO_DRIVE = "None of the maps has an agent for the policy to drive."
+_REAL_TIME_EPISODES, _NAMES_SHOWN = 10, 20
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """One policy, and episodes that the seed and the maps alone decide."""
+    """The seed and the scenes alone decide the episodes. Each engine of a suite is a subclass."""
 
     request: Request
     policy: Policy
     config: Config
     scenes: Sequence[Scene]
     purpose: str = "test"
+    """Each purpose has seeds of its own."""
     simulations: int | None = None
-    """Of search, whatever the request and the policy's run say."""
+    """Search takes this many, whatever the request and the policy's run say."""
     notes: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
-    """What is known beforehand to be missing from the test."""
+    """These say what is known beforehand to be missing from the test."""
+
+    @staticmethod
+    def load_policy(source: PolicySource, trust_code: bool) -> Policy:
+        return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
 
     @classmethod
     def of(cls, request: Request, policy: Policy) -> Self:
-        config = request.config_for(policy)
+        """Resolve the config and the scenes of the policy's test."""
+        config, name = request.config_for(policy), policy.name
         find_device(config.device)
         scenes = scenes_to_test(config, policy.held_out)
-        has_setup = request.setup or request.suite.setup or policy.setup
-        if scenes and not scenes[0].is_track and not has_setup:
-            config = load_config("traffic" if scenes[0].log else "town", request.changes)
-        elif scenes and scenes[0].format == "donkey" and not has_setup:
-            config = load_config("donkey", request.changes)
-            scenes = scenes_to_test(config)  # it reads files at another scale
-        if scenes and not scenes[0].is_track and config.sim.task == "race":
-            cause = f"{policy.name} is set up for racing, but {scenes[0].name} is a road network."
+        if scenes and not (request.setup or request.suite.setup or policy.setup):
+            if not scenes[0].is_track:
+                config = load_config("traffic" if scenes[0].log else "town", request.changes)
+            elif scenes[0].format == "donkey":
+                config = load_config("donkey", request.changes)
+                scenes = scenes_to_test(config)  # this setup reads files at another scale
+        if scenes and not scenes[0].is_track and config.task == "race":
+            cause = f"{name} is set up for racing, but {scenes[0].name} is a road network."
             raise InputError(f"{cause} Name race tracks with --maps.")
-        is_traffic = config.sim.task == "traffic" and not config.is_gym
-        if request.value_of("sim.traffic.conditioning") and not is_traffic:
-            task = config.env.id if config.is_gym else config.sim.task
+        if request.value_of("sim.traffic.conditioning") and config.task != "traffic":
+            task = config.task or config.env.id
             raise InputError(f"A conditioning is for traffic, and {task} has none.")
-        if config.is_remote and request.group.size > 1:
+        if config.env.capabilities.is_exclusive and request.group.size > 1:
             raise InputError("Workers cannot share a remote simulator.")
-        if config.is_remote and request.suite.logged:
+        if request.suite.logged and not config.env.capabilities.takes_maps:
             raise InputError(f"The suite {request.suite.name} needs logs, not {config.env.id}.")
-        evaluator = cls(request, policy, config, scenes)
-        if holds_out(config.maps) and not are_generated(scenes):
-            return evaluator._on_held_out().unseen_by(policy)
-        had_maps = policy.setup and policy.setup.get("maps", {}).get("train")
-        if had_maps and not policy.held_out and are_generated(scenes):
-            note = f"These maps are generated, as {policy.name} held none of its own out."
-            return replace(evaluator, notes=(note,))
-        return evaluator
 
-    def _on_held_out(self) -> Self:
-        """Say where the maps come from, and whether they are all still there."""
-        name, held_out = self.policy.name, self.policy.held_out
-        notes = (f"These maps were held out of those that {name} was given to train on.",)
-        if self.config.maps.routes or not (lost := held_out - fingerprints(self.scenes)):
-            return replace(self, notes=notes)
-        gap = f"{len(lost)} of the {len(held_out)} held-out maps are missing, damaged or changed."
-        return replace(self, notes=notes, gaps=(gap,))
+        notes, gaps, held = [], [], policy.held_out
+        if are_generated(scenes):
+            if not held and (policy.setup or {}).get("maps", {}).get("train"):
+                notes.append(f"These maps are generated, as {name} held none of its own out.")
+        elif holds_out(config.maps):
+            notes.append(f"These maps were held out of those that {name} was given to train on.")
+            if not config.maps.routes and (lost := held - fingerprints(scenes)):
+                count = f"{len(lost)} of the {len(held)}"
+                gaps.append(f"{count} held-out maps are missing, damaged or changed.")
+        evaluator = cls(request, policy, config, scenes, notes=tuple(notes), gaps=tuple(gaps))
+        return evaluator if are_generated(scenes) else evaluator.without_maps_seen_by(policy)
 
-    def unseen_by(self, policy: Policy) -> Self:
+    def without_maps_seen_by(self, policy: Policy) -> Self:
         """Drop held-out maps that shaped the policy in another run, unless none would be left."""
         seen = seen_among(self.scenes, policy.trained_on) if holds_out(self.config.maps) else ()
         left = [x for x in entries_of(self.scenes) if map_fingerprint(x.fingerprint) not in seen]
@@ -120,38 +114,53 @@ class Evaluator:
         note = f"Held-out maps that are not used, as {policy.name} has seen them: {len(seen)}."
         return replace(self, scenes=LazyScenes(left), notes=(*self.notes, note))
 
-    @staticmethod
-    def load_policy(source: PolicySource, trust_code: bool) -> Policy:
-        return source if isinstance(source, Policy) else load_policy(source, trust_code=trust_code)
+    def with_policy(self, policy: Policy, simulations: int | None = None) -> Self:
+        """Give a policy the same episodes in the same world, to see and act in as it learnt to."""
+        policy, config = policy.adapt_to(self.request.config_within(self.config, policy))
+        if simulations is not None:
+            search = config.search.model_copy(update={"simulations": simulations})
+            config = config.model_copy(update={"search": search})
+        return replace(self, policy=policy, config=config, simulations=simulations)
+
+    def with_submission(self, path: Path) -> Self:
+        """Have `run` also write a challenge submission."""
+        suite = self.request.suite.name
+        raise InputError(f"Only the suite wosac writes a submission, not {suite}.")
 
     @cached_property
     def driver(self) -> Policy:
-        """The policy, with any search that it is to have."""
-        driver = requested_search(self.request, self.policy, self.simulations)
-        if self.config.is_remote and isinstance(driver, SearchPolicy):
+        """This is the policy, with any search that it is to have."""
+        request, policy = self.request, self.policy
+        asked, is_driven = request.value_of("search") or {}, request.suite.engine == "episodes"
+        if is_driven and request.setup and policy.can_sample:  # search needs a distribution
+            asked = request.config_for(policy).search.model_dump(exclude_unset=True)
+        if self.simulations is not None:
+            asked = asked | {"simulations": self.simulations}
+        if not is_driven and asked.get("simulations"):
+            raise InputError(f"The suite {request.suite.name} does not allow search.")
+        driver = with_search(policy, **asked) if is_driven else policy
+        if driver.search_simulations and not self.config.env.capabilities.can_replay:
             raise InputError(f"{CANNOT_REPEAT}, so it cannot be searched. Use --search 0.")
         return driver
 
     @cached_property
     def episodes(self) -> int:
-        """A logged scene that would only repeat itself is driven once."""
+        """So many are planned. A logged scene that would only repeat itself is driven once."""
         asked, maps = self._episodes_asked, len(self.scenes)
         may_repeat = 0 < maps < asked and not self.config.evaluation.sampled
         return maps if may_repeat and repeats_exactly(self.scenes, self.config.sim) else asked
 
     @property
     def _episodes_asked(self) -> int:
-        settings = self.config.evaluation
-        if self.config.maps.routes and not self.request.value_of("evaluation.episodes"):
-            return len(self.scenes)
-        if self.config.is_remote and not self.request.value_of("evaluation.episodes"):
-            return min(settings.episodes, remote.EPISODES)
-        episodes, maps = settings.episodes, len(self.scenes)
-        if self._names_maps and not self.request.limits_episodes:
-            episodes = max(episodes, maps)
-        if maps and settings.most_per_map:
-            return min(episodes, settings.most_per_map * maps)
-        return episodes
+        request, settings, maps = self.request, self.config.evaluation, len(self.scenes)
+        if not request.value_of("evaluation.episodes"):
+            if self.config.maps.routes:
+                return maps
+            if self.config.env.capabilities.is_real_time:
+                return min(settings.episodes, _REAL_TIME_EPISODES)
+        is_limit = request.has_typed("evaluation.episodes") or request.suite.episodes
+        episodes = max(settings.episodes, maps if self._names_maps and not is_limit else 0)
+        return min(episodes, (settings.most_per_map or 0) * maps or episodes)
 
     @property
     def _names_maps(self) -> bool:
@@ -159,33 +168,34 @@ class Evaluator:
 
     @cached_property
     def used_scenes(self) -> Sequence[Scene]:
-        """The scenes that get episodes. Plans and `unusable` give indices into these."""
-        return sample_maps(self.scenes, self.episodes, self.request.seed)
+        """These scenes get episodes. The plan and `unusable` give indices into them."""
+        if self.episodes >= len(self.scenes):
+            return self.scenes
+        chosen = sample_scenes(self.scenes, self.episodes, self.request.seed)
+        return LazyScenes(entries_of(self.scenes)[index] for index in chosen)
 
     @cached_property
     def unusable(self) -> dict[int, str]:
-        """Find what is wrong with any of the used maps, by index."""
+        """This says what is wrong with any of the used scenes. Not all of them may be unusable."""
         suite, problems = self.request.suite, {}
-        for index, scene in enumerate(
-            self.used_scenes if self.config.sim.task == "traffic" else ()
-        ):
+        for index, scene in enumerate(self.used_scenes if self.config.task == "traffic" else ()):
             if suite.logged and scene.log is None:
                 raise InputError(
                     f"{scene.name} has no logged traffic, which the suite {suite.name} needs. "
                     "Name logged scenes with --maps."
                 )
-            if problem := self.problem_with(scene):
+            if problem := self._problem_with(scene):
                 problems[index] = problem
         if problems and len(problems) == len(self.used_scenes):
-            raise InputError(" ".join(left_out_notes(self.left_out(problems), "No map is left")))
+            raise InputError(
+                " ".join(list_omissions("No map is left", self._name_scenes(problems)))
+            )
         return problems
 
-    def problem_with(self, scene: Scene) -> str | None:
-        traffic = self.config.sim.traffic
-        is_alone = traffic.control == "recorder" and traffic.start == "log"
-        return recorder_problem(scene, traffic) if is_alone else None
+    def _problem_with(self, scene: Scene) -> str | None:
+        return recorder_problem(scene, self.config.sim.traffic)
 
-    def left_out(self, problems: Mapping[int, str]) -> dict[str, list[str]]:
+    def _name_scenes(self, problems: Mapping[int, str]) -> dict[str, list[str]]:
         names, entries = defaultdict(list), entries_of(self.used_scenes)
         for index, problem in problems.items():
             names[problem].append(entries[index].name)
@@ -194,205 +204,157 @@ class Evaluator:
     @property
     def independent(self) -> Unit:
         """Generated and logged maps stand for others like them. Named circuits and towns do not."""
-        settings = self.config.evaluation
-        if self.config.is_gym:
+        config, used = self.config, self.used_scenes
+        if not config.env.capabilities.has_maps:
             return "episodes"
-        if settings.independent != "auto":
-            return settings.independent
-        sim, used = self.config.sim, self.used_scenes
-        is_sample = are_generated(used) or any(scene.log for scene in used)
-        repeats = sim.task == "race" and sim.race.start == "line"
-        return "maps" if is_sample or repeats else "episodes"
-
-    def with_policy(self, policy: Policy) -> Self:
-        """The same episodes in the same world, seen and acted in as the other policy learnt to."""
-        policy, config = as_guest(policy, self.config, self.request)
-        return replace(self, policy=policy, config=config)
-
-    def searching(self, simulations: int | None) -> Self:
-        """None leaves it to the request and the policy's run."""
-        if simulations is None:
-            return self
-        search = self.config.search.model_copy(update={"simulations": simulations})
-        config = self.config.model_copy(update={"search": search})
-        return replace(self, config=config, simulations=simulations)
-
-    def check(self, metrics: Collection[str] = ()) -> None:
-        """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
-        usable = (
-            each for i, each in enumerate(entries_of(self.used_scenes)) if i not in self.unusable
-        )
-        drivable = (each for each in usable if has_agents(each, self.config.sim))
-        scenes = LazyScenes(islice(drivable, 1)) or self.scenes
-        driver = self.driver  # which may be refused, and then no simulator is disturbed
-        with closing(make_environment(self.config, scenes, 1)) as env:
-            driver.bind(env)
-            if not metrics:
-                return
-            step = env.reset(0)
-            # A Gymnasium environment speaks of success only when an episode ends, if at all.
-            events = ["success"] if self.config.is_gym else list(step.events)
-            possible = possible_metrics(events, step.totals)
-        check_possible(metrics, possible)
-
-    def check_video(self) -> None:
-        if self.config.is_remote:
-            raise InputError(f"{CANNOT_REPEAT}, so there can be no video. Film one without --env.")
-        if self.config.is_gym:
-            from hairpin.render.video import check_renderable  # Matplotlib is slow to import
-
-            check_renderable(self.config.env)
-
-    def submitting(self, path: Path) -> Self:
-        """The same, but that running it also writes a challenge submission."""
-        raise InputError(
-            f"Only the suite wosac writes a submission, not {self.request.suite.name}."
-        )
-
-    def run(self, on_step: Callable[[int], None]) -> Evaluation:
-        """`on_step` hears how many of the episodes have finished."""
-        self.driver  # noqa: B018 (it may be refused, and then no simulator is disturbed)
-        records: list[EpisodeRecord] = []
-        seconds, done = 0.0, 0
-        for scenes, plan in in_batches(self.used_scenes, self.plan()):
-            with closing(make_environment(self.config, scenes, self.worlds)) as env:
-                driven, took = self._drive(env, plan, on_step, done)
-                evaluator = self._with_gaps_of(env)
-            records, seconds, done = records + driven, seconds + took, done + len(plan)
-        return evaluator.result(sorted(records, key=lambda x: (x.episode, x.agent)), seconds)
-
-    def run_in(
-        self, env: Environment, on_step: Callable[[int], None] = lambda finished: None
-    ) -> Evaluation:
-        """`env` has the `used` scenes."""
-        records, seconds = self._drive(env, self.plan(), on_step)
-        return self._with_gaps_of(env).result(records, seconds)
-
-    def _drive(
-        self,
-        env: Environment,
-        plan: Sequence[Assignment],
-        on_step: Callable[[int], None],
-        done: int = 0,
-    ) -> tuple[list[EpisodeRecord], float]:
-        """Give the records of the plan's episodes, and the seconds that they took."""
-        settings, driver = self.config.evaluation, self.driver
-        self.place_policy()
-        with stopwatch() as took:
-            records = run_episodes(
-                env,
-                driver,
-                plan,
-                lambda finished: on_step(done + finished),
-                sampled=settings.sampled,
-                max_steps=settings.max_steps,
-                group=self.request.group,
-            )
-        return records, took.seconds
-
-    def _with_gaps_of(self, env: Environment) -> Self:
-        return (
-            replace(self, gaps=(*self.gaps, *env.gaps))
-            if isinstance(env, RemoteSimulator)
-            else self
-        )
-
-    @property
-    def worlds(self) -> int:
-        return max(
-            min(self.config.evaluation.worlds, self.request.group.share(len(self.plan()))), 1
-        )
-
-    def place_policy(self) -> None:
-        self.policy.move_to(find_device(self.config.device, self.request.group.local_rank))
+        if config.evaluation.independent != "auto":
+            return config.evaluation.independent
+        repeats = config.task == "race" and config.sim.race.start == "line"
+        return "maps" if repeats or are_generated(used) or any(x.log for x in used) else "episodes"
 
     def plan(self) -> list[Assignment]:
         episodes = plan_episodes(self.used_scenes, self.episodes, self.request.seed, self.purpose)
         return [each for each in episodes if each.scene not in self.unusable]
 
-    def result(self, records: list[EpisodeRecord], seconds: float) -> Evaluation:
+    @property
+    def worlds(self) -> int:
+        return min(self.config.evaluation.worlds, self.request.group.share(len(self.plan()))) or 1
+
+    def check(self, metrics: Collection[str] = ()) -> None:
+        """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
+        usable = (x for i, x in enumerate(entries_of(self.used_scenes)) if i not in self.unusable)
+        drivable = (each for each in usable if has_agents(each, self.config.sim))
+        scenes = LazyScenes(islice(drivable, 1)) or self.scenes
+        driver = self.driver  # it may be refused, and then no simulator is disturbed
+        with closing(make_environment(self.config, scenes, 1)) as env:
+            driver.bind(env)
+            if metrics:
+                step = env.reset(0)
+                # A Gymnasium environment speaks of success only when an episode ends, if at all.
+                events = list(step.events) if env.capabilities.has_maps else ["success"]
+                check_possible(metrics, possible_metrics(events, step.totals))
+
+    def check_video(self) -> None:
+        if self.request.suite.engine != "episodes":
+            raise InputError(f"The suite {self.request.suite.name} drives no episode for a video.")
+        if not self.config.env.capabilities.can_replay:
+            raise InputError(f"{CANNOT_REPEAT}, so there can be no video. Make one without --env.")
+        if not self.config.env.capabilities.has_maps:
+            from hairpin.render.video import check_renderable  # Matplotlib is slow to import
+
+            check_renderable(self.config.env)
+
+    def run(self, on_step: OnStep | None = None, policy_frames: bool = False) -> Evaluation:
+        """Run the episodes. With `policy_frames`, a camera draws only a network's small frames."""
+        batches = (
+            (closing(make_environment(self.config, x, self.worlds, learning=policy_frames)), plan)
+            for x, plan in split_plan(self.used_scenes, self.plan())
+        )
+        return self._run_batches(batches, on_step)
+
+    def run_in(self, env: Environment, on_step: OnStep | None = None) -> Evaluation:
+        """Run the episodes in an environment that is open already, with the used scenes."""
+        return self._run_batches([(nullcontext(env), self.plan())], on_step)
+
+    def _run_batches(
+        self,
+        batches: Iterable[tuple[AbstractContextManager[Environment], list[Assignment]]],
+        on_step: OnStep | None,
+    ) -> Evaluation:
+        def report(finished: int) -> None:
+            if on_step:
+                on_step(done + finished)
+
+        self._move_policy()
+        records, seconds, done, gaps = [], 0.0, 0, self.gaps
+        for opened, plan in batches:
+            with opened as env, stopwatch() as elapsed:
+                records += self._run_plan(env, plan, report)
+                seconds, done, gaps = seconds + elapsed(), done + len(plan), (*gaps, *env.gaps)
+        return self._make_result(sorted(records, key=lambda x: (x.episode, x.agent)), seconds, gaps)
+
+    def _move_policy(self) -> None:
+        # The driver may be refused, so it is asked for before any simulator is disturbed.
+        self.driver.move_to(find_device(self.config.device, self.request.group.local_rank))
+
+    def _run_plan(
+        self, env: Environment, plan: list[Assignment], on_step: OnStep
+    ) -> list[EpisodeRecord]:
+        options = self.config.evaluation.model_dump(include={"sampled", "max_steps"})
+        return run_episodes(env, self.driver, plan, on_step, **options, group=self.request.group)
+
+    def _make_result(
+        self, records: list[EpisodeRecord], seconds: float, gaps: Sequence[str]
+    ) -> Evaluation:
+        """Add to the records what was left out, what was not unseen, and what was changed."""
         if not records:
-            raise InputError("None of the maps has an agent for the policy to drive.")
-        driven, maps = {record.fingerprint for record in records}, entries_of(self.used_scenes)
-        empty = (index for index, each in enumerate(maps) if each.fingerprint not in driven)
-        left_out = self.left_out(dict.fromkeys(empty, "no agent to drive") | self.unusable)
+            raise InputError(NOBODY_TO_DRIVE)
+        policy, config, gaps = self.policy, self.config, list(gaps)
+        driven, entries = {each.fingerprint for each in records}, entries_of(self.used_scenes)
+        empty = (index for index, each in enumerate(entries) if each.fingerprint not in driven)
+        left_out = self._name_scenes(dict.fromkeys(empty, "no agent to drive") | self.unusable)
         if self._names_maps:
-            left_out |= unread_maps(self.config.maps)
+            unread = unusable_files(config.maps.test, config.maps)
+            left_out |= {f"an unusable file or record: {cause}": x for cause, x in unread.items()}
+        omissions = list_omissions("Maps left out", left_out)
+
         # A remote simulator's map is known only once it has been driven.
         tested = {record.map for record in records} - {""}
-        seen = (
-            seen_among(self.used_scenes, self.policy.trained_on) | self.policy.trained_on
-        ) & tested
-        omissions = left_out_notes(left_out, "Maps left out")
-        gaps = (
-            *self.gaps,
-            *overlap_notes(self.policy, seen, len(tested)),
-            *cut_short_notes(self.policy, self.config, records),
-            *routes_left_out(self.scenes, self.config.maps),
-            # Nobody asked for a generated or held-out map that does not suit the test.
-            *(omissions if self.config.maps.test else ()),
-        )
-        notes = (
-            *gaps,
-            *self.notes,
-            *search_notes(self.driver, self.config),
-            *policy_notes(self.policy),
-            *self._shortfalls(),
-            *omissions,
-        )
+        if seen := (seen_among(self.used_scenes, policy.trained_on) | policy.trained_on) & tested:
+            gaps.append(
+                f"Not unseen: {policy.name} was trained or chosen on {len(seen)} of these "
+                f"{len(tested)} maps, or on copies of them."
+            )
+        if cut := len({record.episode for record in records if record.outcome == CUT_SHORT}):
+            limit = f"evaluation.max_steps ({config.evaluation.max_steps:,})"
+            gaps.append(f"Episodes of {policy.name} cut short by {limit}: {cut}.")
+        gaps += routes_left_out(self.scenes, config.maps)
+        if config.maps.test:  # nobody asked for a generated or held-out map that does not suit
+            gaps += omissions
+        notes = [*gaps, *self.notes, *search_notes(self.driver, config), *policy.evaluation_notes]
         return Evaluation(
             self.request.suite,
-            self.policy.name,
+            policy.name,
             records,
             seconds,
             self.request.seed,
             self.independent,
             seen,
-            tuple(dict.fromkeys(notes)),
+            tuple(dict.fromkeys([*notes, *self._explain_episode_count(), *omissions])),
             left_out=left_out,
-            weights_sha256=_weights_of(self.driver),
-            overrides=find_overrides(self.request, self.driver, self.config),
-            gaps=gaps,
+            weights_sha256=policy.weights_sha256(),
+            overrides=find_overrides(self.request, self.driver, config),
+            gaps=tuple(dict.fromkeys(gaps)),
         )
 
-    def scored(self, given: Assignment, totals: dict[str, float], agent: int = 0) -> EpisodeRecord:
-        """The record of an engine that gives figures, and no actions to replay."""
-        scene = entries_of(self.used_scenes)[given.scene]
-        return EpisodeRecord(
-            episode=given.episode,
-            agent=agent,
-            scene=scene.name,
-            fingerprint=scene.fingerprint,
-            seed=given.seed,
-            outcome=SCORED,
-            success=None,
-            episode_return=0.0,
-            totals=totals,
-            events=(),
-            actions=np.zeros(0, np.float32),
-        )
-
-    def _shortfalls(self) -> list[str]:
-        """Notes on episodes that are fewer than the maps, or than were asked for."""
-        notes = []
-        if len(self.used_scenes) < len(self.scenes):
+    def _explain_episode_count(self) -> Iterator[str]:
+        settings, used, maps = self.config.evaluation, len(self.used_scenes), len(self.scenes)
+        if used < maps:
             kind = "routes" if self.config.sim.traffic.start == "route" else "maps"
-            notes.append(
-                f"There are fewer episodes than {kind}, so the seed chose "
-                f"{len(self.used_scenes)} of the {len(self.scenes)}."
-            )
-        if self.request.has_typed("evaluation.episodes"):
-            asked, most = self.config.evaluation.episodes, self.config.evaluation.most_per_map
-            if self._episodes_asked < asked:
-                notes.append(f"evaluation.most_per_map ({most}) allows no more episodes.")
-        if self.request.value_of("evaluation.episodes") and self.episodes < self._episodes_asked:
-            notes.append("Each logged scene was run once, since more would add nothing.")
-        return notes
+            yield f"There are fewer episodes than {kind}, so the seed chose {used} of the {maps}."
+        asked = self._episodes_asked
+        if self.request.has_typed("evaluation.episodes") and asked < settings.episodes:
+            yield f"evaluation.most_per_map ({settings.most_per_map}) allows no more episodes."
+        if self.request.value_of("evaluation.episodes") and self.episodes < asked:
+            yield "Each logged scene was run once, since more would add nothing."
 
 
-def _weights_of(driver: Policy) -> str | None:
-    policy = driver.base if isinstance(driver, SearchPolicy) else driver
-    return weights_sha256(policy.network) if isinstance(policy, NetworkPolicy) else None
+def scored_record(
+    scene: Entry, given: Assignment, totals: dict[str, float], agent: int = 0
+) -> EpisodeRecord:
+    """Make the record of an episode that has scores, and no actions to replay."""
+    identity = given.episode, agent, scene.name, scene.fingerprint, given.seed
+    return EpisodeRecord(*identity, SCORED, None, 0.0, totals, (), np.zeros(0, np.float32))
+
+
+def list_omissions(opening: str, left_out: Mapping[str, Sequence[str]]) -> list[str]:
+    """Write a sentence for each reason, which names the maps that were left out for it."""
+    notes = []
+    for problem, names in left_out.items():
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        listed = ", ".join(names[:_NAMES_SHOWN]) + more
+        notes.append(f"{opening}: {len(names)} with {problem} ({listed}).")
+    return notes
 
 
 def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:
@@ -403,17 +365,17 @@ def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:
 def check_ranks_agree(
     group: ProcessGroup, scenes: Sequence[Scene], policy: Policy | None = None, **others: str
 ) -> None:
-    """Every member raises the same InputError if any differs from the leader."""
+    """Raise the same InputError on every rank if any of them differs from rank 0."""
     if group.size == 1:
         return
     maps = " ".join(entry.fingerprint for entry in entries_of(scenes))
     own = {
         "version of Hairpin": hairpin.__version__,
         "maps": hashlib.sha256(maps.encode()).hexdigest(),
-        "policy": weights_sha256(policy.network) if isinstance(policy, NetworkPolicy) else "",
+        "policy": policy and policy.weights_sha256(),
         **{name.replace("_", " "): value for name, value in others.items()},
     }
-    members = group.all_gather(own)
-    for rank, member in enumerate(members):
-        if differing := [name for name, value in members[0].items() if member.get(name) != value]:
+    ranks = group.all_gather(own)
+    for rank, theirs in enumerate(ranks):
+        if differing := [name for name, value in ranks[0].items() if theirs.get(name) != value]:
             raise InputError(f"Workers 0 and {rank} do not have the same {differing[0]}.")

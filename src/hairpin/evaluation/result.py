@@ -1,4 +1,4 @@
-"""The outcome of an evaluation."""
+"""The result of an evaluation: its records, and all that follows from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,37 +9,43 @@ from typing import Any
 from hairpin.config.suites import Suite
 from hairpin.evaluation.metrics import METRICS, Unit, summarise
 from hairpin.evaluation.statistics import Estimate
-from hairpin.evaluation.verdict import Verdict, judge, parse_rules
+from hairpin.evaluation.verdict import Verdict, parse_rules
 from hairpin.runs.records import EpisodeRecord
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """This is what `evaluate` returns."""
+
     definition: Suite
     policy: str
     records: list[EpisodeRecord] = field(repr=False)
+    """There is one record for each agent of each episode."""
     seconds: float
     seed: int = 0
     independent: Unit = "episodes"
+    """Intervals count each of these as one draw."""
     seen: frozenset[str] = frozenset()
-    """Fingerprints of those of the maps that the policy was trained or chosen on."""
+    """The policy was trained or chosen on the maps with these fingerprints."""
     notes: tuple[str, ...] = ()
-    """What a reader of the figures should know, such as that the policy searched."""
+    """Notes say what a reader of the metrics should know, and include the gaps."""
     training_maps: "Evaluation | None" = None
-    """The same policy and settings on maps that it was trained on."""
+    """This evaluates the same policy and settings on maps that it was trained on."""
     baselines: Mapping[str, "Evaluation"] = field(default_factory=dict)
     left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Names of the maps that could not be used, by the reason."""
+    """The maps that could not be used are named here, by the reason."""
     deviations: Mapping[str, float] = field(default_factory=dict)
-    """Standard deviations between scenes, from a suite that scores whole scenes."""
+    """The suite `wosac` gives each metric's standard deviation between scenes."""
+    comparable: bool | None = None
+    """The suite `wosac` says whether its score can be set beside published ones."""
     steps: int | None = None
-    """Agent steps, where they are not the actions of the records."""
+    """A suite whose records have no actions counts its agent steps here."""
     weights_sha256: str | None = None
-    """Of the network that drove. None for a policy that has none."""
+    """This identifies the network that drove, and is None for a policy without one."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    """The settings, by dotted key, that make this other than the suite's test of the policy."""
+    """These settings, by dotted key, make it other than the suite's own test of the policy."""
     gaps: tuple[str, ...] = ()
-    """What was left out or not unseen, which makes the verdict inconclusive."""
+    """Gaps say what was left out or not unseen, and make the verdict inconclusive."""
 
     @property
     def suite(self) -> str:
@@ -51,28 +57,21 @@ class Evaluation:
 
     @cached_property
     def verdict(self) -> Verdict:
-        figures, required = summarise(self.records, self.independent), self.definition.require
-        rules = parse_rules(required) or next(
-            (
-                x
-                for x in map(parse_rules, self.definition.thresholds)
-                if all(rule.metric in figures for rule in x)
-            ),
-            (),
-        )
-        return judge(rules, figures, required=bool(required), gaps=self.gaps)
+        """It judges the required rules, or else the first thresholds that could be measured."""
+        found, required = summarise(self.records, self.independent), self.definition.require
+        thresholds = map(parse_rules, self.definition.thresholds)
+        measured = (rules for rules in thresholds if all(x.metric in found for x in rules))
+        rules = parse_rules(required) or next(measured, ())
+        return Verdict({x: found.get(x.metric) for x in rules}, bool(required), self.gaps)
 
     @cached_property
     def per_map(self) -> list["Evaluation"]:
-        """The episodes of each map alone. Their intervals speak of that map only."""
+        """Each has the episodes of one map, and its intervals speak of that map only."""
         groups = defaultdict(list)
         for record in self.records:
             groups[record.map].append(record)
         groups.pop("", None)
-        return [
-            replace(self, records=records, independent=self._unit_within(records))
-            for records in groups.values()
-        ]
+        return [replace(self, records=x, independent=self._unit_within(x)) for x in groups.values()]
 
     @property
     def episodes(self) -> int:
@@ -91,7 +90,7 @@ class Evaluation:
         return (self.steps or sum(len(record.actions) for record in self.records)) / self.seconds
 
     def summary(self) -> dict[str, Any]:
-        """All but the records, as JSON."""
+        """Return everything but the records, as `--json` prints it."""
         names = "suite policy seed maps independent outcomes seconds steps_per_second"
         training = self.training_maps
         return {
@@ -100,27 +99,28 @@ class Evaluation:
             "overrides": dict(self.overrides),
             "agents": len(self.records),
             "seen_maps": len(self.seen),
-            **self._figures(),
+            **self._brief_summary(),
             "verdict": self.verdict.summary(),
             "notes": list(self.notes),
             "left_out": {reason: list(names) for reason, names in self.left_out.items()},
             "deviations": dict(self.deviations),
-            "training_maps": training and {"maps": training.maps, **training._figures()},
-            "baselines": {name: each._figures() for name, each in self.baselines.items()},
-            "per_map": [each._map_figures() for each in self.per_map],
+            "training_maps": training and {"maps": training.maps, **training._brief_summary()},
+            "baselines": {name: each._brief_summary() for name, each in self.baselines.items()},
+            "per_map": [each._map_summary() for each in self.per_map],
+            **({} if self.comparable is None else {"comparable": self.comparable}),
         }
 
-    def _figures(self) -> dict[str, Any]:
+    def _brief_summary(self) -> dict[str, Any]:
         metrics = {name: estimate.summary() for name, estimate in self.metrics.items()}
         return {"episodes": self.episodes, "metrics": metrics}
 
-    def _map_figures(self) -> dict[str, Any]:
+    def _map_summary(self) -> dict[str, Any]:
         name, fingerprint = self.records[0].scene, self.records[0].map
         facts = {"name": name, "fingerprint": fingerprint, "seen": fingerprint in self.seen}
-        return facts | self._figures()
+        return facts | self._brief_summary()
 
     def _unit_within(self, records: list[EpisodeRecord]) -> Unit:
-        """Where the seed changes nothing, the episodes of a map are one episode repeated."""
+        # Where the seed changes nothing, the episodes of a map are one episode repeated.
         distinct = {(each.agent, each.episode_return, *each.totals.values()) for each in records}
         repeated = len(distinct) == len({each.agent for each in records})
         return self.independent if repeated else "episodes"

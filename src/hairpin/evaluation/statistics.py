@@ -1,12 +1,12 @@
 """Estimates with 95 % intervals, from samples that may come in dependent groups.
 
-Each group is one independent draw. Every figure is a total amount over a total exposure: events
+Each group is one independent draw. Every estimate is a total amount over a total exposure: events
 over kilometres, metres over seconds, or, with an exposure of 1 a sample, a plain mean.
 """
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,55 +18,63 @@ Z = float(ndtri(1 - ALPHA / 2))
 
 @dataclass(frozen=True)
 class Estimate:
-    """`low` and `high` may be infinite when one draw gives no idea of the spread."""
+    """A mean with its 95 % interval, whose ends may be infinite if there is only one draw."""
 
     mean: float
     low: float
     high: float
 
     def summary(self) -> dict[str, Any]:
-        return json_safe(asdict(self))
+        return to_json(self)
 
 
-def json_safe(facts: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity, so an unbounded end of an interval is null."""
+def to_json(values: object) -> dict[str, Any]:
+    """Return a dataclass's fields, with null for the infinities that JSON lacks."""
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in facts.items()
+        for name, value in vars(values).items()
     }
 
 
-def student(freedom: float) -> float:
-    """Standard errors on each side of a 95 % t interval."""
+def t_quantile(freedom: float) -> float:
+    """Return how many standard errors lie on each side of a 95 % t interval."""
     return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
-def mean_estimate(values: ArrayLike, groups: ArrayLike, exposures: ArrayLike = 1.0) -> Estimate:
-    """Student's t interval."""
-    pooled = _pool(values, groups, exposures)
-    return Estimate(pooled.mean, pooled.mean - pooled.margin, pooled.mean + pooled.margin)
+def mean_estimate(
+    values: ArrayLike,
+    groups: ArrayLike,
+    exposures: ArrayLike = 1.0,
+    bounds: tuple[float, float] = (-math.inf, math.inf),
+    rare_extremes: bool = False,
+) -> Estimate:
+    """Return Student's t interval, within the `bounds`.
 
-
-def allowing_for_extremes(found: Estimate, draws: int, least: float, most: float) -> Estimate:
-    """Widened for draws at either bound that are too rare to have been seen, by Wilson's limit."""
-    unseen, mean = Z**2 / (draws + Z**2), found.mean
-    low, high = mean - unseen * (mean - least), mean + unseen * (most - mean)
-    return Estimate(mean, min(found.low, low), max(found.high, high))
+    With `rare_extremes`, Wilson's limit widens it for draws at a bound that are too rare to have
+    been seen.
+    """
+    (mean, margin, draws, _), (least, most) = _pool(values, groups, exposures), bounds
+    low, high = mean - margin, mean + margin
+    if rare_extremes:
+        unseen = Z**2 / (draws + Z**2)
+        low = min(low, mean - unseen * (mean - least))
+        high = max(high, mean + unseen * (most - mean))
+    # A mean of float32 totals may overshoot its bounds.
+    return Estimate(mean, max(low, min(least, mean)), min(high, max(most, mean)))
 
 
 def share_estimate(outcomes: ArrayLike, groups: ArrayLike) -> Estimate:
-    """Wilson's interval, which for groups of several outcomes is widened in two ways.
+    """Return Wilson's interval, which for groups of several outcomes is widened in two ways.
 
     The spread between the groups says how many independent outcomes they are worth. That says
     nothing of groups that fail as a whole and too rarely to have been seen, so the interval also
     covers shares that differ from this one by whole groups.
     """
-    pooled = _pool(outcomes, groups, 1.0)
-    share, spread = pooled.mean, pooled.mean * (1 - pooled.mean)
-    by_group = Z**2 / pooled.groups
-    if pooled.groups in (1, pooled.exposure) or spread == 0:
+    share, margin, draws, samples = _pool(outcomes, groups, 1.0)
+    spread, by_group = share * (1 - share), Z**2 / draws
+    if draws in (1, samples) or spread == 0:
         return _score_interval(share, by_group * spread, by_group)
-    squared_margin = max(pooled.margin**2, Z**2 * spread / pooled.exposure)
+    squared_margin = max(margin**2, Z**2 * spread / samples)
     both = [_score_interval(share, squared_margin, x) for x in (squared_margin / spread, by_group)]
     return Estimate(share, min(each.low for each in both), max(each.high for each in both))
 
@@ -74,45 +82,39 @@ def share_estimate(outcomes: ArrayLike, groups: ArrayLike) -> Estimate:
 def rate_estimate(
     counts: ArrayLike, groups: ArrayLike, exposures: ArrayLike, repeats: float = 1.0
 ) -> Estimate:
-    """The exact Poisson interval, on as many independent events as the counts are worth.
+    """Return the exact Poisson interval, on as many independent events as the counts are worth.
 
     A group has `repeats` episodes, in all of which an event not yet seen might recur.
     """
-    pooled = _pool(counts, groups, exposures)
+    rate, margin, draws, exposure = _pool(counts, groups, exposures)
     events = float(np.sum(np.asarray(counts)))
     if events == 0:
-        return Estimate(0.0, 0.0, -math.log(ALPHA / 2) * repeats / pooled.exposure)
-    if pooled.groups == 1:
-        return Estimate(pooled.mean, 0.0, math.inf)
+        return Estimate(0.0, 0.0, -math.log(ALPHA / 2) * repeats / exposure)
+    if draws == 1:
+        return Estimate(rate, 0.0, math.inf)
     # Variance over mean, which is 1 for events that come singly. One more event keeps it above 0.
-    burst = ((pooled.margin * pooled.exposure / Z) ** 2 + repeats**2) / (events + repeats)
-    low, high = gammaincinv([events / burst, events / burst + 1], [ALPHA / 2, 1 - ALPHA / 2])
-    scale = burst / pooled.exposure
-    return Estimate(pooled.mean, float(low * scale), float(high * scale))
+    burst = ((margin * exposure / Z) ** 2 + repeats**2) / (events + repeats)
+    ends = gammaincinv([events / burst, events / burst + 1], [ALPHA / 2, 1 - ALPHA / 2])
+    return Estimate(rate, *(ends * (burst / exposure)).tolist())
 
 
-class _Pooled(NamedTuple):
-    mean: float
-    margin: float
-    """Of the t interval, from the cluster-robust variance."""
-    groups: int
-    exposure: float
-
-
-def _pool(amounts: ArrayLike, groups: ArrayLike, exposures: ArrayLike) -> _Pooled:
+def _pool(
+    amounts: ArrayLike, groups: ArrayLike, exposures: ArrayLike
+) -> tuple[float, float, int, float]:
+    """Return the mean, its cluster-robust t margin, the number of groups and the total exposure."""
     amount, exposure = np.broadcast_arrays(np.asarray(amounts, float), np.asarray(exposures, float))
     labels, members = np.unique(groups, return_inverse=True)
     count, total = len(labels), float(exposure.sum())
     mean = float(amount.sum()) / total
     if count == 1:
-        return _Pooled(mean, math.inf, count, total)
+        return mean, math.inf, count, total
     residuals = np.bincount(members, amount - mean * exposure)
     error = math.sqrt(count / (count - 1) * (residuals**2).sum()) / total
-    return _Pooled(mean, student(count - 1) * error, count, total)
+    return mean, t_quantile(count - 1) * error, count, total
 
 
 def _score_interval(share: float, squared_margin: float, growth: float) -> Estimate:
-    """The shares p with (p - share)^2 <= squared_margin + growth * (p(1-p) - share(1-share))."""
+    """Find the shares p with (p - share)² <= squared_margin + growth (p(1-p) - share(1-share))."""
     pull = growth * (0.5 - share)
     reach = math.sqrt(pull**2 + (1 + growth) * squared_margin)
     low, high = (share + (pull + side * reach) / (1 + growth) for side in (-1, 1))

@@ -1,4 +1,4 @@
-"""Judging figures against stated thresholds, by their intervals and never by their means."""
+"""Rules are judged by the intervals of their metrics, and never by the means."""
 
 import math
 import operator
@@ -54,39 +54,25 @@ def parse_rules(texts: str | Iterable[str]) -> tuple[Rule, ...]:
 @dataclass(frozen=True)
 class Verdict:
     estimates: Mapping[Rule, Estimate | None]
-    """What each rule is judged by. None where no episode gave its metric."""
+    """Each rule is judged by its estimate, which is None if no episode gave the metric."""
     required: bool
     """The user asked for these rules, which then set the exit status."""
     gaps: tuple[str, ...] = ()
-    """A sentence on each way in which the test fell short of what was asked."""
+    """Each sentence names a way in which the test fell short of what was asked."""
 
     @property
     def outcome(self) -> Outcome:
-        """One failed rule fails it, and it takes every rule, and at least one, to pass.
-
-        A test with a gap shows neither.
-        """
+        """One failed rule fails it, and it passes only if all do. A gap leaves it inconclusive."""
         if self.gaps:
             return "inconclusive"
-        outcomes = {rule.judge(figure) for rule, figure in self.estimates.items()}
+        outcomes = {rule.judge(estimate) for rule, estimate in self.estimates.items()}
         return "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
 
     def summary(self) -> dict[str, Any]:
         requirements = [
-            {"rule": str(rule), "metric": rule.metric, "outcome": rule.judge(figure)}
-            | (figure.summary() if figure else dict.fromkeys(["mean", "low", "high"]))
-            for rule, figure in self.estimates.items()
+            {"rule": str(rule), "metric": rule.metric, "outcome": rule.judge(estimate)}
+            | (estimate.summary() if estimate else dict.fromkeys(["mean", "low", "high"]))
+            for rule, estimate in self.estimates.items()
         ]
         facts = {"outcome": self.outcome, "required": self.required}
         return facts | {"requirements": requirements, "gaps": list(self.gaps)}
-
-
-def judge(
-    rules: Iterable[Rule],
-    figures: Mapping[str, Estimate],
-    *,
-    required: bool,
-    gaps: Iterable[str] = (),
-) -> Verdict:
-    judged = {rule: figures.get(rule.metric) for rule in rules}
-    return Verdict(judged, required, tuple(dict.fromkeys(gaps)))

@@ -1,16 +1,16 @@
-"""What is kept of an episode: enough to score it, and to replay it exactly."""
+"""A record holds enough of an episode to score it, and to replay it exactly."""
 
 import base64
 import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from hairpin.arrays import Array
 from hairpin.errors import DamagedError, InputError
@@ -18,56 +18,21 @@ from hairpin.files import replacing
 from hairpin.formats import FORMAT, SIMULATOR_VERSION, check_format, map_fingerprint
 from hairpin.sharing import packed, unpacked
 
-SCORED = "scored"
-"""The outcome of a record that has figures, and no actions."""
+SCORED = "scored"  # the outcome of a record that has scores, and no actions
+FAILURES = (
+    "route_deviation",
+    "blocked",
+    "timeout",
+    "collision",
+    "offroad",
+    "turned_back",
+    "stalled",
+)
+INFRACTIONS = ("collision", "offroad", "red_light", "stop_sign")
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')
 
-
-class Event(NamedTuple):
-    step: int
-    """The index of the action that led to it."""
-    name: str
-    value: bool | float | str
-
-
-@dataclass(frozen=True, eq=False)
-class EpisodeRecord:
-    """One agent's part in one episode."""
-
-    episode: int
-    agent: int
-    """Its slot in the world."""
-    scene: str
-    fingerprint: str
-    """Of the scene. Like its name, empty for an environment without maps."""
-    seed: int
-    outcome: str
-    """`success`, a failure's event, `missed_goal`, `terminated`, `time_limit` or `cut_short`."""
-    success: bool | None
-    """None for a task that does not define it, and for an agent that started at its goal."""
-    episode_return: float
-    totals: dict[str, float]
-    events: tuple[Event, ...]
-    actions: Array
-    """[steps, ...]"""
-    watched: tuple[str, ...] = ()
-    """Every event that could be measured in this episode, to tell none from not looked for."""
-    route: str = ""
-    """Its name, for a scene that has one."""
-    simulator: int = SIMULATOR_VERSION
-    """The version of the rules that it was driven and judged by."""
-
-    @property
-    def map(self) -> str:
-        """The fingerprint that the scene has without its route."""
-        return map_fingerprint(self.fingerprint)
-
-    def count(self, event: str) -> int:
-        return sum(each.name == event for each in self.events)
-
-
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
-_Figure = Annotated[float, Field(ge=-1e39, le=1e39)]  # any float32, and no NaN
+_Total = Annotated[float, Field(ge=-1e39, le=1e39)]  # any float32, and no NaN
 
 
 class _PackedActions(BaseModel):
@@ -76,19 +41,54 @@ class _PackedActions(BaseModel):
     base64: str
 
 
-class _Row(BaseModel):
-    """A record as it is stored."""
+class Event(NamedTuple):
+    step: _Count
+    """This is the index of the action that led to the event."""
+    name: str
+    value: bool | int | float | str
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeRecord:
+    """A record is one agent's part in one episode."""
+
+    __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)  # stored rows are validated
 
     episode: _Count
     agent: _Count
+    """This is the agent's slot in the world."""
     scene: str
     fingerprint: str
-    seed: int = Field(ge=0, lt=2**63)
+    """It identifies the scene's content. Like the name, it is empty if there are no maps."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
     outcome: str
+    """It is `success`, the failure, `missed_goal`, `terminated`, `time_limit` or `cut_short`."""
     success: bool | None
+    """It is None for a task that does not define it, and for an agent that started at its goal."""
     episode_return: float
-    totals: dict[str, _Figure]
-    events: list[tuple[_Count, str, bool | int | float | str]]
+    totals: dict[str, _Total]
+    events: tuple[Event, ...]
+    actions: Array
+    """There is one row for each step."""
+    watched: tuple[str, ...] = ()
+    """These events could be measured, which tells "did not happen" from "not looked for"."""
+    route: str = ""
+    """This names the scene's route, if it has one."""
+    simulator: _Count = SIMULATOR_VERSION
+    """The episode was driven and judged by this version of the simulator's rules."""
+
+    @property
+    def map(self) -> str:
+        """This is the fingerprint that the scene has without its route."""
+        return map_fingerprint(self.fingerprint)
+
+    def count(self, event: str) -> int:
+        return sum(each.name == event for each in self.events)
+
+
+class _Row(BaseModel):
+    """These parts of a stored row differ from a record's, or must not be left to its defaults."""
+
     actions: _PackedActions
     watched: tuple[str, ...]
     route: str
@@ -96,8 +96,11 @@ class _Row(BaseModel):
     settings: dict[str, Any] | None = None
 
 
+_RECORD = TypeAdapter(EpisodeRecord)
+
+
 def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> Array:
-    """[agents, ...] what the agents of one episode did at one step; zeros for those gone."""
+    """Return the actions [agents, ...] of one episode at one step, with zeros for those gone."""
     actions = np.zeros((agents, *together[0].actions.shape[1:]), together[0].actions.dtype)
     for record in together:
         if step < len(record.actions):
@@ -108,7 +111,7 @@ def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> 
 def write_records(
     path: Path, records: Sequence[EpisodeRecord], settings: Mapping[str, Any] | None = None
 ) -> None:
-    """JSON Lines, or for a name that ends in `.csv` a table, which leaves out the actions.
+    """Write JSON Lines, or for a name that ends in `.csv` a table without the actions.
 
     The first line also holds any `settings`, so that the file can be replayed by itself.
     Their secrets and folders are left out.
@@ -138,24 +141,23 @@ def json_row(record: EpisodeRecord) -> dict[str, Any]:
 
 
 def _table_row(record: EpisodeRecord) -> dict[str, Any]:
-    names = "episode", "agent", "scene", "fingerprint", "seed", "outcome"
-    row = {name: _inert(getattr(record, name)) for name in names}
-    row |= {"route": _inert(record.route)} if record.route else {}
+    names = "episode", "agent", "scene", "fingerprint", "seed", "outcome", "route"
+    row = {
+        name: _escape(getattr(record, name)) for name in names if name != "route" or record.route
+    }
     row["success"] = None if record.success is None else int(record.success)
     row |= {"return": record.episode_return, "steps": len(record.actions), **record.totals}
     return row | {f"{name}_events": record.count(name) for name in record.watched}
 
 
-def _inert(cell: Any) -> Any:
+def _escape(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text, such as a map's name, as a formula."""
-    if not isinstance(cell, str):
-        return cell
     # Where lists are separated by semicolons or tabs, a spreadsheet starts a new cell after one.
-    return _FORMULA_START.sub("'", cell)
+    return _FORMULA_START.sub("'", cell) if isinstance(cell, str) else cell
 
 
 def read_records(path: str | Path) -> list[EpisodeRecord]:
-    """From JSON Lines, as `hairpin eval` writes them."""
+    """Read episode records from JSON Lines, as `hairpin eval` writes them."""
     if Path(path).suffix.lower() == ".csv":
         raise InputError(f"{path} is a table without actions. Only JSON Lines can be read back.")
     return [record for record, _ in _read(path)]
@@ -192,26 +194,11 @@ def _read(path: str | Path) -> Iterator[tuple[EpisodeRecord, dict[str, Any] | No
 def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> EpisodeRecord:
     check_format(row.get("format"), path)
     checked = _Row.model_validate(row)
-    stored, events = checked.actions, tuple(Event(*event) for event in checked.events)
+    stored = checked.actions
     actions = np.frombuffer(base64.b64decode(stored.base64), stored.dtype).reshape(stored.shape)
-    if not (actions.size or checked.outcome == SCORED) or not np.isfinite(actions).all():
+    record = _RECORD.validate_python(row | dict(checked, actions=actions))
+    if not (actions.size or record.outcome == SCORED) or not np.isfinite(actions).all():
         raise ValueError("its actions are missing or not finite")
-    if any(event.step >= len(actions) for event in events):
+    if any(event.step >= len(actions) for event in record.events):
         raise ValueError("it has an event after its last action")
-    facts = {each.name: getattr(checked, each.name) for each in fields(EpisodeRecord)}
-    facts.update(events=events, actions=actions)
-    return EpisodeRecord(**facts)
-
-
-FAILURES = (
-    "route_deviation",
-    "blocked",
-    "timeout",
-    "collision",
-    "offroad",
-    "turned_back",
-    "stalled",
-)
-
-
-INFRACTIONS = ("collision", "offroad", "red_light", "stop_sign")
+    return record

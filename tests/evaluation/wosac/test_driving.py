@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from hairpin.config.schema import Config
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.evaluation.wosac.driving import Driver
-from hairpin.evaluation.wosac.staging import elevations, stage
+from hairpin.evaluation.wosac.driving import RolloutGenerator
+from hairpin.evaluation.wosac.staging import elevations, stage_scene
 from hairpin.maps.scene import Lane, Light, Signal, StopSign
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.scripted import builtin_policy
@@ -35,7 +36,8 @@ def drive(scene, policy, true_goals=True, repeat=1, **traffic):
     settings = SimSettings(
         task="traffic", sensor="vector", action_repeat=repeat, car=car, traffic=traffic
     )
-    rollouts = Driver(policy, settings, true_goals=true_goals, threads=1).rollouts(scene, 0)
+    config = Config(steps=1, threads=1, sim=settings, wosac={"true_goals": true_goals})
+    rollouts = RolloutGenerator(policy, config).make_rollouts(scene, 0, lambda: None)
     assert rollouts.agent_ids.tolist() == [40, 7, 25]
     return rollouts.poses[0]
 
@@ -96,7 +98,7 @@ def test_the_policy_sees_no_more_of_the_future_than_is_said(street, true_goals):
 
 
 def staged(scene):
-    return stage(scene, true_goals=False, only_vehicles=True, true_paths=False).scene
+    return stage_scene(scene, true_goals=False, only_vehicles=True, true_paths=False).scene
 
 
 def test_without_true_goals_a_goal_lies_along_the_lanes(street):

@@ -5,16 +5,23 @@ import pytest
 import shapely
 from numpy.testing import assert_allclose
 
-from hairpin.evaluation.wosac.interaction import object_distances, times_to_collision
-from hairpin.evaluation.wosac.kinematics import central_mask, kinematics, speeds
-from hairpin.evaluation.wosac.likelihood import (
+from hairpin.evaluation.wosac.features import (
+    box_edge_distances,
+    central_mask,
+    edge_distances,
+    kinematics,
+    nearest_segments,
+    object_distances,
+    red_light_violations,
+    speeds,
+    times_to_collision,
+)
+from hairpin.evaluation.wosac.scoring import (
     FEATURES,
     event_likelihood,
     histogram_likelihood,
     weighted_scores,
 )
-from hairpin.evaluation.wosac.road import box_edge_distances, edge_distances, red_light_violations
-from hairpin.evaluation.wosac.segments import nearest_segments
 from hairpin.maps.scene import Edge, Lane, Light, Scene, Signal
 
 NAN = np.nan
@@ -31,16 +38,16 @@ def test_central_differences():
 
 def test_kinematics():
     found = kinematics(poses([5, 6, 8, 9, 9], heading=[0, 1, 3, 2, 0]), 1)
-    assert_allclose(found.linear_speed, [NAN, 1.5, 1.5, 0.5, NAN])
-    assert_allclose(found.linear_acceleration, [NAN, NAN, -0.5, NAN, NAN])
-    assert_allclose(found.angular_speed, [NAN, 1.5, 0.5, -1.5, NAN])
-    assert_allclose(found.angular_acceleration, [NAN, NAN, -1.5, NAN, NAN])
+    assert_allclose(found["linear_speed"], [NAN, 1.5, 1.5, 0.5, NAN])
+    assert_allclose(found["linear_acceleration"], [NAN, NAN, -0.5, NAN, NAN])
+    assert_allclose(found["angular_speed"], [NAN, 1.5, 0.5, -1.5, NAN])
+    assert_allclose(found["angular_acceleration"], [NAN, NAN, -1.5, NAN, NAN])
 
 
 def test_constant_motion_through_wrapped_headings():
     time = np.arange(50) / 10
     found = kinematics(poses(time, 2 * time, np.angle(np.exp(5j * time)), 3 * time))
-    assert_allclose(np.array(found)[:, 2:-2].T, [[14**0.5, 0, 5, 0]] * 46, atol=1e-9)
+    assert_allclose(np.array([*found.values()])[:, 2:-2].T, [[14**0.5, 0, 5, 0]] * 46, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 
 from hairpin.errors import InputError
 from hairpin.evaluation import wosac
+from hairpin.evaluation.wosac.rollouts import evaluated_agents
+from hairpin.evaluation.wosac.scoring import SceneScore
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.scene import AgentKind, Light, Signal
 
@@ -29,7 +31,7 @@ def moved(rollouts, agent_id, where, y):
 
 def test_agents_present_at_the_end_of_the_history_are_simulated(street):
     assert wosac.simulated_agents(street).tolist() == [0, 1, 3]
-    assert wosac.evaluated_agents(street).tolist() == [0, 3]
+    assert evaluated_agents(street).tolist() == [0, 3]
 
 
 def test_displacement_counts_the_history_and_takes_one_best_rollout_for_the_scene(street):
@@ -100,12 +102,12 @@ def test_a_feature_that_the_log_cannot_give_is_left_out_and_noted(street):
 
 def test_a_file_that_names_no_agents_is_scored_with_a_note(street):
     scene = with_log(street, recorder=None, to_predict=())
-    assert wosac.evaluated_agents(scene).tolist() == [0, 1, 3]
+    assert evaluated_agents(scene).tolist() == [0, 1, 3]
     assert "names no agents" in wosac.score_scene(scene, log_of(scene)).notes[0]
 
 
 def test_scenes_are_summarised_with_their_spread():
-    summary = wosac.summarise([wosac.SceneScore("", {"realism": x}) for x in (0.4, 0.5, 0.6)])
+    summary = wosac.summarise([SceneScore("", {"realism": x}) for x in (0.4, 0.5, 0.6)])
     found = summary.metrics["realism"]
     assert (found.low, found.mean, found.high) == pytest.approx((0.2516, 0.5, 0.7484), abs=1e-4)
     assert summary.deviations == {"realism": pytest.approx(0.1)}
@@ -179,7 +181,7 @@ def test_every_feature_agrees_with_an_independent_implementation(waymo, name):
 
 def test_the_recording_car_runs_a_red_light_if_pushed_forward(waymo):
     scene = waymo[0]
-    assert sorted(scene.log.ids[wosac.evaluated_agents(scene)]) == [1675, 1676, 2320, 2406]
+    assert sorted(scene.log.ids[evaluated_agents(scene)]) == [1675, 1676, 2320, 2406]
     assert metrics(scene, log_of(scene))["red_light"] == 0
     pushed = moved(log_of(scene), 2406, np.s_[:, 9:], -np.arange(71))
     assert metrics(scene, pushed)["red_light"] == 1 / 4

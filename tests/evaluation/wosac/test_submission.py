@@ -8,6 +8,7 @@ import pytest
 
 from hairpin.errors import InputError
 from hairpin.evaluation import wosac
+from hairpin.evaluation.wosac.submission import is_submission
 
 
 def field(number, content):
@@ -44,7 +45,7 @@ def saved(tmp_path):
 def test_agents_are_read_by_id_in_any_order(saved, pack):
     shuffled = scenario(b"other", last=agent(40) + agent(7) + agent(25))
     path = saved(pack(scenario() + shuffled + ENDING + field(4, b"a method")))
-    assert wosac.is_submission(path)
+    assert is_submission(path)
     first, second = wosac.read_submission(path)
     assert (first.scenario, second.scenario) == ("street", "other")
     assert second.agent_ids.tolist() == [7, 25, 40]
@@ -62,8 +63,8 @@ def test_waymos_own_file_is_written_back_alike(data, tmp_path):
     wosac.write_submission(tmp_path / "copy", wosac.read_submission(original))
     assert original.read_bytes().startswith((tmp_path / "copy").read_bytes())
     others = [path for path in data.glob("waymo/**/*") if path != original]
-    assert wosac.is_submission(original)
-    assert not any(map(wosac.is_submission, others))
+    assert is_submission(original)
+    assert not any(map(is_submission, others))
 
 
 def test_a_written_file_scores_the_same(street, tmp_path):
@@ -76,9 +77,9 @@ def test_a_written_file_scores_the_same(street, tmp_path):
 
 @pytest.mark.parametrize("content", [b"", b"\n\n\nx,y\n1,2\n", b"PK\x03\x04", b"\x1f\x8b\x08\0"])
 def test_other_files_are_not_submissions(saved, tmp_path, content):
-    assert not wosac.is_submission(saved(content))
-    assert not wosac.is_submission(tmp_path)
-    assert not wosac.is_submission("builtin:log")
+    assert not is_submission(saved(content))
+    assert not is_submission(tmp_path)
+    assert not is_submission("builtin:log")
 
 
 REFUSALS = {
@@ -158,7 +159,7 @@ def test_a_refused_write_leaves_the_old_file(street, saved):
 
 
 def test_scenes_are_matched_by_scenario_id(street, saved, caplog):
-    submission = wosac.read_submission(saved(scenario(b"abc") + ENDING))
+    submission = list(wosac.read_submission(saved(scenario(b"abc") + ENDING)))
     named = street.replace(log=replace(street.log, scenario_id="abc"))
     assert wosac.match_scenes(submission, [street, named, named]) == [(named, submission[0])]
     assert "no rollouts for 1 of the scenes" in caplog.text

@@ -15,41 +15,36 @@ from hairpin.config.toml_files import path_in, read_toml
 from hairpin.errors import InputError, suggestion
 
 _FOLDER = resources.files(__name__)
+_LISTS = ("maps", "metrics", "baselines", "require")
 
 
 class Suite(Settings):
     name: str
     setup: str | None = None
-    """For a policy that carries none. By default, the one that the maps imply."""
+    """A policy that carries no setup gets this one, or by default the one that the maps imply."""
     engine: Literal["episodes", "realism", "open-loop"] = "episodes"
-    """What gives the figures: driven episodes, rollouts scored for realism, or mere plans."""
+    """The metrics come from driven episodes, from rollouts scored for realism, or from plans."""
     logged: bool = False
-    """A test against the logged humans: every map needs a log, which `builtin:log` never leaves."""
+    """The test is against humans: every map needs a log, which `builtin:log` never leaves."""
     maps: tuple[str, ...] = ()
-    """In place of the policy's test maps."""
+    """These take the place of the policy's test maps."""
     episodes: int | None = Field(None, ge=1, le=MOST_EPISODES)
+    """How many episodes to run, as for `--episodes`."""
     config: dict[str, Any] = Field(default_factory=dict)
-    """Changes to the policy's setup. Those on the command line win over them."""
+    """These settings change the policy's setup. Those on the command line win over them."""
     metrics: tuple[str, ...] = ()
-    """By default, all that the task gives."""
+    """These metrics are reported, or by default all that the task gives."""
     baselines: tuple[str, ...] = ()
-    """Policies to run on the same episodes, and show alongside. `builtin:log` only on logs."""
+    """These policies run the same episodes, to be shown alongside. `builtin:log` needs logs."""
     require: tuple[str, ...] = ()
-    """Rules, as for `--require`."""
+    """These rules must hold, as for `--require`."""
     thresholds: tuple[tuple[str, ...], ...] = ()
-    """For the verdict when nothing is required: the first list whose metrics the task gives."""
+    """When nothing is required, the verdict is by the first list whose metrics the task gives."""
 
 
 def suite_names() -> list[str]:
     files = [file.name for file in _FOLDER.iterdir()]
     return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
-
-
-def builtin_suite(name: str) -> Tree:
-    return tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
-
-
-_LISTS = ("maps", "metrics", "baselines", "require")
 
 
 def load_suite(suite: str | Path) -> Suite:
@@ -62,7 +57,7 @@ def load_suite(suite: str | Path) -> Suite:
 
 def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:
     if suite in suite_names():
-        return {**builtin_suite(suite), "name": suite}
+        return tomllib.loads((_FOLDER / f"{suite}.toml").read_text("utf-8")) | {"name": suite}
     path = path_in(folder, suite)
     if not path.is_file():
         hint = "" if path.suffix else f" {suggestion(suite, suite_names())}"
@@ -77,7 +72,7 @@ def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:
 def _relative_to(folder: Path, tree: Tree) -> Tree:
     """Paths start at the suite's own folder. Values of the wrong type are left to be refused."""
 
-    def placed(name: Any) -> Any:
+    def anchor(name: Any) -> Any:
         is_path = isinstance(name, str) and name and not name.startswith("builtin:")
         is_path = is_path and not names_donkey_scene(name)
         return str(path_in(folder, name)) if is_path else name
@@ -85,9 +80,9 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
     tree = {key: [x] if key in _LISTS and isinstance(x, str) else x for key, x in tree.items()}
     for key in ("maps", "baselines"):
         if isinstance(tree.get(key), list):
-            tree[key] = [placed(name) for name in tree[key]]
+            tree[key] = [anchor(name) for name in tree[key]]
     if "setup" in tree and tree["setup"] not in preset_names():
-        tree["setup"] = placed(tree["setup"])
+        tree["setup"] = anchor(tree["setup"])
     if isinstance(tree.get("config"), dict):
         tree["config"] = anchor_paths(nested(tree["config"]), folder)
     return tree

@@ -2,47 +2,19 @@
 
 Waymo lists patent applications on this metric: docs/wosac.md has the notice. It is kept in one
 subpackage so that it can be removed.
+
+To score another simulator, build `Rollouts(scenario_id(scene), agent_ids, poses)` and pass it to
+`score_scene`. `agent_ids` are `scene.log.ids[simulated_agents(scene)]`. Published scores use 32
+rollouts.
 """
 
-from hairpin.evaluation.wosac.baselines import BASELINES
-from hairpin.evaluation.wosac.rollouts import (
-    CURRENT_STEP,
-    FUTURE_STEPS,
-    INTERVAL,
-    ROLLOUT_COUNT,
-    Rollouts,
-    evaluated_agents,
-    scenario_id,
-    simulated_agents,
-)
-from hairpin.evaluation.wosac.scoring import (
-    SceneScore,
-    Summary,
-    check_scene,
-    score_scene,
-    summarise,
-)
-from hairpin.evaluation.wosac.submission import (
-    SubmissionFile,
-    is_submission,
-    match_scenes,
-    read_submission,
-    write_submission,
-)
+from hairpin.evaluation.wosac.rollouts import BASELINES, Rollouts, scenario_id, simulated_agents
+from hairpin.evaluation.wosac.scoring import score_scene, summarise
+from hairpin.evaluation.wosac.submission import match_scenes, read_submission, write_submission
 
 __all__ = [
     "BASELINES",
-    "CURRENT_STEP",
-    "FUTURE_STEPS",
-    "INTERVAL",
-    "ROLLOUT_COUNT",
     "Rollouts",
-    "SceneScore",
-    "SubmissionFile",
-    "Summary",
-    "check_scene",
-    "evaluated_agents",
-    "is_submission",
     "match_scenes",
     "read_submission",
     "scenario_id",

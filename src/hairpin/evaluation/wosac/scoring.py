@@ -1,29 +1,22 @@
-"""From a scene and its rollouts to realism, and from many scenes to means with their spread."""
+"""Realism is how likely the features of the log are under those of the rollouts."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.evaluation.statistics import Estimate, mean_estimate
-from hairpin.evaluation.wosac.interaction import FAR, object_distances, times_to_collision
-from hairpin.evaluation.wosac.kinematics import central_mask, kinematics, speeds
-from hairpin.evaluation.wosac.likelihood import (
-    FEATURES,
-    WEIGHTS,
-    event_likelihood,
-    histogram_likelihood,
-    weighted_scores,
-)
-from hairpin.evaluation.wosac.road import box_edge_distances, red_light_violations
+from hairpin.evaluation.wosac import features
 from hairpin.evaluation.wosac.rollouts import (
     FUTURE,
     STEPS,
     Rollouts,
+    check_scene,
     evaluated_agents,
     history,
     logged_poses,
@@ -32,35 +25,86 @@ from hairpin.evaluation.wosac.rollouts import (
 )
 from hairpin.maps.scene import AgentKind, Scene
 
+_BIN_PRIOR, _EVENT_PRIOR = 0.1, 0.001  # added to every count
+
+
+class Feature(NamedTuple):
+    group: str
+    weight: float  # in 2025
+    bins: tuple[float, float, int] | None = None  # low, high and number; None for an event
+
+
+FEATURES = {
+    "linear_speed": Feature("kinematic", 0.05, (0, 25, 10)),
+    "linear_acceleration": Feature("kinematic", 0.05, (-12, 12, 11)),
+    "angular_speed": Feature("kinematic", 0.05, (-0.628, 0.628, 11)),
+    "angular_acceleration": Feature("kinematic", 0.05, (-3.14, 3.14, 11)),
+    "object_distance": Feature("interactive", 0.10, (-5, 40, 10)),
+    "time_to_collision": Feature("interactive", 0.10, (0, 5, 10)),
+    "collision": Feature("interactive", 0.25),
+    "edge_distance": Feature("map", 0.05, (-20, 40, 10)),
+    "offroad": Feature("map", 0.25),
+    "red_light": Feature("map", 0.05),
+}
+EVENTS = [name for name, feature in FEATURES.items() if feature.bins is None]
+WEIGHTS = {2025: {name: feature.weight for name, feature in FEATURES.items()}}
+WEIGHTS[2024] = WEIGHTS[2025] | {"edge_distance": 0.10, "red_light": 0.0}
+
+
+def histogram_likelihood(
+    simulated: Floats, logged: Floats, mask: Bools, bins: tuple[float, float, int]
+) -> float:
+    """Return the geometric mean, over `mask`, of the mass in each logged value's bin.
+
+    An agent's histogram pools all of `simulated` [rollouts, agents, steps], whatever the mask.
+    `logged` and `mask` are [agents, steps].
+    """
+    low, high, count = bins
+    borders = np.linspace(low, high, count + 1)[1:-1]
+    # NaN sorts last, so undefined steps count in the last bin, as they do in the reference.
+    pooled = np.searchsorted(borders, simulated, side="right").swapaxes(0, 1)
+    counts = np.array([np.bincount(own.ravel(), minlength=count) for own in pooled]) + _BIN_PRIOR
+    masses = counts / counts.sum(axis=1, keepdims=True)
+    chances = np.take_along_axis(masses, np.searchsorted(borders, logged, side="right"), axis=1)
+    return float(np.exp(np.log(chances[mask]).mean()))
+
+
+def event_likelihood(simulated: Bools, logged: Bools) -> float:
+    """Return the geometric mean of the share of [rollouts, agents] that agree with the log."""
+    agreeing = (simulated == logged).sum(axis=0)
+    chances = (agreeing + _EVENT_PRIOR) / (len(simulated) + 2 * _EVENT_PRIOR)
+    return float(np.exp(np.log(chances).mean()))
+
+
+def weighted_scores(
+    likelihoods: Mapping[str, float], weights: Mapping[str, float]
+) -> dict[str, float]:
+    """Return realism and its groups, each a weighted mean of those features that are given."""
+    members = {"realism": list(likelihoods)}
+    for name in likelihoods:
+        members.setdefault(f"{FEATURES[name].group}_realism", []).append(name)
+    return {
+        score: sum(weights[n] * likelihoods[n] for n in names) / sum(weights[n] for n in names)
+        for score, names in members.items()
+    }
+
 
 @dataclass(frozen=True)
 class SceneScore:
     scene: str
     metrics: dict[str, float]
     """A feature is absent if the log has no step to measure it at, or no lights."""
-    notes: tuple[str, ...] = ()
-    """Why the figures cannot be compared with published ones."""
+    notes: Sequence[str] = ()
+    """These say why the scores cannot be compared with published ones."""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """Means and standard deviations are over scenes. A deviation needs at least two."""
+
     metrics: dict[str, Estimate]
-    """Means over scenes."""
     deviations: dict[str, float]
-    """Standard deviations between scenes, where there are at least two."""
     notes: tuple[str, ...]
-
-
-def check_scene(scene: Scene) -> None:
-    """Raise InputError now for a scene that could not be scored after its rollouts are made."""
-    valid = history(scene).valid
-    if valid.shape[1] < STEPS or not valid[evaluated_agents(scene), FUTURE].any():
-        raise InputError(
-            f"{scene.name} has no logged future to score against. Realism needs all {STEPS} "
-            "steps, which Waymo's test set withholds."
-        )
-    if not scene.edges:
-        raise InputError(f"{scene.name} has no road edges, which realism needs.")
 
 
 def score_scene(scene: Scene, rollouts: Rollouts, weights: int = 2025) -> SceneScore:
@@ -73,20 +117,30 @@ def score_scene(scene: Scene, rollouts: Rollouts, weights: int = 2025) -> SceneS
     evaluated = np.searchsorted(agents, evaluated_agents(scene))
     true_poses = logged_poses(log, agents)[None].astype(np.float64)
     true_valid, sizes = log.valid[agents, :STEPS], log.sizes[agents]
-    poses, valid = _after_history(rollouts, rollouts.order(scene), true_poses, true_valid)
+
+    # Each rollout continues the logged history.
+    order = rollouts.order(scene)
+    poses, valid = np.repeat(true_poses, len(rollouts.poses), axis=0), true_valid.copy()
+    poses[:, :, FUTURE] = rollouts.poses[:, order]
+    valid[:, FUTURE] = True if rollouts.logged is None else rollouts.logged[order]
+    poses[:, ~valid] = 0
+
     simulated = _features(scene, poses, valid, sizes, evaluated)
     logged = _features(scene, true_poses, true_valid, sizes, evaluated)
     seen = true_valid[evaluated, FUTURE]
     likelihoods = _likelihoods(simulated, logged, seen, log.kinds[agents[evaluated]])
-    events = [name for name, feature in FEATURES.items() if feature.bins is None]
+    # As in the reference, the history counts among the steps, although it has no error.
+    errors = np.linalg.norm((poses - true_poses)[:, evaluated, :, :3], axis=-1)
+    by_rollout = errors.mean(axis=-1, where=true_valid[evaluated]).mean(axis=1)
     metrics = {
         **weighted_scores(likelihoods, WEIGHTS[weights]),
         **{f"{name}_likelihood": value for name, value in likelihoods.items()},
-        **_displacements(poses[:, evaluated], true_poses[:, evaluated], true_valid[evaluated]),
-        **{name: float((simulated[name] & seen).any(axis=-1).mean()) for name in events},
+        "ade": float(by_rollout.mean()),
+        "min_ade": float(by_rollout.min()),
+        **{name: float((simulated[name] & seen).any(axis=-1).mean()) for name in EVENTS},
     }
     if not any(signal.states is not None for signal in scene.signals):
-        # Realism still counts them as kept, as the challenge does.
+        # Realism still counts them as obeyed, as the challenge does.
         del metrics["red_light"], metrics["red_light_likelihood"]
     notes = []
     if not named_agents(log):
@@ -97,13 +151,12 @@ def score_scene(scene: Scene, rollouts: Rollouts, weights: int = 2025) -> SceneS
 
 
 def summarise(scores: Sequence[SceneScore]) -> Summary:
-    """Every scene counts once, however many agents it has."""
+    """Average the scores. Every scene counts once, however many agents it has."""
     metrics, deviations = {}, {}
     for name in dict.fromkeys(name for score in scores for name in score.metrics):
         values = [score.metrics[name] for score in scores if name in score.metrics]
-        found = mean_estimate(values, range(len(values)))
         most = math.inf if name in ("ade", "min_ade") else 1.0
-        metrics[name] = Estimate(found.mean, max(found.low, 0.0), min(found.high, most))
+        metrics[name] = mean_estimate(values, range(len(values)), bounds=(0.0, most))
         if len(values) > 1:
             deviations[name] = float(np.std(values, ddof=1))
     counts = Counter(note for score in scores for note in score.notes)
@@ -111,34 +164,23 @@ def summarise(scores: Sequence[SceneScore]) -> Summary:
     return Summary(metrics, deviations, tuple(notes))
 
 
-def _after_history(
-    rollouts: Rollouts, order: Ints, true_poses: Floats, true_valid: Bools
-) -> tuple[Floats, Bools]:
-    """Poses [rollouts, agents, STEPS, 4] and validity [agents, STEPS], starting with the log's."""
-    poses, valid = np.repeat(true_poses, len(rollouts.poses), axis=0), true_valid.copy()
-    poses[:, :, FUTURE] = rollouts.poses[:, order]
-    valid[:, FUTURE] = True if rollouts.logged is None else rollouts.logged[order]
-    poses[:, ~valid] = 0
-    return poses, valid
-
-
 def _features(
     scene: Scene, poses: Floats, valid: Bools, sizes: Floats, evaluated: Ints
 ) -> dict[str, Array]:
-    """Each of `FEATURES` as [rollouts, evaluated, FUTURE_STEPS]."""
+    """Compute each of `FEATURES` as [rollouts, evaluated, FUTURE_STEPS]."""
     own, future, present = poses[:, evaluated], poses[:, :, FUTURE], valid[:, FUTURE]
-    ground_speeds = speeds(poses[..., :2])[..., FUTURE]
-    to_objects = object_distances(future, sizes, present, evaluated)
-    to_edges = box_edge_distances(future[:, evaluated], sizes[evaluated], scene.edges)
-    to_edges[:, ~present[evaluated]] = -FAR
+    speeds = features.speeds(poses[..., :2])[..., FUTURE]
+    to_objects = features.object_distances(future, sizes, present, evaluated)
+    to_edges = features.box_edge_distances(future[:, evaluated], sizes[evaluated], scene.edges)
+    to_edges[:, ~present[evaluated]] = -features.FAR
     return {
-        **{name: values[..., FUTURE] for name, values in kinematics(own)._asdict().items()},
+        **{name: values[..., FUTURE] for name, values in features.kinematics(own).items()},
         "object_distance": to_objects,
-        "time_to_collision": times_to_collision(future, ground_speeds, sizes, present, evaluated),
+        "time_to_collision": features.times_to_collision(future, speeds, sizes, present, evaluated),
         "collision": to_objects < 0,
         "edge_distance": to_edges,
         "offroad": to_edges > 0,
-        "red_light": red_light_violations(own[..., :2], scene)[..., FUTURE],
+        "red_light": features.red_light_violations(own[..., :2], scene)[..., FUTURE],
     }
 
 
@@ -146,10 +188,12 @@ def _likelihoods(
     simulated: dict[str, Array], logged: dict[str, Array], seen: Bools, kinds: Ints
 ) -> dict[str, float]:
     """`seen` [evaluated, FUTURE_STEPS] is the log's validity, which masks the rollouts too."""
-    speed, vehicle = central_mask(seen), seen & (kinds == AgentKind.VEHICLE)[:, None]
+    speed, vehicle = features.central_mask(seen), seen & (kinds == AgentKind.VEHICLE)[:, None]
     masks = {
         **dict.fromkeys(("linear_speed", "angular_speed"), speed),
-        **dict.fromkeys(("linear_acceleration", "angular_acceleration"), central_mask(speed)),
+        **dict.fromkeys(
+            ("linear_acceleration", "angular_acceleration"), features.central_mask(speed)
+        ),
         **dict.fromkeys(("time_to_collision", "red_light"), vehicle),
     }
     likelihoods = {}
@@ -160,10 +204,3 @@ def _likelihoods(
         elif mask.any():
             likelihoods[name] = histogram_likelihood(ours, theirs, mask, feature.bins)
     return likelihoods
-
-
-def _displacements(poses: Floats, true_poses: Floats, valid: Bools) -> dict[str, float]:
-    """As in the reference, the history counts among the steps, although it has no error."""
-    errors = np.linalg.norm((poses - true_poses)[..., :3], axis=-1)
-    by_rollout = errors.mean(axis=-1, where=valid).mean(axis=1)
-    return {"ade": float(by_rollout.mean()), "min_ade": float(by_rollout.min())}

@@ -4,6 +4,7 @@ A policy knows how to take a vehicle to a goal. Everyone else gets a script, mad
 are at `CURRENT_STEP` and from their goal, and the scripts take the place of the logged future.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,6 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.traffic import MOST_AGENTS
-from hairpin.evaluation.wosac.forecast import LaneFollower
 from hairpin.evaluation.wosac.rollouts import (
     CURRENT_STEP,
     FUTURE_STEPS,
@@ -20,7 +20,8 @@ from hairpin.evaluation.wosac.rollouts import (
     history,
     simulated_agents,
 )
-from hairpin.maps.scene import AgentKind, Light, Log, Scene
+from hairpin.maps.geometry import interpolate, stations, tangents
+from hairpin.maps.scene import AgentKind, Lane, LaneKind, Light, Log, Scene
 from hairpin.sim.traffic.logs import ARRIVED
 
 # A world starts afresh on the last step of its log, so the poses of the one before must be the end.
@@ -36,13 +37,13 @@ class Stage:
     scene: Scene
     """Its log starts at `CURRENT_STEP`, has only `simulated_agents`, and scripts for its future."""
     driven: Ints
-    """Those of its agents that are for the policy. The rest are marked as experts."""
+    """These of its agents are for the policy. The rest are marked as experts."""
     scripts: Floats
-    """[agents, FUTURE_STEPS, 4] poses, which count for the agents that are not driven."""
+    """These poses [agents, FUTURE_STEPS, 4] count for the agents that are not driven."""
 
 
-def stage(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bool) -> Stage:
-    """With `true_paths`, driven agents keep their logs, for a driver that follows a path.
+def stage_scene(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bool) -> Stage:
+    """Stage a scene. With `true_paths`, driven agents keep their logs, for a driver to follow.
 
     Without `true_goals`, nothing after `CURRENT_STEP` is used: goals are forecast, and lights
     never change.
@@ -82,7 +83,7 @@ def stage(scene: Scene, *, true_goals: bool, only_vehicles: bool, true_paths: bo
 
 
 def elevations(scene: Scene, start: Floats, places: Floats) -> Floats:
-    """[n, steps] z along `places` [n, steps, 2]: that of `start` [n, 3], plus the lanes' rise."""
+    """Return z along `places` [n, steps, 2]: that of `start` [n, 3], plus the lanes' rise."""
     if not scene.lanes:
         return np.repeat(start[:, 2:], places.shape[1], axis=1)
     points = np.vstack([np.column_stack([x.centre, x.elevation]) for x in scene.lanes])
@@ -99,7 +100,7 @@ def elevations(scene: Scene, start: Floats, places: Floats) -> Floats:
 
 
 def _ways_along_lanes(scene: Scene, now: Log) -> dict[int, Floats]:
-    """For each moving vehicle and cyclist, [times + 1, 2] places at its speed, and then its goal.
+    """Forecast each moving vehicle's and cyclist's places [times + 1, 2], the last its goal.
 
     The goal lies a braking distance further on, so that nobody need slow down for it in time.
     """
@@ -142,7 +143,7 @@ def _from_now(log: Log, agents: Ints) -> Log:
 
 
 def _scripts(now: Log, goals: Floats, has_goal: Bools) -> tuple[Floats, Floats]:
-    """Places [agents, times, 2] and headings: straight to the goal in time, or else to a halt."""
+    """Return places [agents, times, 2] and headings: straight to the goal, or else to a halt."""
     start, velocity = now.positions[:, 0, :2], now.velocities[:, 0]
     way = np.where(has_goal[:, None], goals - start, velocity)
     length, speed = (np.linalg.norm(each, axis=1, keepdims=True) for each in (way, velocity))
@@ -152,3 +153,79 @@ def _scripts(now: Log, goals: Floats, has_goal: Bools) -> tuple[Floats, Floats]:
     places = start[:, None] + metres[..., None] * (way / np.maximum(length, 1e-9))[:, None]
     headings = np.where(has_goal, np.arctan2(way[:, 1], way[:, 0]), now.headings[:, 0])
     return places, np.repeat(headings[:, None], len(_TIMES), axis=1)
+
+
+_SPACING = 1.0  # m between the points of a lane
+_LANE_REACH = 2.5  # m from a lane's centre within which one follows it
+_ALIGNED = np.cos(np.radians(35))
+_HEADING_COST = 30.0  # m² of distance that count as much as a right angle
+_LOOK_AHEAD = 20  # points into a lane at which its direction is judged
+_SETTLING = 40.0  # m over which one drifts to the lane's centre
+_MOST_LANES = 200  # on one way, since lanes of no length may form a loop
+
+
+class LaneFollower:
+    """It follows a scene's lanes, and takes the straightest way at each fork."""
+
+    def __init__(self, lanes: Sequence[Lane]) -> None:
+        self._lanes = lanes
+        self._lines = {
+            index: _resample(lane)
+            for index, lane in enumerate(lanes)
+            if lane.kind != LaneKind.SIDEWALK
+        }
+        lines = self._lines.values()
+        self._places = [(i, row) for i, line in self._lines.items() for row in range(len(line))]
+        self._directions = np.vstack([np.empty((0, 2)), *(tangents(x[:, :2]) for x in lines)])
+        self._tree = KDTree(np.vstack([np.empty((0, 3)), *lines]))
+
+    def places(self, ground: Floats, direction: Floats, metres: Floats) -> Floats:
+        """Return points [n, 2] at `metres` [n] from `ground` [3], setting off along `direction`.
+
+        The way runs straight on where no lane goes that way, and beyond the end of the last lane.
+        """
+        way = ground[None, :2]
+        if (found := self._place_on_lane(ground, direction)) is not None:
+            way = self._lanes_from(*found, metres.max())
+            drift = np.maximum(1 - stations(way) / _SETTLING, 0)
+            way = way + drift[:, None] * (ground[:2] - way[0])
+            direction = tangents(way)[-1] if len(way) > 1 else direction
+        way = np.vstack([way, way[-1] + direction * (metres.max() + 1)])
+        return interpolate(metres, stations(way), way)
+
+    def _place_on_lane(self, ground: Floats, direction: Floats) -> tuple[int, int] | None:
+        """Find the lane, and the point of it, that lies nearest and goes the same way."""
+        near = np.array(self._tree.query_ball_point(ground, _LANE_REACH, return_sorted=True), int)
+        near = near[self._directions[near] @ direction > _ALIGNED]
+        if not len(near):
+            return None
+        costs = np.square(self._tree.data[near] - ground).sum(axis=1)
+        # Lanes that have just forked still overlap, so where they lead counts too.
+        onward = np.array([self._direction_ahead(*self._places[index]) for index in near])
+        costs += _HEADING_COST * (1 - self._directions[near] @ direction) + 1 - onward @ direction
+        return self._places[int(near[costs.argmin()])]
+
+    def _lanes_from(self, lane: int, row: int, metres: float) -> Floats:
+        parts = [self._lines[lane][row:, :2]]
+        covered = stations(parts[0])[-1]
+        while covered < metres and len(parts) < _MOST_LANES:
+            heading = tangents(self._lines[lane][:, :2])[-1]
+            onward = [index for index in self._lanes[lane].successors if index in self._lines]
+            if not onward:
+                break
+            lane = onward[np.argmax([self._direction_ahead(i, 0) @ heading for i in onward])]
+            parts.append(self._lines[lane][1:, :2])
+            covered += self._lanes[lane].length
+        return np.vstack(parts)
+
+    def _direction_ahead(self, lane: int, row: int) -> Floats:
+        line = self._lines[lane][:, :2]
+        end = min(row + _LOOK_AHEAD, len(line) - 1)
+        return np.asarray(tangents(line[end - 1 : end + 1])[0])
+
+
+def _resample(lane: Lane) -> Floats:
+    """Return evenly spaced points [n, 3], since some formats thin their lines."""
+    along = stations(lane.centre)
+    even = np.linspace(0, along[-1], int(along[-1] / _SPACING) + 2)
+    return interpolate(even, along, np.column_stack([lane.centre, lane.elevation]))

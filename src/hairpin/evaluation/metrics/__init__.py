@@ -1,0 +1,50 @@
+"""Metrics are functions of episode records.
+
+To add one, write a module in this package that defines a `METRICS` dictionary, and name the module
+in `_MODULES`. Its interval, its comparison and `--require` follow from its `Metric`.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from importlib import import_module
+
+import numpy as np
+
+from hairpin.errors import InputError, suggestion
+from hairpin.evaluation.metrics.base import Metric, Unit
+from hairpin.evaluation.statistics import Estimate
+from hairpin.runs.records import EpisodeRecord, Event
+
+__all__ = ["METRICS", "Unit", "check_metric", "possible_metrics", "summarise"]
+
+_MODULES = ["driving", "routes", "realism"]
+_FIRST = ["driving_score", "route_completion"]  # on routes, these matter more than success
+
+_ALL = {k: x for name in _MODULES for k, x in import_module(f".{name}", __name__).METRICS.items()}
+METRICS: dict[str, Metric] = {name: _ALL[name] for name in (*_FIRST, *_ALL)}
+
+
+def summarise(
+    records: Sequence[EpisodeRecord], unit: Unit = "episodes", names: Iterable[str] = METRICS
+) -> dict[str, Estimate]:
+    """Estimate each of the named metrics that these records can measure."""
+    estimates = {name: METRICS[name].estimate(records, unit) for name in names}
+    return {name: estimate for name, estimate in estimates.items() if estimate is not None}
+
+
+def check_metric(name: str) -> None:
+    if name not in METRICS:
+        raise InputError(f"There is no metric '{name}'. {suggestion(name, METRICS)}")
+
+
+def possible_metrics(events: Collection[str], totals: Collection[str]) -> list[str]:
+    """List the metrics that an environment with these events and totals can give."""
+    eventful = EpisodeRecord(
+        *(0, 0, "", "", 0, ""),
+        success=True if "success" in events else None,
+        episode_return=0.0,
+        totals=dict.fromkeys(totals, 1.0),
+        events=tuple(Event(0, name, 1.0) for name in events),
+        actions=np.zeros(1),
+        watched=tuple(events),
+    )
+    return [name for name, metric in METRICS.items() if metric.parts(eventful)]
