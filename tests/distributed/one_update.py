@@ -1,4 +1,4 @@
-"""One PPO update on a fixed rollout, of which each member of a team has an unequal part."""
+"""One PPO update on a fixed rollout, of which each rank has an unequal part."""
 
 import dataclasses
 import sys
@@ -12,7 +12,7 @@ from hairpin.config.algorithms import PPOSettings
 from hairpin.config.env import EnvSettings
 from hairpin.config.network import NetworkSettings
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
-from hairpin.distributed.launch import connected
+from hairpin.distributed.launch import connect
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.policy.network import ActorCritic
 
@@ -35,10 +35,10 @@ def updated(group=SINGLE_PROCESS):
     return network.state_dict() | {name: torch.tensor(x) for name, x in figures.items()}
 
 
-def update_as_member(folder, rank):
-    with connected(dist.FileStore(f"{folder}/meeting", 2), ProcessGroup(rank, 2, rank, 2)) as group:
+def update_as_rank(folder, rank):
+    with connect(dist.FileStore(f"{folder}/meeting", 2), ProcessGroup(rank, 2, rank, 2)) as group:
         safetensors.torch.save_file(updated(group), f"{folder}/{rank}.safetensors")
 
 
 if __name__ == "__main__":
-    update_as_member(sys.argv[1], 1)
+    update_as_rank(sys.argv[1], 1)

@@ -28,27 +28,27 @@ SMALL |= {"maps.generated": 3, "maps.generated_validation": 2, "background.mode"
 SMALL |= {"ppo.worlds": 5, "ppo.rollout_steps": 8, "ppo.minibatch": 20, "network.lstm": 8}
 SMALL |= {"validation.screen": 2, "validation.episodes": 2, "checkpoint.count": 1}
 FAULTY = """
-import sys
+import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
 class Faulty(CartPoleEnv):
     def step(self, action):
-        if sys.argv[0].endswith("follower.py"):
+        if torch.distributed.is_initialized() and torch.distributed.get_rank() == 1:
             raise OSError("The licence has run out.")
         return super().step(action)
 """
 
 
 @pytest.fixture
-def followers(monkeypatch):
+def ranks(monkeypatch):
     started, popen = [], subprocess.Popen
 
     def start(command, **options):
         process = popen(command, **options)
-        started.extend([process] * command[-1].endswith("follower"))
+        started.extend([process] * command[-1].endswith("run_rank()"))
         return process
 
-    monkeypatch.setattr(joining.subprocess, "Popen", start)
+    monkeypatch.setattr(subprocess, "Popen", start)
     return started
 
 
@@ -66,14 +66,14 @@ def test_an_averaged_update_equals_one_on_the_joined_batch(tmp_path, monkeypatch
     for name, value in joining._loopback_only().items():
         monkeypatch.setenv(name, value)
     with subprocess.Popen([sys.executable, script, tmp_path]):
-        functions["update_as_member"](tmp_path, 0)
+        functions["update_as_rank"](tmp_path, 0)
     first, second = (safetensors.torch.load_file(tmp_path / f"{n}.safetensors") for n in (0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, functions["updated"](), rtol=1e-4, atol=1e-6)
     assert first["encoder.parts.0.count"] == 64
 
 
-def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, followers):
+def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, ranks):
     whole = train(tmp_path / "whole")
     header, tensors = read_tensors(tmp_path / "whole/state.safetensors", "training state")
     assert (whole.steps, header["learner"]["worlds"]) == (240, [[3], [2]])
@@ -84,24 +84,24 @@ def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, follo
     )
     assert (stopped.interrupted, stopped.steps) == (True, 80)
     with pytest.raises(HairpinError, match=r"worker was lost.*hairpin resume"):
-        hairpin.resume(stopped.run, on_progress=at(160, lambda: followers[-1].kill()))
+        hairpin.resume(stopped.run, on_progress=at(160, lambda: ranks[-1].kill()))
     assert hairpin.resume(stopped.run).weights_sha256 == whole.weights_sha256
     lines = (stopped.run / "metrics.jsonl").read_text().splitlines()
     logged = [row["step"] for row in map(json.loads, lines) if "time/fps" in row]
     assert logged == list(range(40, 241, 40))
-    assert all(each.poll() is not None for each in followers)
+    assert all(each.poll() is not None for each in ranks)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it freezes a process")
-def test_a_second_ctrl_c_ends_the_wait_for_a_hung_worker(tmp_path, followers):
+def test_a_second_ctrl_c_ends_the_wait_for_a_hung_worker(tmp_path, ranks):
     def freeze():
-        followers[-1].send_signal(signal.SIGSTOP)
+        ranks[-1].send_signal(signal.SIGSTOP)
         for seconds in (0.5, 0.6):
             threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
 
     with pytest.raises((HairpinError, KeyboardInterrupt)):
         train(tmp_path, on_progress=at(80, freeze))
-    assert followers[-1].poll() == -signal.SIGKILL
+    assert ranks[-1].poll() == -signal.SIGKILL
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_job_keeps_its_name_even_if_only_a_late_node_can_restart_it(monkeypatc
         assert joining.restartable_job() == name
 
 
-def test_members_share_out_the_maps_if_there_are_enough(tracks):
+def test_ranks_share_out_the_maps_if_there_are_enough(tracks):
     def maps_of(group):
         env = make_training_environment(load_config("race", SMALL), tracks, 1, group)
         return [scene.name for scene in env.scenes]
@@ -190,27 +190,27 @@ def test_members_share_out_the_maps_if_there_are_enough(tracks):
     assert maps_of(ProcessGroup(3, 4)) == names
 
 
-def test_what_workers_cannot_share_is_refused_before_any_starts(tmp_path, followers):
+def test_what_workers_cannot_share_is_refused_before_any_starts(tmp_path, ranks):
     with pytest.raises(InputError, match="too few for 9 workers"):
         hairpin.train("race", out=tmp_path / "run", workers=9, overrides=SMALL)
     with pytest.raises(InputError, match="name its run or checkpoint"):
         hairpin.evaluate(hairpin.load_policy("builtin:random"), workers=2)
     with pytest.raises(InputError, match="workers should be from 1"):
         hairpin.evaluate("builtin:random", workers=0)
-    assert (followers, list(tmp_path.iterdir())) == ([], [])
+    assert (ranks, list(tmp_path.iterdir())) == ([], [])
 
 
-THREADS_OF_A_TEAM = """
+THREADS_OF_A_GROUP = """
 import json, os, pathlib, torch
-from hairpin.distributed.launch import connected
-from hairpin.distributed.group import Team
+from hairpin.distributed.launch import connect
+from hairpin.distributed.group import ProcessGroup
 
 def policies():
     tasks = pathlib.Path("/proc/self/task").iterdir()
     gloo = [x for x in tasks if "gloo" in (x / "comm").read_text()]
     return sorted({os.sched_getscheduler(int(x.name)) for x in gloo})
 
-with connected(torch.distributed.HashStore(), Team()):
+with connect(torch.distributed.HashStore(), ProcessGroup()):
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])
     during = policies()
 print(json.dumps([during, policies(), os.sched_getscheduler(0)]))
@@ -218,8 +218,8 @@ print(json.dumps([during, policies(), os.sched_getscheduler(0)]))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_gloos_threads_interrupt_no_worker_and_end_with_the_team():
-    command, variables = [sys.executable, "-c", THREADS_OF_A_TEAM], joining._loopback_only()
+def test_gloos_threads_interrupt_no_worker_and_end_with_the_group():
+    command, variables = [sys.executable, "-c", THREADS_OF_A_GROUP], joining._loopback_only()
     printed = subprocess.check_output(command, env=os.environ | variables)
     own = os.sched_getscheduler(0)
     patient = os.SCHED_BATCH if own == os.SCHED_OTHER else own

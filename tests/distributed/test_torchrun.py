@@ -57,8 +57,8 @@ class Gated(CartPoleEnv):
             time.sleep(600)
         return super().step(action)
 """
-# The command's own entry point, and afterwards each rank's own weights.
-TRAIN = """
+# Two commands in one job, which saves starting another, and each rank's own weights.
+SCRIPT = """
 import os, pathlib, sys
 from hairpin import cli
 from hairpin.cli.commands import train
@@ -68,7 +68,8 @@ def keep(display, result):
     pathlib.Path(f"rank-{os.environ['RANK']}").write_text(result.weights_sha256)
     return show(display, result)
 train.show_result = keep
-sys.exit(cli.main())
+evaluation = "eval runs/setup-job --episodes 7 --trust-code --records records.jsonl --json"
+sys.exit(cli.main() or cli.main(evaluation.split()))
 """
 # Brings up the loopback interface of a new network namespace, and keeps that open.
 NETWORK = """
@@ -101,7 +102,7 @@ class Job:
         launch += [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}"]
         launch += ["--nproc-per-node=1", "--max-restarts=3", "--local-addr=127.0.0.1"]
         launch += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=job"]
-        timing = "last_call_timeout=5,keep_alive_interval=1,keep_alive_max_attempt=10"
+        timing = "last_call_timeout=2,keep_alive_interval=1,keep_alive_max_attempt=6"
         self.folder, self.nodes = folder, []
         for node in range(2):
             with (
@@ -143,17 +144,17 @@ class Job:
             time.sleep(0.05)
         return int(gate.read_text())
 
-    def result(self, *nodes):
-        """The one JSON object that all the ranks together have printed."""
+    def results(self, *nodes):
+        """List the JSON objects that all the ranks together have printed."""
         assert [node.wait(240) for node in nodes] == [0] * len(nodes), self.read("err")
-        return json.loads(self.read("out"))
+        return json.loads("[" + self.read("out").replace("}\n{", "},{") + "]")
 
 
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "setup.toml").write_text(SETUP.format(folder=tmp_path))
     (tmp_path / "gated.py").write_text(GATED)
-    (tmp_path / "train.py").write_text(TRAIN)
+    (tmp_path / "train.py").write_text(SCRIPT)
     return tmp_path
 
 
@@ -165,16 +166,13 @@ def logged_steps(run):
 def test_two_nodes_survive_a_killed_worker_and_evaluate_as_one_process_does(folder):
     with Job(folder, 2, "train.py", "train", "setup.toml", "--json") as job:
         os.kill(job.waiting_worker(), signal.SIGKILL)
-        trained = job.result(*job.nodes)
+        trained, shared = job.results(*job.nodes)
     run = folder / "runs" / "setup-job"
     assert "Resuming at step 256." in job.read("err")
     assert "drifted" not in job.read("err")
     assert logged_steps(run) == list(range(64, 641, 64))
     assert [(folder / f"rank-{n}").read_text() for n in (0, 1)] == [trained["weights_sha256"]] * 2
 
-    flags = "--episodes", 7, "--trust-code", "--records", "records.jsonl", "--json"
-    with Job(folder, 2, "-m", "hairpin", "eval", run, *flags) as job:
-        shared = job.result(*job.nodes)
     whole = hairpin.evaluate(run, episodes=7, trust_code=True)
     assert shared["metrics"] == whole.summary()["metrics"]
     records = hairpin.read_records(folder / "records.jsonl")
@@ -189,7 +187,7 @@ def test_a_job_goes_on_with_fewer_nodes(folder):
         job.kill(job.nodes[1])  # the other holds the rendezvous
         with suppress(ProcessLookupError):
             os.kill(waiting, signal.SIGKILL)
-        trained = job.result(job.nodes[0])
+        (trained,) = job.results(job.nodes[0])
     assert trained["steps"] == 640
     assert logged_steps(folder / "run") == list(range(64, 641, 64))
     header, _ = read_tensors(folder / "run/state.safetensors", "training state")

@@ -89,7 +89,7 @@ def test_sweep_files(stored):
 
     def read(path):
         plan = plans.load_plan(path, {})
-        plan.config(plan.candidates.suggest(plan.settings.sampler, [], 0, plan.trials))
+        load_config(plan.setup, plan.overrides(plan.space.ask([], "first")))
 
     assert refusals(Path("sweep.toml"), 25, with_toml_changed, read)
 
@@ -144,9 +144,9 @@ def test_run_folders(stored, pattern):
 
 @pytest.mark.parametrize("name", ["sweep.json", "summary.json", "journal.jsonl"])
 def test_sweep_folders(stored, name, monkeypatch):
-    """Up to the point where any job that seems undone would be trained."""
-    crew = pytest.importorskip("hairpin.sweeps.crew", reason="sweeps need their extra")
-    monkeypatch.setattr(crew.Crew, "work", lambda self, *_: self._refresh())
+    """Up to the point where any run that seems undone would be trained."""
+    worker = pytest.importorskip("hairpin.sweeps.worker", reason="sweeps need their extra")
+    monkeypatch.setattr(worker.Worker, "work", lambda self, *_: self._refresh())
     monkeypatch.setattr("hairpin.sweeps.plan.Plan.check_files", lambda self: None)
     summary = Path("sweep/summary.json").read_bytes()
 

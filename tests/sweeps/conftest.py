@@ -1,15 +1,16 @@
 import json
 import math
-import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 pytest.importorskip("optuna", reason="the sweep extra is not installed")
 
 from hairpin import HairpinError
+from hairpin.distributed.process import CallError, ChildDiedError
 from hairpin.formats import write_json
-from hairpin.sweeps import crew, orders, plan
+from hairpin.sweeps import plan, trial, worker
 
 RATE = '"ppo.learning_rate" = { low = 1e-5, high = 1e-1, log = true }'
 
@@ -30,28 +31,35 @@ def sweep_file(tmp_path, monkeypatch):
 
 
 class InProcess:
-    """Stands in for a child process, and does its jobs by `answer`."""
+    """Stands in for a child process, and has `answer` do the work of its calls."""
 
-    def __init__(self, scratch, answer):
-        self.scratch, self.answer, self.abandoned = scratch, answer, False
+    def __init__(self, answer):
+        self.answer, self.is_killed = answer, False
 
-    def attempt(self, name, folder, timeout):
+    def call(self, function, arguments, timeout=None, spent=0):
+        given = json.loads(json.dumps(arguments))
+        if function is trial.score_checkpoint:
+            self.order.unswept = given["unswept"]
+            assert given["draw"] == self.order.draw
+            return self.metrics
+        name = "test" if "sides" in given else "begin" if given["early"] else "finish"
+        run = given.get("out", "")
+        self.order = SimpleNamespace(**given, run=run, draw=int(run[-1]) if "seed-" in run else 0)
         try:
-            answer = self.answer(
-                name, orders.Order(**json.loads((folder / orders.ORDER).read_text()))
-            )
+            self.metrics = self.answer(name, self.order)
+        except ChildDiedError:
+            raise
         except HairpinError as error:
-            return str(error)
+            raise CallError(str(error)) from error
         except ArithmeticError as error:
-            return f"{error}\nand its details"
-        (folder / orders.ANSWER).write_text(json.dumps(answer))
-        return None
+            raise CallError(f"{error}\nand its details") from error
+        return self.metrics if name == "test" else run
 
-    def abandon(self):
-        self.abandoned = True
+    def kill(self):
+        self.is_killed = True
 
     def close(self):
-        shutil.rmtree(self.scratch)
+        pass
 
 
 class Landscape:
@@ -64,7 +72,7 @@ class Landscape:
         rate = order.overrides.get("ppo", {}).get("learning_rate", 1e-3)
         return 100 - 10 * (math.log10(rate) + 2) ** 2
 
-    def figures(self, name, order):
+    def metrics(self, name, order):
         mean = self.score(order)
         return {"return": {"mean": mean, "low": mean - 1, "high": mean + 1}}
 
@@ -74,10 +82,10 @@ class Landscape:
     def __call__(self, name, order):
         self.asked.append((name, order))
         if name != "test":
-            figures = self.figures(name, order)
+            found = self.metrics(name, order)
             Path(order.run).mkdir(parents=True, exist_ok=True)
             write_json(Path(order.run, "validation.json"), {"finished": name == "finish"})
-            return figures
+            return found
         found = {"a": 1, "b": 3, "difference": 2, "low": 1, "high": 3, "p": 0.01, "p_holm": 0.01}
         metrics = {"return": {"mean": 3, "low": 2, "high": 4}}
         alone = {"episodes": 9, "maps": 0, "seen_maps": 0, "metrics": metrics, "notes": []}
@@ -88,10 +96,10 @@ class Landscape:
 
 @pytest.fixture
 def landscape(monkeypatch):
-    """Tests may replace its `score` or `figures`."""
+    """Tests may replace its `score` or `metrics`."""
     landscape = Landscape()
-    monkeypatch.setattr(crew, "Child", lambda command, scratch: InProcess(scratch, landscape))
-    monkeypatch.setattr(crew, "_TICK_SECONDS", 0.005)
-    monkeypatch.setattr(crew, "_POLL_SECONDS", 0.05)
-    monkeypatch.setattr(plan, "check_scorable", lambda config, metric: None)
+    monkeypatch.setattr(worker, "ChildProcess", lambda scratch: InProcess(landscape))
+    monkeypatch.setattr(worker, "_TICK_SECONDS", 0.005)
+    monkeypatch.setattr(worker, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(plan, "make_scorer", lambda *_: SimpleNamespace(check=lambda metrics: None))
     return landscape

@@ -26,9 +26,6 @@ class Hazard(gymnasium.Env):
             getattr(self, self.fault)()
         return np.ones(1, np.float32), self.scale * float(action[0]), True, False, {}
 
-    def crash(self):
-        raise ZeroDivisionError("as asked")
-
     def stall_once(self):
         """Midway through the second trial, holding a lock for as long as it lives."""
         if (

@@ -6,8 +6,8 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
+from hairpin.config.loading import load_config
 from hairpin.sweeps.plan import load_plan
-from hairpin.sweeps.space import Tried
 
 ROOT = Path(__file__).parents[2]
 REMOTE = "donkey://127.0.0.1:1/generated_track"  # refused before anything is contacted
@@ -16,17 +16,21 @@ RANGES = "sim.traffic.rewards.collision = { choices = [[0, 1], [0, 2]] }"
 
 def points(plan):
     tried = []
-    for seed in range(plan.trials):
-        params = plan.candidates.suggest(plan.settings.sampler, tried, seed, plan.trials)
-        tried.append(Tried(params, 0.0))
-    return [tuple(each.params.values()) for each in tried]
+    for number in range(plan.space.trials):
+        tried.append((plan.space.ask(tried, str(number)), 0.0))
+    return [tuple(params.values()) for params, _ in tried]
+
+
+def config_of(plan, params):
+    return load_config(plan.setup, plan.overrides(params))
 
 
 @pytest.mark.parametrize("file", ["examples/sweep.toml", "examples/rescue_sweep.toml"])
 def test_the_files_that_come_with_hairpin(file):
     plan = load_plan(ROOT / file, {})
-    config = plan.config({"ppo.epochs": 4})
-    assert (plan.trials, config.ppo.epochs, config.sim.task, config.jobs) == (20, 4, "race", {})
+    config = config_of(plan, {"ppo.epochs": 4})
+    assert plan.space.trials == 20
+    assert (config.ppo.epochs, config.sim.task, config.jobs) == (4, "race", {})
 
 
 @pytest.mark.parametrize(
@@ -86,14 +90,14 @@ def test_the_setting_decides_whether_a_range_is_of_whole_numbers(sweep_file):
 
 def test_a_value_need_only_suit_some_values_of_the_others(sweep_file):
     both = '"env.id" = { choices = ["Pendulum-v1"] }\n"env.kwargs.g" = { low = 1.0, high = 9 }'
-    assert load_plan(sweep_file(both, config=""), {}).trials == 6
+    assert load_plan(sweep_file(both, config=""), {}).space.trials == 6
 
 
 def test_paths_start_at_the_file(sweep_file, tmp_path, monkeypatch):
     (tmp_path / "own.toml").write_text('[maps]\ntest = ["far"]')
     file = sweep_file('"maps.train" = { choices = [["a"], ["b"]] }', "", setup="own.toml").resolve()
     monkeypatch.chdir(tmp_path.parent)
-    maps = load_plan(file, {}).config({"maps.train": ["b"]}).maps
+    maps = config_of(load_plan(file, {}), {"maps.train": ["b"]}).maps
     assert (maps.train, maps.test) == ((str(tmp_path / "b"),), (str(tmp_path / "far"),))
 
 

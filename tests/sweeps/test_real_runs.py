@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -13,14 +12,11 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
-from hairpin.distributed.child import Child
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.sweep_folder import SweepFolder
-from hairpin.sweeps import orders
-from hairpin.sweeps.definition import definition_of
-from hairpin.sweeps.errands import Errand, JobFailedError
+from hairpin.sweeps.definition import define_sweep
 from hairpin.sweeps.plan import load_plan
-from hairpin.sweeps.standings import Job, Standings
+from hairpin.sweeps.trial import compare_runs, score_checkpoint, train_run
 
 SMALL = """
 ppo = { worlds = 2, rollout_steps = 16, minibatch = 32, epochs = 2, learning_rate = 1e-6 }
@@ -51,23 +47,18 @@ def start():
             process.kill()
 
 
-@pytest.fixture
-def errand(tmp_path):
-    """Makes the errand of a trial, whose orders this process carries out unless given a child."""
-    runner = orders.OrderRunner()
+def run(file, name, params, early=False, trust_code=True):
+    """Train and score one run of a sweep in this process."""
+    plan, folder = load_plan(file, {}, trust_code), SweepFolder("sweep")
+    folder.create(define_sweep(plan), plan.setup)
+    setup, out = str(folder.setup_file), f"sweep/{name}"
+    checkpoint = train_run(setup, out, plan.overrides(params), plan.trusted, early)
+    return score_checkpoint(checkpoint, plan.unswept_tree, plan.episodes, 0)
 
-    class Here:
-        scratch = tmp_path
 
-        def attempt(self, name, folder, timeout):
-            return runner.attempt(name, folder)
-
-    def make(file, name, params, child=None, trust_code=True):
-        plan, folder = load_plan(file, {}, trust_code), SweepFolder("sweep")
-        folder.create(definition_of(plan), plan.setup)
-        return Errand(child or Here(), folder, Standings(plan, {}, {}), Job("trial", name, params))
-
-    return make
+def compare(file, *sides):
+    plan = load_plan(file, {})
+    return compare_runs(list(sides), plan.unswept_tree, plan.trusted)
 
 
 def test_a_kill_loses_no_finished_trial_and_leaves_no_process(sweep_file, start):
@@ -104,11 +95,10 @@ def test_a_run_whose_process_is_killed_goes_on_from_its_saved_state(sweep_file):
     assert not [*trial["run"].glob("evaluations/*"), *trial["run"].rglob("*.mp4")]
 
 
-def test_a_run_in_the_folder_imports_only_the_code_that_the_file_names(sweep_file, errand, capsys):
-    file = sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY)
-    trial = errand(file, "trials/000", {}, trust_code=False)
-    trial.begin()
-    trial.finish()  # which resumes it, with the user's own environment
+def test_a_run_in_the_folder_imports_only_the_code_that_the_file_names(sweep_file, capsys):
+    file = sweep_file(RATE, HAZARD, **TINY)
+    run(file, "trials/000", {}, early=True, trust_code=False)
+    run(file, "trials/000", {}, trust_code=False)  # which resumes it, with the user's environment
     Path("theirs.py").write_text("open('imported', 'w')")
     config = Path("sweep/trials/000/config.toml")
     theirs = json.dumps(f"{Path('theirs.py').resolve()}:Env")
@@ -116,13 +106,13 @@ def test_a_run_in_the_folder_imports_only_the_code_that_the_file_names(sweep_fil
 
     assert main(["sweep", str(file), "--out", "sweep"]) == 2
     assert "--trust-code" in capsys.readouterr().err
-    test = replace(trial._order(), sides=[[], ["sweep/trials/000"]])
-    for job in trial.finish, lambda: trial._ask("test", test):
-        with pytest.raises(JobFailedError, match="--trust-code"):
-            job()
+    with pytest.raises(hairpin.InputError, match="--trust-code"):
+        run(file, "trials/000", {}, trust_code=False)
+    with pytest.raises(hairpin.InputError, match="--trust-code"):
+        compare(file, [], ["sweep/trials/000"])
     assert not Path("imported").exists()
-    with pytest.raises(JobFailedError):
-        errand(file, "trials/000", {}, trust_code=True).finish()
+    with pytest.raises(hairpin.InputError):
+        run(file, "trials/000", {})
     assert Path("imported").exists()
 
 
@@ -146,96 +136,58 @@ def test_two_processes_share_a_sweep_and_repeat_nothing(sweep_file, start):
     assert 0 < max(values) < 2 * min(values)
 
 
-def test_the_early_look_changes_nothing_and_other_sensors_are_scored_alike(sweep_file, errand):
+def test_the_early_look_changes_nothing_and_other_sensors_are_scored_alike(sweep_file):
     race = SMALL + "sim = { sensor = 'vector', race.ticks = 20 }\n"
     race += "maps = { generated = 1, generated_validation = 1 }"
-    file = sweep_file(RATE, race, timeout_minutes=99, **TINY)
-    paused = errand(file, "paused", {"sim.sensor": "lidar"})
-    assert paused.begin()["steps"]["mean"] == 20
+    file = sweep_file(RATE, race, **TINY)
+    lidar = {"sim.sensor": "lidar"}
+    assert run(file, "paused", lidar, early=True)["steps"]["mean"] == 20
     assert [row["step"] for row in RunFolder("sweep/paused").read_metrics()] == [32, 64]
-    assert paused.finish() == errand(file, "whole", {"sim.sensor": "lidar"}).finish()
-    assert errand(file, "short", {"sim.race.ticks": 5}).finish()["steps"]["mean"] == 20
+    assert run(file, "paused", lidar) == run(file, "whole", lidar)
+    assert run(file, "short", {"sim.race.ticks": 5})["steps"]["mean"] == 20
     assert not Path("sweep/paused/report.html").exists()
 
 
-def test_a_champion_without_a_rival_is_still_tested_in_the_unswept_world(sweep_file, errand):
+def test_a_champion_without_a_rival_is_still_tested_in_the_unswept_world(sweep_file):
     race = SMALL + "sim = { sensor = 'vector', race.ticks = 20 }\n"
     race += "maps = { generated = 1, generated_validation = 1 }"
-    easy = errand(sweep_file(RATE, race, timeout_minutes=99, **TINY), "easy", {"sim.race.ticks": 5})
-    easy.finish()
-    found = easy._ask("test", replace(easy._order(), sides=[[], ["sweep/easy"]]))
+    run(file := sweep_file(RATE, race, **TINY), "easy", {"sim.race.ticks": 5})
+    found = compare(file, [], ["sweep/easy"])
     assert (found["champion"]["metrics"]["steps"]["mean"], found["comparison"]) == (20, None)
 
 
-def test_a_remote_sweep_is_tested_on_its_simulator(sweep_file, errand, monkeypatch):
-    def compare(*sides, env, **options):
+def test_a_remote_sweep_is_tested_on_its_simulator(sweep_file, monkeypatch):
+    def tell_address(*sides, env, **options):
         raise hairpin.HairpinError(f"Compared on {env}.")
 
-    monkeypatch.setattr(orders, "compare", compare)
+    monkeypatch.setattr("hairpin.sweeps.trial.compare", tell_address)
     address = "donkey://127.0.0.1:1/generated_track"  # which nothing here contacts
-    test = errand(sweep_file(RATE, f"env.id = '{address}'", timeout_minutes=99), "test", {})
-    with pytest.raises(JobFailedError, match=address):
-        test._ask("test", replace(test._order(), sides=[["a"], ["b"]]))
+    with pytest.raises(hairpin.HairpinError, match=address):
+        compare(sweep_file(RATE, f"env.id = '{address}'"), ["a"], ["b"])
 
 
-def test_a_run_that_searches_is_scored_with_its_search(sweep_file, errand):
-    file = sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY)
-    alone, aided = (
-        errand(file, f"search-{n}", {"search.simulations": n}).finish()["return"] for n in (0, 16)
-    )
+def test_a_run_that_searches_is_scored_with_its_search(sweep_file):
+    file = sweep_file(RATE, HAZARD, **TINY)
+    alone, aided = (run(file, f"search-{n}", {"search.simulations": n})["return"] for n in (0, 16))
     assert aided["mean"] > alone["mean"]
 
 
-def test_runs_can_be_warm_started(sweep_file, errand):
-    file = sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY)
-    learnt = errand(file, "first", {"ppo.learning_rate": 0.03}).finish()["return"]["mean"]
+def test_runs_can_be_warm_started(sweep_file):
+    file = sweep_file(RATE, HAZARD, **TINY)
+    learnt = run(file, "first", {"ppo.learning_rate": 0.03})["return"]["mean"]
     Path("sweep").rename("earlier")
-    file = sweep_file(RATE, HAZARD, timeout_minutes=99, warm_start="earlier/first", **TINY)
+    file = sweep_file(RATE, HAZARD, warm_start="earlier/first", **TINY)
     assert learnt > 0.2
-    assert errand(file, "warm", {}).finish()["return"]["mean"] == pytest.approx(learnt, abs=0.01)
+    assert run(file, "warm", {})["return"]["mean"] == pytest.approx(learnt, abs=0.01)
     file = sweep_file('"network.lstm" = { choices = [0, 8] }', HAZARD, warm_start="earlier/first")
     with pytest.raises(hairpin.InputError, match="A warm start brings its own network"):
         load_plan(file, {})
 
 
-def test_a_residual_is_scored_in_the_world_of_its_base(sweep_file, errand):
-    errand(sweep_file(RATE, HAZARD, timeout_minutes=99, **TINY), "base", {}).finish()
+def test_a_residual_is_scored_in_the_world_of_its_base(sweep_file):
+    run(sweep_file(RATE, HAZARD, **TINY), "base", {})
     Path("sweep").rename("earlier")
-    keys = {"setup": "residual", "warm_start": "earlier/base", "timeout_minutes": 99}
+    keys = {"setup": "residual", "warm_start": "earlier/base"}
     file = sweep_file(RATE, "", **keys, **TINY)
-    assert errand(file, "more", {"ppo.learning_rate": 0.03}).finish()["steps"]["mean"] == 1
+    assert run(file, "more", {"ppo.learning_rate": 0.03})["steps"]["mean"] == 1
     assert not Path("sweep/more/conclusion.json").exists()
-
-
-def test_a_crash_and_a_missing_metric_are_failures(sweep_file, errand):
-    file = sweep_file(RATE, HAZARD, timeout_minutes=99, metric="success", **TINY)
-    with pytest.raises(JobFailedError, match=r"(?s)as asked.*in crash"):
-        errand(file, "crash", {"env.kwargs.fault": "crash"}).begin()
-    with pytest.raises(JobFailedError, match="No episode gave a figure for success"):
-        errand(file, "silent", {}).finish()
-
-
-@pytest.mark.parametrize(
-    ("code", "minutes", "message"),
-    [
-        ("import os; os._exit(9)", None, "died with status 9"),
-        ("import time; time.sleep(600)", 0.005, r"timed out after 0\.3 s"),
-        (
-            "import faulthandler as f, time; f.dump_traceback_later(0.1, exit=True); time.sleep(9)",
-            None,
-            "timed out, having stopped making progress",
-        ),
-    ],
-    ids=["death", "time limit", "stall"],
-)
-def test_a_child_that_dies_or_hangs_is_a_failure(
-    sweep_file, errand, tmp_path, monkeypatch, code, minutes, message
-):
-    (tmp_path / "faulty_child.py").write_text(code)
-    (tmp_path / "scratch").mkdir()
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("hairpin.distributed.child._GRACE_SECONDS", 0)
-    child = Child(["faulty_child"], tmp_path / "scratch")
-    with pytest.raises(JobFailedError, match=message):
-        errand(sweep_file(timeout_minutes=minutes), "trial", {}, child).finish()
-    child.close()

@@ -12,6 +12,7 @@ import pytest
 import hairpin
 from hairpin.cli import main
 from hairpin.config.env import Address
+from hairpin.distributed.process import CallError, ChildDiedError
 from hairpin.files import explaining_full_disk
 from hairpin.integrations.donkey.connection import OccupiedError
 
@@ -65,11 +66,11 @@ def test_a_lucky_trial_loses_on_fresh_seeds(sweep_file, landscape):
 
 
 def test_lower_is_better_for_some_metrics_and_ties_go_by_others(sweep_file, landscape):
-    def figures(name, order):
+    def metrics(name, order):
         collisions = {"mean": float(rate(order) == 1e-2), "low": 0, "high": 1}
         return {"collision": collisions, "return": {"mean": landscape.score(order)}}
 
-    landscape.figures = figures
+    landscape.metrics = metrics
     trials = hairpin.sweep(sweep_file(RATES, metric="collision", seeds=1)).trials
     assert rates(sorted(trials, key=lambda x: x["rank"])) == [1e-3, 1e-4, 1e-5, 1e-2]
 
@@ -78,11 +79,11 @@ def test_only_the_hopeless_are_pruned(sweep_file, landscape):
     # Each give or take 1. Of those that end well, trial 1 is the slowest to start.
     early, final = [10, 30, 70, 28.5, 29.5, 60], [20, 90, 80, None, 85, 50]
 
-    def figures(name, order):
+    def metrics(name, order):
         mean = (early if name == "begin" else final)[int(order.run[-1])]
         return {"return": {"mean": mean, "low": mean - 1, "high": mean + 1}}
 
-    landscape.figures = figures
+    landscape.metrics = metrics
     trials = hairpin.sweep(sweep_file(seeds=1, leaders=1)).trials
     assert [trial["value"] for trial in trials] == final
     assert (trials[3]["state"], trials[3]["early"]) == ("pruned", 28.5)
@@ -113,6 +114,13 @@ def test_a_sweep_ends_however_much_fails(sweep_file, landscape, capsys, fails, s
     assert main(["sweep", str(sweep_file(trials=2, seeds=2))]) == status
     assert message in capsys.readouterr().out
     assert message in Path("runs/search/report.html").read_text()
+
+
+@pytest.mark.parametrize("mean", [None, float("nan")])
+def test_a_run_without_the_metric_fails(sweep_file, landscape, mean):
+    landscape.metrics = lambda name, order: {"return": {"mean": mean}}
+    (trial,) = hairpin.sweep(sweep_file(trials=1, prune=False)).trials
+    assert (trial["state"], trial["error"]) == ("failed", "No episode gave a value for return.")
 
 
 def test_a_failed_test_is_tried_again_by_the_next_command(sweep_file, landscape, monkeypatch):
@@ -149,12 +157,12 @@ def test_ctrl_c_leaves_the_trial_in_hand_to_go_on(sweep_file, landscape):
 @pytest.mark.parametrize("run", ["001", "unswept-seed-1"])
 @pytest.mark.parametrize(("kills", "state"), [(2, "complete"), (99, "failed")])
 @pytest.mark.parametrize(
-    "cause", ["Its process died with status -9.", "It was stopped by a signal."]
+    "cause", [ChildDiedError("Its process died."), CallError("It was stopped by a signal.")]
 )
 def test_a_killed_run_is_tried_three_times(sweep_file, landscape, run, kills, state, cause):
     def score(order):
         if Path(order.run).name == run and landscape.runs("finish").count(run) <= kills:
-            raise ArithmeticError(cause)
+            raise cause
         return 1
 
     landscape.score = score
@@ -162,7 +170,7 @@ def test_a_killed_run_is_tried_three_times(sweep_file, landscape, run, kills, st
     runs = [*result.trials, *(x for each in result.details["finals"] for x in each["runs"])]
     (killed,) = [each for each in runs if each["run"].name == run]
     assert (killed["state"], landscape.runs("finish").count(run)) == (state, 3)
-    assert (cause in (killed["error"] or "")) == (state == "failed")
+    assert (str(cause) in (killed["error"] or "")) == (state == "failed")
 
 
 def test_a_simulator_that_is_in_use_stops_the_sweep_and_fails_no_trial(sweep_file, landscape):

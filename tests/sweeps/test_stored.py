@@ -13,7 +13,7 @@ from hairpin.config.base import overlay
 from hairpin.formats import read_json, seal, write_json
 from hairpin.sweeps.storage import open_database, open_journal
 
-FORMAT_1 = Path(__file__).parents[2] / "formats" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "formats" / "format-1"
 SMALL = {"trials": 2, "seeds": 1, "leaders": 1, "prune": False}
 TOKEN = "tok-5ecret"
 

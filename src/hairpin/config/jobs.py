@@ -17,19 +17,19 @@ class Job(Settings):
     enabled: bool = True
     """Whether the job is run."""
     suite: str | None = None
-    """A name or TOML file. By default `unseen` for `eval` and `render`, else the job's name."""
+    """Names a suite or its file. By default `unseen` for `eval` and `render`, else the job's."""
     every_seconds: float = Field(60.0, gt=0)
-    """Of the run's time."""
+    """The job falls due after every so many seconds of the run's time."""
     every_steps: int | None = Field(None, ge=1)
-    """In place of `every_seconds`."""
+    """If set, the job falls due after every so many steps instead."""
     episodes: int = Field(32, ge=1, le=10**6)
-    """The same ones each time."""
+    """The job drives this many episodes, the same ones each time."""
     maps: tuple[str, ...] = ()
-    """By default the suite's own, or else the run's validation maps."""
+    """The job drives these maps: by default the suite's own, or else the run's validation maps."""
     video: bool | None = None
-    """Whether to film the episodes. By default only `render` does."""
+    """Whether to record a video of the episodes. By default only `render` does."""
     timeout_seconds: float = Field(300.0, gt=0, le=10**6)
-    """After this it is recorded as failed."""
+    """A job that takes longer is recorded as failed."""
     overrides: dict[str, JsonValue] = Field(default_factory=dict)
     """Changes to the run's config, for this job alone."""
 
@@ -45,14 +45,14 @@ class Job(Settings):
     def suite_for(self, name: str) -> str:
         return self.suite or ("unseen" if name in ("eval", "render") else name.replace("_", "-"))
 
-    def films(self, name: str) -> bool:
+    def has_video(self, name: str) -> bool:
         return name == "render" if self.video is None else self.video
 
     def times_due(self, steps: int, seconds: float) -> int:
         return steps // self.every_steps if self.every_steps else int(seconds / self.every_seconds)
 
 
-def _with_usable_names(jobs: dict[str, Job]) -> dict[str, Job]:
+def _check_names(jobs: dict[str, Job]) -> dict[str, Job]:
     for name in jobs:
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
             raise ValueError(f"'{name}' should be made of small letters, digits and underscores")
@@ -61,13 +61,13 @@ def _with_usable_names(jobs: dict[str, Job]) -> dict[str, Job]:
     return jobs
 
 
-Schedule = Annotated[dict[str, Job], AfterValidator(_with_usable_names)]
+Schedule = Annotated[dict[str, Job], AfterValidator(_check_names)]
 
 
 class BackgroundSettings(Settings):
     mode: Literal["process", "inline", "off"] = "process"
     """Where scheduled jobs run. Training waits for those that run `inline`."""
     priority: Literal["idle", "low", "normal"] = "idle"
-    """Of the process. At `idle` it gets only the processor time that nothing else wants."""
+    """At `idle`, the jobs' process gets only the processor time that nothing else wants."""
     wait_seconds: float = Field(60.0, ge=0, le=10**6)
     """How long unfinished jobs are given when training ends, at normal priority."""

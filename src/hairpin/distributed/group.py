@@ -15,69 +15,69 @@ from hairpin.errors import HairpinError
 
 
 class LostWorkerError(HairpinError):
-    """Another process of the team has died, or cannot be reached."""
+    """Another rank has died, or cannot be reached."""
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every member must make the same calls in the same order. Alone, they cost nothing."""
+    """Every rank must make the same calls in the same order. Alone, they cost nothing."""
 
     rank: int = 0
     size: int = 1
     local_rank: int = 0
-    """Among the members on this machine."""
+    """This is the rank among those on this machine."""
     local_size: int = 1
     gpu_group: Any = None
-    """An NCCL group, if each member has a GPU to itself."""
+    """This is an NCCL group if each rank has a GPU to itself."""
 
     @property
     def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     def share(self, total: int) -> int:
-        """This member's part of a number of things."""
+        """Return this rank's part of a number of things."""
         return len(range(self.rank, total, self.size))
 
     def mean(self, values: Tensor, weight: int) -> Tensor:
-        """Of the members' `values`, each weighted by the number of samples that it stands for."""
+        """Average the ranks' `values`, each weighted by the number of samples behind it."""
         if self.size == 1:
             return values
         flat = torch.cat([values.flatten(), values.new_ones(1)]).mul_(weight)
         group = self.gpu_group if flat.is_cuda else None
         flat = flat if group else flat.cpu()
-        with _connected():
+        with _detect_lost_worker():
             dist.all_reduce(flat, group=group)
         return flat[:-1].div_(flat[-1]).reshape(values.shape).to(values.device)
 
     def moments(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and variance over all members' rows of `values` [n, ...]."""
+        """Return the mean and variance over all ranks' rows of `values` [n, ...]."""
         mean = self.mean(values.mean(0), len(values))
         # Several times quicker than torch.var_mean.
         return mean, self.mean((values - mean).square_().mean(0), len(values))
 
     def broadcast(self, value: Any = None) -> Any:
-        """The leader's `value`, which JSON must be able to hold."""
-        return value if self.size == 1 else json.loads(self.broadcast_bytes(_encoded(value)))
+        """Return rank 0's `value`, which JSON must be able to hold."""
+        return value if self.size == 1 else json.loads(self.broadcast_bytes(_encode(value)))
 
     def all_gather(self, value: Any) -> list[Any]:
-        """Each member's `value`, by rank."""
+        """List every rank's `value`."""
         if self.size == 1:
             return [value]
-        values = b"[" + b",".join(self.gather_bytes(_encoded(value))) + b"]"
+        values = b"[" + b",".join(self.gather_bytes(_encode(value))) + b"]"
         return list(json.loads(self.broadcast_bytes(values)))
 
     def broadcast_bytes(self, data: bytes) -> bytes:
         if self.size == 1:
             return data
-        with _connected():
+        with _detect_lost_worker():
             dist.broadcast(length := torch.tensor([len(data)]), 0)
             dist.broadcast(buffer := _buffer(data if self.is_rank_zero else bytes(int(length))), 0)
         return buffer.numpy().tobytes()
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
-        """Each member's `data`, by rank. The others get only their own back."""
+        """List every rank's `data` on rank 0. The others get only their own back."""
         parts = [data]
-        with _connected():
+        with _detect_lost_worker():
             if not self.is_rank_zero:
                 dist.send(torch.tensor([len(data)]), 0)
                 dist.send(_buffer(data), 0)
@@ -91,7 +91,7 @@ class ProcessGroup:
 SINGLE_PROCESS = ProcessGroup()
 
 
-def _encoded(value: Any) -> bytes:
+def _encode(value: Any) -> bytes:
     return json.dumps(value).encode()
 
 
@@ -100,7 +100,7 @@ def _buffer(data: bytes) -> Tensor:
 
 
 @contextmanager
-def _connected() -> Iterator[None]:
+def _detect_lost_worker() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

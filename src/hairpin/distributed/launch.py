@@ -1,7 +1,9 @@
-"""How processes find each other and become a team."""
+"""Starting ranks, or taking over those of torchrun, and connecting them into a process group."""
 
 import json
+import logging
 import os
+import pkgutil
 import re
 import signal
 import socket
@@ -21,35 +23,32 @@ import torch
 import torch.distributed as dist
 
 # Optimisers import this, and it keeps for good any group that exists by then. That group's threads
-# would outlive the team, and now and then abort the process as it exits.
+# would outlive the job, and now and then abort the process as it exits.
 import torch.distributed.nn
 
 from hairpin.distributed.cores import available_cores
 from hairpin.distributed.group import SINGLE_PROCESS, LostWorkerError, ProcessGroup
+from hairpin.distributed.process import describe_error, send_json, start_python
 from hairpin.errors import HairpinError, InputError
 
-# Members wait while the leader validates or writes a report. A dead one is noticed at once anyway.
-_PATIENCE = timedelta(hours=12)
-_LEAVING_SECONDS = 10.0
+# Ranks wait while rank 0 validates or writes a report. A dead one is noticed at once anyway.
+_TIMEOUT = timedelta(hours=12)
 _TORCHRUN_MARK = "TORCHELASTIC_RUN_ID"
-
-FAILURE = "failure"
-"""Where in the store a follower leaves what went wrong, and whether that was bad input."""
-adopted: list[ProcessGroup] = []
-"""A process that was started for a team leaves it here, for `team_of` to find."""
+_own_group: list[ProcessGroup] = []  # of a process that rank 0 has started, until it is joined
 
 
 def torchrun_id() -> str | None:
-    """None outside torchrun, and within a job that has already taken over its processes."""
+    """Return None outside torchrun, and within a job that has already taken over its processes."""
     return os.environ.get(_TORCHRUN_MARK)
 
 
 def is_torchrun_follower() -> bool:
-    return torchrun_id() is not None and os.environ["RANK"] != "0"
+    """Say whether this process was started, by torchrun or by rank 0, as a rank above 0."""
+    return bool(_own_group) or (torchrun_id() is not None and os.environ["RANK"] != "0")
 
 
 def group_size(workers: int) -> int:
-    """How many there will be when `workers` are asked for. Under torchrun, it decides."""
+    """Count the ranks that there will be when `workers` are asked for. torchrun overrules that."""
     return int(os.environ["WORLD_SIZE"]) if torchrun_id() else workers
 
 
@@ -60,7 +59,7 @@ def check_workers(asked: int | None) -> None:
 
 
 def local_workers(workers: int) -> int:
-    """How many of them will be on this machine."""
+    """Count the ranks that will be on this machine."""
     return int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_id() else workers
 
 
@@ -69,7 +68,7 @@ def cores_each(workers: int) -> int:
 
 
 def restartable_job() -> str | None:
-    """A name that this job keeps if torchrun starts it again.
+    """Return a name that this job keeps if torchrun starts it again.
 
     It does so for a node that joins late even with no `--max-restarts`.
     """
@@ -81,33 +80,37 @@ def restartable_job() -> str | None:
 
 @contextmanager
 def group_of(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
-    """The processes of torchrun, or else this one and as many new ones as make `workers`.
+    """Join the processes of torchrun, or else start as many new ones as make `workers`.
 
-    The new ones are told the `job` as JSON, and `follower.py` says what they do with it.
+    The new ones call the function of `hairpin` that `job` names, with its `arguments` if any.
     """
-    if adopted:
-        yield adopted.pop()
+    if _own_group:
+        yield _own_group.pop()
     elif torchrun_id() is not None:
-        with _of_torchrun() as group:
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+        group = ProcessGroup(*(int(os.environ[name]) for name in names))
+        joining = connect(None, group) if group.size > 1 else nullcontext(group)
+        # What the job itself starts or calls, such as an evaluation, is for rank 0 alone.
+        with _set_variables({_TORCHRUN_MARK: None}), joining as group:
             yield group
     elif workers > 1:
-        with _started_here(workers, job) as group:
+        with _start_ranks(workers, job) as group:
             yield group
     else:
         yield SINGLE_PROCESS
 
 
 @contextmanager
-def connected(store: dist.Store | None, group: ProcessGroup) -> Iterator[ProcessGroup]:
-    """Without a `store`, the members meet where torchrun's variables say."""
+def connect(store: dist.Store | None, group: ProcessGroup) -> Iterator[ProcessGroup]:
+    """Connect the ranks through `store`, or without one where torchrun's variables say."""
     if dist.is_initialized():
         raise InputError("Hairpin makes its own process group. Do not call init_process_group.")
     try:
         if store is None:
-            store = _fresh_torchrun_store()
-        with _starting_patient_threads():
+            store = _open_torchrun_store()
+        with _batch_scheduling():
             dist.init_process_group(
-                "gloo", store=store, rank=group.rank, world_size=group.size, timeout=_PATIENCE
+                "gloo", store=store, rank=group.rank, world_size=group.size, timeout=_TIMEOUT
             )
     except RuntimeError as error:
         raise HairpinError(f"The workers could not reach each other: {error}") from error
@@ -124,7 +127,7 @@ def connected(store: dist.Store | None, group: ProcessGroup) -> Iterator[Process
 
 
 @contextmanager
-def _starting_patient_threads() -> Iterator[None]:
+def _batch_scheduling() -> Iterator[None]:
     """On Linux, threads that this one starts meanwhile never interrupt another when they wake.
 
     Where every core has a worker, an exchange otherwise lasts until the scheduler's next tick,
@@ -138,10 +141,10 @@ def _starting_patient_threads() -> Iterator[None]:
         yield
 
 
-def _fresh_torchrun_store() -> dist.Store:
+def _open_torchrun_store() -> dist.Store:
     """The store can outlive a restart, and gloo would then dial the addresses of dead workers.
 
-    So each member leaves a word of its own, and waits to be answered with this attempt's name.
+    So each rank leaves a word of its own, and waits to be answered with this attempt's name.
     """
     store, rank, size = next(dist.rendezvous("env://"))
     word = attempt = os.urandom(8).hex()
@@ -160,62 +163,55 @@ def _fresh_torchrun_store() -> dist.Store:
 
 
 @contextmanager
-def _of_torchrun() -> Iterator[ProcessGroup]:
-    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
-    group = ProcessGroup(*(int(os.environ[name]) for name in names))
-    joining = connected(None, group) if group.size > 1 else nullcontext(group)
-    # What the job itself starts or calls, such as an evaluation, is the leader's business alone.
-    with _variables({_TORCHRUN_MARK: None}), joining as joined:
-        yield joined
-
-
-@contextmanager
-def _started_here(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
+def _start_ranks(size: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
     with ExitStack() as stack:
-        stack.enter_context(_variables(_loopback_only()))
-        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        path = str(Path(folder) / "meeting")
-        store = dist.FileStore(path, workers)
-        followers = [
-            stack.enter_context(_follower({"store": path, "rank": rank, "size": workers, **job}))
-            for rank in range(1, workers)
-        ]
-        stack.enter_context(_ended_on_second_interrupt(followers))
-        while store.add("started", 0) < len(followers):
-            if any(each.poll() is not None for each in followers):
+        stack.enter_context(_set_variables(_loopback_only()))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        store, others = dist.FileStore(path := str(folder / "store"), size), []
+        command = ["-c", f"from {__name__} import run_rank; run_rank()"]
+        for rank in range(1, size):
+            # Standard output is for rank 0's result alone.
+            child = start_python(
+                command, scratch=folder, bufsize=0, stdin=subprocess.PIPE, stdout=2
+            )
+            others.append(stack.enter_context(child))
+            send_json(others[-1], [path, rank, size, job])
+        stack.enter_context(_kill_on_second_interrupt(others))
+        while store.add("started", 0) < len(others):
+            if any(each.poll() is not None for each in others):
                 raise HairpinError("A worker ended as soon as it was started.")
             time.sleep(0.02)
         try:
-            with connected(store, ProcessGroup(0, workers, 0, workers)) as group:
+            with connect(store, ProcessGroup(0, size, 0, size)) as group:
                 yield group
         except LostWorkerError as error:
-            if not store.check([FAILURE]):
+            if not store.check(["failure"]):
                 raise
-            is_bad_input, message = json.loads(store.get(FAILURE))
+            is_bad_input, message = json.loads(store.get("failure"))
             raise (InputError if is_bad_input else HairpinError)(message) from error
 
 
-@contextmanager
-def _follower(orders: Mapping[str, Any]) -> Iterator["subprocess.Popen[bytes]"]:
-    """It ends when its input does, and so cannot outlive this process."""
-    command = [sys.executable, "-P", "-m", "hairpin.training.worker_process"]
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=variables)
-    assert process.stdin is not None
-    try:
-        with suppress(BrokenPipeError):  # its end is noticed by those who wait for it
-            process.stdin.write(json.dumps(orders, default=os.fspath).encode() + b"\n")
-        yield process
-    finally:
-        process.stdin.close()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_LEAVING_SECONDS)
-        process.kill()
-        process.wait()
+def run_rank() -> None:
+    """Do the job of a process that rank 0 has started, which is the first line of its input."""
+    logging.getLogger("hairpin").setLevel(logging.ERROR)  # rank 0 gives the same warnings
+    path, rank, size, job = json.loads(sys.stdin.readline())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a user's environment that reads it would hang
+    store = dist.FileStore(path, size)
+    store.add("started", 1)
+    with connect(store, ProcessGroup(rank, size, rank, size)) as group:
+        _own_group.append(group)
+        try:
+            pkgutil.resolve_name(f"hairpin:{job['job']}")(**job.get("arguments", {}))
+        except LostWorkerError:
+            sys.exit(1)
+        except Exception as error:  # noqa: BLE001 (rank 0 raises it, unless it has its own)
+            message = f"Worker {rank} stopped. {describe_error(error)}"
+            store.set("failure", json.dumps([isinstance(error, InputError), message]))
+            sys.exit(1)
 
 
 @contextmanager
-def _ended_on_second_interrupt(followers: "list[subprocess.Popen[bytes]]") -> Iterator[None]:
+def _kill_on_second_interrupt(others: "list[subprocess.Popen[bytes]]") -> Iterator[None]:
     """Python runs no signal handler while it waits for a hung worker, but it still notes signals.
 
     Ending the workers ends the wait.
@@ -229,7 +225,7 @@ def _ended_on_second_interrupt(followers: "list[subprocess.Popen[bytes]]") -> It
         heard = 0
         while number := listening.recv(1):
             heard += number[0] in (signal.SIGINT, signal.SIGTERM)
-            for each in followers if heard > 1 else ():
+            for each in others if heard > 1 else ():
                 each.kill()
 
     with listening, noting:
@@ -246,13 +242,13 @@ def _ended_on_second_interrupt(followers: "list[subprocess.Popen[bytes]]") -> It
 
 
 def _loopback_only() -> dict[str, str | None]:
-    """Otherwise gloo and NCCL listen on an address that other machines can reach."""
+    """Return the variables that keep gloo and NCCL from listening to other machines."""
     names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     return dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], names[0]) if names else {}
 
 
 @contextmanager
-def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
+def _set_variables(values: Mapping[str, str | None]) -> Iterator[None]:
     """Set environment variables for a while. None unsets one."""
 
     def put(settings: Mapping[str, str | None]) -> None:

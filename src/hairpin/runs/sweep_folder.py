@@ -1,6 +1,6 @@
 """The folder that holds everything about one sweep. Reading it needs no Optuna."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from hairpin.config.toml_files import read_toml
 from hairpin.errors import DamagedError, InputError
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
+from hairpin.runs.folder import RunFolder
 from hairpin.sharing import shareable
 
 
@@ -27,7 +28,7 @@ class SweepFolder:
         return self.definition_file.is_file()
 
     def read_definition(self) -> dict[str, Any] | None:
-        """Return that of the sweep that it holds, or None if it is unused."""
+        """Return the definition of the sweep, or None if the folder is unused."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is not a folder. Choose another --out.")
         # Listed once, since another worker may be making it at this moment.
@@ -43,8 +44,16 @@ class SweepFolder:
             definition["given"] = [key for key, _ in dotted(setup)]
         return definition
 
-    def runs(self) -> list[Path]:
-        return [run for kind in ("trials", "finals") for run in sorted(self.path.glob(f"{kind}/*"))]
+    def check_trust(self, trusted: Collection[str]) -> None:
+        """Raise InputError if any of its runs names code that is not `trusted`."""
+        for run in map(
+            RunFolder, sorted([*self.path.glob("trials/*"), *self.path.glob("finals/*")])
+        ):
+            try:
+                run.named_code()
+            except InputError:
+                continue  # it is not yet begun, or else only its own trial fails
+            run.check_trust(trusted)
 
     def create(self, definition: Mapping[str, Any], setup: Tree) -> None:
         try:

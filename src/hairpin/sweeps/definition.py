@@ -17,11 +17,11 @@ from hairpin.errors import DamagedError, InputError
 from hairpin.formats import FORMAT
 from hairpin.sharing import shareable, withheld, without_secrets
 from hairpin.sweeps.plan import Plan
-from hairpin.sweeps.space import labels_of
+from hairpin.sweeps.space import dump_parameters, label_choices
 
 logger = logging.getLogger("hairpin")
 
-_OF_NO_CONSEQUENCE: dict[str, Any] = {
+_UNSCORED: dict[str, Any] = {
     **dict.fromkeys(["device", "background", "schedule", "trackers", "test", "video"], True),
     "remote": {"take_over", "timeout_seconds", "reconnections", "traffic_manager_port"},
 }
@@ -30,48 +30,48 @@ _FIXED = ("metric", "seeds", "episodes", "storage", "parameters")
 _NAMES_SHOWN = 6
 
 Difference = tuple[str, Any, Any]
-"""A dotted key, its value when the sweep began, and its value now."""
+"""It has a dotted key, its value when the sweep began, and its value now."""
 
 
-def definition_of(plan: Plan) -> dict[str, Any]:
+def define_sweep(plan: Plan) -> dict[str, Any]:
     facts = {
         "metric": plan.settings.metric,
         "seeds": plan.settings.seeds,
         "episodes": plan.episodes,
         "storage": "a database" if plan.settings.storage else "its folder",
-        "parameters": plan.space.tables,
+        "parameters": dump_parameters(plan.space.parameters),
         "config": plan.unswept.model_dump(mode="json", exclude={"device"}),
     }
     given = [key for key, _ in dotted(shareable(plan.given))]
-    return _shareable(facts) | {"preset": plan.preset, "given": given}
+    return _make_shareable(facts) | {"preset": plan.preset, "given": given}
 
 
-def continued(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -> Plan:
+def continue_plan(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -> Plan:
     """Return the plan with which a sweep that has `begun` goes on, or refuse the user's changes.
 
     What an upgrade has changed in a preset or a default keeps the value that it began with.
     """
     try:
-        begun = begun if "paths" in begun else _shareable(begun)  # as format 1 was not
+        begun = begun if "paths" in begun else _make_shareable(begun)  # as format 1 was not
         # It is read as a run's config is, so settings that Hairpin has gained since change nothing.
-        config = _compared(load_config({**begun["config"], "format": FORMAT}))
+        config = _dump_scored(load_config({**begun["config"], "format": FORMAT}))
         given = set(begun.get("given", ()))
     except (KeyError, TypeError, AttributeError) as error:
         raise DamagedError(f"{subject} is damaged: it does not say what is searched.") from error
-    asked = definition_of(plan)
-    changes = drift = list(_differences(config, shareable(_compared(plan.unswept))))
+    asked = define_sweep(plan)
+    changes = drift = list(_diff(config, shareable(_dump_scored(plan.unswept))))
     if drift and plan.preset is not None and begun.get("preset", plan.preset) == plan.preset:
-        changes = _by_user(plan, config, drift, given - {*asked["given"]})
+        changes = _find_user_changes(plan, config, drift, given - {*asked["given"]})
     if drift and not changes:
-        plan = plan.pinned(_as_begun(plan, config), nested({key: x for key, x, _ in drift}))
-        asked = definition_of(plan)
-    fixed = _differences({x: begun.get(x) for x in _FIXED}, {x: asked[x] for x in _FIXED})
+        plan = plan.pin(_restore_config(plan, config), nested({key: x for key, x, _ in drift}))
+        asked = define_sweep(plan)
+    fixed = _diff({x: begun.get(x) for x in _FIXED}, {x: asked[x] for x in _FIXED})
     for key, before, now in [*((f"config.{key}", a, b) for key, a, b in changes), *fixed]:
         raise InputError(
             f"{subject} holds a sweep with {key} = {json.dumps(before)}, not {json.dumps(now)}. "
             f"Change it back, or {remedy}."
         )
-    for key, _, _ in _differences(begun["paths"], asked["paths"]):
+    for key, _, _ in _diff(begun["paths"], asked["paths"]):
         raise InputError(
             f"{subject} holds a sweep whose {key} is in another folder. "
             f"Change it back, or {remedy}."
@@ -83,7 +83,7 @@ def continued(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -
     return plan
 
 
-def _by_user(
+def _find_user_changes(
     plan: Plan, begun: Tree, drift: list[Difference], dropped: set[str]
 ) -> list[Difference]:
     """Pick the differences that no upgrade explains. `dropped` are keys that are no longer given.
@@ -98,42 +98,42 @@ def _by_user(
         or named_code({key: before}) + named_code({key: now})
         or withheld({key: [key, before, now]})
     ]
-    if found or dropped - {key for key, _ in dotted(plan.unswept.model_dump(mode="json"))}:
+    if found or dropped - {key for key, _ in dotted(plan.unswept_tree)}:
         return found or drift  # a key may be another's alias
-    given = apply_overrides(_as_begun(plan, begun), plan.given)
-    return list(_differences(begun, shareable(_compared(given))))
+    given = apply_overrides(_restore_config(plan, begun), plan.given)
+    return list(_diff(begun, shareable(_dump_scored(given))))
 
 
-def _as_begun(plan: Plan, begun: Tree) -> Config:
-    def restored(before: Any, shared: Any, private: Any) -> Any:
+def _restore_config(plan: Plan, begun: Tree) -> Config:
+    def restore(before: Any, shared: Any, private: Any) -> Any:
         if before == shared:
             return private
         if not (isinstance(before, dict) and isinstance(shared, dict)):
             return before
-        return {k: restored(x, shared.get(k), private.get(k)) for k, x in before.items()}
+        return {k: restore(x, shared.get(k), private.get(k)) for k, x in before.items()}
 
     now, rest = (
-        _compared(plan.unswept),
-        plan.unswept.model_dump(mode="json", include=_OF_NO_CONSEQUENCE),
+        _dump_scored(plan.unswept),
+        plan.unswept.model_dump(mode="json", include=_UNSCORED),
     )
-    return apply_overrides(overlay(restored(begun, shareable(now), now), rest), {})
+    return apply_overrides(overlay(restore(begun, shareable(now), now), rest), {})
 
 
-def _compared(config: Config) -> Tree:
-    return config.model_dump(mode="json", exclude=_OF_NO_CONSEQUENCE)
+def _dump_scored(config: Config) -> Tree:
+    return config.model_dump(mode="json", exclude=_UNSCORED)
 
 
-def _shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Digests take the place of paths, so that another folder of the same name is noticed."""
+def _make_shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Put digests in the place of paths, so that another folder of the same name is noticed."""
     parameters, config = facts["parameters"], facts["config"]
     choices = {key: x["choices"] for key, x in parameters.items() if "choices" in x}
-    scored = {name: x for name, x in config.items() if name not in _OF_NO_CONSEQUENCE}
+    scored = {name: x for name, x in config.items() if name not in _UNSCORED}
     paths = {
         shareable(key): hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:16]
         for key, value in dotted(without_secrets({"config": scored, "parameters": choices}))
         if shareable([key, value]) != [key, value]
     }
-    labelled = {key: {"choices": labels_of(key, each)} for key, each in choices.items()}
+    labelled = {key: {"choices": label_choices(key, each)} for key, each in choices.items()}
     return {
         **facts,
         "parameters": parameters | labelled,
@@ -142,12 +142,12 @@ def _shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _differences(
+def _diff(
     begun: Mapping[str, Any], asked: Mapping[str, Any], prefix: str = ""
 ) -> Iterator[Difference]:
     for name in dict.fromkeys([*asked, *begun]):
         before, now = begun.get(name), asked.get(name)
         if isinstance(before, dict) and isinstance(now, dict):
-            yield from _differences(before, now, f"{prefix}{name}.")
+            yield from _diff(before, now, f"{prefix}{name}.")
         elif before != now:
             yield prefix + name, before, now

@@ -3,13 +3,15 @@
 import os
 import re
 import time
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from optuna.exceptions import OptunaError
+import optuna
+from optuna.exceptions import ExperimentalWarning, OptunaError
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -22,7 +24,7 @@ _RACES = 3  # that may be lost to other workers who are making the same tables
 _HIDDEN = "***"
 
 
-class _MendingLock(JournalFileOpenLock):
+class _RepairingLock(JournalFileOpenLock):
     """A writer that was killed leaves half a line, which the next line would make unreadable."""
 
     def __init__(self, journal: Path) -> None:
@@ -43,7 +45,7 @@ class _SealedJournal(JournalFileBackend):
     """Optuna would take a changed digit for a score. Its own tools ignore the checksums."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(str(path), _MendingLock(path))
+        super().__init__(str(path), _RepairingLock(path))
         self.path = path
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
@@ -63,8 +65,8 @@ def open_journal(path: Path) -> BaseStorage:
         raise InputError(f"{path} is damaged ({str(error)[:200]}).") from error
 
 
-def with_variables(url: str) -> str:
-    """`${NAME}` is replaced by that environment variable, to keep passwords out of files."""
+def expand_variables(url: str) -> str:
+    """Replace `${NAME}` by that environment variable, which keeps passwords out of files."""
 
     def value(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
@@ -80,39 +82,39 @@ def open_database(url: str) -> BaseStorage:
     if not re.match(r"[\w+]+://", url) or url.startswith("redis"):
         raise InputError("storage should be an SQL database's URL, such as sqlite:///study.db.")
     try:
-        for _ in range(_RACES):
+        for races_left in reversed(range(_RACES + 1)):
             try:
-                return _connect(url)
+                return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
             except DBAPIError as error:
-                if error.statement is None:  # it could not even connect
+                if error.statement is None or not races_left:  # None if it could not even connect
                     raise
                 time.sleep(0.2)
-        return _connect(url)
     except ImportError as error:
         problem = f"Its driver is not installed ({error.__cause__ or error})"
     except (SQLAlchemyError, OptunaError, ValueError, TypeError, RuntimeError) as error:
         problem = _first_line(error)
-    raise InputError(f"The storage cannot be used. {without_secrets(problem, url)}.")
-
-
-def _connect(url: str) -> BaseStorage:
-    return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+    raise InputError(f"The storage cannot be used. {hide_credentials(problem, url)}.")
 
 
 @contextmanager
-def discreet_errors(url: str | None) -> Iterator[None]:
-    """A database's own messages and tracebacks may quote its URL."""
+def quiet_optuna(url: str) -> Iterator[None]:
+    """Silence Optuna's notes, and reword its errors: a database's own may quote its URL."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            yield
     except (SQLAlchemyError, OptunaError) as error:
-        problem = without_secrets(_first_line(error.__cause__ or error), url or "")
+        problem = hide_credentials(_first_line(error.__cause__ or error), url)
         raise HairpinError(
             f"The sweep's storage failed: {problem}. Run the same command to go on."
         ) from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
 
 
-def without_secrets(text: str, url: str) -> str:
-    """The user, the password and all options are hidden, also in a URL too mangled to parse.
+def hide_credentials(text: str, url: str) -> str:
+    """Hide the user, the password and all options, also those of a URL too mangled to parse.
 
     A password with a bare `@` or `/` is misread as a host or a port, and so comes back in pieces.
     """

@@ -1,10 +1,11 @@
-"""The way into sweeps, which works without their extra for long enough to ask for it."""
+"""The entry point of sweeps, which can be imported without Optuna."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hairpin.config.base import value_at
 from hairpin.extras import require_extra
 from hairpin.report.write import write_sweep_report
 from hairpin.runs.sweep_folder import SweepFolder
@@ -14,16 +15,17 @@ from hairpin.runs.sweep_folder import SweepFolder
 class SweepResult:
     folder: Path
     trials: list[dict[str, Any]]
-    """In the order begun, each with its `params`, `state`, `value` and `run`."""
+    """The trials are in the order begun, each with its `params`, `state`, `value` and `run`."""
     champion: Path | None
-    """A run folder. None until the finals are over, or if nothing came through them."""
+    """The champion's run folder is None until the finals are over, or if no run came through."""
     test: dict[str, Any] | None
-    """The `champion`'s figures on unseen maps, its `comparison` and the `outcome` of that."""
+    """The test has the `champion`'s metrics on unseen maps, its `comparison` and the `outcome`."""
     finished: bool
     report: Path
     details: dict[str, Any] = field(repr=False)
 
     def summary(self) -> dict[str, Any]:
+        """Return all that `hairpin sweep --json` prints."""
         return {"sweep": self.folder, "report": self.report, **self.details}
 
 
@@ -39,21 +41,30 @@ def sweep(
 ) -> SweepResult:
     """Run, resume or join the sweep of a TOML file, by default in `runs/` under the file's name.
 
-    `overrides` sets config keys for every run. `on_progress` hears how many jobs are over, and
+    `overrides` sets config keys for every run. `on_progress` hears how many runs are over, and
     how many there are. Code that the file or `overrides` name is imported. Any other, which a run
     in the folder or a warm start names, needs `trust_code`.
     """
     require_extra("sweep", "A sweep")
     from hairpin.sweeps.plan import load_plan
-    from hairpin.sweeps.sitting import sit
-    from hairpin.sweeps.summary import shareable_summary, summary_of
+    from hairpin.sweeps.space import dump_parameters
+    from hairpin.sweeps.worker import run_worker
 
     plan = load_plan(file, overrides or {}, trust_code, storage=storage, parallel=parallel)
     folder = SweepFolder(out or Path("runs") / plan.file.stem)
-    standings = sit(plan, folder, on_progress or (lambda done, total: None))
-    details = summary_of(standings)
-    report = write_sweep_report(folder, shareable_summary(details, standings.plan))
-    details["champion"] = details["champion"] and folder.path / details["champion"]
+    results = run_worker(plan, folder, on_progress or (lambda done, total: None))
+    plan, details = results.plan, results.summarise()
+    report = write_sweep_report(folder, results.summarise())
+
+    # Unlike the folder and the page, the caller gets whole paths and the choices themselves.
+    details |= {"setup": plan.settings.setup, "env": plan.unswept.env.id}
+    for key, table in dump_parameters(plan.space.parameters).items():
+        details["parameters"][key] = table | {"unswept": value_at(plan.unswept_tree, key)}
+    if results.winner is not None:
+        details["champion"] = folder.path / details["champion"]
+        details["command"] = plan.command(results.search[results.winner].params or {})
+    for trial in details["trials"]:
+        trial["params"] = plan.space.resolve(trial["params"])
     for each in (*details["trials"], *(run for x in details["finals"] for run in x["runs"])):
         each["run"] = folder.path / each["run"]
     shown = {name: details[name] for name in ("trials", "champion", "test", "finished")}

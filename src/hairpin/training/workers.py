@@ -1,4 +1,4 @@
-"""Keeping a team's learners in step, so that the training loop need only know of one."""
+"""Keeping the ranks' learners in step, so that the training loop need only know of one."""
 
 import logging
 from contextlib import ExitStack
@@ -25,7 +25,7 @@ logger = logging.getLogger("hairpin")
 
 
 class Leader:
-    """A learner that has the other members' learners do whatever it is asked to."""
+    """This is rank 0's learner, which has the other ranks do whatever it is asked to."""
 
     def __init__(self, learner: Learner, network: nn.Module, group: ProcessGroup) -> None:
         self.learner, self.network, self.group = learner, network, group
@@ -49,7 +49,7 @@ class Leader:
         return self.learner.iterate(progress, most_steps)
 
     def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """Members whose weights have drifted from the leader's go on from this state."""
+        """Save the state, and load it on all ranks if their weights have drifted apart."""
         self.group.broadcast(["save"])
         are_alike = len(set(self.group.all_gather(weights_sha256(self.network)))) == 1
         saved = self.learner.save_state()
@@ -84,14 +84,14 @@ def check_shareable(config: Config, workers: int) -> None:
 
 
 def brief(group: ProcessGroup, config: Config, split: Split) -> None:
-    """Tell the other members what to train."""
+    """Tell the other ranks what to train."""
     if group.size > 1:
         group.broadcast(config.model_dump(mode="json"))
         _require_alike(group, config, split)
 
 
 def help_train(group: ProcessGroup) -> TrainingResult:
-    """All that a member other than the leader does. It writes nothing."""
+    """Train as a rank above 0, which writes nothing."""
     config = validate(Config, group.broadcast())
     split = split_for(config)
     _require_alike(group, config, split)
@@ -113,9 +113,9 @@ def _require_alike(group: ProcessGroup, config: Config, split: Split) -> None:
 
 
 def _follow(learner: Learner, network: nn.Module, group: ProcessGroup) -> dict[str, Any]:
-    """Do as a `Leader` says until dismissed, and give the outcome that it announces."""
+    """Do as rank 0 says until it stops, and return the outcome that it announces."""
     network.load_state_dict(unpack_tensors(group.broadcast_bytes(b""))[1])
-    with deferred_interrupts():  # the leader hears them too, and needs everyone in order to save
+    with deferred_interrupts():  # rank 0 hears them too, and needs everyone in order to save
         while True:
             match group.broadcast():
                 case ["iterate", progress, most_steps]:

@@ -2,8 +2,8 @@
 
 import math
 import time
-import traceback
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from hairpin.formats import write_json
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
+from hairpin.runs.folder import RunFolder
 from hairpin.sharing import shareable
 
 SNAPSHOT, VIDEO = "weights.safetensors", "video.mp4"
@@ -47,37 +48,33 @@ class JobRunner:
                 evaluator = evaluator_type(request.suite)(request, policy, config, scenes)
                 if request.suite.logged:
                     evaluator.plan()  # refuses maps that have no logs
-                if job.films(name):
+                if job.has_video(name):
                     evaluator.check_video()
             except InputError as error:
                 raise InputError(f"schedule.{name}: {error}") from error
 
-    def attempt(self, name: str, folder: Path, timeout: float = math.inf) -> str | None:
-        """Evaluate the snapshot in `folder` into files beside it, or return a traceback."""
-        try:
-            with torch.random.fork_rng(devices=[]):
-                self._run(name, folder, time.monotonic() + timeout)
-        except Exception:  # noqa: BLE001 (it is reported, and training goes on)
-            return traceback.format_exc().strip()
-        return None
+    def run(self, name: str, out: Path, timeout: float = math.inf) -> None:
+        """Evaluate the snapshot that lies beside the new folder `out`, into that folder."""
+        deadline = time.monotonic() + timeout
 
-    def _run(self, name: str, folder: Path, deadline: float) -> None:
         def on_step(finished: int) -> None:
             if time.monotonic() > deadline:
                 raise TimeoutError("The job timed out.")
 
-        policy, request = load_checkpoint(folder / SNAPSHOT, trust_code=True), self._request(name)
-        policy.name = folder.name
-        config = self._config(request, policy)
-        scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
-        # A purpose of its own gives it seeds that neither testing nor selection uses.
-        evaluator = evaluator_type(request.suite)(
-            request, policy, config, scenes, purpose="background"
-        )
-        video = folder / VIDEO if self.config.schedule[name].films(name) else None
-        result = evaluator.run(on_step)
-        write_outputs(result, evaluator, folder / RECORDS, video)
-        write_json(folder / SUMMARY, shareable(result.summary()))
+        out.mkdir()
+        with torch.random.fork_rng(devices=[]):
+            policy = load_checkpoint(out.parent / SNAPSHOT, trust_code=True)
+            policy.name, request = out.parent.name, self._request(name)
+            config = self._config(request, policy)
+            scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
+            # A purpose of its own gives it seeds that neither testing nor selection uses.
+            evaluator = evaluator_type(request.suite)(
+                request, policy, config, scenes, purpose="background"
+            )
+            video = out / VIDEO if self.config.schedule[name].has_video(name) else None
+            result = evaluator.run(on_step)
+            write_outputs(result, evaluator, out / RECORDS, video)
+        write_json(out / SUMMARY, shareable(result.summary()))
 
     def _request(self, name: str) -> Request:
         job = self.config.schedule[name]
@@ -87,7 +84,7 @@ class JobRunner:
         return Request.of(suite, overrides=changes, trust_code=True, **flags)
 
     def _config(self, request: Request, policy: Policy) -> Config:
-        """Unless the job names maps it has the run's own, read or generated as the job says."""
+        """Give a job that names no maps the run's own, read or generated as the job says."""
         config = request.config_for(policy)
         if _names_maps(request):
             return config
@@ -100,6 +97,16 @@ class JobRunner:
         if config.maps not in self.validation_maps:
             self.validation_maps[config.maps] = validation_maps(config.maps)
         return scenes_in(self.validation_maps[config.maps], config)
+
+
+def run_job(run: str, name: str, out: str) -> None:
+    """Do a job in a child process, which keeps the run's maps for the next."""
+    _load_runner(run).run(name, Path(out))
+
+
+@cache
+def _load_runner(run: str) -> JobRunner:
+    return JobRunner(RunFolder(run).read_config())
 
 
 def _names_maps(request: Request) -> bool:

@@ -8,85 +8,92 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import filelock
 import pytest
+from optuna.exceptions import UpdateFinishedTrialError
 
 import hairpin
-from hairpin.config.sweep import Parameter
-from hairpin.sweeps import liveness
-from hairpin.sweeps.ledger import Ledger, TakenOverError
-from hairpin.sweeps.liveness import Presence
-from hairpin.sweeps.space import Space
-from hairpin.sweeps.storage import open_database, open_journal, without_secrets
+from hairpin.sweeps import study as studies
+from hairpin.sweeps.plan import load_plan
+from hairpin.sweeps.storage import hide_credentials, open_database, open_journal
+from hairpin.sweeps.study import Study, Trial
 
 SECRET = "s3cr3t"
 
 
-@pytest.fixture(params=["journal", "database"])
-def ledgers(request, tmp_path):
-    def opened():
-        if request.param == "journal":
-            return open_journal(tmp_path / "journal")
-        return open_database(f"sqlite:///{tmp_path}/study.db")
+@pytest.fixture
+def join(sweep_file):
+    """Opens the same study as one more worker."""
+    plan = load_plan(sweep_file(), {})
 
-    space = Space({"x": Parameter(low=0, high=9)})
-    return [Ledger(opened(), "study", True, space) for _ in range(2)]
+    def join(storage="journal", machine="here"):
+        opened = open_database(storage) if "://" in storage else open_journal(Path(storage))
+        study = Study(opened, "sweep", plan, Path())
+        study.machine = machine
+        return study
 
-
-def test_of_two_claims_to_a_job_or_a_point_the_earlier_stands(ledgers):
-    ours, theirs = ledgers
-    first = ours.claim("a", {"x": 1}, None, "us", "here")
-    assert theirs.claim("a", {"x": 2}, None, "them", "there") is None
-    assert theirs.claim("b", {"x": 1}, None, "them", "there") is None
-    assert theirs.claim("b", {"x": 2}, None, "them", "there").worker == "them"
-
-    theirs.release(first)
-    second = theirs.claim("a", {"x": 1}, first, "them", "there")
-    assert ours.claim("a", {"x": 1}, first, "us", "here") is None
-    with pytest.raises(TakenOverError):
-        ours.end(first, "complete", 1.0)
-    theirs.end(second, "complete", 1.0)
-    ours.release(second)
-    assert {job: x.state for job, x in ours.read().items()} == {"a": "complete", "b": "running"}
+    return join
 
 
-def test_half_a_line_from_a_killed_writer_is_mended(tmp_path):
-    journal = tmp_path / "journal"
-    survivor = Ledger(open_journal(journal), "study", True)
-    survivor.claim("a", {}, None, "us", "here")
-    with journal.open("a") as file:
+def waiting(number, rate=1e-3):
+    return Trial(f"trials/{number:03d}", {"ppo.learning_rate": rate})
+
+
+@pytest.mark.parametrize("storage", ["journal", "sqlite:///study.db"])
+def test_of_two_claims_to_a_name_or_a_point_the_earlier_stands(join, storage):
+    ours, theirs = join(storage), join(storage)
+    first = ours.claim(waiting(0))
+    assert theirs.claim(waiting(0, 0.01)) is None
+    assert theirs.claim(waiting(1)) is None
+    assert theirs.claim(waiting(1, 0.01))
+    assert ours.read()["trials/001"].claim["worker"] == theirs.worker
+
+    trial = theirs.read()["trials/000"]
+    theirs.release(trial, trial.number)
+    second = theirs.claim(trial)
+    assert ours.claim(trial) is None
+    with pytest.raises(UpdateFinishedTrialError):
+        first.set_user_attr("figures", {})
+    theirs.search.tell(second, 1.0)
+    ours.release(trial, second.number)
+    assert [trial.state for trial in ours.read().values()] == ["complete", "running"]
+
+
+def test_half_a_line_from_a_killed_writer_is_mended(join):
+    survivor = join()
+    survivor.claim(waiting(0))
+    with Path("journal").open("a") as file:
         file.write('{"op_code":4,"wor')
-    survivor.claim("b", {}, None, "us", "here")
-    assert list(Ledger(open_journal(journal), "study", True).read()) == ["a", "b"]
+    survivor.claim(waiting(1, 0.01))
+    assert list(join().read()) == ["trials/000", "trials/001"]
 
 
-def test_the_dead_are_known_by_their_lock_here_and_by_their_silence_elsewhere(
-    tmp_path, monkeypatch
-):
-    ledger, clock = Ledger(open_journal(tmp_path / "journal"), "study", True), [0.0]
-    monkeypatch.setattr(liveness, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    watcher, neighbour = Presence(tmp_path, 60), Presence(tmp_path, 60)
-    near = ledger.claim("near", {}, None, neighbour.worker, neighbour.machine)
-    with neighbour.held():
-        assert not watcher.has_lost(near)
-    (tmp_path / neighbour.worker).touch()  # as a kill leaves it
-    assert watcher.has_lost(near)
+def test_the_dead_are_known_by_their_lock_here_and_by_their_silence_elsewhere(join, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(studies, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    watcher, neighbour, stranger = join(), join(), join(machine="far away")
+    neighbour.claim(waiting(0))
+    with filelock.FileLock(neighbour.lock):
+        assert not watcher.is_lost(watcher.read()["trials/000"])
+    neighbour.lock.touch()  # as a kill leaves it
+    assert watcher.is_lost(watcher.read()["trials/000"])
 
-    far = ledger.claim("far", {}, None, "stranger", "another machine")
-    (tmp_path / "stranger").touch()  # a lock that this machine cannot see to be held
+    far = stranger.claim(waiting(1, 0.01))
+    stranger.lock.touch()  # which this machine cannot see to be held
     for clock[0], beat, is_lost in [
         (0, 0, False),
         (100, 1, False),
         (159, 1, False),
         (161, 1, True),
     ]:
-        ledger.note(far, beat=beat)
-        assert watcher.has_lost(ledger.read()["far"]) == is_lost
+        far.set_user_attr("beat", beat)
+        assert watcher.is_lost(watcher.read()["trials/001"]) == is_lost
 
 
 @pytest.fixture
 def machines(monkeypatch):
     """Runs sweeps at once, each as if on a machine of its own."""
-    monkeypatch.setattr(liveness.platform, "node", lambda: threading.current_thread().name)
+    monkeypatch.setattr(studies.platform, "node", lambda: threading.current_thread().name)
     with ThreadPoolExecutor(2) as pool:
         yield lambda file, **options: pool.submit(hairpin.sweep, file, **options)
 
@@ -114,13 +121,11 @@ def test_machines_with_no_folder_in_common_share_a_database(sweep_file, landscap
         hairpin.sweep(sweep_file(seeds=2), out="third", storage="sqlite:///study.db")
 
 
-def test_a_silent_machine_is_taken_over_and_a_slow_one_is_not(sweep_file, landscape, machines):
+def test_a_silent_machine_is_taken_over_but_not_a_slow_one(sweep_file, landscape, machines, join):
     file = sweep_file(trials=1, seeds=1, prune=False, lost_seconds=1)
     hairpin.sweep(file)
-    journal = open_journal(Path("runs/search/journal.jsonl"))
-    space = Space({"ppo.learning_rate": Parameter(low=1e-5, high=0.1, log=True)})
-    point = {"ppo.learning_rate": 2e-5}
-    Ledger(journal, "sweep", True, space).claim("trials/001", point, None, "gone", "far away")
+    gone = waiting(1, 2e-5)
+    join("runs/search/journal.jsonl", "far away").claim(gone)
 
     def score(order):
         time.sleep(2.5 if order.run.endswith("002") else 0)
@@ -130,7 +135,7 @@ def test_a_silent_machine_is_taken_over_and_a_slow_one_is_not(sweep_file, landsc
     file = sweep_file(trials=3, seeds=1, prune=False, lost_seconds=2, leaders=1)
     for result in [machines(file), machines(file)]:
         assert [trial["state"] for trial in result.result().trials] == ["complete"] * 3
-        assert result.result().trials[1]["params"] == point
+        assert result.result().trials[1]["params"] == gone.params
     assert sorted(run for run in landscape.runs("finish") if run.isdigit()) == ["000", "001", "002"]
 
 
@@ -156,7 +161,7 @@ def test_a_storage_that_cannot_be_used_keeps_its_password(sweep_file, landscape,
 def test_secrets_are_hidden_however_they_are_quoted():
     url = "postgresql://ann:p%40ss@db/study?sslpassword=key"
     text = f"{url}: no entry for ann with p@ss or key, a keyword"
-    assert without_secrets(text, url) == "***: no entry for *** with *** or ***, a keyword"
+    assert hide_credentials(text, url) == "***: no entry for *** with *** or ***, a keyword"
 
 
 def test_a_storage_that_fails_midway_stops_the_sweep_with_a_message(sweep_file, landscape):
