@@ -94,7 +94,7 @@ def _no_html(monkeypatch):
     def render(*_, data, **__):
         return f"<!doctype html><title>Hairpin report</title>{json.dumps(data, allow_nan=False)}"
 
-    monkeypatch.setattr(page, "_render", render)
+    monkeypatch.setattr(page, "render_template", render)
 
 
 def test_damaged_records_are_replayed_or_refused(records, monkeypatch):

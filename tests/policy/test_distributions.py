@@ -6,7 +6,6 @@ from scipy import special, stats
 
 from hairpin.errors import InputError
 from hairpin.policy.distributions import RowRandom, make_distribution, subkeys
-from hairpin.render.choices import describe
 
 BOX = spaces.Box(np.float32([0, -4]), np.float32([10, 0]))
 CHOICES = spaces.MultiDiscrete([2, 3], start=[5, -1])
@@ -128,14 +127,4 @@ def test_rows_with_their_own_random_numbers_follow_the_distribution_in_any_batch
     assert abs(np.corrcoef(samples.T)[0, 1]) < 0.05
     np.testing.assert_allclose(
         distribution.sample(output, RowRandom(keys[7:8]))[0], samples[7], 1e-5
-    )
-
-
-def test_videos_show_a_mixtures_own_log_probability():
-    distribution = make_distribution(spaces.Box(-1, 1, (2,)), "mixture", 0.5)
-    output, sample = torch.linspace(-1, 1, distribution.size)[None], torch.tensor([[0.3, -0.6]])
-    own = {name: rows[0].numpy() for name, rows in distribution.describe(output).items()}
-    shown = describe(distribution.to_action(sample.numpy())[0], own, None)
-    assert shown.log_probability == pytest.approx(
-        distribution.log_prob(output, sample).item(), 1e-4
     )

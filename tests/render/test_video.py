@@ -19,11 +19,9 @@ from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
 from hairpin.policy.scripted import builtin_policy
-from hairpin.render import video as film
+from hairpin.render import video as videos
 from hairpin.render.canvas import ACCENT, BAD, TEXT, Canvas
-from hairpin.render.choices import describe
-from hairpin.render.observations import decode
-from hairpin.render.panel import Panel
+from hairpin.render.panel import Panel, describe_action
 from hairpin.render.video import Clip, choose_clips, render_driving
 from hairpin.runs.records import EpisodeRecord, Event
 
@@ -37,11 +35,14 @@ def record(episode, agent=0, success=True, events=(), steps=100):
 
 @pytest.fixture
 def shoot(monkeypatch):
-    """Drives and films episodes, and gives the frames as they go to the encoder."""
+    """Drive episodes and draw their video, and give the RGB frames that would be encoded."""
 
     def frames(sim, policy, episodes=1, keep=np.copy, **settings):
+        def collect(path, made, rate):
+            kept.extend(keep(frame[..., :3]) for frame in made)
+
         records, kept = run_episodes(sim, policy, assign(episodes, 1, 0, "test")), []
-        monkeypatch.setattr(film, "write_video", lambda _, made, rate: kept.extend(map(keep, made)))
+        monkeypatch.setattr(videos, "write_video", collect)
         clips, video = choose_clips(records, 4), VideoSettings(**{"tile_width": 640, **settings})
         render_driving(None, clips, sim.scenes, sim.settings, video, policy)
         return kept
@@ -84,7 +85,7 @@ def test_a_short_clip_leads_up_to_the_failure():
     assert steps(record(0, success=False, steps=7)) == range(7)
 
 
-def test_traffic_is_filmed_as_h264_at_true_speed(tmp_path):
+def test_traffic_is_shown_as_h264_at_true_speed(tmp_path):
     path = tmp_path / "traffic.mp4"
     short = {"video.seconds": 0.5, "video.tile_width": 320}
     evaluate("builtin:log", setup="traffic", episodes=3, video=path, overrides=short)
@@ -175,20 +176,20 @@ def test_observations_decode_to_where_things_are(street, rig, sensor):
     others = street.agent(32, 3, heading=0.4, size=(5, 2.2, 2)), street.agent(500)
     sim = street.sim(street.logged(street.agent(20, 1, 5), *others), options={"sensor": sensor})
     obs = {key: rows[0] for key, rows in rig.look(sim).obs.items()}
-    seen = decode(sim, obs, sim.task.bodies[0, 0])
+    seen = sim.sensors[0].picture(obs, 4.0, 2.0)
     if sensor != "lidar":
         np.testing.assert_allclose(
             seen.others, [[12, 2, np.cos(0.4), np.sin(0.4), 5, 2.2]], atol=1e-3
         )
     if sensor == "points":
-        assert set(np.round(seen.pieces[..., 1], 2).ravel().tolist()) == {-6, -1, 4}
+        assert set(np.round(seen.segments[..., 1], 2).ravel().tolist()) == {-6, -1, 4}
     else:
         rightwards = seen.rays[seen.rays[:, 1] < -0.5 * np.abs(seen.rays[:, 0]) - 1]
         np.testing.assert_allclose(rightwards[:, 1], -6, atol=0.01)
         assert len(rightwards) > 5
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "beta", "discrete"])
+@pytest.mark.parametrize("kind", ["gaussian", "beta", "mixture", "discrete"])
 def test_the_log_probability_is_the_one_that_ppo_uses(kind):
     space = spaces.Discrete(15) if kind == "discrete" else spaces.Box(-1, 1, (2,))
     distribution = make_distribution(space, kind, 0.4).requires_grad_(False)
@@ -196,29 +197,30 @@ def test_the_log_probability_is_the_one_that_ppo_uses(kind):
     sample = torch.tensor([[11]] if kind == "discrete" else [[-0.5, 1 - 1e-3]])
     own = {name: rows[0].numpy() for name, rows in distribution.describe(output).items()}
     action = distribution.to_action(sample.numpy())[0]
-    choice = describe(action, own, (5, 3) if kind == "discrete" else None)
+    choice = describe_action(action, own, (5, 3) if kind == "discrete" else None)
     assert choice.log_probability == pytest.approx(
         float(distribution.log_prob(output, sample)), abs=1e-3
     )
-    np.testing.assert_allclose(choice.controls, (-0.5, 1), atol=2e-3)
+    controls = np.tanh([-0.5, 1]) if kind == "mixture" else (-0.5, 1)
+    np.testing.assert_allclose(choice.controls, controls, atol=2e-3)
 
 
 def test_a_clipped_action_has_the_probability_of_all_beyond_its_bound():
     gaussian = {"mean": np.array([-1.0, 3.0]), "std": np.array([0.1, 0.1])}
-    choice = describe(np.array([-1.0, 1.0]), gaussian, None)
+    choice = describe_action(np.array([-1.0, 1.0]), gaussian, None)
     assert choice.log_probability == pytest.approx(np.log(0.5 * 1.0))
 
 
 @pytest.mark.parametrize("width", [0.3, 9.0])
 def test_smoothed_lines_have_the_area_that_shapely_gives(width):
     canvas, line = Canvas(40, 30, 2.0, (0, 0, 0)), np.array([(-20.0, 3), (30, 22)])
-    canvas.line(line, width, (255, 255, 255))
+    canvas.stroke(line, width, (255, 255, 255))
     shape = shapely.LineString(line).buffer(width / 2, cap_style="flat") & shapely.box(0, 0, 40, 30)
-    assert canvas.pixels.mean() / 255 * 40 * 30 == pytest.approx(shape.area, rel=0.03)
+    assert canvas.pixels[..., :3].mean() / 255 * 40 * 30 == pytest.approx(shape.area, rel=0.03)
 
 
 @pytest.mark.parametrize("view", ["above", "chase"])
-def test_a_residual_is_filmed_with_both_sets_of_waypoints(rig, shoot, view):
+def test_a_residual_is_shown_with_both_sets_of_waypoints(rig, shoot, view):
     sim = rig.sim(rig.straight(), race={"ticks": 2, "start": "line"})
     settings = NetworkSettings(waypoints={"count": 4}, delta={})
     network = make_network(sim.observation_space, sim.action_space, settings, sim.settings)
@@ -239,10 +241,10 @@ def test_a_residual_is_filmed_with_both_sets_of_waypoints(rig, shoot, view):
 def test_a_choice_within_narrower_bounds_is_shown_in_the_actions_own_units():
     bounds = RaceSettings(throttle_min=0.2).action_space
     normal = {"mean": np.array([0.0, 0.0]), "std": np.array([0.5, 0.5])}
-    choice = describe(np.float32([0, 0.2]), normal, None, bounds)
+    choice = describe_action(np.float32([0, 0.2]), normal, None, bounds)
     throttles = np.linspace(-1, 1, choice.densities.shape[1])
     assert throttles[choice.densities[1].argmax()] == pytest.approx(0.6, abs=0.03)
     assert not choice.densities[1, throttles < 0.19].any()
     assert choice.parameters[1].split()[1::2] == ["+0.60", "0.20"]
-    at_full_range = describe(np.float32([0, -1]), normal, None)
+    at_full_range = describe_action(np.float32([0, -1]), normal, None)
     assert choice.log_probability == pytest.approx(at_full_range.log_probability)

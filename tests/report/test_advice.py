@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hairpin.report.advice import advise
-from hairpin.report.data import Curve
+from hairpin.report.curves import Curve
 
 RISE = np.linspace(0, 1, 100)
 HEALTHY = {

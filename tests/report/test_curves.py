@@ -1,7 +1,6 @@
 import numpy as np
 
-from hairpin.report.curves import MOST_POINTS, charts, curves_of, thinned
-from hairpin.report.data import Curve
+from hairpin.report.curves import MOST_POINTS, Curve, charts, curves_of, downsample
 from hairpin.report.wording import amount
 
 
@@ -16,7 +15,7 @@ def test_rows_are_sorted_and_the_later_figure_of_a_step_stands():
 def test_thinning_keeps_the_ends_and_the_spikes():
     values = np.zeros(50_000)
     values[[12_345, 40_001]] = 7, -3
-    steps, kept = thinned(Curve(np.arange(50_000.0), values))
+    steps, kept = downsample(Curve(np.arange(50_000.0), values))
     assert len(steps) <= MOST_POINTS
     assert {(0, 0), (12_345, 7), (40_001, -3), (49_999, 0)} <= set(zip(steps, kept, strict=True))
 

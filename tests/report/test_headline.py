@@ -63,10 +63,10 @@ def evaluate_earlier_weights(run, **options):
 
 
 def edit_summaries(run, edit):
-    for kept in stored_evaluations(run.path):
-        summary = kept.summary
+    for each in stored_evaluations(run.path):
+        summary = each.summary
         edit(summary)
-        (kept.folder / SUMMARY).write_text(json.dumps({"format": 1} | summary))
+        (each.folder / SUMMARY).write_text(json.dumps({"format": 1} | summary))
 
 
 def as_format_1(summary):

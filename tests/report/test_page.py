@@ -14,10 +14,9 @@ from hairpin.config.loading import apply_overrides, load_config
 from hairpin.evaluation.stored import RECORDS, stored_evaluations
 from hairpin.policy.checkpoint import saved_weights_sha256
 from hairpin.policy.network import weights_sha256
-from hairpin.render import video as film
+from hairpin.render import video as videos
 from hairpin.report import write as reporting
-from hairpin.report.final_video import ends_with_video, video_settings
-from hairpin.report.write import write_report
+from hairpin.report.write import ends_with_video, video_settings, write_report
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.records import write_records
 
@@ -27,7 +26,7 @@ TINY |= {"validation.screen": 4, "validation.episodes": 4, "trackers.tensorboard
 RACE = TINY | {"sim.sensor": "vector", "sim.race.ticks": 100, "ppo.rollout_steps": 16}
 RACE |= {"maps.generated": 2, "maps.generated_validation": 2, "maps.generated_test": 3}
 RACE |= {"sim.car.acceleration": 0.1}  # whatever it learns, it stalls after 3 seconds
-FILMED = {"background.mode": "process"}
+WITH_VIDEO = {"background.mode": "process"}
 
 
 @pytest.fixture(scope="module")
@@ -92,27 +91,27 @@ def test_a_failing_report_does_not_cost_the_run(tmp_path, monkeypatch, caplog):
 
 
 def test_a_failing_video_does_not_cost_the_page(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(reporting, "write_closing_video", lambda inquiry: 1 / 0)
-    run = hairpin.train("race", out=tmp_path / "run", steps=128, overrides=RACE | FILMED).run
+    monkeypatch.setattr(reporting, "write_final_video", lambda results: 1 / 0)
+    run = hairpin.train("race", out=tmp_path / "run", steps=128, overrides=RACE | WITH_VIDEO).run
     assert "without its video" in caplog.text
     assert "<h2>Fail</h2>" in read(run / "report.html")[0]
 
 
 def test_a_run_ends_with_a_video_of_its_test_though_no_job_ever_ran(tmp_path, monkeypatch):
-    filmed, render_driving = [], film.render_driving
+    shown, render_driving = [], videos.render_driving
 
     def watched(path, clips, scenes, sim, settings, policy):
-        filmed.extend([clips, weights_sha256(policy.network)])
+        shown.extend([clips, weights_sha256(policy.network)])
         render_driving(path, clips, scenes, sim, settings, policy)
 
-    monkeypatch.setattr(film, "render_driving", watched)
-    run = RunFolder(hairpin.train("race", out=tmp_path, steps=128, overrides=RACE | FILMED).run)
+    monkeypatch.setattr(videos, "render_driving", watched)
+    run = RunFolder(hairpin.train("race", out=tmp_path, steps=128, overrides=RACE | WITH_VIDEO).run)
     assert not (run.path / "background").exists()
     with av.open(str(run.path / "video.mp4")) as video:
         frames = [frame.to_ndarray(format="gray") for frame in video.decode(video=0)]
     assert (len(frames), frames[0].shape) == (40 + 30, (360, 640))  # 2 s, and 1.5 s held
     assert frames[0].std() > 10
-    (clips, weights), (test,) = filmed, stored_evaluations(run.path)
+    (clips, weights), (test,) = shown, stored_evaluations(run.path)
     assert weights == saved_weights_sha256(run.best)
     maps, used = {clip.followed.fingerprint for clip in clips}, run.read_facts()["maps"]
     assert maps < {record.fingerprint for record in test.records}
@@ -133,7 +132,7 @@ def test_the_video_is_in_proportion_to_the_run_unless_it_is_set(changes, seconds
 
 
 @pytest.mark.parametrize(
-    ("setup", "changes", "is_filmed"),
+    ("setup", "changes", "has_video"),
     [
         *((name, {}, True) for name in ("race", "traffic", "town", "waypoints", "alphazero")),
         ("race", {"schedule.render.enabled": False}, False),
@@ -142,8 +141,8 @@ def test_the_video_is_in_proportion_to_the_run_unless_it_is_set(changes, seconds
         ("gym", {"env.id": "CartPole-v1", "schedule.render.episodes": 1}, True),
     ],
 )
-def test_which_runs_end_with_a_video(setup, changes, is_filmed):
-    assert ends_with_video(load_config(setup, changes)) == is_filmed
+def test_which_runs_end_with_a_video(setup, changes, has_video):
+    assert ends_with_video(load_config(setup, changes)) == has_video
 
 
 def test_the_end_of_a_run_replaces_no_foreign_file(untested, tmp_path, caplog):
@@ -151,7 +150,7 @@ def test_the_end_of_a_run_replaces_no_foreign_file(untested, tmp_path, caplog):
     files = [run.path / "video.mp4", run.path / "report.html"]
     for file in files:
         file.write_text("Mine")
-    reporting.write_final_report(run, apply_overrides(run.read_config(), FILMED), ())
+    reporting.write_final_report(run, apply_overrides(run.read_config(), WITH_VIDEO), ())
     assert [file.read_text() for file in files] == ["Mine", "Mine"]
     assert caplog.text.count("which would be lost") == 2
 
@@ -187,8 +186,8 @@ def test_traffic_has_goals_and_other_road_users(tmp_path):
     run = hairpin.train("traffic", out=tmp_path, steps=256, overrides=TINY | few).run
     text, data = read(write_report(run))
     assert re.search(r"of \d+ vehicles succeeded, in 4 episodes on 1 validation map", text)
-    (kept,) = (run / "validation").iterdir()
-    outcomes = {record.outcome for record in hairpin.read_records(kept)}
+    (stored,) = (run / "validation").iterdir()
+    outcomes = {record.outcome for record in hairpin.read_records(stored)}
     assert "missed_goal" in outcomes
     assert "terminated" not in outcomes
     clips = data["episodes"][0]["clips"].values()

@@ -1,6 +1,5 @@
 """The `hairpin` command. Each subcommand parses, calls and prints, and imports only when run."""
 
-import argparse
 import contextlib
 import importlib
 import json
@@ -14,6 +13,7 @@ import hairpin
 from hairpin.cli import commands
 from hairpin.cli.arguments import Parser, split_overrides
 from hairpin.cli.commands import serve
+from hairpin.cli.display import Display
 from hairpin.errors import HairpinError, InputError
 
 _COMMANDS = {
@@ -23,7 +23,9 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 bad input, 3 a requirement not met, 1 anything else."""
+    """Run a command. The exit status is 0 if done, 2 for bad input, 3 if a requirement is not met,
+    and 1 for anything else.
+    """
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
     except (HairpinError, OSError) as error:
@@ -47,32 +49,27 @@ def build_parser() -> Parser:
 
 def _run(arguments: Sequence[str]) -> int:
     flags, overrides = split_overrides(serve.implied_by(arguments))
-    options = build_parser().parse_args(flags)
-    if overrides and not hasattr(options, "overrides"):
-        raise InputError(f"{options.command} takes no settings, such as --{next(iter(overrides))}.")
-    options.overrides, command = overrides, _COMMANDS[options.command]
+    options = vars(build_parser().parse_args(flags))
+    name, as_json = options.pop("command"), options.pop("json")
+    if "overrides" in options:
+        options["overrides"] = overrides
+    elif overrides:
+        raise InputError(f"{name} takes no settings, such as --{next(iter(overrides))}.")
+    command = _COMMANDS[name]
 
+    # Under torchrun, every rank but the first works in silence, if there is work to share.
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
-        return _assist(options)
-
-    from hairpin.cli.display import Display
+        if "workers" in options:
+            with contextlib.redirect_stdout(sys.stderr), Display(quiet=True) as display:
+                logging.getLogger("hairpin").setLevel(logging.ERROR)
+                display.errors.quiet = True
+                command.run(display, **options)
+        return 0
 
     # Whatever users' environments print must not end up inside the JSON.
-    chatter = contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext()
-    with chatter, Display(quiet=options.json) as display:
-        summary = command.run(options, display)
-    if options.json:
+    chatter = contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext()
+    with chatter, Display(quiet=as_json) as display:
+        summary = command.run(display, **options)
+    if as_json:
         print(json.dumps(summary, default=str))
     return int(command.exit_status(summary)) if hasattr(command, "exit_status") else 0
-
-
-def _assist(options: argparse.Namespace) -> int:
-    """Under torchrun, every rank but the first works in silence."""
-    from hairpin.cli.display import Display
-
-    if hasattr(options, "workers"):
-        with contextlib.redirect_stdout(sys.stderr), Display(quiet=True) as display:
-            logging.getLogger("hairpin").setLevel(logging.ERROR)
-            display.errors.quiet = True
-            _COMMANDS[options.command].run(options, display)
-    return 0

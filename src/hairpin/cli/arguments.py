@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from hairpin.errors import InputError
 
 SETTINGS_HELP = "Any config key can be set as --section.key VALUE, such as --sim.sensor lidar."
+POLICY_HELP = "a run folder, a checkpoint, an SB3 zip, or builtin:NAME"
 _NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
 
@@ -29,6 +30,12 @@ class Parser(argparse.ArgumentParser):
             nearest = difflib.get_close_matches(name, flags, n=1)
             self.error(f"'{name}' is not understood" + "".join(f"; try {x}" for x in nearest))
         return options, unknown
+
+
+def accept_settings(parser: argparse.ArgumentParser, epilog: str = SETTINGS_HELP) -> None:
+    """Let a command take `--section.key VALUE`, which it gets as `overrides`."""
+    parser.epilog = epilog
+    parser.set_defaults(overrides={})
 
 
 def add_trust_flag(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +71,35 @@ def add_convention_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_evaluation_flags(
+    parser: argparse.ArgumentParser, example_rule: str, file_note: str = ""
+) -> None:
+    """Add the flags that `eval` and `compare` share."""
+    accept_settings(parser)
+    add = parser.add_argument
+    add("--suite", metavar="NAME", default="unseen", help="or a TOML file (default: unseen)")
+    add("--maps", metavar="PATH", nargs="+", help="default: the run's test or held-out maps")
+    add("--routes", metavar="FILE", help="CARLA routes for --suite routes (default: generated)")
+    episodes_help = "default: evaluation.episodes, or one for each map if that is more"
+    add("--episodes", metavar="N", type=whole_number, help=episodes_help)
+    add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")
+    add("--conditioning", metavar="NAME", help="the driving style asked of a traffic policy")
+    add("--setup", metavar="SETUP", help="a preset or TOML file in place of the policy's own")
+    add_env_flag(parser)
+    rule_help = f"{example_rule}. Exit status 3 unless its whole interval meets it. Repeatable"
+    add("--require", metavar="RULE", action="append", default=[], help=rule_help)
+    records_help = "write the episode records here, as JSON Lines or .csv"
+    add("--records", metavar="FILE", help=records_help + file_note)
+    video_help = "write an MP4 of the first failures and the first success"
+    add("--video", metavar="FILE", help=video_help + file_note)
+    add_convention_flag(parser)
+    add_hardware_flags(parser)
+    parser.set_defaults(workers=1)
+    add_trust_flag(parser)
+
+
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """The arguments meant for argparse, and config values by dotted key."""
+    """Separate the arguments meant for argparse from config values, which go by dotted key."""
     flags: list[str] = []
     overrides: dict[str, Any] = {}
     rest = list(arguments)
@@ -79,7 +113,7 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]
                 if not rest or rest[0].startswith("--"):
                     raise InputError(f"{name} needs a value.")
                 text = rest.pop(0)
-            overrides[_key(name)] = _value(text)
+            overrides[name.removeprefix("--").replace("-", "_")] = _parse_value(text)
         elif _NEGATIVE_NUMBER.match(argument) and flags and flags[-1].startswith("--"):
             flags[-1] += f"={argument}"  # argparse would take -5e-05 for a flag
         else:
@@ -95,12 +129,8 @@ def _check_home(text: str) -> None:
         raise InputError(f"{text} names no user's home. Did you mean ~/{text[1:]}?") from error
 
 
-def _key(flag: str) -> str:
-    return flag.removeprefix("--").replace("-", "_")
-
-
-def _value(text: str) -> Any:
-    """As TOML reads it, with Python's spellings of constants too; anything else is a string."""
+def _parse_value(text: str) -> Any:
+    """Read TOML, or one of Python's constants. Anything else is a string."""
     constants = {"true": True, "false": False, "none": None, "null": None}
     if text.lower() in constants:
         return constants[text.lower()]
@@ -112,7 +142,7 @@ def _value(text: str) -> Any:
 
 
 def whole_number(text: str) -> int:
-    """Also as 1e6 or 50_000."""
+    """Parse a whole number, which may be written as 1e6 or 50_000."""
     try:
         if float(text).is_integer():
             return int(text) if text.isdigit() else int(float(text))

@@ -4,37 +4,36 @@ import io
 import logging
 import sys
 import time
-from collections.abc import Iterable, Sequence
-from typing import Self
-
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Self
 
 logger = logging.getLogger("hairpin")
 
 _PLAIN_INTERVAL, _LIVE_INTERVAL = 10.0, 0.25
+_COLUMN_GAP = 3
 
 
 class Display(logging.Handler):
-    """A live bar on a terminal, and elsewhere a plain line now and then.
+    """Shows progress as a live bar on a terminal, and elsewhere as a plain line now and then.
 
-    Nothing is read as markup, so users' names stay text.
+    Nothing is read as markup, so users' names stay text. Rich is imported late, to keep `--help`
+    quick.
     """
 
     def __init__(self, quiet: bool) -> None:
         """`quiet` leaves out results, which the caller will print as JSON."""
+        from rich.console import Console
+
         super().__init__(logging.INFO)
         for stream in sys.stdout, sys.stderr:
             if isinstance(stream, io.TextIOWrapper):  # a console may lack a letter of a map's name
                 stream.reconfigure(errors="backslashreplace")
-        plain = {"markup": False, "highlight": False, "emoji": False}
-        self.errors = Console(stderr=True, soft_wrap=True, **plain)  # type: ignore[arg-type]
+        plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+        self.errors = Console(stderr=True, soft_wrap=True, **plain)
         width = None if sys.stdout.isatty() else 200
-        self.output = Console(quiet=quiet, width=width, **plain)  # type: ignore[arg-type]
-        self.bar: Progress | None = None
+        self.output = Console(quiet=quiet, width=width, **plain)
+        self.bar: Any = None
         self.drawn_at = self.logged_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -54,6 +53,8 @@ class Display(logging.Handler):
             self.errors.print(record.getMessage(), style=style)
 
     def progress(self, share: float, text: str) -> None:
+        from rich.progress import BarColumn, Progress, TextColumn
+
         now = time.monotonic()
         if self.errors.is_terminal and now - self.drawn_at >= _LIVE_INTERVAL:
             self.drawn_at = now
@@ -69,19 +70,37 @@ class Display(logging.Handler):
             self.logged_at = now
             logger.info("%3.0f %%  %s", 100 * share, text, extra={"is_progress": True})
 
+    def count_episodes(self, done: int, count: int) -> None:
+        self.progress(done / count, f"{done}/{count} episodes")
+
     def say(self, text: str) -> None:
         self._clear()
         self.output.print(text, soft_wrap=True)
 
-    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
-        """`align` has `l` or `r` for each column."""
+    def table(self, grid: Sequence[Sequence[str]], align: str) -> None:
+        """Print a `grid` that starts with its headings. `align` has `l` or `r` for each column."""
+        from rich import box
+        from rich.table import Table
+        from rich.text import Text
+
         self._clear()
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        for heading, side in zip(headings, align, strict=True):
+        for heading, side in zip(grid[0], align, strict=True):
             table.add_column(Text(heading), justify="left" if side == "l" else "right")
-        for row in rows:
+        for row in grid[1:]:
             table.add_row(*map(Text, row))
         self.output.print(table)
+
+    def wide_table(self, grid: Sequence[Sequence[str]], align: str, optional: int = 0) -> None:
+        """Print a table without wrapping or cutting any number to fit a narrow terminal.
+
+        Columns that do not fit go to a further table, unless they are among the last `optional`.
+        """
+        widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*grid, strict=True)]
+        fit = max(sum(total - 1 <= self.output.width for total in accumulate(widths)), 2)
+        self.table([row[:fit] for row in grid], align[:fit])
+        if fit < len(widths) - optional:
+            self.wide_table([[row[0], *row[fit:]] for row in grid], "l" + align[fit:], optional)
 
     def _clear(self) -> None:
         if self.bar is not None:

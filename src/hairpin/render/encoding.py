@@ -25,7 +25,7 @@ def check_video_file(path: Path) -> None:
 
 
 def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:
-    """`frames` are [height, width, 3], all of one size, to be played at `rate` a second.
+    """Encode RGB or RGBA `frames`, all of one size, to be played at `rate` a second.
 
     Each is encoded on another thread while the next is made, which may reuse the same array.
     """
@@ -41,7 +41,8 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: float) -> None:
         converter = VideoReformatter()
 
         def encode(pixels: Pixels) -> None:
-            picture = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")
+            layout = "rgb24" if pixels.shape[2] == 3 else "rgba"
+            picture = av.VideoFrame.from_numpy_buffer(pixels, format=layout)
             # The encoder's own, bilinear conversion would take longer than the encoding.
             picture = converter.reformat(picture, format="yuv420p", interpolation="AREA")
             container.mux(stream.encode(picture))

@@ -15,9 +15,15 @@ from PIL import ExifTags, Image
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.files import replacing
-from hairpin.maps.geometry import interpolate, left_normals, stations, tangents
-from hairpin.maps.scene import AgentKind, EdgeKind, Lane, LaneKind, Light, Log, MarkingKind, Scene
-from hairpin.maps.track import smooth_lane
+from hairpin.maps.geometry import interpolate, stations, tangents
+from hairpin.maps.scene import AgentKind, Lane, Log, Scene
+from hairpin.render.map_layers import (
+    STOP_LINE_COLOURS,
+    Layer,
+    box_outlines,
+    map_layers,
+    scale_bar_length,
+)
 from hairpin.runs.outputs import MAKER
 
 MAX_PANELS = 36
@@ -26,29 +32,13 @@ _DOTS_PER_INCH = 150
 _LONGEST_NAME = 40
 
 _GROUND, _INK, _START, _CONE, _STOP = "#eef2e8", "#22262b", "#1465d8", "#ff7a00", "#c81e1e"
-_SURFACES = {LaneKind.SIDEWALK: "#cfcac0", LaneKind.BIKE: "#8fae98", LaneKind.DRIVING: "#80868f"}
-_EDGES = {EdgeKind.BOUNDARY: _INK, EdgeKind.BARRIER: "#8a5a2b"}
-_DASHES = (0, (10, 10))
-_PAINTS = {
-    MarkingKind.SOLID_WHITE: ("white", "solid"),
-    MarkingKind.BROKEN_WHITE: ("white", _DASHES),
-    MarkingKind.SOLID_YELLOW: ("#ffd53d", "solid"),
-    MarkingKind.BROKEN_YELLOW: ("#ffd53d", _DASHES),
-    MarkingKind.KERB: ("#e03131", "solid"),
-    MarkingKind.START_LINE: ("white", "solid"),
-}
-_LIGHTS = {
-    Light.UNKNOWN: "white",
-    Light.GREEN: "#22c55e",
-    Light.YELLOW: "#facc15",
-    Light.RED: "#ef4444",
-}
 _AGENTS = {
     AgentKind.VEHICLE: "#1465d8",
     AgentKind.PEDESTRIAN: "#d6249f",
     AgentKind.CYCLIST: "#00a5a5",
 }
 _RECORDER = "#ff9500"
+_POINTED_BOX = np.array([(-1, -1), (0.7, -1), (1, 0), (0.7, 1), (-1, 1)]) / 2
 
 
 def plot_scenes(scenes: Sequence[Scene], path: Path) -> None:
@@ -92,13 +82,13 @@ def draw_scenes(scenes: Sequence[Scene]) -> Figure:
 
 
 def _draw_scene(axes: Axes, scene: Scene, inches: float) -> None:
-    lanes = [smooth_lane(lane) for lane in scene.lanes] if scene.is_track else list(scene.lanes)
     span = _frame(axes, scene)
     metre = 72 * inches / span  # in points, the unit of line widths and markers
-    _draw_road(axes, scene, lanes, metre)
+    for layer in map_layers(scene):
+        _draw_layer(axes, layer, metre)
     _draw_controls(axes, scene, metre)
     if scene.is_track:
-        _draw_start(axes, lanes[0], span)
+        _draw_start(axes, scene.lanes[0], span)
     if scene.log is not None:
         _draw_log(axes, scene.log)
     _draw_scale(axes, span)
@@ -120,33 +110,19 @@ def _frame(axes: Axes, scene: Scene) -> float:
     return span
 
 
-def _draw_road(axes: Axes, scene: Scene, lanes: list[Lane], metre: float) -> None:
-    for kind, colour in _SURFACES.items():
-        outlines = [lane_outline(lane) for lane in lanes if lane.kind == kind]
-        _fill(axes, outlines, color=colour, linewidth=0.3)
-    _fill(axes, [walk.outline for walk in scene.crosswalks], color="white", alpha=0.55, linewidth=0)
-    for edge_kind, colour in _EDGES.items():
-        lines = [edge.points for edge in scene.edges if edge.kind == edge_kind]
-        _stroke(axes, lines, color=colour, linewidth=np.clip(0.4 * metre, 0.25, 1.0))
-    for paint, (colour, style) in _PAINTS.items():
-        markings = [marking for marking in scene.markings if marking.kind == paint]
-        if markings:
-            lines = [marking.points for marking in markings]
-            widths = [max(marking.width * metre, 0.2) for marking in markings]
-            _stroke(axes, lines, color=colour, linewidth=widths, linestyle=style)
-
-
-def lane_outline(lane: Lane) -> Floats:
-    normals = left_normals(lane.centre, lane.closed)
-    left = lane.centre + lane.left_width[:, None] * normals
-    right = lane.centre - lane.right_width[:, None] * normals
-    if lane.closed:
-        left, right = np.vstack([left, left[:1]]), np.vstack([right, right[:1]])
-    return np.vstack([left, right[::-1]])
+def _draw_layer(axes: Axes, layer: Layer, metre: float) -> None:
+    if not layer.width:
+        _fill(axes, layer.lines, color=layer.colour, linewidth=0.3)
+        return
+    dashes = (0, (layer.dash, layer.dash)) if layer.dash else "solid"
+    width = np.clip(layer.width * metre, 0.25, 1.0 if layer.name.startswith("edge") else None)
+    if layer.gap_colour:
+        _stroke(axes, layer.lines, color=layer.gap_colour, linewidth=width)
+    _stroke(axes, layer.lines, color=layer.colour, linewidth=width, linestyle=dashes)
 
 
 def _draw_controls(axes: Axes, scene: Scene, metre: float) -> None:
-    """Stop signs, signals in their first logged colour, and cones."""
+    """Mark stop signs, signals in their first logged colour, and cones, visibly at any scale."""
 
     def mark(points: Sequence[Any], marker: str, colours: str | list[str]) -> None:
         x, y = np.reshape(points, (-1, 2)).T
@@ -157,9 +133,9 @@ def _draw_controls(axes: Axes, scene: Scene, metre: float) -> None:
         centre = scene.lanes[lane].centre
         return interpolate(np.array([station]), stations(centre), centre)
 
-    lights = [Light.UNKNOWN if s.states is None else Light(s.states[0]) for s in scene.signals]
+    lights = [STOP_LINE_COLOURS[0 if s.states is None else s.states[0]] for s in scene.signals]
     mark([place(sign.lane, sign.station) for sign in scene.stop_signs], "s", _STOP)
-    mark([place(s.lane, s.station) for s in scene.signals], "o", [_LIGHTS[c] for c in lights])
+    mark([place(s.lane, s.station) for s in scene.signals], "o", lights)
     mark([(cone.x, cone.y) for cone in scene.cones], "^", _CONE)
 
 
@@ -171,27 +147,20 @@ def _draw_start(axes: Axes, lane: Lane, span: float) -> None:
 
 
 def _draw_log(axes: Axes, log: Log) -> None:
-    """Each agent's path, and its box where it is first seen: faint if that is after the start."""
+    """Draw each agent's path, and its box where it first appears: faintly if that is late."""
     seen = np.flatnonzero(log.valid.any(axis=1)).tolist()
     colours = [_RECORDER if i == log.recorder else _AGENTS[AgentKind(log.kinds[i])] for i in seen]
     paths = [log.positions[agent, log.valid[agent], :2] for agent in seen]
     _stroke(axes, paths, color=colours, linewidth=0.6, alpha=0.7, zorder=3)
-    boxes = [_box(log, agent, int(log.valid[agent].argmax())) for agent in seen]
+    first = seen, log.valid[seen].argmax(axis=1)
+    poses = log.positions[first][:, :2], log.headings[first]
+    boxes = list(box_outlines(*poses, log.sizes[seen, :2], _POINTED_BOX))
     fills = [to_rgba(c, 1 if log.valid[i, 0] else 0.3) for i, c in zip(seen, colours, strict=True)]
     _fill(axes, boxes, facecolor=fills, edgecolor="white", linewidth=0.2, zorder=4)
 
 
-def _box(log: Log, agent: int, step: int) -> Floats:
-    """[5, 2] outline, with a point at the front."""
-    corners = np.array([(-1, -1), (0.7, -1), (1, 0), (0.7, 1), (-1, 1)]) * log.sizes[agent, :2] / 2
-    cos, sin = np.cos(log.headings[agent, step]), np.sin(log.headings[agent, step])
-    outline: Floats = log.positions[agent, step, :2] + corners @ [(cos, sin), (-sin, cos)]
-    return outline
-
-
 def _draw_scale(axes: Axes, span: float) -> None:
-    decade = 10 ** math.floor(math.log10(span / 4))
-    metres = max(step * decade for step in (1, 2, 5) if step * decade <= span / 4)
+    metres = scale_bar_length(span / 4)
     end = 0.03 + metres / span
     axes.plot([0.03, end], [0.03, 0.03], color=_INK, linewidth=2, transform=axes.transAxes)
     label = f"{metres:,g} m"

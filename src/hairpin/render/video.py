@@ -10,7 +10,7 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 
-from hairpin.arrays import Floats, Pixels
+from hairpin.arrays import Pixels
 from hairpin.config.env import EnvSettings
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.config.video import VideoSettings
@@ -19,7 +19,6 @@ from hairpin.errors import InputError
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Decision, Policy
-from hairpin.policy.neural import NetworkPolicy
 from hairpin.render.dashboard import FAULTS, TILE_WIDTH, Dashboard, first_failure
 from hairpin.render.encoding import write_video
 from hairpin.runs.records import EpisodeRecord, joint_actions
@@ -32,25 +31,22 @@ _PANEL_SECONDS = 0.2  # between readings in a grid, where more could not be take
 
 class Clip(NamedTuple):
     followed: EpisodeRecord
-    together: Sequence[EpisodeRecord]
-    """All the agents of its episode."""
+    together: Sequence[EpisodeRecord]  # all the agents of its episode
 
     def steps(self, seconds: float | None, step_seconds: float) -> range:
-        """Those to be shown."""
+        """Choose the steps to show: `seconds` up to just after a failure, or else the first."""
         length = len(self.followed.actions)
         if seconds is None:
             return range(length)
-        count, failure = (
-            math.ceil(min(seconds / step_seconds, length)),
-            first_failure(self.followed),
-        )
+        count = math.ceil(min(seconds / step_seconds, length))
+        failure = first_failure(self.followed)
         after = min(round(_SECONDS_AFTER_FAILURE / step_seconds), count // 3)
         stop = count if failure is None else min(max(failure + 1 + after, count), length)
         return range(stop - count, stop)
 
 
 def most_telling(together: Sequence[EpisodeRecord]) -> EpisodeRecord:
-    """Of the agents of one episode, the first to fail, or else the one that went furthest."""
+    """Choose the agent of an episode that failed first, or else the one that went furthest."""
 
     def rank(record: EpisodeRecord) -> tuple[float, float]:
         failure = first_failure(record)
@@ -60,7 +56,7 @@ def most_telling(together: Sequence[EpisodeRecord]) -> EpisodeRecord:
 
 
 def choose_clips(records: Sequence[EpisodeRecord], most: int) -> list[Clip]:
-    """Infractions, then other failures. The last of several goes to a clean one, if any."""
+    """Choose infractions, then other failures, and as the last of several any clean episode."""
     episodes = defaultdict(list)
     for record in records:
         episodes[record.episode].append(record)
@@ -79,15 +75,15 @@ def render_driving(
     settings: VideoSettings,
     policy: Policy | None = None,
 ) -> None:
-    """The recorded actions drive. `policy` only gives distributions, values and waypoints."""
+    """Replay clips side by side. `policy` only gives distributions, values and waypoints."""
     by_content = {entry.fingerprint: entry for entry in entries_of(scenes)}
     shown = LazyScenes(by_content[clip.followed.fingerprint] for clip in clips)
-    cropped = isinstance(policy, NetworkPolicy) and policy.view == sim_settings.camera.view
+    cropped = policy is not None and policy.view == sim_settings.camera.view
     with Simulator(shown, sim_settings, worlds=len(clips), threads=1, policy_frames=cropped) as sim:
-        write_video(path, _Showing(sim, clips, settings, policy).frames(), 1 / sim.step_seconds)
+        write_video(path, _TiledReplay(sim, clips, settings, policy).frames(), 1 / sim.step_seconds)
 
 
-class _Showing:
+class _TiledReplay:
     """Replays one clip in each world of a simulator."""
 
     def __init__(
@@ -98,27 +94,31 @@ class _Showing:
         self.spans = [clip.steps(settings.seconds, sim.step_seconds) for clip in clips]
         zoom = (settings.tile_width or TILE_WIDTH * (1 + (len(clips) == 1))) / TILE_WIDTH
         self.tiles = [Dashboard(sim, w, x.followed, settings, zoom) for w, x in enumerate(clips)]
-        # A network can be asked about a few agents. Other policies may read the whole simulator.
         followed, everyone = [tile.agent for tile in self.tiles], list(range(sim.num_agents))
-        self.asked = followed if isinstance(policy, NetworkPolicy) else everyone
+        self.asked = followed if policy and policy.only_observes else everyone
         self.memory = np.zeros((len(self.asked), policy.state_size if policy else 0), np.float32)
         if policy:
             policy.bind(sim)
 
     def frames(self) -> Iterator[Pixels]:
-        """The same array each time. A tile that has finished keeps its last picture."""
+        """Yield RGBA, in the same array each time. A finished tile keeps its last picture."""
         columns, (height, width) = math.ceil(math.sqrt(len(self.tiles))), self.tiles[0].shape
         rows = math.ceil(len(self.tiles) / columns)
-        frame = np.zeros((rows * height, columns * width, 3), np.uint8)
-        cells = frame.reshape(rows, height, columns, width, 3).swapaxes(1, 2)
+        frame = np.zeros((rows * height, columns * width, 4), np.uint8)
+        cells = frame.reshape(rows, height, columns, width, 4).swapaxes(1, 2)
         pause = max(round(_PANEL_SECONDS / self.sim.step_seconds), 1) if columns > 1 else 1
-        self._wind_forward()
+        self._skip_to_clips()
         for count in range(max(map(len, self.spans))):
             playing = [w for w, span in enumerate(self.spans) if count < len(span)]
             indices = [span.start + count for span in self.spans]
-            fresh = [w for w in playing if count % pause == 0 or self.tiles[w].is_news(indices[w])]
+            fresh = [
+                w for w in playing if count % pause == 0 or self.tiles[w].is_eventful(indices[w])
+            ]
             decision = self._decide() if fresh or self.memory.size else None
-            plans = self._plans()
+            policy = self.policy
+            plans = (
+                policy.waypoints(self._observations()) if policy and policy.waypoint_times else {}
+            )
             for world in playing:
                 tile, own = self.tiles[world], {name: x[world] for name, x in plans.items()}
                 tile.show_world(self.step, indices[world], own)
@@ -127,16 +127,16 @@ class _Showing:
             self._advance(indices)
             for world in playing:
                 tile = self.tiles[world]
-                earned = tile.earn(self.step)
+                earned = tile.add_rewards(self.step)
                 if world in fresh:
-                    tile.panel.show_rewards(earned, tile.earned)
+                    tile.panel.show_rewards(earned, tile.returns)
                 if indices[world] == len(tile.record.actions) - 1:
                     tile.show_outcome()
                 tile.copy_to(cells[divmod(world, columns)], with_panel=world in fresh)
             yield frame
         yield from [frame] * round(_SECONDS_HELD / self.sim.step_seconds)
 
-    def _wind_forward(self) -> None:
+    def _skip_to_clips(self) -> None:
         """Bring each world, and the policy's memory of it, to the first step of its clip."""
         worlds, memory = self.sim.snapshot(), self.memory.copy()
         asked_in = np.array(self.asked) // self.sim.task.slots
@@ -146,7 +146,7 @@ class _Showing:
             self._advance([index] * len(self.clips))
             for world, span in enumerate(self.spans):
                 if index < span.start:
-                    self.tiles[world].earn(self.step)
+                    self.tiles[world].add_rewards(self.step)
                 if index + 1 == span.start:
                     worlds[world] = self.sim.snapshot()[world]
                     memory[asked_in == world] = self.memory[asked_in == world]
@@ -155,19 +155,13 @@ class _Showing:
     def _decide(self) -> Decision | None:
         if self.policy is None:
             return None
-        decision = self.policy.forward(self._seen(), self.memory)
+        decision = self.policy.forward(self._observations(), self.memory)
         self.memory = decision.state
         # Imitation leaves the value head as it was first drawn.
         is_cloned = (self.policy.setup or {}).get("algorithm") == "imitate"
         return replace(decision, value=None) if is_cloned else decision
 
-    def _plans(self) -> dict[str, Floats]:
-        policy = self.policy
-        if isinstance(policy, NetworkPolicy) and policy.network.settings.waypoints.count:
-            return policy.waypoints(self._seen())
-        return {}
-
-    def _seen(self) -> Observation:
+    def _observations(self) -> Observation:
         return {key: rows[self.asked] for key, rows in self.step.obs.items()}
 
     def _advance(self, indices: Sequence[int]) -> None:

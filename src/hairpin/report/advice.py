@@ -1,4 +1,4 @@
-"""Warnings that the curves and figures of a run give grounds for."""
+"""Warnings that the curves and metrics of a run give grounds for."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hairpin.arrays import Floats
-from hairpin.report.data import Curve, Summary
-from hairpin.report.wording import amount, counted
+from hairpin.report.curves import Curve
+from hairpin.report.wording import Summary, amount, plural
 
 Curves = Mapping[str, Curve]
 
@@ -121,7 +121,7 @@ def no_learning(curves: Curves) -> Advice | None:
 
 
 def generalisation_gap(summary: Summary) -> Advice | None:
-    """When the difference exceeds its own margin, by Newcombe's rule for two intervals."""
+    """Warn when the difference exceeds its own margin, by Newcombe's rule for two intervals."""
     familiar = (summary.get("training_maps") or {"metrics": {}})["metrics"]
     for name, sign in (("success", 1), ("infractions_per_km", -1)):
         if name not in familiar or name not in summary["metrics"]:
@@ -173,9 +173,9 @@ def skipped_jobs(curves: Curves) -> Advice | None:
     )
 
 
-def _jobs_logged_as(fate: str, curves: Curves) -> str:
-    counts = {name: int(c.values.sum()) for name, c in curves.items() if name.endswith(f"/{fate}")}
-    return ", ".join(f"{x.split('/')[0]} ({counted(n, 'time')})" for x, n in counts.items() if n)
+def _jobs_logged_as(how: str, curves: Curves) -> str:
+    counts = {name: int(c.values.sum()) for name, c in curves.items() if name.endswith(f"/{how}")}
+    return ", ".join(f"{x.split('/')[0]} ({plural(n, 'time')})" for x, n in counts.items() if n)
 
 
 def _long_enough(curves: Curves, name: str) -> Curve | None:
@@ -183,18 +183,18 @@ def _long_enough(curves: Curves, name: str) -> Curve | None:
 
 
 def _success_and_return(curves: Curves) -> list[tuple[Curve, Curve]]:
-    """Of validation where it has enough episodes to trust, and of training, smoothed."""
+    """List those of validation, if it has enough episodes to trust, and those of training."""
     pairs = []
     if {"validation/success", "validation/return", "validation/episodes"} <= set(curves):
         success, returns = curves["validation/success"], curves["validation/return"]
         if curves["validation/episodes"].values.min() >= 50:
             pairs.append((success, returns))
     if (rate := _long_enough(curves, "rollout/success_rate")) and "rollout/ep_rew_mean" in curves:
-        pairs.append((_smoothed(rate), _smoothed(curves["rollout/ep_rew_mean"])))
+        pairs.append((_smooth(rate), _smooth(curves["rollout/ep_rew_mean"])))
     return pairs
 
 
-def _smoothed(curve: Curve) -> Curve:
+def _smooth(curve: Curve) -> Curve:
     def means(values: Floats) -> Floats:
         return np.array([part.mean() for part in np.array_split(values, min(len(values), 10))])
 

@@ -1,14 +1,14 @@
-"""Logged figures as curves, and the charts that overlay them."""
+"""Logged metrics as curves, and the charts that overlay them."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hairpin.arrays import Floats
 from hairpin.evaluation.metrics import METRICS
-from hairpin.report.data import Curve
 from hairpin.report.wording import is_share, metric_title
 
 MOST_POINTS = 240
@@ -45,11 +45,16 @@ _COUNTERS = (
     *("episodes", "failed", "skipped", "iterations", "n_updates"),
     *("seconds", "time_elapsed", "total_timesteps"),
 )
-_FILMED = "render/"  # the few episodes of a video are no measurement
+_VIDEO_JOB = "render/"  # the few episodes of a video are no measurement
+
+
+class Curve(NamedTuple):
+    steps: Floats  # [n], rising
+    values: Floats  # [n]
 
 
 def curves_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
-    """Rows may come in any order. Of two figures for one step, the later stands."""
+    """Rows may come in any order. Of two values for one step, the later stands."""
     found: dict[str, dict[float, float]] = defaultdict(dict)
     for row in rows:
         for name, value in row.items():
@@ -58,30 +63,30 @@ def curves_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
     return {name: Curve(*np.array(sorted(each.items()), float).T) for name, each in found.items()}
 
 
-def thinned(curve: Curve) -> Curve:
-    """The ends, and the lowest and highest point of each stretch, so that no spike is lost."""
+def downsample(curve: Curve) -> Curve:
+    """Keep the ends and the extremes of each stretch, so that no spike is lost."""
     count = len(curve.steps)
     if count <= MOST_POINTS:
         return curve
-    kept = {0, count - 1}
+    chosen = {0, count - 1}
     for stretch in np.array_split(np.arange(count), MOST_POINTS // 2 - 1):
         values = curve.values[stretch]
-        kept |= {stretch[values.argmin()], stretch[values.argmax()]}
-    return Curve(curve.steps[sorted(kept)], curve.values[sorted(kept)])
+        chosen |= {stretch[values.argmin()], stretch[values.argmax()]}
+    return Curve(curve.steps[sorted(chosen)], curve.values[sorted(chosen)])
 
 
 def charts(runs: Sequence[Mapping[str, Curve]], apart: bool = False) -> list[dict[str, Any]]:
-    """One for each quantity, with a line for each run and each source of it.
+    """Chart each quantity, with a line for each run and each source of it.
 
-    Sums over training's episodes are kept `apart` where these are unlike validation's.
+    Sums over training's episodes are charted `apart` where these are unlike validation's.
     """
     lines = defaultdict(list)
     for run, curves in enumerate(runs):
         for name, curve in curves.items():
-            if name.rpartition("/")[2] in _COUNTERS or name.startswith(_FILMED):
+            if name.rpartition("/")[2] in _COUNTERS or name.startswith(_VIDEO_JOB):
                 continue
             quantity, source = (name, "training") if apart and name in _SUMS else _classify(name)
-            steps, values = thinned(curve)
+            steps, values = downsample(curve)
             sign = -1 if name == "train/entropy_loss" else 1
             points = {"x": steps.astype(int).tolist(), "y": significant(sign * values)}
             lines[quantity].append({"run": run, "source": source, **points})
@@ -109,13 +114,13 @@ def significant(values: Iterable[float]) -> list[float | None]:
 
 
 def _says_little(quantity: str, lines: Sequence[Mapping[str, Any]]) -> bool:
-    """One point, or a flat line. But that success never moves is news."""
+    """Say whether a chart is one point or a flat line. That success never moves is news, though."""
     values = [y for line in lines for y in line["y"]]
     return len(values if quantity == "success" else set(values)) == 1
 
 
 def _classify(name: str) -> tuple[str, str]:
-    """The quantity, and where it was measured."""
+    """Return the quantity that a curve shows, and where it was measured."""
     prefix, _, metric = name.partition("/")
     if name == "train/entropy_loss":
         return "entropy", "training"

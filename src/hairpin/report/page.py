@@ -1,112 +1,58 @@
-"""The report: one HTML page that needs no other file and makes no request."""
+"""The page on one or more runs: one HTML file that needs no other and makes no request."""
 
 import base64
 import hashlib
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
+import tomli_w
 from markupsafe import Markup
 
 from hairpin.config.env import is_address
+from hairpin.envs.remote import CANNOT_REPEAT
+from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS
-from hairpin.report import sweep_wording, wording
+from hairpin.formats import FORMAT
+from hairpin.report import wording
 from hairpin.report.advice import advise
-from hairpin.report.closing import closing_table
-from hairpin.report.curves import charts
-from hairpin.report.data import RunData, Summary, Weights
-from hairpin.report.effects import TIE_BREAKERS, effects, progress_chart
+from hairpin.report.curves import charts, curves_of
 from hairpin.report.episodes import Episodes
+from hairpin.report.headline import Result, RunResults
+from hairpin.report.playback import Playback, choose_episodes, replay_episodes
+from hairpin.report.wording import Summary
+from hairpin.sharing import FOLDER, shareable, shareable_command, shareable_text
+from hairpin.sim.simulator import Simulator
 
 _ASSETS = resources.files("hairpin.report") / "assets"
-_CHART_SCRIPTS = ("elements.js", "charts.js")
+_REPLAY_WORLDS = 32
 
 
-def render_page(runs: Sequence[RunData]) -> str:
-    views = [_view(run) for run in runs]
+def render_page(runs: Sequence[RunResults]) -> str:
+    names = _distinct_names([each.run.path for each in runs])
+    views = [_describe_run(run, name) for run, name in zip(runs, names, strict=True)]
+    # With [training.sim], the episodes of training are unlike those of validation.
+    apart = any(x.config.training.sim and x.config.env.capabilities.has_maps for x in runs)
     data = {
-        "runs": [run.name for run in runs],
-        "charts": charts([run.curves for run in runs], any(map(_trains_elsewhere, runs))),
+        "runs": names,
+        "charts": charts([view["curves"] for view in views], apart),
         "episodes": [view["table"] for view in views],
     }
-    return _render(
-        "page.html",
-        ("player.js", "table.js", "page.js"),
-        title=", ".join(run.name for run in runs),
-        runs=views,
-        data=data,
-        compared=wording.headline_metrics(*(run.evidence.summary for run in runs if run.evidence)),
+    compared = wording.headline_metrics(*(view["summary"] for view in views if view["summary"]))
+    scripts, title = ("player.js", "table.js", "page.js"), ", ".join(names)
+    return render_template(
+        "page.html", scripts, title=title, runs=views, data=data, compared=compared
     )
 
 
-def render_sweep(title: str, folder: str, sweep: sweep_wording.Sweep) -> str:
-    trials, metric = {each["number"]: each for each in sweep["trials"]}, sweep["metric"]
-    runs = [*sweep["trials"], *(run for each in sweep["finals"] for run in each["runs"])]
-    tested = (sweep["test"] or {}).get("champion") or {"metrics": {}}
-    scored = {name for each in trials.values() for name in each["metrics"]} - {metric}
-    found = effects(sweep)
-    drawn = [progress_chart(sweep), *(each["chart"] for each in found)]
-    return _render(
-        "sweep.html",
-        ("sweep.js",),
-        title=title,
-        folder=folder,
-        sweep=sweep,
-        told=sweep_wording,
-        trials=trials,
-        champion=trials.get(sweep["champion_trial"]),
-        board=sorted(trials.values(), key=lambda x: (not x["rank"], x["rank"] or 0, x["number"])),
-        failures=[each for each in runs if each["state"] == "failed"],
-        tie_breaker=next((name for name in TIE_BREAKERS if name in scored), None),
-        headline_metrics=wording.most_telling(tested["metrics"], [metric])[:2],
-        provenance=wording.provenance(
-            Weights(tested.get("weights_sha256")), tested.get("overrides")
-        ),
-        effects=found,
-        data={"share": wording.is_share(metric), "charts": drawn},
-    )
-
-
-def _trains_elsewhere(run: RunData) -> bool:
-    env = run.config["env"]["id"]
-    return bool(run.config["training"]["sim"]) and (not env or is_address(env))
-
-
-def _view(run: RunData) -> dict[str, Any]:
-    summary = run.evidence.summary if run.evidence else None
-    episodes = Episodes(run.evidence) if run.evidence and run.evidence.records else None
-    tested = run.evidence.name if run.evidence else None
-    replay = ["hairpin", "replay", f"{run.folder}/evaluations/{tested}", "--episode"]
-    env = (run.evidence.overrides if run.evidence else {}).get("env.id", run.config["env"]["id"])
-    can_replay = tested is not None and not is_address(env)
-    clock = run.curves.get("time/time_elapsed")
-    return vars(run) | {
-        "summary": summary,
-        "is_tested": tested is not None,
-        "other_evaluations": [each for each in run.evaluations if each.name != tested],
-        "test_command": shlex.join(["hairpin", "eval", run.folder]),
-        "job_notes": wording.job_notes(run.config["schedule"], run.curves),
-        "unlisted_failures": episodes.unlisted_failures if episodes else 0,
-        "advice": advise(run.curves, run.config, summary),
-        "closing": closing_table(run.conclusion) if run.conclusion else None,
-        "steps": int(clock.steps[-1]) if clock else 0,
-        "seconds": round(clock.values[-1]) if clock else 0,
-        "maps": episodes.maps() if episodes else [],
-        "outcomes": episodes.outcomes() if episodes else _recorded_outcomes(summary),
-        "top_speed": episodes.top_speed if episodes else None,
-        "table": episodes.table(shlex.join(replay) if can_replay else None) if episodes else None,
-    }
-
-
-def _recorded_outcomes(summary: Summary | None) -> dict[str, int]:
-    return {wording.outcome_name(k): n for k, n in summary["outcomes"].items()} if summary else {}
-
-
-def _render(template: str, scripts: Sequence[str], **content: Any) -> str:
+def render_template(template: str, scripts: Sequence[str], **content: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
+        loader=jinja2.FunctionLoader(_read_asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -115,14 +61,120 @@ def _render(template: str, scripts: Sequence[str], **content: Any) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     meanings = {name: metric.meaning for name, metric in METRICS.items()}
     environment.globals.update(words=wording, meanings=meanings)
-    script = "\n".join(map(_asset, [*_CHART_SCRIPTS, *scripts]))
+    script = "\n".join(map(_read_asset, ["elements.js", "charts.js", *scripts]))
     return environment.get_template(template).render(
-        style=Markup(_asset("page.css")),
+        style=Markup(_read_asset("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **content,
     )
 
 
-def _asset(name: str) -> str:
+def shareable_folder(path: Path) -> str:
+    return f"{FOLDER}/{path.resolve().name}" if path.is_absolute() else path.as_posix()
+
+
+def _read_asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _describe_run(results: RunResults, name: str) -> dict[str, Any]:
+    """Gather all that the page is told about a run, without its secrets and absolute paths."""
+    run, config, facts = results.run, results.config, results.run.read_facts()
+    settings, folder = config.model_dump(mode="json"), shareable_folder(run.path)
+    clean = partial(shareable_text, settings=settings, paths=[run.path])
+
+    def clean_summary(summary: Summary) -> Summary:
+        texts: dict[str, Any] = {"notes": list(map(clean, summary.get("notes", [])))}
+        if "verdict" in summary:
+            gaps = list(map(clean, wording.gaps(summary)))
+            texts["verdict"] = summary["verdict"] | {"gaps": gaps}
+        return dict(shareable({**summary, **texts}))
+
+    def clean_result(x: Result) -> Result:
+        return replace(x, summary=clean_summary(x.summary), overrides=shareable(x.overrides))
+
+    curves = curves_of(run.read_metrics(results.problems.append))
+    headline = results.headline and clean_result(results.headline)
+    summary, test = (headline.summary, headline.stored) if headline else (None, None)
+    episodes, replay_command = None, None
+    if headline and headline.records:
+        episodes = Episodes(headline.records, _replay(results, headline))
+        if test and not is_address((headline.overrides or {}).get("env.id", config.env.id)):
+            stored = f"{folder}/evaluations/{test.folder.name}"
+            replay_command = shlex.join(["hairpin", "replay", stored, "--episode"])
+    final_metrics = results.read_optional(run.final_metrics_file)
+    stated = shareable(config.model_dump(mode="json", exclude_none=True))
+    command = facts.get("command") or shlex.join(["hairpin", "train", f"{folder}/config.toml"])
+    return {
+        "name": name,
+        "config": shareable(settings),
+        "config_text": tomli_w.dumps({"format": FORMAT} | stated),
+        "versions": facts.get("versions", {}),
+        "command": _clean_command(command, settings),
+        "test_command": shlex.join(["hairpin", "eval", folder]),
+        "finished": results.ranking["finished"] if results.ranking else run.best.exists(),
+        "best": results.best,
+        "curves": curves,
+        "headline": headline,
+        "summary": summary,
+        "is_tested": test is not None,
+        "other_evaluations": [clean_result(x) for k, x in results.evaluations.items() if k != test],
+        "final_metrics": final_metrics and clean_summary(final_metrics),
+        "advice": advise(curves, settings, summary),
+        "episodes": episodes,
+        "maps": episodes.maps() if episodes else [],
+        "table": episodes and episodes.table(replay_command),
+        "problems": list(dict.fromkeys(map(clean, results.problems))),
+    }
+
+
+def _replay(results: RunResults, headline: Result) -> Playback:
+    """Replay the episodes that the page has room for, and note whatever playback will lack."""
+    with results.noting_problems("There are no maps to show, and playback has actions only."):
+        config = results.config_of(headline)
+        if not config.env.capabilities.can_replay:
+            raise InputError(f"{CANNOT_REPEAT}.")
+        if not config.env.capabilities.has_maps:
+            return Playback()
+        results.check_trust(config)
+        episodes = choose_episodes(headline.records, config.sim.task == "race")
+        scenes = list(results.find_scenes(headline, [first for first, *_ in episodes]))
+        worlds, policy = min(len(episodes), _REPLAY_WORLDS), None
+        is_random = config.evaluation.sampled or bool(config.search.simulations)
+        with Simulator(scenes, config.sim, worlds=worlds, threads=1, policy_frames=True) as sim:
+            if results.config.algorithm != "imitate":  # which never trains the value head
+                with results.noting_problems("Playback has no values."):
+                    results.policy.bind(sim)
+                    policy = results.policy
+            playback = replay_episodes(sim, episodes, policy, is_random)
+        if changed := len({x.episode for x in playback.wanted if x not in playback.clips}):
+            results.problems.append(
+                f"{wording.plural(changed, 'episode')} did not play out as recorded, so playback "
+                "has actions only. The simulator or the processor differs from the one that drove. "
+                "Evaluate the run again."
+            )
+        elif policy and all(clip.values is None for clip in playback.clips.values()):
+            results.problems.append(
+                "Playback has no values, since the best checkpoint does not repeat these actions."
+            )
+        return playback
+    return Playback()
+
+
+def _clean_command(command: str, settings: Any) -> str:
+    """Hide a command's secrets and paths. One that has none stays as it was typed."""
+    try:
+        shared = shareable_command(command, settings)
+    except ValueError:  # an edit has left a quote open
+        return shareable_text(command, settings)
+    return command if shlex.split(shared) == shlex.split(command) else shared
+
+
+def _distinct_names(folders: Sequence[Path]) -> list[str]:
+    """Name folders, with as many of their parents as it takes to tell them apart."""
+    parts = [folder.resolve().parts[1:] for folder in folders]
+    depth = 1
+    while len({each[-depth:] for each in parts}) < len(set(parts)):
+        depth += 1
+    return [str(Path(*each[-depth:])) for each in parts]

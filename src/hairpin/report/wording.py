@@ -1,16 +1,18 @@
-"""Figures and verdicts in words."""
+"""Results in words, for the terminal and the page alike. Each is given as its JSON summary."""
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.verdict import parse_rule
-from hairpin.report.data import Evidence, Summary, Weights
+from hairpin.runs.records import EpisodeRecord
 
-Figure = Mapping[str, Any]
-"""`mean`, `low` and `high`, each of which may be None."""
+Summary = Mapping[str, Any]
+"""The `summary()` of an evaluation, a comparison or a sweep."""
+Estimate = Mapping[str, Any]
+"""A metric's `mean`, `low` and `high`, each of which may be None."""
 
 ABSENT = "\N{EN DASH}"
 _TITLES = {
@@ -30,7 +32,7 @@ _REASONS = {
     "fail": "The whole interval misses it.",
     "inconclusive": "The interval straddles it; more episodes or maps may settle it.",
 }
-_HEADLINE = (
+_MAIN_METRICS = (
     *("success", "pace", "driving_score", "realism", "collision", "offroad"),
     *("infractions_per_km", "speed", "return", "steps"),
 )
@@ -44,7 +46,7 @@ def is_share(metric: str) -> bool:
     return metric in METRICS and METRICS[metric].bounds == (0, 1)
 
 
-def counted(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
@@ -57,7 +59,18 @@ def duration(seconds: int) -> str:
     return f"{minutes:,} min {rest} s" if minutes else f"{rest} s"
 
 
+def number(value: float, like: float | None = None, sign: str = "") -> str:
+    """Write a value as a rule would, with the decimals that suit one the size of `like`."""
+    return f"{value:{sign}z.{3 if abs(value if like is None else like) < 10 else 1}f}"
+
+
+def number_interval(estimate: Estimate, like: float | None = None, sign: str = "") -> str:
+    ends, like = (estimate["low"], estimate["high"]), estimate["mean"] if like is None else like
+    return "unknown" if None in ends else " to ".join(number(end, like, sign) for end in ends)
+
+
 def amount(value: float | None, metric: str) -> str:
+    """Write a value for prose, where a share is a percentage."""
     if value is None:
         return ABSENT
     if is_share(metric):
@@ -68,21 +81,11 @@ def amount(value: float | None, metric: str) -> str:
     return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
-def setting(value: Any) -> str:
-    """A config value, with no more digits than the eye can use."""
-    if isinstance(value, float):
-        digits = 6 if 0.99 < value < 1 else 3  # discounts differ only after their nines
-        return f"{value:.{digits}g}".replace("e-0", "e-") if abs(value) < 999 else f"{value:.0f}"
-    if value is None:
-        return "unset"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def interval(figure: Figure, metric: str) -> str:
-    if figure["low"] is None or figure["high"] is None:
+def interval(estimate: Estimate, metric: str) -> str:
+    if estimate["low"] is None or estimate["high"] is None:
         return "no interval"
-    low = amount(figure["low"], metric).removesuffix("\N{NO-BREAK SPACE}%")
-    return f"{low} to {amount(figure['high'], metric)}"
+    low = amount(estimate["low"], metric).removesuffix("\N{NO-BREAK SPACE}%")
+    return f"{low} to {amount(estimate['high'], metric)}"
 
 
 def change(difference: float, metric: str) -> str:
@@ -91,9 +94,9 @@ def change(difference: float, metric: str) -> str:
     return sign + (size.replace("%", "points") if is_share(metric) else size)
 
 
-def change_interval(found: Figure, metric: str) -> str:
+def change_interval(found: Estimate, metric: str) -> str:
     if found["low"] is None or found["high"] is None:
-        return interval(found, metric)
+        return "no interval"
     ends = (change(found[end], metric).split("\N{NO-BREAK SPACE}")[0] for end in ("low", "high"))
     return " to ".join(ends)
 
@@ -102,38 +105,41 @@ def p_value(p: float) -> str:
     return ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
 
 
-def headline_metrics(*summaries: Summary) -> list[str]:
-    """Up to four: those that were judged, then the most telling."""
-    judged = [rule["metric"] for each in summaries for rule in each["verdict"]["requirements"]]
-    known = [name for each in summaries for name in _measured(each)]
-    return most_telling(known, judged)[:4]
+def setting(value: Any) -> str:
+    """Write a config value with no more digits than the eye can use."""
+    if isinstance(value, float):
+        digits = 6 if 0.99 < value < 1 else 3  # discounts differ only after their nines
+        return f"{value:.{digits}g}".replace("e-0", "e-") if abs(value) < 999 else f"{value:.0f}"
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _measured(summary: Summary) -> list[str]:
-    return [name for name, figure in summary["metrics"].items() if figure["mean"] is not None]
-
-
-def most_telling(known: Collection[str], first: Iterable[str]) -> list[str]:
-    return [name for name in dict.fromkeys([*first, *_HEADLINE, *known]) if name in known]
-
-
-def verdict_of(summary: Summary | None) -> str:
-    """`pass`, `fail`, `inconclusive`, or `none` where there was nothing to judge by."""
-    judged = summary is not None and summary["verdict"]["requirements"]
-    return summary["verdict"]["outcome"] if summary and judged else "none"
-
-
-def provenance(weights: Weights, overrides: Mapping[str, Any] | None) -> str:
-    """Name the weights and the overrides of a result."""
-    facts = ["the best"] * weights.is_best
-    facts += [] if weights.steps is None else [f"step {weights.steps:,}"]
-    facts += [f"SHA-256 {weights.sha256[:12]}"] if weights.sha256 else []
-    changed = "not recorded" if overrides is None else _assignments(overrides) or "none"
-    return f"Weights: {', '.join(facts) or 'not recorded'}. Overrides: {changed}."
-
-
-def _assignments(overrides: Mapping[str, Any]) -> str:
+def assignments(overrides: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} = {json.dumps(x, ensure_ascii=False)}" for key, x in overrides.items())
+
+
+def scope(summary: Summary, episode: str = "episode", kind: str | None = None) -> str:
+    """Count a result's episodes and maps. Unless `kind` names them, unseen maps are called so."""
+    kind = kind or ("map" if summary["seen_maps"] else "unseen map")
+    where = f" on {plural(summary['maps'], kind)}" if summary["maps"] else ""
+    return plural(summary["episodes"], episode) + where
+
+
+def headline_metrics(*summaries: Summary) -> list[str]:
+    """Choose up to four metrics: those that were judged, and then the main ones."""
+    judged = [rule["metric"] for each in summaries for rule in each["verdict"]["requirements"]]
+    known = [k for each in summaries for k, x in each["metrics"].items() if x["mean"] is not None]
+    return rank_metrics(known, judged)[:4]
+
+
+def rank_metrics(known: Collection[str], first: Iterable[str]) -> list[str]:
+    return [name for name in dict.fromkeys([*first, *_MAIN_METRICS, *known]) if name in known]
+
+
+def verdict_of(summary: Summary) -> str:
+    """Return `pass`, `fail`, `inconclusive`, or `none` where there was no rule to judge by."""
+    return summary["verdict"]["outcome"] if summary["verdict"]["requirements"] else "none"
 
 
 def gaps(summary: Summary) -> list[str]:
@@ -146,37 +152,23 @@ def notes(summary: Summary) -> list[str]:
     return [note for note in summary["notes"] if note not in gaps(summary)]
 
 
-def job_notes(schedule: Mapping[str, Any], logged: Collection[str]) -> list[str]:
-    """Name the overrides of the scheduled jobs that have curves."""
-    return [
-        f"The {name} job ran with {_assignments(job['overrides'])}."
-        for name, job in schedule.items()
-        if job["overrides"] and name != "render" and f"{name}/episodes" in logged
-    ]
-
-
-def finding(evidence: Evidence) -> str:
-    summary = evidence.summary
-    metrics, episodes = summary["metrics"], counted(summary["episodes"], "episode")
-    if evidence.kind == "validation":
-        kind = "validation map"
-    else:
-        kind = "map" if summary["seen_maps"] else "unseen map"
-    where = f" on {counted(summary['maps'], kind)}" if summary["maps"] else ""
-    if "success" in metrics and (outcomes := summary["outcomes"]):
-        unjudged = sum(record.success is None for record in evidence.records)
+def finding(summary: Summary, records: Sequence[EpisodeRecord], is_test: bool) -> str:
+    """State the main result of a test or a validation in one sentence."""
+    episodes = scope(summary, kind=None if is_test else "validation map")
+    if "success" in summary["metrics"] and (outcomes := summary["outcomes"]):
+        unjudged = sum(record.success is None for record in records)
         successes, agents = outcomes.get("success", 0), sum(outcomes.values()) - unjudged
         if agents != summary["episodes"] and summary["maps"]:
-            return f"{successes:,} of {agents:,} vehicles succeeded, in {episodes}{where}."
-        return f"It succeeded in {successes:,} of {episodes}{where}."
+            return f"{successes:,} of {agents:,} vehicles succeeded, in {episodes}."
+        return f"It succeeded in {successes:,} of {episodes}."
     for name in headline_metrics(summary)[:1]:
-        mean = amount(metrics[name]["mean"], name)
-        return f"{metric_title(name)}: {mean} over {episodes}{where}."
-    return f"It ran {episodes}{where}."
+        mean = amount(summary["metrics"][name]["mean"], name)
+        return f"{metric_title(name)}: {mean} over {episodes}."
+    return f"It ran {episodes}."
 
 
 def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
-    """A rule in words, and where its figure and threshold lie on a scale from 0 to 100."""
+    """Put a judged rule in words, and place its estimate and threshold on a scale of 0 to 100."""
     rule = parse_rule(judged["rule"])
     marks = {name: judged[name] for name in ("low", "mean", "high")} | {"threshold": rule.threshold}
     wanted = f"{_SIGNS[rule.sign]} {amount(rule.threshold, rule.metric)}"

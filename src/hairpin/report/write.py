@@ -1,35 +1,29 @@
-"""Gathering what run folders hold, finished or not, into one page."""
+"""Writing the report of runs or a sweep, and the video with which a run ends."""
 
 import logging
-import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
-
-import tomli_w
 
 from hairpin.config.schema import Config
+from hairpin.config.video import PANEL_WIDTH, WIDTH, VideoSettings
 from hairpin.errors import HairpinError, InputError
 from hairpin.files import write_atomically
-from hairpin.formats import FORMAT, read_json
 from hairpin.maps.scene import Scene
-from hairpin.report.curves import curves_of
-from hairpin.report.data import RunData, Summary
-from hairpin.report.final_video import ends_with_video, write_closing_video
-from hairpin.report.headline import Inquiry
-from hairpin.report.page import render_page, render_sweep
-from hairpin.report.sweep_sharing import shareable_sweep
-from hairpin.report.wording import gaps
+from hairpin.render import video
+from hairpin.report.headline import RunResults
+from hairpin.report.page import render_page
+from hairpin.report.sweep import render_sweep
+from hairpin.report.wording import Summary
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.outputs import check_output
 from hairpin.runs.sweep_folder import SweepFolder
-from hairpin.sharing import FOLDER, shareable, shareable_command, shareable_text
 
 logger = logging.getLogger("hairpin")
 
-REPORT = "report.html"
+REPORT, VIDEO = "report.html", "video.mp4"
+_FEWEST_SECONDS, _MOST_SECONDS = 2.0, 20.0
+_STEPS_A_SECOND = 10_000  # of a usual run, to tell its length from a budget of steps
+_SHARE_OF_RUN = 1 / 8  # a video is made some 5 times as fast as it plays, so this costs a run 3 %
 
 
 def write_report(
@@ -46,21 +40,17 @@ def write_report(
     sweeps = [sweep for run in folders if (sweep := SweepFolder(run.path)).exists]
     if sweeps and len(folders) > 1:
         raise InputError(f"{sweeps[0].path} is a sweep, which needs a page to itself.")
-    inquiries = [] if sweeps else [Inquiry(x, x.read_config(), trust_code) for x in folders]
+    results = [] if sweeps else [RunResults(x, x.read_config(), trust_code) for x in folders]
     page = Path(path or (folders[0].path / REPORT if len(folders) == 1 else REPORT)).expanduser()
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page}: the name of a report must end in .html.")
     if sweeps:
         return write_sweep_report(sweeps[0], sweeps[0].read_summary(), page)
-    return _write_on_runs(inquiries, page)
+    return _write_page(page, lambda: render_page(results))
 
 
 def write_sweep_report(sweep: SweepFolder, summary: Summary, page: Path | None = None) -> Path:
-    page = page or sweep.path / REPORT
-    check_output(page, "report")
-    config = read_json(sweep.definition_file).get("config", {})
-    shared = shareable_sweep(summary, config, [sweep.path])
-    return _write(page, render_sweep(sweep.path.resolve().name, _folder_name(sweep.path), shared))
+    return _write_page(page or sweep.path / REPORT, lambda: render_sweep(sweep, summary))
 
 
 def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence[Scene]) -> None:
@@ -68,13 +58,49 @@ def write_final_report(run: RunFolder, config: Config, validation_maps: Sequence
 
     No failure here may cost the run's result, nor may the video's cost the page.
     """
-    inquiry = Inquiry(run, config, True, validation_maps)
+    results = RunResults(run, config, True, validation_maps)
     try:
         if ends_with_video(config):
-            _attempt("video", partial(write_closing_video, inquiry))
-        _attempt("report", partial(_write_on_runs, [inquiry], run.path / REPORT))
+            _attempt("video", lambda: write_final_video(results))
+        _attempt("report", lambda: _write_page(run.path / REPORT, lambda: render_page([results])))
     except KeyboardInterrupt:
         logger.warning("The run is saved, without its report. `hairpin report` writes one.")
+
+
+def ends_with_video(config: Config) -> bool:
+    """Say whether a run ends with a video. A Gymnasium run does only if it schedules videos."""
+    can = config.env.capabilities
+    if not can.has_maps or "render" in config.schedule:
+        return "render" in config.jobs
+    return config.background.mode != "off" and can.can_replay
+
+
+def write_final_video(results: RunResults) -> Path:
+    """Show the headline's episodes. It runs here, since a background job could starve."""
+    headline = results.headline
+    if headline is None or not headline.records:
+        raise InputError("Its best checkpoint has been neither tested nor validated.")
+    check_output(path := results.run.path / VIDEO, "video")
+    config = results.config_of(headline)
+    if not config.env.capabilities.has_maps:
+        video.render_gym_env(path, headline.records[0], config.env)
+        return path
+    settings = video_settings(results.config)
+    clips = video.choose_clips(headline.records, settings.tiles)
+    scenes = results.find_scenes(headline, [clip.followed for clip in clips])
+    video.render_driving(path, clips, scenes, config.sim, settings, results.policy)
+    return path
+
+
+def video_settings(config: Config) -> VideoSettings:
+    """Keep the video in proportion to the run, in whatever the settings leave open."""
+    budget = 60 * config.minutes if config.minutes else (config.steps or 0) / _STEPS_A_SECOND
+    given, seconds = config.video, _SHARE_OF_RUN * budget
+    changes = {"seconds": given.seconds or min(max(seconds, _FEWEST_SECONDS), _MOST_SECONDS)}
+    has_default_layout = given.tiles == VideoSettings().tiles and given.tile_width is None
+    if seconds < _FEWEST_SECONDS and has_default_layout:
+        changes |= {"tiles": 1, "tile_width": WIDTH + PANEL_WIDTH}
+    return given.model_copy(update=changes)
 
 
 def _attempt(output: str, write: Callable[[], Path]) -> None:
@@ -86,72 +112,7 @@ def _attempt(output: str, write: Callable[[], Path]) -> None:
         logger.exception("The run is saved, without its %s.", output)
 
 
-def _write_on_runs(inquiries: Sequence[Inquiry], page: Path) -> Path:
+def _write_page(page: Path, render: Callable[[], str]) -> Path:
     check_output(page, "report")
-    names = _names([each.run for each in inquiries])
-    return _write(page, render_page([_gather(*x) for x in zip(inquiries, names, strict=True)]))
-
-
-def _write(page: Path, text: str) -> Path:
-    write_atomically(page, text.encode(errors="replace"))  # file names need not be Unicode
+    write_atomically(page, render().encode(errors="replace"))  # file names need not be Unicode
     return page
-
-
-def _gather(inquiry: Inquiry, name: str) -> RunData:
-    """All that the page is told passes through here, and loses its secrets and absolute paths."""
-    run, config, facts = inquiry.run, inquiry.config, inquiry.run.read_facts()
-    settings, folder = config.model_dump(mode="json"), _folder_name(run.path)
-    clean = partial(shareable_text, settings=settings, paths=[run.path])
-    rows, evidence = run.read_metrics(inquiry.gaps.append), inquiry.replayed_evidence()
-
-    def shared(summary: Summary) -> dict[str, Any]:
-        texts: dict[str, Any] = {"notes": list(map(clean, summary.get("notes", [])))}
-        if "verdict" in summary:
-            texts["verdict"] = summary["verdict"] | {"gaps": list(map(clean, gaps(summary)))}
-        return dict(shareable({**summary, **texts}))
-
-    stated = shareable(config.model_dump(mode="json", exclude_none=True))
-    command = facts.get("command") or shlex.join(["hairpin", "train", f"{folder}/config.toml"])
-    return RunData(
-        name=name,
-        folder=folder,
-        config=shareable(settings),
-        config_text=tomli_w.dumps({"format": FORMAT} | stated),
-        versions=facts.get("versions", {}),
-        command=_shared_command(command, settings),
-        curves=curves_of(rows),
-        finished=inquiry.finished,
-        best=inquiry.provenance.best,
-        evidence=evidence
-        and replace(
-            evidence, summary=shared(evidence.summary), overrides=shareable(evidence.overrides)
-        ),
-        evaluations=[
-            replace(each, summary=shared(each.summary), overrides=shareable(each.overrides))
-            for each in inquiry.evaluations.values()
-        ],
-        conclusion=(conclusion := inquiry.conclusion) and shared(conclusion),
-        gaps=list(dict.fromkeys(map(clean, inquiry.gaps))),
-    )
-
-
-def _shared_command(command: str, settings: Any) -> str:
-    """A command with nothing to hide stays as it was typed."""
-    try:
-        shared = shareable_command(command, settings)
-    except ValueError:  # an edit has left a quote open
-        return shareable_text(command, settings)
-    return command if shlex.split(shared) == shlex.split(command) else shared
-
-
-def _folder_name(path: Path) -> str:
-    return f"{FOLDER}/{path.resolve().name}" if path.is_absolute() else path.as_posix()
-
-
-def _names(runs: Sequence[RunFolder]) -> list[str]:
-    """The folders' names, with as many of their parents as it takes to tell them apart."""
-    parts = [run.path.resolve().parts[1:] for run in runs]
-    depth = 1
-    while len({each[-depth:] for each in parts}) < len(set(parts)):
-        depth += 1
-    return [str(Path(*each[-depth:])) for each in parts]

@@ -9,7 +9,7 @@ from typing import Any
 from hairpin.config.base import value_at
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.statistics import ALPHA
-from hairpin.report.effects import TIE_BREAKERS
+from hairpin.report.sweep import TIE_BREAKERS
 from hairpin.sharing import shareable, shareable_command
 from hairpin.sweeps.plan import Plan
 from hairpin.sweeps.space import History

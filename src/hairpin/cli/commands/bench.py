@@ -2,10 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
+from hairpin.cli.display import Display
 
 _NAMES = (
     "a sensor (camera, lidar, vector, points, birdview), a preset's learner (race, traffic, "
@@ -23,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--onnx", metavar="FILE", type=Path, help="for laps: a pilot from `hairpin export`")
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+def run(display: Display, **options: Any) -> dict[str, Any]:
     from hairpin.bench import run_benchmarks
 
-    results = run_benchmarks(options.name, options.seconds, options.maps, options.onnx)
+    results = run_benchmarks(**options)
     rows = [(x.name, f"{x.value:,.{(x.value < 100) + (x.value < 10)}f}", x.unit) for x in results]
-    display.table(("benchmark", "result", ""), rows, "lrl")
+    display.table([("benchmark", "result", ""), *rows], "lrl")
     return {"benchmarks": {x.name: {"value": x.value, "unit": x.unit} for x in results}}

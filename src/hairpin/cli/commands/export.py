@@ -2,12 +2,10 @@
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hairpin.cli.arguments import add_convention_flag, add_trust_flag
-
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
+from hairpin.cli.display import Display
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_flag(parser)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+def run(display: Display, policy: str, convention: Any, **options: Any) -> dict[str, Any]:
     from hairpin.integrations.onnx.export import export
     from hairpin.loading.policies import load_policy
 
-    trust_code = options.trust_code
-    policy = load_policy(options.policy, trust_code=trust_code, convention=options.convention)
-    result = export(policy, options.onnx, setup=options.setup, trust_code=trust_code)
+    loaded = load_policy(policy, trust_code=options["trust_code"], convention=convention)
+    result = export(loaded, **options)
     inputs = ", ".join(f"{key} {list(shape)}" for key, shape in result.inputs.items())
     display.say(f"Wrote {result.onnx}, which takes {inputs}.")
     display.say(

@@ -4,11 +4,12 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hairpin.cli.arguments import accept_settings
+from hairpin.cli.display import Display
 from hairpin.errors import InputError
 from hairpin.runs.outputs import check_output
 
 if TYPE_CHECKING:
-    from hairpin.cli.display import Display
     from hairpin.maps.scene import Scene
 
 _GENERATORS = {"generated": None} | {f"generated-{x}": x for x in ("donkey", "towns", "logs")}
@@ -16,8 +17,9 @@ _ADDRESS = "donkey://HOST:PORT/SCENE"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Readers' settings are given as --maps.key VALUE, such as --maps.width 9."
-    parser.set_defaults(overrides={})
+    accept_settings(
+        parser, "Readers' settings are given as --maps.key VALUE, such as --maps.width 9."
+    )
     add = parser.add_argument
     generated = (
         "generated:N for N tracks, generated-donkey:N, generated-towns:N or generated-logs:N"
@@ -27,21 +29,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save", metavar="FILE", help="write a Donkey simulator's track as a CSV map")
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    if options.save and (len(options.paths) > 1 or "://" not in options.paths[0]):
+def run(
+    display: Display,
+    paths: list[str],
+    plot: str | None,
+    save: str | None,
+    overrides: dict[str, Any],
+) -> dict[str, Any]:
+    if save and (len(paths) > 1 or "://" not in paths[0]):
         raise InputError(f"--save takes the track of one simulator, named as {_ADDRESS}.")
-    outputs = [Path(path) for path in (options.plot, options.save) if path]
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise InputError(f"The plot and the track cannot both be {options.save}.")
-    if options.plot:
-        check_output(Path(options.plot), "plot")
-    if options.save:
-        check_output(Path(options.save), "track")
-    scenes = _scenes(options.paths, options.overrides)
-    if options.save:
+    if plot and save and Path(plot).resolve() == Path(save).resolve():
+        raise InputError(f"The plot and the track cannot both be {save}.")
+    if plot:
+        check_output(Path(plot), "plot")
+    if save:
+        check_output(Path(save), "track")
+    scenes = _load_scenes(paths, overrides)
+    if save:
         from hairpin.integrations.donkey.tracks import save_track
 
-        save_track(scenes[0], Path(options.save))
+        save_track(scenes[0], Path(save))
     described = [
         {
             "name": scene.name,
@@ -54,26 +61,26 @@ def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
         }
         for scene in scenes
     ]
-    if options.plot:
+    if plot:
         from hairpin.render.map_plot import plot_scenes
 
-        plot_scenes(scenes, Path(options.plot))
+        plot_scenes(scenes, Path(plot))
     rows = [
         [*(str(row[key]) for key in ("name", "format", "lanes", "objects")), f"{scene.length:,.0f}"]
         for row, scene in zip(described, scenes, strict=True)
     ]
-    display.table(("name", "format", "lanes", "objects", "length, m"), rows, "llrrr")
+    display.table([("name", "format", "lanes", "objects", "length, m"), *rows], "llrrr")
     for scene in scenes:
         for notice in scene.notices:
             display.errors.print(f"{scene.name}: {notice}")
-    if options.plot:
-        display.say(f"Plot: {options.plot}")
-    if options.save:
-        display.say(f"Track: {options.save} (fingerprint {scenes[0].fingerprint})")
+    if plot:
+        display.say(f"Plot: {plot}")
+    if save:
+        display.say(f"Track: {save} (fingerprint {scenes[0].fingerprint})")
     return {"scenes": described}
 
 
-def _scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
+def _load_scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
     from hairpin.config.base import Settings, nested, validate
     from hairpin.config.env import RemoteSettings, is_address
     from hairpin.config.maps import MapSettings

@@ -1,18 +1,15 @@
 """Play a recorded episode again, exactly, as a video."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import hairpin
-from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
-
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
+from hairpin.cli.arguments import accept_settings, add_trust_flag, whole_number
+from hairpin.cli.display import Display
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = SETTINGS_HELP
-    parser.set_defaults(overrides={})
+    accept_settings(parser)
     add = parser.add_argument
     sources = "a run (its latest evaluation, or else its validation), an evaluation, or records"
     add("run", metavar="RUN", help=sources)
@@ -24,10 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_flag(parser)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = "agent video maps setup overrides trust_code"
-    given = {name: getattr(options, name) for name in names.split()}
-    result = hairpin.replay(options.run, options.episode, **given)
+def run(display: Display, **options: Any) -> dict[str, Any]:
+    result = hairpin.replay(**options)
     record, steps = result.record, len(result.record.actions)
     place = f" on {record.scene}" if record.scene else ""
     display.say(f"Episode {record.episode}{place} of {result.source}")

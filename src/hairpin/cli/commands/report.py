@@ -1,12 +1,10 @@
 """Write one self-contained HTML page on a run, on several, or on a sweep."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hairpin.cli.arguments import add_trust_flag
-
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
+from hairpin.cli.display import Display
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_flag(parser)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+def run(display: Display, runs: list[str], out: str | None, trust_code: bool) -> dict[str, Any]:
     from hairpin.report.write import write_report
 
-    page = write_report(options.runs, options.out, trust_code=options.trust_code)
+    page = write_report(runs, out, trust_code=trust_code)
     display.say(f"Report: {page}")
-    return {"report": page, "runs": options.runs}
+    return {"report": page, "runs": runs}

@@ -2,14 +2,12 @@
 
 import argparse
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import hairpin
 from hairpin.cli.arguments import add_hardware_flags, add_trust_flag
 from hairpin.cli.commands.train import exit_status, show_progress, show_result
-
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
+from hairpin.cli.display import Display
 
 __all__ = ["add_arguments", "exit_status", "run"]
 
@@ -20,12 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_flag(parser)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    result = hairpin.resume(
-        options.run,
-        device=options.device,
-        workers=options.workers,
-        trust_code=options.trust_code,
-        on_progress=partial(show_progress, display),
-    )
+def run(display: Display, **options: Any) -> dict[str, Any]:
+    result = hairpin.resume(**options, on_progress=partial(show_progress, display))
     return show_result(display, result)

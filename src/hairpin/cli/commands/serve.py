@@ -5,20 +5,18 @@ import logging
 import os
 import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hairpin.cli.arguments import whole_number
+from hairpin.cli.arguments import accept_settings, whole_number
+from hairpin.cli.display import Display
 from hairpin.errors import InputError
 from hairpin.integrations.donkey.listening import LOOPBACK, bind_socket
-
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
 
 logger = logging.getLogger("hairpin")
 
 
 def implied_by(arguments: Sequence[str]) -> Sequence[str]:
-    """As gym-donkeycar's `exe_path`, `hairpin` gets Unity's arguments and no command."""
+    """Put `serve` before Unity's arguments, which gym-donkeycar gives its `exe_path`."""
     if "-logFile" not in arguments or arguments[0] != "--port":
         return arguments
     try:  # shlex would eat the backslashes of Windows paths
@@ -29,8 +27,7 @@ def implied_by(arguments: Sequence[str]) -> Sequence[str]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The car and camera can be changed as in --sim.car.top_speed 3."
-    parser.set_defaults(overrides={})
+    accept_settings(parser, "The car and camera can be changed as in --sim.car.top_speed 3.")
     add = parser.add_argument
     add("--port", metavar="N", type=whole_number, default=9091, help="default: 9091; 0 for any")
     add("--host", metavar="ADDRESS", default=LOOPBACK, help="default: this machine only")
@@ -43,21 +40,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-logFile", dest="unity_log", help=argparse.SUPPRESS)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
+def run(
+    display: Display, host: str, port: int, unity_log: str | None, **options: Any
+) -> dict[str, Any]:
     # gym-donkeycar launches a simulator with -logFile, and with this host whatever its user wants.
-    is_launched = options.unity_log is not None
-    host = LOOPBACK if is_launched and options.host == "0.0.0.0" else options.host
-    with bind_socket(host, options.port) as listener:
+    is_launched = unity_log is not None
+    host = LOOPBACK if is_launched and host == "0.0.0.0" else host
+    with bind_socket(host, port) as listener:
         if is_launched:
             listener.listen()  # it connects only once, perhaps before the kernels are compiled
 
         from hairpin.integrations.donkey.server import make_server
 
-        settings = {key: getattr(options, key) for key in ("lockstep", "time_scale", "max_clients")}
-        server = make_server(options.setup, options.maps, options.overrides, **settings)
+        server = make_server(**options)
         listener.listen()
         host, port = listener.getsockname()[:2]
-        pace = "in lock-step" if options.lockstep else f"at {options.time_scale:g} times real time"
+        speed = f"at {options['time_scale']:g} times real time"
+        pace = "in lock-step" if options["lockstep"] else speed
         try:
             logger.info("Scenes: %s.", ", ".join(server.scene_names))
             logger.info("Listening on %s:%d, %s. Ctrl-C stops.", host, port, pace)

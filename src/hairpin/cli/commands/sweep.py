@@ -1,21 +1,17 @@
 """Search for good settings, and test the best against the unswept setup."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import hairpin
-from hairpin.cli.arguments import SETTINGS_HELP, add_trust_flag, whole_number
-from hairpin.cli.judging import number, show_table
-
-if TYPE_CHECKING:
-    from hairpin.cli.display import Display
+from hairpin.cli.arguments import SETTINGS_HELP, accept_settings, add_trust_flag, whole_number
+from hairpin.cli.display import Display
 
 _TRIALS_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"The same command resumes a sweep, or joins it. {SETTINGS_HELP}"
-    parser.set_defaults(overrides={})
+    accept_settings(parser, f"The same command resumes a sweep, or joins it. {SETTINGS_HELP}")
     add = parser.add_argument
     add("file", metavar="FILE", help="a TOML file that names the setup and the parameters")
     add("--out", metavar="DIR", help="the sweep's folder (default: runs/ and the file's name)")
@@ -24,18 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_flag(parser)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = "out", "storage", "parallel", "overrides", "trust_code"
-    summary = hairpin.sweep(
-        options.file,
-        **{name: getattr(options, name) for name in names},
-        on_progress=lambda done, total: display.progress(done / total, f"{done} of {total} jobs"),
-    ).summary()
+def run(display: Display, file: str, **options: Any) -> dict[str, Any]:
+    from hairpin.report.sweep import finding, gaps, notes, tally
 
-    from hairpin.report.sweep_wording import conclusion
+    def on_progress(done: int, total: int) -> None:
+        display.progress(done / total, f"{done} of {total} jobs")
 
+    summary = hairpin.sweep(file, **options, on_progress=on_progress).summary()
     _show_leaderboard(display, summary)
-    for line in conclusion(summary):
+    for line in f"Trials: {tally(summary)}.", finding(summary), *gaps(summary), *notes(summary):
         display.say(line)
     if summary["champion"]:
         display.say(f"Champion: {summary['champion']}\nTo train it again: {summary['command']}")
@@ -50,8 +43,8 @@ def exit_status(summary: dict[str, Any]) -> int:
     return int(summary["finished"] and not is_tested)
 
 
-def _show_leaderboard(display: "Display", summary: dict[str, Any]) -> None:
-    from hairpin.report.wording import setting
+def _show_leaderboard(display: Display, summary: dict[str, Any]) -> None:
+    from hairpin.report.wording import number, setting
 
     retrained = {each["trial"]: each["value"] for each in summary["finals"]}
     unswept = {key: each["unswept"] for key, each in summary["parameters"].items()}
@@ -59,8 +52,8 @@ def _show_leaderboard(display: "Display", summary: dict[str, Any]) -> None:
     lines = [(x["number"], x["value"], x["params"]) for x in ranked[:_TRIALS_SHOWN]]
     grid = [["trial", summary["metric"], "on fresh seeds", *unswept]]
     for trial, value, params in [*lines, (None, None, unswept)]:
-        figures = ("" if x is None else number(x) for x in (value, retrained.get(trial)))
+        scores = ("" if x is None else number(x) for x in (value, retrained.get(trial)))
         name = "unswept" if trial is None else str(trial)
-        grid.append([name, *figures, *(setting(params[key]) for key in unswept)])
+        grid.append([name, *scores, *(setting(params[key]) for key in unswept)])
     if ranked:
-        show_table(display, grid, "l" + "r" * (len(unswept) + 2))
+        display.wide_table(grid, "l" + "r" * (len(unswept) + 2))

@@ -7,23 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import hairpin
 from hairpin.cli.arguments import (
-    SETTINGS_HELP,
+    accept_settings,
     add_convention_flag,
     add_env_flag,
     add_hardware_flags,
     add_trust_flag,
     whole_number,
 )
-from hairpin.cli.judging import counted, interval, number
+from hairpin.cli.display import Display
 
 if TYPE_CHECKING:
-    from hairpin.cli.display import Display
     from hairpin.training.trainer import Progress, TrainingResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = SETTINGS_HELP
-    parser.set_defaults(overrides={})
+    accept_settings(parser)
     add = parser.add_argument
     add("setup", metavar="SETUP", help="a preset, such as race or traffic, or a TOML file")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
@@ -43,17 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_flag(parser)
 
 
-def run(options: argparse.Namespace, display: "Display") -> dict[str, Any]:
-    names = "out maps val_maps test_maps data env minutes steps seed warm_start"
-    names += " convention device workers"
-    threads = {} if options.threads is None else {"threads": options.threads}
-    result = hairpin.train(
-        options.setup,
-        **{name: getattr(options, name) for name in names.split()},
-        trust_code=options.trust_code,
-        overrides=options.overrides | threads,
-        on_progress=partial(show_progress, display),
-    )
+def run(display: Display, threads: int | None, **options: Any) -> dict[str, Any]:
+    if threads is not None:
+        options["overrides"]["threads"] = threads
+    result = hairpin.train(**options, on_progress=partial(show_progress, display))
     return show_result(display, result)
 
 
@@ -61,7 +52,7 @@ def exit_status(summary: dict[str, Any]) -> int:
     return 3 if summary["unmet"] else 0
 
 
-def show_progress(display: "Display", progress: "Progress") -> None:
+def show_progress(display: Display, progress: "Progress") -> None:
     minutes, seconds = divmod(round(progress.seconds_left), 60)
     text = f"{progress.steps:,} steps  {progress.steps_per_second:,.0f}/s  "
     text += f"{minutes}:{seconds:02d} left  "
@@ -75,8 +66,9 @@ def show_progress(display: "Display", progress: "Progress") -> None:
     display.progress(progress.share, text)
 
 
-def show_result(display: "Display", result: "TrainingResult") -> dict[str, Any]:
-    from hairpin.runs.folder import RunFolder  # too slow to import for --help
+def show_result(display: Display, result: "TrainingResult") -> dict[str, Any]:
+    from hairpin.cli.results import show_final_test
+    from hairpin.runs.folder import RunFolder
 
     command = RunFolder(result.run).command("resume" if result.interrupted else "eval").strip("`")
     done = f"{result.steps:,} steps in {result.seconds:.0f} s ({result.steps_per_second:,.0f}/s)"
@@ -86,33 +78,8 @@ def show_result(display: "Display", result: "TrainingResult") -> dict[str, Any]:
             display.say(f"Not tested yet, and so not met: {', '.join(result.unmet)}")
     elif result.test:
         display.say(f"Trained for {done}.")
-        _show_test(display, result.test)
+        show_final_test(display, result.test)
         display.say(f"See every figure with: {command}")
     else:
         display.say(f"Trained for {done}. Test it with: {command}")
     return dataclasses.asdict(result)
-
-
-def _show_test(display: "Display", summary: dict[str, Any]) -> None:
-    verdict, scope = summary["verdict"], counted(summary["episodes"], "episode")
-    if summary["maps"] == 1:
-        scope += f" on {summary['per_map'][0]['name']}"
-    elif summary["maps"]:
-        scope += f" on {counted(summary['maps'], 'map' if summary['seen_maps'] else 'unseen map')}"
-    if not verdict["requirements"]:
-        display.say(f"Return over {scope}: {_with_interval(summary['metrics']['return'])}")
-        return
-    basis = "test.require" if verdict["required"] else "the suite's thresholds"
-    display.say(f"Verdict on {scope}, by {basis}: {verdict['outcome']}")
-    for each in verdict["requirements"]:
-        display.say(f"  {each['rule']}: {each['outcome']} ({_with_interval(each)})")
-    for gap in verdict.get("gaps", ()):
-        display.say(f"  {gap}")
-
-
-def _with_interval(figure: dict[str, Any]) -> str:
-    mean, low, high = figure["mean"], figure["low"], figure["high"]
-    if mean is None:
-        return "no episode gave this figure"
-    bounds = "unknown" if None in (low, high) else interval(low, high, mean)
-    return f"{number(mean)}, interval {bounds}"

@@ -68,7 +68,7 @@ class Player {
       if (pose) this.boxes[index].setAttribute("transform", `translate(${pose[0]} ${pose[1]}) rotate(${pose[2]})`);
     });
     stops.forEach(({ from, colours }, index) => {
-      this.stops[index].setAttribute("stroke", `#${colours[from.findLastIndex((step) => step <= this.position)]}`);
+      this.stops[index].setAttribute("stroke", colours[from.findLastIndex((step) => step <= this.position)]);
     });
     if (!poses[0]) return;
     this.trail.setAttribute("d", polyline([...this.poses[0].slice(0, before + 1).filter(Boolean), poses[0]]));

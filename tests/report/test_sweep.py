@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hairpin.report.effects import progress_chart, strength
+from hairpin.report.sweep import progress_chart, strength
 
 
 def sweep(xs, values, metric="return", **parameter):
