@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from hairpin.files import cache_folder, write_atomically
+from hairpin.cache import cache_folder
+from hairpin.files import write_atomically
 
 logger = logging.getLogger("hairpin")
 

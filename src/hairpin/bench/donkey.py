@@ -9,7 +9,6 @@ import re
 import socket
 import statistics
 import subprocess
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ import orjson
 from PIL import Image
 
 from hairpin.bench.timing import Measurement, Options, measure_rate
+from hairpin.distributed.process import start_python
 from hairpin.errors import HairpinError, InputError
 from hairpin.extras import require_extra
 from hairpin.integrations.donkey.listening import LOOPBACK
@@ -84,10 +84,9 @@ class _Client:
 @contextlib.contextmanager
 def _connect(count: int, scene: str, *flags: str) -> Iterator[list[_Client]]:
     """Start a server in another process, and yield clients whose cars are in `scene`."""
-    command = [sys.executable, "-m", "hairpin", "serve", "--port", "0", *flags]
+    command = ["-m", "hairpin", "serve", "--port", "0", *flags]
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
-        stack.callback(server.kill)
+        server = stack.enter_context(start_python(command, stderr=subprocess.PIPE, text=True))
         line = ""
         for line in server.stderr or ():
             if port := re.search(r"Listening on \S+:(\d+)", line):

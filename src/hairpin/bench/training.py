@@ -2,10 +2,8 @@
 
 import logging
 import math
-import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +15,7 @@ from typing import Any
 from hairpin.bench.simulator import time_steps
 from hairpin.bench.timing import Measurement, Options
 from hairpin.config.loading import load_config
+from hairpin.distributed.process import start_python
 from hairpin.envs.simulators import make_simulator
 from hairpin.errors import HairpinError
 from hairpin.maps.generators.town import generate_town
@@ -48,7 +47,7 @@ _BARE = {
     "imitate.samples": 10_000,
     "imitate.patience": 10**6,
 }
-_HAIRPIN = sys.executable, "-m", "hairpin"
+_HAIRPIN = "-m", "hairpin"
 _FULL_SCALE_SECONDS, _SCALE, _SCALING_MAPS = 3.0, 10, 16
 
 
@@ -130,8 +129,10 @@ def measure_startup(options: Options) -> Iterator[Measurement]:
     times: list[float] = []
     while sum(times) < options.seconds:
         began = time.perf_counter()
-        subprocess.run([*_HAIRPIN, "--help"], stdout=subprocess.DEVNULL, check=True)
-        times.append(time.perf_counter() - began)
+        with start_python([*_HAIRPIN, "--help"], stdout=subprocess.DEVNULL) as process:
+            if process.wait():
+                raise HairpinError("`hairpin --help` failed.")
+            times.append(time.perf_counter() - began)
     yield Measurement("hairpin --help", 1000 * statistics.median(times), "ms")
     for preset in "race", "traffic":
         time_first_update(preset)  # This makes whatever kernels and maps the cache lacks.
@@ -152,14 +153,10 @@ def time_first_update(setup: str, **variables: str) -> float:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         run, began = RunFolder(Path(folder) / "run"), time.perf_counter()
         command = [*_HAIRPIN, "train", setup, "--out", str(run.path), "--background.mode", "off"]
-        environment = os.environ | variables
-        with subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
-            try:
-                while process.poll() is None and not run.read_metrics():
-                    time.sleep(0.02)
-                spent = time.perf_counter() - began
-            finally:
-                process.kill()
+        with start_python(command, variables=variables, stdout=output, stderr=output) as process:
+            while process.poll() is None and not run.read_metrics():
+                time.sleep(0.02)
+            spent = time.perf_counter() - began
         if not run.read_metrics():
             output.seek(0)
             said = output.read().decode(errors="replace")

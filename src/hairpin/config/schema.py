@@ -78,8 +78,8 @@ class FinalTestSettings(Settings):
     scene: str | None = None
     """Test on this Donkey scene, or this remote simulator's, in place of the test maps."""
     episodes: int | None = Field(None, ge=1, le=10**6)
-    """By default 20 on a `scene`, and else `evaluation.episodes`: without `require`, no more than
-    `validation.episodes`, or than 64 races."""
+    """The default is 20 on a `scene`, and else `evaluation.episodes`: without `require`, no more
+    than `validation.episodes`, or than 64 races. Each named or held-out map still gets one."""
     require: tuple[str, ...] = ()
     """The exit status is 3 unless whole intervals meet these rules, such as `success>=0.8`."""
 
@@ -141,9 +141,9 @@ class Config(Settings):
             raise ValueError("Give either minutes or steps, and not both")
         if self.env.id and (self.maps.train or self.maps.validation or self.maps.test):
             raise ValueError(f"Maps are for Hairpin's simulator, and {self.env.id} takes none")
-        if self.env.kwargs and not self.is_gym:
+        if self.env.kwargs and self.env.capabilities.has_maps:
             raise ValueError("env.kwargs are for a Gymnasium environment, and --env names none")
-        if self.is_remote:
+        if is_address(self.env.id):
             parse_addresses(self.env.id or "")
         if self.imitate.data and self.algorithm != "imitate":
             raise ValueError("--data is for `hairpin train imitate`")
@@ -193,10 +193,10 @@ class Config(Settings):
     @property
     def jobs(self) -> dict[str, Job]:
         """Return the jobs of the schedule that will be run."""
-        is_on = self.background.mode != "off" and not self.is_remote
+        is_on = self.background.mode != "off" and not self.env.capabilities.is_exclusive
         return {name: job for name, job in self.schedule.items() if is_on and job.enabled}
 
     @property
     def imported_code(self) -> list[str]:
         """List the user's code that the environment needs."""
-        return named_code(self.model_dump(mode="json", include={"env" if self.is_gym else "sim"}))
+        return named_code(self.model_dump(mode="json", include={"sim" if self.task else "env"}))
