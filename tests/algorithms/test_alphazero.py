@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 import hairpin
-from hairpin.algorithms.alphazero import AlphaZero, Replay, divergence
+from hairpin.algorithms.alphazero import AlphaZero, ReplayBuffer, compute_kl
 from hairpin.algorithms.base import DivergedError
 from hairpin.algorithms.ppo import PPO
 from hairpin.config.algorithms import AlphaZeroSettings, PPOSettings, SearchSettings
@@ -28,7 +28,7 @@ def learner_for(env, distribution="squashed", search=None, **settings):
 
 
 def return_without_search(learner):
-    env, policy = learner.player.env, NetworkPolicy(learner.network)
+    env, policy = learner.monitor.env, NetworkPolicy(learner.network)
     return np.mean([x.episode_return for x in run_episodes(env, policy, assign(16, 0, 0, "test"))])
 
 
@@ -83,7 +83,7 @@ def test_value_targets_end_at_termination_and_go_on_at_a_limit(toy, terminates, 
         for head in (learner.network.actor, learner.network.critic):
             head[-1].weight.zero_()
         learner.network.value_mean.fill_(10)
-    samples, *_ = learner.player.play(len(expected), None)
+    samples = learner.collect(len(expected))
     np.testing.assert_allclose(samples["returns"], expected, rtol=1e-5)
 
 
@@ -97,15 +97,15 @@ def test_the_entropy_bonus_rises_only_while_entropy_is_below_its_target(target, 
 def test_the_logged_divergence_is_that_of_a_sample():
     targets, policy = torch.tensor([[0.5, 0.5, 0.0]]), torch.tensor([[0.7, 0.2, 0.1]])
     expected = stats.entropy(targets[0], policy[0])
-    assert divergence(targets.repeat(5, 1), policy.log(), None) == pytest.approx(expected)
-    assert divergence(targets, policy.log(), policy.log()) == pytest.approx(np.log(1.5))
+    assert compute_kl(targets.repeat(5, 1), policy.log(), None) == pytest.approx(expected)
+    assert compute_kl(targets, policy.log(), policy.log()) == pytest.approx(np.log(1.5))
 
 
 def test_the_replay_keeps_the_latest_samples():
-    replay = Replay(5)
+    replay = ReplayBuffer(5)
     for first in (0, 3, 6):
         replay.add({"x": torch.arange(first, first + 3)})
-    assert set(replay.draw(200, np.random.default_rng(0))["x"].tolist()) == {3, 4, 6, 7, 8}
+    assert set(replay.sample(200, np.random.default_rng(0))["x"].tolist()) == {3, 4, 6, 7, 8}
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "FrozenLake-v1", "race"])

@@ -40,22 +40,26 @@ def test_the_loss_is_the_closed_form_over_all_samples_and_controls():
         + divergence(a[1, 1], b[1, 1], 2.5, 1)
         + divergence(a[2, 1], b[2, 1], 2.5, 1)
     )
-    found = loss.loss(output, torch.from_numpy(loss.marks(events, 4)))
+    found = loss.compute_loss(output, torch.from_numpy(loss.number_events(events, 4)))
     assert float(found) == pytest.approx(expected / 8, rel=1e-5)
 
 
 def test_a_window_has_its_length_and_stops_at_the_start_of_its_episode():
     marks = np.array([[0, 0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 2, 0, 0], [0, 0, 1, 0, 2, 0, 0]]).T
     ended = np.array([[0, 0, 0, 0, 1, 0, 0], [0, 0, 1, 0, 1, 0, 0], [0] * 7], bool).T
-    hints = exploration(steps=3).hints(marks, ended)
+    hints = exploration(steps=3).make_hints(marks, ended)
     expected = [[0, 0, 1, 1, 1, 0, 0], [0, 0, 0, 2, 2, 0, 0], [1, 1, 1, 2, 2, 0, 0]]
     assert hints.T.tolist() == expected
 
 
 def test_an_event_without_a_prior_gives_way_to_the_next():
     loss, yes = exploration(priors={"collision": {}}), np.array([True])
-    assert loss.marks({"collision": yes}, 1) == 0
-    assert loss.marks({"collision": yes, "offroad": yes}, 1) == loss.marks({"offroad": yes}, 1) > 0
+    assert loss.number_events({"collision": yes}, 1) == 0
+    assert (
+        loss.number_events({"collision": yes, "offroad": yes}, 1)
+        == loss.number_events({"offroad": yes}, 1)
+        > 0
+    )
 
 
 def test_it_is_refused_without_beta_actions():

@@ -3,13 +3,14 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from hairpin.algorithms.demonstrations import Demonstrations
-from hairpin.algorithms.imitation import Examples, Imitation, errors
-from hairpin.algorithms.recordings import split_records
-from hairpin.algorithms.teachers import Expert, Humans
+from hairpin.algorithms.demonstrations import Examples, TeacherDataset, split_records
+from hairpin.algorithms.imitation import Imitation, compute_losses
+from hairpin.algorithms.teachers import LogTeacher, PolicyTeacher
 from hairpin.config.algorithms import ImitationSettings
 from hairpin.config.network import NetworkSettings, WaypointSettings
+from hairpin.config.schema import Config
 from hairpin.errors import InputError
+from hairpin.maps.sets import Split
 from hairpin.policy.planners import make_network
 from hairpin.policy.scripted import builtin_policy
 
@@ -19,14 +20,14 @@ class Noisy:
 
     rounds, source, is_recorded = 0, "", True
 
-    def gather(self, round_number, student):
+    def collect(self, round_number, student):
         torch.manual_seed(1)
         inputs, known = torch.randn(264, 8), torch.ones(264, 1, dtype=torch.bool)
         targets = inputs[:, :1] / 2 + torch.randn(264, 1) * (torch.arange(264) < 64)[:, None] / 2
         parts = slice(64), slice(64, None)
         return [Examples({"x": inputs[x]}, targets[x], known[x]) for x in parts]
 
-    def vary(self, batch, rng):
+    def augment(self, batch, rng):
         return batch
 
 
@@ -40,7 +41,7 @@ def test_learning_stops_once_it_overfits_and_keeps_the_best_weights():
         losses.append(learner.iterate(0)["validation/loss"])
     assert np.argmin(losses) == len(losses) - 9
     assert min(losses) < 0.7 * losses[0]
-    total, count = errors(network, learner.validation)["loss"]
+    total, count = compute_losses(network, learner.validation)["loss"]
     assert (total / count).item() == pytest.approx(min(losses))
 
 
@@ -48,10 +49,10 @@ def test_humans_give_their_logged_places_in_the_cars_frame(street, rig):
     human = street.agent(10, speed=4, heading=np.pi / 2, seen=slice(16))
     sim = street.sim(street.logged(human, on=street.road(edges=())))
     step = rig.put(sim, 11, 0, heading=np.pi / 2, speed=4)
-    advice = Humans(sim, WaypointSettings(count=3, seconds=0.75)).advise(step, np.array([0]))
-    assert advice.known.tolist() == [[True, True, False]]
-    np.testing.assert_allclose(advice.waypoints[0, :2], [(3, 1), (6, 1)], atol=1e-4)
-    assert advice.actions[0, 0] > 0.2  # back to the left
+    labels = LogTeacher(sim, WaypointSettings(count=3, seconds=0.75)).label(step, np.array([0]))
+    assert labels.known.tolist() == [[True, True, False]]
+    np.testing.assert_allclose(labels.waypoints[0, :2], [(3, 1), (6, 1)], atol=1e-4)
+    assert labels.actions[0, 0] > 0.2  # back to the left
 
 
 def test_a_policy_gives_the_places_that_it_then_drives_to(rig):
@@ -59,14 +60,14 @@ def test_a_policy_gives_the_places_that_it_then_drives_to(rig):
         rig.sim(rig.circle(), sensor=name, action_repeat=2) for name in ("lidar", "vector")
     )
     settings = WaypointSettings(count=2, seconds=0.4, aim_seconds=0.4)
-    teacher, step = Expert(builtin_policy("pure-pursuit"), sim, twin, settings), sim.reset()
+    teacher, step = PolicyTeacher(builtin_policy("pure-pursuit"), sim, twin, settings), sim.reset()
     plans, poses = [], []
     for _ in range(29):
-        advice = teacher.advise(step, np.array([0]))
-        plans.append(advice.waypoints[0])
+        labels = teacher.label(step, np.array([0]))
+        plans.append(labels.waypoints[0])
         poses.append(sim.poses()[0])
-        teacher.follow(advice.actions)
-        step = sim.step(advice.actions)
+        teacher.follow(labels.actions)
+        step = sim.step(labels.actions)
     (x, y, heading), later = poses[20], np.array(poses[24::4])
     expected = (later[:, 0] - x + 1j * (later[:, 1] - y)) * np.exp(-1j * heading)
     assert expected[1].real > 5
@@ -74,16 +75,12 @@ def test_a_policy_gives_the_places_that_it_then_drives_to(rig):
 
 
 def test_in_a_round_the_student_drives_and_the_teacher_answers(rig):
-    def rollouts(purpose, seed):
-        sim, twin = (rig.sim(rig.straight(), worlds=2) for _ in range(2))
-        yield sim, Expert(builtin_policy("pure-pursuit"), sim, twin, WaypointSettings()), 1
-
-    sim = rig.sim(rig.straight())
+    roads, sim = [rig.straight()], rig.sim(rig.straight())
     idler = make_network(sim.observation_space, sim.action_space, NetworkSettings())
     torch.nn.init.constant_(idler.actor[-1].bias[1:], -1)
-    settings = ImitationSettings(samples=40, noise=0)
-    lessons = Demonstrations(rollouts, idler, settings, {}, 0)
-    shown, driven = lessons.gather(0, None)[0], lessons.gather(1, idler)[0]
+    config = Config(steps=1, sim=sim.settings, imitate={"samples": 20, "noise": 0})
+    dataset = TeacherDataset(config, Split(roads, roads), builtin_policy("pure-pursuit"), idler)
+    shown, driven = dataset.collect(0, None)[0], dataset.collect(1, idler)[0]
     assert shown.obs["vector"][-1, 0] > 0.1
     assert not driven.obs["vector"][:, 0].any()
     assert (driven.targets[:, 1] == 1).all()

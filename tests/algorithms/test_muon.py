@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hairpin.algorithms.muon import Muon, orthogonalised
+from hairpin.algorithms.muon import Muon, orthogonalise
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
@@ -9,14 +9,14 @@ from hairpin.algorithms.muon import Muon, orthogonalised
 def test_singular_values_come_near_one_and_the_vectors_stay(shape, scale):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * scale
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalised(matrix) @ right.T
+    core = left.T @ orthogonalise(matrix) @ right.T
     assert core.diagonal().min() > 0.6
     assert core.diagonal().max() < 1.25
     torch.testing.assert_close(core, core.diagonal().diag(), atol=1e-4, rtol=0)
 
 
 def test_a_gradient_of_zero_moves_nothing():
-    assert not orthogonalised(torch.zeros(16, 16)).any()
+    assert not orthogonalise(torch.zeros(16, 16)).any()
 
 
 def test_wide_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adam():

@@ -6,7 +6,7 @@ import torch
 
 from hairpin.algorithms.base import DivergedError
 from hairpin.algorithms.ppo import PPO
-from hairpin.algorithms.rollouts import advantages
+from hairpin.algorithms.rollouts import compute_advantages
 from hairpin.config.algorithms import PPOSettings
 from hairpin.config.env import EnvSettings
 from hairpin.config.network import NetworkSettings
@@ -42,9 +42,9 @@ def test_advantages_match_a_hand_calculation():
     rewards, values = np.array([[1.0, 2, 3, 4]]).T, np.array([[4.0, 2, 6, 8]]).T
     next_values, ended = np.array([[2.0, 0, 8, 10]]).T, np.array([[False, True, False, False]]).T
     # With gamma 0.5 the errors are 1+1-4, 2+0-2, 3+4-6 and 4+5-8. Each passes back 0.5 * 0.8.
-    estimates = advantages(rewards, values, next_values, ended, gamma=0.5, lam=0.8)
+    estimates = compute_advantages(rewards, values, next_values, ended, gamma=0.5, lam=0.8)
     np.testing.assert_allclose(estimates[:, 0], [-2, 0, 1.4, 1])
-    estimates = advantages(rewards, values, next_values, ended & False, gamma=0.5, lam=0.8)
+    estimates = compute_advantages(rewards, values, next_values, ended & False, gamma=0.5, lam=0.8)
     np.testing.assert_allclose(estimates[:, 0], [-1.776, 0.56, 1.4, 1])
 
 

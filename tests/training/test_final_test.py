@@ -83,7 +83,7 @@ def test_a_default_run_ends_with_a_verdict_on_its_own_held_out_maps(tmp_path, ca
 )
 def test_only_a_test_that_nobody_asked_for_is_shortened(preset, changes, episodes):
     config = load_config(preset, changes | {"evaluation.episodes": 200})
-    asked = final_test._request(config).value_of("evaluation.episodes")
+    asked = final_test._make_request(config).value_of("evaluation.episodes")
     assert (asked or 200) == episodes
 
 

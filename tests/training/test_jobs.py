@@ -24,7 +24,7 @@ from hairpin import InputError
 from hairpin.config.command_line import train_command
 from hairpin.config.loading import load_config
 from hairpin.runs.folder import RunFolder
-from hairpin.training import trackers, tracking
+from hairpin.training import tracking
 
 SMALL = {"ppo.worlds": 4, "ppo.rollout_steps": 16, "ppo.epochs": 1, "threads": 1, "steps": 384}
 SMALL |= {"validation.screen": 1, "validation.episodes": 1, "checkpoint.every_steps": 64}
@@ -195,7 +195,7 @@ def test_one_figure_may_arrive_out_of_order(tmp_path):
 
 @pytest.mark.parametrize("method", ["__init__", "log", "close"])
 def test_a_failing_tracker_gets_one_warning(tmp_path, monkeypatch, caplog, unwatched, method):
-    monkeypatch.setattr(trackers.TensorBoard, method, lambda *arguments: 1 / 0)
+    monkeypatch.setattr(tracking.TensorBoard, method, lambda *arguments: 1 / 0)
     assert train(tmp_path).weights_sha256 == unwatched.weights_sha256
     assert caplog.text.count("TensorBoard failed (ZeroDivisionError") == 1
     assert len(in_jsonl(tmp_path, "train/loss")) == 6
@@ -203,7 +203,7 @@ def test_a_failing_tracker_gets_one_warning(tmp_path, monkeypatch, caplog, unwat
 
 def test_a_hanging_tracker_is_left_behind(tmp_path, monkeypatch, caplog):
     released = threading.Event()
-    monkeypatch.setattr(trackers.TensorBoard, "log", lambda *arguments: released.wait())
+    monkeypatch.setattr(tracking.TensorBoard, "log", lambda *arguments: released.wait())
     monkeypatch.setattr(tracking, "_CLOSING_SECONDS", 0.01)
     assert train(tmp_path).steps == 384
     released.set()

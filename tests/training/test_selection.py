@@ -15,8 +15,8 @@ from hairpin.training.selection import (
     Candidate,
     CutShortError,
     Selection,
-    best_of,
-    contenders,
+    choose_best,
+    find_contenders,
 )
 
 
@@ -61,7 +61,7 @@ def screened(tmp_path, monkeypatch):
         for steps, action in enumerate(actions, 1):
             run.checkpoint(steps).parent.mkdir(exist_ok=True)
             run.checkpoint(steps).write_text(json.dumps(action))
-            candidate = selection.enter(steps, is_last=steps == len(actions))
+            candidate = selection.add(steps, is_last=steps == len(actions))
             if not candidate.is_last:
                 selection.screen(candidate, never)
         return selection
@@ -85,7 +85,7 @@ def test_the_last_checkpoint_wins_when_there_is_no_time_to_try_it(screened):
 
 def test_an_untried_checkpoint_in_mid_run_does_not_win(screened):
     selection = screened((0.9, 1), (1, 1))
-    selection.enter(2, is_last=False)
+    selection.add(2, is_last=False)
     assert selection.best.steps == 1
 
 
@@ -134,7 +134,7 @@ def test_records_are_kept_while_they_may_be_the_best_ones(screened):
     assert kept() == [selection.run.validation_records(2, wave) for wave in range(4)]
     records = [record for file in kept() for record in read_records(file)]
     assert [record.episode for record in records] == list(range(256))
-    assert np.mean([record.success for record in records]) == selection.best.means()["success"]
+    assert np.mean([record.success for record in records]) == selection.best.metrics()["success"]
 
 
 def test_without_success_the_rates_are_totals_over_all_waves():
@@ -147,7 +147,7 @@ def test_without_success_the_rates_are_totals_over_all_waves():
     candidate = Candidate(1)
     candidate.add_wave(wave(500.0, 3), 1)
     candidate.add_wave(wave(1500.0, 1), 1)
-    assert candidate.figures() == {"return": 1, "infractions_per_km": 2, "speed": 10}
+    assert candidate.metrics() == {"return": 1, "infractions_per_km": 2, "speed": 10}
 
 
 def racer(steps, failures, pace, episodes=64, pay=0.0):
@@ -174,8 +174,8 @@ def racer(steps, failures, pace, episodes=64, pay=0.0):
 def test_success_is_weighed_against_pace(first, last, winner):
     group = [racer(1, *first), racer(2, *last)]
     group[1].is_last = True
-    assert best_of(group, 1).steps == winner
-    assert winner in [each.steps for each in contenders(group, 1)]
+    assert choose_best(group, 1).steps == winner
+    assert winner in [each.steps for each in find_contenders(group, 1)]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_an_earlier_checkpoint_needs_a_lead_that_is_more_than_luck(episodes, fai
         success = (np.arange(episodes) >= failures).astype(float).tolist()
         return Candidate(steps, [{"success": success, "pace": [], "return": success}])
 
-    assert best_of([candidate(1, 0), candidate(2, failures)], 1).steps == winner
+    assert choose_best([candidate(1, 0), candidate(2, failures)], 1).steps == winner
 
 
 def test_among_equals_luck_seldom_unseats_the_last():
@@ -196,9 +196,9 @@ def test_among_equals_luck_seldom_unseats_the_last():
     def candidate(steps):
         return Candidate(steps, [{"success": [], "pace": [], "return": rng.normal(size=4)}])
 
-    wins = sum(best_of([candidate(1), candidate(2)], 1).steps == 1 for _ in range(400))
+    wins = sum(choose_best([candidate(1), candidate(2)], 1).steps == 1 for _ in range(400))
     assert wins / 400 == pytest.approx(0.05, abs=0.025)
 
 
 def test_where_all_fail_the_return_decides():
-    assert best_of([racer(1, 64, 0.5, pay=9), racer(2, 64, 0.9, pay=1)], 1).steps == 1
+    assert choose_best([racer(1, 64, 0.5, pay=9), racer(2, 64, 0.9, pay=1)], 1).steps == 1

@@ -294,14 +294,14 @@ def test_runs_begun_in_one_second_get_a_folder_each_and_never_share_one(tmp_path
     assert len({launch._default_folder("race") for _ in range(2)}) == 2
 
     # Both find the folder unused, since neither makes it until all input is checked.
-    assembled = launch._assembled
+    build = launch._build_trainer
 
     def overtaken(*arguments):
-        monkeypatch.setattr(launch, "_assembled", assembled)
+        monkeypatch.setattr(launch, "_build_trainer", build)
         train("run", steps=4, seed=1)
-        return assembled(*arguments)
+        return build(*arguments)
 
-    monkeypatch.setattr(launch, "_assembled", overtaken)
+    monkeypatch.setattr(launch, "_build_trainer", overtaken)
     with pytest.raises(InputError, match=r"already holds a run.*another --out"):
         train("run", seed=2)
     assert RunFolder("run").read_config().seed == 1

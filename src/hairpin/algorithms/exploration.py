@@ -35,27 +35,27 @@ class Exploration:
         self.applies = torch.tensor([[pair is not None for pair in row] for row in rows])
         self.priors = torch.tensor([[pair or (1.0, 1.0) for pair in row] for row in rows])
 
-    def marks(self, events: Mapping[str, Array], agents: int) -> Ints:
-        """[agents] the hint of what just happened. Of several events, the first listed wins."""
-        marks = np.full(agents, NO_HINT)
+    def number_events(self, events: Mapping[str, Array], agents: int) -> Ints:
+        """Give the number of each agent's event, [agents]. Of several, the first listed wins."""
+        numbers = np.full(agents, NO_HINT)
         for hint, name in reversed(list(enumerate(self.events, start=1))):
             if name in events:
-                marks[events[name] != 0] = hint
-        return marks
+                numbers[events[name] != 0] = hint
+        return numbers
 
-    def hints(self, marks: Ints, ended: Bools) -> Ints:
-        """[steps, agents] the next mark of the same episode, where it comes soon enough."""
-        hints = np.zeros_like(marks)
-        hint, steps_left = np.zeros((2, marks.shape[1]), int)
-        for t in reversed(range(len(marks))):
+    def make_hints(self, numbers: Ints, ended: Bools) -> Ints:
+        """Give the next event of the same episode if it comes soon enough, [steps, agents]."""
+        hints = np.zeros_like(numbers)
+        hint, steps_left = np.zeros((2, numbers.shape[1]), int)
+        for t in reversed(range(len(numbers))):
             steps_left = np.where(ended[t], 0, steps_left - 1)
-            marked = marks[t] != NO_HINT
-            hint[marked], steps_left[marked] = marks[t, marked], self.settings.steps
+            happened = numbers[t] != NO_HINT
+            hint[happened], steps_left[happened] = numbers[t, happened], self.settings.steps
             hints[t] = np.where(steps_left > 0, hint, NO_HINT)
         return hints
 
-    def loss(self, output: Tensor, hints: Tensor) -> Tensor:
-        """KL(policy, prior), as a mean over all samples and both controls: 0 without a prior."""
+    def compute_loss(self, output: Tensor, hints: Tensor) -> Tensor:
+        """Compute KL(policy, prior), as a mean over samples and controls: 0 without a prior."""
         alpha, beta = self.priors.to(hints.device)[hints].unbind(2)
         prior = torch.distributions.Beta(alpha, beta, validate_args=False)
         policy = self.distribution.on_unit_interval(output)

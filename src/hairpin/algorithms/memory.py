@@ -1,7 +1,9 @@
-"""Refusing work that cannot fit in memory, which the system would otherwise end without a word."""
+"""Memory: refusing work that the system would end without a word, and reusing what is freed."""
 
+import ctypes
 import math
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +19,24 @@ from hairpin.policy.devices import torch_threads
 from hairpin.policy.network import ActorCritic, as_tensors
 
 _PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_KEPT_BYTES = 1 << 29
+_LARGEST_HEAP_BLOCK = 1 << 25  # the most that glibc accepts
+
+
+def keep_freed_memory() -> bool:
+    """Make glibc keep freed memory for the rest of the process, and say whether it took effect.
+
+    Each update frees and allocates the same large tensors. By default glibc returns them to the
+    system every time, and faulting their pages in again slows a camera network by a third.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt = ctypes.CDLL(None).mallopt
+    # In this order, since setting the trim threshold alone freezes the other at its low default.
+    return bool(
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK) and mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    )
 
 
 def check_memory(size: float, subject: str, remedy: str, processes: int = 1) -> None:

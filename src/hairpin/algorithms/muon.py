@@ -14,10 +14,10 @@ _POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 _ADAM_STEP = 0.2  # the usual root mean square of Adam's step, so that one rate suits both
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with all but the faintest singular values brought near 1."""
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Keep the singular vectors, and bring all but the faintest singular values near 1."""
     if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+        return orthogonalise(matrix.T).T
     linear, cubic, quintic = _POLYNOMIAL
     matrix = matrix / matrix.norm().clamp_min(1e-7)
     for _ in range(_ITERATIONS):
@@ -33,16 +33,16 @@ class Muon(torch.optim.Adam):
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None and weight.ndim == 2 and min(weight.shape) >= _NARROWEST:
-                    self._move(weight, weight.grad, group["lr"])
+                    self._step_matrix(weight, weight.grad, group["lr"])
                     weight.grad = None  # which Adam passes over
         super().step()
 
-    def _move(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+    def _step_matrix(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
         state: dict[str, Any] = self.state[weight]
         if not state:
             # Adam refuses to load a state that has no count of steps.
             state |= {"step": weight.new_zeros(()), "exp_avg": torch.zeros_like(weight)}
         state["step"] += 1
         momentum = state["exp_avg"].lerp_(gradient, 1 - _MOMENTUM)
-        direction = orthogonalised(gradient.lerp(momentum, _MOMENTUM))
+        direction = orthogonalise(gradient.lerp(momentum, _MOMENTUM))
         weight.sub_(direction, alpha=rate * _ADAM_STEP * max(weight.shape) ** 0.5)

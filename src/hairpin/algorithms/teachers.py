@@ -1,14 +1,20 @@
-"""Those who show a student what to do: logged humans, or any policy."""
+"""Teachers say what a student should do where it is: logged humans, or any policy."""
 
-from typing import NamedTuple, Protocol
+from contextlib import ExitStack, closing
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.loading import apply_overrides
 from hairpin.config.network import WaypointSettings
+from hairpin.config.schema import Config
+from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.contract import Environment
+from hairpin.errors import InputError
 from hairpin.evaluation.open_loop import bracket_steps, logged_waypoints, to_local_frame
+from hairpin.loading.environments import make_environment
 from hairpin.policy.base import Policy
 from hairpin.policy.planners import Controller
 from hairpin.sim.simulator import Simulator
@@ -16,24 +22,15 @@ from hairpin.sim.step import Step
 from hairpin.sim.traffic.task import Traffic
 
 
-class Advice(NamedTuple):
-    """For some agents, where they are now."""
-
+class Labels(NamedTuple):
     actions: Array
     known: Bools
     """[agents, count] which waypoints there are. Without the first, the action is a guess."""
-    waypoints: Floats | None = None
+    waypoints: Floats
     """[agents, count, 2] metres ahead and to the left."""
 
 
-class Teacher(Protocol):
-    def advise(self, step: Step, agents: Ints) -> Advice: ...
-
-    def follow(self, actions: Array) -> None:
-        """Hear what all agents do next, whoever decided it."""
-
-
-class Humans:
+class LogTeacher:
     """Logs have places but no controls, so those are what the controller makes of the places."""
 
     def __init__(self, sim: Simulator, settings: WaypointSettings) -> None:
@@ -44,7 +41,7 @@ class Humans:
             sim.observation_space, sim.action_space, settings, sim.settings
         )
 
-    def advise(self, step: Step, agents: Ints) -> Advice:
+    def label(self, step: Step, agents: Ints) -> Labels:
         waypoints, known = logged_waypoints(self.task, agents, self.times)
         key = self.controller.key
         obs = {key: torch.from_numpy(step.obs[key][agents])}
@@ -55,14 +52,14 @@ class Humans:
             velocity = np.where(known[:, [index]], waypoints[:, index] / seconds, velocity)
             filled[:, index] = velocity * seconds
         actions = self.controller(torch.from_numpy(filled), obs).numpy()
-        return Advice(actions.clip(-1, 1), known, waypoints)
+        return Labels(actions.clip(-1, 1), known, waypoints)
 
     def follow(self, actions: Array) -> None:
         """A log goes on regardless."""
 
 
-class Expert:
-    """A policy. Its waypoints are where it would drive from here, found by letting it try."""
+class PolicyTeacher:
+    """Its waypoints are where the policy would drive from here, found by rolling it out."""
 
     def __init__(
         self, policy: Policy, env: Environment, twin: Simulator | None, settings: WaypointSettings
@@ -73,20 +70,20 @@ class Expert:
         self.step = twin.reset() if twin else None
         self.memory: Floats = np.zeros((env.num_agents, policy.state_size), np.float32)
 
-    def advise(self, step: Step, agents: Ints) -> Advice:
+    def label(self, step: Step, agents: Ints) -> Labels:
         self.memory = np.where(step.first[:, None], np.float32(0), self.memory)
         decision = self.policy.forward((self.step or step).obs, self.memory)
         self.memory, actions = decision.state, np.array(decision.action)
         if not len(self.times):
-            return Advice(actions[agents], np.ones((len(agents), 1), bool))
-        waypoints, known = self._try(actions, agents)
-        return Advice(actions[agents], known, waypoints)
+            return Labels(actions[agents], np.ones((len(agents), 1), bool), np.empty(0))
+        return Labels(actions[agents], *self._roll_out(actions, agents))
 
     def follow(self, actions: Array) -> None:
+        """Hear what all agents do next, whoever decided it."""
         if self.twin:
             self.step = self.twin.step(actions)
 
-    def _try(self, actions: Array, agents: Ints) -> tuple[Floats, Bools]:
+    def _roll_out(self, actions: Array, agents: Ints) -> tuple[Bools, Floats]:
         sim, memory = self.twin, self.memory
         assert sim is not None
         who, now = np.divmod(agents, sim.task.slots), sim.snapshot()
@@ -102,4 +99,37 @@ class Expert:
         places = np.stack([np.column_stack([each["x"], each["y"]]) for each in path], axis=1)
         places = places[:, before] + share * (places[:, after] - places[:, before])
         known = np.stack(lasting, axis=1)[:, after]
-        return to_local_frame(path[0], places) * known[..., None], known
+        return known, to_local_frame(path[0], places) * known[..., None]
+
+
+Teacher = LogTeacher | PolicyTeacher
+
+
+def make_teacher(
+    policy: Policy, config: Config, env: Environment, seed: int, stack: ExitStack
+) -> Teacher:
+    """Build the teacher for `env`, which was made from `config` and `seed`."""
+    waypoints, sim = config.network.waypoints, env.simulator
+    if policy.needs_log:
+        if sim is None or "ade" not in sim.task.totals:
+            raise InputError(
+                "There are no humans to imitate here. Name logged scenes with --maps, a policy "
+                "with --imitate.teacher, or a tub with --data."
+            )
+        return LogTeacher(sim, waypoints)
+    if sim is None:
+        if waypoints.count:
+            raise InputError("A teacher's waypoints can be had only in Hairpin's simulator.")
+        return PolicyTeacher(policy, env, None, waypoints)
+    own = config.model_copy(update={"sim": _with_sensor_of(policy, config.sim)})
+    twin = stack.enter_context(closing(make_environment(own, env.scenes, env.num_worlds, seed)))
+    return PolicyTeacher(policy, env, twin.simulator, waypoints)
+
+
+def _with_sensor_of(policy: Policy, sim: SimSettings) -> SimSettings:
+    if policy.setup is None:  # a driver that reads the world's state gets the cheapest sensor
+        return sim if policy.only_observes else sim.model_copy(update={"sensor": "vector"})
+    own = apply_overrides(policy.setup, {}).sim
+    kept = {name: value for name, value in own if name in ("sensor", own.sensor)}
+    race = sim.race.model_copy(update={"state": own.race.state, "history": own.race.history})
+    return sim.model_copy(update=kept | {"race": race})

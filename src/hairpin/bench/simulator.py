@@ -14,7 +14,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from hairpin.algorithms.alphazero import Player
+from hairpin.algorithms.alphazero import AlphaZero
 from hairpin.bench.timing import Measurement, Options, measure_rate
 from hairpin.config.loading import load_config
 from hairpin.config.video import VideoSettings
@@ -94,8 +94,8 @@ def _time_search(env_id: str | None, trees: int, seconds: float) -> float:
     scenes = () if env_id else training_maps(config.maps)
     with closing(make_training_environment(config, scenes, trees)) as env:
         network = ActorCritic(env.observation_space, env.action_space, config.network)
-        player = Player(env, NetworkPolicy(network), config.search, config.alphazero.return_lambda)
-        decisions = measure_rate(lambda: len(player.play(4, None)[0]["returns"]), seconds)
+        learner = AlphaZero(env, NetworkPolicy(network), config.alphazero, config.search, 0, 1)
+        decisions = measure_rate(lambda: len(learner.collect(4)["returns"]), seconds)
     return decisions * config.search.simulations
 
 

@@ -1,3 +1,5 @@
+"""Settings of the learning algorithms and of search."""
+
 import math
 from typing import Literal
 
@@ -8,8 +10,8 @@ from hairpin.config.base import Settings
 Schedule = Literal["constant", "linear", "cosine"]
 
 
-def remaining(schedule: Schedule, progress: float) -> float:
-    """The share of a scheduled value that is left at `progress` from 0 to 1 through a run."""
+def schedule_factor(schedule: Schedule, progress: float) -> float:
+    """Give the share of a scheduled value that is left at `progress` from 0 to 1 through a run."""
     progress = min(progress, 1.0)
     shares = {
         "constant": 1,
@@ -20,12 +22,12 @@ def remaining(schedule: Schedule, progress: float) -> float:
 
 
 class Prior(Settings):
-    """Alpha and beta of a Beta distribution for each control. One that is left out has none."""
+    """Gives a Beta distribution for each control. A control that is left out has no prior."""
 
     steering: tuple[PositiveFloat, PositiveFloat] | None = None
-    """Alpha and beta."""
+    """The alpha and beta of the prior on steering."""
     throttle: tuple[PositiveFloat, PositiveFloat] | None = None
-    """Alpha and beta."""
+    """The alpha and beta of the prior on throttle."""
 
 
 _SLOW_DOWN, _SPEED_UP = Prior(throttle=(1, 1.5)), Prior(throttle=(2.5, 1))
@@ -33,7 +35,7 @@ _TURN = Prior(steering=(1, 1), throttle=(2.5, 1))
 
 
 class Priors(Settings):
-    """By event, in order of precedence."""
+    """Each event has a prior. When several happen at once, the first listed applies."""
 
     collision: Prior = _SLOW_DOWN
     red_light: Prior = _SLOW_DOWN
@@ -45,45 +47,45 @@ class Priors(Settings):
 
 class ExplorationSettings(Settings):
     weight: float = Field(0.0, ge=0, le=100)
-    """Of the exploration loss, which needs `network.distribution = "beta"`. Roach has 0.05."""
+    """The exploration loss's weight. It needs `network.distribution = "beta"`. Roach has 0.05."""
     steps: int = Field(100, ge=1, le=10**6)
-    """Before an event, counting its own, in which its prior applies."""
+    """An event's prior applies for this many steps before it, counting its own."""
     priors: Priors = Priors()
 
 
 class PPOSettings(Settings):
     worlds: int = Field(16, ge=1, le=65536)
-    """Environments that are stepped together."""
+    """How many environments are stepped together."""
     rollout_steps: int = Field(128, ge=1, le=10**6)
-    """Steps of each world between updates."""
+    """How many steps each world takes between updates."""
     minibatch: int = Field(128, ge=1)
-    """Samples a gradient step. With an LSTM, whole rollouts of as many agents as come nearest."""
+    """The samples in a gradient step. With an LSTM, agents' whole rollouts come nearest to it."""
     epochs: int = Field(8, ge=1, le=1000)
-    """Passes over each rollout."""
+    """How many passes an update makes over its rollout."""
     optimiser: Literal["adam", "muon"] = "adam"
     """`muon` orthogonalises the steps of matrices that are at least 16 by 16, and leaves the other
     weights to Adam. Steps cost more, so it suits large minibatches."""
     learning_rate: float = Field(1e-3, gt=0, le=1)
-    """At the start."""
+    """The optimiser's step size at the start of the run."""
     learning_rate_schedule: Schedule = "linear"
-    """How it falls to 0 over the run's steps or minutes."""
+    """How the learning rate falls to 0 over the run's steps or minutes."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """Discount a step."""
+    """The discount on future rewards, for each step."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
-    """Of generalised advantage estimation."""
+    """The lambda of generalised advantage estimation. Lower values trust the critic more."""
     clip_range: float = Field(0.2, gt=0, le=10)
-    """Change of an action's probability, as a share, beyond which an update gains nothing."""
+    """An update gains nothing by changing an action's probability by more than this share."""
     clip_range_schedule: Schedule = "constant"
-    """As for the learning rate."""
+    """How the clip range falls to 0 over the run."""
     entropy_weight: float = Field(0.0, ge=-1, le=10)
-    """Bonus for the policy's entropy. Negative values push it towards acting deterministically."""
+    """The bonus for the policy's entropy. Negative values push it to act deterministically."""
     entropy_weight_schedule: Schedule = "constant"
-    """As for the learning rate."""
+    """How the entropy weight falls to 0 over the run."""
     bound_weight: float = Field(0.0, ge=0, le=100)
-    """Of a Gaussian mean's squared distance beyond the action's bounds. Out there every sample is
-    clipped alike, so nothing else brings it back."""
+    """The weight of a Gaussian mean's squared distance beyond the action's bounds. Out there every
+    sample is clipped alike, so nothing else brings it back."""
     value_weight: float = Field(0.5, ge=0, le=100)
-    """Of the critic's squared error, measured in standard deviations of the returns."""
+    """The weight of the critic's squared error, measured in standard deviations of the returns."""
     max_grad_norm: float = Field(0.5, gt=0)
     """Longer gradients are scaled down to this."""
     target_kl: float | None = Field(None, gt=0)
@@ -99,64 +101,64 @@ class ImitationSettings(Settings):
     data: tuple[str, ...] = ()
     """Donkey tubs to learn from instead, as folders or archives (`--data`)."""
     samples: int = Field(20_000, ge=16, le=10**8)
-    """Steps of the teacher's to begin with, and as many again in each round."""
+    """How many of the teacher's steps are collected at first, and again in each round."""
     rounds: int = Field(3, ge=0, le=1000)
-    """Of DAgger, in which the student drives and the teacher says what it should have done."""
+    """DAgger's rounds, in which the student drives and the teacher says what to do."""
     noise: float = Field(0.2, ge=0, le=2)
     """The most by which the driver's controls wander, so that recovering is shown too. A standard
     deviation, where 1 is half the action's range."""
     test_share: float = Field(0.2, ge=0, le=0.5)
-    """Of a tub's records, the last ones, which are only tested on."""
+    """The share of a tub's records, the last ones, that are only tested on."""
     minibatch: int = Field(256, ge=1)
-    """Samples a gradient step."""
+    """The samples in a gradient step."""
     learning_rate: float = Field(1e-3, gt=0, le=1)
-    """Of AdamW."""
+    """AdamW's step size."""
     weight_decay: float = Field(0.01, ge=0, le=100)
-    """Of AdamW."""
+    """AdamW's decoupled weight decay."""
     patience: int = Field(10, ge=1, le=10**6)
-    """A round ends after this many checks in a row without a lower validation loss."""
+    """A round ends after this many validations in a row without a lower validation loss."""
 
 
 class ResidualSettings(Settings):
     delta_weight: float = Field(0.0, ge=0, le=1000)
-    """Of the correction's mean square in the loss, where 1 is its bound."""
+    """The weight in the loss of the correction's mean square, where 1 is its bound."""
     planner_weights: str | None = None
     """A safetensors file with the state dict of `network.waypoints.planner`."""
 
 
 class AlphaZeroSettings(Settings):
     worlds: int = Field(64, ge=1, le=65536)
-    """Environments that are searched and stepped together."""
+    """How many environments are searched and stepped together."""
     rollout_steps: int = Field(16, ge=1, le=10**6)
-    """Decisions of each world between updates."""
+    """How many decisions each world makes between updates."""
     replay: int = Field(4096, ge=1, le=10**8)
-    """The latest samples, from which minibatches are drawn. Fewer if they would exceed 64 MB."""
+    """Minibatches are drawn from this many of the latest samples, or as many as fit in 64 MB."""
     minibatch: int = Field(256, ge=1, le=10**6)
-    """Samples a gradient step."""
+    """The samples in a gradient step."""
     reuse: float = Field(4.0, gt=0, le=1000)
     """How many times a sample is learnt from, on average."""
     learning_rate: float = Field(2e-3, gt=0, le=1)
-    """Of Adam, at the start."""
+    """Adam's step size at the start of the run."""
     learning_rate_schedule: Schedule = "linear"
-    """How it falls to 0 over the run's steps or minutes."""
+    """How the learning rate falls to 0 over the run's steps or minutes."""
     return_lambda: float = Field(0.8, ge=0, le=1)
     """How far value targets follow the real rewards before they trust the search's values."""
     value_weight: float = Field(1.0, ge=0, le=100)
-    """Of the value's squared error, measured in standard deviations of its targets."""
+    """The weight of the value's squared error, measured in standard deviations of its targets."""
     target_entropy: float | None = Field(-1.0, ge=-100, le=100)
-    """For each dimension of a continuous action, on a scale from -1 to 1. A bonus is tuned to keep
-    the policy's entropy above this."""
+    """A bonus is tuned to keep the policy's entropy above this, for each dimension of a continuous
+    action on a scale from -1 to 1."""
     max_grad_norm: float = Field(1.0, gt=0)
     """Longer gradients are scaled down to this."""
 
 
 class SearchSettings(Settings):
     simulations: int = Field(0, ge=0, le=4096)
-    """For each decision (`--search`). With 0 the network acts alone."""
+    """How many simulations each decision gets (`--search`). With 0 the network acts alone."""
     method: Literal["gumbel", "puct"] = "gumbel"
     """How simulations are shared out among actions. With continuous actions, `puct` is A0C."""
     candidates: int = Field(8, ge=1, le=256)
-    """Actions that Gumbel search compares at the root."""
+    """How many actions Gumbel search compares at the root."""
     value_scale: float = Field(0.1, gt=0, le=10**6)
     """How far values outweigh the policy in Gumbel search: the best action gains about 50 times
     this over the worst, in logits."""
@@ -169,8 +171,8 @@ class SearchSettings(Settings):
     backup: Literal["mean", "max"] = "mean"
     """Whether a node is worth the mean of the simulations through it, or its best action."""
     temperature: float = Field(0.0, ge=0, le=10**6)
-    """Reward for each nat of entropy at each decision, which makes the backup soft."""
+    """The reward for each nat of entropy at each decision, which makes the backup soft."""
     repeat: int = Field(1, ge=1, le=100)
-    """Steps for which each action is held, in the tree and for real."""
+    """For how many steps each action is held, in the tree and for real."""
     gamma: float | None = Field(None, ge=0, le=1)
-    """Discount a step of training. By default, the one that the value head was trained with."""
+    """The discount for each step of training. By default it is the value head's own."""

@@ -24,19 +24,19 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         for each, handler in usual.items():
             signal.signal(each, handler)
 
-    with _handled_by(request):
+    with _handle_signals(request):
         yield requested
 
 
 @contextmanager
 def immediate_interrupts() -> Iterator[None]:
     """Make every signal to stop raise KeyboardInterrupt, as Ctrl-C does."""
-    with _handled_by(signal.default_int_handler):
+    with _handle_signals(signal.default_int_handler):
         yield
 
 
 @contextmanager
-def _handled_by(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+def _handle_signals(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
     """Outside the main thread, Python delivers no signals. Under nohup, SIGHUP stays ignored."""
     numbers = [*_ASKED]
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -1,4 +1,7 @@
-"""Setting up a run, new or resumed. All input is checked before anything is written."""
+"""Beginning or resuming a run: resolve the config, build the trainer, train, and test.
+
+All input is checked before anything is written.
+"""
 
 import logging
 import secrets
@@ -8,7 +11,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from hairpin.algorithms.base import algorithm_of, materials_for, split_for
+from hairpin.algorithms import ALGORITHMS
+from hairpin.algorithms.base import make_context
+from hairpin.algorithms.memory import keep_freed_memory
 from hairpin.config.command_line import train_command
 from hairpin.config.loading import apply_overrides, config_text, load_config, typed_settings
 from hairpin.config.paths import Paths
@@ -26,23 +31,19 @@ from hairpin.distributed.launch import (
 )
 from hairpin.errors import HairpinError, InputError
 from hairpin.files import explaining_full_disk
-from hairpin.integrations.sb3.policy import convention_of
-from hairpin.loading.policies import adapt_to_warm_start, check_applied, load_policy
+from hairpin.loading.policies import adapt_to_warm_start, check_applied
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import base_fingerprint
 from hairpin.maps.sets import fingerprints
-from hairpin.policy.devices import find_device
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.folder import RunFolder, timestamp
 from hairpin.sharing import shareable_command
-from hairpin.training.allocator import keep_freed_memory
-from hairpin.training.final_metrics import conclude
-from hairpin.training.final_test import check_final_test, final_test
-from hairpin.training.inheriting import inherited_config
+from hairpin.training.final_test import check_final_test, finish_run
 from hairpin.training.interrupts import immediate_interrupts
 from hairpin.training.jobs.job import JobRunner
+from hairpin.training.resolve import load_warm_start, resolve_config
 from hairpin.training.selection import Selection
-from hairpin.training.trackers import check_trackers
+from hairpin.training.tracking import check_trackers
 from hairpin.training.trainer import Progress, Trainer, TrainingResult
 from hairpin.training.workers import Leader, brief, check_shareable, help_train
 
@@ -91,40 +92,39 @@ def train(
         "convention": convention,
     }
     changes = {**(overrides or {}), **{key: x for key, x in flags.items() if x is not None}}
-    config = load_config(setup, changes, trust_code=trust_code)
     if is_torchrun_follower():
         return _follow_torchrun()
-    typed = typed_settings(setup, changes)
-    check_workers(config.workers if "workers" in typed else None)
-    command = train_command(setup, changes, trust_code)
     run = RunFolder(out or _default_folder(Path(setup).stem))
-    if torchrun_id() and _was_begun_by(command, run, changes):  # torchrun has restarted its workers
-        if not trust_code:
-            run.check_trust(named_code(config.model_dump(mode="json")))
+    if torchrun_id() and _is_restart(run, setup, changes, trust_code):
         return resume(run.path, trust_code=True, on_progress=on_progress)
     run.require_unused()
-    source = warm_start_of(config, trust_code)
-    config = inherited_config(setup, changes, source, trust_code)
+
+    asked, source = resolve_config(setup, changes, trust_code)
+    typed = typed_settings(setup, changes)
+    check_workers(asked.workers if "workers" in typed else None)
     # Rounding depends on the number of threads, so a resumed run must use the same.
-    changes["threads"] = config.threads or min(cores_each(config.workers), _MOST_THREADS)
-    config = asked = apply_overrides(config, {"threads": changes["threads"]})
+    threads = {"threads": asked.threads or min(cores_each(asked.workers), _MOST_THREADS)}
+    config = asked = apply_overrides(asked, threads)
     if source is not None:
         config = adapt_to_warm_start(asked, source)
         # What a zip observes gets its name only from the environment.
         check_applied(typed.keys() - {"network.observes"}, asked, config)
     config_text(config)  # refuses now what could not be saved later
-    with _explained(run), _assembled(run, config, source, on_progress) as (trainer, used):
+
+    with _explain_disk_errors(run), ExitStack() as stack:
+        trainer, used = _build_trainer(run, config, source, stack, on_progress)
         check_applied(typed, asked, trainer.config)
-        with run.claimed():
-            run.create(trainer.config, used, train_command(setup, changes, trust_code), command)
-            with run.logging(trainer.config):
-                logger.info("Training in %s.", run.path)
-                if used["held_out"]:
-                    counts = (len(used[x]) for x in ("training", "validation", "held_out"))
-                    logger.info("Maps: %d to train on, %d to validate on, %d to test on.", *counts)
-                if config.network != asked.network:
-                    logger.info("The network is that of the warm start.")
-                return _trained(trainer)
+        stack.enter_context(run.claimed())
+        commands = (train_command(setup, each, trust_code) for each in (changes | threads, changes))
+        run.create(trainer.config, used, *commands)
+        stack.enter_context(run.logging(trainer.config))
+        logger.info("Training in %s.", run.path)
+        if used["held_out"]:
+            counts = (len(used[each]) for each in ("training", "validation", "held_out"))
+            logger.info("Maps: %d to train on, %d to validate on, %d to test on.", *counts)
+        if config.network != asked.network:
+            logger.info("The network is that of the warm start.")
+        return _train_and_test(trainer)
 
 
 def resume(
@@ -149,61 +149,132 @@ def resume(
         folder.check_trust()  # of all that is loaded from here on
     config = apply_overrides(begun, {k: v for k, v in given.items() if v is not None})
     if config.threads and config.workers > begun.workers:
-        config = apply_overrides(
-            config, {"threads": min(config.threads, cores_each(config.workers))}
-        )
-    with _explained(folder), folder.claimed(), folder.logging(config), ExitStack() as stack:
+        threads = min(config.threads, cores_each(config.workers))
+        config = apply_overrides(config, {"threads": threads})
+    with (
+        _explain_disk_errors(folder),
+        folder.claimed(),
+        folder.logging(config),
+        ExitStack() as stack,
+    ):
         try:
-            source = None if folder.has_state else warm_start_of(config, trust_code=True)
-            trainer, used = stack.enter_context(_assembled(folder, config, source, on_progress))
+            source = None if folder.has_state else load_warm_start(config, trust_code=True)
+            trainer, used = _build_trainer(folder, config, source, stack, on_progress)
         except InputError as error:
-            if not any(path in str(error) for path in _lost_paths(config.model_dump(mode="json"))):
+            if not any(x in str(error) for x in _find_lost_paths(config.model_dump(mode="json"))):
                 raise
             remedy = f"If it has moved, correct its path in {folder.config_file}."
             raise InputError(f"{error} {remedy}") from error
         before = folder.read_facts()["maps"]
-        if any(_differ(before[purpose], used[purpose]) for purpose in ("training", "validation")):
+        if not all(_are_same_maps(before[x], used[x]) for x in ("training", "validation")):
             raise InputError(
                 f"The maps of {run} have changed since it began. Restore them, or train a new "
                 f"run with --from {run}."
             )
         trainer.policy.trained_on |= frozenset(before["inherited"])
         trainer.policy.held_out = frozenset(before.get("held_out", ()))  # which format 1 lacks
-        return _trained(trainer)
+        return _train_and_test(trainer)
 
 
-def _differ(before: list[str], now: list[str]) -> bool:
-    """Format 1 did not tell apart maps that share a centre line, and so lists only that."""
-    if len(before) != len(now):
-        return True
-    return any(
-        old not in (new, base_fingerprint(new)) for old, new in zip(before, now, strict=True)
-    )
+def _build_trainer(
+    run: RunFolder,
+    config: Config,
+    warm_start: NetworkPolicy | None,
+    stack: ExitStack,
+    on_progress: Callable[[Progress], None] | None,
+) -> tuple[Trainer, dict[str, list[str]]]:
+    """Build a trainer at step 0, and list the fingerprints of its maps by purpose."""
+    check_trackers(config.trackers)
+    check_shareable(config, group_size(config.workers))
+    group = stack.enter_context(group_of(config.workers, {"job": "train"}))
+    context = make_context(config, warm_start, stack, group)
+    config, split, env = context.config, context.split, context.validation_env
+    brief(group, config, split)
+    policy, learner = ALGORITHMS[config.algorithm](context)
+    if group.size > 1:
+        learner = Leader(learner, policy.network, group)
+    policy.setup = config.model_dump(mode="json")
+    policy.bind(env)  # training.sim may not change what is observed
+    JobRunner(config).check(policy)
+    check_final_test(config, env)
+    used = {
+        "training": [scene.fingerprint for scene in entries_of(split.training)],
+        "validation": [scene.fingerprint for scene in entries_of(split.validation)],
+        "held_out": sorted(fingerprints(split.held_out)),
+        "inherited": sorted(policy.trained_on.union(warm_start.trained_on if warm_start else ())),
+    }
+    policy.trained_on = split.trained_on | frozenset(used["inherited"])
+    policy.held_out = frozenset(used["held_out"])
+    notes = ["Validation differs from training by seed only."] if split.shares_maps else []
+    selection = Selection(run, env, config.validation, notes, context.device)
+    return Trainer(run, config, learner, policy, selection, on_progress), used
 
 
-def _was_begun_by(command: str, run: RunFolder, changes: Mapping[str, Any]) -> bool:
-    """The stored command lacks secrets and folders, so those are compared in the config."""
+def _train_and_test(trainer: Trainer) -> TrainingResult:
+    """Whoever interrupts a run wants it to stop now, and so gets no test and no report."""
+    keep_freed_memory()
+    try:
+        result = trainer.train()
+    except LostWorkerError as error:
+        remedy = f"{trainer.run.command('resume')} goes on from the last saved state."
+        raise LostWorkerError(f"{error} {remedy}") from error
+    try:
+        with immediate_interrupts():
+            result = result if result.interrupted else finish_run(trainer, result)
+    except KeyboardInterrupt:
+        result = replace(result, interrupted=True)
+    if isinstance(trainer.learner, Leader):
+        trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
+    return result
+
+
+def _follow_torchrun() -> TrainingResult:
+    with group_of(1, {}) as group:
+        return help_train(group)
+
+
+def _default_folder(setup: str) -> Path:
+    """A job that torchrun may restart has to find its folder again. Others may begin together."""
+    return Path("runs") / f"{setup}-{restartable_job() or f'{timestamp()}-{secrets.token_hex(2)}'}"
+
+
+def _is_restart(
+    run: RunFolder, setup: str | Path, changes: Mapping[str, Any], trust_code: bool
+) -> bool:
+    """Say whether this very command began the run, as when torchrun restarts its workers."""
     if not run.config_file.exists():
         return False
-    begun, launch = run.read_config(), str(run.read_facts().get("launch", ""))
-    alike = shareable_command(command, begun.model_dump(mode="json"))
-    return launch in (command, alike) and apply_overrides(begun, changes) == begun
+    config, begun = load_config(setup, changes, trust_code=trust_code), run.read_config()
+    command = train_command(setup, changes, trust_code)
+    commands = command, shareable_command(command, begun.model_dump(mode="json"))
+    # The stored command lacks secrets and folders, so those are compared in the config.
+    if run.read_facts().get("launch") not in commands or apply_overrides(begun, changes) != begun:
+        return False
+    if not trust_code:
+        run.check_trust(named_code(config.model_dump(mode="json")))
+    return True
 
 
-def _lost_paths(value: Any) -> Iterator[str]:
-    """Absolute paths in a config, of maps, policies or code, at which there is nothing."""
+def _are_same_maps(before: list[str], now: list[str]) -> bool:
+    """Format 1 did not tell apart maps that share a centre line, and so lists only that."""
+    pairs = zip(before, now, strict=True)
+    return len(before) == len(now) and all(old in (x, base_fingerprint(x)) for old, x in pairs)
+
+
+def _find_lost_paths(value: Any) -> Iterator[str]:
+    """Yield a config's absolute paths, of maps, policies or code, at which there is nothing."""
     if isinstance(value, str):
         path = value.partition(".py:")[0] + ".py" if ".py:" in value else value
         if Path(path).is_absolute() and not Path(path).exists():
             yield path
     elif isinstance(value, dict | list):
         for each in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _lost_paths(each)
+            yield from _find_lost_paths(each)
 
 
 @contextmanager
-def _explained(run: RunFolder) -> Iterator[None]:
-    """Say how to go on after what can befall a run from outside."""
+def _explain_disk_errors(run: RunFolder) -> Iterator[None]:
+    """Say how to go on when the disk is full, or the run's folder has gone."""
 
     def remedy() -> str:
         is_begun = run.config_file.exists()
@@ -219,102 +290,3 @@ def _explained(run: RunFolder) -> Iterator[None]:
             f"{run.path} was moved or deleted during training. `hairpin resume` goes on with it in "
             "its new place."
         ) from error
-
-
-def _default_folder(setup: str) -> Path:
-    """A job that torchrun may restart has to find its folder again. Others may begin together."""
-    if job := restartable_job():
-        return Path("runs") / f"{setup}-{job}"
-    return Path("runs") / f"{setup}-{timestamp()}-{secrets.token_hex(2)}"
-
-
-def _follow_torchrun() -> TrainingResult:
-    with group_of(1, {}) as group:
-        return help_train(group)
-
-
-def _trained(trainer: Trainer) -> TrainingResult:
-    """Whoever interrupts a run wants it to stop now, and so gets no test and no report."""
-    keep_freed_memory()
-    try:
-        result = trainer.train()
-    except LostWorkerError as error:
-        remedy = f"{trainer.run.command('resume')} goes on from the last saved state."
-        raise LostWorkerError(f"{error} {remedy}") from error
-    if not result.interrupted:
-        try:
-            with immediate_interrupts():
-                result = _concluded(trainer, result)
-        except KeyboardInterrupt:
-            result = replace(result, interrupted=True)
-    if isinstance(trainer.learner, Leader):
-        trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
-    return result
-
-
-def _concluded(trainer: Trainer, result: TrainingResult) -> TrainingResult:
-    """Add the closing figures and the test, and write the report even if those fail."""
-    try:
-        conclusion = conclude(trainer) if trainer.config.trackers.report else {}
-        test = final_test(trainer.run, trainer.config, trainer.selection.env)
-    except Exception:
-        _write_report(trainer)
-        raise
-    _write_report(trainer)
-    has_passed = bool(test) and test["verdict"]["outcome"] == "pass"
-    return replace(
-        result, conclusion=conclusion, test=test, unmet=[] if has_passed else result.unmet
-    )
-
-
-def _write_report(trainer: Trainer) -> None:
-    if trainer.config.trackers.report:
-        from hairpin.report.write import write_final_report  # slow to import
-
-        write_final_report(trainer.run, trainer.config, trainer.selection.env.scenes)
-
-
-@contextmanager
-def _assembled(
-    run: RunFolder,
-    config: Config,
-    source: NetworkPolicy | None,
-    on_progress: Callable[[Progress], None] | None,
-) -> Iterator[tuple[Trainer, dict[str, list[str]]]]:
-    """A trainer at step 0, and the fingerprints of its maps by purpose."""
-    check_trackers(config.trackers)
-    check_shareable(config, group_size(config.workers))
-    device, split = find_device(config.device), split_for(config)
-    with ExitStack() as stack:
-        group = stack.enter_context(group_of(config.workers, {"job": "train"}))
-        materials = materials_for(config, split, source, stack, group)
-        config, split = materials.config, materials.split
-        brief(group, config, split)
-        policy, learner = algorithm_of(config).assemble(materials)
-        if group.size > 1:
-            learner = Leader(learner, policy.network, group)
-        policy.setup = config.model_dump(mode="json")
-        policy.bind(materials.validation_env)  # training.sim may not change what is observed
-        JobRunner(config).check(policy)
-        check_final_test(config, materials.validation_env)
-        used = {
-            "training": [scene.fingerprint for scene in entries_of(split.training)],
-            "validation": [scene.fingerprint for scene in entries_of(split.validation)],
-            "held_out": sorted(fingerprints(split.held_out)),
-            "inherited": sorted(policy.trained_on.union(source.trained_on if source else ())),
-        }
-        policy.trained_on = split.trained_on | frozenset(used["inherited"])
-        policy.held_out = frozenset(used["held_out"])
-        notes = ["Validation differs from training by seed only."] if split.shares_maps else []
-        selection = Selection(run, materials.validation_env, config.validation, notes, device)
-        yield Trainer(run, config, learner, policy, selection, on_progress), used
-
-
-def warm_start_of(config: Config, trust_code: bool) -> NetworkPolicy | None:
-    if config.warm_start is None:
-        return None
-    if "builtin:" in config.warm_start:
-        raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
-    source = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
-    assert isinstance(source, NetworkPolicy)
-    return source

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -30,7 +30,6 @@ logger = logging.getLogger("hairpin")
 
 _SCORED = ("success", "pace", "return")
 _IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
-_UNAIDED = "return_without_search"
 # A policy with a success rate of 0.95 gets through this many episodes less than one time in 20.
 _CONVINCING_STREAK = 59
 # The chances of a lead by luck, for one that decides the choice and one that ends it early.
@@ -47,37 +46,34 @@ class CutShortError(Exception):
 class Candidate:
     steps: int
     waves: list[dict[str, list[float]]] = field(default_factory=list)
-    """For each wave of validation episodes that it has run, their readings of each metric."""
+    """Holds, for each wave of validation episodes that it has run, their values of each metric."""
     totals: dict[str, list[float]] = field(default_factory=dict)
-    """The amount and the exposure, over all waves, of metrics that are only logged."""
+    """Holds the amount and the exposure, over all waves, of metrics that are only logged."""
     episodes: int = 0
     is_last: bool = False
-    """Whether training ended with it."""
+    """Training ended with it."""
 
-    def add_wave(self, records: list[EpisodeRecord], episodes: int) -> None:
+    def add_wave(
+        self, records: list[EpisodeRecord], episodes: int, plain: Sequence[EpisodeRecord] = ()
+    ) -> None:
+        """For a policy that searches, `plain` has the same episodes by its network alone."""
         readings = {name: map(METRICS[name].read, records) for name in _SCORED}
         wave = {name: [float(x) for x in xs if x is not None] for name, xs in readings.items()}
         self.waves.append(wave)
         self.episodes += episodes
-        for name in () if wave["success"] else _IN_PLACE_OF_SUCCESS:
-            parts = [each for each in map(METRICS[name].parts, records) if each]
-            self.totals[name] = np.sum([self.totals.get(name, [0, 0]), *parts], axis=0).tolist()
+        logged = () if wave["success"] else _IN_PLACE_OF_SUCCESS
+        parts = {name: list(filter(None, map(METRICS[name].parts, records))) for name in logged}
+        parts["return_without_search"] = [(record.episode_return, 1) for record in plain]
+        for name, pairs in parts.items():
+            self.totals[name] = np.sum([self.totals.get(name, [0, 0]), *pairs], axis=0).tolist()
 
-    def add_unaided(self, records: list[EpisodeRecord]) -> None:
-        """The same episodes by the network alone, for one that is judged with its search."""
-        parts = [[record.episode_return, 1] for record in records]
-        self.totals[_UNAIDED] = np.sum([self.totals.get(_UNAIDED, [0, 0]), *parts], axis=0).tolist()
-
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         rates = {name: amount / over for name, (amount, over) in self.totals.items() if over}
-        return self.means() | rates
+        return {name: float(np.mean(x)) for name, x in self.readings().items()} | rates
 
     def readings(self, waves: int | None = None) -> dict[str, list[float]]:
         found = {name: [x for wave in self.waves[:waves] for x in wave[name]] for name in _SCORED}
         return {name: values for name, values in found.items() if values}
-
-    def means(self, waves: int | None = None) -> dict[str, float]:
-        return {name: float(np.mean(values)) for name, values in self.readings(waves).items()}
 
     def scores(self, waves: int) -> list[Floats]:
         """Give each episode's scores, the weightier first: how well it drove, and then its return.
@@ -90,8 +86,8 @@ class Candidate:
             success = success * pace.clip(0) ** _PACE_POWER
         return [each for each in (success, readings.get("return")) if each is not None]
 
-    def merit(self, waves: int) -> tuple[float, ...]:
-        """The means of its scores, luck and all. Later training breaks ties."""
+    def sort_key(self, waves: int) -> tuple[float, ...]:
+        """Give the means of its scores, luck and all. Later training breaks ties."""
         return *(float(each.mean()) for each in self.scores(waves)), self.steps
 
     def beats(self, rival: "Candidate", waves: int) -> bool:
@@ -118,17 +114,17 @@ def _leads(ours: Floats, theirs: Floats, chance: float) -> bool:
     return bool(ours.mean() - theirs.mean() > stdtrit(count - 1, 1 - chance) * error)
 
 
-def best_of(group: list[Candidate], waves: int) -> Candidate:
+def choose_best(group: list[Candidate], waves: int) -> Candidate:
     """Choose the latest checkpoint that no other beats, since training mostly improves a policy."""
     for each in sorted(group, key=lambda each: each.steps, reverse=True):
         if not any(rival.beats(each, waves) for rival in group if rival is not each):
             return each
-    return max(group, key=lambda each: each.merit(waves))
+    return max(group, key=lambda each: each.sort_key(waves))
 
 
-def contenders(group: list[Candidate], waves: int) -> list[Candidate]:
-    """Those that may yet prove the best, going by their first `waves` waves."""
-    leader = max(group, key=lambda each: each.merit(waves))
+def find_contenders(group: list[Candidate], waves: int) -> list[Candidate]:
+    """Find those that may yet prove the best, going by their first `waves` waves."""
+    leader = max(group, key=lambda each: each.sort_key(waves))
     successes, ahead = leader.readings(waves).get("success", []), leader.scores(waves)
     if leader.is_last and len(successes) >= _CONVINCING_STREAK and all(successes):
         return [leader]
@@ -166,7 +162,7 @@ class Selection:
 
     @property
     def best(self) -> Candidate | None:
-        """Among those tried most thoroughly, since a screen alone is often merely lucky.
+        """Choose among those tried most thoroughly, since a screen alone is often merely lucky.
 
         The last checkpoint is nearly always the best, so only episodes can unseat it.
         """
@@ -176,15 +172,15 @@ class Selection:
             return last
         depth = max(len(each.waves) for each in self.candidates)
         tried = [each for each in self.candidates if len(each.waves) == depth]
-        return best_of(tried, depth)
+        return choose_best(tried, depth)
 
     @property
     def seconds_needed(self) -> float:
-        """To screen one more checkpoint and try the finalists."""
+        """Estimate the time to screen one more checkpoint and try the finalists."""
         finalists = min(self.settings.finalists, len(self.candidates) + 1)
         return 1.1 * self.wave_seconds * (1 + finalists * (len(self.waves) - 1))
 
-    def enter(self, steps: int, is_last: bool) -> Candidate:
+    def add(self, steps: int, is_last: bool) -> Candidate:
         if not self.candidates or self.candidates[-1].steps != steps:
             self.candidates.append(Candidate(steps))
         self.candidates[-1].is_last = is_last
@@ -199,7 +195,7 @@ class Selection:
         self.screen(last, must_stop)
         finalists = [last, *self._earlier_by_screen()[: self.settings.finalists - 1]]
         for index in range(1, len(self.waves)):
-            finalists = contenders(finalists, index)
+            finalists = find_contenders(finalists, index)
             if len(finalists) == 1:
                 break
             # In a resumed run, some may have got further.
@@ -213,7 +209,7 @@ class Selection:
         if best is not self.published:
             write_atomically(self.run.best, self.run.checkpoint(best.steps).read_bytes())
             self.published = best
-        rows = [{"steps": c.steps, "episodes": c.episodes, **c.figures()} for c in self.candidates]
+        rows = [{"steps": c.steps, "episodes": c.episodes, **c.metrics()} for c in self.candidates]
         ranking = {"finished": finished, "best": best.steps}
         details = {"waves": len(best.waves), "notes": self.notes, "checkpoints": rows}
         write_json(self.run.ranking_file, ranking | details)
@@ -228,7 +224,7 @@ class Selection:
         self.candidates = [Candidate(**each) for each in state["candidates"]]
         self.wave_seconds, self.seconds = state["wave_seconds"], state["seconds"]
 
-    def mend(self, steps: int, snapshot: Callable[[Path], None]) -> None:
+    def repair_checkpoints(self, steps: int, snapshot: Callable[[Path], None]) -> None:
         """Write lost checkpoints again where their weights are still to be had, and drop the rest.
 
         `snapshot` writes the weights of the state that was resumed, which is at `steps`.
@@ -249,7 +245,7 @@ class Selection:
 
     def _earlier_by_screen(self) -> list[Candidate]:
         screened = [each for each in self.candidates[:-1] if each.waves]
-        return sorted(screened, key=lambda each: each.merit(1), reverse=True)
+        return sorted(screened, key=lambda each: each.sort_key(1), reverse=True)
 
     def _keep_records(self, group: list[Candidate]) -> None:
         records = self.run.validation_records
@@ -265,24 +261,21 @@ class Selection:
             if must_stop():
                 raise CutShortError
 
-        began, results, unaided = time.perf_counter(), [], {}
+        began, wave, results = time.perf_counter(), self.waves[index], []
         self.run.validation_folder.mkdir(exist_ok=True)
         try:
             for candidate in group:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
                 policy.move_to(self.device)
                 driver = with_search(policy)
-                results.append(run_episodes(self.env, driver, self.waves[index], on_step))
-                if driver is not policy:
-                    unaided[candidate.steps] = run_episodes(
-                        self.env, policy, self.waves[index], on_step
-                    )
-                write_records(self.run.validation_records(candidate.steps, index), results[-1])
+                records = run_episodes(self.env, driver, wave, on_step)
+                plain = [] if driver is policy else run_episodes(self.env, policy, wave, on_step)
+                write_records(self.run.validation_records(candidate.steps, index), records)
+                results.append((records, plain))
         finally:
             spent = time.perf_counter() - began
             self.seconds += spent
             # The longest so far, since better policies last longer.
             self.wave_seconds = max(self.wave_seconds, spent / len(group))
-        for candidate, records in zip(group, results, strict=True):
-            candidate.add_wave(records, len(self.waves[index]))
-            candidate.add_unaided(unaided.get(candidate.steps, []))
+        for candidate, (records, plain) in zip(group, results, strict=True):
+            candidate.add_wave(records, len(wave), plain)

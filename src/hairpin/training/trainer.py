@@ -35,15 +35,15 @@ _SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")
 @dataclass(frozen=True)
 class Progress:
     activity: str
-    """`training`, `validating`, or at the very end `waiting for evaluations`."""
+    """This is `training`, `validating`, or at the very end `waiting for evaluations`."""
     share: float
-    """Of the budget, from 0 to 1."""
+    """The share of the budget that is spent, from 0 to 1."""
     steps: int
     steps_per_second: float
     seconds_left: float
     episode_return: float | None
     validation: dict[str, float]
-    """Of the latest checkpoint to have been tried."""
+    """The metrics of the latest checkpoint to have been validated."""
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,17 @@ class TrainingResult:
     run: Path
     steps: int
     seconds: float
-    """Of training and validation, over all sittings."""
+    """The time of training and validation, summed over every resumption."""
     steps_per_second: float
     weights_sha256: str
-    """Of the final weights."""
+    """The hash of the final weights."""
     best_steps: int
     validation: dict[str, float]
-    """Of the best checkpoint: the number of episodes and their means."""
+    """The best checkpoint's number of validation episodes, and their means."""
     interrupted: bool
     """Whether a signal stopped the run before it had finished, its test included."""
     conclusion: dict[str, Any] = field(default_factory=dict)
-    """Closing figures of the algorithm's own, such as a residual's comparison with its base."""
+    """The algorithm's own final metrics, such as a residual's comparison with its base."""
     test: dict[str, Any] = field(default_factory=dict)
     """The summary of the best checkpoint's test, with its `verdict`."""
     unmet: list[str] = field(default_factory=list)
@@ -91,27 +91,27 @@ class Trainer:
         return time.perf_counter() - self.origin
 
     def train(self) -> TrainingResult:
-        """From the start, or from the state saved in the run folder."""
+        """Train from the start, or from the state saved in the run folder."""
         self._restore()
         if self.finished:
             logger.info("%s had already finished.", self.run.path)
-            self._write_state()  # the last sitting may have been cut short while writing it
-            return self._result(interrupted=False)
+            self._write_state()  # the last process may have been cut short while writing it
+            return self._make_result(interrupted=False)
         with closing(Tracking(self.run, self.config)) as self.tracking:
             now = self.learner.steps, self.saved_at
             jobs = Scheduler(self.run, self.config, self.tracking, *now)
             with closing(jobs) as self.jobs, deferred_interrupts() as self.interrupt:
                 while not (self.trained or self.interrupt.is_set()):
                     self._iterate()
-                self._conclude()
-        return self._result(self.interrupt.is_set())
+                self._finish()
+        return self._make_result(self.interrupt.is_set())
 
-    def _conclude(self) -> None:
+    def _finish(self) -> None:
         def must_stop() -> bool:
-            self._report("waiting for evaluations")
+            self._report_progress("waiting for evaluations")
             return self.interrupt.is_set()
 
-        self._checkpoint(screen=False)
+        self._save_checkpoint(screen=False)
         if self.trained:
             self._validate(self.selection.try_finalists)
         self.finished = self.trained and not self.interrupt.is_set()
@@ -124,27 +124,27 @@ class Trainer:
     def _iterate(self) -> None:
         began, steps = self.seconds, self.config.steps
         try:
-            figures = self.learner.iterate(self.share, steps and steps - self.learner.steps)
+            metrics = self.learner.iterate(self.share, steps and steps - self.learner.steps)
         except DivergedError as error:
             saved = self.selection.candidates
-            kept = f"{self.run.checkpoint(saved[-1].steps)} is intact" if saved else "none was made"
+            last = f"{self.run.checkpoint(saved[-1].steps)} is intact" if saved else "none was made"
             raise HairpinError(
                 f"{error} Training stopped at step {self.learner.steps:,}. Last good checkpoint: "
-                f"{kept}."
+                f"{last}."
             ) from error
         self.iteration_seconds = self.seconds - began
-        self.episode_return = figures.get("rollout/ep_rew_mean")
+        self.episode_return = metrics.get("rollout/ep_rew_mean")
         clock = {
             "time/fps": self.learner.steps / self.seconds,
             "time/iterations": self.learner.iterations,
             "time/time_elapsed": self.seconds,
             "time/total_timesteps": self.learner.steps,
         }
-        self.tracking.log(self.learner.steps, figures | clock)
-        self._update_share()
-        self._report("training")
+        self.tracking.log(self.learner.steps, metrics | clock)
+        self._update_progress()
+        self._report_progress("training")
         if not self.trained:
-            self.jobs.submit_due(self.learner.steps, self.seconds, self._snapshot)
+            self.jobs.submit_due(self.learner.steps, self.seconds, self._save_policy)
         has_results = self.jobs.collect()  # which resuming would drop, unless a state follows them
         settings = self.config.checkpoint
         due = int(self.share * settings.count)
@@ -152,12 +152,12 @@ class Trainer:
         if due > self.checkpoints_due and not self.trained:
             self.checkpoints_due = due
             spent = self.selection.seconds
-            self._checkpoint(screen=not self.budget or spent < _SCREENING_SHARE * self.seconds)
-            self._update_share()
+            self._save_checkpoint(screen=not self.budget or spent < _SCREENING_SHARE * self.seconds)
+            self._update_progress()
         elif has_results or self.seconds - self.saved_at >= settings.state_seconds:
             self._save()
 
-    def _update_share(self) -> None:
+    def _update_progress(self) -> None:
         """Under `minutes`, learning ends in time for the finalists' trial."""
         if self.budget is None:
             assert self.config.steps is not None
@@ -174,14 +174,14 @@ class Trainer:
         trial = min(self.selection.seconds_needed or math.inf, _FINALS_SHARE * budget)
         return max(trial, 1.2 * wave) + saving
 
-    def _snapshot(self, path: Path) -> None:
+    def _save_policy(self, path: Path) -> None:
         save_checkpoint(path, self.policy, self.learner.steps)
 
-    def _checkpoint(self, screen: bool) -> None:
+    def _save_checkpoint(self, screen: bool) -> None:
         path = self.run.checkpoint(self.learner.steps)
         path.parent.mkdir(exist_ok=True)
-        self._snapshot(path)
-        candidate = self.selection.enter(self.learner.steps, is_last=self.trained)
+        self._save_policy(path)
+        candidate = self.selection.add(self.learner.steps, is_last=self.trained)
         if screen:
             self._validate(partial(self.selection.screen, candidate), _LONGEST_SCREEN)
             if candidate.waves:
@@ -194,7 +194,7 @@ class Trainer:
         deadline = min(self.seconds + share * budget, budget - _SAVING_SECONDS)
 
         def must_stop() -> bool:
-            self._report("validating")
+            self._report_progress("validating")
             return self.interrupt.is_set() or self.seconds > deadline
 
         with suppress(CutShortError):
@@ -212,10 +212,11 @@ class Trainer:
         self._log_validation(best, "Best")
 
     def _log_validation(self, candidate: Candidate, title: str) -> None:
-        figures = candidate.figures()
-        logged = {"episodes": candidate.episodes, **figures}
-        means = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
-        if self.config.is_remote and (outcomes := candidate.readings().get("success")):
+        metrics = candidate.metrics()
+        logged = {"episodes": candidate.episodes, **metrics}
+        means = ", ".join(f"{name} {value:.3f}" for name, value in metrics.items())
+        outcomes = candidate.readings().get("success")
+        if outcomes and self.config.env.capabilities.is_real_time:
             share = share_estimate(outcomes, range(len(outcomes)))  # few, so a mean would mislead
             logged |= {"success_low": share.low, "success_high": share.high}
             means += f"; success is between {share.low:.2f} and {share.high:.2f}"
@@ -223,14 +224,14 @@ class Trainer:
         steps = f"{candidate.steps:,}"
         logger.info("%s at step %s: %s (%d episodes)", title, steps, means, candidate.episodes)
 
-    def _report(self, activity: str) -> None:
+    def _report_progress(self, activity: str) -> None:
         if self.on_progress is None or self.interrupt.is_set():  # the terminal may have closed
             return
         seconds, steps = self.saved_at if self.finished else self.seconds, self.learner.steps
         share = min(seconds / self.budget if self.budget else self.share, 1.0)
         left = seconds * (1 - share) / max(share, 1e-9)
         tried = [each for each in self.selection.candidates if each.waves]
-        latest = tried[-1].figures() if tried else {}
+        latest = tried[-1].metrics() if tried else {}
         rate = steps / seconds
         self.on_progress(Progress(activity, share, steps, rate, left, self.episode_return, latest))
 
@@ -262,11 +263,11 @@ class Trainer:
                     f"({' '.join(str(error).split())[:200]}). Undo any change to that file, or "
                     f"train a new run with --from {self.run.path}."
                 ) from error
-            self.selection.mend(self.learner.steps, self._snapshot)
+            self.selection.repair_checkpoints(self.learner.steps, self._save_policy)
             logger.info("Resuming at step %s.", f"{self.learner.steps:,}")
         self.origin = time.perf_counter() - self.saved_at
 
-    def _result(self, interrupted: bool) -> TrainingResult:
+    def _make_result(self, interrupted: bool) -> TrainingResult:
         best, seconds = self.selection.best or Candidate(self.learner.steps), self.saved_at
         return TrainingResult(
             run=self.run.path,
@@ -275,7 +276,7 @@ class Trainer:
             steps_per_second=self.learner.steps / seconds,
             weights_sha256=weights_sha256(self.policy.network),
             best_steps=best.steps,
-            validation={"episodes": best.episodes, **best.figures()},
+            validation={"episodes": best.episodes, **best.metrics()},
             interrupted=interrupted,
             unmet=list(self.config.test.require),
         )

@@ -1,4 +1,4 @@
-"""The presets `imitate` and `residual` take their world from whom they learn from."""
+"""Resolving a run's config. `imitate` and `residual` inherit the world of whom they learn from."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,25 +9,30 @@ from hairpin.config.loading import Setup, apply_overrides, load_config, merged, 
 from hairpin.config.schema import Config
 from hairpin.config.trust import check_trust
 from hairpin.errors import InputError
+from hairpin.integrations.sb3.policy import convention_of
 from hairpin.loading.policies import load_policy
 from hairpin.policy.base import Policy
-from hairpin.policy.scripted import FollowLog
+from hairpin.policy.neural import NetworkPolicy
 
-_WORLD = ("maps", "env", "sim", "ppo", "residual", "training", "validation", "evaluation")
-_WATCHING = ("wosac", "video", "schedule")
+_INHERITED = ("maps", "env", "sim", "network", "ppo", "residual", "training", "validation")
+_INHERITED_OUTPUTS = ("evaluation", "wosac", "video", "schedule")
 # What a student can share with its teacher, whatever its sensor.
 _LAYERS = ("convolutions", "image_features", "trunk", "heads", "activation", "initial_std")
 
 
-def inherited_config(
-    setup: Setup, changes: Mapping[str, Any], source: Policy | None, trust_code: bool
-) -> Config:
-    """`source` is what `--from` names. Setups that are rooted in other presets keep their world."""
+def resolve_config(
+    setup: Setup, changes: Mapping[str, Any], trust_code: bool
+) -> tuple[Config, NetworkPolicy | None]:
+    """Give the config that a setup and its changes ask for, and the policy that `--from` names.
+
+    Setups that are rooted in presets other than `imitate` and `residual` keep their own world.
+    """
     config, root = load_config(setup, changes, trust_code=trust_code), None
+    warm_start = load_warm_start(config, trust_code)
     if config.algorithm == "imitate":
-        root = _for_imitation(config, trust_code)
-    elif config.algorithm == "residual" and source is not None:
-        root = merged(_world_of(source, config, trust_code), preset_tree("residual"))
+        root = _imitation_preset(config, trust_code)
+    elif config.algorithm == "residual" and warm_start is not None:
+        root = merged(_read_world(warm_start, config, trust_code), preset_tree("residual"))
     elif config.algorithm == "residual" and not config.network.waypoints.planner:
         raise InputError(
             "A residual needs a base: add --from POLICY, or network.waypoints.planner."
@@ -36,29 +41,38 @@ def inherited_config(
         config = load_config(setup, changes, {config.algorithm: root}, trust_code=trust_code)
     if config.algorithm == "residual" and config.network.delta is None:
         config = apply_overrides(config, {"network.delta": {}})
-    return config
+    return config, warm_start
 
 
-def _for_imitation(config: Config, trust_code: bool) -> Tree | None:
+def load_warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
+    if config.warm_start is None:
+        return None
+    policy = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
+    if not isinstance(policy, NetworkPolicy):
+        raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
+    return policy
+
+
+def _imitation_preset(config: Config, trust_code: bool) -> Tree | None:
     if config.imitate.data:
         return preset_tree("tub")
     teacher = load_policy(config.imitate.teacher, trust_code=trust_code)
-    if isinstance(teacher, FollowLog):
+    if teacher.needs_log:
         return None
-    world = _world_of(teacher, config, trust_code)
+    world, own = _read_world(teacher, config, trust_code), preset_tree("imitate")
     world["network"] = {key: x for key, x in world.get("network", {}).items() if key in _LAYERS}
-    own = preset_tree("imitate")
     world["network"]["fit_kernels"] = own["network"]["fit_kernels"]
     return world | {name: own[name] for name in ("algorithm", "minutes", "threads")}
 
 
-def _world_of(policy: Policy, config: Config, trust_code: bool) -> Tree:
-    setup = policy.setup or preset_tree("gym" if config.is_gym else policy.preset)
-    world = {name: setup[name] for name in (*_WORLD, *_WATCHING, "network") if name in setup}
+def _read_world(policy: Policy, config: Config, trust_code: bool) -> Tree:
+    can = config.env.capabilities
+    setup = policy.setup or preset_tree(policy.preset if can.has_maps else "gym")
+    world = {name: setup[name] for name in (*_INHERITED, *_INHERITED_OUTPUTS) if name in setup}
     check_trust(world, policy.name, trust_code)
     world = merged(world, {"residual": {"planner_weights": None}})  # the policy holds its own
     if is_address(world.get("env", {}).get("id")):  # a checkpoint is not to choose a host
         del world["env"]
-    if config.env.id:
+    if not can.takes_maps:
         return merged(world, {"maps": {"train": (), "validation": (), "test": ()}})
     return world
