@@ -15,7 +15,8 @@ from hairpin import InputError
 from hairpin.cli import main
 from hairpin.maps import sets
 from hairpin.maps.generated import Generated
-from hairpin.policy.checkpoint import save_checkpoint, weights_sha256
+from hairpin.policy.checkpoint import save_checkpoint
+from hairpin.policy.network import weights_sha256
 from hairpin.report.write import write_report
 from hairpin.runs.folder import RunFolder
 
