@@ -47,18 +47,18 @@ def test_the_network_learns_the_continuous_action_that_search_finds(distribution
 def test_the_network_learns_a_code_among_the_legal_actions(method):
     search = {"method": method, "value_scale": 0.03, "simulations": 12}
     learner = learner_for(hairpin.make_batch(f"{ENVS}:Lock", 16), search=search)
-    figures = [learner.iterate(0) for _ in range(14)]
+    metrics = [learner.iterate(0) for _ in range(14)]
     assert return_without_search(learner) == 1
-    assert figures[-1]["train/entropy"] < figures[0]["train/entropy"] <= np.log(3) + 1e-6
-    assert all(row["train/search_kl"] >= 0 for row in figures)
+    assert metrics[-1]["train/entropy"] < metrics[0]["train/entropy"] <= np.log(3) + 1e-6
+    assert all(row["train/search_kl"] >= 0 for row in metrics)
 
 
 def test_ppo_also_keeps_to_legal_actions():
     env = hairpin.make_batch(f"{ENVS}:Lock", 4)  # which asserts that it gets no other
     network = ActorCritic(env.observation_space, env.action_space, NetworkSettings())
-    figures = PPO(env, network, PPOSettings(rollout_steps=16, epochs=1), 0, 1).iterate(0)
-    assert figures["train/approx_kl"] == pytest.approx(0, abs=1e-6)
-    assert figures["train/entropy_loss"] == pytest.approx(-np.log(3), abs=1e-3)
+    metrics = PPO(env, network, PPOSettings(rollout_steps=16, epochs=1), 0, 1).iterate(0)
+    assert metrics["train/approx_kl"] == pytest.approx(0, abs=1e-6)
+    assert metrics["train/entropy_loss"] == pytest.approx(-np.log(3), abs=1e-3)
 
 
 def test_it_learns_from_images_with_several_discrete_choices(toy):

@@ -137,7 +137,7 @@ def test_a_residual_has_its_bases_world_and_outlives_it(base, tmp_path):
     assert again.a != again.b
 
 
-def test_closing_figures_are_of_the_maps_that_were_held_out(base, tmp_path):
+def test_final_metrics_are_of_the_maps_that_were_held_out(base, tmp_path):
     angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
     for length in (200, 300, 400, 600, 900, 1400):
         oval = np.column_stack([length * np.cos(angles), 200 * np.sin(angles)])
@@ -151,8 +151,8 @@ def test_closing_figures_are_of_the_maps_that_were_held_out(base, tmp_path):
 
 def test_a_run_is_not_resumed_under_another_teacher(base, tmp_path):
     teacher = Path(shutil.copy(RunFolder(base.run).best, tmp_path))
-    lesson = {"imitate": {"teacher": str(teacher), "samples": 64, "rounds": 0}}
-    run = train("imitate", tmp_path / "run", 1024, lesson, on_progress=interrupted_after(1)).run
+    teaching = {"imitate": {"teacher": str(teacher), "samples": 64, "rounds": 0}}
+    run = train("imitate", tmp_path / "run", 1024, teaching, on_progress=interrupted_after(1)).run
     policy, original = hairpin.load_policy(teacher), teacher.read_bytes()
     policy.network.value_mean += 1
     save_checkpoint(teacher, policy, 0)
@@ -181,8 +181,8 @@ def test_a_run_is_not_resumed_on_another_tub(tmp_path, change):
 
 
 def test_a_vector_teacher_teaches_a_camera_student_in_its_own_world(base, tmp_path):
-    lesson = {"imitate": {"teacher": str(base.run), "samples": 64, "rounds": 1}}
-    train("imitate", tmp_path / "student", overrides=lesson | {"sim.sensor": "camera"})
+    teaching = {"imitate": {"teacher": str(base.run), "samples": 64, "rounds": 1}}
+    train("imitate", tmp_path / "student", overrides=teaching | {"sim.sensor": "camera"})
     student = hairpin.load_policy(tmp_path / "student")
     assert sorted(student.observation_space) == ["camera", "state"]
     assert student.trained_on >= hairpin.load_policy(base.run).trained_on

@@ -89,12 +89,12 @@ def test_an_update_first_sees_exactly_what_was_acted_on(toy, rig, tracks, lstm, 
         ppo.network.actor[-1].weight.mul_(100)  # so that a wrong memory would show
     for _ in range(3):
         rollout, _ = ppo.collect()
-        figures = ppo.update(rollout, 0)
+        metrics = ppo.update(rollout, 0)
         assert rollout.ended.any()
         assert world == "toy" or (rollout.rows < 0).any()
-        assert figures["train/approx_kl"] == pytest.approx(0, abs=1e-7)
+        assert metrics["train/approx_kl"] == pytest.approx(0, abs=1e-7)
         squared_errors = rollout.advantages.square().mean().item()
-        assert figures["train/value_loss"] == pytest.approx(squared_errors, rel=1e-3)
+        assert metrics["train/value_loss"] == pytest.approx(squared_errors, rel=1e-3)
 
 
 @pytest.mark.parametrize("lstm", [0, 8])
@@ -144,9 +144,9 @@ def test_schedules_set_the_step_that_is_taken(toy, schedule, share):
     settings = {"learning_rate": 0.01, "clip_range": 0.3, "epochs": 1, "rollout_steps": 8}
     ppo = learner(toy("Match", 4), **settings, **schedules)
     before = ppo.network.actor[-1].bias.clone()
-    figures = ppo.iterate(1 / 3)
-    assert figures["train/clip_range"] == pytest.approx(0.3 * share)
-    assert figures["train/learning_rate"] == pytest.approx(0.01 * share)
+    metrics = ppo.iterate(1 / 3)
+    assert metrics["train/clip_range"] == pytest.approx(0.3 * share)
+    assert metrics["train/learning_rate"] == pytest.approx(0.01 * share)
     # Adam's first step moves each weight by the learning rate.
     moved = (ppo.network.actor[-1].bias - before).abs().max().item()
     assert moved == pytest.approx(0.01 * share, rel=0.05)
@@ -192,14 +192,14 @@ def test_a_gradient_that_is_nan_is_not_applied(toy):
     assert all(weight.isfinite().all() for weight in ppo.network.state_dict().values())
 
 
-def test_figures_have_the_names_and_meanings_of_stable_baselines3(toy):
+def test_metrics_have_the_names_and_meanings_of_stable_baselines3(toy):
     ppo = learner(toy("Counter", worlds=2, length=4, reward=0.5), rollout_steps=100, epochs=1)
-    figures = ppo.iterate(0, most_steps=19)
+    metrics = ppo.iterate(0, most_steps=19)
     assert ppo.steps == 20
-    assert (figures["rollout/ep_len_mean"], figures["rollout/ep_rew_mean"]) == (4, 2)
-    assert figures["train/entropy_loss"] == pytest.approx(-np.log(2), abs=1e-3)
+    assert (metrics["rollout/ep_len_mean"], metrics["rollout/ep_rew_mean"]) == (4, 2)
+    assert metrics["train/entropy_loss"] == pytest.approx(-np.log(2), abs=1e-3)
     names = "approx_kl clip_fraction explained_variance loss policy_gradient_loss value_loss"
-    assert {f"train/{name}" for name in names.split()} < figures.keys()
+    assert {f"train/{name}" for name in names.split()} < metrics.keys()
 
 
 @pytest.mark.parametrize(("optimiser", "orthogonalises"), [("adam", False), ("muon", True)])

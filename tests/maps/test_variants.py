@@ -4,7 +4,7 @@ import pytest
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.generators.log import generate_log
 from hairpin.maps.loading import index_scenes
-from hairpin.maps.variants import mirrored, reversed_in_time, with_variants
+from hairpin.maps.variants import mirror_scene, reverse_scene, with_variants
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +34,14 @@ def test_generated_humans_and_all_their_variants_succeed(street, rig, logs):
 
 def test_a_mirrored_scene_drives_as_the_mirror_image(street, rig, logs):
     plain = rig.drive(street.sim(logs[0], {"lane_centring": -1}), (0.2, 0.3))
-    image = rig.drive(street.sim(mirrored(logs[0]), {"lane_centring": -1}), (-0.2, 0.3))
+    image = rig.drive(street.sim(mirror_scene(logs[0]), {"lane_centring": -1}), (-0.2, 0.3))
     np.testing.assert_allclose(image["pose"] * (1, -1, -1), plain["pose"], atol=1e-3)
     np.testing.assert_allclose(image["reward"], plain["reward"], atol=0.01)
     assert image["hit"][-1] == plain["hit"][-1] != ""
 
 
 def test_a_reversed_scene_runs_from_goals_to_starts_on_lanes_that_join(street, town):
-    log = reversed_in_time(street.logged(street.agent(0, speed=10, seen=slice(10, 91)))).log
+    log = reverse_scene(street.logged(street.agent(0, speed=10, seen=slice(10, 91)))).log
     assert (log.positions[0, 0, 0], log.goals[0, 0], log.velocities[0, 0, 0]) == (90, 10, -10)
     assert np.cos(log.headings[0, 0]) == -1
     assert log.valid[0].tolist() == [True] * 81 + [False] * 10
@@ -50,11 +50,11 @@ def test_a_reversed_scene_runs_from_goals_to_starts_on_lanes_that_join(street, t
         pairs = [(x.centre[-1], lanes[i].centre[0]) for x in lanes for i in x.successors]
         return sorted(np.hypot(*(end - start)) for end, start in pairs)
 
-    assert gaps(reversed_in_time(town).lanes) == gaps(town.lanes)
+    assert gaps(reverse_scene(town).lanes) == gaps(town.lanes)
 
 
 def test_variants_of_stored_scenes_stay_on_disk_and_are_told_apart(data):
     stored = LazyScenes(index_scenes(data / "waymo" / "tfrecord"))
     scenes = with_variants(stored, ["mirrored", "reversed", "mirrored"])
     assert len({entry.identity for entry in entries_of(scenes)}) == len(scenes) == 4
-    assert scenes[3].fingerprint == reversed_in_time(mirrored(stored[0])).fingerprint
+    assert scenes[3].fingerprint == reverse_scene(mirror_scene(stored[0])).fingerprint

@@ -25,7 +25,9 @@ QUICK |= {"validation.screen": 2, "validation.episodes": 2, "checkpoint.count": 
 PPO = QUICK | {"ppo.worlds": 2, "ppo.rollout_steps": 8, "ppo.minibatch": 8, "ppo.epochs": 1}
 RACE = {"sim.race.ticks": 10, "training.sim.race.ticks": 15}
 RACE |= {"maps.generated": 2, "maps.generated_validation": 2}
-LESSONS = QUICK | RACE | {"imitate": {"samples": 32, "minibatch": 16, "rounds": 1}, "ppo.worlds": 4}
+IMITATION = (
+    QUICK | RACE | {"imitate": {"samples": 32, "minibatch": 16, "rounds": 1}, "ppo.worlds": 4}
+)
 SEARCH = QUICK | {
     "alphazero": {"worlds": 32, "minibatch": 128, "reuse": 1},
     "search.simulations": 2,
@@ -90,7 +92,7 @@ def test_what_is_trained_on_a_gpu_drives_alike_on_either_device(name, tmp_path):
 def test_imitation_a_residual_on_it_and_search_on_that_run_on_a_gpu(tmp_path):
     base, residual, options = tmp_path / "base", tmp_path / "residual", {"device": "auto"}
     with gpu():
-        options |= {"steps": 128, "overrides": LESSONS, "on_progress": stop_at(96)}
+        options |= {"steps": 128, "overrides": IMITATION, "on_progress": stop_at(96)}
         assert hairpin.train("waypoints", out=base, **options).interrupted
         assert RunFolder(base).read_metrics()[-1]["train/round"] == 1
         assert not hairpin.resume(base).interrupted

@@ -18,6 +18,7 @@ from hairpin.training import launch, selection, trainer
 
 SMALL = {"ppo.worlds": 4, "ppo.rollout_steps": 16, "ppo.epochs": 2, "threads": 1}
 SMALL |= {"validation.screen": 2, "validation.episodes": 4, "checkpoint.count": 2}
+SMALL |= {"trackers.report": False, "trackers.tensorboard": False, "background.mode": "off"}
 RACE = {"sim.sensor": "vector", "sim.race.ticks": 30}
 RACE |= {"maps.generated": 2, "maps.generated_validation": 2}
 
@@ -78,7 +79,7 @@ def wage():
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("finished"))
+    return train(tmp_path_factory.mktemp("finished"), overrides={"trackers.report": True})
 
 
 @pytest.mark.parametrize("steps", [1, 130])
@@ -86,7 +87,7 @@ def test_steps_are_met_within_one_step_of_each_world(tmp_path, steps):
     assert steps <= train(tmp_path, steps=steps).steps < steps + 4
 
 
-def test_figures_have_the_names_that_sb3_gives_them(finished):
+def test_metrics_have_the_names_that_sb3_gives_them(finished):
     sb3 = {
         "rollout": "ep_rew_mean ep_len_mean",
         "time": "fps iterations time_elapsed total_timesteps",

@@ -12,23 +12,23 @@ from hairpin.maps.scene import Edge, Lane, Scene
 
 
 def with_variants(scenes: Sequence[Scene], names: Sequence[VariantName]) -> Sequence[Scene]:
-    """Each name doubles the scenes."""
+    """Add variants of the scenes. Each name doubles their number."""
     entries = list(entries_of(scenes))
     for name in dict.fromkeys(names):
-        entries += [_variant(entry, name) for entry in entries]
+        entries += [_make_variant(entry, name) for entry in entries]
     return LazyScenes(entries)
 
 
-def mirrored(scene: Scene) -> Scene:
-    """With y negated, so that traffic keeps to the other side."""
+def mirror_scene(scene: Scene) -> Scene:
+    """Negate y, so that traffic keeps to the other side."""
     flip, log = np.array([1.0, -1.0]), scene.log
     if log is not None:
         positions, velocities = log.positions * (*flip, 1), log.velocities * flip
         log = replace(log, positions=positions, velocities=velocities, goals=log.goals * flip)
         log = replace(log, headings=-log.headings, unwrapped_headings=None)
     return scene.replace(
-        lanes=_mirrored_lanes(scene.lanes),
-        edges=_mirrored_edges(scene.edges),
+        lanes=_mirror_lanes(scene.lanes),
+        edges=_mirror_edges(scene.edges),
         markings=tuple(replace(x, points=x.points * flip) for x in scene.markings),
         signals=tuple(replace(x, stop_points=None) for x in scene.signals),
         crosswalks=tuple(replace(x, outline=x.outline * flip) for x in scene.crosswalks),
@@ -37,8 +37,8 @@ def mirrored(scene: Scene) -> Scene:
     )
 
 
-def reversed_in_time(scene: Scene) -> Scene:
-    """With everyone driving forwards from where they ended to where they began.
+def reverse_scene(scene: Scene) -> Scene:
+    """Make everyone drive forwards from where they ended to where they began.
 
     Stop lines are dropped, since they would now be on the way out of junctions.
     """
@@ -55,12 +55,12 @@ def reversed_in_time(scene: Scene) -> Scene:
             valid=valid,
             goals=log.positions[np.arange(len(valid)), log.valid.argmax(axis=1), :2],
         )
-    return scene.replace(lanes=_reversed_lanes(scene.lanes), signals=(), stop_signs=(), log=log)
+    return scene.replace(lanes=_reverse_lanes(scene.lanes), signals=(), stop_signs=(), log=log)
 
 
 # Scenes in a row that share their roads, as generated logs do, share them afterwards too.
 @lru_cache(1)
-def _mirrored_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
+def _mirror_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
     return tuple(
         replace(x, centre=x.centre * (1, -1), left_width=x.right_width, right_width=x.left_width)
         for x in lanes
@@ -68,15 +68,15 @@ def _mirrored_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
 
 
 @lru_cache(1)
-def _mirrored_edges(edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
-    """Turned round, so that the road stays on their left."""
+def _mirror_edges(edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
+    """Each is turned round, so that the road stays on their left."""
     return tuple(
         replace(x, points=x.points[::-1] * (1, -1), elevation=x.elevation[::-1]) for x in edges
     )
 
 
 @lru_cache(1)
-def _reversed_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
+def _reverse_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
     predecessors: list[list[int]] = [[] for _ in lanes]
     for index, lane in enumerate(lanes):
         for successor in lane.successors:
@@ -87,10 +87,10 @@ def _reversed_lanes(lanes: tuple[Lane, ...]) -> tuple[Lane, ...]:
     )
 
 
-_MAKERS = {"mirrored": mirrored, "reversed": reversed_in_time}
+_MAKERS = {"mirrored": mirror_scene, "reversed": reverse_scene}
 
 
-def _variant(entry: Entry, name: VariantName) -> Entry:
+def _make_variant(entry: Entry, name: VariantName) -> Entry:
     return _MAKERS[name](entry) if isinstance(entry, Scene) else _StoredVariant(entry, name)
 
 
