@@ -91,11 +91,10 @@ def test_only_a_test_that_nobody_asked_for_is_shortened(preset, changes, episode
     ("flags", "driven", "note"),
     [
         ("--test-maps ovals", 6, ""),
-        ("--test-maps ovals --training.pool 2", 6, ""),
         ("--maps ovals --maps.test_share 0.5", 3, "These maps were held out"),
         ("--test-maps ovals --test.episodes 4", 4, "the seed chose 4 of the 6"),
     ],
-    ids=["named", "more than fit in memory", "held out", "a number of episodes"],
+    ids=["named", "held out", "a number of episodes"],
 )
 def test_every_named_or_held_out_map_is_driven_or_else_the_result_says_so(
     capsys, monkeypatch, flags, driven, note

@@ -11,7 +11,7 @@ from typing import Any
 from hairpin.config.base import Tree, nested, validate
 from hairpin.config.command_line import train_command
 from hairpin.config.env import is_address
-from hairpin.config.loading import apply_overrides, config_text, flattened, load_config, merged
+from hairpin.config.loading import apply_overrides, config_text, flattened, merged
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.schema import Config
 from hairpin.config.sweep import SweepSettings
@@ -26,8 +26,7 @@ from hairpin.policy.scripted import builtin_policy
 from hairpin.sharing import shareable, shareable_text, without_secrets
 from hairpin.sweeps.space import Params, Space, prefix_errors, read_parameters
 from hairpin.sweeps.trial import make_scorer
-from hairpin.training.inheriting import inherited_config
-from hairpin.training.launch import warm_start_of
+from hairpin.training.resolve import load_warm_start, resolve_config
 
 logger = logging.getLogger("hairpin")
 
@@ -125,7 +124,7 @@ class Plan:
             for key in choice.keys() & {"warm_start", "maps.train", "maps.validation"}:
                 with prefix_errors(f"parameters.{key}"):
                     config = apply_overrides(self.unswept, _anchor(choice, self.file))
-                    warm_start_of(config, self.trust_code)
+                    load_warm_start(config, self.trust_code)
                     if key != "warm_start":
                         validation_maps(config.maps)
 
@@ -163,8 +162,7 @@ def load_plan(
         given = merged({k: x for k, x in setup.items() if k not in ("extends", "format")}, changes)
         # As in `train`, some setups depend on the run that they learn from.
         inputs = setup, merged(_SWITCHED_OFF, changes)
-        source = warm_start_of(load_config(*inputs), trust_code)
-        unswept = inherited_config(*inputs, source, trust_code)
+        unswept, _ = resolve_config(*inputs, trust_code)
         if unswept.threads is None:
             changes["threads"] = 1  # side by side, runs use the cores better than threads do
             unswept = apply_overrides(unswept, {"threads": 1})

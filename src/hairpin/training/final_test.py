@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from hairpin.config.suites import Suite, load_suite
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import HairpinError, InputError, suggestion
-from hairpin.evaluation.evaluate import evaluator_type, run_evaluators
+from hairpin.evaluation.evaluate import evaluator_type
 from hairpin.evaluation.evaluator import Evaluator, check_possible
 from hairpin.evaluation.metrics import possible_metrics
 from hairpin.evaluation.request import Request
@@ -45,7 +45,7 @@ def check_final_test(config: Config, env: Environment) -> None:
     scene, rules = config.test.scene, parse_rules(config.test.require)
     is_remote = isinstance(env, RemoteSimulator)
     if scene is not None:
-        if not (is_remote or (env.capabilities.has_maps and config.sim.task == "race")):
+        if not (is_remote or config.task == "race"):
             raise InputError("test.scene is for races and remote simulators. Use --test-maps.")
         known = env.link.scene_names if isinstance(env, RemoteSimulator) else list(SCENE_NAMES)
         if scene not in known:
@@ -103,7 +103,7 @@ def _evaluate_policies(
     evaluators = [evaluator_type(suite)(request, policy, used, scenes) for policy in policies]
     logger.info("Final metrics, on %s:", config.env.id or "the test maps")
     # An environment from elsewhere may not open twice.
-    return run_evaluators(evaluators) if takes_maps else [each.run_in(env) for each in evaluators]
+    return [each.run() if takes_maps else each.run_in(env) for each in evaluators]
 
 
 def _test_best(trainer: Trainer) -> dict[str, Any]:
@@ -141,14 +141,8 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     logger.info("Testing the best checkpoint on %s.", place)
     if not env.capabilities.has_maps:  # an environment from elsewhere may not open twice
         result = evaluator.run_in(env)
-    elif len(evaluator.used_scenes) > config.training.pool:  # it takes them in batches
-        result = evaluator.run(on_step)
     else:  # the camera need draw only the small frames that this policy would shrink its own to
-        worlds = make_environment(
-            evaluator.config, evaluator.used_scenes, evaluator.worlds, learning=True
-        )
-        with closing(worlds):
-            result = evaluator.run_in(worlds, on_step)
+        result = evaluator.run(on_step, policy_frames=True)
     result = replace(result, overrides={})  # test.scene is the run's own setting
     store_evaluation(result, evaluator.config, run.path)
     for note in result.notes:
@@ -167,8 +161,8 @@ def _make_request(config: Config) -> Request:
         changes["remote.take_over"] = config.remote.take_over
     episodes = test.episodes or (_EPISODES_ON_A_SCENE if test.scene else None)
     if not (episodes or test.require):  # a test that nobody asked for has to stay brief
-        is_race = config.env.capabilities.has_maps and config.sim.task == "race"
-        suite = _shorten_suite(suite, config, _BRIEF_RACES if is_race else MOST_EPISODES)
+        most = _BRIEF_RACES if config.task == "race" else MOST_EPISODES
+        suite = _shorten_suite(suite, config, most)
     rules = test.require
     return Request.of(suite, require=rules, overrides=changes, episodes=episodes, trust_code=True)
 

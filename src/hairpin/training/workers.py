@@ -7,7 +7,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hairpin.algorithms.base import SHAREABLE, Learner, algorithm_of, materials_for, split_for
+from hairpin.algorithms import ALGORITHMS, DISTRIBUTED
+from hairpin.algorithms.base import Evaluate, Learner, make_context
+from hairpin.algorithms.memory import keep_freed_memory
 from hairpin.config.base import validate
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
@@ -16,15 +18,15 @@ from hairpin.evaluation.evaluator import check_ranks_agree
 from hairpin.maps.sets import Split
 from hairpin.policy.devices import find_device
 from hairpin.policy.network import weights_sha256
+from hairpin.runs.folder import RunFolder
 from hairpin.runs.tensor_file import pack_tensors, unpack_tensors
-from hairpin.training.allocator import keep_freed_memory
 from hairpin.training.interrupts import deferred_interrupts
 from hairpin.training.trainer import TrainingResult
 
 logger = logging.getLogger("hairpin")
 
 
-class Leader:
+class Leader(Learner):
     """This is rank 0's learner, which has the other ranks do whatever it is asked to."""
 
     def __init__(self, learner: Learner, network: nn.Module, group: ProcessGroup) -> None:
@@ -33,20 +35,14 @@ class Leader:
         group.broadcast_bytes(pack_tensors({}, network.state_dict()))
 
     @property
-    def steps(self) -> int:
-        return self.learner.steps
-
-    @property
-    def iterations(self) -> int:
-        return self.learner.iterations
-
-    @property
     def is_done(self) -> bool:
         return self.learner.is_done
 
     def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
         self.group.broadcast(["iterate", progress, most_steps])
-        return self.learner.iterate(progress, most_steps)
+        metrics = self.learner.iterate(progress, most_steps)
+        self.steps, self.iterations = self.learner.steps, self.learner.iterations
+        return metrics
 
     def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Save the state, and load it on all ranks if their weights have drifted apart."""
@@ -67,6 +63,10 @@ class Leader:
         self.group.broadcast(["load"])
         self.group.broadcast_bytes(pack_tensors(state, tensors))
         self.learner.load_state(state, tensors)
+        self.steps, self.iterations = self.learner.steps, self.learner.iterations
+
+    def final_metrics(self, run: RunFolder, evaluate: Evaluate) -> dict[str, Any]:
+        return self.learner.final_metrics(run, evaluate)
 
     def dismiss(self, outcome: dict[str, Any]) -> None:
         self.group.broadcast(["stop", outcome])
@@ -75,7 +75,7 @@ class Leader:
 def check_shareable(config: Config, workers: int) -> None:
     if workers == 1:
         return
-    if config.algorithm not in SHAREABLE:
+    if config.algorithm not in DISTRIBUTED:
         raise InputError(f"{config.algorithm} learns in one process. Only PPO has several workers.")
     if config.is_remote:
         raise InputError("Workers cannot share a remote simulator.")
@@ -93,11 +93,10 @@ def brief(group: ProcessGroup, config: Config, split: Split) -> None:
 def help_train(group: ProcessGroup) -> TrainingResult:
     """Train as a rank above 0, which writes nothing."""
     config = validate(Config, group.broadcast())
-    split = split_for(config)
-    _require_alike(group, config, split)
     with ExitStack() as stack:
-        materials = materials_for(config, split, None, stack, group)
-        policy, learner = algorithm_of(config).assemble(materials)
+        context = make_context(config, None, stack, group)
+        _require_alike(group, config, context.split)
+        policy, learner = ALGORITHMS[config.algorithm](context)
         keep_freed_memory()
         outcome = _follow(learner, policy.network, group)
     own: dict[str, Any] = {
