@@ -70,7 +70,7 @@ def test_idm_drives_through_a_flashing_yellow(street, rig):
 
     def reached(state):
         light = {"state": [state] * 91, "time_index": steps, "x": [0] * 91, "y": [10] * 91}
-        scene = read_scene_json("street", document | {"tl_states": {"10": light}})
+        scene = read_scene_json(document | {"tl_states": {"10": light}})
         sim = street.sim(scene, control="recorder")
         return rig.drive(sim, rig.pilot(sim, "idm"))["pose"][-2, 1]
 

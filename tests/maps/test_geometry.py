@@ -14,13 +14,13 @@ from hairpin.maps.geometry import (
     curvatures,
     interpolate,
     left_normals,
+    project_on_line,
     simplify,
     stations,
     tangents,
 )
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.tracks.geographic import project
-from hairpin.maps.readers.waymo.scene import place_stop_sign
 from hairpin.maps.scene import EdgeKind, Lane
 from hairpin.maps.track import track_scene
 
@@ -91,9 +91,9 @@ def test_a_line_run_backwards_turns_the_other_way_even_where_it_is_degenerate(li
 @property_test
 @given(line=st.lists(points, min_size=2, max_size=10, unique=True).map(np.array), sign=points)
 def test_a_stop_line_is_at_the_point_of_its_lane_nearest_to_the_sign(line, sign):
-    [stop] = place_stop_sign(np.array(sign), [0], [lane_along(line)])
+    station, _ = project_on_line(np.array(sign), line)
     lane, post = shapely.LineString(line), shapely.Point(sign)
-    assert lane.interpolate(stop.station).distance(post) == pytest.approx(lane.distance(post))
+    assert lane.interpolate(station).distance(post) == pytest.approx(lane.distance(post))
 
 
 @property_test

@@ -18,6 +18,7 @@ from .waymo_writers import message, scenario, scene_json, tfrecord
 READ_UNDER_A_CAP = """
 import json, sys
 from pathlib import Path
+from hairpin.config.maps import MapSettings
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.routes import read_itineraries
@@ -29,7 +30,8 @@ if sys.platform == "linux":  # macOS ignores this limit, and Windows has none
 refusals = {}
 for path in Path(sys.argv[1]).iterdir():
     try:
-        read_itineraries(path, 128) if "route" in path.name else load_scenes(path)
+        routes = MapSettings(routes=str(path))
+        read_itineraries(routes) if "route" in path.name else load_scenes(path)
     except InputError as error:
         refusals[path.name] = str(error)
 print(json.dumps(refusals))

@@ -1,21 +1,23 @@
-import contextlib
 import dataclasses
 import gzip
 import os
-import random
 import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from hairpin.cache import Cache
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.maps import cache
+from hairpin.maps.cache import decode_scene, encode_scene
 from hairpin.maps.loading import index_scenes, load_scenes
+from hairpin.maps.readers import formats
 from hairpin.maps.scene import Cone, Crosswalk, Lane, LaneKind, Scene, Signal
-from hairpin.maps.storage import decode_scene, encode_scene
 
-from .mutants import MAPS, damage_bytes
+from .mutants import MAPS
 
 
 def write_square(path, side=300):
@@ -36,9 +38,9 @@ def parsed(monkeypatch):
     """The names of the files parsed so far."""
     names, read_file = [], cache.read_file
 
-    def recording(path, *rest):
-        names.append(path.name)
-        return read_file(path, *rest)
+    def recording(file):
+        names.append(file.path.name)
+        return read_file(file)
 
     monkeypatch.setattr(cache, "read_file", recording)
     return names
@@ -173,61 +175,35 @@ def test_other_content_settings_or_readers_are_parsed_afresh(tmp_path, parsed, m
     assert load_scenes(path)[0].length == 1200
     assert load_scenes(write_square(path, 400))[0].length == 1600
     assert load_scenes(path, ReaderSettings(scale=2))[0].length == 3200
-    monkeypatch.setattr(cache, "reader_version", lambda: "next")
+    monkeypatch.setattr(cache, "CACHE", Cache("scenes", "next"))
     load_scenes(path)
     assert len(parsed) == 4
 
 
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
-DAMAGE = {
-    "deleted": lambda path: path.unlink(),
-    "truncated": lambda path: path.write_bytes(path.read_bytes()[:20]),
-    "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
-    "bit flipped": flip_a_bit,
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_damaged_entries_are_rebuilt(tmp_path, cache_folder, parsed, damage):
+def test_damaged_entries_are_rebuilt(tmp_path, cache_folder, parsed):
     path = write_square(tmp_path / "a.csv")
     os.utime(path, (1e9, 1e9))
     intact = encode_scene(load_scenes(path)[0])
     for entry in [entry for entry in cache_folder.rglob("*") if entry.is_file()]:
-        damage(entry)
+        entry.write_bytes(entry.read_bytes()[:20])
     for _ in range(2):
         assert encode_scene(load_scenes(path)[0]) == intact
     assert len(parsed) == 2
 
 
-def test_no_changed_digit_of_a_listing_is_believed(tmp_path, cache_folder):
-    path = write_square(tmp_path / "a.csv")
-    [intact] = index_scenes(path)
-    [entry] = cache_folder.rglob("*.listing")
-    entry.write_bytes(entry.read_bytes().replace(intact.fingerprint.encode(), b"0" * 16))
-    assert index_scenes(path) == [intact]
-
-
-def test_no_damage_to_a_stored_scene_is_believed(tmp_path):
-    stored = encode_scene(load_scenes(write_square(tmp_path / "a.csv"))[0])
-    rng = random.Random(0)
-    for end in [250, len(stored)] * 200:  # the header is small, and most can go wrong there
-        with contextlib.suppress(InputError):
-            scene = decode_scene(damage_bytes(stored[:end], rng) + stored[end:])
-            assert encode_scene(scene) == stored
-
-
-def test_a_cache_that_cannot_be_written_costs_one_warning(tmp_path, monkeypatch, parsed, caplog):
-    path = write_square(tmp_path / "a.csv")
-    monkeypatch.setenv("HAIRPIN_CACHE", str(path / "not a folder"))
-    assert [scene.length for scene in load_scenes([path, path])] == [1200, 1200]
-    assert parsed == ["a.csv"]
-    [warning] = caplog.messages
-    assert "HAIRPIN_CACHE" in warning
+def test_a_new_reader_needs_only_its_module_and_a_line_in_the_list(tmp_path, monkeypatch, street):
+    reader = SimpleNamespace(
+        recognises=lambda file: file.text.startswith("a street") and file.path.suffix == ".new",
+        read=lambda file: [street.road().replace(name="")],
+    )
+    monkeypatch.setitem(sys.modules, "hairpin.maps.readers.new", reader)
+    monkeypatch.setattr(formats, "READERS", ("new", *formats.READERS))
+    (tmp_path / "main.new").write_text("a street")
+    write_square(tmp_path / "track.csv")
+    assert [(x.name, x.is_track) for x in load_scenes(tmp_path)] == [
+        ("main", False),
+        ("track", True),
+    ]
 
 
 def test_a_reference_never_loads_another_scene(tmp_path, cache_folder):

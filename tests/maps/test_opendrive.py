@@ -334,6 +334,10 @@ def test_crosswalk(corners):
     assert found.outline == pytest.approx(np.array([[11, -3], [11, 5], [9, 5], [9, -3]]))
 
 
+def test_a_lane_type_may_be_in_any_case():
+    assert read(road().replace('"driving"', '"Driving"')).length == pytest.approx(50)
+
+
 def test_a_namespace_is_accepted():
     content = f'<OpenDRIVE xmlns="urn:opendrive">{road()}</OpenDRIVE>'
     assert read_opendrive("test", content.encode()).length == pytest.approx(50)

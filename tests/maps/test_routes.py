@@ -41,7 +41,7 @@ def test_each_dialect_is_read_into_the_maps_frame(tmp_path, body, town, heading)
     path.parent.mkdir()
     body = body.format(f'<waypoint {place} yaw="90"/>', f"<position {place}/>")
     path.write_bytes(gzip.compress(f"<routes>{body}</routes>".encode()))
-    (found,) = read_itineraries(path, 1)
+    (found,) = read_itineraries(MapSettings(routes=str(path)))
     assert (found.name, found.town, found.places.tolist()) == ("3", town, [[1, -2, 3]] * 2)
     np.testing.assert_allclose(found.headings, heading)
 
@@ -119,7 +119,7 @@ def test_a_loop_that_leads_nowhere_is_not_followed_for_ever(street):
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no pipes among its files")
 def test_a_pipe_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for read in (hairpin.load_scenes, lambda path: read_itineraries(path, 1)):
+    for read in (hairpin.load_scenes, lambda path: read_itineraries(MapSettings(routes=str(path)))):
         with pytest.raises(InputError, match="pipe: not a regular file"):
             read(tmp_path / "pipe")
 
@@ -128,7 +128,9 @@ def test_the_leaderboards_routes_pass_their_waypoints_without_detours(data):
     path = data / "opendrive" / "routes" / "routes_testing.xml"
     towns = hairpin.load_scenes([data / "opendrive" / "carla" / f"Town0{n}.xodr" for n in (2, 4)])
     scenes = routes_through(towns, MapSettings(routes=str(path)), 1)
-    itineraries = [each for each in read_itineraries(path, 1) if each.town != "Town05"]
+    itineraries = [
+        each for each in read_itineraries(MapSettings(routes=str(path))) if each.town != "Town05"
+    ]
     assert len(scenes) == 16
     for scene, itinerary in zip(scenes, itineraries, strict=True):
         places = itinerary.places[:, :2]

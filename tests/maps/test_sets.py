@@ -6,9 +6,9 @@ from hairpin.maps.collection import entries_of
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.sets import (
     are_generated,
-    marks_of,
     read_maps,
     seen_among,
+    signatures_of,
     split_maps,
     unseen_maps,
 )
@@ -88,7 +88,7 @@ def test_copies_of_a_circuit_stay_on_one_side(tmp_path):
 
 
 def test_rings_of_other_sizes_are_other_maps(rig):
-    marks = marks_of([rig.circle(200)])
+    marks = signatures_of([rig.circle(200)])
     turned = rig.track(rig.circle(200).lanes[0].centre[::-1], closed=True)
     assert seen_among([turned, rig.circle(201), rig.straight()], marks) == {turned.fingerprint}
 
@@ -104,5 +104,5 @@ def test_real_circuits_are_known_at_model_scale(data):
     circuits, models = (
         read_maps([str(data / "tracks" / name)], MapSettings()) for name in ("circuits", "f1tenth")
     )
-    seen = seen_among(circuits, marks_of(models))
+    seen = seen_among(circuits, signatures_of(models))
     assert {x.name for x in circuits if x.fingerprint in seen} == {"Austin", "Monza", "Spa"}

@@ -13,10 +13,9 @@ from scipy.sparse.csgraph import connected_components
 from hairpin.maps.generators.town import generate_town
 from hairpin.maps.geometry import curvatures, left_normals, stations, tangents
 from hairpin.maps.outline import HEADROOM
-from hairpin.maps.readers.elements import parse
+from hairpin.maps.readers.elements import parse_xml
 from hairpin.maps.readers.opendrive import read_opendrive
-from hairpin.maps.readers.opendrive.network import Network, read_links
-from hairpin.maps.readers.opendrive.roads import read_roads
+from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.scene import LaneKind
 
 CARLA_TOWNS = [f"carla/Town{n}" for n in ("01", "02", "03", "04", "10HD")] + ["carla_2019/Town01"]
@@ -181,9 +180,8 @@ def test_other_exporters_roads_are_clear_of_edges(data):
 def test_agreement_with_carla(data, name):
     carla = pytest.importorskip("carla")
     content = (data / "opendrive" / f"{name}.xodr").read_bytes()
-    oracle, root = carla.Map(name, content.decode()), parse(content)
-    roads = read_roads(root)
-    network = Network(roads, read_links(root, roads))
+    oracle, root = carla.Map(name, content.decode()), parse_xml(content, "OpenDRIVE")
+    network = Network(root)
 
     def index(waypoint):
         return network.indices.get((str(waypoint.road_id), waypoint.section_id, waypoint.lane_id))
@@ -191,7 +189,7 @@ def test_agreement_with_carla(data, name):
     waypoints = defaultdict(list)
     for waypoint in oracle.generate_waypoints(0.5):
         place = waypoint.transform.location
-        if not roads[str(waypoint.road_id)].sections[waypoint.section_id].is_negligible:
+        if not network.roads[str(waypoint.road_id)].sections[waypoint.section_id].is_negligible:
             waypoints[index(waypoint)].append([place.x, -place.y])
     centres = {i: shapely.LineString(lane.centre) for i, lane in enumerate(network.lanes)}
     deviation = max(

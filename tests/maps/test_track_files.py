@@ -30,7 +30,6 @@ SAVED_AS = {
     "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
     "Windows title": ("Nürburgring;;;\nLength (km);7,4\n;;;\n" + EUROPEAN).encode("cp1252"),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n"),
     "other case": CLEAN.replace(HEADER, "X (m),Y (m),Width Right,Width Left"),
@@ -54,6 +53,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 
 REFUSALS = [
     ("", "empty"),
+    (CLEAN.encode("utf-16-be"), "if it is text, save it as UTF-8"),
     ("Shopping list\nmilk\n", "no rows of coordinates"),
     (CLEAN.replace("1500.0000", "nan", 1), "line 2: 'nan' is not a finite number"),
     (CLEAN.replace("1500.0000", "#DIV/0!", 1), "line 2: '#DIV/0!'"),

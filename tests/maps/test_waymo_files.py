@@ -6,9 +6,9 @@ import pytest
 
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
+from hairpin.maps.cache import encode_scene
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.scene import AgentKind, LaneKind, Light, MarkingKind
-from hairpin.maps.storage import encode_scene
 
 from .waymo_writers import (
     HEADING,

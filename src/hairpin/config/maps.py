@@ -10,13 +10,13 @@ from hairpin.config.base import Settings
 
 class ReaderSettings(Settings):
     scale: float | None = Field(None, gt=0, le=1000)
-    """Factor on a track file's coordinates. By default only model-scale tracks are enlarged."""
+    """Multiplies a track file's coordinates. By default only model-scale tracks are enlarged."""
     width: float = Field(12.0, gt=0, le=100)
-    """Road width in metres of tracks whose file gives none, and of enlarged model tracks."""
+    """The road's width in metres, for tracks whose file gives none and enlarged model tracks."""
     verge: float = Field(3.0, ge=0, le=50)
-    """Metres between the edge of a track and its barriers."""
+    """The distance in metres between the edge of a track and its barriers."""
     max_megabytes: int = Field(128, gt=0, le=2000)
-    """Largest map file, or record of a TFRecord, that is read. Counted once decompressed."""
+    """The largest map file, or record of a TFRecord, that is read, once decompressed."""
 
 
 GeneratorName = Literal["tracks", "donkey", "towns", "logs"]
@@ -38,24 +38,27 @@ MOST_GENERATED = 100_000
 
 class MapSettings(ReaderSettings):
     train: tuple[str, ...] = ()
-    """Files and folders to train on (`--maps`). With none, maps are generated."""
+    """The files and folders to train on (`--maps`). With none, maps are generated."""
     validation: tuple[str, ...] = ()
-    """To choose the best checkpoint on (`--val-maps`). By default, a tenth of `train`."""
+    """The maps that choose the best checkpoint (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
-    """To test on (`--test-maps`). By default, a share of `train`, or else generated maps."""
+    """The maps to test on (`--test-maps`). By default, a share of `train`, or else generated maps."""
     test_share: float | None = Field(0.2, ge=0, le=0.5)
-    """Of `train`, held out to test on unless `test` names maps. At 0, the test's are generated."""
+    """The share of your own maps that is held out for the test, unless `test` names maps.
+
+    At 0, the test is on generated maps.
+    """
     generator: GeneratorName = "tracks"
     """What is generated: race tracks, model tracks, towns, or nine-second logs of town traffic."""
     generated: int = Field(256, ge=1, le=MOST_GENERATED)
     """How many maps are generated for training."""
     generated_validation: int = Field(64, ge=1, le=MOST_GENERATED)
-    """The same for validation."""
+    """How many maps are generated for validation."""
     generated_test: int = Field(200, ge=1, le=MOST_GENERATED)
-    """The same for testing, where no more are made than there are episodes."""
+    """How many maps are generated for the test. No more are made than there are episodes."""
     cones: int = Field(0, ge=0, le=1000)
-    """Cones standing on the road of each generated track."""
+    """How many cones stand on the road of each generated track."""
     routes: str | None = None
     """A CARLA route file for the `routes` suite (`--routes`). With none, routes are generated."""
     route_length: float = Field(800.0, ge=10, le=100_000)
-    """Metres of each generated route."""
+    """The length in metres of each generated route."""

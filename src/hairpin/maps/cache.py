@@ -1,193 +1,172 @@
-"""Parsed scenes kept on disk, so that a map file is parsed once.
+"""Scenes in the disk cache, so that a map file is parsed once. Nothing is pickled.
 
-Under the cache folder, `scenes/<reader version>/` has a listing for each distinct file and
-settings, and a safetensors file for each of its scenes. A generated map has only a listing.
-`digests/` remembers which content a path had. Anything there may be missing or damaged at any time,
-which only costs a new parse.
+A file is known by its own content and the readers' settings. It has one entry that lists its
+scenes, and one for each of them.
 """
 
-import functools
+import dataclasses
 import hashlib
-import logging
-import tempfile
+import math
 import time
-from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel
+import numpy as np
+import orjson
 
+from hairpin.cache import Cache, hash_sources
 from hairpin.config.maps import ReaderSettings
-from hairpin.errors import HairpinError, InputError
-from hairpin.files import begin_cache_version, cache_folder, write_atomically
-from hairpin.maps.readers.formats import check_file_size, read_file
+from hairpin.errors import InputError
+from hairpin.maps import scene as scene_types
+from hairpin.maps.readers.formats import read_file
+from hairpin.maps.readers.source import MapFile
 from hairpin.maps.scene import Scene
 from hairpin.maps.shapes import shape_of, surroundings_of
-from hairpin.maps.storage import decode_scene, encode_scene
 
-logger = logging.getLogger("hairpin")
+CACHE = Cache("scenes", hash_sources("maps/**/*.py", "files.py"))
 
 # Some file systems keep times to two seconds, so a newer file could change again unnoticed.
 _SETTLED_SECONDS = 2.0
 _LONGEST_CAUSE = 300  # characters
+_ALIGNMENT = 8  # bytes
+# Stored bytes can ask for these types and no others.
+_TYPES: dict[str, type] = {
+    name: value
+    for name, value in vars(scene_types).items()
+    if isinstance(value, type) and value.__module__ == scene_types.__name__
+}
 
 
-class Summary(BaseModel):
-    name: str  # empty for a scene that is called after its file, which copies need not share
+@dataclass(frozen=True, slots=True)
+class SceneRef:
+    """A reference knows enough about a scene to choose and split by, without holding it."""
+
+    name: str
     fingerprint: str
     is_track: bool
     notices: tuple[str, ...]
-    shape: str
-    surroundings: str
+    shape: str = field(repr=False)
+    surroundings: str = field(repr=False)
+    identity: str = field(repr=False)  # also the scene's key in the cache
+    path: Path
+    settings: ReaderSettings = field(repr=False, compare=False)  # the identity stands for them
+
+    def load(self) -> Scene:
+        """Load the scene from the cache, or from its file again if the cache has lost it."""
+        if (stored := CACHE.read(self.identity)) is None:
+            index_file(self.path, self.settings, refresh=True)
+            stored = CACHE.read(self.identity)
+        if stored is None:
+            raise InputError(f"{self.path}: the file has changed or gone since it was first read")
+        variant = self.fingerprint.partition("~")[2]
+        return decode_scene(stored).replace(name=self.name, variant=variant)
 
 
-class Listing(BaseModel):
-    """What came of reading one file."""
+def index_file(
+    path: Path, settings: ReaderSettings, *, refresh: bool = False
+) -> tuple[list[SceneRef], list[str]]:
+    """Return a file's scenes, and the reasons why it or some of its records gave none."""
+    file = MapFile(path, settings)
+    try:
+        key = _file_key(file)
+        if refresh or (listing := CACHE.read(key)) is None:
+            CACHE.write(key, listing := orjson.dumps(_parse_and_store(file, key)))
+    except InputError as error:
+        return [], [str(error)]
+    except OSError as error:
+        return [], [(error.strerror or str(error)).lower()]
+    except MemoryError:  # This is no fault of the file, so the cache does not remember it.
+        return [], ["there is not enough memory to read it"]
+    unzipped = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    # A name that is not valid Unicode could be neither printed nor written to JSON.
+    stem = unzipped.stem.encode(errors="replace").decode()
+    summaries, problems = orjson.loads(listing)
+    refs = [
+        SceneRef(
+            name or stem, fingerprint, is_track, tuple(notices), *rest, path.absolute(), settings
+        )
+        for name, fingerprint, is_track, notices, *rest in summaries
+    ]
+    return refs, problems
 
-    key: str
-    scenes: list[Summary] = []
-    problems: list[str] = []  # why the file, or some of its records, gave no scene
 
-
-def list_file(path: Path, settings: ReaderSettings, *, refresh: bool = False) -> Listing:
-    """The scenes in `path`, which is parsed and stored unless it has been before."""
-    check_file_size(path, settings)
+def _file_key(file: MapFile) -> str:
+    """Hash a file's bytes, or recall their hash while its size and times stay the same."""
+    status = file.path.stat()
+    if not file.is_tfrecord:  # which is limited by the record
+        file.check_size(status.st_size, "the file")
+    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+    if (digest := CACHE.read(known := f"{file.path.absolute()} {stamp}")) is None:
+        is_settled = time.time() - status.st_mtime > _SETTLED_SECONDS
+        with file.path.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").digest()
+        if is_settled:
+            CACHE.write(known, digest)
     # Settings may be a subclass, whose other fields have no bearing on parsing.
-    chosen = settings.model_dump_json(include=set(ReaderSettings.model_fields))
-    key = _hash(f"{_content_digest(path)} {chosen}".encode())
-    return _listing(key, lambda: _parse(path, settings, key), refresh)
+    chosen = file.settings.model_dump_json(include=set(ReaderSettings.model_fields))
+    return f"{CACHE.version}-{hashlib.sha256(digest + chosen.encode()).hexdigest()[:32]}"
 
 
-def remembered_summary(identity: str, make: Callable[[], Scene]) -> Summary:
-    """Of a scene that is not stored, since it can be made again."""
-    key = _hash(identity.encode())
-    return _listing(key, lambda: Listing(key=key, scenes=[_summary(make())])).scenes[0]
-
-
-def stored_scene(key: str, position: int) -> Scene | None:
-    """The scene at `position` in a listing, or None if its entry is missing or damaged."""
+@np.errstate(all="ignore")  # What overflows is refused later, with its cause.
+def _parse_and_store(file: MapFile, key: str) -> tuple[list[tuple[Any, ...]], list[str]]:
+    """Store a file's scenes. Return the first fields of each one's `SceneRef`, and the problems."""
+    summaries: list[tuple[Any, ...]] = []
+    problems = []
     try:
-        return decode_scene(_read(_scene_entry(key, position)))
-    except InputError as error:
-        logger.debug("Cache entry %s cannot be used: %s", key, error)
-        return None
-
-
-def _listing(key: str, make: Callable[[], Listing], refresh: bool = False) -> Listing:
-    entry = f"scenes/{reader_version()}/{key}.listing"
-    listing = None if refresh else _unsealed(_read(entry), key)
-    if listing is None:
-        listing = make()
-        _write(entry, _sealed(listing))
-    return listing
-
-
-def _summary(scene: Scene) -> Summary:
-    facts = {name: getattr(scene, name) for name in ("name", "fingerprint", "is_track", "notices")}
-    return Summary(**facts, shape=shape_of(scene), surroundings=surroundings_of(scene))
-
-
-def _parse(path: Path, settings: ReaderSettings, key: str) -> Listing:
-    listing = Listing(key=key)
-    try:
-        for scene in read_file(path, "", settings):
+        for scene in read_file(file):
             if isinstance(scene, InputError):
-                listing.problems.append(_cause(scene))
+                problems.append(_shorten(str(scene)))
                 continue
-            _write(_scene_entry(key, len(listing.scenes)), encode_scene(scene))
-            listing.scenes.append(_summary(scene))
+            CACHE.write(identity := f"{key}-{len(summaries)}", encode_scene(scene))
+            facts = scene.name, scene.fingerprint, scene.is_track, scene.notices
+            summaries.append((*facts, shape_of(scene), surroundings_of(scene), identity))
     except InputError as error:
-        return Listing(key=key, problems=[_cause(error)])
-    return listing
+        return [], [_shorten(str(error))]
+    return summaries, problems
 
 
-def _cause(error: InputError) -> str:
-    """One short line, whatever it quotes from the file."""
-    cause = str(error)
+def _shorten(cause: str) -> str:
+    """Make one short line of a message, whatever it quotes from the file."""
     shown = "".join(x if x.isprintable() else " " for x in cause[:_LONGEST_CAUSE])
     return shown + "..." * (len(cause) > _LONGEST_CAUSE)
 
 
-def _sealed(listing: Listing) -> bytes:
-    """Under its hash, since one wrong digit of a fingerprint would still be valid JSON."""
-    content = listing.model_dump_json()
-    return f"{_hash(content.encode())}\n{content}".encode()
+def encode_scene(scene: Scene) -> bytes:
+    """Return JSON that says how to assemble the scene, a NUL, and the bytes of all its arrays."""
+    arrays = bytearray()
+    return orjson.dumps(_describe(scene, arrays)) + b"\0" + arrays
 
 
-def _unsealed(stored: bytes, key: str) -> Listing | None:
-    seal, _, content = stored.partition(b"\n")
-    listing = Listing.model_validate_json(content) if seal == _hash(content).encode() else None
-    return listing if listing and listing.key == key else None
+def decode_scene(content: bytes) -> Scene:
+    layout, _, arrays = content.partition(b"\0")
+    scene: Scene = _assemble(orjson.loads(layout), arrays)
+    return scene
 
 
-def _scene_entry(key: str, position: int) -> str:
-    return f"scenes/{reader_version()}/{key}-{position}.safetensors"
+def _describe(value: Any, arrays: bytearray) -> Any:
+    """Return `value` as JSON data, and append the content of its arrays to `arrays`."""
+    if isinstance(value, np.ndarray):
+        offset = len(arrays)
+        arrays += value.tobytes() + bytes(-value.nbytes % _ALIGNMENT)
+        return {"dtype": value.dtype.str, "shape": value.shape, "offset": offset}
+    if isinstance(value, IntEnum):
+        return {"type": type(value).__name__, "fields": [value.value]}
+    if isinstance(value, tuple | list):
+        return [_describe(item, arrays) for item in value]
+    if dataclasses.is_dataclass(value):
+        fields = [getattr(value, each.name) for each in dataclasses.fields(value)]
+        return {"type": type(value).__name__, "fields": _describe(fields, arrays)}
+    return value.item() if isinstance(value, np.generic) else value
 
 
-def _content_digest(path: Path) -> str:
-    """The hash of a file's bytes, remembered for as long as its size and times stay the same."""
-    status = path.stat()
-    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    entry = f"digests/{_hash(bytes(path.absolute()))}"
-    known_stamp, _, digest = _read(entry).decode(errors="replace").partition("\n")
-    if known_stamp == stamp and len(digest) == 2 * hashlib.sha256().digest_size:
-        return digest
-    is_settled = time.time() - status.st_mtime > _SETTLED_SECONDS
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if is_settled:
-        _write(entry, f"{stamp}\n{digest}".encode())
-    return digest
-
-
-@functools.cache
-def reader_version() -> str:
-    """Changes with the source of this package, any part of which a reader may rely on."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return _hash(b"".join(source.read_bytes() for source in sources))[:12]
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
-# For a cache folder that cannot be written to, a stand-in that lasts as long as this process.
-_stand_ins: dict[Path, tempfile.TemporaryDirectory[str]] = {}
-
-
-def _read(entry: str) -> bytes:
-    """The content of an entry; empty if there is none."""
-    folder = cache_folder()
-    stand_in = [Path(_stand_ins[folder].name)] if folder in _stand_ins else []
-    for root in (*stand_in, folder):
-        try:
-            return (root / entry).read_bytes()
-        except OSError:
-            continue
-    return b""
-
-
-def _write(entry: str, content: bytes) -> None:
-    folder = cache_folder()
-    if folder not in _stand_ins:
-        try:
-            return _write_under(folder, entry, content)
-        except OSError as error:
-            logger.warning(
-                "Cannot write to the cache %s (%s), so maps will be prepared again next time. "
-                "HAIRPIN_CACHE names another folder.",
-                folder,
-                error.strerror,
-            )
-    try:
-        if folder not in _stand_ins:
-            _stand_ins[folder] = tempfile.TemporaryDirectory(prefix="hairpin-")
-        return _write_under(Path(_stand_ins[folder].name), entry, content)
-    except OSError as error:
-        raise HairpinError(f"Nowhere to keep parsed maps: {error}") from error
-
-
-def _write_under(root: Path, entry: str, content: bytes) -> None:
-    path = root / entry
-    begin_cache_version(root / "scenes" / reader_version())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content, durable=False)
+def _assemble(node: Any, arrays: bytes) -> Any:
+    if isinstance(node, list):
+        return tuple(_assemble(item, arrays) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "dtype" in node:
+        shape = node["shape"]
+        return np.frombuffer(arrays, node["dtype"], math.prod(shape), node["offset"]).reshape(shape)
+    return _TYPES[node["type"]](*_assemble(node["fields"], arrays))

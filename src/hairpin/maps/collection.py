@@ -11,7 +11,7 @@ _KEPT_IN_MEMORY = 640  # a pool of the default size, whose tables are built one 
 
 
 class Stored(Protocol):
-    """A scene on disk, and what is known of it without loading it."""
+    """A stored scene is on disk, and this much is known of it without loading it."""
 
     @property
     def name(self) -> str: ...
@@ -21,7 +21,7 @@ class Stored(Protocol):
     def is_track(self) -> bool: ...
     @property
     def identity(self) -> str:
-        """Changes with anything about the scene but its name."""
+        """Return a key that changes with anything about the scene but its name."""
 
     def load(self) -> Scene: ...
     def __hash__(self) -> int: ...
@@ -32,7 +32,7 @@ Entry = Scene | Stored
 
 @dataclass(frozen=True)
 class Routed:
-    """A town with a route, kept apart so that all of its routes can share what is built of it."""
+    """A route is kept apart from its town, so that all routes share what is built of the town."""
 
     town: Entry
     route: Route
@@ -56,7 +56,7 @@ class Routed:
 
 
 class LazyScenes(Sequence[Scene]):
-    """Loads each scene when it is asked for, and keeps only the most recent."""
+    """This sequence loads each scene when it is asked for, and keeps only the most recent."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self.entries = list(entries)
@@ -75,7 +75,7 @@ class LazyScenes(Sequence[Scene]):
 
 
 def entries_of(scenes: Iterable[Scene]) -> Sequence[Entry]:
-    """For names and fingerprints, and for choosing among scenes, without loading any."""
+    """Return entries that give names and fingerprints without loading any scene."""
     return scenes.entries if isinstance(scenes, LazyScenes) else list(scenes)
 
 

@@ -1,13 +1,13 @@
 """Generated maps as stored ones: made only when needed, so that their tables can be cached."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
+import orjson
 
 from hairpin.config.maps import GeneratorName
-from hairpin.maps.cache import Summary, reader_version, remembered_summary
+from hairpin.maps.cache import CACHE
 from hairpin.maps.collection import loaded
 from hairpin.maps.generators.log import generate_log
 from hairpin.maps.generators.town import generate_town
@@ -17,36 +17,38 @@ from hairpin.maps.scene import Scene
 
 @dataclass(frozen=True)
 class Generated:
+    """A generated map is made only when needed. The cache remembers its name and fingerprint."""
+
     generator: GeneratorName
     seed: int
     cones: int
 
     @property
     def name(self) -> str:
-        return self._summary.name
+        return self._name_and_fingerprint[0]
 
     @property
     def fingerprint(self) -> str:
-        return self._summary.fingerprint
+        return self._name_and_fingerprint[1]
 
     @property
     def is_track(self) -> bool:
-        return self._summary.is_track
+        return self.generator in ("tracks", "donkey")
 
     @property
     def identity(self) -> str:
-        """NumPy may change its random streams from one version to the next."""
-        return f"{reader_version()}-{np.__version__}-{self.generator}-{self.seed}-{self.cones}"
+        # NumPy may change its random streams from one version to the next.
+        return f"{CACHE.version}-{np.__version__}-{self.generator}-{self.seed}-{self.cones}"
 
     def load(self) -> Scene:
-        generators: dict[str, Callable[[int], Scene]] = {
-            "tracks": partial(generate_track, cones=self.cones),
-            "donkey": partial(generate_donkey_track, cones=self.cones),
-            "towns": generate_town,
-            "logs": generate_log,
-        }
-        return generators[self.generator](self.seed)
+        if self.is_track:
+            generate = generate_track if self.generator == "tracks" else generate_donkey_track
+            return generate(self.seed, cones=self.cones)
+        return generate_town(self.seed) if self.generator == "towns" else generate_log(self.seed)
 
     @cached_property
-    def _summary(self) -> Summary:
-        return remembered_summary(self.identity, partial(loaded, self))
+    def _name_and_fingerprint(self) -> list[str]:
+        if (stored := CACHE.read(self.identity)) is None:
+            scene = loaded(self)
+            CACHE.write(self.identity, stored := orjson.dumps([scene.name, scene.fingerprint]))
+        return list(orjson.loads(stored))

@@ -2,21 +2,27 @@
 
 import numpy as np
 
-from hairpin.arrays import Floats, Ints
+from hairpin.arrays import Array, Floats, Ints
 
 
 def stations(points: Floats) -> Floats:
-    """[n] distance along the line to each point."""
+    """Return the [n] distances along the line to each point."""
     return np.concatenate([[0.0], np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))])
 
 
 def interpolate(at: Floats, along: Floats, values: Floats) -> Floats:
-    """Rows of `values` [n, k], given at distances `along` [n], at the distances `at`."""
+    """Interpolate `values` [n, k], given at the distances `along` [n], at the distances `at`."""
     return np.column_stack([np.interp(at, along, column) for column in values.T])
 
 
+def cross(a: Array, b: Array) -> Floats:
+    """Return the cross product of [..., 2] vectors, which is positive if `b` is left of `a`."""
+    product: Floats = a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    return product
+
+
 def tangents(points: Floats, closed: bool = False) -> Floats:
-    """[n, 2] unit vectors along the line."""
+    """Return [n, 2] unit vectors along the line."""
     if closed:
         steps = np.roll(points, -1, axis=0) - np.roll(points, 1, axis=0)
     else:
@@ -31,28 +37,38 @@ def left_normals(points: Floats, closed: bool = False) -> Floats:
 
 
 def curvatures(points: Floats, closed: bool = False) -> Floats:
-    """[n] inverse radius of the circle through each point and its neighbours; left is positive."""
+    """Return [n] inverse radii of the circles through three points in a row. Left is positive."""
     before = points - np.roll(points, 1, axis=0)
     after = np.roll(points, -1, axis=0) - points
-    cross = before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]
     sides = np.prod(np.linalg.norm([before, after, before + after], axis=2), axis=0)
-    curvature: Floats = 2 * cross / np.maximum(sides, 1e-12)
+    curvature: Floats = 2 * cross(before, after) / np.maximum(sides, 1e-12)
     if not closed:
         curvature[[0, -1]] = 0.0
     return curvature
 
 
 def turns(points: Floats) -> Floats:
-    """[n - 2] angle by which the line turns at each inner point, from 0 to pi."""
+    """Return the [n - 2] angles, from 0 to pi, by which the line turns at its inner points."""
     steps = np.diff(points[:, 0] + 1j * points[:, 1])
     angles: Floats = np.abs(np.angle(steps[1:] * steps[:-1].conj()))
     return angles
 
 
-def simplify(points: Floats, tolerance: float) -> Ints:
-    """Indices of the points to keep so that no other lies over `tolerance` from the result.
+def project_on_line(point: Floats, line: Floats) -> tuple[float, float]:
+    """Return the station of the line's nearest point, and the distance to it."""
+    chords, offsets = np.diff(line, axis=0), point - line[:-1]
+    shares = ((offsets * chords).sum(axis=1) / (chords * chords).sum(axis=1)).clip(0, 1)
+    distances = np.linalg.norm(offsets - shares[:, None] * chords, axis=1)
+    nearest, along = distances.argmin(), stations(line)
+    station = along[nearest] + shares[nearest] * (along[nearest + 1] - along[nearest])
+    return float(station), float(distances[nearest])
 
-    Douglas-Peucker, splitting all stretches of one depth at once. Points may have any dimension.
+
+def simplify(points: Floats, tolerance: float) -> Ints:
+    """Return the indices of points to keep so that no other is over `tolerance` from the result.
+
+    This is Douglas-Peucker, which here splits all stretches of one depth at once. Points may have
+    any dimension.
     """
     keep = np.zeros(len(points), dtype=bool)
     keep[[0, -1]] = True

@@ -5,13 +5,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from hairpin.config.maps import ReaderSettings, names_donkey_scene
 from hairpin.errors import InputError
-from hairpin.maps.cache import Listing, list_file, reader_version, stored_scene
+from hairpin.maps.cache import SceneRef, index_file
 from hairpin.maps.collection import Entry
 from hairpin.maps.generators.donkey import named_scene
 from hairpin.maps.readers.source import user_path
@@ -31,39 +31,10 @@ _COMPANION = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class SceneRef:
-    """Enough about a scene to choose and split by, without holding it in memory."""
-
-    name: str
-    fingerprint: str
-    is_track: bool
-    notices: tuple[str, ...]
-    shape: str = field(repr=False)
-    surroundings: str = field(repr=False)
-    path: Path
-    position: int  # among the scenes of its file
-    key: str = field(repr=False)  # of the file's entry in the cache
-    settings: ReaderSettings = field(repr=False, compare=False)  # the key stands for them
-
-    @property
-    def identity(self) -> str:
-        return f"{reader_version()}-{self.key}-{self.position}"
-
-    def load(self) -> Scene:
-        """The scene from the cache, or from its file again if the cache has lost it."""
-        scene = stored_scene(self.key, self.position)
-        if scene is None and _listing(self.path, self.settings, refresh=True).key == self.key:
-            scene = stored_scene(self.key, self.position)
-        if scene is None:
-            raise InputError(f"{self.path}: the file has changed or gone since it was first read")
-        return scene.replace(name=self.name, variant=self.fingerprint.partition("~")[2])
-
-
 def load_scenes(
     paths: str | Path | Iterable[str | Path], settings: ReaderSettings | None = None
 ) -> list[Scene]:
-    """The scenes in files and folders, in the order given. Formats are told by content.
+    """Load the scenes in files and folders, in the order given. Formats are told by content.
 
     A folder is searched recursively in sorted order, and its unusable files are skipped with one
     warning. `InputError` is raised for a named file or folder that gives no scene. A string such
@@ -75,7 +46,7 @@ def load_scenes(
 def index_scenes(
     paths: str | Path | Iterable[str | Path], settings: ReaderSettings | None = None
 ) -> list[SceneRef | Scene]:
-    """Like `load_scenes`, but the scenes stay on disk. Only files new to the cache are parsed."""
+    """List what `load_scenes` would load. Only files that are new to the cache are parsed."""
     settings = settings or ReaderSettings()
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not named or "" in named:
@@ -90,7 +61,11 @@ def index_scenes(
         refs += found
         skipped += problems
     if skipped:
-        logger.warning("Skipped %d unusable file(s) or record(s):%s", len(skipped), _list(skipped))
+        logger.warning(
+            "Skipped %d unusable file(s) or record(s):%s",
+            len(skipped),
+            _summarise_problems(skipped),
+        )
     return tell_apart(refs)
 
 
@@ -103,14 +78,14 @@ def tell_apart(entries: Iterable[_Entry]) -> list[_Entry]:
     for index, entry in enumerate(entries):
         alike[base_fingerprint(entry.fingerprint)].append(index)
     for indices in (each for each in alike.values() if len(each) > 1):
-        marked = {index: as_variant(entries[index], True) for index in indices}
+        marked = {index: mark_variant(entries[index], True) for index in indices}
         if len({entry.fingerprint for entry in marked.values()}) > 1:
             for index, entry in marked.items():
                 entries[index] = entry
     return entries
 
 
-def as_variant(entry: _Entry, is_marked: bool) -> _Entry:
+def mark_variant(entry: _Entry, is_marked: bool) -> _Entry:
     """Give the same map with a fingerprint that takes in its surroundings, or that does not."""
     if isinstance(entry, Scene):
         return replace(entry, variant=surroundings_of(entry) * is_marked)
@@ -133,29 +108,27 @@ def unusable_files(paths: Iterable[str], settings: ReaderSettings) -> dict[str, 
 def _index_path(
     path: Path, settings: ReaderSettings
 ) -> tuple[list[SceneRef], list[tuple[Path, str]]]:
-    """The scenes under one named path, and the files or records skipped with their causes."""
+    """Return the scenes under one named path, and the skipped files or records with causes."""
     refs: list[SceneRef] = []
     problems: list[tuple[Path, str]] = []
-    files = list(_files(path, set()))
+    files = list(_walk(path, set()))
     for file in files:
-        listing = _listing(file, settings)
-        problems += [(file, cause) for cause in listing.problems]
-        for position, scene in enumerate(listing.scenes):
-            name = scene.name or _scene_name(file)
-            facts = (scene.fingerprint, scene.is_track, scene.notices, scene.shape)
-            source = (file.absolute(), position, listing.key, settings)
-            refs.append(SceneRef(name, *facts, scene.surroundings, *source))
+        found, causes = index_file(file, settings)
+        refs += found
+        problems += [(file, cause) for cause in causes]
     if refs:
         return refs, problems
     if files == [path]:
         raise InputError(f"{path}: {problems[0][1]}")
     if not files:
         raise InputError(f"{path}: the folder has no files")
-    raise InputError(f"{path}: no usable map among {len(files)} file(s):{_list(problems)}")
+    raise InputError(
+        f"{path}: no usable map among {len(files)} file(s):{_summarise_problems(problems)}"
+    )
 
 
-def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
-    """The visible files under `path`. Links to folders are followed, but each only once."""
+def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yield the visible files under `path`. Links to folders are followed, but each only once."""
     try:
         children = sorted(path.iterdir(), key=lambda child: child.name)
     except OSError:
@@ -165,26 +138,11 @@ def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
         visited.add(real)
         for child in children:
             if not child.name.startswith("."):
-                yield from _files(child, visited)
+                yield from _walk(child, visited)
 
 
-def _listing(path: Path, settings: ReaderSettings, *, refresh: bool = False) -> Listing:
-    try:
-        return list_file(path, settings, refresh=refresh)
-    except InputError as error:
-        return Listing(key="", problems=[str(error)])
-    except OSError as error:
-        return Listing(key="", problems=[(error.strerror or str(error)).lower()])
-
-
-def _scene_name(path: Path) -> str:
-    unzipped = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    # A name that is not valid Unicode could be neither printed nor written to JSON.
-    return unzipped.stem.encode(errors="replace").decode()
-
-
-def _list(problems: list[tuple[Path, str]]) -> str:
-    """One line for each kind of problem, the commonest first."""
+def _summarise_problems(problems: list[tuple[Path, str]]) -> str:
+    """Write one line for each kind of problem, the commonest first."""
     kinds = defaultdict(list)
     for path, cause in problems:
         kinds[re.sub(r"\d+", "", cause)].append(f"{path}: {cause}")

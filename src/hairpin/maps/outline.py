@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.arrays import Bools, Floats, Ints
 from hairpin.errors import InputError
-from hairpin.maps.geometry import simplify, stations
+from hairpin.maps.geometry import cross, simplify, stations
 from hairpin.maps.scene import Edge
 
 SIDE_MARGIN = 0.05  # m that a strip grows on each side, which seals cracks between roads
@@ -32,7 +32,7 @@ _PILED_UP = "too many roads lie on top of each other"
 
 
 class Strip(NamedTuple):
-    """A ribbon of pavement, as cross-sections about a metre apart."""
+    """A strip is a ribbon of pavement, given by cross-sections about a metre apart."""
 
     left: Floats  # [n, 2]
     right: Floats  # [n, 2]
@@ -40,24 +40,26 @@ class Strip(NamedTuple):
 
 
 def outline(strips: Sequence[Strip], islands: Sequence[Floats] = ()) -> tuple[Edge, ...]:
-    """The edges of the union of `strips`, with the pavement on their left.
+    """Return the edges of the union of `strips`, with the pavement on their left.
 
     Small holes are paved over, unless they hold one of the points [2] in `islands`.
     """
-    tiles = np.concatenate([np.empty((0, 4, 3)), *map(_tiles, strips)])
+    tiles = np.concatenate([np.empty((0, 4, 3)), *map(_cut_tiles, strips)])
     if not len(tiles):
         return ()
     origin = tiles[0, 0].copy()  # far from zero, as in UTM, crossings would lose their precision
-    tiles = _convex(_in_general_position(tiles - origin))
-    pieces = np.concatenate([_exposed(tiles, *batch) for batch in _overlaps(tiles)])
-    lines = [line + origin for line in _chains(pieces)]
+    tiles = _make_convex(_perturb(tiles - origin))
+    pieces = np.concatenate([_exposed_pieces(tiles, *batch) for batch in _overlaps(tiles)])
+    lines = [line + origin for line in _chain_pieces(pieces)]
     marks = np.reshape(islands, (-1, 2))
-    thinned = [line[simplify(line, TOLERANCE)] for line in lines if _is_real(line[:, :2], marks)]
+    thinned = [
+        line[simplify(line, TOLERANCE)] for line in lines if _is_road_edge(line[:, :2], marks)
+    ]
     return tuple(Edge(line[:, :2].copy(), line[:, 2].copy()) for line in thinned)
 
 
-def _tiles(strip: Strip) -> Floats:
-    """[tiles, 4, 3] grown quadrilaterals, counter-clockwise from the rear right corner."""
+def _cut_tiles(strip: Strip) -> Floats:
+    """Return [tiles, 4, 3] grown quadrilaterals, counter-clockwise from the rear right corner."""
     kept = simplify(np.column_stack(strip), TOLERANCE)
     kept = np.union1d(kept, np.arange(0, len(strip.left), _STEPS_PER_TILE))
     left = np.column_stack([strip.left, strip.elevation])[kept]
@@ -76,25 +78,25 @@ def _tiles(strip: Strip) -> Floats:
     return tiles[has_width]
 
 
-def _in_general_position(tiles: Floats) -> Floats:
-    """Shifts tiles by under a millimetre, so that no two borders coincide and tie."""
+def _perturb(tiles: Floats) -> Floats:
+    """Shift tiles by under a millimetre, so that no two borders coincide and tie."""
     shifts = np.random.default_rng(0).uniform(-5e-4, 5e-4, (len(tiles), 1, 3))
     shifts[..., 2] = 0.0
     return tiles + shifts
 
 
-def _convex(tiles: Floats) -> Floats:
-    """Replaces tiles by their hulls: on the inside of a very tight bend they fold over."""
+def _make_convex(tiles: Floats) -> Floats:
+    """Replace tiles by their hulls: on the inside of a very tight bend they fold over."""
     spokes = tiles - tiles.mean(axis=1, keepdims=True)
     order = np.argsort(np.arctan2(spokes[..., 1], spokes[..., 0]), axis=1)
     tiles = np.take_along_axis(tiles, order[..., None], axis=1)
     before, after = np.roll(tiles, 1, axis=1), np.roll(tiles, -1, axis=1)
-    dented = _cross(tiles - before, after - tiles) < 0
+    dented = cross(tiles - before, after - tiles) < 0
     return np.where(dented[..., None], (before + after) / 2, tiles)
 
 
 def _overlaps(tiles: Floats) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """Batches of tile indices, each with its pairs: (place in the batch, tile that may cover)."""
+    """Yield batches of tile indices, with pairs of (place in the batch, tile that may cover it)."""
     low, high = tiles.min(axis=1), tiles.max(axis=1)
     centres, extents = (low + high) / 2, (high - low)[:, :2] / 2
     tree, reach = KDTree(centres[:, :2]), 2 * extents.max()
@@ -113,8 +115,8 @@ def _overlaps(tiles: Floats) -> Iterator[tuple[Ints, Ints, Ints]]:
         yield batch, pairs["i"][touch], other[touch]
 
 
-def _exposed(tiles: Floats, batch: Ints, own: Ints, other: Ints) -> Floats:
-    """[pieces, 2, 3] start and end of the uncovered parts of the sides of a batch of tiles."""
+def _exposed_pieces(tiles: Floats, batch: Ints, own: Ints, other: Ints) -> Floats:
+    """Return the [pieces, 2, 3] starts and ends of the uncovered parts of the tiles' sides."""
     starts = tiles[batch]
     sides = np.roll(starts, -1, axis=1) - starts
     enter, leave = _clip(starts[own], tiles[other])
@@ -136,11 +138,11 @@ def _exposed(tiles: Floats, batch: Ints, own: Ints, other: Ints) -> Floats:
 
 
 def _clip(tiles: Floats, covers: Floats) -> tuple[Floats, Floats]:
-    """[n, 4] shares of each side of a tile at which it enters and leaves its cover (Cyrus-Beck)."""
+    """Return the [n, 4] shares of each side where it enters and leaves a cover (Cyrus-Beck)."""
     enter, leave = np.zeros((len(tiles), 4)), np.ones((len(tiles), 4))
     for corner in range(4):
         base = covers[:, corner, None]
-        depth = _cross(covers[:, (corner + 1) % 4, None] - base, tiles - base)
+        depth = cross(covers[:, (corner + 1) % 4, None] - base, tiles - base)
         rise = np.roll(depth, -1, axis=1) - depth
         crossing = -depth / np.where(rise == 0, 1e-100, rise)
         enter = np.where(rise >= 0, np.maximum(enter, crossing), enter)
@@ -148,8 +150,8 @@ def _clip(tiles: Floats, covers: Floats) -> tuple[Floats, Floats]:
     return enter, leave
 
 
-def _chains(pieces: Floats) -> Iterator[Floats]:
-    """[n, 3] lines made by joining pieces end to start. A loop repeats its first point."""
+def _chain_pieces(pieces: Floats) -> Iterator[Floats]:
+    """Join pieces end to start into [n, 3] lines. A loop repeats its first point."""
     count = len(pieces)
     _, following = KDTree(pieces[:, 0, :2]).query(pieces[:, 1, :2], distance_upper_bound=1e-5)
     heads = np.setdiff1d(np.arange(count), following)
@@ -165,25 +167,20 @@ def _chains(pieces: Floats) -> Iterator[Floats]:
             yield np.vstack([pieces[chain, 0], end])
 
 
-def _is_real(points: Floats, islands: Floats) -> bool:
-    """Whether a line is a road's edge, rather than the rim of a gap between strips."""
+def _is_road_edge(points: Floats, islands: Floats) -> bool:
+    """Tell whether a line is a road's edge, rather than the rim of a gap between strips."""
     length = stations(points)[-1]
     if not np.array_equal(points[0], points[-1]):
         return bool(length > 1.0)
     spokes = points - points[0]
-    area = _cross(spokes[:-1], spokes[1:]).sum() / 2  # negative for a hole
+    area = cross(spokes[:-1], spokes[1:]).sum() / 2  # negative for a hole
     if abs(area) <= NARROWEST_ISLAND * length / 2:
         return False
     return bool(area > 0 or -area > SMALLEST_ISLAND or _surrounds(points, islands).any())
 
 
 def _surrounds(loop: Floats, points: Floats) -> Bools:
-    """[n] whether the loop winds round each point."""
+    """Tell for each of n points whether the loop winds round it."""
     spokes = (loop - points[:, None]) @ [1, 1j]
     turned: Floats = np.angle(spokes[:, 1:] * spokes[:, :-1].conj()).sum(axis=1)
     return np.abs(turned) > np.pi
-
-
-def _cross(a: Array, b: Array) -> Floats:
-    product: Floats = a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
-    return product

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -17,9 +16,9 @@ from hairpin.config.maps import MapSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
 from hairpin.maps.geometry import interpolate, stations, tangents
-from hairpin.maps.readers.elements import number, parse
-from hairpin.maps.readers.source import read_content, user_path
-from hairpin.maps.readers.validation import Limit, check_magnitude
+from hairpin.maps.readers.elements import number, parse_xml
+from hairpin.maps.readers.source import MapFile, user_path
+from hairpin.maps.readers.validation import Limit, check_magnitude, prefix_errors
 from hairpin.maps.scene import Lane, LaneKind, Route, Scene, base_fingerprint
 
 _LAYOUTS = ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint")
@@ -34,7 +33,7 @@ _CHANGE, _CHANGE_AT_JUNCTION, _PER_METRE_MISSED, _FACING_AWAY = 20.0, 30.0, 10.0
 
 
 class Itinerary(NamedTuple):
-    """Places to pass in turn, in the town's right-handed frame."""
+    """An itinerary lists places to pass in turn, in the town's right-handed frame."""
 
     name: str
     town: str
@@ -42,9 +41,11 @@ class Itinerary(NamedTuple):
     headings: Floats  # [n], NaN where the file gives none
 
 
-def read_itineraries(path: Path, max_megabytes: int) -> list[Itinerary]:
+def read_itineraries(settings: MapSettings) -> list[Itinerary]:
+    """Read a route file of CARLA's leaderboards 1 and 2, or of Roach."""
+    path = user_path(settings.routes or "")
     try:
-        routes = parse(read_content(path, max_megabytes), "routes").findall("route")
+        routes = parse_xml(MapFile(path, settings).content, "routes").findall("route")
         Limit.ROUTES.check(len(routes))
         if not routes:
             raise InputError("there is no <route> in it")
@@ -63,22 +64,22 @@ def _itinerary(route: Element, position: str, folder: str) -> Itinerary:
     Limit.WAYPOINTS.check(len(waypoints))
     if len(waypoints) < 2:
         raise InputError(f"route {name} has fewer than two waypoints")
-    try:
+    with prefix_errors(f"in route {name}, "):
         places = [(number(w, "x"), -number(w, "y"), number(w, "z", 0.0)) for w in waypoints]
         check_magnitude(np.array(places), "a waypoint")
         headings = -np.radians([number(waypoint, "yaw", np.nan) for waypoint in waypoints])
-    except InputError as error:
-        raise InputError(f"in route {name}, {error}") from error
     return Itinerary(name, route.get("town", folder), np.array(places), headings)
 
 
 class Planner:
+    """A planner finds ways along a town's driving lanes, on a graph of points a metre apart."""
+
     def __init__(self, town: Scene) -> None:
         self.town = town
         self.lanes = {i: x for i, x in enumerate(town.lanes) if x.kind == LaneKind.DRIVING}
         if not self.lanes:
             raise InputError(f"{town.name} has no driving lane for a route to follow.")
-        tables = [_resampled(lane) for lane in self.lanes.values()]
+        tables = [_resample(lane) for lane in self.lanes.values()]
         counts = [len(table) for table in tables]
         spans = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
         self.spans = dict(zip(self.lanes, spans, strict=True))
@@ -88,10 +89,10 @@ class Planner:
         self.directions = np.vstack([tangents(each[:, :2]) for each in tables])
         self.limits = np.repeat([lane.speed_limit or 0.0 for lane in self.lanes.values()], counts)
         self.in_junction = np.repeat([x.junction is not None for x in self.lanes.values()], counts)
-        self.tree, self.graph = KDTree(self.points), self._graph()
+        self.tree, self.graph = KDTree(self.points), self._build_graph()
 
     def plan(self, itinerary: Itinerary) -> Route:
-        """The shortest way past all the waypoints, each of which may lie on several lanes."""
+        """Find the shortest way past all the waypoints, each of which may lie on several lanes."""
         choices = [self._choices(itinerary, index) for index in range(len(itinerary.places))]
         costs, legs = choices[0][1], []
         for index, ((sources, _), (targets, penalties)) in enumerate(pairwise(choices)):
@@ -114,23 +115,23 @@ class Planner:
                 way.append(before[choice, way[-1]])
         if stations(self.points[way])[-1] < _SHORTEST:
             raise InputError(f"it is shorter than {_SHORTEST:.0f} m")
-        return self._route(itinerary.name, np.array(way[::-1]))
+        return self._build_route(itinerary.name, np.array(way[::-1]))
 
-    def wander(self, number: int, metres: float) -> Route:
-        """A way with random turns and no lane changes, which the town and `number` decide."""
+    def draw_route(self, number: int, metres: float) -> Route:
+        """Draw a way with random turns and no lane changes. The town and `number` decide it."""
         random = np.random.default_rng([int(base_fingerprint(self.town.fingerprint), 16), number])
         starts = np.flatnonzero(~self.in_junction & (2 * self.half_widths > _NARROWEST))
         for _ in range(_ATTEMPTS if len(starts) else 0):
-            way = self._onward(random.choice(starts), metres, random)
+            way = self._follow_lanes(random.choice(starts), metres, random)
             if stations(self.points[way])[-1] >= metres:
-                return self._route(str(number), way)
+                return self._build_route(str(number), way)
         raise InputError(f"{self.town.name} has no route of {metres:g} m (maps.route_length).")
 
     def _successors(self, index: int) -> list[int]:
         lane = self.lanes[index]
         return [index] if lane.closed else [i for i in lane.successors if i in self.lanes]
 
-    def _graph(self) -> csr_array:
+    def _build_graph(self) -> csr_array:
         along = np.flatnonzero(self.lane_of[:-1] == self.lane_of[1:])
         links = [
             (self.spans[i][-1], self.spans[j][0]) for i in self.lanes for j in self._successors(i)
@@ -147,7 +148,7 @@ class Planner:
         return csr_array((costs, (starts, ends)), (len(self.points),) * 2)
 
     def _lane_changes(self) -> Ints:
-        """[n, 2] pairs of points that lie abreast on neighbouring lanes."""
+        """Return [n, 2] pairs of points that lie abreast on neighbouring lanes."""
         changes = [np.empty((0, 2), int)]
         for index, lane in self.lanes.items():
             for other in sorted(self.lanes.keys() & lane.neighbours):
@@ -160,7 +161,7 @@ class Planner:
         return np.vstack(changes)
 
     def _choices(self, itinerary: Itinerary, index: int) -> tuple[Ints, Floats]:
-        """The nearest point of each lane that a waypoint may mean, and how ill it fits."""
+        """Return the nearest point of each lane that a waypoint may mean, and its cost."""
         place, heading = itinerary.places[index], itinerary.headings[index]
         if (gap := self.tree.query(place[:2])[0]) > _FURTHEST_WAYPOINT:
             raise InputError(f"waypoint {index + 1} lies {gap:.3g} m from the nearest driving lane")
@@ -172,8 +173,8 @@ class Planner:
         askew = np.nan_to_num(1 - self.directions[near] @ (np.cos(heading), np.sin(heading)))
         return near, _PER_METRE_MISSED * missed + _FACING_AWAY * askew
 
-    def _onward(self, start: int, metres: float, random: np.random.Generator | None) -> Ints:
-        """Points for `metres`, or up to a dead end. Without `random`, by the straightest lanes."""
+    def _follow_lanes(self, start: int, metres: float, random: np.random.Generator | None) -> Ints:
+        """Go on for `metres` or to a dead end. Without `random`, take the straightest lanes."""
         index = int(self.lane_of[start])
         parts = [np.arange(start, self.spans[index][-1] + 1)]
         covered = stations(self.points[parts[0]])[-1]
@@ -188,26 +189,26 @@ class Planner:
         way = np.concatenate(parts)
         return way[: np.searchsorted(stations(self.points[way]), metres) + 1]
 
-    def _route(self, name: str, way: Ints) -> Route:
+    def _build_route(self, name: str, way: Ints) -> Route:
         goal = len(way) - 1
-        way = np.concatenate([way, self._onward(way[-1], _RUN_OUT, None)[1:]])
-        points = _eased(self.points[way], self.directions[way], goal)
+        way = np.concatenate([way, self._follow_lanes(way[-1], _RUN_OUT, None)[1:]])
+        points = _ease_lane_changes(self.points[way], self.directions[way], goal)
         along = stations(points)
         kept = np.append(True, np.diff(along) > 0.05)  # lanes meet in a point that both have
         columns = self.z, self.half_widths, self.limits, self.in_junction
         return Route(name, float(along[goal]), points[kept], *(each[way[kept]] for each in columns))
 
 
-def _resampled(lane: Lane) -> Floats:
-    """[n, 4] x, y, z and half width, at most a metre apart."""
+def _resample(lane: Lane) -> Floats:
+    """Return [n, 4] x, y, z and half width, at most a metre apart."""
     table = np.column_stack([lane.centre, lane.elevation, (lane.left_width + lane.right_width) / 2])
     table = np.vstack([table, table[:1]]) if lane.closed else table
     along = stations(table[:, :2])
     return interpolate(np.linspace(0, along[-1], int(along[-1]) + 2), along, table)
 
 
-def _eased(points: Floats, directions: Floats, goal: int) -> Floats:
-    """With each sideways jump to another lane spread into an S between the start and the goal."""
+def _ease_lane_changes(points: Floats, directions: Floats, goal: int) -> Floats:
+    """Spread each sideways jump to another lane into an S between the start and the goal."""
     normals, steps = directions[:, ::-1] * (-1, 1), np.diff(points, axis=0)
     aside = (steps * normals[:-1]).sum(axis=1)
     jumps = np.flatnonzero(np.abs(aside[:goal]) > 1)
@@ -223,7 +224,7 @@ def _eased(points: Floats, directions: Floats, goal: int) -> Floats:
 
 
 def routes_through(towns: Sequence[Scene], settings: MapSettings, count: int) -> Sequence[Scene]:
-    """All of the file's routes whose towns are given, or without a file `count` generated ones.
+    """Plan the file's routes whose towns are given, or without a file generate `count` routes.
 
     Generated routes take the towns in turn, and asking for more only appends to them.
     """
@@ -231,35 +232,36 @@ def routes_through(towns: Sequence[Scene], settings: MapSettings, count: int) ->
     if track := next((entry for entry in entries if entry.is_track), None):
         raise InputError(f"Routes lead through towns, and {track.name} is a race track.")
     if settings.routes:
-        return _planned(entries, settings)
+        return _plan_routes(entries, settings)
     routes = {}
     for first, town in enumerate(entries[:count]):
         planner = Planner(loaded(town))
         for index, place in enumerate(range(first, count, len(entries))):
-            routes[place] = Routed(town, planner.wander(index, settings.route_length))
+            routes[place] = Routed(town, planner.draw_route(index, settings.route_length))
     return LazyScenes(routes[place] for place in range(count))
 
 
 def routes_left_out(driven: Sequence[Scene], settings: MapSettings) -> list[str]:
-    """A note on those of the file's routes whose towns are not among the `driven` ones."""
+    """Return a note on the file's routes whose towns are not among the `driven` ones."""
     if not settings.routes:
         return []
-    itineraries, towns = _itineraries(settings), {_key(each.name) for each in entries_of(driven)}
-    missing = [each for each in itineraries if _key(each.town) not in towns]
+    itineraries = read_itineraries(settings)
+    towns = {_town_key(each.name) for each in entries_of(driven)}
+    missing = [each for each in itineraries if _town_key(each.town) not in towns]
     if not missing:
         return []
-    count = f"{len(missing)} of {len(itineraries)}"
-    return [f"Routes not driven, as their towns were not given ({count}): {_tally(missing)}."]
+    count, where = f"{len(missing)} of {len(itineraries)}", _count_by_town(missing)
+    return [f"Routes not driven, as their towns were not given ({count}): {where}."]
 
 
-def _planned(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scene]:
-    itineraries = _itineraries(settings)
+def _plan_routes(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scene]:
+    itineraries = read_itineraries(settings)
     by_name: dict[str, dict[str, Entry]] = defaultdict(dict)
     for town in towns:
-        by_name[_key(town.name)][town.fingerprint] = town
+        by_name[_town_key(town.name)][town.fingerprint] = town
     planners, routes = {}, []
     for itinerary in itineraries:
-        namesakes = list(by_name[_key(itinerary.town)].values())
+        namesakes = list(by_name[_town_key(itinerary.town)].values())
         if len(namesakes) > 1:
             raise InputError(f"{len(namesakes)} different maps are called {itinerary.town}.")
         for town in namesakes:
@@ -272,21 +274,17 @@ def _planned(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scene]:
                 raise InputError(f"{where}: {error}.") from error
     if not routes:
         raise InputError(
-            f"{settings.routes} has routes in {_tally(itineraries)}, and no map has such a name. "
-            "Give the towns' OpenDRIVE files with --maps."
+            f"{settings.routes} has routes in {_count_by_town(itineraries)}, and no map has such "
+            "a name. Give the towns' OpenDRIVE files with --maps."
         )
     return LazyScenes(routes)
 
 
-def _itineraries(settings: MapSettings) -> list[Itinerary]:
-    return read_itineraries(user_path(settings.routes or ""), settings.max_megabytes)
-
-
-def _key(town: str) -> str:
+def _town_key(town: str) -> str:
     """CARLA's layered towns, such as Town01_Opt, have the roads of the plain ones."""
     return town.casefold().removesuffix("_opt")
 
 
-def _tally(itineraries: Sequence[Itinerary]) -> str:
+def _count_by_town(itineraries: Sequence[Itinerary]) -> str:
     counts = Counter(each.town for each in itineraries)
     return ", ".join(f"{town} ({count})" for town, count in sorted(counts.items()))

@@ -52,7 +52,7 @@ class AgentKind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """Makes array fields read-only, since worlds share them."""
+    """A part makes its arrays read-only, since worlds share them."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -62,7 +62,7 @@ class _Part:
 
 @dataclass(frozen=True, eq=False)
 class Lane(_Part):
-    """A strip of road in its direction of travel, with at least two points, none repeated."""
+    """A lane is a strip of road in its direction of travel. No two points in a row are equal."""
 
     centre: Floats  # [n, 2]
     left_width: Floats  # [n], from the centre to the left border
@@ -82,7 +82,7 @@ class Lane(_Part):
         return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())
 
     def reversed(self) -> "Lane":
-        """The same strip, driven the other way. Its links are the caller's to mend."""
+        """Return the same strip, driven the other way. Its links are the caller's to mend."""
         return dataclasses.replace(
             self,
             centre=self.centre[::-1],
@@ -94,7 +94,7 @@ class Lane(_Part):
 
 @dataclass(frozen=True, eq=False)
 class Edge(_Part):
-    """The end of the drivable area, which lies on its left. A barrier is a solid wall."""
+    """An edge ends the drivable area, which lies on its left. A barrier is a solid wall."""
 
     points: Floats  # [n, 2], n >= 2; a loop repeats its first point
     elevation: Floats  # [n]
@@ -111,7 +111,7 @@ class Marking(_Part):
 
 @dataclass(frozen=True, eq=False)
 class Signal(_Part):
-    """A traffic light, as the stop line of one lane.
+    """A signal is a traffic light, given as the stop line of one lane.
 
     A logged signal replays `states`. Otherwise the phases of its junction, numbered from 0,
     take turns at green.
@@ -145,7 +145,7 @@ class Cone(_Part):
 
 @dataclass(frozen=True, eq=False)
 class Log(_Part):
-    """Recorded road users. Where `valid` is false, per-step values are 0."""
+    """A log holds recorded road users. Where `valid` is false, per-step values are 0."""
 
     ids: Ints  # [agents]
     kinds: Ints  # [agents] of AgentKind
@@ -165,7 +165,7 @@ class Log(_Part):
 
 @dataclass(frozen=True, eq=False)
 class Route(_Part):
-    """A way for one car through a town. It runs on past its goal, so as to give a view ahead."""
+    """A route leads one car through a town. It runs on past its goal, to give a view ahead."""
 
     name: str
     length: float  # metres to the goal
@@ -181,6 +181,11 @@ class Route(_Part):
 
 @dataclass(frozen=True, eq=False)
 class Scene:
+    """A scene is a map: lanes, road edges, signals and any logged road users.
+
+    Coordinates are metres in the file's own frame.
+    """
+
     name: str
     format: str
     lanes: tuple[Lane, ...]
@@ -198,12 +203,12 @@ class Scene:
 
     @property
     def length(self) -> float:
-        """Metres of driving lane, which for a circuit is one lap."""
+        """Return the metres of driving lane, which for a circuit is one lap."""
         return sum(lane.length for lane in self.lanes if lane.kind == LaneKind.DRIVING)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies lanes, logged agents and route to the millimetre, whatever their names."""
+        """Identify lanes, logged agents and route to the millimetre, whatever their names."""
         arrays = [lane.centre for lane in self.lanes]
         if self.log is not None:
             arrays.append(self.log.positions)
@@ -215,7 +220,7 @@ class Scene:
 
 
 def base_fingerprint(fingerprint: str) -> str:
-    """That of the lanes' centres and the log alone, which all variants of a map share."""
+    """Return the fingerprint of the lanes' centres and the log, which a map's variants share."""
     return map_fingerprint(fingerprint).partition("~")[0]
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from hairpin.config.maps import MOST_GENERATED, MapSettings
 from hairpin.formats import map_fingerprint
+from hairpin.maps.cache import SceneRef
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of
 from hairpin.maps.generated import Generated
-from hairpin.maps.loading import SceneRef, as_variant, index_scenes, tell_apart
+from hairpin.maps.loading import index_scenes, mark_variant, tell_apart
 from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
 
@@ -26,16 +27,16 @@ class Split:
     training: Sequence[Scene]
     validation: Sequence[Scene]
     held_out: Sequence[Scene] = ()
-    """Those of `maps.train` that are kept for the test."""
+    """These maps of `maps.train` are kept for the test."""
 
     @property
     def shares_maps(self) -> bool:
-        return bool(seen_among(self.validation, marks_of(self.training)))
+        return bool(seen_among(self.validation, signatures_of(self.training)))
 
     @property
     def trained_on(self) -> frozenset[str]:
-        """What a policy remembers of the maps that shaped it, for `seen_among`."""
-        return marks_of(self.training) | marks_of(self.validation)
+        """Return what a policy remembers of the maps that shaped it, for `seen_among`."""
+        return signatures_of(self.training) | signatures_of(self.validation)
 
 
 def split_maps(settings: MapSettings) -> Split:
@@ -48,7 +49,7 @@ def split_maps(settings: MapSettings) -> Split:
     by_shape = settings.test_share is not None
 
     def without(scenes: Sequence[Scene], taken: Sequence[Scene], purposes: str) -> Sequence[Scene]:
-        shared = seen_among(scenes, marks_of(taken) if by_shape else fingerprints(taken))
+        shared = seen_among(scenes, signatures_of(taken) if by_shape else fingerprints(taken))
         left = LazyScenes(x for x in entries_of(scenes) if x.fingerprint not in shared)
         if not left:
             message = "%s have too few maps to keep apart, and differ by seed only."
@@ -60,22 +61,22 @@ def split_maps(settings: MapSettings) -> Split:
     validation = read_maps(settings.validation, settings) if settings.validation else ()
     training = without(training, tested, "Training and testing")
     if not (validation or settings.train):
-        validation = _generated(settings, _FIRST_VALIDATION, settings.generated_validation)
+        validation = _generate(settings, _FIRST_VALIDATION, settings.generated_validation)
     if validation:
         validation = without(validation, tested, "Validation and testing")
         training = without(training, validation, "Training and validation")
 
-    places = _places(training, by_shape) if settings.train else []
+    places = _group_copies(training, by_shape) if settings.train else []
     held_out: Sequence[Scene] = ()
     if settings.test_share and len(places) > 1 and not tested:
         spare = len(places) - (1 if validation or len(places) < _FEWEST_TO_SPLIT else 2)
-        count = min(_count(len(places), settings.test_share), spare)
+        count = min(_held_out_count(len(places), settings.test_share), spare)
         held_out = with_fingerprints(training, set().union(*places[-count:]))
         training = without(training, held_out, "Training and testing")
         validation = validation and without(validation, held_out, "Validation and testing")
     if not validation:
         is_enough = len(places) >= (_FEWEST_TO_SPLIT if by_shape else _FEWEST_IN_FORMAT_1)
-        chosen = places[: _count(len(places), _VALIDATION_SHARE)] if is_enough else places
+        chosen = places[: _held_out_count(len(places), _VALIDATION_SHARE)] if is_enough else places
         validation = with_fingerprints(training, set().union(*chosen))
         training = without(training, validation, "Training and validation")
     return Split(training, validation, held_out)
@@ -84,15 +85,15 @@ def split_maps(settings: MapSettings) -> Split:
 def training_maps(settings: MapSettings) -> Sequence[Scene]:
     if settings.train:
         return read_maps(settings.train, settings)
-    return _generated(settings, _FIRST_TRAINING, settings.generated)
+    return _generate(settings, _FIRST_TRAINING, settings.generated)
 
 
 def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:
-    """The named test maps, or else those held out of training, or else generated ones."""
+    """Return the named test maps, or else those held out of training, or else generated ones."""
     if settings.test:
         return read_maps(settings.test, settings)
     held_out = split_maps(settings).held_out if settings.train and settings.test_share else ()
-    return held_out or _generated(settings, _FIRST_TEST, min(settings.generated_test, episodes))
+    return held_out or _generate(settings, _FIRST_TEST, min(settings.generated_test, episodes))
 
 
 def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
@@ -110,7 +111,7 @@ def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
 def given_maps(
     maps: str | Path | Scene | Sequence[str | Path | Scene], settings: MapSettings
 ) -> Sequence[Scene]:
-    """Scenes as they are, and paths read."""
+    """Read the maps that are given as paths, and keep those that are given as scenes."""
     given = [maps] if isinstance(maps, str | Path | Scene) else maps
     groups = [[x] if isinstance(x, Scene) else read_maps([str(x)], settings) for x in given]
     return LazyScenes(tell_apart(entry for group in groups for entry in entries_of(group)))
@@ -125,24 +126,24 @@ def with_fingerprints(scenes: Sequence[Scene], wanted: Collection[str]) -> Seque
     bases, found = set(map(base_fingerprint, wanted)), []
     for entry in (x for x in entries_of(scenes) if base_fingerprint(x.fingerprint) in bases):
         if entry.fingerprint not in wanted:
-            entry = as_variant(entry, entry.fingerprint == base_fingerprint(entry.fingerprint))
+            entry = mark_variant(entry, entry.fingerprint == base_fingerprint(entry.fingerprint))
         if entry.fingerprint in wanted:
             found.append(entry)
     return LazyScenes(found)
 
 
-def marks_of(scenes: Sequence[Scene]) -> frozenset[str]:
+def signatures_of(scenes: Sequence[Scene]) -> frozenset[str]:
     """Give the fingerprints and shapes by which these maps are recognised, also in other files."""
     return fingerprints(scenes) | set(filter(None, map(_shape, entries_of(scenes))))
 
 
-def seen_among(scenes: Sequence[Scene], marks: Collection[str]) -> frozenset[str]:
-    """Give the fingerprints of those of `scenes` that are a map with such marks, or its copy."""
-    if not marks:
+def seen_among(scenes: Sequence[Scene], signatures: Collection[str]) -> frozenset[str]:
+    """Give the fingerprints of those `scenes` that are a map with such signatures, or its copy."""
+    if not signatures:
         return frozenset()
     shapes = {map_fingerprint(entry.fingerprint): _shape(entry) for entry in entries_of(scenes)}
-    copies = known_shapes(list(filter(None, shapes.values())), list(filter(is_shape, marks)))
-    bases = set(map(base_fingerprint, marks))
+    copies = known_shapes(list(filter(None, shapes.values())), list(filter(is_shape, signatures)))
+    bases = set(map(base_fingerprint, signatures))
     return frozenset(k for k, x in shapes.items() if base_fingerprint(k) in bases or x in copies)
 
 
@@ -151,19 +152,19 @@ def are_generated(scenes: Sequence[Scene]) -> bool:
     return bool(maps) and all(isinstance(each, Generated) for each in maps)
 
 
-def _generated(settings: MapSettings, first_seed: int, count: int) -> Sequence[Scene]:
+def _generate(settings: MapSettings, first_seed: int, count: int) -> Sequence[Scene]:
     seeds = range(first_seed, first_seed + count)
     return LazyScenes(Generated(settings.generator, seed, settings.cones) for seed in seeds)
 
 
 def _shape(entry: Entry) -> str:
-    """Generated maps have none, since their seeds keep them apart."""
+    """Return a track's shape. Generated maps have none, since their seeds keep them apart."""
     if isinstance(entry, Scene):
         return shape_of(entry)
     return entry.shape if isinstance(entry, SceneRef) else ""
 
 
-def _places(scenes: Sequence[Scene], by_shape: bool) -> list[set[str]]:
+def _group_copies(scenes: Sequence[Scene], by_shape: bool) -> list[set[str]]:
     """Group the fingerprints of each map and its copies, in an order that their content decides."""
     shapes = {x.fingerprint: _shape(x) if by_shape else "" for x in entries_of(scenes)}
     tracks = [key for key, shape in shapes.items() if shape]
@@ -174,5 +175,5 @@ def _places(scenes: Sequence[Scene], by_shape: bool) -> list[set[str]]:
     return sorted(groups.values(), key=min)
 
 
-def _count(maps: int, share: float) -> int:
+def _held_out_count(maps: int, share: float) -> int:
     return min(max(round(maps * share), 1), _MOST_HELD_OUT)

@@ -21,15 +21,9 @@ _PAINT, _KERB = 0.025, 0.07
 
 
 def track_scene(
-    name: str,
-    format: str,
-    lane: Lane,
-    *,
-    verge: float,
-    cones: tuple[Cone, ...] = (),
-    notices: tuple[str, ...] = (),
+    name: str, format: str, lane: Lane, *, verge: float, cones: tuple[Cone, ...] = ()
 ) -> Scene:
-    """Dress `lane` as a race track, with barriers `verge` metres beyond the road."""
+    """Build a race track along `lane`, with barriers `verge` metres beyond the road."""
     road = smooth_lane(lane)
     width = _typical_width(road)
     normals = left_normals(road.centre, road.closed)
@@ -38,7 +32,7 @@ def track_scene(
     tree = KDTree(road.centre)
 
     def lines(side: int, beyond: float, where: Bools | bool = True) -> Iterator[Floats]:
-        """The line `beyond` metres outside one border, less the parts that lie on the road.
+        """Yield the line `beyond` metres outside one border, less its parts on the road.
 
         Those arise inside very tight bends, and where a track crosses itself.
         """
@@ -63,20 +57,11 @@ def track_scene(
     markings.append(_paint(middle, MarkingKind.BROKEN_YELLOW, _PAINT * width * 0.7))
     across = road.centre[0] + np.outer([road.left_width[0], -road.right_width[0]], normals[0])
     markings.append(_paint(across, MarkingKind.START_LINE, width / 6))
-    return Scene(
-        name,
-        format,
-        (lane,),
-        tuple(edges),
-        tuple(markings),
-        cones=cones,
-        is_track=True,
-        notices=notices,
-    )
+    return Scene(name, format, (lane,), tuple(edges), tuple(markings), cones=cones, is_track=True)
 
 
 def resized(track: Scene, factor: float) -> Scene:
-    """The same track, `factor` times as large."""
+    """Return the same track, `factor` times as large."""
     lane = track.lanes[0]
     lengths = (lane.centre, lane.left_width, lane.right_width, lane.elevation)
     centre, left, right, elevation = (each * factor for each in lengths)
@@ -92,7 +77,7 @@ def resized(track: Scene, factor: float) -> Scene:
 
 @lru_cache(1)  # several parts of a scene's table each ask for it
 def smooth_lane(lane: Lane) -> Lane:
-    """The road as it is driven and drawn: evenly spaced points on a smooth, level curve.
+    """Return the road as it is driven and drawn: evenly spaced points on a smooth, level curve.
 
     Files give polygons, whose corners would count as bends of zero radius.
     """
@@ -131,7 +116,7 @@ def _paint(points: Floats, kind: MarkingKind, width: float) -> Marking:
 
 
 def _runs(points: Floats, keep: Bools, closed: bool) -> list[Floats]:
-    """The unbroken stretches of kept points."""
+    """Return the unbroken stretches of kept points."""
     if closed and keep.all():
         return [np.vstack([points, points[:1]])]
     if closed:

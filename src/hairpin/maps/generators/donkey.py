@@ -38,7 +38,7 @@ _WAVESHARE = ((2, 0), (9, -20), (3, 0), (9, -20), (1, 0))
 
 
 def named_scene(path: str) -> Scene:
-    """The scene for `donkey:NAME`, or for `donkey:generated_road:SEED`."""
+    """Return the scene for `donkey:NAME`, or for `donkey:generated_road:SEED`."""
     match = DONKEY_SCENE.fullmatch(path)
     name, seed = match.groups() if match else (path, None)
     if name not in SCENE_NAMES:
@@ -52,33 +52,33 @@ def named_scene(path: str) -> Scene:
 def donkey_scene(name: str) -> Scene:
     match name:
         case "generated_track":
-            nodes = _lay((49.69, 49.95), 0, _turns(_GENERATED_TRACK), _SPAN)
-            return _dress(name, nodes, left=7, right=3, verge=_OPEN_VERGE)
+            nodes = _lay_nodes((49.69, 49.95), 0, _turns(_GENERATED_TRACK), _SPAN)
+            return _build_scene(name, nodes, left=7, right=3, verge=_OPEN_VERGE)
         case "mini_monaco":
-            nodes = _lay((11.2, -65.2), 224, _turns(_MINI_MONACO), _SPAN)
-            return _dress(name, nodes, left=5, right=5, verge=1)
+            nodes = _lay_nodes((11.2, -65.2), 224, _turns(_MINI_MONACO), _SPAN)
+            return _build_scene(name, nodes, left=5, right=5, verge=1)
         case "waveshare":
-            nodes = _lay((0, -7.7), 90, _turns(_WAVESHARE), 2.78)
-            return _dress(name, nodes, left=2.4, right=2, verge=_OPEN_VERGE)
+            nodes = _lay_nodes((0, -7.7), 90, _turns(_WAVESHARE), 2.78)
+            return _build_scene(name, nodes, left=2.4, right=2, verge=_OPEN_VERGE)
         case "generated_road":
             return random_road(0)
     raise KeyError(name)
 
 
 def random_road(seed: int, turn_increment: float = 1.0, style: int = 0) -> Scene:
-    """An open road whose turn at each node differs by up to `turn_increment` degrees from the last.
+    """Generate an open road whose turn changes by up to `turn_increment` degrees at each node.
 
     Unity has another random generator, so a seed gives a different road there.
     """
     rng, (left, right) = np.random.default_rng(seed), ROAD_STYLES[style]
     while True:
-        nodes = _wander(rng, turn_increment)
+        nodes = _draw_road(rng, turn_increment)
         close = KDTree(nodes).query_pairs(2 * _OPEN_VERGE, output_type="ndarray")
         if (np.diff(close) * _SPAN < _LOOK_AHEAD).all():  # it never comes back to itself
-            return _dress("generated_road", nodes, left, right, _OPEN_VERGE, closed=False)
+            return _build_scene("generated_road", nodes, left, right, _OPEN_VERGE, closed=False)
 
 
-def _wander(rng: np.random.Generator, turn_increment: float) -> Floats:
+def _draw_road(rng: np.random.Generator, turn_increment: float) -> Floats:
     nodes = np.zeros(_ROAD_NODES, complex)
     direction, rate = 1j, 0.0
     for index in range(1, _ROAD_NODES):
@@ -97,17 +97,17 @@ def _turns(legs: tuple[tuple[int, float], ...]) -> Floats:
     return np.concatenate([np.full(count, degrees, float) for count, degrees in legs])
 
 
-def _lay(start: tuple[float, float], yaw: float, turns: Floats, span: float) -> Floats:
-    """[n, 2] nodes left by a walker who, at each one, turns and then goes on by `span`."""
+def _lay_nodes(start: tuple[float, float], yaw: float, turns: Floats, span: float) -> Floats:
+    """Return [n, 2] nodes, turning at each one and then going on by `span`."""
     yaws = np.radians(yaw + turns[:-1].cumsum())
     steps = span * np.column_stack([np.sin(yaws), np.cos(yaws)])
     return np.vstack([start, steps]).cumsum(axis=0)
 
 
-def _dress(
+def _build_scene(
     name: str, nodes: Floats, left: float, right: float, verge: float, *, closed: bool = True
 ) -> Scene:
-    """Unity's roads have a solid yellow line and no kerbs."""
+    """Build a road as Unity has it, with a solid yellow line and no kerbs."""
     metres = np.full(len(nodes), 1 / UNITS_PER_METRE)
     lane = Lane(nodes / UNITS_PER_METRE, left * metres, right * metres, 0 * metres, closed)
     scene = track_scene(name, "donkey", lane, verge=verge / UNITS_PER_METRE)

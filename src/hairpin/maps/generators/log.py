@@ -34,22 +34,22 @@ class _Track:
 
     @cached_property
     def _discs(self) -> Array:
-        """[4, steps] centres of discs that cover its box, as complex numbers."""
+        """Return [4, steps] centres of discs that cover its box, as complex numbers."""
         along = np.linspace(-0.5, 0.5, 4) * (self.size[0] - self.size[1] / 2)
         return np.asarray((self.places + along[:, None, None] * self.directions) @ [1, 1j])
 
 
 def generate_log(seed: int) -> Scene:
-    """Nine seconds of traffic in part of a town without stop lines. Nearby seeds share a town."""
+    """Generate nine seconds of traffic in a town without stop lines. Nearby seeds share a town."""
     town, rng = _town(seed // _LOGS_A_TOWN), np.random.default_rng(seed)
     middle = town.lanes[rng.integers(len(town.lanes))].centre[0]
-    roads, sidewalks = (_near(middle, town, x) for x in (LaneKind.DRIVING, LaneKind.SIDEWALK))
+    roads, sidewalks = (_lanes_near(middle, town, x) for x in (LaneKind.DRIVING, LaneKind.SIDEWALK))
     tracks: list[_Track] = []
     for attempt in range(_ATTEMPTS):
         on_foot = attempt > 0 and rng.random() < _PEDESTRIAN_SHARE
         parked = attempt > 0 and rng.random() < _PARKED_SHARE
         lanes, chances = sidewalks if on_foot else roads
-        track = _track(town, lanes[rng.choice(len(lanes), p=chances)], parked, rng)
+        track = _draw_track(town, lanes[rng.choice(len(lanes), p=chances)], parked, rng)
         if not any(track.meets(other) for other in tracks):
             tracks.append(track)
     kinds, sizes, places, directions, speeds = (
@@ -76,16 +76,16 @@ def _town(seed: int) -> Scene:
     return generate_town(seed).replace(signals=(), stop_signs=())
 
 
-def _near(middle: Floats, town: Scene, kind: LaneKind) -> tuple[list[Lane], Floats]:
-    """The lanes of a kind, and the chance that an agent starts on each."""
+def _lanes_near(middle: Floats, town: Scene, kind: LaneKind) -> tuple[list[Lane], Floats]:
+    """Return the lanes of a kind, and the chance that an agent starts on each."""
     lanes = [lane for lane in town.lanes if lane.kind == kind]
     gaps = np.array([np.hypot(*(lane.centre[len(lane.centre) // 2] - middle)) for lane in lanes])
     weights = np.array([len(lane.centre) for lane in lanes]) * (gaps < gaps.min() + _RADIUS)
     return lanes, weights / weights.sum()
 
 
-def _track(town: Scene, first: Lane, parked: bool, rng: np.random.Generator) -> _Track:
-    path, on_foot = _path(town, first, rng), first.kind == LaneKind.SIDEWALK
+def _draw_track(town: Scene, first: Lane, parked: bool, rng: np.random.Generator) -> _Track:
+    path, on_foot = _draw_path(town, first, rng), first.kind == LaneKind.SIDEWALK
     along = stations(path)
     cruise = rng.uniform(0.8, 1.6) if on_foot else rng.uniform(0.5, 1.1) * (first.speed_limit or 10)
     allowed = np.minimum(np.sqrt(_CORNERING / np.maximum(np.abs(curvatures(path)), 1e-6)), cruise)
@@ -104,8 +104,8 @@ def _track(town: Scene, first: Lane, parked: bool, rng: np.random.Generator) -> 
     return _Track(who, size, interpolate(metres, along, path), directions, speeds)
 
 
-def _path(town: Scene, lane: Lane, rng: np.random.Generator) -> Floats:
-    """[n, 2] points a metre apart, along `lane` and far enough beyond it for any agent."""
+def _draw_path(town: Scene, lane: Lane, rng: np.random.Generator) -> Floats:
+    """Draw [n, 2] points a metre apart, along `lane` and far enough beyond it for any agent."""
     parts, metres = [lane.centre], 0.0
     while lane.successors and metres < 200:
         lane = town.lanes[rng.choice(lane.successors)]

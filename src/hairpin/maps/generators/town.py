@@ -7,9 +7,9 @@ right.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, count
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -48,7 +48,7 @@ STOP_LINE = CROSSWALK_WIDTH + 1.0  # m before the junction
 
 
 class Profile(NamedTuple):
-    """What stays the same along a street."""
+    """A profile is what stays the same along a street."""
 
     lanes: int  # each way
     lane_width: float
@@ -75,17 +75,17 @@ class TownPlan:
         return self.nodes[way[1]].position - self.nodes[way[0]].position
 
     def turn(self, before: int, node: int, after: int) -> float:
-        """The change of heading at `node`; left is positive."""
+        """Return the change of heading at `node`. Left is positive."""
         return float(np.angle(self.span((node, after)) / self.span((before, node))))
 
     def round_the_block(self, way: Way) -> Way:
-        """The way whose right kerb continues that of `way`."""
+        """Return the way whose right kerb continues that of `way`."""
         before, node = way
         arms = self.nodes[node].arms
         return node, arms[(arms.index(before) + 1) % len(arms)]
 
     def setback(self, way: Way) -> float:
-        """How far from its first node a street begins, leaving room for the rounded kerbs."""
+        """Return how far from its first node a street begins, to leave room for rounded kerbs."""
         node, arm = way
         setback = self.nodes[node].radius
         for other in self.nodes[node].arms:
@@ -97,7 +97,7 @@ class TownPlan:
         return setback
 
     def movements(self) -> Iterator[tuple[WayLane, WayLane]]:
-        """Each lane that ends at a node, with each lane that it leads to."""
+        """Yield each lane that ends at a node, with each lane that it leads to."""
         for before, node in self.profiles:
             turns = {a: self.turn(before, node, a) for a in self.nodes[node].arms if a != before}
             has_right_turn = min(turns.values()) < -STRAIGHT_ON
@@ -120,13 +120,13 @@ def _lane_pairs(lanes: int, onward: int, turn: float, can_leave: bool) -> list[t
     return [(min(i, lanes - 1), min(i, onward - 1)) for i in range(pairs)]
 
 
-def draw_plan(rng: np.random.Generator) -> TownPlan:
-    """A random plan in which every lane can be reached from every other."""
-    plans = (_draft(rng) for _ in count())
+def _draw_plan(rng: np.random.Generator) -> TownPlan:
+    """Draw a plan in which every lane can be reached from every other."""
+    plans = (_draft_plan(rng) for _ in count())
     return next(plan for plan in plans if _has_room(plan) and _is_strongly_connected(plan))
 
 
-def _draft(rng: np.random.Generator) -> TownPlan:
+def _draft_plan(rng: np.random.Generator) -> TownPlan:
     columns, rows = int(rng.integers(4, 6)), int(rng.integers(3, 5))
     xs, ys = (np.cumsum(rng.uniform(*BLOCK_LENGTHS, n)) for n in (columns, rows))
     jitter = rng.uniform(-1, 1, (columns * rows, 2)) @ [1, 1j] * rng.uniform(2, 11)
@@ -134,7 +134,7 @@ def _draft(rng: np.random.Generator) -> TownPlan:
     positions = (positions - positions.mean()) * np.exp(2j * np.pi * rng.random())
 
     nodes = {}
-    for node, arms in _thinned_grid(columns, rows, rng).items():
+    for node, arms in _draw_grid(columns, rows, rng).items():
         ordered = tuple(sorted(arms, key=np.angle(positions - positions[node]).__getitem__))
         if len(arms) == 2:
             nodes[node] = Node(positions[node], ordered, rng.uniform(*BEND_RADII), None)
@@ -144,8 +144,8 @@ def _draft(rng: np.random.Generator) -> TownPlan:
     return TownPlan(nodes, _draw_profiles(nodes, rng))
 
 
-def _thinned_grid(columns: int, rows: int, rng: np.random.Generator) -> dict[int, set[int]]:
-    """The neighbours of each node, after streets are taken out without leaving a dead end."""
+def _draw_grid(columns: int, rows: int, rng: np.random.Generator) -> dict[int, set[int]]:
+    """Return each node's neighbours, after streets are taken out without leaving a dead end."""
     grid = np.arange(columns * rows).reshape(rows, columns)
     streets = [
         (int(a), int(b))
@@ -210,14 +210,14 @@ class Pose(NamedTuple):
 
 @dataclass(frozen=True)
 class Street:
-    """One direction of a street, from the mouth of one node to that of the next."""
+    """A street runs in one direction, from the mouth of one node to that of the next."""
 
     profile: Profile
     centre_line: Array  # [n]
     directions: Array  # [n]
 
     def line(self, offset: float) -> Array:
-        """[n] points `offset` metres to the right of the centre line."""
+        """Return the [n] points `offset` metres to the right of the centre line."""
         return self.centre_line - 1j * offset * self.directions
 
     def pose(self, end: int, offset: float) -> Pose:
@@ -227,7 +227,7 @@ class Street:
         return (lane + 0.5) * self.profile.lane_width
 
 
-def draw_streets(plan: TownPlan, rng: np.random.Generator) -> dict[Way, Street]:
+def _draw_streets(plan: TownPlan, rng: np.random.Generator) -> dict[Way, Street]:
     """Some streets swing to one side, but all meet their nodes head-on."""
     streets = {}
     for way, profile in plan.profiles.items():
@@ -246,7 +246,7 @@ def draw_streets(plan: TownPlan, rng: np.random.Generator) -> dict[Way, Street]:
 
 
 def curve(start: Pose, end: Pose, points: int | None = None) -> Array:
-    """Evenly spaced points on a smooth path. A turn is the widest arc that fits."""
+    """Return evenly spaced points on a smooth path. A turn is the widest arc that fits."""
     chord, turn = end.point - start.point, abs(np.angle(end.direction / start.direction))
     first, last, handle = start.point, end.point, abs(chord) / 3
     if turn > STRAIGHT_ON:
@@ -267,16 +267,16 @@ def curve(start: Pose, end: Pose, points: int | None = None) -> Array:
 
 
 def corner(source: Street, target: Street, beyond: float, points: int | None = None) -> Array:
-    """The line `beyond` metres outside the right kerb, from one street to the next."""
+    """Return the line `beyond` metres outside the right kerb, from one street to the next."""
     start = source.pose(-1, source.profile.half_width + beyond)
     return curve(start, target.pose(0, target.profile.half_width + beyond), points)
 
 
 def generate_town(seed: int) -> Scene:
-    """A flat town a few hundred metres across, in which every lane leads to every other."""
+    """Generate a flat town a few hundred metres across, where every lane leads to every other."""
     rng = np.random.default_rng(seed)
-    plan = draw_plan(rng)
-    streets = draw_streets(plan, rng)
+    plan = _draw_plan(rng)
+    streets = _draw_streets(plan, rng)
     lanes, indices = _driving_lanes(plan, streets)
     stop_lines = list(_stop_lines(plan, lanes, indices))
     return Scene(
@@ -294,7 +294,7 @@ def generate_town(seed: int) -> Scene:
 def _driving_lanes(
     plan: TownPlan, streets: dict[Way, Street]
 ) -> tuple[list[Lane], dict[WayLane, int]]:
-    """The lanes of the streets, with their indices, and after them the lanes through nodes."""
+    """Return the streets' lanes followed by those through nodes, and the indices of the former."""
     keys = [(way, i) for way, street in streets.items() for i in range(street.profile.lanes)]
     indices = {key: index for index, key in enumerate(keys)}
     movements = list(plan.movements())
@@ -307,25 +307,27 @@ def _driving_lanes(
     lanes = []
     for way, i in keys:
         street = streets[way]
-        lane = _lane(street.line(street.lane_offset(i)), street.profile.lane_width)
-        lanes.append(
-            replace(
-                lane,
-                speed_limit=street.profile.speed_limit,
-                successors=tuple(successors[way, i]),
-                neighbours=_beside((way, i), indices),
-            )
+        lane = _lane(
+            street.line(street.lane_offset(i)),
+            street.profile.lane_width,
+            speed_limit=street.profile.speed_limit,
+            successors=tuple(successors[way, i]),
+            neighbours=_beside((way, i), indices),
         )
+        lanes.append(lane)
     for source, target in movements:
         (way, i), (onward, j) = source, target
-        lanes.append(
-            replace(
-                _connector(streets[way], i, streets[onward], j),
-                successors=(indices[target],),
-                neighbours=_beside(source, through_bend),
-                junction=None if source in through_bend else way[1],
-            )
+        first, last = streets[way], streets[onward]
+        lane = _lane(
+            curve(first.pose(-1, first.lane_offset(i)), last.pose(0, last.lane_offset(j))),
+            first.profile.lane_width,
+            last.profile.lane_width,
+            speed_limit=min(first.profile.speed_limit, last.profile.speed_limit),
+            successors=(indices[target],),
+            neighbours=_beside(source, through_bend),
+            junction=None if source in through_bend else way[1],
         )
+        lanes.append(lane)
     return lanes, indices
 
 
@@ -334,16 +336,9 @@ def _beside(key: WayLane, indices: dict[WayLane, int]) -> tuple[int, ...]:
     return tuple(indices[way, other] for other in (lane - 1, lane + 1) if (way, other) in indices)
 
 
-def _connector(source: Street, lane: int, target: Street, onward: int) -> Lane:
-    start = source.pose(-1, source.lane_offset(lane))
-    end = target.pose(0, target.lane_offset(onward))
-    built = _lane(curve(start, end), source.profile.lane_width, target.profile.lane_width)
-    return replace(built, speed_limit=min(source.profile.speed_limit, target.profile.speed_limit))
-
-
-def _lane(centre: Array, width: float, final_width: float | None = None) -> Lane:
+def _lane(centre: Array, width: float, final_width: float | None = None, **fields: Any) -> Lane:
     half_width = np.linspace(width, final_width or width, len(centre)) / 2
-    return Lane(_xy(centre), half_width, half_width, np.zeros(len(centre)))
+    return Lane(_xy(centre), half_width, half_width, np.zeros(len(centre)), **fields)
 
 
 def _stop_lines(
@@ -359,14 +354,14 @@ def _stop_lines(
 
 
 def _sidewalks(plan: TownPlan, streets: dict[Way, Street], first_index: int) -> Iterator[Lane]:
-    """One lane for each side of a street and the corner after it."""
+    """Yield one lane for each side of a street and the corner after it."""
     indices = {way: index for index, way in enumerate(streets, start=first_index)}
     for way, street in streets.items():
         onward = plan.round_the_block(way)
         beside = street.line(street.profile.half_width + SIDEWALK_WIDTH / 2)
         around = corner(street, streets[onward], SIDEWALK_WIDTH / 2)
-        lane = _lane(np.concatenate([beside, around[1:]]), SIDEWALK_WIDTH)
-        yield replace(lane, kind=LaneKind.SIDEWALK, successors=(indices[onward],))
+        centre = np.concatenate([beside, around[1:]])
+        yield _lane(centre, SIDEWALK_WIDTH, kind=LaneKind.SIDEWALK, successors=(indices[onward],))
 
 
 def _pavement(plan: TownPlan, streets: dict[Way, Street]) -> Iterator[Strip]:

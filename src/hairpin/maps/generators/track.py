@@ -16,7 +16,7 @@ _SPACING = 2.0
 
 
 class _Style(NamedTuple):
-    """Ranges and limits of a kind of track, in metres at full size."""
+    """A style holds the ranges and limits of a kind of track, in metres at full size."""
 
     widths: tuple[float, float]
     widening: tuple[float, float]  # of the widest part
@@ -58,25 +58,25 @@ _DONKEY = _Style(
 
 
 def generate_track(seed: int, *, cones: int = 0) -> Scene:
-    """A closed track that never meets itself, with `cones` standing on the road as obstacles."""
-    return _track(f"track-{seed}", np.random.default_rng(seed), _CIRCUIT, cones)
+    """Generate a closed track that never meets itself, with `cones` on the road as obstacles."""
+    return _generate(f"track-{seed}", np.random.default_rng(seed), _CIRCUIT, cones)
 
 
 def generate_donkey_track(seed: int, *, cones: int = 0) -> Scene:
-    """The same for a model car: about a metre wide, and mostly bends."""
-    full_size = _track(f"donkey-{seed}", np.random.default_rng(seed), _DONKEY, cones)
+    """Generate a track for a model car, which is about a metre wide and mostly bends."""
+    full_size = _generate(f"donkey-{seed}", np.random.default_rng(seed), _DONKEY, cones)
     return resized(full_size, 1 / UNITS_PER_METRE)
 
 
-def _track(name: str, rng: np.random.Generator, style: _Style, cones: int) -> Scene:
+def _generate(name: str, rng: np.random.Generator, style: _Style, cones: int) -> Scene:
     width, verge = rng.uniform(*style.widths), rng.uniform(*style.verges)
     widest = width * rng.uniform(*style.widening)
-    corners = _layout(rng, style, widest)
+    corners = _draw_layout(rng, style, widest)
     if rng.random() < 0.5:
         corners = corners[::-1]
     # Starting at the longest edge puts the start line on the main straight.
     edge_lengths = np.linalg.norm(corners[:, :2] - np.roll(corners[:, :2], 1, axis=0), axis=1)
-    centre = _rounded(np.roll(corners, -int(edge_lengths.argmax()), axis=0))
+    centre = _round_corners(np.roll(corners, -int(edge_lengths.argmax()), axis=0))
     turn = np.linspace(0, 2 * np.pi, len(centre), endpoint=False)
     swell = np.sin(rng.integers(1, 9, (3, 1)) * turn + rng.uniform(0, 2 * np.pi, (3, 1))).sum(0)
     half = np.interp(swell, [swell.min(), swell.max()], [width, widest]) / 2
@@ -85,11 +85,11 @@ def _track(name: str, rng: np.random.Generator, style: _Style, cones: int) -> Sc
     return track_scene(name, "generated", lane, verge=verge, cones=props)
 
 
-def _layout(rng: np.random.Generator, style: _Style, width: float) -> Floats:
-    """[n, 3] x, y and turning radius of the corners of a drivable loop."""
+def _draw_layout(rng: np.random.Generator, style: _Style, width: float) -> Floats:
+    """Draw [n, 3] x, y and turning radius of the corners of a drivable loop."""
     while True:
         extent = rng.uniform(*style.extents) * np.array([1.0, rng.uniform(0.5, 1.0)])
-        points = _short_tour(rng.random((rng.integers(*style.corners), 2)) * extent)
+        points = _untangle(rng.random((rng.integers(*style.corners), 2)) * extent)
         radii = np.exp(rng.uniform(np.log(style.radii[0]), np.log(style.radii[1]), len(points)))
         corners = np.column_stack([points, radii])
         if _is_drivable(corners, style, width):
@@ -132,7 +132,7 @@ def _esses(rng: np.random.Generator) -> Floats:
     return np.column_stack([along, aside, rng.uniform(25, 120, 4)])
 
 
-def _short_tour(points: Floats) -> Floats:
+def _untangle(points: Floats) -> Floats:
     """Reorder by 2-opt, which leaves a loop that does not cross itself."""
     tour = [complex(x, y) for x, y in points]
     improved = True
@@ -147,7 +147,7 @@ def _short_tour(points: Floats) -> Floats:
 
 
 def _fillets(corners: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each corner's incoming heading, its turn, and its radius, reduced to fit its edges."""
+    """Return each corner's incoming heading, its turn, and its radius, reduced to fit."""
     incoming = corners[:, :2] - np.roll(corners[:, :2], 1, axis=0)
     headings = np.arctan2(incoming[:, 1], incoming[:, 0])
     turns = (np.roll(headings, -1) - headings + np.pi) % (2 * np.pi) - np.pi
@@ -156,8 +156,8 @@ def _fillets(corners: Floats) -> tuple[Floats, Floats, Floats]:
     return headings, turns, corners[:, 2] * np.minimum(np.minimum(fit, np.roll(fit, -1)), 1)
 
 
-def _rounded(corners: Floats) -> Floats:
-    """Evenly spaced centre line, from the middle of the straight that leads to the first corner."""
+def _round_corners(corners: Floats) -> Floats:
+    """Return an evenly spaced centre line, from the middle of the straight before corner 0."""
     headings, turns, radii = _fillets(corners)
     directions = np.exp(1j * headings)
     entries = corners[:, 0] + 1j * corners[:, 1] - directions * radii * np.tan(np.abs(turns) / 2)
@@ -173,10 +173,10 @@ def _rounded(corners: Floats) -> Floats:
 
 
 def _is_drivable(corners: Floats, style: _Style, width: float) -> bool:
-    """No bend is too tight for the road's width, and no two parts of it come close."""
+    """Tell whether no bend is too tight for the road's width, and no two parts come close."""
     if _fillets(corners)[2].min() < max(style.tightest_radius, width / 2 + 1):
         return False
-    centre, clearance = _rounded(corners), width + 4
+    centre, clearance = _round_corners(corners), width + 4
     pairs = KDTree(centre).query_pairs(clearance, output_type="ndarray")
     apart = pairs[:, 1] - pairs[:, 0]
     along = np.minimum(apart, len(centre) - apart) * _SPACING

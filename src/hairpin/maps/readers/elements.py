@@ -8,7 +8,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from hairpin.errors import InputError
-from hairpin.maps.readers.source import decode_text
+from hairpin.files import decode_text
 from hairpin.maps.readers.validation import Limit
 
 LARGEST = 1e60  # tiny pieces of road have huge coefficients; beyond this, products overflow
@@ -22,9 +22,10 @@ _IRREGULAR = re.compile(
 )
 
 
-def parse(content: bytes, tag: str = "OpenDRIVE") -> Element:
-    """The root element, with namespaces taken off all tags."""
-    written = decode_text(content) or ""  # editors change the encoding and not its declaration
+def parse_xml(content: bytes, tag: str) -> Element:
+    """Return the root element, which must be `tag`, with namespaces taken off all tags."""
+    # The parser would trust the declared encoding, which editors leave as it is when they save.
+    written = decode_text(content)
     tags = written.count("<")
     Limit.XML_TAGS.check(tags)
     Limit.VALUES.check(tags + written.count("=") + written.count("&"))

@@ -3,7 +3,8 @@
 The limits bound the time and memory that one file can cost.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.scene import Edge, Lane, Log, Marking, Scene, Signal, StopSign
+from hairpin.maps.scene import Lane, Log, Scene
 
 LARGEST_NUMBER = 1e9  # beyond which no arithmetic on coordinates can be trusted
 
@@ -20,7 +21,7 @@ _Meaning = TypeVar("_Meaning")
 
 
 class Limit(Enum):
-    """The most that is allowed, and of what. docs/maps.md lists them all."""
+    """Each limit says the most that is allowed, and of what. docs/maps.md lists them all."""
 
     VALUES = 10_000_000, "values"
     XML_TAGS = 2_000_000, "XML tags"
@@ -71,24 +72,35 @@ def look_up(meanings: Mapping[Any, _Meaning], written: object, what: str) -> _Me
     return meanings[key]
 
 
+@contextmanager
+def prefix_errors(prefix: str) -> Iterator[None]:
+    """Say where in a file the bad input was found."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{prefix}{error}") from error
+
+
 def check_joints(ends: KDTree, starts: KDTree, radius: float) -> None:
-    """Counted before they are listed: where lanes are piled up, every one meets every other."""
+    """Count joints before they are listed: where lanes are piled up, each meets every other."""
     Limit.JOINTS.check(ends.count_neighbors(starts, radius))
 
 
 def validate_scene(scene: Scene) -> Scene:
-    """`scene`, unless a line is empty, an index out of range, or a number beyond belief."""
+    """Return `scene`, unless a line is empty, an index out of range, or a number implausible."""
     lines = {
         "a lane": [np.column_stack([lane.centre, lane.elevation]) for lane in scene.lanes],
-        "an edge": _with_elevation(scene.edges),
-        "a painted line": _with_elevation(scene.markings),
+        "an edge": [np.column_stack([x.points, x.elevation]) for x in scene.edges],
+        "a painted line": [np.column_stack([x.points, x.elevation]) for x in scene.markings],
         "a crosswalk": [crosswalk.outline for crosswalk in scene.crosswalks],
     }
-    places = [_checked_points(alike, what) for what, alike in lines.items() if alike]
+    places = [_check_lines(alike, what) for what, alike in lines.items() if alike]
     _check_lanes(scene.lanes)
-    _check_stop_lines([*scene.signals, *scene.stop_signs], scene.lanes)
+    for line in [*scene.signals, *scene.stop_signs]:
+        if not (0 <= line.lane < len(scene.lanes) and np.isfinite(line.station)):
+            raise InputError("a stop line lies on no lane")
     if scene.log is not None:
-        places += _checked_log(scene.log)
+        places += _check_log(scene.log)
     # Kernels work in float32, which at this distance from a scene's origin still tells 2 cm.
     for axes in (slice(0, 2), slice(2, 3)):
         values = np.vstack([points[:, axes] for points in places if points.shape[1] >= axes.stop])
@@ -96,12 +108,8 @@ def validate_scene(scene: Scene) -> Scene:
     return scene
 
 
-def _with_elevation(lines: Iterable[Edge | Marking]) -> list[Floats]:
-    return [np.column_stack([line.points, line.elevation]) for line in lines]
-
-
-def _checked_points(lines: Sequence[Floats], what: str) -> Floats:
-    """The points of all `lines`, which the simulator will cut into pieces of about a metre."""
+def _check_lines(lines: Sequence[Floats], what: str) -> Floats:
+    """Check lines that the simulator will cut into metre-long pieces, and return their points."""
     counts = np.array([len(line) for line in lines])
     if counts.min() < 2:
         raise InputError(f"{what} has fewer than two points")
@@ -123,17 +131,12 @@ def _check_lanes(lanes: Sequence[Lane]) -> None:
     check_magnitude(np.concatenate(widths), "a lane's width")
 
 
-def _check_stop_lines(lines: Sequence[Signal | StopSign], lanes: Sequence[Lane]) -> None:
-    if not all(0 <= line.lane < len(lanes) and np.isfinite(line.station) for line in lines):
-        raise InputError("a stop line lies on no lane")
-
-
-def _checked_log(log: Log) -> list[Floats]:
-    """The places that objects visit [n, 3], and their goals [n, 2]."""
+def _check_log(log: Log) -> list[Floats]:
+    """Check a log, and return the [n, 3] places that objects visit and their [n, 2] goals."""
     check_magnitude(log.goals, "an object's goal")
     Limit.OBJECT_SIZE.check(log.sizes.max())
     Limit.SPEED.check(np.abs(log.velocities).max())
     paths = [places[valid] for places, valid in zip(log.positions, log.valid, strict=True)]
     if moving := [path for path in paths if len(path) > 1]:
-        _checked_points(moving, "a logged path")
+        _check_lines(moving, "a logged path")
     return [np.vstack(paths), log.goals[log.valid.any(axis=1)]]

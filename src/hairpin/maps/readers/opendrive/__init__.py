@@ -1,31 +1,37 @@
-"""Reads ASAM OpenDRIVE road networks, such as CARLA's towns."""
+"""ASAM OpenDRIVE road networks, such as CARLA's towns."""
 
 from collections.abc import Iterator
 
 from hairpin.errors import InputError
-from hairpin.maps.readers.elements import parse
-from hairpin.maps.readers.opendrive.network import Network, join_sidewalks, read_links
-from hairpin.maps.readers.opendrive.roads import blaming, read_roads
+from hairpin.maps.readers.elements import parse_xml
+from hairpin.maps.readers.opendrive.network import Network, join_sidewalks
+from hairpin.maps.readers.opendrive.roads import in_road
 from hairpin.maps.readers.opendrive.signals import read_signals
 from hairpin.maps.readers.opendrive.surface import read_crosswalks, read_edges, read_markings
+from hairpin.maps.readers.source import MapFile
 from hairpin.maps.readers.validation import validate_scene
 from hairpin.maps.scene import Crosswalk, LaneKind, Marking, Scene
 
-__all__ = ["read_opendrive"]
+
+def recognises(file: MapFile) -> bool:
+    return file.text.lstrip().startswith("<")
+
+
+def read(file: MapFile) -> Iterator[Scene]:
+    yield read_opendrive("", file.content)
 
 
 def read_opendrive(name: str, content: bytes) -> Scene:
-    """The scene that the XML in `content` describes, in the file's own frame."""
-    root = parse(content)
-    roads = read_roads(root)
-    network = Network(roads, read_links(root, roads))
+    """Build the scene that the XML in `content` describes, in the file's own frame."""
+    root = parse_xml(content, "OpenDRIVE")
+    network = Network(root)
     if not any(lane.kind == LaneKind.DRIVING for lane in network.lanes):
         raise InputError("it has no driving lanes")
     signals, stop_signs, unplaced = read_signals(root, network)
     markings: list[Marking] = []
     crosswalks: list[Crosswalk] = []
-    for road in roads.values():
-        with blaming(road.element):
+    for road in network.roads.values():
+        with in_road(road.element):
             markings.extend(read_markings(road))
             crosswalks.extend(read_crosswalks(road))
     scene = Scene(

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element
 
@@ -11,7 +12,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
-from hairpin.errors import InputError
 from hairpin.maps.geometry import stations
 from hairpin.maps.outline import END_MARGIN, HEADROOM
 from hairpin.maps.readers.elements import integer, number
@@ -21,14 +21,15 @@ from hairpin.maps.readers.opendrive.roads import (
     Road,
     RoadLane,
     Section,
-    blaming,
+    in_road,
+    read_roads,
 )
-from hairpin.maps.readers.validation import check_joints
+from hairpin.maps.readers.validation import check_joints, look_up
 from hairpin.maps.scene import Lane, LaneKind
 
-WIDEST_GAP = 5.0  # m between the ends of linked lanes, where a file is drawn carelessly
+_WIDEST_GAP = 5.0  # m between the ends of linked lanes, where a file is drawn carelessly
 
-WIDEST_JOINT = 2 * END_MARGIN  # m between linked ends: as much as the outline bridges
+_WIDEST_JOINT = 2 * END_MARGIN  # m between linked ends: as much as the outline bridges
 
 _NARROWEST_ENTRY = 2.0  # m; a lane that opens from less is reached by changing lanes
 _SHARPEST_JOINT = np.pi / 4  # rad between lanes that the file does not link
@@ -48,7 +49,7 @@ class LaneKey(NamedTuple):
 
 
 class _Face(NamedTuple):
-    """One of the two ends of a section."""
+    """A face is one of the two ends of a section."""
 
     road: Road
     section: int
@@ -65,15 +66,15 @@ class _End(NamedTuple):
     place: Floats  # [2]
 
 
-def read_links(root: Element, roads: dict[str, Road]) -> dict[LaneKey, set[LaneKey]]:
-    """The lanes that traffic may enter from each lane.
+def _read_links(root: Element, roads: dict[str, Road]) -> dict[LaneKey, set[LaneKey]]:
+    """Return the lanes that traffic may enter from each lane.
 
     The file only says which ends touch, often from one side alone. The direction follows from
     which of the two lanes is left there.
     """
     contacts = list(_junction_contacts(root, roads))
     for road in roads.values():
-        with blaming(road.element):
+        with in_road(road.element):
             contacts.extend(_lane_contacts(road, roads))
 
     following = defaultdict(set)
@@ -84,25 +85,29 @@ def read_links(root: Element, roads: dict[str, Road]) -> dict[LaneKey, set[LaneK
 
 
 def _link(face: _Face, lane: int, other: _Face, other_lane: int) -> tuple[_End, _End] | None:
-    """The exit and the entry that a contact joins.
+    """Return the exit and the entry that a contact joins.
 
     Exporters often name the wrong end of a road, so the other ends count if only they meet.
     """
     pairs = [(face, other)]
     if face.road is not other.road:
-        pairs += [(face, _far(other)), (_far(face), other), (_far(face), _far(other))]
+        pairs += [
+            (face, _far_face(other)),
+            (_far_face(face), other),
+            (_far_face(face), _far_face(other)),
+        ]
     named = None
     for first, second in pairs:
         one, two = _lane_end(first, lane), _lane_end(second, other_lane)
         if one and two and one.is_exit != two.is_exit:
             link = (one, two) if one.is_exit else (two, one)
-            if math.dist(one.place, two.place) <= WIDEST_GAP:
+            if math.dist(one.place, two.place) <= _WIDEST_GAP:
                 return link
             named = link if (first, second) == pairs[0] else named
     return named
 
 
-def _far(face: _Face) -> _Face:
+def _far_face(face: _Face) -> _Face:
     return _road_face(face.road, not face.at_end)
 
 
@@ -119,14 +124,14 @@ def _lane_contacts(road: Road, roads: dict[str, Road]) -> Iterator[_Contact]:
     for index, section in enumerate(road.sections):
         for at_end, tag in _LINK_TAGS.items():
             face = _Face(road, index, at_end)
-            if opposite := _opposite(face, roads):
+            if opposite := _opposite_face(face, roads):
                 for lane in section.lanes.values():
                     for link in lane.element.iterfind(f"link/{tag}"):
                         yield face, lane.id, opposite, integer(link, "id")
 
 
-def _opposite(face: _Face, roads: dict[str, Road]) -> _Face | None:
-    """The face of the next section or road, unless a junction or nothing comes next."""
+def _opposite_face(face: _Face, roads: dict[str, Road]) -> _Face | None:
+    """Return the face of the next section or road, unless a junction or nothing comes next."""
     section = face.section + (1 if face.at_end else -1)
     if 0 <= section < len(face.road.sections):
         return _Face(face.road, section, not face.at_end)
@@ -164,10 +169,11 @@ def _road_face(road: Road, at_end: bool) -> _Face:
 
 
 class Network:
-    """The Scene's lanes, and where in the file each came from."""
+    """A network holds the scene's lanes, and where in the file each came from."""
 
-    def __init__(self, roads: dict[str, Road], links: dict[LaneKey, set[LaneKey]]) -> None:
-        self.roads = roads
+    def __init__(self, root: Element) -> None:
+        self.roads = roads = read_roads(root)
+        links = _read_links(root, roads)
         self.keys: list[LaneKey] = []
         self.lanes: list[Lane] = []
         self.broken_links = 0  # between driving lanes whose ends do not meet
@@ -178,8 +184,8 @@ class Network:
             junction = None
             if road.junction is not None:
                 junction = junctions.setdefault(road.junction, len(junctions))
-            with blaming(road.element):
-                for key, lane in _lanes(road, junction):
+            with in_road(road.element):
+                for key, lane in _build_lanes(road, junction):
                     self.keys.append(key)
                     self.lanes.append(lane)
         self.indices = {key: index for index, key in enumerate(self.keys)}
@@ -189,7 +195,7 @@ class Network:
         self._carry_limits_into_junctions()
 
     def station(self, index: int, s: float) -> float:
-        """Metres along a lane to the place beside `s` on its road."""
+        """Return the metres along a lane to the place beside `s` on its road."""
         key = self.keys[index]
         road = self.roads[key.road]
         section = road.sections[key.section]
@@ -201,7 +207,7 @@ class Network:
 
     def _connect(self, links: dict[LaneKey, set[LaneKey]]) -> None:
         for index, (key, lane) in enumerate(zip(self.keys, self.lanes, strict=True)):
-            linked = [i for i in self._linked(key, links) if self.lanes[i].kind == lane.kind]
+            linked = [i for i in self._linked_lanes(key, links) if self.lanes[i].kind == lane.kind]
             successors = tuple(i for i in linked if _meet(lane, self.lanes[i]))
             if lane.kind == LaneKind.DRIVING:
                 apart = [i for i in linked if i not in successors and _leads(lane, self.lanes[i])]
@@ -215,13 +221,10 @@ class Network:
     def _connect_loose_ends(self) -> None:
         """Link a dead end to the lane that goes on from it, and likewise a lane with no way in."""
         driving = [i for i, lane in enumerate(self.lanes) if lane.kind == LaneKind.DRIVING]
-        starts, ends = (
-            KDTree(np.reshape([self.lanes[i].centre[end] for i in driving], (-1, 2)))
-            for end in (0, -1)
-        )
-        check_joints(ends, starts, WIDEST_JOINT)
+        starts, ends = (KDTree(_ends(self.lanes, driving, end)[:, :2]) for end in (0, -1))
+        check_joints(ends, starts, _WIDEST_JOINT)
         unreached = {index for index in driving if not self.predecessors[index]}
-        for index, near in zip(driving, ends.query_ball_tree(starts, WIDEST_JOINT), strict=True):
+        for index, near in zip(driving, ends.query_ball_tree(starts, _WIDEST_JOINT), strict=True):
             lane = self.lanes[index]
             added = [
                 onward
@@ -236,8 +239,8 @@ class Network:
                 successors = tuple(sorted([*lane.successors, *added]))
                 self.lanes[index] = replace(lane, successors=successors)
 
-    def _linked(self, start: LaneKey, links: dict[LaneKey, set[LaneKey]]) -> list[int]:
-        """The lanes that follow `start`, looking through sections too short to be kept."""
+    def _linked_lanes(self, start: LaneKey, links: dict[LaneKey, set[LaneKey]]) -> list[int]:
+        """Return the lanes that follow `start`, looking through sections too short to keep."""
         reached: set[LaneKey] = set()
         frontier = [start]
         while frontier:
@@ -270,19 +273,19 @@ class Network:
 
 
 def _meet(lane: Lane, onward: Lane) -> bool:
-    return bool(np.linalg.norm(lane.centre[-1] - onward.centre[0]) <= WIDEST_JOINT)
+    return bool(np.linalg.norm(lane.centre[-1] - onward.centre[0]) <= _WIDEST_JOINT)
 
 
 def _leads(lane: Lane, onward: Lane) -> bool:
-    """Whether a car can get across the gap or overlap between two lanes, or merge as one tapers."""
+    """Tell whether a car can cross the gap or overlap between two lanes, or merge as one tapers."""
     gap, turn = _joint(lane, onward)
     own, other = lane.left_width[-1], onward.left_width[0]
-    is_in_line = abs(gap) <= WIDEST_GAP and abs(gap.imag) <= max(own, other) + END_MARGIN
+    is_in_line = abs(gap) <= _WIDEST_GAP and abs(gap.imag) <= max(own, other) + END_MARGIN
     return is_in_line and turn < np.pi / 2 and bool(other >= min(own, _NARROWEST_ENTRY / 2))
 
 
 def _continues(lane: Lane, onward: Lane) -> bool:
-    """Whether a lane that starts near the end of another goes on from it, on the same level."""
+    """Tell whether a lane that starts near the end of another goes on from it, on its level."""
     gap, turn = _joint(lane, onward)
     is_level = abs(lane.elevation[-1] - onward.elevation[0]) < HEADROOM
     # Among very short lanes, earlier and later ones also start nearby.
@@ -291,13 +294,13 @@ def _continues(lane: Lane, onward: Lane) -> bool:
 
 
 def _joint(lane: Lane, onward: Lane) -> tuple[complex, float]:
-    """Metres ahead + i metres to the left from one lane's end to the next, and the turn in rad."""
+    """Return the gap from one lane to the next, as metres ahead + i left, and the turn in rad."""
     before, end, start, after = np.vstack([lane.centre[-2:], onward.centre[:2]]) @ [1, 1j]
     ahead = (end - before) / abs(end - before)
     return complex((start - end) / ahead), float(abs(np.angle((after - start) / ahead)))
 
 
-def _lanes(road: Road, junction: int | None) -> Iterator[tuple[LaneKey, Lane]]:
+def _build_lanes(road: Road, junction: int | None) -> Iterator[tuple[LaneKey, Lane]]:
     for index, section in enumerate(road.sections):
         for lane in section.lanes.values():
             if section.is_negligible or lane.type not in _KINDS or lane.width.max() < 0.1:
@@ -321,57 +324,52 @@ def _lanes(road: Road, junction: int | None) -> Iterator[tuple[LaneKey, Lane]]:
 
 
 def _speed_limit(road: Road, section: Section, lane: RoadLane) -> float | None:
-    """The limit halfway along the lane: its own if it has one, or else the road's."""
+    """Return the limit halfway along the lane: its own if it has one, or else the road's."""
     if _KINDS[lane.type] == LaneKind.SIDEWALK:
         return None
     half = (section.s[-1] - section.s[0]) / 2
-    record = _in_force(lane.element.findall("speed"), "sOffset", half)
+    record = _record_at(lane.element.findall("speed"), "sOffset", half)
     if record is None:
-        road_type = _in_force(road.element.findall("type"), "s", section.s[0] + half)
+        road_type = _record_at(road.element.findall("type"), "s", section.s[0] + half)
         record = None if road_type is None else road_type.find("speed")
     if record is None or record.get("max") in ("no limit", "undefined"):
         return None
-    unit = record.get("unit", "m/s")
-    if unit not in _SPEED_UNITS:
-        raise InputError(f"the speed unit {unit[:40]!r} is none of {', '.join(_SPEED_UNITS)}")
-    limit = number(record, "max") * _SPEED_UNITS[unit]
+    unit = look_up(_SPEED_UNITS, record.get("unit", "m/s"), "the speed unit")
+    limit = number(record, "max") * unit
     return limit if limit > 0 else None
 
 
-def _in_force(records: list[Element], start: str, s: float) -> Element | None:
+def _record_at(records: list[Element], start: str, s: float) -> Element | None:
     begun = [record for record in records if number(record, start, 0.0) <= s]
     return max(reversed(begun), key=lambda record: number(record, start, 0.0), default=None)
 
 
 def join_sidewalks(lanes: Sequence[Lane]) -> tuple[Lane, ...]:
-    """Sidewalks run with the traffic beside them; those at junctions are turned to fit."""
+    """Join sidewalks into walks round each block, by their geometry, as files seldom link them.
+
+    Sidewalks run with the traffic beside them. Those at junctions are turned to fit.
+    """
     joined = list(lanes)
     walks = [index for index, lane in enumerate(lanes) if lane.kind == LaneKind.SIDEWALK]
-    tips = KDTree(np.reshape([_point(lanes[i], end) for i in walks for end in (0, -1)], (-1, 3)))
-    check_joints(tips, tips, WIDEST_JOINT)
-    along_roads = [lanes[index] for index in walks if lanes[index].junction is None]
+    tips = KDTree(np.vstack([_ends(lanes, walks, 0), _ends(lanes, walks, -1)]))
+    check_joints(tips, tips, _WIDEST_JOINT)
+    along_roads = [index for index in walks if lanes[index].junction is None]
+    at_junctions = [index for index in walks if lanes[index].junction is not None]
     for end in (0, -1):
-        like_ends = _tree(along_roads, end)
-        for index in walks:
-            lane = lanes[index]
-            if lane.junction is not None and _near(like_ends, lane, end):
-                joined[index] = lane.reversed()
+        like_ends = KDTree(_ends(lanes, along_roads, end))
+        clashes = like_ends.query_ball_point(_ends(lanes, at_junctions, end), _WIDEST_JOINT)
+        for index in compress(at_junctions, clashes):
+            joined[index] = lanes[index].reversed()
 
-    starts = _tree([joined[index] for index in walks], 0)
-    for index in walks:
-        onward = {walks[found] for found in _near(starts, joined[index], -1)} - {index}
+    starts = KDTree(_ends(joined, walks, 0))
+    following = starts.query_ball_point(_ends(joined, walks, -1), _WIDEST_JOINT)
+    for index, near in zip(walks, following, strict=True):
+        onward = {walks[found] for found in near} - {index}
         successors = onward or set(lanes[index].successors) & {index}  # a ring follows itself
         joined[index] = replace(joined[index], successors=tuple(sorted(successors)))
     return tuple(joined)
 
 
-def _tree(lanes: Sequence[Lane], end: int) -> KDTree:
-    return KDTree(np.reshape([_point(lane, end) for lane in lanes], (-1, 3)))
-
-
-def _near(tree: KDTree, lane: Lane, end: int) -> list[int]:
-    return list(tree.query_ball_point(_point(lane, end), WIDEST_JOINT))
-
-
-def _point(lane: Lane, end: int) -> Floats:
-    return np.append(lane.centre[end], lane.elevation[end])
+def _ends(lanes: Sequence[Lane], indices: Sequence[int], end: int) -> Floats:
+    """Return the [n, 3] first or last points of some of the lanes."""
+    return np.reshape([(*lanes[i].centre[end], lanes[i].elevation[end]) for i in indices], (-1, 3))

@@ -4,8 +4,8 @@ Places on a road are (s, t): s runs along the reference line, and t to its left.
 points are complex numbers, x + iy.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeAlias
 from xml.etree.ElementTree import Element
@@ -17,14 +17,14 @@ from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import stations
 from hairpin.maps.readers.elements import LARGEST, integer, number, text
-from hairpin.maps.readers.validation import Limit, check_magnitude
+from hairpin.maps.readers.validation import Limit, check_magnitude, prefix_errors
 
-WIDEST_ROAD = 200.0  # m from the reference line
-SHORTEST_SECTION = 0.01  # m; exporters leave shorter ones behind by rounding
+_WIDEST_ROAD = 200.0  # m from the reference line
+_SHORTEST_SECTION = 0.01  # m; exporters leave shorter ones behind by rounding
 
 DRIVING_TYPES = frozenset(
-    {"driving", "entry", "exit", "onRamp", "offRamp", "connectingRamp", "slipLane"}
-    | {"mwyEntry", "mwyExit"}
+    {"driving", "entry", "exit", "onramp", "offramp", "connectingramp", "sliplane"}
+    | {"mwyentry", "mwyexit"}
 )
 WALKING_TYPES = frozenset({"sidewalk", "walking"})
 
@@ -52,7 +52,7 @@ _Curve: TypeAlias = tuple[Array, Floats]  # points and headings in the geometry'
 
 
 class Cubics:
-    """A function of s whose records each hold until the next: a + b ds + c ds^2 + d ds^3.
+    """This function of s is a + b ds + c ds^2 + d ds^3, where each record holds until the next.
 
     It is zero where no record applies.
     """
@@ -71,7 +71,7 @@ class Cubics:
 
 @dataclass(frozen=True)
 class RoadLane:
-    """One lane of one section. Lanes count up from 1 on the left and down from -1 on the right."""
+    """A lane lies in one section. Ids count up from 1 on the left and down from -1 on the right."""
 
     id: int
     element: Element
@@ -81,7 +81,7 @@ class RoadLane:
 
     @property
     def type(self) -> str:
-        return self.element.get("type", "none")
+        return self.element.get("type", "none").lower()
 
     @property
     def width(self) -> Floats:
@@ -89,7 +89,7 @@ class RoadLane:
 
     @property
     def middle(self) -> Floats:
-        """[n] t of the lane's centre."""
+        """Return the [n] t of the lane's centre."""
         return (self.inner + self.outer) / 2
 
 
@@ -103,7 +103,7 @@ class Section:
 
     @property
     def is_negligible(self) -> bool:
-        return bool(self.s[-1] - self.s[0] < SHORTEST_SECTION)
+        return bool(self.s[-1] - self.s[0] < _SHORTEST_SECTION)
 
 
 class Road:
@@ -121,7 +121,7 @@ class Road:
         if not sections:
             raise InputError("it has no <laneSection>")
         bounds = np.clip([*(number(section, "s") for section in sections), length], 0, length)
-        self.sections = list(map(self._section, sections, bounds[:-1], bounds[1:]))
+        self.sections = list(map(self._build_section, sections, bounds[:-1], bounds[1:]))
         driven = [
             (section, lane)
             for section in self.sections
@@ -132,10 +132,10 @@ class Road:
         if any(self._has_corner(*each) for each in driven):
             side = max(np.abs([lane.inner, lane.outer]).max() for _, lane in driven)
             self.line.round_corners(side + _TIGHTEST_KERB)
-            self.sections = list(map(self._section, sections, bounds[:-1], bounds[1:]))
+            self.sections = list(map(self._build_section, sections, bounds[:-1], bounds[1:]))
 
     def centre(self, section: Section, lane: RoadLane) -> tuple[Floats, Ints]:
-        """The [k, 2] points of a lane's centre towards greater s, and their k cross-sections.
+        """Return the [k, 2] points of a lane's centre towards greater s, and their rows.
 
         Inside a bend that is tighter than the road is wide, the centre would make a loop. That is
         cut out of any lane but a sidewalk, where one can turn on the spot.
@@ -144,11 +144,11 @@ class Road:
         rows = np.flatnonzero(np.diff(stations(points), prepend=-1.0) > 1e-4)
         if lane.type not in WALKING_TYPES:
             ahead = np.exp(1j * self.line.heading(section.s[rows]))
-            rows = rows[_progressing(points[rows] @ [1, 1j], ahead)]
+            rows = rows[_cut_loops(points[rows] @ [1, 1j], ahead)]
         return points[rows], rows
 
     def section_at(self, s: float) -> int:
-        """The index of the section that holds `s`, or of the nearest that has some length."""
+        """Return the index of the section that holds `s`, or of the nearest with some length."""
         distances = [
             np.inf if section.is_negligible else max(section.s[0] - s, s - section.s[-1])
             for section in self.sections
@@ -160,8 +160,8 @@ class Road:
         steps = steps[np.abs(steps) > 1e-4]
         return bool((np.abs(np.angle(steps[1:] / steps[:-1])) > _SHARPEST_KINK).any())
 
-    def _section(self, element: Element, start: float, end: float) -> Section:
-        """Lays the section out twice: evenly, and then more densely where it bends."""
+    def _build_section(self, element: Element, start: float, end: float) -> Section:
+        """Lay the section out twice: evenly, and then more densely where it bends."""
         s = np.linspace(start, end, int(2 * (end - start)) + 2)
         draft = self._lay_out(element, s)
         t = np.array([draft.offset, *(lane.outer for lane in draft.lanes.values())])
@@ -183,8 +183,8 @@ class Road:
             for lane_id in sorted((i for i in by_id if i * side > 0), key=abs):
                 lane = by_id[lane_id]
                 outer = inner + side * _width(lane, inside - s[0], np.abs(inner - offset))
-                if np.abs(outer).max() > WIDEST_ROAD:
-                    raise InputError(f"lane {lane_id} lies over {WIDEST_ROAD:.0f} m to the side")
+                if np.abs(outer).max() > _WIDEST_ROAD:
+                    raise InputError(f"lane {lane_id} lies over {_WIDEST_ROAD:.0f} m to the side")
                 forward = ((side > 0) == keeps_left) != (lane.get("direction") == "reversed")
                 lanes[lane_id] = RoadLane(lane_id, lane, forward, inner, outer)
                 inner = outer
@@ -192,8 +192,8 @@ class Road:
         return Section(element, s, elevation, offset, dict(sorted(lanes.items())))
 
 
-def _progressing(places: Array, ahead: Array) -> Bools:
-    """Which of a line's [n] complex points to keep, so that each step goes the way `ahead`."""
+def _cut_loops(places: Array, ahead: Array) -> Bools:
+    """Mark which of a line's [n] complex points to keep, so that each step goes `ahead`."""
 
     def alignment(start: int | Ints, end: int | Ints) -> Floats:
         step = places[end] - places[start]
@@ -226,11 +226,11 @@ def _width(lane: Element, ds: Floats, inner_distance: Floats) -> Floats:
 
 
 def read_roads(root: Element) -> dict[str, Road]:
-    """All roads by their ids."""
+    """Return all roads by their ids."""
     _refuse_oversized(root)
     roads = {}
     for element in root.iterfind("road"):
-        with blaming(element):
+        with in_road(element):
             road = Road(element)
             if road.id in roads:
                 raise InputError("another road has the same id")
@@ -238,22 +238,17 @@ def read_roads(root: Element) -> dict[str, Road]:
     return roads
 
 
-@contextmanager
-def blaming(road: Element) -> Iterator[None]:
-    """Says in which road bad input was found."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"road {road.get('id', 'without an id')}: {error}") from error
+def in_road(road: Element) -> AbstractContextManager[None]:
+    return prefix_errors(f"road {road.get('id', 'without an id')}: ")
 
 
 def _refuse_oversized(root: Element) -> None:
-    """Bounds the work to come, before any memory is spent on it."""
+    """Bound the work to come, before any memory is spent on it."""
     for limit, tags in _RECORDS.items():
         limit.check(sum(1 for tag in tags for _ in root.iter(tag)))
     metres = 0.0
     for road in root.iterfind("road"):
-        with blaming(road):
+        with in_road(road):
             if (length := number(road, "length")) < 0:
                 raise InputError(f"its length is negative ({length})")
             drawn = sum(abs(number(g, "length")) for g in road.iterfind("planView/geometry"))
@@ -313,13 +308,13 @@ class ReferenceLine:
         return headings
 
     def position(self, s: Floats, t: Floats) -> Floats:
-        """[..., n, 2] points for `s` [n] and `t` [..., n]."""
+        """Return [..., n, 2] points for `s` [n] and `t` [..., n]."""
         points = np.interp(s, self._s, self._points) + 1j * t * np.exp(1j * self.heading(s))
         return np.stack([points.real, points.imag], axis=-1)
 
 
 def _tabulate(geometry: Element) -> tuple[Floats, Array, Floats]:
-    """s, points and headings along one <geometry>, both ends included."""
+    """Return s, points and headings along one <geometry>, both ends included."""
     length = number(geometry, "length")
     if length < 0:
         raise InputError(f"a <geometry> has the negative length {length}")
@@ -347,7 +342,7 @@ def _spiral(shape: Element, ds: Floats) -> _Curve:
 
 
 def _integrate(headings: Floats, ds: Floats) -> _Curve:
-    """Joins short arcs. Unlike Fresnel integrals, this stays exact as curvature becomes even."""
+    """Join short arcs. Unlike Fresnel integrals, this stays exact as curvature becomes even."""
     turns = np.diff(headings)
     chords = np.diff(ds) * np.sinc(turns / (2 * np.pi)) * np.exp(1j * (headings[:-1] + turns / 2))
     return np.concatenate([[0.0], np.cumsum(chords)]), headings

@@ -11,7 +11,7 @@ import numpy as np
 from hairpin.maps.geometry import tangents
 from hairpin.maps.readers.elements import integer, number
 from hairpin.maps.readers.opendrive.network import LaneKey, Network
-from hairpin.maps.readers.opendrive.roads import Road, RoadLane, Section, blaming
+from hairpin.maps.readers.opendrive.roads import Road, RoadLane, Section, in_road
 from hairpin.maps.scene import LaneKind, Signal, StopSign
 
 _PLAIN_LIGHT, _PEDESTRIAN_LIGHT = "1000001", "1000002"
@@ -34,12 +34,12 @@ class _StopLine(NamedTuple):
 def read_signals(
     root: Element, network: Network
 ) -> tuple[tuple[Signal, ...], tuple[StopSign, ...], int]:
-    """The lights, the stop signs, and the number of changing signals that became neither."""
+    """Return lights, stop signs, and the number of changing signals that became neither."""
     types = {signal.get("id"): _type(signal) for signal in root.iter("signal")}
     lights: list[_StopLine] = []
     stops: list[_StopLine] = []
     for road in network.roads.values():
-        with blaming(road.element):
+        with in_road(road.element):
             for element in road.element.iterfind("signals/*"):
                 # A <signalReference> has no type: it applies a signal to one more road.
                 kind = _type(element) or types.get(element.get("id"))
@@ -55,13 +55,15 @@ def read_signals(
         if _is_dynamic(signal) and _type(signal) not in _OTHER_LIGHT_TYPES
     }
     unplaced = len(changing - {line.signal for line in (*lights, *stops)})
-    lights = _distinct(lights)
-    signs = tuple(StopSign(line.lane, line.station) for line in _distinct(stops, taken=lights))
-    return tuple(_phased(lights, _controllers(root), network)), signs, unplaced
+    lights = _merge_close_lines(lights)
+    signs = tuple(
+        StopSign(line.lane, line.station) for line in _merge_close_lines(stops, taken=lights)
+    )
+    return tuple(_assign_phases(lights, _controllers(root), network)), signs, unplaced
 
 
 def _type(signal: Element) -> str:
-    """The signal's number in its catalogue, in one spelling."""
+    """Return the signal's number in its catalogue, in one spelling."""
     written = signal.get("type", "").strip().upper()
     if re.fullmatch(r"\d([., ]\d{3}){2}", written):  # the standard prints 1000001 as 1.000.001
         return re.sub(r"\D", "", written)
@@ -78,7 +80,7 @@ def _is_dynamic(signal: Element) -> bool:
 def _stop_lines(element: Element, road: Road, network: Network) -> Iterator[_StopLine]:
     s, signal = number(element, "s"), element.get("id", "")
     section = road.section_at(s)
-    for governed in _governed(element, road.sections[section]):
+    for governed in _governed_lanes(element, road.sections[section]):
         index = network.indices.get(LaneKey(road.id, section, governed.id))
         if index is None or network.lanes[index].kind != LaneKind.DRIVING:
             continue
@@ -89,7 +91,7 @@ def _stop_lines(element: Element, road: Road, network: Network) -> Iterator[_Sto
                 yield _StopLine(approach, network.lanes[approach].length, signal)
 
 
-def _governed(element: Element, section: Section) -> list[RoadLane]:
+def _governed_lanes(element: Element, section: Section) -> list[RoadLane]:
     lanes = list(section.lanes.values())
     if element.tag == "object":
         s, t = number(element, "s"), number(element, "t")
@@ -105,7 +107,7 @@ def _governed(element: Element, section: Section) -> list[RoadLane]:
 
 
 def _approaches(index: int, network: Network) -> list[int]:
-    """The last lanes before the junction from which the connecting lane `index` is reached."""
+    """Return the last lanes before the junction that lead to the connecting lane `index`."""
     reached, frontier = {index}, [index]
     while frontier:
         new = set(network.predecessors[frontier.pop()]) - reached
@@ -114,8 +116,10 @@ def _approaches(index: int, network: Network) -> list[int]:
     return [i for i in reached if network.lanes[i].junction != network.lanes[index].junction]
 
 
-def _distinct(lines: Iterable[_StopLine], taken: Iterable[_StopLine] = ()) -> list[_StopLine]:
-    """Of lines close together on a lane the last, unless a `taken` one is there already."""
+def _merge_close_lines(
+    lines: Iterable[_StopLine], taken: Iterable[_StopLine] = ()
+) -> list[_StopLine]:
+    """Keep the last of lines that are close together on a lane, unless a `taken` one is there."""
     occupied = defaultdict(list)
     for line in taken:
         occupied[line.lane].append(line.station)
@@ -128,7 +132,7 @@ def _distinct(lines: Iterable[_StopLine], taken: Iterable[_StopLine] = ()) -> li
 
 
 def _controllers(root: Element) -> dict[str, str]:
-    """The controller of each signal: of several, the one that switches the fewest signals."""
+    """Return each signal's controller: of several, the one that switches the fewest signals."""
     groups = {
         controller.get("id", ""): {c.get("signalId", "") for c in controller.iterfind("control")}
         for controller in root.iterfind("controller")
@@ -137,7 +141,7 @@ def _controllers(root: Element) -> dict[str, str]:
     return {signal: name for name in largest_first for signal in groups[name]}
 
 
-def _phased(
+def _assign_phases(
     lights: list[_StopLine], controllers: dict[str, str], network: Network
 ) -> Iterator[Signal]:
     """Lights share a phase if they share a controller, or else a road, and lie on one axis."""

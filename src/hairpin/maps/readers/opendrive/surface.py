@@ -18,9 +18,9 @@ from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.readers.opendrive.roads import DRIVING_TYPES, Road, Section
 from hairpin.maps.scene import Crosswalk, Edge, LaneKind, Marking, MarkingKind
 
-RUN_OFF = 3.0  # m of pavement beyond a lane's loose end, so that a car fits on all of the lane
+_RUN_OFF = 3.0  # m of pavement beyond a lane's loose end, so that a car fits on all of the lane
 
-_CARRIAGEWAY_TYPES = DRIVING_TYPES | {"bidirectional", "bus", "taxi", "HOV"}
+_CARRIAGEWAY_TYPES = DRIVING_TYPES | {"bidirectional", "bus", "taxi", "hov"}
 _PAVED_TYPES = _CARRIAGEWAY_TYPES | {"biking", "parking", "restricted", "shoulder", "stop"}
 _RAISED_TYPES = frozenset({"curb", "median", "sidewalk", "walking"})
 
@@ -40,13 +40,13 @@ def read_edges(network: Network) -> tuple[Edge, ...]:
     for road in network.roads.values():
         for section in road.sections:
             if not section.is_negligible:
-                strips.extend(_paved(road, section))
-                islands.extend(_raised(road, section))
+                strips.extend(_paved_strips(road, section))
+                islands.extend(_raised_points(road, section))
     return outline(strips, islands)
 
 
-def _paved(road: Road, section: Section) -> Iterator[Strip]:
-    """The lanes for traffic, together with the paved lanes that adjoin them."""
+def _paved_strips(road: Road, section: Section) -> Iterator[Strip]:
+    """Yield the lanes for traffic, together with the paved lanes that adjoin them."""
     lanes = [lane for lane in section.lanes.values() if lane.width.max() > 0.01]
     for is_paved, group in groupby(lanes, key=lambda lane: lane.type in _PAVED_TYPES):
         run = list(group)
@@ -59,15 +59,15 @@ def _paved(road: Road, section: Section) -> Iterator[Strip]:
             yield Strip(borders[0], borders[1], section.elevation)
 
 
-def _raised(road: Road, section: Section) -> Iterator[Floats]:
-    """A point [2] in the middle of each lane that stands above the road."""
+def _raised_points(road: Road, section: Section) -> Iterator[Floats]:
+    """Yield a point [2] in the middle of each lane that stands above the road."""
     for lane in section.lanes.values():
         if lane.type in _RAISED_TYPES:
             yield road.line.position(section.s, lane.middle)[len(section.s) // 2]
 
 
 def _joints(network: Network) -> Iterator[Strip]:
-    """Pavement across the gaps that a file leaves between linked lanes."""
+    """Pave the gaps that a file leaves between linked lanes."""
     for lane, onward in network.gaps:
         centre = np.array([lane.centre[-1], onward.centre[0]])
         normals = np.array([left_normals(lane.centre)[-1], left_normals(onward.centre)[0]])
@@ -78,7 +78,7 @@ def _joints(network: Network) -> Iterator[Strip]:
 
 def _run_offs(network: Network) -> Iterator[Strip]:
     for lane, predecessors in zip(network.lanes, network.predecessors, strict=True):
-        for end, linked, reach in ((0, predecessors, -RUN_OFF), (-1, lane.successors, RUN_OFF)):
+        for end, linked, reach in ((0, predecessors, -_RUN_OFF), (-1, lane.successors, _RUN_OFF)):
             if lane.kind == LaneKind.DRIVING and not linked:
                 centre = lane.centre[end] + np.outer(sorted([0, reach]), tangents(lane.centre)[end])
                 side = lane.left_width[end] * left_normals(lane.centre)[end]
@@ -109,7 +109,7 @@ def read_markings(road: Road) -> Iterator[Marking]:
 
 
 def _stretches(lane: Element, section: Section) -> Iterator[tuple[float, float, _Style]]:
-    """From which s to which each style of line runs. CARLA repeats one style many times."""
+    """Yield from which s to which each style of line runs. CARLA repeats one style many times."""
     records = sorted(lane.iterfind("roadMark"), key=lambda record: number(record, "sOffset", 0.0))
     runs = [(style, number(next(run), "sOffset", 0.0)) for style, run in groupby(records, _style)]
     first, last = section.s[[0, -1]]
@@ -137,7 +137,7 @@ def read_crosswalks(road: Road) -> Iterator[Crosswalk]:
 
 
 def _corners(element: Element, road: Road) -> Floats:
-    """[n, 2] outline of an object, given on the road, in its own frame, or only by its size."""
+    """Return the [n, 2] outline of an object, given on the road, in its own frame or by size."""
     if on_road := element.findall(".//cornerRoad"):
         s, t = np.array([[number(corner, "s"), number(corner, "t")] for corner in on_road]).T
         return road.line.position(s, t)

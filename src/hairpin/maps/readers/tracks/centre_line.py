@@ -1,6 +1,7 @@
 """Tracks as tables of points: centre lines, race lines, borders, cones and loggers' records."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,15 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
 from hairpin.formats import check_format
+from hairpin.maps.readers.source import MapFile
 from hairpin.maps.readers.tracks.cones import cone_tags, read_tagged_cones, road_between
 from hairpin.maps.readers.tracks.geographic import has_fix, project
-from hairpin.maps.readers.tracks.points import Y_IS_HEIGHT, TrackPoints, border_widths, check_points
+from hairpin.maps.readers.tracks.points import (
+    TrackPoints,
+    border_widths,
+    build_track_scene,
+    check_points,
+)
 from hairpin.maps.readers.tracks.table import (
     BORDERS,
     HEADER_HINT,
@@ -19,10 +26,13 @@ from hairpin.maps.readers.tracks.table import (
     is_comment,
     is_number,
     named_columns,
-    names_coordinates,
     read_table,
     split,
 )
+from hairpin.maps.scene import Scene
+
+_FORMAT = "centre-line"
+_Y_IS_HEIGHT = "y hardly varies, so it was read as height, and x and z as the ground."
 
 # The first line of a saved track: this, the format's number and a bracket. It has no comma, at
 # which a spreadsheet would split it.
@@ -39,25 +49,33 @@ _MOST_COLUMNS = 16
 _MOST_LOPSIDED = 5  # the ratio of the two sides' usual widths
 
 
-def read_centre_line(text: str) -> TrackPoints:
+def recognises(file: MapFile) -> bool:
+    return file.json is None
+
+
+def read(file: MapFile) -> Iterator[Scene]:
+    if not (text := file.text).strip():
+        raise InputError("the file is empty")
     if mark := _MARK.search(text):
         check_format(int(mark[1] or 0), "the saved track")
     if vbox := _VBOX_NAMES.search(text):
         text = "\n" * text.count("\n", 0, vbox.start()) + text[vbox.start() :]
-    table = read_table(text, names_coordinates)
+    table = read_table(text)
     units = split(table.preamble[0], table.delimiter) if table.preamble else []
     columns = named_columns(table.header, units)
     if vbox:
         for name in columns.keys() & _VBOX_DEGREES:
             columns[name] = Column(columns[name].index, _VBOX_DEGREES[name])
     _check_rows(table, columns)
-    track_points = _read_rows(table, columns)
+    points = _read_rows(table, columns)
     is_format_1 = (
         text.startswith(_FORMAT_1_HEADER)
-        and track_points.widths is not None
-        and any((track_points.widths == widths).all() for widths in _FORMAT_1_WIDTHS)
+        and points.widths is not None
+        and any((points.widths == widths).all() for widths in _FORMAT_1_WIDTHS)
     )
-    return replace(track_points, format="donkey") if mark or is_format_1 else track_points
+    if mark or is_format_1:
+        points = replace(points, format="donkey")
+    yield build_track_scene("", points, file.settings)
 
 
 def _check_rows(table: Table, columns: dict[str, Column]) -> None:
@@ -82,11 +100,11 @@ def _read_rows(table: Table, columns: dict[str, Column]) -> TrackPoints:
             columns = {"x": Column(x), "y": Column(y)}
         return read_tagged_cones(_places(table, columns)[0], tags)
     if not columns:
-        return read_unnamed_columns(table)
+        return _read_unnamed_columns(table)
     sides = next((x for x in BORDERS if {f"{s} {a}" for s in x for a in "xy"} <= {*columns}), None)
     if sides:
         return _read_borders(table, columns, sides)
-    table = _rows_with_a_place(table, columns)
+    table = _keep_rows_with_a_place(table, columns)
     centre, is_metric = _places(table, columns)
     elevation, notices = None, []
     height = "z" if is_metric and "z" in columns else "elevation"
@@ -95,39 +113,29 @@ def _read_rows(table: Table, columns: dict[str, Column]) -> TrackPoints:
     # Unity and other game engines point y up. Seen from above, their x and z are right-handed.
     if height == "z" and elevation is not None and np.ptp(centre[:, 1]) < np.ptp(elevation) / 4:
         centre, elevation = np.column_stack([centre[:, 0], elevation]), centre[:, 1]
-        notices.append(Y_IS_HEIGHT)
-    return TrackPoints(
-        "centre-line",
-        centre,
-        _widths(table, columns),
-        elevation,
-        is_race_line="curvature" in columns,
-        notices=tuple(notices),
-    )
+        notices.append(_Y_IS_HEIGHT)
+    widths, is_race_line = _widths(table, columns), "curvature" in columns
+    return TrackPoints(_FORMAT, centre, widths, elevation, is_race_line, tuple(notices))
 
 
 def _values(table: Table, columns: dict[str, Column], *meanings: str) -> Floats:
-    """[rows, meanings] in metres or degrees."""
+    """Return [rows, meanings] values in metres or degrees."""
     numbers = table.numbers(columns[meaning].index for meaning in meanings)
     numbers *= [columns[meaning].factor for meaning in meanings]
     return numbers
 
 
-def _has(columns: dict[str, Column], *meanings: str) -> bool:
-    return all(meaning in columns for meaning in meanings)
-
-
-def _rows_with_a_place(table: Table, columns: dict[str, Column]) -> Table:
+def _keep_rows_with_a_place(table: Table, columns: dict[str, Column]) -> Table:
     """Leave out a logger's rows from before its first fix, and those of its other sensors."""
-    if _has(columns, "longitude", "latitude"):
+    if {"longitude", "latitude"} <= columns.keys():
         fixes = table.only(table.filled(columns[x].index for x in ("longitude", "latitude")))
         fixes = fixes.only(has_fix(_values(fixes, columns, "longitude", "latitude")))
         if fixes.rows:
             return fixes
-        if not _has(columns, "x", "y"):
+        if not {"x", "y"} <= columns.keys():
             raise InputError("no row has a GPS fix: every latitude and longitude is empty or 0")
         del columns["longitude"], columns["latitude"]
-    if not _has(columns, "x", "y"):
+    if not {"x", "y"} <= columns.keys():
         raise InputError(f"no x and y columns among {','.join(table.header)[:80]!r}; {HEADER_HINT}")
     filled = table.filled(columns[axis].index for axis in "xy")
     if not filled.any():
@@ -136,13 +144,13 @@ def _rows_with_a_place(table: Table, columns: dict[str, Column]) -> Table:
 
 
 def _places(table: Table, columns: dict[str, Column]) -> tuple[Floats, bool]:
-    """[rows, 2] metres, and whether they are the file's x and y."""
-    if not _has(columns, "longitude", "latitude"):
-        if not _has(columns, "x", "y"):
+    """Return [rows, 2] metres, and whether they are the file's x and y."""
+    if not {"longitude", "latitude"} <= columns.keys():
+        if not {"x", "y"} <= columns.keys():
             raise InputError(f"the cones have no x and y columns; {HEADER_HINT}")
         return _values(table, columns, "x", "y"), True
     projected = project(_values(table, columns, "longitude", "latitude"))
-    if _has(columns, "x", "y") and all(table.filled([columns[x].index]).all() for x in "xy"):
+    if {"x", "y"} <= columns.keys() and all(table.filled([columns[x].index]).all() for x in "xy"):
         # Beside degrees, x and y are as often an accelerometer's as the same places in metres.
         given = _values(table, columns, "x", "y")
         away = np.linalg.norm([given - given[0], projected], axis=2)
@@ -152,7 +160,7 @@ def _places(table: Table, columns: dict[str, Column]) -> tuple[Floats, bool]:
 
 
 def _widths(table: Table, columns: dict[str, Column]) -> Floats | None:
-    if _has(columns, "left", "right"):
+    if {"left", "right"} <= columns.keys():
         return _values(table, columns, "left", "right")
     if "left" in columns or "right" in columns:
         raise InputError(f"only one side of the track has a width; {HEADER_HINT}")
@@ -174,17 +182,18 @@ def _read_borders(table: Table, columns: dict[str, Column], sides: tuple[str, st
     one, other = borders
     if not len(one) == len(other) == len(table.rows):
         return road_between(one, other)
-    if _has(columns, "x", "y"):
-        centre = _values(table, columns, "x", "y")
-        return TrackPoints("centre-line", centre, border_widths(centre, one, other))
     across = np.linalg.norm(one - other, axis=1)
-    if "blue" in sides or across.max() > 2 * np.median(across):
+    if {"x", "y"} <= columns.keys():
+        centre = _values(table, columns, "x", "y")
+    elif "blue" in sides or across.max() > 2 * np.median(across):
         return road_between(one, other)
-    centre = (one + other) / 2
-    return TrackPoints("centre-line", centre, border_widths(centre, one, other))
+    else:
+        centre = (one + other) / 2
+    return TrackPoints(_FORMAT, centre, border_widths(centre, one, other))
 
 
-def read_unnamed_columns(table: Table) -> TrackPoints:
+def _read_unnamed_columns(table: Table) -> TrackPoints:
+    """Read a table without a header, as far as its values leave no doubt what they are."""
     count = len(table.rows[0].cells)
     above = table.preamble[-1] if table.preamble else ""
     names = split(above.lstrip("# "), table.delimiter)
@@ -198,26 +207,24 @@ def read_unnamed_columns(table: Table) -> TrackPoints:
     check_points(values[:, :2])
     centre, others = values[:, :2], values[:, 2:].T
     if count == 2:
-        return TrackPoints("centre-line", centre)
+        return TrackPoints(_FORMAT, centre)
     if _counts_rows(values[:, 0]) or (_only_rises(values[:, 0]) and _comes_back(values[:, 1:3])):
         raise InputError(f"the first column may be x or a row number or time; {HEADER_HINT}")
     ignored = ("No header: the first two columns were read as x and y, and the rest left out.",)
     if any(_is_heading(column, centre) for column in others):
-        return TrackPoints("centre-line", centre, notices=ignored)
+        return TrackPoints(_FORMAT, centre, notices=ignored)
     if count == 3 and _is_y_up(*values.T):
-        return TrackPoints(
-            "centre-line", values[:, ::2], None, values[:, 1], notices=(Y_IS_HEIGHT,)
-        )
+        return TrackPoints(_FORMAT, values[:, ::2], None, values[:, 1], notices=(_Y_IS_HEIGHT,))
     if count == 3:
-        return TrackPoints("centre-line", centre, notices=ignored)
+        return TrackPoints(_FORMAT, centre, notices=ignored)
     if count == 4 and _could_be_widths(others):
         notice = "No header: the columns were read as x, y, right width, left width."
-        return TrackPoints("centre-line", centre, values[:, [3, 2]], notices=(notice,))
+        return TrackPoints(_FORMAT, centre, values[:, [3, 2]], notices=(notice,))
     raise unclear
 
 
 def _is_y_up(x: Floats, y: Floats, third: Floats) -> bool:
-    """Whether the third column is a coordinate on the ground, and not a time, speed or angle."""
+    """Tell whether the third column is a coordinate on the ground, not a time, speed or angle."""
     if np.ptp(y) >= np.ptp(third) / 4 or _counts_rows(third):
         return False
     wraps = len(third) > 20 and np.abs(np.diff(third)).max() > 0.8 * np.ptp(third)
@@ -238,7 +245,7 @@ def _could_be_widths(sides: Floats) -> bool:
 
 
 def _is_heading(column: Floats, centre: Floats) -> bool:
-    """Whether it turns as the line does: in radians or degrees, or as a quaternion's z."""
+    """Tell whether it turns as the line does: in radians or degrees, or as a quaternion's z."""
     steps = np.diff(centre[:, 0] + 1j * centre[:, 1])
     length = np.abs(steps).sum()
     # Along one straight, or up and down it, too many columns would pass.
@@ -263,6 +270,6 @@ def _only_rises(column: Floats) -> bool:
 
 
 def _comes_back(points: Floats) -> bool:
-    """Whether the line goes both ways along both axes, as a lap does."""
+    """Tell whether the line goes both ways along both axes, as a lap does."""
     steps = np.diff(points, axis=0)
     return bool((np.abs(steps.sum(axis=0)) < 0.4 * np.abs(steps).sum(axis=0)).all())

@@ -7,7 +7,7 @@ runs along the road.
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -21,9 +21,11 @@ from scipy.spatial import Delaunay, KDTree, QhullError
 from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations, turns
-from hairpin.maps.readers.tracks.points import TrackPoints, check_points
+from hairpin.maps.readers.source import MapFile
+from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene, check_points
 from hairpin.maps.readers.tracks.table import Column, Table
 from hairpin.maps.readers.validation import Limit
+from hairpin.maps.scene import Scene
 
 _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
 _COLOURS = {"blue": "left", "b": "left", "yellow": "right", "y": "right"}
@@ -42,9 +44,19 @@ _NO_SINGLE_ROAD = (
 )
 
 
+def recognises(file: MapFile) -> bool:
+    """Recognise cones in JSON and YAML. Those in a table come through `centre_line`."""
+    is_yaml = _YAML_KEYS.search(file.text) or _BY_ID.match(file.text)
+    return _is_cone_document(file.json) or bool(is_yaml)
+
+
+def read(file: MapFile) -> Iterator[Scene]:
+    yield build_track_scene("", _read_document(file.json or _parse_yaml(file.text)), file.settings)
+
+
 def cone_tags(table: Table, columns: dict[str, Column]) -> tuple[list[str], int] | None:
-    """What each row is, and the column that says so, if the table lists cones."""
-    sample = Table(table.header, [], table.rows[:_SAMPLE_ROWS], table.delimiter)
+    """Return what each row is, and the column that says so, if the table lists cones."""
+    sample = replace(table, rows=table.rows[:_SAMPLE_ROWS])
     labels = [columns[name].index for name in ("colour", "label") if name in columns]
     flags = _side_flags(table, columns)
     for index in dict.fromkeys([*labels, *range(len(table.header or table.rows[0].cells))]):
@@ -78,26 +90,22 @@ def read_tagged_cones(points: Floats, tags: Sequence[str]) -> TrackPoints:
     return road
 
 
-def is_cone_yaml(text: str) -> bool:
-    return bool(_YAML_KEYS.search(text) or _BY_ID.match(text))
-
-
-def read_cone_yaml(text: str) -> TrackPoints:
+def _parse_yaml(text: str) -> Any:
     if len(text) > _LARGEST_YAML:
         raise InputError(f"it is over the limit of {_LARGEST_YAML:,} characters of YAML")
     try:
         document = yaml.safe_load(text)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"the YAML is malformed ({' '.join(str(error).split())})") from error
-    if not is_cone_document(document):
+    if not _is_cone_document(document):
         raise InputError(
             "the YAML does not say which cones are on which side; list their places under "
             "cones_left and cones_right, or save a table with the columns tag,x,y"
         )
-    return read_cone_document(document)
+    return document
 
 
-def is_cone_document(document: Any) -> bool:
+def _is_cone_document(document: Any) -> bool:
     match document:
         case {"cones_left": _} | {"left": _, "right": _} | {"track": {"left": _, "right": _}}:
             return True
@@ -106,28 +114,23 @@ def is_cone_document(document: Any) -> bool:
     return False
 
 
-def read_cone_document(document: dict[str, Any]) -> TrackPoints:
+def _read_document(document: dict[str, Any]) -> TrackPoints:
     """Read lists of cones by side, or parallel lists `x`, `y` and `color`."""
     if "color" in document and "x" in document and "y" in document:
-        x, y, colours = (_list(document[key]) for key in ("x", "y", "color"))
+        x, y, colours = (_as_list(document[key]) for key in ("x", "y", "color"))
         if not len(x) == len(y) == len(colours):
             raise InputError("the cones' x, y and color are lists of different lengths")
         tags = [_tag(name, is_label=True) if isinstance(name, str) else "" for name in colours]
         return read_tagged_cones(_points(list(zip(x, y, strict=True))), tags)
     track = document["track"] if isinstance(document.get("track"), dict) else document
-    left, right, orange, start = (
-        _points(track.get(f"cones_{key}") or track.get(other))
-        for key, other in (
-            ("left", "left"),
-            ("right", "right"),
-            ("orange", "orange"),
-            ("orange_big", "time_keeping"),
-        )
+    left, right, orange = (
+        _points(track.get(f"cones_{key}") or track.get(key)) for key in ("left", "right", "orange")
     )
+    start = _points(track.get("cones_orange_big") or track.get("time_keeping"))
     return road_between(left, right, np.vstack([orange, start]), start[:4])
 
 
-def _list(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     if not isinstance(value, list):
         raise InputError("the cones are not given as a list")
     return value
@@ -135,7 +138,7 @@ def _list(value: Any) -> list[Any]:
 
 def _points(cones: Any) -> Floats:
     points = []
-    for cone in _list(cones or []):
+    for cone in _as_list(cones or []):
         match cone:
             case [x, y, *_] | {"position": [x, y, *_]} | {"x": x, "y": y}:
                 try:
@@ -152,7 +155,7 @@ def _points(cones: Any) -> Floats:
 
 @lru_cache(256)
 def _tag(cell: str, is_label: bool) -> str:
-    """One of left, right, orange, big orange, start and middle; or nothing, for any other row."""
+    """Return left, right, orange, big orange, start or middle, or nothing for any other row."""
     name = re.sub(r"[\W_]|cones?|types?|boundary", "", unicodedata.normalize("NFKC", cell).lower())
     if "orange" in name:
         return "big orange" if "big" in name or "large" in name else "orange"
@@ -162,7 +165,7 @@ def _tag(cell: str, is_label: bool) -> str:
 
 
 def _side_flags(table: Table, columns: dict[str, Column]) -> list[str] | None:
-    """The side of each row, if `left` and `right` hold flags in place of widths."""
+    """Return the side of each row, if `left` and `right` hold flags in place of widths."""
     if "left" not in columns or "right" not in columns:
         return None
     flags = []
@@ -193,16 +196,16 @@ def road_between(
             f"a cone map needs both borders, but this has {len(left)} blue or left cones and "
             f"{len(right)} yellow or right ones; list both in one file, with the columns tag,x,y"
         )
-    if skidpad := _skidpad(left, right):
+    if skidpad := _find_skidpad(left, right):
         return skidpad
-    gates, closed = _gates(left, right)
+    gates, closed = _find_gates(left, right)
     coloured = np.vstack([left, right])
     if len(orange):
-        left, right = _with_orange(left, right, orange, gates, closed)
-        gates, closed = _gates(left, right)
+        left, right = _add_orange_cones(left, right, orange, gates, closed)
+        gates, closed = _find_gates(left, right)
     cones = np.vstack([left, right])
     unused = np.count_nonzero(KDTree(cones[gates.ravel()]).query(coloured)[0])
-    centre, widths = _middle(cones, gates, closed)
+    centre, widths = _find_centre_line(cones, gates, closed)
     if unused > (1 - _LEAST_USED) * len(coloured) or not _is_one_road(centre, widths, closed):
         raise InputError(_NO_SINGLE_ROAD)
     if closed:
@@ -214,14 +217,14 @@ def road_between(
     return TrackPoints("cones", centre, widths, notices=tuple(notices))
 
 
-def _skidpad(left: Floats, right: Floats) -> TrackPoints | None:
-    """The figure of eight, if the cones stand on two rings that touch."""
+def _find_skidpad(left: Floats, right: Floats) -> TrackPoints | None:
+    """Return the figure of eight, if the cones stand on two rings that touch."""
     cones = np.vstack([left, right])
     middle = cones.mean(axis=0)
     axis = np.linalg.svd(cones - middle, full_matrices=False)[2][0]
     rings = []
     for half in (1, -1):
-        blue, yellow = (_circle(x[half * (x - middle) @ axis > 0]) for x in (left, right))
+        blue, yellow = (_fit_circle(x[half * (x - middle) @ axis > 0]) for x in (left, right))
         if not (blue and yellow) or abs(blue[0] - yellow[0]) > 0.1 * blue[1]:
             return None
         rings.append((yellow[1] - blue[1], (blue[0] + yellow[0]) / 2, (blue[1] + yellow[1]) / 2))
@@ -237,8 +240,8 @@ def _skidpad(left: Floats, right: Floats) -> TrackPoints | None:
     return TrackPoints("cones", np.column_stack([line.real, line.imag]), widths, notices=(notice,))
 
 
-def _circle(points: Floats) -> tuple[complex, float] | None:
-    """The centre and radius of the circle on which the points lie, if they do."""
+def _fit_circle(points: Floats) -> tuple[complex, float] | None:
+    """Return the centre and radius of the circle on which the points lie, if they do."""
     if len(points) < 6:
         return None
     offsets = points - points.mean(axis=0)
@@ -248,7 +251,7 @@ def _circle(points: Floats) -> tuple[complex, float] | None:
     return (complex(*centre), radii.mean()) if radii.std() < 0.05 * radii.mean() else None
 
 
-def _with_orange(
+def _add_orange_cones(
     left: Floats, right: Floats, orange: Floats, gates: Ints, closed: bool
 ) -> tuple[Floats, Floats]:
     """Add the orange cones that fill a gap in a border, or carry an open road straight on."""
@@ -271,12 +274,12 @@ def _with_orange(
 
 
 def _cone_spacing(left: Floats, right: Floats) -> float:
-    """The usual distance from a cone to the next, on the side that has fewer."""
+    """Return the usual distance from a cone to the next, on the side that has fewer."""
     return float(max(np.median(KDTree(side).query(side, k=2)[0][:, 1]) for side in (left, right)))
 
 
 def _is_one_road(centre: Floats, widths: Floats, closed: bool) -> bool:
-    """Whether the line has no corner, and does not end at a junction with itself."""
+    """Tell whether the line has no corner, and does not end at a junction with itself."""
     if turns(centre).max() > np.pi / 2:
         return False
     width, along = np.median(widths.sum(axis=1)), stations(centre)
@@ -284,8 +287,8 @@ def _is_one_road(centre: Floats, widths: Floats, closed: bool) -> bool:
     return closed or not len(inner) or bool(KDTree(inner).query(centre[[0, -1]])[0].min() > width)
 
 
-def _gates(left: Floats, right: Floats) -> tuple[Ints, bool]:
-    """[n, 2] left and right cones of the gates in driving order, and whether they make a lap."""
+def _find_gates(left: Floats, right: Floats) -> tuple[Ints, bool]:
+    """Return the gates' [n, 2] left and right cones in driving order, and whether they close."""
     cones = np.vstack([left, right])
     try:
         triangles = Delaunay(cones - cones.mean(axis=0)).simplices
@@ -314,7 +317,7 @@ def _gates(left: Floats, right: Floats) -> tuple[Ints, bool]:
 
 
 def _border(cones: Floats, indices: Ints, closed: bool) -> Floats:
-    """Dense points on a smooth curve through one side's cones."""
+    """Return dense points on a smooth curve through one side's cones."""
     points = cones[indices[np.append(True, np.diff(indices) != 0)]]
     along = stations(points)
     dense = np.concatenate([np.linspace(*ends, 32, endpoint=False) for ends in pairwise(along)])
@@ -327,8 +330,8 @@ def _border(cones: Floats, indices: Ints, closed: bool) -> Floats:
     return np.asarray(Akima1DInterpolator(along, points, method="makima")(np.append(dense, length)))
 
 
-def _middle(cones: Floats, gates: Ints, closed: bool) -> tuple[Floats, Floats]:
-    """[n, 2] points half-way between the borders, and [n, 2] their distances from each."""
+def _find_centre_line(cones: Floats, gates: Ints, closed: bool) -> tuple[Floats, Floats]:
+    """Return [n, 2] points half-way between the borders, and their [n, 2] distances to each."""
     borders = [_border(cones, side, closed) for side in gates.T]
     trees = [KDTree(border) for border in borders]
     centre = cones[gates].mean(axis=1)

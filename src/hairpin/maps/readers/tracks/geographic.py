@@ -11,10 +11,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats
+from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations
-from hairpin.maps.readers.tracks.points import TrackPoints
+from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene
 from hairpin.maps.readers.validation import Limit
+from hairpin.maps.scene import Scene
 
 # The WGS 84 ellipsoid
 _EQUATOR_RADIUS = 6_378_137.0
@@ -39,7 +41,7 @@ class Line:
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
-    """A stretch of one line from junction to junction, in one of its two directions."""
+    """A piece is a stretch of one line between two junctions, in one of its two directions."""
 
     line: int  # or -1, for a link across a gap
     sense: int  # 1 as it was drawn, or -1
@@ -52,7 +54,7 @@ class _Piece:
 
 
 def project(degrees: Floats) -> Floats:
-    """[n, 2] longitudes and latitudes as metres east and north of the first point."""
+    """Convert [n, 2] longitudes and latitudes to metres east and north of the first point."""
     if not (np.abs(degrees) <= (180, 90)).all():
         raise InputError("the coordinates are not longitudes and latitudes in degrees")
     latitude = np.radians(degrees[:, 1].min() + degrees[:, 1].max()) / 2
@@ -65,14 +67,14 @@ def project(degrees: Floats) -> Floats:
 
 
 def has_fix(degrees: Floats) -> Bools:
-    """[n] false where a receiver wrote 0, 0 for want of a position."""
+    """Mark the positions other than the 0, 0 that a receiver writes for want of one."""
     is_zero = ~degrees[:, :2].any(axis=1)
     is_drawn_there = not is_zero.all() and np.abs(degrees[:, :2]).max() < 0.5
     return np.asarray(~is_zero | is_drawn_there)
 
 
-def read_lines(format: str, lines: Sequence[Line]) -> TrackPoints:
-    """The track among `lines`: the longest lap that they join into, or else the longest road."""
+def build_geographic_scene(format: str, lines: Sequence[Line], settings: ReaderSettings) -> Scene:
+    """Build a track on the longest lap that `lines` join into, or else on the longest road."""
     Limit.POINTS.check(sum(len(line.positions) for line in lines))
     _check_count(len(lines))
     project(np.vstack([line.positions[:, :2] for line in lines]))
@@ -80,7 +82,7 @@ def read_lines(format: str, lines: Sequence[Line]) -> TrackPoints:
     # A circuit may have such a word in its own name, but is longer than its side roads.
     if sum(map(_length, roads)) < sum(map(_length, lines)) / 3:
         roads = list(lines)
-    positions, used = _joined(roads) if len(roads) > 1 else (roads[0].positions, 1)
+    positions, used = _join_lines(roads) if len(roads) > 1 else (roads[0].positions, 1)
     notices = []
     if used > 1:
         notices.append(
@@ -89,9 +91,8 @@ def read_lines(format: str, lines: Sequence[Line]) -> TrackPoints:
     elif len(lines) > 1:
         notices.append(f"The longest of {len(lines)} lines was taken as the track.")
     elevation = positions[:, 2] if positions.shape[1] > 2 else None
-    return TrackPoints(
-        format, project(positions[:, :2]), elevation=elevation, notices=tuple(notices)
-    )
+    points = TrackPoints(format, project(positions[:, :2]), None, elevation, notices=tuple(notices))
+    return build_track_scene("", points, settings)
 
 
 def _is_side_road(line: Line) -> bool:
@@ -103,10 +104,10 @@ def _length(line: Line) -> float:
     return float(stations(project(line.positions[:, :2]))[-1])
 
 
-def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
-    """The track's positions, and the number of lines that it follows."""
-    pieces = _pieces(lines)
-    routes = _routes(pieces) + _routes(_on_loops(pieces))
+def _join_lines(lines: Sequence[Line]) -> tuple[Floats, int]:
+    """Return the track's positions, and the number of lines that it follows."""
+    pieces = _cut_into_pieces(lines)
+    routes = _find_routes(pieces) + _find_routes(_drop_dead_ends(pieces))
     if not routes:
         return lines[0].positions, 1
     _, route = max(routes, key=lambda found: found[0] * sum(piece.length for piece in found[1]))
@@ -114,7 +115,7 @@ def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
     if len(used) == 1:
         return lines[used.pop()].positions, 1
     if sum(piece.sense * piece.length for piece in route if piece.line >= 0) < 0:
-        route = [_piece(piece.line, -1, piece.positions) for piece in reversed(route)]
+        route = [_make_piece(piece.line, -1, piece.positions) for piece in reversed(route)]
     if route[0].start == route[-1].end:
         first = min(range(len(route)), key=lambda i: (route[i].line < 0, route[i].line))
         route = route[first:] + route[:first]
@@ -122,7 +123,7 @@ def _joined(lines: Sequence[Line]) -> tuple[Floats, int]:
     return np.vstack([piece.positions[:, :size] for piece in route]), len(used)
 
 
-def _pieces(lines: Sequence[Line]) -> list[_Piece]:
+def _cut_into_pieces(lines: Sequence[Line]) -> list[_Piece]:
     """Cut the lines wherever another one ends, and link the loose ends that face each other."""
     ends = {_node(line.positions[index]) for line in lines for index in (0, -1)}
     pieces, seen = [], set()
@@ -133,9 +134,9 @@ def _pieces(lines: Sequence[Line]) -> list[_Piece]:
             part = line.positions[first : last + 1]
             if np.ptp(part[:, :2], axis=0).any() and part[:, :2].tobytes() not in seen:
                 seen |= {part[:, :2].tobytes(), part[::-1, :2].tobytes()}
-                pieces += [_piece(number, sense, part) for sense in (1, -1)]
+                pieces += [_make_piece(number, sense, part) for sense in (1, -1)]
                 _check_count(len(pieces) // 2)
-    links = _links(pieces)
+    links = _link_loose_ends(pieces)
     return [x for x in pieces if x.sense > 0 or not lines[x.line].is_one_way] + links
 
 
@@ -148,7 +149,7 @@ def _node(position: Floats) -> tuple[float, ...]:
     return tuple(position[:2].tolist())
 
 
-def _piece(line: int, sense: int, positions: Floats) -> _Piece:
+def _make_piece(line: int, sense: int, positions: Floats) -> _Piece:
     positions = positions[::sense]
     points = project(positions[:, :2])
     along = stations(points)
@@ -158,7 +159,7 @@ def _piece(line: int, sense: int, positions: Floats) -> _Piece:
     return _Piece(line, sense, positions, *nodes, along[-1], entry, exit)
 
 
-def _links(pieces: Sequence[_Piece]) -> list[_Piece]:
+def _link_loose_ends(pieces: Sequence[_Piece]) -> list[_Piece]:
     arriving = defaultdict(list)
     for piece in pieces:
         arriving[piece.end].append(piece)
@@ -184,7 +185,7 @@ def _links(pieces: Sequence[_Piece]) -> list[_Piece]:
             taken |= {i, j}
             size = min(loose[i].positions.shape[1], loose[j].positions.shape[1])
             ends = np.array([loose[i].positions[-1, :size], loose[j].positions[-1, :size]])
-            links += [_piece(-1, sense, ends) for sense in (1, -1)]
+            links += [_make_piece(-1, sense, ends) for sense in (1, -1)]
     return links
 
 
@@ -193,7 +194,7 @@ def _turn(before: complex, after: complex) -> float:
 
 
 def _successors(pieces: Sequence[_Piece]) -> dict[_Piece, list[_Piece]]:
-    """The pieces that a car can go on to from each, the one that it would take first."""
+    """Return the pieces that a car can go on to from each, with its first choice first."""
     leaving, neighbours = defaultdict(list), defaultdict(set)
     for piece in pieces:
         leaving[piece.start].append(piece)
@@ -219,7 +220,7 @@ def _is_reverse(one: _Piece, other: _Piece) -> bool:
     return same_stretch and one.sense != other.sense
 
 
-def _on_loops(pieces: list[_Piece]) -> list[_Piece]:
+def _drop_dead_ends(pieces: list[_Piece]) -> list[_Piece]:
     """Leave out the pieces that only lead to dead ends."""
     successors, alive = _successors(pieces), set(pieces)
     while dead := [piece for piece in alive if alive.isdisjoint(successors[piece])]:
@@ -227,8 +228,8 @@ def _on_loops(pieces: list[_Piece]) -> list[_Piece]:
     return [piece for piece in pieces if piece in alive]
 
 
-def _routes(pieces: list[_Piece]) -> list[tuple[float, list[_Piece]]]:
-    """From each piece, the way straight on to its end or round a lap, with a weight on its length.
+def _find_routes(pieces: list[_Piece]) -> list[tuple[float, list[_Piece]]]:
+    """Go straight on from each piece to its end or round a lap, and weight each way's length.
 
     A lap outweighs an open road. One that must turn off to be driven again, as through a pit lane
     without a name, counts for less than one that leads straight into itself.

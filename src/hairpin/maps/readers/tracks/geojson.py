@@ -7,20 +7,22 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.tracks.geographic import Line, read_lines
-from hairpin.maps.readers.tracks.points import TrackPoints
+from hairpin.maps.readers.source import MapFile
+from hairpin.maps.readers.tracks.geographic import Line, build_geographic_scene
+from hairpin.maps.scene import Scene
 
+_CONTENTS = {"features", "geometry", "geometries", "coordinates"}
 _LABELS = ("name", "Name", "name:en", "role", "type", "kind", "raceway", "service", "highway")
 
 
-def is_geojson(document: dict[str, Any]) -> bool:
-    contents = {"features", "geometry", "geometries", "coordinates"}
-    return "type" in document and not contents.isdisjoint(document)
+def recognises(file: MapFile) -> bool:
+    keys = file.json.keys() if isinstance(file.json, dict) else ()
+    return "type" in keys and not _CONTENTS.isdisjoint(keys)
 
 
-def read_geojson(document: dict[str, Any]) -> TrackPoints:
+def read(file: MapFile) -> Iterator[Scene]:
     try:
-        found = [(_positions(line), tags) for line, tags in _lines(document, {}) if len(line)]
+        found = [(_positions(line), tags) for line, tags in _lines(file.json, {}) if len(line)]
     except RecursionError as error:
         raise InputError("the GeoJSON is nested too deeply") from error
     except (KeyError, TypeError, ValueError) as error:
@@ -37,11 +39,11 @@ def read_geojson(document: dict[str, Any]) -> TrackPoints:
         Line(positions, _label(tags), is_one_way=tags.get("oneway") == "yes")
         for positions, tags in raceways or found
     ]
-    return read_lines("geojson", lines)
+    yield build_geographic_scene("geojson", lines, file.settings)
 
 
 def _lines(node: Any, tags: dict[str, Any]) -> Iterator[tuple[list[Any], dict[str, Any]]]:
-    """Each line's coordinates, with the properties of its feature."""
+    """Yield each line's coordinates, with the properties of its feature."""
     match node:
         case {"features": children} | {"geometries": children}:
             for child in children:
@@ -63,7 +65,7 @@ def _label(tags: dict[str, Any]) -> str:
 
 
 def _positions(line: list[Any]) -> Floats:
-    """[n, 2], or [n, 3] if every position has an elevation."""
+    """Return [n, 2] positions, or [n, 3] if every one has an elevation."""
     size = min(3, *map(len, line))
     if size < 2:
         raise ValueError("a position has fewer than two numbers")

@@ -5,66 +5,72 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from hairpin.errors import InputError
-from hairpin.maps.readers.elements import parse, text
-from hairpin.maps.readers.source import check_size
-from hairpin.maps.readers.tracks.geographic import Line, has_fix, read_lines
-from hairpin.maps.readers.tracks.points import TrackPoints
+from hairpin.maps.readers.elements import parse_xml, text
+from hairpin.maps.readers.source import MapFile
+from hairpin.maps.readers.tracks.geographic import Line, build_geographic_scene, has_fix
 from hairpin.maps.readers.validation import Limit
+from hairpin.maps.scene import Scene
 
-ZIP_MAGIC = b"PK\x03\x04"
+_ZIP_MAGIC = b"PK\x03\x04"
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<![^>]*>)*+<(?:\w+:)?(gpx|kml)[\s>]", re.DOTALL)
+_NO_LINES = {
+    "gpx": "the GPX has no track or route; waypoints alone have no order",
+    "kml": "the KML has no path, polygon or track to drive along",
+}
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
-def gpx_or_kml(xml: str) -> str | None:
-    """The name of the root element, if it is one of these two."""
-    root = _ROOT.match(xml)
-    return root[1] if root else None
+def recognises(file: MapFile) -> bool:
+    return file.head.startswith(_ZIP_MAGIC) or bool(_ROOT.match(file.text))
 
 
-def read_gpx(content: bytes) -> TrackPoints:
-    root = parse(content, "gpx")
+def read(file: MapFile) -> Iterator[Scene]:
+    root = _ROOT.match(file.text)
+    if root and root[1] == "gpx":
+        format, lines = "gpx", _read_gpx(file.content)
+    else:
+        format, lines = "kml", _read_kml(file.content if root else _unpack_kmz(file))
+    if not (lines := [line for line in lines if len(line.positions)]):
+        raise InputError(_NO_LINES[format])
+    yield build_geographic_scene(format, lines, file.settings)
+
+
+def _read_gpx(content: bytes) -> list[Line]:
+    root = parse_xml(content, "gpx")
     # Where a file has both, a route is only the few turning points from which its track was made.
-    lines = list(_gpx_tracks(root)) or [
+    return list(_gpx_tracks(root)) or [
         _line([_gpx_point(point) for point in route.iter("rtept")], route)
         for route in root.findall("rte")
     ]
-    return _read("gpx", lines, "the GPX has no track or route; waypoints alone have no order")
 
 
-def read_kml(content: bytes) -> TrackPoints:
-    placemarks = list(parse(content, "kml").iter("Placemark"))
+def _read_kml(content: bytes) -> list[Line]:
+    placemarks = list(parse_xml(content, "kml").iter("Placemark"))
     if any(placemark.find(".//Placemark") is not None for placemark in placemarks):
         raise InputError("the KML has a <Placemark> inside another")
-    lines = [_line(points, mark) for mark in placemarks for points in _kml_lines(mark)]
-    return _read("kml", lines, "the KML has no path, polygon or track to drive along")
+    return [_line(points, mark) for mark in placemarks for points in _kml_lines(mark)]
 
 
-def unpack_kmz(content: bytes, max_megabytes: int) -> bytes:
-    """The first KML file in a zip archive."""
+def _unpack_kmz(file: MapFile) -> bytes:
+    """Return the first KML file in a zip archive."""
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        with zipfile.ZipFile(io.BytesIO(file.content)) as archive:
             for member in archive.infolist():
                 if member.filename.lower().endswith(".kml"):
-                    check_size(member.file_size, max_megabytes, "the decompressed file")
-                    with archive.open(member) as file:
-                        return file.read(member.file_size)
+                    file.check_size(member.file_size, "the decompressed file")
+                    with archive.open(member) as stream:
+                        return stream.read(member.file_size)
     except InputError:
         raise
     except _ZIP_ERRORS as error:
         raise InputError(f"not a map but a zip archive that cannot be read ({error})") from error
     raise InputError("not a map but a zip archive or a spreadsheet; unpack it, or save it as CSV")
-
-
-def _read(format: str, lines: list[Line], if_none: str) -> TrackPoints:
-    if not (lines := [line for line in lines if len(line.positions)]):
-        raise InputError(if_none)
-    return read_lines(format, lines)
 
 
 def _gpx_tracks(root: Element) -> Iterator[Line]:
@@ -92,7 +98,7 @@ def _kml_lines(element: Element) -> Iterator[list[list[str]]]:
 
 
 def _line(points: Sequence[list[str]], owner: Element) -> Line:
-    """A line from each point's longitude, latitude and perhaps elevation, as they are written."""
+    """Make a line from each point's longitude, latitude and perhaps elevation, as written."""
     Limit.POINTS.check(len(points))
     size = min(map(len, points), default=2)
     values = np.array([_numbers(point)[:size] for point in points]).reshape(-1, size)
@@ -100,13 +106,10 @@ def _line(points: Sequence[list[str]], owner: Element) -> Line:
 
 
 def _numbers(point: list[str]) -> list[float]:
-    malformed = InputError(
+    with suppress(ValueError):
+        if len(point) in (2, 3):
+            return [float(value) for value in point]
+    raise InputError(
         f"the point {','.join(point)[:60]!r} is not a longitude, a latitude and perhaps an "
         "elevation, with decimal points"
     )
-    if len(point) not in (2, 3):
-        raise malformed
-    try:
-        return [float(value) for value in point]
-    except ValueError as error:
-        raise malformed from error

@@ -14,13 +14,12 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
-from hairpin.maps.geometry import curvatures, interpolate, stations, turns
+from hairpin.maps.geometry import cross, curvatures, interpolate, stations, turns
 from hairpin.maps.readers.validation import LARGEST_NUMBER, Limit, validate_scene
 from hairpin.maps.scene import Lane, Scene
 from hairpin.maps.track import track_scene
 
-MIN_POINTS = 4
-Y_IS_HEIGHT = "y hardly varies, so it was read as height, and x and z as the ground."
+_MIN_POINTS = 4
 _MIN_LENGTH, _MAX_LENGTH, _MAX_WIDTH = 1.0, 200_000.0, 200.0  # metres
 _LENGTH_IN_WIDTHS = (3, 30_000)
 _SAME_POINT = 1e-6  # as a share of the length
@@ -40,7 +39,7 @@ _ANCHORS, _MOST_SAMPLES = 60, 20_000
 
 @dataclass(frozen=True, eq=False)
 class TrackPoints:
-    """A track as its file gives it, in the file's own scale."""
+    """These are a track's points as its file gives them, in the file's own scale."""
 
     format: str
     centre: Floats  # [n, 2]
@@ -49,41 +48,39 @@ class TrackPoints:
     is_race_line: bool = False
     notices: tuple[str, ...] = ()
 
+    @property
+    def rows(self) -> Floats:
+        """Return [n, k] x and y, then any widths, then any elevation."""
+        parts = self.centre, self.widths, self.elevation
+        return np.column_stack([part for part in parts if part is not None])
 
-def build_track_scene(name: str, track_points: TrackPoints, settings: ReaderSettings) -> Scene:
-    _check_values(track_points)
-    if track_points.format not in (
-        "donkey",
-        "cones",
-    ):  # a simulator counts its nodes; cones are sorted
-        track_points = _without_faults_of_recording(track_points)
-    kept, closed = _lap(track_points.centre)
-    notices = list(track_points.notices)
-    scale = settings.scale or _scale_to_car(track_points, settings.width)
+
+def build_track_scene(name: str, track: TrackPoints, settings: ReaderSettings) -> Scene:
+    _check_values(track)
+    # A simulator counts its nodes, and the line between cones is already clean.
+    if track.format not in ("donkey", "cones"):
+        track = _clean_recording(track)
+    kept, closed = _close_lap(track.centre)
+    notices = list(track.notices)
+    scale = settings.scale or _scale_to_car(track, settings.width)
     if settings.scale is None and scale != 1:
         notices.append(
             f"Model-scale track, enlarged {scale:.3g} times to fit the car (maps.scale)."
         )
-    if track_points.widths is None:
+    if track.widths is None:
         widths = np.full((len(kept), 2), settings.width / 2)
         notices.append(
             f"No widths in the file: the road is {settings.width:g} m wide (maps.width)."
         )
     else:
-        widths = track_points.widths[kept] * scale
+        widths = track.widths[kept] * scale
     if not closed:
         notices.append("The ends do not meet, so this is an open road and not a lap.")
-    elevation = (
-        np.zeros(len(kept))
-        if track_points.elevation is None
-        else track_points.elevation[kept] * scale
-    )
-    lane = Lane(track_points.centre[kept] * scale, widths[:, 0], widths[:, 1], elevation, closed)
+    elevation = np.zeros(len(kept)) if track.elevation is None else track.elevation[kept] * scale
+    lane = Lane(track.centre[kept] * scale, widths[:, 0], widths[:, 1], elevation, closed)
     _check_proportions(lane)
-    scene = track_scene(
-        name, track_points.format, lane, verge=settings.verge, notices=tuple(notices)
-    )
-    return validate_scene(scene)
+    scene = track_scene(name, track.format, lane, verge=settings.verge)
+    return validate_scene(scene.replace(notices=tuple(notices)))
 
 
 def check_points(rows: Floats) -> None:
@@ -94,61 +91,50 @@ def check_points(rows: Floats) -> None:
 
 
 def border_widths(centre: Floats, one: Floats, other: Floats) -> Floats:
-    """[n, 2] left and right widths, from [n, 2] points of two borders that are on either side."""
+    """Return [n, 2] left and right widths, from [n, 2] points of the borders in either order."""
     widths: Floats = np.linalg.norm([one - centre, other - centre], axis=2).T
-    ahead, aside = np.diff(centre, axis=0), (one - centre)[:-1]
-    leftwards = ahead[:, 0] * aside[:, 1] - ahead[:, 1] * aside[:, 0]
+    leftwards = cross(np.diff(centre, axis=0), (one - centre)[:-1])
     return widths if leftwards.sum() > 0 else widths[:, ::-1]
 
 
-def _without_faults_of_recording(track_points: TrackPoints) -> TrackPoints:
+def _clean_recording(track: TrackPoints) -> TrackPoints:
     """Reduce a line that was driven to one lap without stops. A clean one is returned as it is."""
-    parts = [
-        part
-        for part in (track_points.centre, track_points.widths, track_points.elevation)
-        if part is not None
-    ]
-    given = np.column_stack(parts)[_distinct(track_points.centre)]
+    given = track.rows[_distinct_indices(track.centre)]
     _check_count(len(given))
-    size, notices = road_size(track_points.centre), []
-    rows = drop_reversals(given, size)
+    size, notices = _guess_road_size(track.centre), []
+    rows = _drop_reversals(given, size)
     if len(rows) < len(given):
         notices.append("Points at which the car stood still or backed up were left out.")
-    kept, closed = _lap(rows[:, :2])
-    is_closed = closed and joins_smoothly(rows[kept, :2])
-    if (lap := single_lap(rows, size, is_closed=is_closed)) is not None:
+    kept, closed = _close_lap(rows[:, :2])
+    is_closed = closed and _joins_smoothly(rows[kept, :2])
+    if (lap := _find_single_lap(rows, size, is_closed=is_closed)) is not None:
         laps = stations(rows[:, :2])[-1] / stations(lap[:, :2])[-1]
         excess = f"covers {laps:.1f} laps" if laps > 1.1 else "runs on past its start"
         notices.append(f"The line {excess}, so one lap was cut from it.")
         rows = lap
-    elif not closed and stops_short(rows[:, :2], size):
+    elif not closed and _stops_short(rows[:, :2], size):
         gap = np.linalg.norm(rows[-1, :2] - rows[0, :2])
         notices.append(f"The line ends {gap:.3g} m before its start, and was closed into a lap.")
         rows = np.vstack([rows, rows[:1]])
     if not notices:
-        return track_points
+        return track
     return replace(
-        track_points,
+        track,
         centre=rows[:, :2],
-        widths=None if track_points.widths is None else rows[:, 2:4],
-        elevation=None if track_points.elevation is None else rows[:, -1],
-        notices=(*track_points.notices, *notices),
+        widths=None if track.widths is None else rows[:, 2:4],
+        elevation=None if track.elevation is None else rows[:, -1],
+        notices=(*track.notices, *notices),
     )
 
 
-def _check_values(track_points: TrackPoints) -> None:
-    _check_count(len(track_points.centre))
-    given = [
-        part
-        for part in (track_points.centre, track_points.widths, track_points.elevation)
-        if part is not None
-    ]
-    check_points(np.column_stack(given))
-    if track_points.widths is not None:
-        wrong = (track_points.widths < 0).any(axis=1) | (track_points.widths.sum(axis=1) == 0)
+def _check_values(track: TrackPoints) -> None:
+    _check_count(len(track.centre))
+    check_points(track.rows)
+    if track.widths is not None:
+        wrong = (track.widths < 0).any(axis=1) | (track.widths.sum(axis=1) == 0)
         if wrong.any():
             raise InputError(f"point {wrong.argmax() + 1} has a negative or zero width")
-    length = stations(track_points.centre)[-1]
+    length = stations(track.centre)[-1]
     if length < _MIN_LENGTH:
         raise InputError(
             f"the track is only {length:.2g} m long; coordinates must be in metres, "
@@ -158,8 +144,8 @@ def _check_values(track_points: TrackPoints) -> None:
 
 def _check_count(count: int) -> None:
     Limit.POINTS.check(count)
-    if count < MIN_POINTS:
-        raise InputError(f"a track needs at least {MIN_POINTS} distinct points, not {count}")
+    if count < _MIN_POINTS:
+        raise InputError(f"a track needs at least {_MIN_POINTS} distinct points, not {count}")
 
 
 def _check_proportions(lane: Lane) -> None:
@@ -174,21 +160,21 @@ def _check_proportions(lane: Lane) -> None:
         )
 
 
-def _distinct(centre: Floats) -> Ints:
-    """Indices of the points that do not repeat the one before."""
+def _distinct_indices(centre: Floats) -> Ints:
+    """Return the indices of the points that do not repeat the one before."""
     along = stations(centre)
     return np.flatnonzero(np.append(True, np.diff(along) > _SAME_POINT * along[-1]))
 
 
-def _lap(centre: Floats) -> tuple[Ints, bool]:
-    """Indices of the points without repeats, and whether the last leads back to the first."""
+def _close_lap(centre: Floats) -> tuple[Ints, bool]:
+    """Return the indices of the points without repeats, and whether they make a lap."""
     along = stations(centre)
     steps, length = np.diff(along), along[-1]
-    kept = _distinct(centre)
+    kept = _distinct_indices(centre)
     gap = np.linalg.norm(centre[-1] - centre[0])
     closed = bool(gap <= min(max(1.5 * steps.max(), length / 100), length / 2))
     # A file may repeat its first point, or run on for a few points past it.
-    while closed and len(kept) >= MIN_POINTS and _reaches_start(centre, kept, length):
+    while closed and len(kept) >= _MIN_POINTS and _reaches_start(centre, kept, length):
         kept = kept[:-1]
     _check_count(len(kept))
     return kept, closed
@@ -202,25 +188,24 @@ def _reaches_start(centre: Floats, kept: Ints, length: float) -> bool:
     return bool(distance <= _SAME_POINT * length or (is_ahead and distance < length / 50))
 
 
-def _scale_to_car(track_points: TrackPoints, width: float) -> float:
-    """The factor that gives a model-scale track a road `width` metres wide; 1 for other tracks."""
-    if track_points.format == "donkey":  # it is for a Donkey car
+def _scale_to_car(track: TrackPoints, width: float) -> float:
+    """Return the factor that makes a model track's road `width` metres wide, or 1 for others."""
+    if track.format == "donkey":  # it is for a Donkey car
         return 1.0
-    if track_points.widths is not None:
-        given = float(np.median(track_points.widths.sum(axis=1)))
-        widest = _WIDEST_MODEL_OF_CONES if track_points.format == "cones" else _WIDEST_MODEL
+    if track.widths is not None:
+        given = float(np.median(track.widths.sum(axis=1)))
+        widest = _WIDEST_MODEL_OF_CONES if track.format == "cones" else _WIDEST_MODEL
         return width / given if given < widest else 1.0
-    length = float(stations(track_points.centre)[-1])
+    length = float(stations(track.centre)[-1])
     is_model = length < _SHORTEST_FULL_SIZE or (
-        length < _LONGEST_MODEL
-        and (track_points.is_race_line or _has_tiny_bends(track_points.centre))
+        length < _LONGEST_MODEL and (track.is_race_line or _has_tiny_bends(track.centre))
     )
     # Assuming F1TENTH's width gives its race lines the same factor as its centre lines.
     return width * max(1 / _F1TENTH_WIDTH, _SHORTEST_ENLARGED_LAP / length) if is_model else 1.0
 
 
 def _has_tiny_bends(centre: Floats) -> bool:
-    """Whether a twentieth of the line is tighter than a full-size circuit's hairpins."""
+    """Tell whether a twentieth of the line is tighter than a full-size circuit's hairpins."""
     along = stations(centre)
     # Even spacing keeps jitter between dense points from counting as bends.
     even = interpolate(np.linspace(0, along[-1], min(len(centre), 200)), along, centre)
@@ -234,16 +219,16 @@ class _Lap(NamedTuple):
     gap: float  # by which it misses the row
 
 
-def road_size(points: Floats) -> float:
-    """A guess at the road's width in the file's scale: 12 m for a circuit, 2.2 m for F1TENTH."""
+def _guess_road_size(points: Floats) -> float:
+    """Guess the road's width in the file's scale: 12 m for a circuit, 2.2 m for F1TENTH."""
     extent = float(np.hypot(*np.ptp(points, axis=0)))
     return min(extent / 20, max(2.2, extent / 50), 12.0)
 
 
-def drop_reversals(rows: Floats, size: float) -> Floats:
+def _drop_reversals(rows: Floats, size: float) -> Floats:
     """Leave out where the car stood still while its position wandered, and where it backed up."""
     points = rows[:, :2]
-    marks = _spaced(points, size / 2)
+    marks = _spaced_indices(points, size / 2)
     _check_order(points[marks], size)
     along, cusps = stations(points), _cusps(points, size)
     chords = np.linalg.norm(np.diff(points[marks], axis=0), axis=1)
@@ -266,26 +251,26 @@ def drop_reversals(rows: Floats, size: float) -> Floats:
             line.pop()
         if not line or places[index] != places[line[-1]]:
             line.append(index)
-    if len(line) < 2 or _covered(points[marks], points[line], size) < _LEAST_COVERED:
+    if len(line) < 2 or _covered_share(points[marks], points[line], size) < _LEAST_COVERED:
         raise InputError(
             "the line runs back along itself, so it is neither a lap nor one road; "
             "keep the points of one direction, in driving order"
         )
-    rest = points[line][_spaced(points[line], 2 * size)]
+    rest = points[line][_spaced_indices(points[line], 2 * size)]
     if size < 1 and np.count_nonzero(turns(rest) > _CUSP) >= 4:
         raise InputError("the points wander on the spot, as those of a receiver that stands still")
     return rows[line]
 
 
-def single_lap(rows: Floats, size: float, *, is_closed: bool) -> Floats | None:
-    """One lap, which ends on its first row, of a line that covers some of its way twice.
+def _find_single_lap(rows: Floats, size: float, *, is_closed: bool) -> Floats | None:
+    """Cut one lap, which ends on its first row, from a line that covers some of its way twice.
 
     `is_closed` says that the line's own ends join smoothly, so that only whole laps can be extra.
     """
-    if (lap := _shortest_lap(rows, size, _LEAST_COVERED, is_closed)) is not None:
+    if (lap := _find_shortest_lap(rows, size, _LEAST_COVERED, is_closed)) is not None:
         return lap
     # Laps may lie farther apart than `size`, but so do two borders listed one after the other.
-    lap = _shortest_lap(rows, 2.5 * size, 0.97, True)
+    lap = _find_shortest_lap(rows, 2.5 * size, 0.97, True)
     if lap is not None and stations(rows[:, :2])[-1] < 2.4 * stations(lap[:, :2])[-1]:
         raise InputError(
             "the line goes round twice, side by side; if these are borders or cones, add a column "
@@ -294,15 +279,17 @@ def single_lap(rows: Floats, size: float, *, is_closed: bool) -> Floats | None:
     return lap
 
 
-def _shortest_lap(
+def _find_shortest_lap(
     rows: Floats, size: float, least_covered: float, is_closed: bool
 ) -> Floats | None:
     """The shortest loop that accounts for the recording is its lap; a longer one holds several."""
     points, along = rows[:, :2], stations(rows[:, :2])
     longest = along[-1] / 1.6 if is_closed else along[-1]
-    laps = [lap for lap in _laps(points, along, size) if lap.length <= longest]
-    samples = points[_spaced(points, size / 2)] if laps else points
-    covered = {lap: _covered(samples, _cut(points, along, lap, size), size) for lap in laps}
+    laps = [lap for lap in _find_laps(points, along, size) if lap.length <= longest]
+    samples = points[_spaced_indices(points, size / 2)] if laps else points
+    covered = {
+        lap: _covered_share(samples, _cut_lap(points, along, lap, size), size) for lap in laps
+    }
     if not (laps := [lap for lap in laps if covered[lap] >= least_covered]):
         return None
     shortest = min(lap.length for lap in laps)
@@ -310,26 +297,26 @@ def _shortest_lap(
     # A lap through the pits covers less. Of the others, the first whose ends meet well is taken.
     most = max(covered[lap] for lap in laps)
     laps = [lap for lap in laps if covered[lap] > most - 0.01]
-    return _cut(rows, along, min(laps, key=lambda x: (round(20 * x.gap / size), x.first)), size)
+    return _cut_lap(rows, along, min(laps, key=lambda x: (round(20 * x.gap / size), x.first)), size)
 
 
-def joins_smoothly(points: Floats) -> bool:
-    """Whether a lap bends no more sharply from its last point to its first than elsewhere."""
+def _joins_smoothly(points: Floats) -> bool:
+    """Tell whether a lap bends no more sharply from its last point to its first than elsewhere."""
     seam = turns(points[[-2, -1, 0, 1]]).max()
     return bool(seam <= max(_KINK, min(turns(points).max(), _CUSP)) + 1e-6)
 
 
-def stops_short(points: Floats, size: float) -> bool:
-    """Whether the line ends a few road widths before its start, and heads straight for it."""
-    marks = points[_spaced(points, size / 2)[:-1]]
+def _stops_short(points: Floats, size: float) -> bool:
+    """Tell whether the line ends a few road widths before its start, and heads straight for it."""
+    marks = points[_spaced_indices(points, size / 2)[:-1]]
     gap = np.linalg.norm(points[-1] - points[0])
     if len(marks) < 4 or gap > min(4 * size, stations(marks)[-1] / 10):
         return False
     return bool(turns(marks[[-2, -1, 0, 1]]).max() < _KINK)
 
 
-def _spaced(points: Floats, distance: float) -> list[int]:
-    """The first and last points, and each between that is `distance` from the one chosen before."""
+def _spaced_indices(points: Floats, distance: float) -> list[int]:
+    """Choose the first and last points, and each that is `distance` from the one chosen before."""
     places, chosen = points.tolist(), [0]
     for index, place in enumerate(places[1:-1], start=1):
         if math.dist(place, places[chosen[-1]]) >= distance:
@@ -338,7 +325,7 @@ def _spaced(points: Floats, distance: float) -> list[int]:
 
 
 def _cusps(points: Floats, size: float) -> Bools:
-    """[n] where the line turns back. Between long straights, a sharp corner is drawn on purpose."""
+    """Mark where the line turns back. Between long straights, a sharp corner is intended."""
     steps = np.diff(stations(points))
     is_short = np.minimum(steps[:-1], steps[1:]) < size
     return np.pad(turns(points) > np.where(is_short, _CUSP, _SPIKE), 1)
@@ -362,8 +349,8 @@ def _check_order(points: Floats, size: float) -> None:
         )
 
 
-def _laps(points: Floats, along: Floats, size: float) -> list[_Lap]:
-    """The stretches between one passing of a place and the next, in the same direction."""
+def _find_laps(points: Floats, along: Floats, size: float) -> list[_Lap]:
+    """Find the stretches between one passing of a place and the next, in the same direction."""
     steps, lengths = np.diff(points, axis=0), np.diff(along)
     ahead, behind = (interpolate(along + x * size / 2, along, points) for x in (1, -1))
     headings = ahead - behind
@@ -387,8 +374,8 @@ def _laps(points: Floats, along: Floats, size: float) -> list[_Lap]:
     return laps
 
 
-def _cut(rows: Floats, along: Floats, lap: _Lap, size: float) -> Floats:
-    """The lap's rows, with its last stretch eased sideways to meet the first row."""
+def _cut_lap(rows: Floats, along: Floats, lap: _Lap, size: float) -> Floats:
+    """Return the lap's rows, with its last stretch eased sideways to meet the first row."""
     inside = slice(lap.first, np.searchsorted(along, lap.end - min(size / 100, lap.length / 1e4)))
     miss = rows[lap.first, :2] - interpolate(np.array([lap.end]), along, rows[:, :2])[0]
     share = (1 - (lap.end - along[inside]) / (8 * size)).clip(0, 1)
@@ -397,8 +384,8 @@ def _cut(rows: Floats, along: Floats, lap: _Lap, size: float) -> Floats:
     return np.vstack([eased, rows[lap.first]])
 
 
-def _covered(samples: Floats, line: Floats, size: float) -> float:
-    """The share of `samples` that lie on or beside the road along `line`."""
+def _covered_share(samples: Floats, line: Floats, size: float) -> float:
+    """Return the share of `samples` that lie on or beside the road along `line`."""
     along = stations(line)
     count = min(int(2 * along[-1] / size) + 2, _MOST_SAMPLES)
     tree = KDTree(interpolate(np.linspace(0, along[-1], count), along, line))

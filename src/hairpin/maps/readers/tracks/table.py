@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import compress, islice, zip_longest
 from math import degrees
@@ -15,7 +15,7 @@ from hairpin.errors import InputError
 from hairpin.maps.readers.validation import Limit
 
 # The comma comes last because it may also be a decimal mark.
-DELIMITERS = (";", "\t", "|", " ", ",")
+_DELIMITERS = (";", "\t", "|", " ", ",")
 _SAMPLE_LINES = 200
 _GAPS = ("", "nan", "na", "n/a", "null", "none")
 # A spreadsheet's error values, such as #N/A and #DIV/0!, are damaged cells and not comments.
@@ -90,17 +90,17 @@ class Table:
     delimiter: str
 
     def numbers(self, columns: Iterable[int]) -> Floats:
-        """[rows, columns] finite values of the given columns. The others may hold anything."""
+        """Return [rows, columns] finite values of some columns. The others may hold anything."""
         wanted = list(columns)
         cells = [(row.line, _cell(row, column)) for row in self.rows for column in wanted]
-        pattern = _notation(cells, self.delimiter)
-        return np.array([_value(*cell, pattern) for cell in cells]).reshape(-1, len(wanted))
+        pattern = _detect_notation(cells, self.delimiter)
+        return np.array([_parse_number(*cell, pattern) for cell in cells]).reshape(-1, len(wanted))
 
     def texts(self, column: int) -> list[str]:
         return [row.cells[column] if column < len(row.cells) else "" for row in self.rows]
 
     def filled(self, columns: Iterable[int]) -> Bools:
-        """[rows] whether any of the columns has a value. Loggers leave gaps, or write NaN."""
+        """Mark the rows where any of the columns has a value. Loggers leave gaps, or write NaN."""
         gaps = [[cell.lower() in _GAPS for cell in self.texts(column)] for column in columns]
         return np.asarray(~np.array(gaps, dtype=bool).all(axis=0))
 
@@ -108,7 +108,7 @@ class Table:
         return replace(self, rows=list(compress(self.rows, kept)))
 
 
-def read_table(text: str, is_header: Callable[[list[str]], bool]) -> Table:
+def read_table(text: str) -> Table:
     """Split `text` into rows, from the first line with two numbers. `#` starts a comment line."""
     Limit.LINES.check(max(text.count("\n"), text.count("\r")))
     # Not `splitlines`, which also breaks at characters that no editor counts as a line's end.
@@ -116,14 +116,14 @@ def read_table(text: str, is_header: Callable[[list[str]], bool]) -> Table:
     Limit.LINE_LENGTH.check(max(map(len, lines)))
     lines = [line.translate(_TYPOGRAPHY) for line in lines]
     sample = [line for line in lines if line.strip() and not is_comment(line)][:_SAMPLE_LINES]
-    fits = {delimiter: _fit(sample, delimiter) for delimiter in DELIMITERS}
+    fits = {x: sum(_numeric_share(split(line, x)) for line in sample) for x in _DELIMITERS}
     if fits["\t"] > 0.9 * fits[" "]:  # spaces split at tabs too, and at the words of a title
         fits[" "] = 0
     delimiter = max(fits, key=fits.__getitem__)
     preamble: list[str] = []
     rows: list[Row] = []
     Limit.VALUES.check(sum(len(line.split(delimiter.strip(" ") or None)) for line in lines))
-    start, header = _find_header(lines, delimiter, is_header)
+    start, header = _find_header(lines, delimiter)
     for number, line in enumerate(lines[start:], start=start + 1):
         cells = split(line, delimiter)
         if not cells or cells == header:  # a program that appends to a file repeats its header
@@ -138,10 +138,8 @@ def read_table(text: str, is_header: Callable[[list[str]], bool]) -> Table:
     return Table(header, preamble, rows, delimiter)
 
 
-def _find_header(
-    lines: list[str], delimiter: str, is_header: Callable[[list[str]], bool]
-) -> tuple[int, list[str]]:
-    """The number of the last line above the points that names their columns, and its names."""
+def _find_header(lines: list[str], delimiter: str) -> tuple[int, list[str]]:
+    """Find the number and names of the last line above the points that names their columns."""
     found: list[tuple[int, list[str], str]] = []
     filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
     cells: list[str] = []
@@ -153,11 +151,11 @@ def _find_header(
                 break
             continue
         # A header written as a comment often keeps its commas when the rows lose theirs.
-        for each in dict.fromkeys((delimiter, *reversed(DELIMITERS))):
+        for each in dict.fromkeys((delimiter, *reversed(_DELIMITERS))):
             names = split(line.lstrip("#%/ "), each)
             if each == " ":
                 names = re.split(r" (?![(\[])", " ".join(names))  # a unit belongs to its name
-            if is_header(names):
+            if _names_coordinates(names):
                 found.append((number, names, each))
                 break
     for number, names, each in reversed(found):
@@ -168,7 +166,7 @@ def _find_header(
 
 
 def split(line: str, delimiter: str) -> list[str]:
-    """The trimmed cells of a line, less the empty ones that spreadsheets pad it with."""
+    """Split a line into trimmed cells, less the empty ones that spreadsheets pad it with."""
     if delimiter == " ":
         line = " ".join(line.split())
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -186,17 +184,13 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in (_WITH_POINT, _WITH_COMMA, _NOT_FINITE))
 
 
-def _fit(lines: list[str], delimiter: str) -> float:
-    return sum(_numeric_share(split(line, delimiter)) for line in lines)
-
-
 def _is_row(cells: list[str], *, has_header: bool) -> bool:
     share = _numeric_share(cells)
     return share > 0 if has_header else share >= 0.5
 
 
 def _numeric_share(cells: list[str]) -> float:
-    """The share of the filled cells that are numbers, or 0 if they are too few for a point."""
+    """Return the share of filled cells that are numbers, or 0 if they are too few for a point."""
     count = sum(map(is_number, cells))
     return count / sum(map(bool, cells)) if count >= 2 else 0.0
 
@@ -207,8 +201,8 @@ def _cell(row: Row, column: int) -> str:
     return row.cells[column]
 
 
-def _notation(cells: list[tuple[int, str]], delimiter: str) -> re.Pattern[str]:
-    """Decimal points or decimal commas, going by the first cell that can only be one of them."""
+def _detect_notation(cells: list[tuple[int, str]], delimiter: str) -> re.Pattern[str]:
+    """Choose decimal points or commas, by the first cell that can only be one of them."""
     for _, cell in cells:
         point, comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
         if bool(point) != bool(comma):
@@ -224,7 +218,7 @@ def _notation(cells: list[tuple[int, str]], delimiter: str) -> re.Pattern[str]:
     return _WITH_POINT
 
 
-def _value(line: int, cell: str, pattern: re.Pattern[str]) -> float:
+def _parse_number(line: int, cell: str, pattern: re.Pattern[str]) -> float:
     if pattern.fullmatch(cell):
         plain = cell.replace(".", "").replace(",", ".") if pattern is _WITH_COMMA else cell
         return float(re.sub("[, '\u2019]", "", plain))
@@ -235,14 +229,13 @@ def _value(line: int, cell: str, pattern: re.Pattern[str]) -> float:
     raise InputError(f"line {line}: {cell[:40]!r} is not a finite number")
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     index: int
     factor: float = 1.0  # to metres or degrees
 
 
-def names_coordinates(names: list[str]) -> bool:
-    """Whether these cells are a header with both coordinates of a point."""
+def _names_coordinates(names: list[str]) -> bool:
+    """Tell whether these cells are a header with both coordinates of a point."""
     meanings = {found[0] for name in names if (found := _meaning(name))}
     pairs = [("x", "y"), ("longitude", "latitude")]
     pairs += [(f"{one} x", f"{other} y") for one, other in BORDERS]
@@ -277,7 +270,7 @@ def named_columns(names: list[str], units: list[str]) -> dict[str, Column]:
 
 
 def _meaning(name: str) -> tuple[str, int, float] | None:
-    """The meaning, the number of words that were passed over, and the unit's factor."""
+    """Return a name's meaning, the number of words that were passed over, and the unit's factor."""
     bracket = _BRACKETS.search(name)
     unit = bracket[1].strip().lower() if bracket else ""
     words = [word.lower() for word in _WORDS.findall(name[: bracket.start()] if bracket else name)]

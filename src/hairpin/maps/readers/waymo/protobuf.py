@@ -26,7 +26,7 @@ _SMALLEST_PART = 2  # bytes
 
 
 def declare(messages: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """A class for each message, given its fields as "number type name". `type[]` is repeated."""
+    """Make a class for each message from fields "number type name". `type[]` is repeated."""
     file = descriptor_pb2.FileDescriptorProto(name="waymo.proto", package=_PACKAGE, syntax="proto2")
     for name, fields in messages.items():
         file.message_type.add(name=name, field=[_field(*field.split()) for field in fields])
@@ -51,7 +51,7 @@ def _field(number: str, declared: str, name: str) -> Any:
 
 
 def parse_bounded(message_type: Any, content: bytes) -> Any:
-    """Parse a message. Raises InputError if it has too many parts, and DecodeError if corrupt."""
+    """Parse a message. Raise InputError if it has too many parts, and DecodeError if corrupt."""
     if len(content) > _SMALLEST_PART * _MOST_PARTS:
         parts = _count_parts(message_type.DESCRIPTOR, content, 0, len(content), 0)
         Limit.VALUES.check(_VALUES_A_PART * parts)
@@ -59,7 +59,7 @@ def parse_bounded(message_type: Any, content: bytes) -> Any:
 
 
 def read_varint(content: bytes, offset: int) -> tuple[int, int]:
-    """The number at `offset`, and the offset after it."""
+    """Return the number at `offset`, and the offset after it."""
     value = 0
     for place, byte in enumerate(content[offset : offset + LONGEST_VARINT]):
         value |= (byte & 127) << 7 * place
@@ -93,7 +93,7 @@ def _count_parts(descriptor: Any, content: bytes, offset: int, end: int, parts: 
 
 @functools.cache
 def _costly_fields(descriptor: Any) -> tuple[dict[int, Any], set[int]]:
-    """By number, the fields whose messages have parts of their own, and the lists of integers."""
+    """Return by number the fields whose messages have parts, and the lists of integers."""
 
     def has_parts(message: Any) -> bool:
         return any(x.message_type or _is_list(x) for x in message.fields)

@@ -1,23 +1,16 @@
-"""Waymo's own format: TFRecord files of Scenario messages.
+"""Waymo's own format: TFRecord files of Scenario messages."""
 
-A TFRecord file is a run of records, each with its length and two checksums.
-"""
-
-import itertools
 import operator
-import struct
 from collections.abc import Iterable, Iterator
-from io import BufferedIOBase
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.readers.source import check_size
+from hairpin.maps.readers.source import MapFile
 from hairpin.maps.readers.validation import Limit, look_up
 from hairpin.maps.readers.waymo.protobuf import declare, parse_bounded
 from hairpin.maps.readers.waymo.scene import (
@@ -26,8 +19,9 @@ from hairpin.maps.readers.waymo.scene import (
     LoggedLight,
     SignalState,
     Track,
-    make_log,
-    waymo_scene,
+    build_log,
+    build_scene,
+    check_light_count,
 )
 from hairpin.maps.scene import Scene
 
@@ -95,25 +89,25 @@ _MESSAGES = {
 }
 MESSAGE_TYPES = declare(_MESSAGES)
 
-_HEADER = struct.Struct("<QI")  # the payload's length, and the checksum of those 8 bytes
-_FOOTER = struct.Struct("<I")  # the payload's checksum
-HEADER_SIZE = _HEADER.size
+
+def recognises(file: MapFile) -> bool:
+    return file.is_tfrecord
 
 
-def read_scenarios(records: Iterable[bytes]) -> Iterator[Scene | InputError]:
-    """A scene for each record, named by its scenario id, or the reason why it makes none."""
-    for number, record in enumerate(records, start=1):
+def read(file: MapFile) -> Iterator[Scene | InputError]:
+    """Yield a scene for each record, named by its scenario id, or the reason why it makes none."""
+    for number, record in enumerate(file.read_records(), start=1):
         scenario = _parse("Scenario", number, record)
         if scenario is None or not (scenario.scenario_id and scenario.timestamps_seconds):
-            raise InputError(_not_a_scenario(number, record))
+            raise InputError(_explain_foreign_record(number, record))
         try:
-            yield _scene(scenario)
+            yield _read_scenario(scenario)
         except InputError as error:
             yield InputError(f"record {number}: {error}")
 
 
 def _parse(name: str, number: int, record: bytes) -> Any:
-    """The message, or None if `record` cannot be one of that type."""
+    """Parse a record, or return None if it cannot be a message of that type."""
     try:
         return parse_bounded(MESSAGE_TYPES[name], record)
     except DecodeError:
@@ -122,7 +116,7 @@ def _parse(name: str, number: int, record: bytes) -> Any:
         raise InputError(f"record {number}: {error}") from error
 
 
-def _not_a_scenario(number: int, record: bytes) -> str:
+def _explain_foreign_record(number: int, record: bytes) -> str:
     example = _parse("Example", number, record)
     if example is not None and any(entry.key for entry in example.features.feature):
         return (
@@ -132,11 +126,10 @@ def _not_a_scenario(number: int, record: bytes) -> str:
     return f"record {number} of the TFRecord is not a Waymo Scenario"
 
 
-@np.errstate(all="ignore")  # what overflows is refused later, with its cause
-def _scene(scenario: Any) -> Scene:
+def _read_scenario(scenario: Any) -> Scene:
     _check_counts(scenario)
     name = scenario.scenario_id.decode(errors="replace")
-    log, notices = make_log(
+    log, notices = build_log(
         [_track(track, scenario.current_time_index) for track in scenario.tracks],
         scenario.sdc_track_index if scenario.HasField("sdc_track_index") else None,
         [required.track_index for required in scenario.tracks_to_predict],
@@ -144,7 +137,7 @@ def _scene(scenario: Any) -> Scene:
     )
     features = [feature for entry in scenario.map_features if (feature := _feature(entry))]
     lights = _lights(scenario, log.valid.shape[1] if log else len(scenario.timestamps_seconds))
-    return waymo_scene(name, "waymo-tfrecord", features, log, lights, notices)
+    return build_scene("waymo-tfrecord", features, log, lights, notices).replace(name=name)
 
 
 def _check_counts(scenario: Any) -> None:
@@ -207,8 +200,7 @@ def _lights(scenario: Any, steps: int) -> list[LoggedLight]:
     for step, moment in enumerate(scenario.dynamic_map_states[:steps]):
         for seen in moment.lane_states:
             if seen.lane not in lights:
-                Limit.LIGHTS.check(len(lights) + 1)
-                Limit.VALUES.check(3 * (len(lights) + 1) * steps)
+                check_light_count(len(lights) + 1, steps)
                 lights[seen.lane] = LoggedLight.unseen(seen.lane, steps)
             lights[seen.lane].stop_points[step] = seen.stop_point.x, seen.stop_point.y
             lights[seen.lane].states[step] = look_up(_SIGNAL_STATES, seen.state, "the signal state")
@@ -220,35 +212,6 @@ def _points(points: Iterable[Any]) -> Floats:
 
 
 def _columns(messages: Iterable[Any], *fields: str) -> Floats:
-    """[messages, fields]"""
+    """Return the [messages, fields] values."""
     rows = list(map(operator.attrgetter(*fields), messages))
     return np.array(rows, dtype=np.float64).reshape(-1, len(fields))
-
-
-def is_record_header(head: bytes) -> bool:
-    return len(head) == _HEADER.size and _HEADER.unpack(head)[1] == _checksum(head[:8])
-
-
-def read_records(stream: BufferedIOBase, max_megabytes: int) -> Iterator[bytes]:
-    """Yield each verified payload. Only one is in memory at a time."""
-    for number in itertools.count(1):
-        header = stream.read(_HEADER.size)
-        if not header:
-            return
-        if len(header) < _HEADER.size:
-            raise InputError(f"the TFRecord is truncated in record {number}")
-        if not is_record_header(header):
-            raise InputError(f"the TFRecord is corrupt: record {number} fails its length checksum")
-        length, _ = _HEADER.unpack(header)
-        check_size(length, max_megabytes, f"record {number}")
-        payload, footer = stream.read(length), stream.read(_FOOTER.size)
-        if len(footer) < _FOOTER.size:
-            raise InputError(f"the TFRecord is truncated in record {number}")
-        if _FOOTER.unpack(footer)[0] != _checksum(payload):
-            raise InputError(f"the TFRecord is corrupt: record {number} fails its checksum")
-        yield payload
-
-
-def _checksum(content: bytes) -> int:
-    crc: int = google_crc32c.value(content)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

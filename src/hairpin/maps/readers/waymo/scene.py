@@ -4,7 +4,7 @@ Each format's reader only decodes, so that all formats have the same meaning.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 
@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.errors import InputError
-from hairpin.maps.geometry import stations
+from hairpin.maps.geometry import cross, project_on_line
 from hairpin.maps.readers.validation import Limit, check_joints, check_magnitude, validate_scene
 from hairpin.maps.scene import (
     AgentKind,
@@ -76,9 +76,9 @@ class FeatureKind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """One map feature. Ids refer to other features; not every format has the links."""
+    """A feature's ids refer to other features. Not every format has these links."""
 
-    kind: FeatureKind
+    kind: FeatureKind | None  # None for one that the simulator has no use for
     points: Floats  # [n, 3]
     id: int | None = None
     subtype: int = 0  # Waymo's lane type or road line type; 0 is unknown
@@ -89,7 +89,7 @@ class Feature:
 
 
 class SignalState(IntEnum):
-    """Waymo's numbering. The JSON formats have the names, in lower case."""
+    """These are Waymo's numbers. The JSON formats have the names, in lower case."""
 
     UNKNOWN = 0
     ARROW_STOP = 1
@@ -124,11 +124,11 @@ class LoggedLight:
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """One object as logged. Formats differ in what they hold where `valid` is false."""
+    """A track is one object as logged. Formats differ in what they hold where `valid` is false."""
 
     id: int
     type: int | str  # Waymo's number, or its name in lower case
-    size: tuple[float, float, float]  # length, width, height; 0 where unknown
+    size: tuple[float, ...]  # length, width, height; 0 where unknown
     positions: Floats  # [steps, 3]
     headings: Floats  # [steps]
     velocities: Floats  # [steps, 2]
@@ -137,32 +137,30 @@ class Track:
     goal: tuple[float, float] | None = None  # by default, the last valid position
 
 
-def waymo_scene(
-    name: str,
+def build_scene(
     format: str,
     features: Sequence[Feature],
     log: Log | None,
-    lights: Sequence[LoggedLight] = (),
-    notices: Sequence[str] = (),
+    lights: Iterable[LoggedLight],
+    notices: Sequence[str],
 ) -> Scene:
     def usable(kind: FeatureKind, fewest_points: int) -> list[Feature]:
-        cleaned = (_without_repeats(feature) for feature in features if feature.kind == kind)
+        cleaned = (_drop_repeats(feature) for feature in features if feature.kind == kind)
         return [feature for feature in cleaned if len(feature.points) >= fewest_points]
 
     centres = usable(FeatureKind.LANE, 2)
     if not centres:
         raise InputError("the scene has no lanes")
     index = {feature.id: i for i, feature in enumerate(centres) if feature.id is not None}
-    lanes = tuple(_lanes(centres, index))
-    signals, flashing = place_signals(lights, lanes, index)
+    lanes = tuple(_build_lanes(centres, index))
+    signals, flashing = _place_signals(lights, lanes, index)
     signs = {sign.lane: sign for sign in flashing}
     posts = usable(FeatureKind.STOP_SIGN, 1)
     Limit.STOP_SIGNS.check(len(posts))
     for feature in posts:
-        named = None if feature.controls is None else _indices(feature.controls, index)
-        signs |= {sign.lane: sign for sign in place_stop_sign(feature.points[0], named, lanes)}
+        signs |= {sign.lane: sign for sign in _place_stop_sign(feature, lanes, index)}
     scene = Scene(
-        name,
+        "",
         format,
         lanes,
         edges=tuple(Edge(*_plan_and_height(edge)) for edge in usable(FeatureKind.ROAD_EDGE, 2)),
@@ -173,13 +171,12 @@ def waymo_scene(
         log=log,
         notices=tuple(notices),
     )
+    validate_scene(scene)
     # Waymo's own records stay as they are, so that realism is that of the challenge.
-    return (
-        validate_scene(scene) if format == "waymo-tfrecord" else orient_edges(validate_scene(scene))
-    )
+    return scene if format == "waymo-tfrecord" else _orient_edges(scene)
 
 
-def _without_repeats(feature: Feature) -> Feature:
+def _drop_repeats(feature: Feature) -> Feature:
     points = feature.points
     check_magnitude(points, "a road point")
     moves = np.ones(len(points), dtype=bool)
@@ -187,7 +184,7 @@ def _without_repeats(feature: Feature) -> Feature:
     return feature if moves.all() else dataclasses.replace(feature, points=points[moves])
 
 
-def _lanes(centres: list[Feature], index: dict[int, int]) -> Iterator[Lane]:
+def _build_lanes(centres: list[Feature], index: dict[int, int]) -> Iterator[Lane]:
     starts = KDTree([feature.points[0] for feature in centres])
     ends = [feature.points[-1] for feature in centres]
     check_joints(KDTree(ends), starts, _SAME_END)
@@ -229,21 +226,18 @@ def _crosswalk(feature: Feature) -> Crosswalk:
     return Crosswalk(outline[:-1] if repeats_first else outline)
 
 
-def make_log(
-    tracks: Sequence[Track],
-    recorder: int | None = None,
-    to_predict: Sequence[int] = (),
-    scenario_id: str = "",
+def build_log(
+    tracks: Sequence[Track], recorder: int | None, to_predict: Sequence[int], scenario_id: str
 ) -> tuple[Log | None, list[str]]:
-    """The log, with its notices. Every track keeps its index, even one that is never valid."""
+    """Return the log and its notices. Every track keeps its index, even if it is never valid."""
     if not tracks:
         return None, []
     check_steps(tracks)
     valid = np.array([track.valid for track in tracks])
     kinds = [AGENT_KINDS.get(track.type, AgentKind.VEHICLE) for track in tracks]
     sizes = np.array([track.size for track in tracks], dtype=np.float64)
-    positions = _masked([track.positions for track in tracks], valid, "position")
-    headings = _masked([track.headings for track in tracks], valid, "heading")
+    positions = _mask_invalid([track.positions for track in tracks], valid, "position")
+    headings = _mask_invalid([track.headings for track in tracks], valid, "heading")
     outside = abs(headings) > np.pi
     goals = np.array([_goal(track) for track in tracks], dtype=np.float64)
     check_magnitude(sizes, "an object's size")
@@ -260,7 +254,7 @@ def make_log(
         sizes=np.where(sizes > 0, sizes, [_TYPICAL_SIZES[kind] for kind in kinds]),
         positions=positions,
         headings=np.where(outside, (headings + np.pi) % (2 * np.pi) - np.pi, headings),
-        velocities=_masked([track.velocities for track in tracks], valid, "velocity"),
+        velocities=_mask_invalid([track.velocities for track in tracks], valid, "velocity"),
         valid=valid,
         goals=goals,
         expert=np.array([track.expert or track.type in unknown for track in tracks]),
@@ -273,6 +267,11 @@ def make_log(
     return log, notices
 
 
+def check_light_count(count: int, steps: int) -> None:
+    Limit.LIGHTS.check(count)
+    Limit.VALUES.check(3 * count * steps)
+
+
 def check_steps(tracks: Sequence[Track]) -> None:
     for number, track in enumerate(tracks):
         Limit.STEPS.check(steps := len(tracks[0].valid))
@@ -283,7 +282,7 @@ def check_steps(tracks: Sequence[Track]) -> None:
             raise InputError(f"object {number} does not have {steps} steps of every value")
 
 
-def _masked(rows: list[Floats], valid: Bools, what: str) -> Floats:
+def _mask_invalid(rows: list[Floats], valid: Bools, what: str) -> Floats:
     values = np.array(rows, dtype=np.float64)
     values[~valid] = 0
     check_magnitude(values, f"an object's {what}")
@@ -297,10 +296,10 @@ def _goal(track: Track) -> tuple[float, float]:
     return track.goal or (x, y)
 
 
-def place_signals(
-    lights: Sequence[LoggedLight], lanes: Sequence[Lane], index: dict[int, int]
+def _place_signals(
+    lights: Iterable[LoggedLight], lanes: Sequence[Lane], index: dict[int, int]
 ) -> tuple[tuple[Signal, ...], list[StopSign]]:
-    """The signals, and a stop sign for each flashing red. `index` maps feature ids to lanes."""
+    """Return the signals, and a stop sign for each flashing red. `index` maps ids to lanes."""
     signals, signs = [], []
     for light in lights:
         check_magnitude(light.stop_points, "a signal's stop point")
@@ -308,7 +307,7 @@ def place_signals(
         lane = index.get(light.lane_id) if index else _lane_at(first_seen, lanes)
         if lane is None:
             continue
-        station, _ = _project_on_lane(first_seen, lanes[lane])
+        station, _ = project_on_line(first_seen, lanes[lane].centre)
         if light.turn is not None:
             signals.append(Signal(lane, station, junction=light.turn[0], phase=light.turn[1]))
             continue
@@ -321,13 +320,15 @@ def place_signals(
     return tuple(signals), signs
 
 
-def place_stop_sign(
-    point: Floats, named: Sequence[int] | None, lanes: Sequence[Lane]
-) -> list[StopSign]:
-    """A stop line on each `named` lane; if None, on those that the sign stands beside."""
-    if named is not None:
-        return [StopSign(lane, _project_on_lane(point[:2], lanes[lane])[0]) for lane in named]
-    return [StopSign(lane, 0.0) for lane in _lanes_beside(point[:2], lanes)]
+def _place_stop_sign(sign: Feature, lanes: Sequence[Lane], index: dict[int, int]) -> list[StopSign]:
+    """Put a stop line on each lane that the sign names, or else that it stands beside."""
+    point = sign.points[0, :2]
+    if sign.controls is None:
+        return [StopSign(lane, 0.0) for lane in _lanes_beside(point, lanes)]
+    return [
+        StopSign(i, project_on_line(point, lanes[i].centre)[0])
+        for i in _indices(sign.controls, index)
+    ]
 
 
 def _lanes_beside(sign: Floats, lanes: Sequence[Lane]) -> list[int]:
@@ -336,7 +337,7 @@ def _lanes_beside(sign: Floats, lanes: Sequence[Lane]) -> list[int]:
     forward = np.array([lane.centre[1] for lane in lanes]) - starts
     forward /= np.linalg.norm(forward, axis=1, keepdims=True)
     offsets = sign - starts
-    on_right = forward[:, 0] * offsets[:, 1] - forward[:, 1] * offsets[:, 0] < 0
+    on_right = cross(forward, offsets) < 0
     distances = np.linalg.norm(offsets, axis=1)
     driving = np.array([lane.kind == LaneKind.DRIVING for lane in lanes])
     candidates = np.flatnonzero(driving & on_right & (distances < _SIGN_REACH))
@@ -345,41 +346,31 @@ def _lanes_beside(sign: Floats, lanes: Sequence[Lane]) -> list[int]:
     nearest = candidates[distances[candidates].argmin()]
     abreast = np.abs((starts - starts[nearest]) @ forward[nearest]) < _LINE_DEPTH
     parallel = forward @ forward[nearest] > _PARALLEL
-    return [
-        int(i) for i in np.flatnonzero(on_right & abreast & parallel & (distances < _LINE_WIDTH))
-    ]
+    return np.flatnonzero(on_right & abreast & parallel & (distances < _LINE_WIDTH)).tolist()
 
 
 def _lane_at(point: Floats, lanes: Sequence[Lane]) -> int | None:
-    """For maps without ids: the lane that starts at `point`, or else one that passes it."""
+    """Find the lane that starts at `point`, or else one that passes it, in a map without ids."""
     to_starts = np.linalg.norm([lane.centre[0] - point for lane in lanes], axis=1)
     if to_starts.min() < _ON_LANE:
         return int(to_starts.argmin())
-    distances = np.array([_project_on_lane(point, lane)[1] for lane in lanes])
+    distances = np.array([project_on_line(point, lane.centre)[1] for lane in lanes])
     return int(distances.argmin()) if distances.min() < _ON_LANE else None
 
 
-def _project_on_lane(point: Floats, lane: Lane) -> tuple[float, float]:
-    """The station of the lane's nearest point, and the distance to it."""
-    chords, offsets = np.diff(lane.centre, axis=0), point - lane.centre[:-1]
-    shares = ((offsets * chords).sum(axis=1) / (chords * chords).sum(axis=1)).clip(0, 1)
-    distances = np.linalg.norm(offsets - shares[:, None] * chords, axis=1)
-    nearest, along = distances.argmin(), stations(lane.centre)
-    station = along[nearest] + shares[nearest] * (along[nearest + 1] - along[nearest])
-    return float(station), float(distances[nearest])
+def _orient_edges(scene: Scene) -> Scene:
+    """Reverse the edges that have the lanes on their right, unless nearly all edges are right.
 
-
-def orient_edges(scene: Scene) -> Scene:
-    """Reverse the edges that have the lanes on their right, unless nearly all edges are right."""
+    PufferDrive only asks whether a car crosses an edge, so those of its own maps run either way.
+    """
     lanes = [np.c_[x.centre, x.elevation] for x in scene.lanes if x.kind == LaneKind.DRIVING]
     if not (lanes and scene.edges):
         return scene
-    middles, steps, owners = _places([np.c_[x.points, x.elevation] for x in scene.edges])
-    on_lanes = _places(lanes)[0]
+    middles, steps, owners = _sample_lines([np.c_[x.points, x.elevation] for x in scene.edges])
+    on_lanes = _sample_lines(lanes)[0]
     distances, nearest = KDTree(middles).query(on_lanes, distance_upper_bound=_REACH)
     on_lanes, nearest = on_lanes[distances < _REACH], nearest[distances < _REACH]
-    offsets, along = on_lanes - middles[nearest], steps[nearest]
-    on_right = along[:, 0] * offsets[:, 1] < along[:, 1] * offsets[:, 0]
+    on_right = cross(steps[nearest], on_lanes - middles[nearest]) < 0
     if on_right.sum() <= _MOST_STRAY * len(on_right):
         return scene
     votes = np.bincount(owners[nearest], on_right - 0.5, len(scene.edges))
@@ -394,8 +385,8 @@ def orient_edges(scene: Scene) -> Scene:
     return scene.replace(edges=edges, notices=(*scene.notices, notice))
 
 
-def _places(lines: Sequence[Floats]) -> tuple[Floats, Floats, Ints]:
-    """Evenly spaced points [n, 3] on `lines`, with the segment [n, 3] and the line [n] of each."""
+def _sample_lines(lines: Sequence[Floats]) -> tuple[Floats, Floats, Ints]:
+    """Return evenly spaced [n, 3] points on `lines`, with the segment and the line of each."""
     starts = np.vstack([line[:-1] for line in lines])
     steps = np.vstack([line[1:] for line in lines]) - starts
     owners = np.repeat(np.arange(len(lines)), [len(line) - 1 for line in lines])

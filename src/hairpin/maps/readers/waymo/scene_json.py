@@ -4,14 +4,16 @@ Its dialects differ in the unit of headings, in what stands for an invalid step,
 exist. No field says which dialect a file is in.
 """
 
-import dataclasses
 import operator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
+from hairpin.maps.readers.source import MapFile
 from hairpin.maps.readers.validation import Limit, look_up
 from hairpin.maps.readers.waymo.scene import (
     Feature,
@@ -19,9 +21,10 @@ from hairpin.maps.readers.waymo.scene import (
     LoggedLight,
     SignalState,
     Track,
+    build_log,
+    build_scene,
+    check_light_count,
     check_steps,
-    make_log,
-    waymo_scene,
 )
 from hairpin.maps.scene import Scene
 
@@ -33,13 +36,13 @@ _MOVING = 3.0  # m/s; any slower, and the direction of travel is too noisy to go
 _LARGEST_RADIANS = 5 * np.pi  # Waymo's headings are not wrapped
 
 
-def is_scene_json(document: dict[str, Any]) -> bool:
-    return "objects" in document and "roads" in document
+def recognises(file: MapFile) -> bool:
+    return isinstance(file.json, dict) and "objects" in file.json and "roads" in file.json
 
 
-def read_scene_json(name: str, document: dict[str, Any]) -> Scene:
+def read(file: MapFile) -> Iterator[Scene]:
     try:
-        return _scene(name, document)
+        yield read_scene_json(file.json)
     except InputError:
         raise
     except KeyError as error:
@@ -48,33 +51,32 @@ def read_scene_json(name: str, document: dict[str, Any]) -> Scene:
         raise InputError(f"the Waymo scene has a value of the wrong kind ({error})") from error
 
 
-def _scene(name: str, document: dict[str, Any]) -> Scene:
+def read_scene_json(document: dict[str, Any]) -> Scene:
     Limit.OBJECTS.check(len(document["objects"]))
     Limit.FEATURES.check(len(document["roads"]))
     tracks = [_track(index, entry) for index, entry in enumerate(document["objects"])]
-    whole = list(map(_without_surplus, tracks))
-    has_surplus = any(
-        a.positions.shape != b.positions.shape for a, b in zip(tracks, whole, strict=True)
-    )
-    check_steps(tracks := whole)
+    # PufferDrive's editor may write one position too many, which its converter ignores.
+    surplus = [i for i, track in enumerate(tracks) if len(track.positions) == track.valid.size + 1]
+    for index in surplus:
+        tracks[index] = replace(tracks[index], positions=tracks[index].positions[:-1])
+    check_steps(tracks)
     metadata = document.get("metadata") or {}
     in_degrees = not metadata and bool(tracks) and _in_degrees(tracks)
     if in_degrees:
-        tracks = [dataclasses.replace(t, headings=np.radians(t.headings)) for t in tracks]
+        tracks = [replace(t, headings=np.radians(t.headings)) for t in tracks]
     recorder = int(metadata.get("sdc_track_index", -1))
     to_predict = [int(entry["track_index"]) for entry in metadata.get("tracks_to_predict", ())]
-    log, notices = make_log(tracks, recorder, to_predict, str(document.get("scenario_id") or ""))
+    log, notices = build_log(tracks, recorder, to_predict, str(document.get("scenario_id") or ""))
     if in_degrees:
         notices.append("Headings were read as degrees, as in Nocturne and early GPUDrive files.")
-    if has_surplus:
+    if surplus:
         notices.append("Positions after an object's last step were left out.")
     steps = len(tracks[0].valid) if tracks else 0
     signals = (document.get("tl_states") or {}).items()
-    Limit.LIGHTS.check(len(signals))
-    Limit.VALUES.check(3 * len(signals) * steps)
+    check_light_count(len(signals), steps)
     lights = [_light(int(lane), entry, steps) for lane, entry in signals if steps and entry["x"]]
-    features = [feature for road in document["roads"] if (feature := _feature(road))]
-    return waymo_scene(name, "waymo-json", features, log, lights, notices)
+    features = [_feature(road) for road in document["roads"]]
+    return build_scene("waymo-json", features, log, lights, notices)
 
 
 def _track(index: int, entry: dict[str, Any]) -> Track:
@@ -92,14 +94,8 @@ def _track(index: int, entry: dict[str, Any]) -> Track:
     )
 
 
-def _without_surplus(track: Track) -> Track:
-    """PufferDrive's editor may write one position too many, which its converter ignores."""
-    is_one_over = len(track.positions) == track.valid.size + 1
-    return dataclasses.replace(track, positions=track.positions[:-1]) if is_one_over else track
-
-
 def _points(points: list[dict[str, float]]) -> Floats:
-    """[n, 3], at height 0 in dialects without one."""
+    """Return [n, 3] points, at height 0 in dialects without one."""
     values = np.zeros((len(points), 3))
     for column, axis in enumerate("xyz" if points and "z" in points[0] else "xy"):
         values[:, column] = list(map(operator.itemgetter(axis), points))
@@ -107,7 +103,7 @@ def _points(points: list[dict[str, float]]) -> Floats:
 
 
 def _in_degrees(tracks: list[Track]) -> bool:
-    """Whether headings, read as degrees, point more nearly the way that objects move."""
+    """Tell whether headings, read as degrees, point more nearly the way that objects move."""
     headings = np.concatenate([track.headings[track.valid] for track in tracks])
     velocities = np.concatenate([track.velocities[track.valid] for track in tracks])
     if (np.abs(headings) > _LARGEST_RADIANS).any():
@@ -118,10 +114,10 @@ def _in_degrees(tracks: list[Track]) -> bool:
     return bool(as_degrees > np.cos(headings[moving] - travel).sum())
 
 
-def _feature(road: dict[str, Any]) -> Feature | None:
+def _feature(road: dict[str, Any]) -> Feature:
     kind = look_up(_FEATURE_KINDS, road["type"], "the road type")
     if kind is None:
-        return None
+        return Feature(None, np.empty((0, 3)))
     subtype = int(road.get("map_element_id", 0))
     if kind == FeatureKind.ROAD_LINE:
         subtype -= _FIRST_LINE_ELEMENT
