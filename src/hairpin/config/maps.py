@@ -42,7 +42,7 @@ class MapSettings(ReaderSettings):
     validation: tuple[str, ...] = ()
     """The maps that choose the best checkpoint (`--val-maps`). By default, a tenth of `train`."""
     test: tuple[str, ...] = ()
-    """The maps to test on (`--test-maps`). By default, a share of `train`, or else generated maps."""
+    """The maps to test on (`--test-maps`). By default, a share of `train`, or generated maps."""
     test_share: float | None = Field(0.2, ge=0, le=0.5)
     """The share of your own maps that is held out for the test, unless `test` names maps.
 
