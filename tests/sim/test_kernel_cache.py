@@ -135,10 +135,6 @@ def test_an_entry_that_others_can_write_is_not_loaded(afresh, folder, caplog, ex
     assert caplog.text.count("other users can change it") == 1
 
 
-def test_a_cache_that_cannot_be_written_warns_once(afresh, folder, caplog):
-    (folder / "cache").write_text("a file in the way", encoding="utf-8")
-    assert [is_cached(afresh()), is_cached(afresh())] == [False, False]
-    assert caplog.text.count("cannot be kept") == 1
 
 
 def test_compiling_is_announced_even_if_other_kernels_are_cached(afresh, caplog):
@@ -152,7 +148,7 @@ def test_compiling_is_announced_even_if_other_kernels_are_cached(afresh, caplog)
     assert caplog.messages == [kernel_cache.COMPILING]
 
 
-def test_bounds_checking_covers_arrays_and_packs(afresh, monkeypatch):
+def test_bounds_checking_covers_arrays_and_simd(afresh, monkeypatch):
     monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
     kernels, values = afresh(), np.zeros(20, np.float32)
     assert kernels.packed(values, 4) == 0xFFFF

@@ -70,7 +70,7 @@ def test_a_respawn_is_no_jolt(street, rig):
     assert drive["uncomfortable_seconds"][-1] == 0 < 8 < drive["comfort_judged_seconds"][-1]
 
 
-def test_real_humans_are_comfortable_and_have_no_figure_for_what_their_scenes_lack(data):
+def test_real_humans_are_comfortable_and_have_no_metric_for_what_their_scenes_lack(data):
     humans, wild = (
         hairpin.evaluate(f"builtin:{name}", maps=data / "waymo" / "val", require="overspeed<=1")
         for name in ("log", "random")

@@ -1,4 +1,4 @@
-"""Drives along hand-made routes, judged by the referee and scored from their records."""
+"""Drives along hand-made routes, scored from their records."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.traffic.network import CROSSING
 from hairpin.sim.traffic.state import PARKED
 
-SINGLE_PROCESS = {"vehicles": 0, "pedestrians": 0}
+ALONE = {"vehicles": 0, "pedestrians": 0}
 
 
 class Puppet(Policy):
@@ -37,11 +37,11 @@ class Puppet(Policy):
         return Decision(np.zeros((1, 2), np.float32), state)
 
 
-def toured(street, road, options=None, **route):
+def on_route(street, road, options=None, **route):
     """A simulator whose route leads from x = 10 to 210."""
     ends = Itinerary("a", "road", np.array([(10.0, 0, 0), (210, 0, 0)]), np.zeros(2))
     scene = road.replace(route=Planner(road).plan(ends))
-    return street.sim(scene, options=options, start="route", route=SINGLE_PROCESS | route)
+    return street.sim(scene, options=options, start="route", route=ALONE | route)
 
 
 def drive(sim, policy):
@@ -56,7 +56,7 @@ def test_a_lawful_drive_scores_in_full_and_has_goals_all_along(street, repeat):
         "signals": (Signal(0, 60, np.array([Light.GREEN])),),
         "stop_signs": (StopSign(0, 150),),
     }
-    sim = toured(street, street.road(**lines), {"action_repeat": repeat})
+    sim = on_route(street, street.road(**lines), {"action_repeat": repeat})
     record, stat, events = drive(sim, "idm")
     assert (record.outcome, stat["score_composed"], len(stat), len(events)) == (
         "success",
@@ -75,7 +75,7 @@ def test_a_lawful_drive_scores_in_full_and_has_goals_all_along(street, repeat):
 
 def test_each_infraction_counts_once_and_the_drive_goes_on(street, rig):
     lines = {"signals": (Signal(0, 40, np.array([Light.RED])),), "stop_signs": (StopSign(0, 70),)}
-    sim = toured(street, street.road(**lines, cones=(Cone(100, 0),)), vehicles=2)
+    sim = on_route(street, street.road(**lines, cones=(Cone(100, 0),)), vehicles=2)
     others = (130, AgentKind.VEHICLE), (160, AgentKind.PEDESTRIAN)
     record, stat, events = drive(sim, Puppet(rig, others=others))
     assert stat["score_composed"] == pytest.approx(0.7 * 0.8 * 0.65 * 0.6 * 0.5)
@@ -99,7 +99,7 @@ def test_each_infraction_counts_once_and_the_drive_goes_on(street, rig):
 )
 def test_the_share_driven_out_of_lane_is_taken_off(street, rig, y, junction, outside, wrong):
     lanes = street.lane((0, 0), (600, 0)), street.lane((600, 3.5), (0, 3.5), junction=junction)
-    sim = toured(street, street.road(lanes=lanes, edges=()))
+    sim = on_route(street, street.road(lanes=lanes, edges=()))
     _, stat, events = drive(sim, Puppet(rig, lambda x: y * (50 < x < 100)))
     shares = stat["percentage_outside_lane"], stat["percentage_wrong_lane"]
     assert shares == pytest.approx((outside, wrong), abs=0.01)
@@ -109,7 +109,7 @@ def test_the_share_driven_out_of_lane_is_taken_off(street, rig, y, junction, out
 
 def test_a_kerb_forfeits_success_but_no_points(street, rig):
     road = street.road(edges=(street.edge((50, -0.5), (60, -0.5)),))
-    record, stat, events = drive(toured(street, road), Puppet(rig))
+    record, stat, events = drive(on_route(street, road), Puppet(rig))
     assert (record.outcome, stat["score_composed"], len(events["collisions_others"])) == (
         "offroad",
         1,
@@ -119,7 +119,7 @@ def test_a_kerb_forfeits_success_but_no_points(street, rig):
 
 @pytest.mark.parametrize(("y", "covered"), [(31, 41), (16, 101), (14, 200)])
 def test_straying_far_or_for_long_ends_the_drive(street, rig, y, covered):
-    sim = toured(street, street.road(edges=()))
+    sim = on_route(street, street.road(edges=()))
     record, stat, events = drive(sim, Puppet(rig, lambda x: y * (x > 49.5)))
     assert record.outcome == "route_deviation"
     assert stat["score_route"] == pytest.approx(covered / 200, abs=0.01)
@@ -131,13 +131,13 @@ def test_straying_far_or_for_long_ends_the_drive(street, rig, y, covered):
     [({}, "blocked", 901), ({"seconds_per_metre": 0.1}, "timeout", 250)],
 )
 def test_standing_still_ends_the_drive(street, route, outcome, steps):
-    record, stat, events = drive(toured(street, street.road(), **route), "stationary")
+    record, stat, events = drive(on_route(street, street.road(), **route), "stationary")
     assert (record.outcome, stat["length"], stat["score_composed"]) == (outcome, steps, 0)
     assert (events["timeout"], len(events["vehicle_blocked"])) == (steps == 250, steps == 901)
 
 
 def test_a_route_may_end_where_the_road_does(street):
-    record, _, _ = drive(toured(street, street.road(210, edges=())), "idm")
+    record, _, _ = drive(on_route(street, street.road(210, edges=())), "idm")
     assert record.outcome == "success"
 
 
@@ -148,18 +148,18 @@ def test_scenes_without_routes_are_refused(street):
 
 def test_an_episode_owes_nothing_to_the_other_routes_or_worlds(street, town):
     scenes = routes_through([town], MapSettings(route_length=100), 3)
-    crowd = {"start": "route", "route": {"vehicles": 24, "pedestrians": 8}}
-    together = street.sim(scenes, options={"worlds": 3, "threads": 2}, **crowd)
+    traffic = {"start": "route", "route": {"vehicles": 24, "pedestrians": 8}}
+    together = street.sim(scenes, options={"worlds": 3, "threads": 2}, **traffic)
     records = run_episodes(together, builtin_policy("idm"), assign(3, 3, 0, "test"))
     assert [record.route for record in records] == ["0", "1", "2"]
-    assert find_difference(street.sim(scenes[2], **crowd), records[2:]) is None
+    assert find_difference(street.sim(scenes[2], **traffic), records[2:]) is None
 
 
 def test_pedestrians_cross_the_road_and_idm_lets_them(street, rig):
     walks = [[(0, -4), (600, -4)], [(600, 4), (0, 4)]]
     sidewalks = [street.lane(*points, kind=LaneKind.SIDEWALK) for points in walks]
     road = street.road(lanes=(street.lane((0, 0), (600, 0)), *sidewalks))
-    sim = toured(street, road, pedestrians=100)
+    sim = on_route(street, road, pedestrians=100)
     pilot, kinds, crossed = rig.pilot(sim, "idm"), sim.task.map.nodes.rows["kind"], set()
     while not (step := sim.step(pilot())).ended[0]:
         on_crossing = kinds[sim.task.state.drivers["node"][0]] == CROSSING

@@ -7,7 +7,7 @@ from hairpin.maps.scene import AgentKind, Scene
 
 
 @pytest.fixture(scope="module")
-def cast(street):
+def agents(street):
     """Each kind of agent, 50 m apart, with the recording car last."""
     return street.logged(
         street.agent(0, speed=5),
@@ -33,14 +33,14 @@ def cast(street):
         ({"start_step": 10}, [5, 255, 355]),
     ],
 )
-def test_control_modes_choose_the_agents(street, rig, cast, options, controlled):
-    sim = street.sim(cast, **options)
+def test_control_modes_choose_the_agents(street, rig, agents, options, controlled):
+    sim = street.sim(agents, **options)
     assert rig.look(sim).active.all()
     assert sim.poses()[:, 0].tolist() == pytest.approx(controlled)
 
 
-def test_everyone_else_replays_at_full_size_wherever_the_recorder_is_listed(street, cast):
-    sim, log = street.sim(cast, control="recorder"), cast.log
+def test_everyone_else_replays_at_full_size_wherever_the_recorder_is_listed(street, agents):
+    sim, log = street.sim(agents, control="recorder"), agents.log
     for step in range(1, 40):
         sim.step([[0, 0]])
         seen = np.flatnonzero(log.valid[:-1, step])

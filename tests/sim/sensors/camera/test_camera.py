@@ -31,7 +31,7 @@ def colour_at(sim, frame, point):
     return frame[row, column].astype(int)
 
 
-def photograph(rig, track, mount=MOUNTS[0], pose=(100, 1, 0.05), other_car=None):
+def render(rig, track, mount=MOUNTS[0], pose=(100, 1, 0.05), other_car=None):
     race = {"cars": 2 if other_car else 1}
     sim = rig.sim(track, sensor="camera", camera=LENS | mount, race=race)
     if other_car:
@@ -51,8 +51,8 @@ def differ(a, b):
 
 @pytest.mark.parametrize("mount", MOUNTS)
 def test_a_cone_stands_where_a_pinhole_camera_puts_it(rig, mount):
-    sim, frame = photograph(rig, rig.straight(cones=[Cone(113, 2, radius=0.5)]), mount)
-    top, left, bottom, right = extent(differ(frame, photograph(rig, rig.straight(), mount)[1]))
+    sim, frame = render(rig, rig.straight(cones=[Cone(113, 2, radius=0.5)]), mount)
+    top, left, bottom, right = extent(differ(frame, render(rig, rig.straight(), mount)[1]))
     base = [(112.5, 2, 0), (113.5, 2, 0), (113, 1.5, 0), (113, 2.5, 0)]
     rows, columns = np.array([pinhole(sim, point) for point in base]).T
     np.testing.assert_allclose([left, right], [columns.min(), columns.max()], atol=2)
@@ -62,7 +62,7 @@ def test_a_cone_stands_where_a_pinhole_camera_puts_it(rig, mount):
 
 @pytest.mark.parametrize("mount", MOUNTS)
 def test_road_paint_verge_and_barrier_show_where_a_pinhole_camera_puts_them(rig, mount):
-    sim, frame = photograph(rig, rig.straight(width=8, verge=2), mount)
+    sim, frame = render(rig, rig.straight(width=8, verge=2), mount)
     road, paint = colour_at(sim, frame, (115, 2, 0)), colour_at(sim, frame, (115, 3.9, 0))
     verge, barrier = colour_at(sim, frame, (115, 5, 0)), colour_at(sim, frame, (117, 6, 0.5))
     assert road.max() < 120
@@ -73,15 +73,15 @@ def test_road_paint_verge_and_barrier_show_where_a_pinhole_camera_puts_them(rig,
 
 
 def test_the_horizon_divides_sky_from_ground(rig):
-    sim, frame = photograph(rig, rig.straight(), pose=(100, 0, 0))
+    sim, frame = render(rig, rig.straight(), pose=(100, 0, 0))
     horizon, ahead = pinhole(sim, (1e9, 0, 0))[0], frame[:, 160].astype(int)
     is_blue = ahead[:, 2] > ahead[:, 1]
     assert is_blue.argmin() == np.ceil(horizon)
 
 
 def test_a_car_fills_its_box(rig):
-    sim, frame = photograph(rig, rig.straight(), other_car=(112, -1, 0))
-    seen = extent(differ(frame, photograph(rig, rig.straight())[1]))
+    sim, frame = render(rig, rig.straight(), other_car=(112, -1, 0))
+    seen = extent(differ(frame, render(rig, rig.straight())[1]))
     car = sim.settings.car
     signs = np.array(np.meshgrid([-0.5, 0.5], [-0.5, 0.5], [0, 1])).reshape(3, -1).T
     corners = np.array([112, -1, 0]) + signs * (car.length, car.width, car.height)
@@ -94,7 +94,7 @@ def test_nearer_things_hide_those_behind_them(rig):
 
     def shows_cone(x, y, other_car=None):
         with_cone, without = (
-            photograph(rig, rig.straight(cones=cones), low, (100, 0, 0), other_car)[1]
+            render(rig, rig.straight(cones=cones), low, (100, 0, 0), other_car)[1]
             for cones in ([Cone(x, y)], [])
         )
         return differ(with_cone, without).sum()

@@ -37,7 +37,7 @@ def test_a_carla_town_is_paved_from_edge_to_edge(data):
     assert_paved_between_edges(load_scenes(data / "opendrive" / "carla" / "Town02.xodr")[0])
 
 
-def test_paving_has_no_crack_where_edges_meet_and_ignores_a_bridge(street):
+def test_the_road_surface_has_no_crack_where_edges_meet_and_ignores_a_bridge(street):
     angles = np.linspace(0, 2 * np.pi, 97)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
     island = [street.edge(*(4 * circle[::-1])[start : start + 25]) for start in range(0, 96, 24)]

@@ -22,7 +22,7 @@ def as_logged(sim):
     return run_episodes(sim, builtin_policy("log"), plan)
 
 
-def test_each_episode_has_only_the_figures_that_its_scene_can_give(street):
+def test_each_episode_has_only_the_metrics_that_its_scene_can_give(street):
     def bare(**parts):
         return street.road(**{"speed_limit": None, "edges": (), **parts})
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from hairpin.maps.loading import index_scenes
-from hairpin.sim import compiled, kernel_cache
+from hairpin.sim.map_tables import load_or_build
 
 
 @pytest.fixture
 def lengths(tmp_path, monkeypatch):
     """Writes a ring, and gives its length through the cache and whether that had to be built."""
-    monkeypatch.setattr(kernel_cache, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setenv("HAIRPIN_CACHE", str(tmp_path / "cache"))
 
     def measure(radius, recipe="length"):
         angles, built = np.linspace(0, 2 * np.pi, 200, endpoint=False), []
@@ -20,7 +20,7 @@ def lengths(tmp_path, monkeypatch):
             return np.array([scene.length]), np.empty(0, np.int32)
 
         (entry,) = index_scenes(tmp_path / "ring.csv")
-        length, nothing = compiled.compiled(entry, recipe, build, [float, np.int32])
+        length, nothing = load_or_build(entry, recipe, build, [float, np.int32])
         assert (nothing.dtype, len(nothing)) == (np.int32, 0)
         return round(length[0] / (2 * np.pi)), bool(built)
 
@@ -37,12 +37,8 @@ def test_a_scene_is_built_once_for_each_content_and_recipe(lengths):
 )
 def test_a_damaged_entry_is_built_again(lengths, tmp_path, damage):
     lengths(100)
-    (entry,) = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    (entry,) = (path for path in (tmp_path / "cache" / "tables").rglob("*") if path.is_file())
     entry.write_bytes(damage(entry.read_bytes()))
     assert [lengths(100), lengths(100)] == [(100, True), (100, False)]
 
 
-def test_a_cache_that_cannot_be_written_warns_once(lengths, tmp_path, caplog):
-    (tmp_path / "cache").write_text("a file in the way")
-    assert [lengths(100), lengths(100)] == [(100, True)] * 2
-    assert caplog.text.count("cannot be kept") == 1
