@@ -135,8 +135,6 @@ def test_an_entry_that_others_can_write_is_not_loaded(afresh, folder, caplog, ex
     assert caplog.text.count("other users can change it") == 1
 
 
-
-
 def test_compiling_is_announced_even_if_other_kernels_are_cached(afresh, caplog):
     caplog.set_level(logging.INFO, "hairpin")
     is_cached(afresh())

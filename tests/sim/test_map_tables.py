@@ -40,5 +40,3 @@ def test_a_damaged_entry_is_built_again(lengths, tmp_path, damage):
     (entry,) = (path for path in (tmp_path / "cache" / "tables").rglob("*") if path.is_file())
     entry.write_bytes(damage(entry.read_bytes()))
     assert [lengths(100), lengths(100)] == [(100, True), (100, False)]
-
-

@@ -33,6 +33,7 @@ from hairpin.sim.task import Task
 from hairpin.sim.traffic.logs import has_someone_to_control
 from hairpin.sim.traffic.route_task import RouteTask
 from hairpin.sim.traffic.task import Traffic
+from hairpin.sim.world_view import WorldView
 
 _HIT_NAMES = np.array(HIT_NAMES)
 _MOST_DRAWS = 1000
@@ -186,6 +187,10 @@ class Simulator:
         x, y = self._agents["x"] + origins[:, :1], self._agents["y"] + origins[:, 1:]
         return np.stack([x, y, self._agents["heading"]], axis=-1).reshape(-1, 3)
 
+    def view(self, world: int) -> WorldView:
+        """Return a live view of one world's road users, lanes, routes and signals, in metres."""
+        return WorldView(self.task, world)
+
     def snapshot(self) -> Pixels:
         """Copy each world's whole state, random generator included, as bytes [worlds, bytes]."""
         self._require_reset()
@@ -254,9 +259,9 @@ class Simulator:
             flags.active[finished] = flags.fresh[finished] = self._agents["active"][span][finished]
         self._observe(span, flags.active, self._obs)
 
-    def _view_of(self, agent: int) -> tuple[Any, int]:
+    def _view_of(self, agent: int) -> tuple[WorldView, int]:
         world, slot = divmod(agent, self.task.slots)
-        return world, slot
+        return self.view(world), slot
 
     def _clear_report(self) -> None:
         self.task.report.reshape(self.num_agents, 1).view(np.uint8)[self._acted] = 0

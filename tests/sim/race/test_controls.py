@@ -116,7 +116,7 @@ def test_a_car_that_drives_elsewhere_is_judged_like_one_of_ours(rig, tracks):
         step = ours.step(actions)
         poses = np.column_stack([ours.poses(), ours.task.bodies["speed"]])[:, None]
         theirs.advance_to(actions, poses, hits)
-        reward = sum(theirs.reward_terms(np.arange(2)).values())
+        reward = sum(theirs.compute_rewards(np.arange(2), view_of=None).values())
         np.testing.assert_allclose(reward, step.reward, atol=1e-3)
     np.testing.assert_allclose(theirs.report["progress"][:, 0], step.totals["progress"], atol=1e-3)
     hits[1] = HIT_CONE

@@ -215,6 +215,14 @@ def test_an_own_term_is_weighted_and_pays_only_agents_that_acted(rig, tmp_path):
     np.testing.assert_allclose(run["reward"], run["reward/term"] + run["reward/progress"])
 
 
+def test_an_own_term_can_read_the_view_of_each_agents_world(rig, tmp_path):
+    source = "lambda report, views: [v.road_users().positions[agent, 0] for v, agent in views]"
+    rewards = {"custom": {own_term(tmp_path, source): 1.0}}
+    sim = rig.sim(rig.straight(), 3, race={"cars": 2, "rewards": rewards})
+    step = sim.step(np.tile([0, 1], (6, 1)))
+    np.testing.assert_allclose(step.reward_terms["term"], sim.poses()[:, 0], rtol=1e-6)
+
+
 @pytest.mark.parametrize("source", ["3", "lambda report: None", "lambda report: np.ones((1, 2))"])
 def test_an_own_term_that_gives_no_number_for_each_agent_is_refused(rig, tmp_path, source):
     with pytest.raises(InputError, match=r"reward term .*terms\.py:term"):

@@ -131,5 +131,6 @@ def test_roachs_recipe_trains(tmp_path):
     changes |= {"ppo.exploration.weight": 0.05, "ppo.worlds": 4, "checkpoint.count": 1}
     changes |= {"maps.generated": 1, "maps.generated_validation": 1, "sim.race.ticks": 10}
     changes |= {"validation.screen": 1, "validation.episodes": 1, "background.mode": "off"}
+    changes |= {"maps.generated_test": 1, "trackers.report": False}
     assert train("race", out=tmp_path / "run", steps=128, overrides=changes).steps >= 128
     assert "train/exploration_loss" in (tmp_path / "run" / "metrics.jsonl").read_text()

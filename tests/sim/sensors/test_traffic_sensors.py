@@ -48,7 +48,8 @@ def test_rays_measure_the_room_that_shapely_finds(street, rig, shapes):
     own, *others = (shapes.box(*place, 4, 2) for place in places)
     solid = shapely.union_all([*others, shapely.box(-50, -5, 600, 5).exterior])
     readings = rig.look(sim).obs["vector"][0, -layout.RAYS :]
-    for angle, reading in zip(layout.ray_angles() + 0.3, readings, strict=True):
+    cos, sin = sim.sensors[0].directions
+    for angle, reading in zip(np.arctan2(sin, cos) + 0.3, readings, strict=True):
         ray = shapely.LineString([(20, 1), (20 + 99 * np.cos(angle), 1 + 99 * np.sin(angle))])
         reach = shapely.Point(20, 1).distance(ray & solid) if ray.intersects(solid) else 99
         room, measured = reach - (ray & own).length, 2 / reading - 2

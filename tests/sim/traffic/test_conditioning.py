@@ -135,3 +135,19 @@ def test_a_bad_own_term_is_refused(street, tmp_path, term, message):
     (tmp_path / "mine.py").write_text(f"from hairpin import Term\nOWN = {term}")
     with pytest.raises(InputError, match=message):
         street.sim(street.road(), custom_rewards=[f"{tmp_path / 'mine.py'}:OWN"])
+
+
+def test_an_own_term_has_a_view_for_each_agent_that_acted(street, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from hairpin import Term\n"
+        "def speed(report, views):\n"
+        "    return [view.road_users().speeds[agent] for view, agent in views]\n"
+        "OWN = Term('own', '', 1, 1, speed)"
+    )
+    alone = street.logged(street.agent(0, speed=3))
+    pair = street.logged(street.agent(0, speed=5), street.agent(30, speed=7))
+    own = [f"{tmp_path / 'mine.py'}:OWN"]
+    sim = street.sim([alone, pair], options={"worlds": 2}, custom_rewards=own)
+    sim.reset(scenes=[0, 1])
+    step = sim.step(np.tile(street.AS_LOGGED, (4, 1)))
+    assert step.reward_terms["own"].tolist() == [3, 0, 5, 7]

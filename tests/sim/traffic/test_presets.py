@@ -18,7 +18,7 @@ TINY = {
     "checkpoint.count": 1,
     "validation": {"screen": 1, "episodes": 1},
     "background.mode": "off",
-    "trackers.tensorboard": False,
+    "trackers": {"tensorboard": False, "report": False},
 }
 
 

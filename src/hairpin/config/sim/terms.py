@@ -1,7 +1,8 @@
 """The reward terms of racing and of traffic, as NumPy functions of the step's report.
 
 A term is declared here and nowhere else: its setting, its entry in the logs and, in traffic, its
-place in the observation all follow from its line in RACE_TERMS or TERMS.
+place in the observation all follow from its entry in RACE_TERMS or TERMS. The report's fields
+are REPORT in sim/race/rules.py and in sim/traffic/state.py.
 """
 
 from collections.abc import Callable

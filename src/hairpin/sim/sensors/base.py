@@ -46,4 +46,4 @@ class Sensor(ABC):
         """
         values = np.atleast_2d(obs[next(iter(self.spaces))]).astype(float)
         grey = 255 * (values - values.min()) / (np.ptp(values) or 1)
-        return grey.reshape(-1, values.shape[-1], 1).repeat(3, axis=2).astype(np.uint8)
+        return np.asarray(grey.reshape(-1, values.shape[-1], 1).repeat(3, axis=2), np.uint8)

@@ -77,7 +77,7 @@ class Traffic(Task):
         self.worlds = np.zeros(worlds, WORLD)
         self.bodies = np.zeros(shape, BODY)
         self.report = np.zeros((worlds, self.slots), REPORT)
-        self.state = self.crowd = TrafficState(
+        self.state = TrafficState(
             self.worlds,
             np.zeros(worlds, EPISODE),
             self.bodies,

@@ -13,7 +13,7 @@ LIMITS = {"mounting": 0.2, "aim": 0.05}
 EVERYTHING = dict.fromkeys(CameraRandomisation.model_fields, 1.0) | LIMITS
 
 
-def render_episodes(rig, scenes, randomise, worlds=12, **settings):
+def render_all(rig, scenes, randomise, worlds=12, **settings):
     sim = rig.sim(scenes, worlds, sensor="camera", camera={"randomise": randomise}, **settings)
     return sim, rig.look(sim).obs["camera"].copy()
 
@@ -25,8 +25,8 @@ def changed(a, b):
 @pytest.mark.parametrize("aspect", EVERYTHING)
 def test_each_aspect_gives_episodes_their_own_style_and_moves_no_car(rig, tracks, aspect):
     on_the_line = {"race": {"start": "line"}}
-    plain_sim, plain = render_episodes(rig, tracks[0], {}, **on_the_line)
-    sim, varied = render_episodes(rig, tracks[0], {aspect: EVERYTHING[aspect]}, **on_the_line)
+    plain_sim, plain = render_all(rig, tracks[0], {}, **on_the_line)
+    sim, varied = render_all(rig, tracks[0], {aspect: EVERYTHING[aspect]}, **on_the_line)
     assert not changed(plain, plain[:1]).any()
     assert changed(varied, plain).mean() > 0.7
     assert len(np.unique(varied, axis=0)) >= 4
@@ -34,20 +34,20 @@ def test_each_aspect_gives_episodes_their_own_style_and_moves_no_car(rig, tracks
 
 
 def test_a_share_of_episodes_is_changed_and_the_others_are_plain(rig, tracks):
-    plain, varied = (render_episodes(rig, tracks, x, 200)[1] for x in ({"light": 1e-9}, {"light": 0.3}))
+    plain, varied = (render_all(rig, tracks, x, 200)[1] for x in ({"light": 1e-9}, {"light": 0.3}))
     assert changed(varied, plain).mean() == pytest.approx(0.3, abs=0.1)
 
 
 def test_a_style_lasts_an_episode_and_comes_back_with_a_snapshot(rig, tracks):
     race = {"start": "line", "ticks": 3}
-    sim, first = render_episodes(rig, tracks[0], EVERYTHING, 4, race=race)
+    sim, first = render_all(rig, tracks[0], EVERYTHING, 4, race=race)
     saved, still = sim.snapshot(), np.zeros((4, 2))
     for _ in range(2):
         np.testing.assert_array_equal(sim.step(still).obs["camera"], first)
     step = sim.step(still)
     np.testing.assert_array_equal(step.final_obs["camera"], first)
     assert changed(step.obs["camera"], first).all()
-    other = render_episodes(rig, tracks[0], EVERYTHING, 4, race=race, seed=1, threads=2)[0]
+    other = render_all(rig, tracks[0], EVERYTHING, 4, race=race, seed=1, threads=2)[0]
     np.testing.assert_array_equal(other.restore(saved[::-1]).obs["camera"], first[::-1])
 
 
@@ -63,7 +63,7 @@ def test_policy_frames_still_equal_whole_frames_shrunk(rig, tracks, height, widt
 
 
 def test_aim_moves_the_horizon_by_up_to_its_angle(rig):
-    sim, frames = render_episodes(rig, rig.straight(), {"aim": 0.1}, 100, race={"start": "line"})
+    sim, frames = render_all(rig, rig.straight(), {"aim": 0.1}, 100, race={"start": "line"})
     ahead, lens = frames[:, :, 80].astype(int), sim.settings.camera
     horizons = (ahead[..., 2] > 170).argmin(axis=1) - 0.5
     pitches = np.arctan((59.5 - horizons) / 80 * np.tan(lens.field_of_view / 2))
@@ -101,9 +101,9 @@ def test_blur_is_a_binomial_filter_that_keeps_brightness():
 
 def test_towns_take_new_colours_but_keep_their_markings(rig, town):
     traffic = {"task": "traffic", "worlds": 1}
-    plain = render_episodes(rig, town, {}, **traffic)[1]
-    assert changed(render_episodes(rig, town, {"colours": 1}, **traffic)[1], plain).any()
-    same = render_episodes(rig, town, {"markings": 1, "scenery": 1}, **traffic)[1]
+    plain = render_all(rig, town, {}, **traffic)[1]
+    assert changed(render_all(rig, town, {"colours": 1}, **traffic)[1], plain).any()
+    same = render_all(rig, town, {"markings": 1, "scenery": 1}, **traffic)[1]
     np.testing.assert_array_equal(same, plain)
 
 
