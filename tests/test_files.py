@@ -1,5 +1,3 @@
-import os
-import time
 from pathlib import Path
 
 import pytest
@@ -22,17 +20,6 @@ def test_a_write_outlasts_a_reader_on_windows_or_leaves_the_old_content(tmp_path
     with pytest.raises(PermissionError):
         files.write_atomically(path, "new")
     assert {file: file.read_text() for file in tmp_path.iterdir()} == {path: "old"}
-
-
-def test_a_new_version_of_the_cache_deletes_only_old_ones_of_its_kind(tmp_path):
-    for name, days in {"aa": 31, "bb": 29, "notes": 31}.items():
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "entry").touch()
-        os.utime(tmp_path / name, (time.time() - days * 24 * 3600,) * 2)
-    files.begin_cache_version(tmp_path / "bb")
-    assert (tmp_path / "aa").exists()
-    files.begin_cache_version(tmp_path / "cc")
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["bb", "cc", "notes"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hairpin.policy.search.policy import with_search
     from hairpin.runs.records import read_records
     from hairpin.sim.step import Step
+    from hairpin.sim.world_view import WorldView
     from hairpin.sweeps.sweep import sweep
     from hairpin.training.launch import resume, train
 
@@ -39,6 +40,7 @@ __all__ = [
     "Scene",
     "Step",
     "Term",
+    "WorldView",
     "compare",
     "episode_event",
     "episode_stat",
@@ -65,6 +67,7 @@ _HOMES = {
     "Scene": "maps.scene",
     "Step": "sim.step",
     "Term": "config.sim.terms",
+    "WorldView": "sim.world_view",
     "compare": "evaluation.evaluate",
     "episode_event": "evaluation.roach",
     "episode_stat": "evaluation.roach",

@@ -3,24 +3,19 @@
 import errno
 import logging
 import os
-import re
-import shutil
 import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-import platformdirs
 
 from hairpin.errors import HairpinError, InputError
 
 PARTIAL_SUFFIX = ".partial"
 NO_ROOM = "There is no room to write"
 _RETRIES, _RETRY_SECONDS = (50 if sys.platform == "win32" else 0), 0.1
-_STALE_SECONDS = 30 * 24 * 3600
 
 
 @contextmanager
@@ -95,24 +90,3 @@ def explaining_full_disk(folder: Path, remedy: Callable[[], str]) -> Iterator[No
             f"{NO_ROOM} to {error.filename or folder} ({error.strerror}). What was saved is "
             f"intact. Make room, then {remedy()}."
         ) from error
-
-
-def cache_folder() -> Path:
-    """Where compiled kernels and parsed scenes are kept. Deleting it only costs time."""
-    return Path(os.environ.get("HAIRPIN_CACHE") or platformdirs.user_cache_dir("hairpin"))
-
-
-def begin_cache_version(folder: Path) -> None:
-    """Make the folder for one version's entries. If it is new, delete those of long-unused others.
-
-    Another installation that still needs one of them will only make it again.
-    """
-    try:
-        folder.mkdir(parents=True)
-    except FileExistsError:
-        return
-    for other in folder.parent.iterdir():
-        with suppress(FileNotFoundError):  # another process has just deleted it
-            is_stale = time.time() - other.stat().st_mtime > _STALE_SECONDS
-            if is_stale and re.fullmatch(f"[0-9a-f]{{{len(folder.name)}}}", other.name):
-                shutil.rmtree(other, ignore_errors=True)
