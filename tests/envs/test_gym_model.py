@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 from hairpin.config.env import EnvSettings
-from hairpin.envs.copies import Attributes, DeepCopies, OwnState
 from hairpin.envs.gym_batch import make_batch
-from hairpin.envs.gym_model import BatchedModel, CopyingModel, check_copies, make_gym_model
+from hairpin.envs.gym_model import (
+    Attributes,
+    BatchedModel,
+    CopyingModel,
+    DeepCopies,
+    OwnState,
+    check_copies,
+    make_gym_model,
+)
 from hairpin.errors import InputError
 
 ENVS = Path(__file__).parents[1] / "search_envs.py"

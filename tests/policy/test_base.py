@@ -21,8 +21,8 @@ def network_for(env, **settings):
     return NetworkPolicy(network)
 
 
-def test_a_subclass_needs_only_forward(tracks):
-    options = {"maps": tracks, "episodes": 1, "overrides": {"sim.race.ticks": 5}}
+def test_a_subclass_needs_only_forward():
+    options = {"maps": "donkey:waveshare", "episodes": 1, "overrides": {"sim.race.ticks": 5}}
     result = hairpin.evaluate(Ahead(), **options)
     assert (result.records[0].actions.tolist(), result.weights_sha256) == ([[0, 1]] * 5, None)
 

@@ -1,11 +1,9 @@
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
 from hairpin.config.network import NetworkSettings, WaypointSettings
 from hairpin.errors import InputError
-from hairpin.integrations.onnx.graph import onnx_bytes
 from hairpin.policy.checkpoint import load_checkpoint, save_checkpoint
 from hairpin.policy.network import as_tensors
 from hairpin.policy.neural import NetworkPolicy
@@ -83,15 +81,6 @@ def test_a_checkpoint_holds_the_base_and_the_car_of_its_controller(rig, tracks, 
     scrambled(policy.network, 0.05)
     save_checkpoint(tmp_path / "residual", policy, 0)
     np.testing.assert_array_equal(load_checkpoint(tmp_path / "residual").act(obs), policy.act(obs))
-
-
-def test_a_residual_exports_with_its_base_and_controller(rig, tracks):
-    sim = rig.sim(tracks, worlds=3)
-    policy, obs = policy_for(sim, delta={}, **WAYPOINTS), rig.put(sim, *sim.poses()[0], 5).obs
-    scrambled(policy.network, 0.07)
-    session = onnxruntime.InferenceSession(onnx_bytes(policy, {}))
-    np.testing.assert_allclose(session.run(None, obs)[0], policy.act(obs), atol=1e-5)
-    assert np.ptp(policy.act(obs), axis=0).min() > 0.01
 
 
 @pytest.mark.parametrize(

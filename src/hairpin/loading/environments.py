@@ -18,9 +18,6 @@ from hairpin.sharing import withheld
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator
 
-EPISODES = 10
-"""An evaluation in real time has this many, unless a number is asked for."""
-
 
 def make_environment(
     config: Config, scenes: Sequence[Scene], worlds: int, seed: int = 0, *, learning: bool = False

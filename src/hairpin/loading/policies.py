@@ -10,7 +10,7 @@ from hairpin.config.network import Convention
 from hairpin.config.schema import Config
 from hairpin.envs.contract import Environment
 from hairpin.errors import DamagedError, InputError
-from hairpin.integrations.sb3.archive import is_zip
+from hairpin.integrations.sb3.model import is_zip
 from hairpin.integrations.sb3.policy import load_zip
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint

@@ -253,7 +253,7 @@ class Squashed(_InBox):
         return logits.squeeze(2), centres + self.offsets[:, None], log_stds
 
     @staticmethod
-    def draw(logits: Tensor, centres: Tensor, spreads: Tensor, rng: Randomness) -> Tensor:
+    def _draw(logits: Tensor, centres: Tensor, spreads: Tensor, rng: Randomness) -> Tensor:
         noise = torch.from_numpy(rng.standard_normal(centres[:, 0].shape, np.float32))
         draws = centres + spreads * noise.to(centres)[:, None]
         if logits.shape[1] == 1:
@@ -262,11 +262,11 @@ class Squashed(_InBox):
 
     def sample(self, output: Tensor, rng: Randomness) -> Tensor:
         logits, centres, log_stds = self._parts(output)
-        return self.draw(logits, centres, log_stds.exp(), rng)
+        return self._draw(logits, centres, log_stds.exp(), rng)
 
     def sample_described(self, parameters: Mapping[str, Floats], rng: np.random.Generator) -> Array:
         weights, centres, spreads = map(torch.from_numpy, parameters.values())
-        return self.draw(weights.log(), centres, spreads, rng).numpy()
+        return self._draw(weights.log(), centres, spreads, rng).numpy()
 
     def best(self, output: Tensor) -> Tensor:
         return _of_largest(*self._parts(output)[:2])

@@ -214,6 +214,7 @@ def test_a_planner_cloned_here_gets_its_residual_there(double, tmp_path):
     small = {"maps": {"generated": 1, "generated_validation": 1, "generated_test": 1}}
     small |= {"algorithm": "imitate", "network.waypoints.count": 4, "background.mode": "off"}
     small |= {"imitate": {"teacher": "builtin:idm", "samples": 300, "rounds": 0}}
+    small |= {"trackers.report": False}
     base = hairpin.train("town", out=tmp_path / "base", steps=256, overrides=TINY | small).run
     options = {"env": ADDRESS, "steps": 48, "warm_start": base, "overrides": TINY}
     result = hairpin.train("residual", out=tmp_path / "residual", **options)

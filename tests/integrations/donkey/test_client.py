@@ -314,8 +314,9 @@ def test_a_fresh_layout_is_not_laid_under_a_client_who_came_later(serve, meddle,
     assert [x["msg_type"] for x in watched.sent].count("regen_road") == 2
 
 
-def test_unread_messages_are_bounded_by_their_bytes():
-    bulk, count = "x" * 2**20, 36
+def test_unread_messages_are_bounded_by_their_bytes(monkeypatch):
+    bulk, count = "x" * 2**16, 36
+    monkeypatch.setattr("hairpin.integrations.donkey.connection._MOST_BYTES_KEPT", 32 * len(bulk))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         place = Address("donkey", *listener.getsockname(), "any")
         with contextlib.closing(Connection(place, 60)) as connection, listener.accept()[0] as peer:

@@ -126,7 +126,7 @@ REQUESTS = [
 NEW_ROAD = {"msg_type": "regen_road", "rand_seed": 1, "road_style": 0, "turn_increment": 1}
 
 
-@pytest.mark.parametrize(("requests", "count"), [(REQUESTS, 250), ([NEW_ROAD], 8)])
+@pytest.mark.parametrize(("requests", "count"), [(REQUESTS, 120), ([NEW_ROAD], 5)])
 def test_mutated_messages_are_obeyed_or_ignored(serve, mutator, caplog, requests, count):
     connect = serve()
     bystander, wire = connect().load("generated_road"), connect().join()

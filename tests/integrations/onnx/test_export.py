@@ -171,6 +171,7 @@ def test_a_residual_on_waypoints_is_exported_with_its_controller(tmp_path):
         expected = policy.act(step.obs)
         np.testing.assert_allclose(session.run(None, step.obs)[0], expected, rtol=0, atol=1e-5)
     assert 0 < np.abs(expected[:, 0]).min() < 1
+    assert np.ptp(expected[:, 0]) > 0.01
 
 
 def test_a_policy_from_carla_is_checked_in_hairpins_own_towns(exported):
@@ -249,7 +250,10 @@ def test_own_code_needs_trust_and_leaves_no_path_or_secret_in_the_files(tmp_path
         assert hint.encode() not in written
 
 
-def test_a_run_that_is_given_as_the_setup_has_its_code_imported_only_if_trusted(exported, tmp_path):
+def test_a_run_that_is_given_as_the_setup_has_its_code_imported_only_if_trusted(
+    exported, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(graph, "onnx_bytes", lambda *_: exported[1].onnx.read_bytes())
     code, sprung = tmp_path / "terms.py", tmp_path / "imported"
     code.write_text(f"open({str(sprung)!r}, 'w').close()\ndef term(x): return x['distance']")
     theirs = load_config("donkey", EVERYTHING | {"sim.race.rewards.custom": {f"{code}:term": 1.0}})

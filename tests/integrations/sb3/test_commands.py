@@ -15,6 +15,7 @@ FRAME = spaces.Box(0, 255, (120, 160, 3), np.uint8)
 SHORT = {"sim.race.ticks": 4, "maps.generated": 1, "maps.generated_validation": 1}
 TINY = {"ppo.worlds": 2, "ppo.rollout_steps": 4, "ppo.epochs": 1, "checkpoint.count": 1}
 TINY |= {"validation.screen": 1, "validation.episodes": 1, "background.mode": "off", "threads": 1}
+TINY |= {"trackers.report": False}
 
 
 @pytest.fixture(scope="module")

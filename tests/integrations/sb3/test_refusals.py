@@ -14,7 +14,6 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from hairpin import InputError, load_policy
-from hairpin.integrations.sb3 import archive
 from hairpin.integrations.sb3.pickles import read_pickle
 
 VECTOR, OBS = spaces.Box(-1, 1, (3,)), np.float32([[0.1, -0.5, 0.9]])
@@ -120,7 +119,7 @@ def test_a_flaw_is_named(changes, message, models, path):
 
 def test_sizes_are_refused_before_anything_is_unpacked(models, path, monkeypatch):
     with_weights_member(models, path, "data/0", lambda _: bytes(2**21))
-    monkeypatch.setattr(archive, "LARGEST_WEIGHTS", 2**20)
+    monkeypatch.setattr("hairpin.integrations.sb3.model.LARGEST_WEIGHTS", 2**20)
     with pytest.raises(InputError, match="weights unpack to over 1 MB"):
         load_policy(path)
     models.rewritten(path, **{"policy.pth": bytes(2**21)})

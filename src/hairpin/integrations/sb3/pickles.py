@@ -2,7 +2,10 @@
 
 import base64
 import pickletools
+import struct
 import warnings
+import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -23,6 +26,10 @@ _LITERALS = {
 }
 _NUMBERS = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+MALFORMED = (
+    *(ArithmeticError, AttributeError, EOFError, LookupError, RuntimeError, TypeError, ValueError),
+    *(OSError, struct.error, zipfile.BadZipFile, zlib.error),
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -52,6 +59,14 @@ def read_pickle(content: bytes) -> Any:
         return interpreter.stack.pop()
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError("a pickle's instructions do not fit together") from error
+
+
+def cause_of(error: Exception) -> str:
+    """Word one of the `MALFORMED` errors for a user."""
+    if isinstance(error, AttributeError | IndexError | TypeError):
+        return "its contents are not laid out as SB3 saves them"
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+    return " ".join(cause[:200].split()).rstrip(".") or "it ends early"
 
 
 def texts_in(content: bytes) -> list[str]:

@@ -13,12 +13,19 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
 from hairpin.errors import InputError
-from hairpin.integrations.sb3.archive import LARGEST_WEIGHTS, MALFORMED, cause_of
-from hairpin.integrations.sb3.pickles import Call, array_of, items_of, read_pickle
+from hairpin.integrations.sb3.pickles import (
+    MALFORMED,
+    Call,
+    array_of,
+    cause_of,
+    items_of,
+    read_pickle,
+)
 
 logger = logging.getLogger("hairpin")
 
 _NAMES = "vecnormalize.pkl", "vec_normalize.pkl"  # RL Zoo's, and that on Hugging Face's hub
+_LARGEST_FILE = 256 * 2**20  # bytes
 _Boxes = Mapping[str | None, spaces.Box]
 
 
@@ -103,8 +110,8 @@ def _stored_arrays(entry: Mapping[str, Any] | None) -> dict[str | None, Array]:
 
 
 def _read_file(file: Path, boxes: _Boxes, originals: Mapping[str | None, Array]) -> Normalisation:
-    if file.stat().st_size > LARGEST_WEIGHTS:
-        raise InputError(f"has over {LARGEST_WEIGHTS >> 20} MB")
+    if file.stat().st_size > _LARGEST_FILE:
+        raise InputError(f"has over {_LARGEST_FILE >> 20} MB")
     content = file.read_bytes()
     if content.startswith(b"version https://git-lfs"):
         raise InputError("is a pointer of Git LFS. Fetch the file with `git lfs pull`")
