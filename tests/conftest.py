@@ -1,7 +1,10 @@
 import copy
 import os
+import runpy
 import shutil
+import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +55,16 @@ def toy():
         return GymBatch(EnvSettings(id=f"{source}:{name}", kwargs=kwargs), worlds, seed)
 
     return make
+
+
+@pytest.fixture(scope="module")
+def forked_children():
+    """From its first use in a module, Hairpin's child processes start without their imports."""
+    popen = runpy.run_path(str(Path(__file__).with_name("forked_children.py")))["popen"]
+    with pytest.MonkeyPatch.context() as patch:
+        stand_in = SimpleNamespace(**vars(subprocess) | {"Popen": popen})
+        patch.setattr("hairpin.distributed.process.subprocess", stand_in)
+        yield stand_in
 
 
 @pytest.fixture(scope="session")

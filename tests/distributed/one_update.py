@@ -1,7 +1,6 @@
 """One PPO update on a fixed rollout, of which each rank has an unequal part."""
 
 import dataclasses
-import sys
 
 import safetensors.torch
 import torch
@@ -19,7 +18,7 @@ from hairpin.policy.network import ActorCritic
 PARTS = slice(0, 11), slice(11, 64)
 
 
-def updated(group=SINGLE_PROCESS):
+def update(group=SINGLE_PROCESS):
     torch.manual_seed(0)
     env = GymBatch(EnvSettings(id="Pendulum-v1"), 4)
     network = ActorCritic(env.observation_space, env.action_space, NetworkSettings())
@@ -37,8 +36,4 @@ def updated(group=SINGLE_PROCESS):
 
 def update_as_rank(folder, rank):
     with connect(dist.FileStore(f"{folder}/meeting", 2), ProcessGroup(rank, 2, rank, 2)) as group:
-        safetensors.torch.save_file(updated(group), f"{folder}/{rank}.safetensors")
-
-
-if __name__ == "__main__":
-    update_as_rank(sys.argv[1], 1)
+        safetensors.torch.save_file(update(group), f"{folder}/{rank}.safetensors")

@@ -17,11 +17,14 @@ from hairpin.algorithms.ppo import PPO
 from hairpin.config.loading import load_config
 from hairpin.distributed import launch as joining
 from hairpin.distributed.group import ProcessGroup
+from hairpin.distributed.process import start_python
 from hairpin.loading.environments import make_training_environment
 from hairpin.runs.records import json_row
 from hairpin.runs.tensor_file import read_tensors
 from hairpin.training import launch
-from hairpin.training.workers import Leader
+from hairpin.training.workers import DistributedLearner
+
+pytestmark = pytest.mark.usefixtures("forked_children")
 
 SMALL = {"sim.sensor": "vector", "sim.race.ticks": 30, "threads": 1, "trackers.report": False}
 SMALL |= {"maps.generated": 3, "maps.generated_validation": 2, "background.mode": "off"}
@@ -40,15 +43,15 @@ class Faulty(CartPoleEnv):
 
 
 @pytest.fixture
-def ranks(monkeypatch):
-    started, popen = [], subprocess.Popen
+def ranks(monkeypatch, forked_children):
+    started, popen = [], forked_children.Popen
 
     def start(command, **options):
         process = popen(command, **options)
         started.extend([process] * command[-1].endswith("run_rank()"))
         return process
 
-    monkeypatch.setattr(subprocess, "Popen", start)
+    monkeypatch.setattr(forked_children, "Popen", start)
     return started
 
 
@@ -65,11 +68,12 @@ def test_an_averaged_update_equals_one_on_the_joined_batch(tmp_path, monkeypatch
     functions = runpy.run_path(str(script))
     for name, value in joining._loopback_only().items():
         monkeypatch.setenv(name, value)
-    with subprocess.Popen([sys.executable, script, tmp_path]):
+    code = f"import runpy; runpy.run_path({str(script)!r})['update_as_rank']({str(tmp_path)!r}, 1)"
+    with start_python(["-c", code], stdin=subprocess.PIPE, stdout=2):
         functions["update_as_rank"](tmp_path, 0)
     first, second = (safetensors.torch.load_file(tmp_path / f"{n}.safetensors") for n in (0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    torch.testing.assert_close(first, functions["updated"](), rtol=1e-4, atol=1e-6)
+    torch.testing.assert_close(first, functions["update"](), rtol=1e-4, atol=1e-6)
     assert first["encoder.parts.0.count"] == 64
 
 
@@ -95,7 +99,7 @@ def test_workers_resume_bit_for_bit_and_a_lost_one_loses_nothing(tmp_path, ranks
 @pytest.mark.skipif(os.name != "posix", reason="it freezes a process")
 def test_a_second_ctrl_c_ends_the_wait_for_a_hung_worker(tmp_path, ranks):
     def freeze():
-        ranks[-1].send_signal(signal.SIGSTOP)
+        os.kill(ranks[-1].pid, signal.SIGSTOP)
         for seconds in (0.5, 0.6):
             threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
 
@@ -127,7 +131,7 @@ def test_workers_mend_a_drift_in_a_residual_on_a_zip_and_then_search_alike(
 ):
     sb3 = pytest.importorskip("stable_baselines3")
     sb3.PPO("MlpPolicy", "Pendulum-v1", device="cpu").save(tmp_path / "base.zip")
-    update, load_state, mended = PPO.update, Leader.load_state, []
+    update, load_state, mended = PPO.update, DistributedLearner.load_state, []
 
     def update_unlike_the_other(self, *arguments):
         figures = update(self, *arguments)
@@ -135,7 +139,7 @@ def test_workers_mend_a_drift_in_a_residual_on_a_zip_and_then_search_alike(
         return figures
 
     monkeypatch.setattr(PPO, "update", update_unlike_the_other)
-    monkeypatch.setattr(Leader, "load_state", lambda *x: mended.append(load_state(*x)))
+    monkeypatch.setattr(DistributedLearner, "load_state", lambda *x: mended.append(load_state(*x)))
     small = {key: x for key, x in SMALL.items() if not key.startswith(("sim", "maps", "network"))}
     small |= {"checkpoint.state_seconds": 0, "env.kwargs.max_episode_steps": 6}
     options = {"env": "Pendulum-v1", "warm_start": tmp_path / "base.zip", "overrides": small}
@@ -145,7 +149,8 @@ def test_workers_mend_a_drift_in_a_residual_on_a_zip_and_then_search_alike(
     assert list(map(json_row, shared.records)) == list(map(json_row, whole.records))
 
 
-def test_what_stops_another_worker_is_told_once_by_the_first(tmp_path, capfd):
+def test_what_stops_another_worker_is_told_once_by_the_first(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr("hairpin.distributed.process.subprocess", subprocess)  # a real start
     (tmp_path / "faulty.py").write_text(FAULTY)
     with pytest.raises(HairpinError, match=r"(?s)^Worker 1 stopped.*licence has run out"):
         hairpin.evaluate(

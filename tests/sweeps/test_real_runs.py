@@ -18,6 +18,8 @@ from hairpin.sweeps.definition import define_sweep
 from hairpin.sweeps.plan import load_plan
 from hairpin.sweeps.trial import compare_runs, score_checkpoint, train_run
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 SMALL = """
 ppo = { worlds = 2, rollout_steps = 16, minibatch = 32, epochs = 2, learning_rate = 1e-6 }
 network = { trunk = [8], heads = [] }
@@ -56,8 +58,8 @@ def run(file, name, params, early=False, trust_code=True):
     return score_checkpoint(checkpoint, plan.unswept_tree, plan.episodes, 0)
 
 
-def compare(file, *sides):
-    plan = load_plan(file, {})
+def compare(file, *sides, trust_code=True):
+    plan = load_plan(file, {}, trust_code)
     return compare_runs(list(sides), plan.unswept_tree, plan.trusted)
 
 
@@ -109,7 +111,7 @@ def test_a_run_in_the_folder_imports_only_the_code_that_the_file_names(sweep_fil
     with pytest.raises(hairpin.InputError, match="--trust-code"):
         run(file, "trials/000", {}, trust_code=False)
     with pytest.raises(hairpin.InputError, match="--trust-code"):
-        compare(file, [], ["sweep/trials/000"])
+        compare(file, [], ["sweep/trials/000"], trust_code=False)
     assert not Path("imported").exists()
     with pytest.raises(hairpin.InputError):
         run(file, "trials/000", {})

@@ -26,6 +26,8 @@ from hairpin.config.loading import load_config
 from hairpin.runs.folder import RunFolder
 from hairpin.training import tracking
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 SMALL = {"ppo.worlds": 4, "ppo.rollout_steps": 16, "ppo.epochs": 1, "threads": 1, "steps": 384}
 SMALL |= {"validation.screen": 1, "validation.episodes": 1, "checkpoint.every_steps": 64}
 # On a machine that is busy with other tests, an idle process would get no time at all.

@@ -42,7 +42,7 @@ def torchrun_id() -> str | None:
     return os.environ.get(_TORCHRUN_MARK)
 
 
-def is_torchrun_follower() -> bool:
+def is_secondary_rank() -> bool:
     """Say whether this process was started, by torchrun or by rank 0, as a rank above 0."""
     return bool(_own_group) or (torchrun_id() is not None and os.environ["RANK"] != "0")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from hairpin.config.base import Tree, nested, validate
 from hairpin.config.command_line import train_command
-from hairpin.config.env import is_address
+from hairpin.config.env import EnvSettings
 from hairpin.config.loading import apply_overrides, config_text, flattened, merged
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.schema import Config
@@ -70,14 +70,15 @@ class Plan:
         return self.settings.episodes or min(usual.screen, usual.episodes)
 
     @property
-    def is_remote(self) -> bool:
-        """Say whether any run drives a remote simulator."""
-        return self.unswept.is_remote or any(is_address(x.get("env.id")) for x in self._choices)
+    def is_exclusive(self) -> bool:
+        """Say whether any run has an environment that others cannot open meanwhile."""
+        searched = (EnvSettings(id=each.get("env.id")) for each in self._choices)
+        return any(env.capabilities.is_exclusive for env in (self.unswept.env, *searched))
 
     @property
     def parallel(self) -> int:
         cores = (self.unswept.threads or 1) * self.unswept.workers
-        usual = 1 if self.is_remote else min(max(available_cores() // cores, 1), _MOST_PARALLEL)
+        usual = 1 if self.is_exclusive else min(max(available_cores() // cores, 1), _MOST_PARALLEL)
         return self.settings.parallel or usual
 
     @cached_property
@@ -118,7 +119,7 @@ class Plan:
         """Do the slower checks, which also compile the simulator once for all the runs."""
         find_device(self.unswept.device)
         config = apply_overrides(self.unswept, {"evaluation.episodes": 1})
-        scenes = () if config.env.id else validation_maps(config.maps)
+        scenes = validation_maps(config.maps) if config.env.capabilities.takes_maps else ()
         make_scorer(builtin_policy("random"), config, scenes, 0).check([self.settings.metric])
         for choice in self._choices:
             for key in choice.keys() & {"warm_start", "maps.train", "maps.validation"}:
@@ -171,7 +172,7 @@ def load_plan(
         trees = given, changes, public, merged(private, merged(_SWITCHED_OFF, changes))
         space = Space(read_parameters(settings, partial(_configure, unswept, path)), settings)
         plan = Plan(path, settings, setup.get("extends"), *trees, unswept, space, trust_code)
-        if plan.is_remote and plan.parallel > 1:
+        if plan.is_exclusive and plan.parallel > 1:
             raise InputError("Runs cannot share a remote simulator, so parallel must be 1.")
         return plan
 

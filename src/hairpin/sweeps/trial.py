@@ -6,7 +6,6 @@ Their arguments and results are JSON. `unswept` is the whole config of the unswe
 
 import signal
 from collections.abc import Sequence
-from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import filelock
 
 from hairpin.config.base import Tree
+from hairpin.config.env import is_address
 from hairpin.config.loading import apply_overrides
 from hairpin.config.schema import Config
 from hairpin.distributed.group import LostWorkerError
@@ -25,7 +25,6 @@ from hairpin.evaluation.request import Request
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import scenes_to_test, validation_maps
 from hairpin.evaluation.stored import store_evaluation
-from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
@@ -81,11 +80,9 @@ def train_run(
 
 def score_checkpoint(checkpoint: str, unswept: Tree, episodes: int, draw: int) -> Metrics:
     config = apply_overrides(unswept, {"evaluation.episodes": episodes})
-    scenes = () if config.env.id else _cached_validation_maps(config.maps)
+    scenes = _cached_validation_maps(config.maps) if config.env.capabilities.takes_maps else ()
     scorer = make_scorer(load_policy(checkpoint, trust_code=True), config, scenes, draw)
-    env = make_environment(scorer.config, scorer.used_scenes, scorer.worlds, learning=True)
-    with closing(env):
-        metrics = scorer.run_in(env, report_progress).metrics
+    metrics = scorer.run(report_progress, policy_frames=True).metrics
     return {name: estimate.summary() for name, estimate in metrics.items()}
 
 
@@ -109,7 +106,9 @@ def compare_runs(
             RunFolder(each).check_trust(trusted)
     config, champion = apply_overrides(unswept, {}), RunFolder(winners[0])
     options: dict[str, Any] = {"trust_code": True, "on_progress": report_progress}
-    address = config.env.id if config.is_remote else None  # which no run may choose by itself
+    address = (
+        config.env.id if is_address(config.env.id) else None
+    )  # which no run may choose by itself
     if config.remote.take_over:  # nor this
         options["overrides"] = {"remote.take_over": True}
     comparison = compare(baselines, winners, env=address, **options) if baselines else None

@@ -7,7 +7,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from hairpin.distributed.launch import (
     cores_each,
     group_of,
     group_size,
-    is_torchrun_follower,
+    is_secondary_rank,
     restartable_job,
     torchrun_id,
 )
@@ -45,7 +45,12 @@ from hairpin.training.resolve import load_warm_start, resolve_config
 from hairpin.training.selection import Selection
 from hairpin.training.tracking import check_trackers
 from hairpin.training.trainer import Progress, Trainer, TrainingResult
-from hairpin.training.workers import Leader, brief, check_shareable, help_train
+from hairpin.training.workers import (
+    DistributedLearner,
+    broadcast_config,
+    check_distributable,
+    follow_rank_zero,
+)
 
 logger = logging.getLogger("hairpin")
 _MOST_THREADS = 8  # the networks are too small to gain from more
@@ -92,8 +97,8 @@ def train(
         "convention": convention,
     }
     changes = {**(overrides or {}), **{key: x for key, x in flags.items() if x is not None}}
-    if is_torchrun_follower():
-        return _follow_torchrun()
+    if is_secondary_rank():
+        return follow_rank_zero()
     run = RunFolder(out or _default_folder(Path(setup).stem))
     if torchrun_id() and _is_restart(run, setup, changes, trust_code):
         return resume(run.path, trust_code=True, on_progress=on_progress)
@@ -140,8 +145,8 @@ def resume(
     It has the device and the number of workers that it began with, unless others are given. A run
     that names users' own code is refused unless `trust_code` allows the import.
     """
-    if is_torchrun_follower():
-        return _follow_torchrun()
+    if is_secondary_rank():
+        return follow_rank_zero()
     check_workers(workers)
     folder, given = RunFolder(run), {"device": device, "workers": workers}
     begun = folder.read_config()
@@ -185,14 +190,14 @@ def _build_trainer(
 ) -> tuple[Trainer, dict[str, list[str]]]:
     """Build a trainer at step 0, and list the fingerprints of its maps by purpose."""
     check_trackers(config.trackers)
-    check_shareable(config, group_size(config.workers))
+    check_distributable(config, group_size(config.workers))
     group = stack.enter_context(group_of(config.workers, {"job": "train"}))
     context = make_context(config, warm_start, stack, group)
     config, split, env = context.config, context.split, context.validation_env
-    brief(group, config, split)
+    broadcast_config(group, config, split)
     policy, learner = ALGORITHMS[config.algorithm](context)
     if group.size > 1:
-        learner = Leader(learner, policy.network, group)
+        learner = DistributedLearner(learner, policy.network, group)
     policy.setup = config.model_dump(mode="json")
     policy.bind(env)  # training.sim may not change what is observed
     JobRunner(config).check(policy)
@@ -223,14 +228,9 @@ def _train_and_test(trainer: Trainer) -> TrainingResult:
             result = result if result.interrupted else finish_run(trainer, result)
     except KeyboardInterrupt:
         result = replace(result, interrupted=True)
-    if isinstance(trainer.learner, Leader):
-        trainer.learner.dismiss(asdict(result) | {"run": str(result.run)})
+    if isinstance(trainer.learner, DistributedLearner):
+        trainer.learner.stop(result)
     return result
-
-
-def _follow_torchrun() -> TrainingResult:
-    with group_of(1, {}) as group:
-        return help_train(group)
 
 
 def _default_folder(setup: str) -> Path:

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from hairpin.algorithms.memory import keep_freed_memory
 from hairpin.config.base import validate
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
+from hairpin.distributed.launch import group_of
 from hairpin.errors import InputError
 from hairpin.evaluation.evaluator import check_ranks_agree
 from hairpin.maps.sets import Split
@@ -26,7 +28,7 @@ from hairpin.training.trainer import TrainingResult
 logger = logging.getLogger("hairpin")
 
 
-class Leader(Learner):
+class DistributedLearner(Learner):
     """This is rank 0's learner, which has the other ranks do whatever it is asked to."""
 
     def __init__(self, learner: Learner, network: nn.Module, group: ProcessGroup) -> None:
@@ -68,51 +70,48 @@ class Leader(Learner):
     def final_metrics(self, run: RunFolder, evaluate: Evaluate) -> dict[str, Any]:
         return self.learner.final_metrics(run, evaluate)
 
-    def dismiss(self, outcome: dict[str, Any]) -> None:
-        self.group.broadcast(["stop", outcome])
+    def stop(self, result: TrainingResult) -> None:
+        self.group.broadcast(["stop", asdict(result) | {"run": str(result.run)}])
 
 
-def check_shareable(config: Config, workers: int) -> None:
+def check_distributable(config: Config, workers: int) -> None:
     if workers == 1:
         return
     if config.algorithm not in DISTRIBUTED:
         raise InputError(f"{config.algorithm} learns in one process. Only PPO has several workers.")
-    if config.is_remote:
+    if config.env.capabilities.is_exclusive:
         raise InputError("Workers cannot share a remote simulator.")
     if config.ppo.worlds < workers:
         raise InputError(f"ppo.worlds is {config.ppo.worlds}, too few for {workers} workers.")
 
 
-def brief(group: ProcessGroup, config: Config, split: Split) -> None:
+def broadcast_config(group: ProcessGroup, config: Config, split: Split) -> None:
     """Tell the other ranks what to train."""
     if group.size > 1:
         group.broadcast(config.model_dump(mode="json"))
-        _require_alike(group, config, split)
+        _check_ranks_agree(group, config, split)
 
 
-def help_train(group: ProcessGroup) -> TrainingResult:
+def follow_rank_zero() -> TrainingResult:
     """Train as a rank above 0, which writes nothing."""
-    config = validate(Config, group.broadcast())
-    with ExitStack() as stack:
+    with group_of(1, {}) as group, ExitStack() as stack:
+        config = validate(Config, group.broadcast())
         context = make_context(config, None, stack, group)
-        _require_alike(group, config, context.split)
+        _check_ranks_agree(group, config, context.split)
         policy, learner = ALGORITHMS[config.algorithm](context)
         keep_freed_memory()
-        outcome = _follow(learner, policy.network, group)
-    own: dict[str, Any] = {
-        "run": Path(outcome["run"]),
-        "weights_sha256": weights_sha256(policy.network),
-    }
-    return TrainingResult(**outcome | own)
+        result = _serve(learner, policy.network, group)
+    result |= {"run": Path(result["run"]), "weights_sha256": weights_sha256(policy.network)}
+    return TrainingResult(**result)
 
 
-def _require_alike(group: ProcessGroup, config: Config, split: Split) -> None:
+def _check_ranks_agree(group: ProcessGroup, config: Config, split: Split) -> None:
     """A GPU has larger minibatches, and so would ask for fewer exchanges than a processor."""
     check_ranks_agree(group, split.training, kind_of_device=find_device(config.device).type)
 
 
-def _follow(learner: Learner, network: nn.Module, group: ProcessGroup) -> dict[str, Any]:
-    """Do as rank 0 says until it stops, and return the outcome that it announces."""
+def _serve(learner: Learner, network: nn.Module, group: ProcessGroup) -> dict[str, Any]:
+    """Do as rank 0 says until it stops, and return the result that it announces."""
     network.load_state_dict(unpack_tensors(group.broadcast_bytes(b""))[1])
     with deferred_interrupts():  # rank 0 hears them too, and needs everyone in order to save
         while True:
@@ -124,5 +123,5 @@ def _follow(learner: Learner, network: nn.Module, group: ProcessGroup) -> dict[s
                     learner.save_state()
                 case ["load"]:
                     learner.load_state(*unpack_tensors(group.broadcast_bytes(b"")))
-                case ["stop", outcome]:
-                    return dict(outcome)
+                case ["stop", result]:
+                    return dict(result)

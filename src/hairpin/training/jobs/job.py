@@ -28,6 +28,8 @@ SNAPSHOT, VIDEO = "weights.safetensors", "video.mp4"
 
 
 class JobRunner:
+    """Evaluates snapshots as a run's `schedule` says, and keeps the maps between jobs."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.validation_maps: dict[MapSettings, Sequence[Scene]] = {}
@@ -40,11 +42,11 @@ class JobRunner:
                     if job.suite is None:  # finds the slip in `--schedule.evl.enabled false`
                         load_suite(job.suite_for(name))
                     continue
-                request = self._request(name)
-                config = self._config(request, policy)
+                request = self._make_request(name)
+                config = self._make_config(request, policy)
                 scenes = scenes_to_test(config) if _names_maps(request) else ()
                 if request.suite.logged and not scenes:
-                    scenes = self._validation(config)
+                    scenes = self._load_scenes(config)
                 evaluator = evaluator_type(request.suite)(request, policy, config, scenes)
                 if request.suite.logged:
                     evaluator.plan()  # refuses maps that have no logs
@@ -64,9 +66,9 @@ class JobRunner:
         out.mkdir()
         with torch.random.fork_rng(devices=[]):
             policy = load_checkpoint(out.parent / SNAPSHOT, trust_code=True)
-            policy.name, request = out.parent.name, self._request(name)
-            config = self._config(request, policy)
-            scenes = scenes_to_test(config) if _names_maps(request) else self._validation(config)
+            policy.name, request = out.parent.name, self._make_request(name)
+            config = self._make_config(request, policy)
+            scenes = scenes_to_test(config) if _names_maps(request) else self._load_scenes(config)
             # A purpose of its own gives it seeds that neither testing nor selection uses.
             evaluator = evaluator_type(request.suite)(
                 request, policy, config, scenes, purpose="background"
@@ -76,14 +78,14 @@ class JobRunner:
             write_outputs(result, evaluator, out / RECORDS, video)
         write_json(out / SUMMARY, shareable(result.summary()))
 
-    def _request(self, name: str) -> Request:
+    def _make_request(self, name: str) -> Request:
         job = self.config.schedule[name]
         suite = job.suite_for(name)
         changes = {"threads": 1, "device": self.config.device, **job.overrides}
         flags: dict[str, Any] = {"maps": job.maps or None, "episodes": job.episodes}
         return Request.of(suite, overrides=changes, trust_code=True, **flags)
 
-    def _config(self, request: Request, policy: Policy) -> Config:
+    def _make_config(self, request: Request, policy: Policy) -> Config:
         """Give a job that names no maps the run's own, read or generated as the job says."""
         config = request.config_for(policy)
         if _names_maps(request):
@@ -91,8 +93,8 @@ class JobRunner:
         own = {name: getattr(self.config.maps, name) for name in ("train", "validation", "test")}
         return config.model_copy(update={"maps": config.maps.model_copy(update=own)})
 
-    def _validation(self, config: Config) -> Sequence[Scene]:
-        if config.env.id:
+    def _load_scenes(self, config: Config) -> Sequence[Scene]:
+        if not config.env.capabilities.takes_maps:
             return ()
         if config.maps not in self.validation_maps:
             self.validation_maps[config.maps] = validation_maps(config.maps)
