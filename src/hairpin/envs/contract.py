@@ -36,8 +36,10 @@ class Environment(Protocol):
     action_space: spaces.Space[Any]
     scenes: Sequence[Scene]
     capabilities: Capabilities
-    gaps: tuple[str, ...]
-    """Names the guesses that its episodes are judged by, on which no pass may rest."""
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """The guesses that its episodes are judged by, on which no pass may rest."""
 
     @property
     def simulator(self) -> Simulator | None:

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -140,7 +140,7 @@ class GymBatch:
             env.close()
 
     def make_buffers(self) -> Observation:
-        return dict(create_empty_array(self.observation_space, self.num_worlds))
+        return cast(Observation, create_empty_array(self.observation_space, self.num_worlds))
 
     def store(self, into: Observation, row: int, env: Env, obs: Any, info: Info) -> None:
         """Put an observation into a row of buffers, with the legal actions if there are any."""

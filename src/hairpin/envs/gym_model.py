@@ -25,9 +25,9 @@ from hairpin.envs.gym_batch import Env, GymBatch, make_gym_env
 from hairpin.envs.model import Transition
 from hairpin.errors import InputError
 
-_Maker = Callable[[np.random.Generator], Any]
 logger = logging.getLogger("hairpin")
 
+_Maker = Callable[[np.random.Generator], Any]
 _STEPS_A_ROUND, _MOST_ROUNDS, _MOST_SECONDS = 40, 50, 3.0
 _SLOW_COPY_SECONDS = 2e-3
 _STATE_REMEDY = (

@@ -93,7 +93,8 @@ def check_parity(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    pairs, memory = [], []
+    pairs = []
+    memory: list[Array] = []
     for obs, expected, active in steps:
         memory = memory or [np.zeros((len(active), policy.network.state_size), np.float32)]
         given = {**obs, MEMORY: memory[0]}
