@@ -1,11 +1,14 @@
 """Each preset has to learn: in a few seconds, it drives clearly better than it did untrained."""
 
+from functools import partial
+
 import pytest
 
 import hairpin
 
 QUIET = {"threads": 1, "background.mode": "off", "checkpoint.count": 1}
 QUIET |= {"trackers.report": False, "trackers.tensorboard": False}
+FROZEN = {"ppo.learning_rate": 1e-12, "imitate.learning_rate": 1e-12}
 RACING = {"maps.generated": 8, "maps.generated_validation": 4, "sim.race.ticks": 400}
 RACING |= {"sim.sensor": "vector", "validation.screen": 32, "validation.episodes": 32}
 TRAFFIC = {"maps.generated": 8, "maps.generated_validation": 4, "training.variants": []}
@@ -15,9 +18,10 @@ TRAFFIC |= {"ppo.worlds": 32, "ppo.minibatch": 512}
 
 def measure_gains(folder, preset, steps, settings, **options):
     """Both runs start from the same weights, and are validated in the same unseen episodes."""
-    options["overrides"] = QUIET | settings
-    before = hairpin.train(preset, out=folder / "untrained", steps=1, **options).validation
-    after = hairpin.train(preset, out=folder / "trained", steps=steps, **options).validation
+    settings = QUIET | settings
+    train = partial(hairpin.train, preset, **options)
+    before = train(out=folder / "untrained", steps=1, overrides=settings | FROZEN).validation
+    after = train(out=folder / "trained", steps=steps, overrides=settings).validation
     return {name: after[name] - before[name] for name in before}
 
 

@@ -239,7 +239,7 @@ def test_with_no_usable_state_nothing_is_lost(tmp_path, content):
 
 
 def test_a_damaged_line_of_metrics_does_not_stop_resuming(tmp_path, finished, caplog):
-    train(tmp_path, on_progress=interrupt_at(192))
+    train(tmp_path, overrides={"trackers.tensorboard": True}, on_progress=interrupt_at(192))
     with (tmp_path / "metrics.jsonl").open("r+b") as file:
         file.write(bytes(20))
     assert hairpin.resume(tmp_path).weights_sha256 == finished.weights_sha256

@@ -168,7 +168,8 @@ class PPO(Learner):
         if self.group.size > 1:
             parts = [values, *(x.grad for x in self.network.parameters() if x.grad is not None)]
             means = self.group.mean(torch.cat([each.flatten() for each in parts]), size)
-            for part, mean in zip(parts, means.split([x.numel() for x in parts]), strict=True):
+            sizes = [each.numel() for each in parts]
+            for part, mean in zip(parts, torch.split(means, sizes), strict=True):
                 part.copy_(mean.view(part.shape))
         clip_gradient(self.optimiser, values.sum(), self.settings.max_grad_norm)
         return dict(zip(terms, values.tolist(), strict=True))

@@ -128,6 +128,8 @@ class SampledSimulator:
 
     capabilities = SIMULATOR
     gaps: tuple[str, ...] = ()
+    simulator: Simulator
+    """Runs the present pool."""
 
     def __init__(self, sampler: EpisodeSampler, make: Callable[..., Simulator]) -> None:
         """`make(scenes, seed=, slots=)` builds the simulator of each pool."""

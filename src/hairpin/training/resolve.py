@@ -47,9 +47,10 @@ def resolve_config(
 def load_warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
     if config.warm_start is None:
         return None
-    policy = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
-    if not isinstance(policy, NetworkPolicy):
+    if "builtin:" in config.warm_start:  # by now it has been made an absolute path
         raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
+    policy = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
+    assert isinstance(policy, NetworkPolicy)
     return policy
 
 
