@@ -125,7 +125,7 @@ def unpacked(settings: Mapping[str, Any], file: Path, section: str = "") -> dict
     if not withheld(tree):
         return tree
     for private in _private_settings(file.resolve(), str(settings.get(_ORIGIN))):
-        tree = _restored(tree, private.get(section, private))
+        tree = restore_private(tree, private.get(section, private))
 
     def found(text: str) -> str:
         name = text.removeprefix(f"{FOLDER}/")
@@ -159,11 +159,14 @@ def _note(origin: str) -> Path:
     return cache_folder() / "paths" / f"{origin}.json"
 
 
-def _restored(shared: Any, private: Any, name: str = "") -> Any:
+def restore_private(shared: Any, private: Any, name: str = "") -> Any:
+    """Put back each part of `private` that `shared` holds in its shareable form."""
     if shareable({name: private}) == {name: shared}:
         return private
     if isinstance(shared, dict) and isinstance(private, dict):
-        return {k: _restored(x, private[k], k) if k in private else x for k, x in shared.items()}
+        return {
+            k: restore_private(x, private[k], k) if k in private else x for k, x in shared.items()
+        }
     return shared
 
 

@@ -172,7 +172,7 @@ def test_more_workers_at_a_resume_share_the_cores_out_again(tmp_path, monkeypatc
 
     run = hairpin.train("race", out=tmp_path, steps=1, overrides=SMALL | {"threads": 8}).run
     monkeypatch.setattr(joining, "available_cores", lambda: 8)
-    monkeypatch.setattr(launch, "_assembled", tell_threads)
+    monkeypatch.setattr(launch, "_build_trainer", tell_threads)
     for workers, threads in [(None, 8), (4, 2)]:
         with pytest.raises(InputError, match=f"{threads} each"):
             hairpin.resume(run, workers=workers)

@@ -3,8 +3,8 @@
 import json
 import re
 import subprocess
-import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
@@ -12,6 +12,7 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
+from hairpin.distributed.process import start_python
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.sweep_folder import SweepFolder
 from hairpin.sweeps.definition import define_sweep
@@ -36,17 +37,14 @@ TINY = {"steps": 192, "seeds": 1, "leaders": 1}
 @pytest.fixture
 def start():
     """Starts the command, which is killed if it is still there when the test ends."""
-    started = []
 
     def start(file):
-        command = [sys.executable, "-m", "hairpin", "sweep", str(file), "--json"]
-        started.append(subprocess.Popen(command, stdout=subprocess.PIPE))
-        return started[-1]
+        code = f"from hairpin.cli import main; main(['sweep', '{file}', '--json'])"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return stack.enter_context(start_python(["-c", code], **pipes))
 
-    yield start
-    for process in started:
-        with process:
-            process.kill()
+    with ExitStack() as stack:
+        yield start
 
 
 def run(file, name, params, early=False, trust_code=True):
@@ -124,7 +122,7 @@ def test_two_processes_share_a_sweep_and_repeat_nothing(sweep_file, start):
     file = sweep_file(scales, config, prune=False, **TINY)
     other = start(file)
     trials = hairpin.sweep(file).trials
-    theirs = json.loads(other.communicate()[0])["trials"]
+    theirs = json.loads(other.stdout.read())["trials"]
     assert [(x["params"], x["value"]) for x in theirs] == [
         (x["params"], x["value"]) for x in trials
     ]

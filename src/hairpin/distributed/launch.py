@@ -142,9 +142,10 @@ def _batch_scheduling() -> Iterator[None]:
 
 
 def _open_torchrun_store() -> dist.Store:
-    """The store can outlive a restart, and gloo would then dial the addresses of dead workers.
+    """Open torchrun's store under a prefix that is new for this attempt.
 
-    So each rank leaves a word of its own, and waits to be answered with this attempt's name.
+    The store can outlive a restart, and gloo would then dial the addresses of dead workers. So each
+    rank leaves a word of its own, and waits to be answered with the attempt's name.
     """
     store, rank, size = next(dist.rendezvous("env://"))
     word = attempt = os.urandom(8).hex()

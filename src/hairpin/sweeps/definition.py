@@ -15,7 +15,7 @@ from hairpin.config.schema import Config
 from hairpin.config.trust import named_code
 from hairpin.errors import DamagedError, InputError
 from hairpin.formats import FORMAT
-from hairpin.sharing import shareable, withheld, without_secrets
+from hairpin.sharing import restore_private, shareable, withheld, without_secrets
 from hairpin.sweeps.plan import Plan
 from hairpin.sweeps.space import dump_parameters, label_choices
 
@@ -105,18 +105,9 @@ def _find_user_changes(
 
 
 def _restore_config(plan: Plan, begun: Tree) -> Config:
-    def restore(before: Any, shared: Any, private: Any) -> Any:
-        if before == shared:
-            return private
-        if not (isinstance(before, dict) and isinstance(shared, dict)):
-            return before
-        return {k: restore(x, shared.get(k), private.get(k)) for k, x in before.items()}
-
-    now, rest = (
-        _dump_scored(plan.unswept),
-        plan.unswept.model_dump(mode="json", include=_UNSCORED),
-    )
-    return apply_overrides(overlay(restore(begun, shareable(now), now), rest), {})
+    """Build the config that the sweep began with, but with today's secrets and unscored keys."""
+    unscored = plan.unswept.model_dump(mode="json", include=_UNSCORED)
+    return apply_overrides(overlay(restore_private(begun, plan.unswept_tree), unscored), {})
 
 
 def _dump_scored(config: Config) -> Tree:

@@ -106,10 +106,9 @@ def compare_runs(
             RunFolder(each).check_trust(trusted)
     config, champion = apply_overrides(unswept, {}), RunFolder(winners[0])
     options: dict[str, Any] = {"trust_code": True, "on_progress": report_progress}
-    address = (
-        config.env.id if is_address(config.env.id) else None
-    )  # which no run may choose by itself
-    if config.remote.take_over:  # nor this
+    # No run may choose a host by itself, nor take a simulator over.
+    address = config.env.id if is_address(config.env.id) else None
+    if config.remote.take_over:
         options["overrides"] = {"remote.take_over": True}
     comparison = compare(baselines, winners, env=address, **options) if baselines else None
     summary = (comparison.b[0] if comparison else _evaluate_alone(champion, config)).summary()
