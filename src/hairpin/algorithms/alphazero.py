@@ -109,7 +109,7 @@ class AlphaZero(Learner):
             obs, agents = self.monitor.last.obs, np.flatnonzero(self.monitor.last.active)
             found = self._search(agents)
             row = {f"obs/{key}": obs[key][agents] for key in self.policy.observation_space}
-            row["weights"] = found.conclusion.weights.astype(np.float32)
+            row["weights"] = found.summary.weights.astype(np.float32)
             if self.searcher.drawn:
                 row |= {"samples": found.samples, "drawn_log_probs": -found.root.surprise}
             rows.append({name: torch.from_numpy(values) for name, values in row.items()})
@@ -130,7 +130,7 @@ class AlphaZero(Learner):
 
         An episode that begins meanwhile gets the rest of the action, unrecorded.
         """
-        search, monitor, edges = self.searcher.settings, self.monitor, found.conclusion
+        search, monitor, edges = self.searcher.settings, self.monitor, found.summary
         active, actions = monitor.last.active.copy(), monitor.expand(found.action)
         (reward, value, final_value), running = np.zeros((3, len(active))), active.copy()
         bonus = search.temperature * (found.root.prior * found.root.surprise).sum(axis=1)

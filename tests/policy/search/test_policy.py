@@ -108,7 +108,7 @@ def test_the_soft_value_of_continuous_actions_is_the_integral_that_defines_it():
     found = policy.searcher.search(env.reset().obs, np.zeros((16, 0), "f4"), np.arange(16))
     # exp(-distance^2 / t) is a Gaussian nearly within the box, which is 5 units to each of ours.
     exact = temperature * 3 * np.log(np.sqrt(np.pi * temperature) / 5)
-    assert found.conclusion.value.mean() == pytest.approx(exact, abs=0.6)
+    assert found.summary.value.mean() == pytest.approx(exact, abs=0.6)
 
 
 def test_search_cannot_foresee_a_toss():

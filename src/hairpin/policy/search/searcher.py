@@ -31,7 +31,7 @@ class SearchResult(NamedTuple):
     samples: Array
     """[agents, width, ...] the root's actions, in the units of the network's distribution."""
     root: Priors
-    conclusion: Summary
+    summary: Summary
 
 
 class Searcher:
@@ -51,7 +51,7 @@ class Searcher:
         self.drawn = not isinstance(space, spaces.Discrete)
         self.width = count_draws(settings) if self.drawn else spaces.flatdim(space)
         self.discount = settings.gamma**settings.repeat  # of a decision
-        self.forest = Trees(self.most_trees, self.width, self.drawn, settings, self.discount)
+        self.trees = Trees(self.most_trees, self.width, self.drawn, settings, self.discount)
         nodes, shape = (self.most_trees, settings.simulations + 1), space.shape or ()
         self.edge_actions = np.zeros((*nodes, self.width, *shape), space.dtype)
         self.usual_actions = np.zeros((*nodes, self.slots, *shape), space.dtype)
@@ -86,9 +86,9 @@ class Searcher:
         states = np.empty((self.settings.simulations + 1, *roots.shape), roots.dtype)
         states[0] = roots
         root, samples = self._expand(everyone, 0, obs, memory, active, explore)
-        self.forest.start(root, RowRandom(self.keys[:, 0, _EXPLORING]) if explore else None)
+        self.trees.start(root, RowRandom(self.keys[:, 0, _EXPLORING]) if explore else None)
         for new in range(1, len(states)):
-            trees, nodes, edges = self.forest.descend()
+            trees, nodes, edges = self.trees.descend()
             if not len(trees):
                 continue
             own = np.arange(len(trees)) * self.slots + self.own[trees]
@@ -101,8 +101,8 @@ class Searcher:
             states[new, trees] = after.states
             memory = self.memories[trees, nodes].reshape(len(actions), self.policy.state_size)
             leaf, _ = self._expand(trees, new, after.obs, memory, after.active)
-            self.forest.attach(after.reward[own], after.terminated[own], after.truncated[own], leaf)
-        summary = self.forest.summarise()
+            self.trees.attach(after.reward[own], after.terminated[own], after.truncated[own], leaf)
+        summary = self.trees.summarise()
         return SearchResult(self.edge_actions[everyone, 0, summary.choice], samples, root, summary)
 
     def _expand(
