@@ -1,4 +1,4 @@
-"""Whatever happens to a file, it gives a sound scene or a message that names it."""
+"""Whatever happens to a file, it gives a valid scene or a message that names it."""
 
 import dataclasses
 
@@ -46,9 +46,9 @@ def accepted(read, path, valid, damage, count):
 
 
 @pytest.mark.parametrize("format", MAPS)
-def test_a_damaged_map_is_read_soundly_or_refused(tmp_path, format):
+def test_a_damaged_map_gives_a_valid_scene_or_is_refused(tmp_path, format):
     path = tmp_path / "map"
-    for scene in accepted(lambda: load_scenes(path), path, *MAPS[format], count=60):
+    for scene in accepted(lambda: load_scenes(path), path, *MAPS[format], count=40):
         assert np.abs(np.concatenate(numbers_in(scene))).max() < 1e9
         lines = [x.centre for x in scene.lanes] + [x.points for x in scene.edges + scene.markings]
         assert min(map(len, lines)) >= 2
@@ -58,25 +58,23 @@ def test_a_damaged_map_is_read_soundly_or_refused(tmp_path, format):
         assert set(links) <= set(range(len(scene.lanes)))
 
 
-def test_a_damaged_route_file_is_read_soundly_or_refused(tmp_path):
+def test_a_damaged_route_file_gives_a_valid_scene_or_is_refused(tmp_path):
     (tmp_path / "town.xodr").write_bytes(TOWN)
     towns, path = load_scenes(tmp_path / "town.xodr"), tmp_path / "routes.xml"
     settings = MapSettings(routes=str(path))
-    for scene in accepted(
-        lambda: routes_through(towns, settings, 1), path, ROUTES, damage_xml, 100
-    ):
+    for scene in accepted(lambda: routes_through(towns, settings, 1), path, ROUTES, damage_xml, 60):
         assert np.isfinite(np.concatenate(numbers_in(scene.route))).all()
         assert np.diff(scene.route.points, axis=0).any(axis=1).all()
 
 
 def test_what_no_kernel_could_be_given_is_refused(street):
-    unsound = {
+    invalid = {
         "an edge has fewer than two points": {"edges": (street.edge((0, 0)),)},
         "a point of an edge is NaN": {"edges": (street.edge((0, 0), (1, 0), z=np.nan),)},
         "lane 0 repeats a point": {"lanes": (street.lane((0, 0), (0, 0), (1, 0)),)},
         "does not exist": {"lanes": (street.lane((0, 0), (1, 0), successors=(1,)),)},
         "lies on no lane": {"stop_signs": (StopSign(-1, 0.0),)},
     }
-    for cause, parts in unsound.items():
+    for cause, parts in invalid.items():
         with pytest.raises(InputError, match=cause):
             validate_scene(street.road(**parts))

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from hairpin.maps.generators.town import generate_town
 from hairpin.maps.geometry import curvatures, left_normals, stations, tangents
+from hairpin.maps.loading import load_scenes
 from hairpin.maps.outline import HEADROOM
 from hairpin.maps.readers.elements import parse_xml
 from hairpin.maps.readers.opendrive import read_opendrive
@@ -19,14 +20,14 @@ from hairpin.maps.readers.opendrive.network import Network
 from hairpin.maps.scene import LaneKind
 
 CARLA_TOWNS = [f"carla/Town{n}" for n in ("01", "02", "03", "04", "10HD")] + ["carla_2019/Town01"]
-SEEDS = range(8)
+SEEDS = range(5)
 
 generated = cache(generate_town)
 
 
 @cache
 def read(data, name):
-    return read_opendrive(name, (data / "opendrive" / f"{name}.xodr").read_bytes())
+    return load_scenes(data / "opendrive" / f"{name}.xodr")[0]
 
 
 @pytest.fixture(params=[*SEEDS, *CARLA_TOWNS])

@@ -110,7 +110,7 @@ def varint(value):
 
 def message(*fields):
     """Protobuf wire format for (number, value) pairs. A value's Python type picks its encoding."""
-    content = b""
+    content = bytearray()
     for number, value in fields:
         if isinstance(value, bytes):
             content += varint(number << 3 | 2) + varint(len(value)) + value
@@ -120,7 +120,7 @@ def message(*fields):
             content += varint(number << 3 | 1) + struct.pack("<d", value)
         else:
             content += varint(number << 3) + varint(value)
-    return content
+    return bytes(content)
 
 
 def scenario(name=b"abc123", roads=ROADS, object_type=1, lights=(1, 0, 6)):

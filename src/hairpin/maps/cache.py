@@ -83,12 +83,10 @@ def index_file(
     # A name that is not valid Unicode could be neither printed nor written to JSON.
     stem = unzipped.stem.encode(errors="replace").decode()
     summaries, problems = orjson.loads(listing)
-    refs = [
-        SceneRef(
-            name or stem, fingerprint, is_track, tuple(notices), *rest, path.absolute(), settings
-        )
-        for name, fingerprint, is_track, notices, *rest in summaries
-    ]
+    refs = []
+    for name, fingerprint, is_track, notices, shape, surroundings, identity in summaries:
+        facts = name or stem, fingerprint, is_track, tuple(notices), shape, surroundings
+        refs.append(SceneRef(*facts, identity, path.absolute(), settings))
     return refs, problems
 
 

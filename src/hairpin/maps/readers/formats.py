@@ -31,7 +31,11 @@ _FOREIGN = {
 
 
 class Reader(Protocol):
-    """A reader is a module with these two functions."""
+    """A reader is a module with these two functions.
+
+    The cache knows a file by its own bytes. For a reader that opens other files beside
+    `file.path`, `maps.cache` has to make those part of the key.
+    """
 
     def recognises(self, file: MapFile) -> bool:
         """Tell whether the file is of this format, even if it is damaged."""

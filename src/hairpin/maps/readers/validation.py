@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.maps.scene import Lane, Log, Scene
+from hairpin.maps.scene import Lane, Log, Scene, Signal, StopSign
 
 LARGEST_NUMBER = 1e9  # beyond which no arithmetic on coordinates can be trusted
 
@@ -96,9 +96,9 @@ def validate_scene(scene: Scene) -> Scene:
     }
     places = [_check_lines(alike, what) for what, alike in lines.items() if alike]
     _check_lanes(scene.lanes)
-    for line in [*scene.signals, *scene.stop_signs]:
-        if not (0 <= line.lane < len(scene.lanes) and np.isfinite(line.station)):
-            raise InputError("a stop line lies on no lane")
+    stops: list[Signal | StopSign] = [*scene.signals, *scene.stop_signs]
+    if not all(0 <= stop.lane < len(scene.lanes) and np.isfinite(stop.station) for stop in stops):
+        raise InputError("a stop line lies on no lane")
     if scene.log is not None:
         places += _check_log(scene.log)
     # Kernels work in float32, which at this distance from a scene's origin still tells 2 cm.

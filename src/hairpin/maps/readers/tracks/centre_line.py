@@ -80,7 +80,8 @@ def read(file: MapFile) -> Iterator[Scene]:
 
 def _check_rows(table: Table, columns: dict[str, Column]) -> None:
     # A first row with a bad value looks like a title, and must not be dropped as one.
-    places = [columns[axis].index for axis in "xy" if axis in columns] if columns else [0, 1]
+    axes = columns.keys() & {"x", "y", "longitude", "latitude"}
+    places = [columns[axis].index for axis in axes] if columns else [0, 1]
     for line in table.preamble if table.header else table.preamble[-1:]:
         cells = [] if is_comment(line) else split(line, table.delimiter)
         values = [cells[place] for place in places if place < len(cells)]

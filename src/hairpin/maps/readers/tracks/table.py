@@ -229,7 +229,8 @@ def _parse_number(line: int, cell: str, pattern: re.Pattern[str]) -> float:
     raise InputError(f"line {line}: {cell[:40]!r} is not a finite number")
 
 
-class Column(NamedTuple):
+@dataclass(frozen=True)
+class Column:
     index: int
     factor: float = 1.0  # to metres or degrees
 

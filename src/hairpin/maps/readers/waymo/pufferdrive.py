@@ -168,7 +168,7 @@ def read(file: MapFile) -> Iterator[Scene]:
 
 
 def _layouts() -> Iterator[Callable[[_Words], Scene]]:
-    prefixes = ("type", "points"), ("type", "id", "points"), ("map", "type", "id", "points")
+    prefixes = [("type", "points"), ("type", "id", "points"), ("map", "type", "id", "points")]
     for prefix in prefixes:
         yield partial(_read_entities, ("objects",), prefix)
     for actions, start in product((0, 2, 5), ((), ("scenario_id",))):

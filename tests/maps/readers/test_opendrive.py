@@ -9,7 +9,7 @@ from hairpin.errors import InputError
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.scene import LaneKind, MarkingKind
 
-from .opendrive_writers import (
+from ..opendrive_writers import (
     LIGHT,
     ONE_WAY,
     TWO_WAY,

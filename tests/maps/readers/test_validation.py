@@ -11,9 +11,9 @@ import numpy as np
 
 from hairpin.maps.readers.validation import Limit
 
-from .opendrive_writers import document, road
-from .track_writers import npy
-from .waymo_writers import message, scenario, scene_json, tfrecord
+from ..opendrive_writers import document, road
+from ..track_writers import npy
+from ..waymo_writers import message, scenario, scene_json, tfrecord
 
 READ_UNDER_A_CAP = """
 import json, sys
@@ -154,6 +154,6 @@ def test_a_file_past_any_limit_is_refused_under_a_memory_cap(tmp_path, monkeypat
 
 
 def test_the_manual_lists_every_limit():
-    manual = (Path(__file__).parents[2] / "docs" / "maps.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "maps.md").read_text(encoding="utf-8")
     rows = ["{:,} {}".format(*limit.value) for limit in Limit]
     assert [row for row in rows if row not in manual.replace("`", "")] == []

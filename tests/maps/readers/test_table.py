@@ -5,7 +5,7 @@ import pytest
 
 from hairpin.errors import InputError
 
-from .track_writers import degrees, ellipse, lines_of, table
+from ..track_writers import degrees, ellipse, lines_of, table
 
 LAP = ellipse(200, 120, 120)
 SMALL = ellipse(6, 3, 120)

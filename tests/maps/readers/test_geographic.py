@@ -9,7 +9,7 @@ import pytest
 
 from hairpin.errors import InputError
 
-from .track_writers import degrees, ellipse, gpx, kml
+from ..track_writers import degrees, ellipse, gpx, kml
 
 LAP = ellipse(200, 120, 120)
 RING = np.vstack([LAP, LAP[:1]])

@@ -7,7 +7,7 @@ import pytest
 from hairpin.errors import InputError
 from hairpin.maps.loading import load_scenes
 
-from .track_writers import HEADER, ellipse, npy, table
+from ..track_writers import HEADER, ellipse, npy, table
 
 
 def each_line(text, change):
@@ -64,6 +64,7 @@ REFUSALS = [
     ("x\ty\n" + "1,000\t2,000\n" * 5, "decimals or thousands"),
     (table(ellipse()).replace("1500.0000", "", 1), "lacks a number for x or y"),
     (table(ellipse(), header="x,y").replace("1500.0000", "?", 1), "lacks a number for x or y"),
+    (table(ellipse() / 1e5, header="lon,lat").replace("0.0150", "?", 1), "lacks a number"),
     (table(ellipse(), header="time,volts"), "no x and y columns"),
     (table(ellipse(), 5, header="x,y,x"), "more than one column for x"),
     (table(ellipse(), 5, header="x,y,w_tr_left_m"), "only one side"),

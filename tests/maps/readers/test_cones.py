@@ -9,7 +9,7 @@ import yaml
 from hairpin.errors import InputError
 from hairpin.maps.geometry import left_normals, stations
 
-from .track_writers import cone_rows, ellipse, lines_of
+from ..track_writers import cone_rows, ellipse, lines_of
 
 RING = cone_rows(ellipse(30, 30, 16))
 SIDES = {"blue": "left", "yellow": "right"}

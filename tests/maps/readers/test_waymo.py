@@ -10,7 +10,7 @@ from hairpin.maps.cache import encode_scene
 from hairpin.maps.loading import load_scenes
 from hairpin.maps.scene import AgentKind, LaneKind, Light, MarkingKind
 
-from .waymo_writers import (
+from ..waymo_writers import (
     HEADING,
     ROADS,
     VALID,

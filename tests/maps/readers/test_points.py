@@ -9,7 +9,7 @@ import hairpin
 from hairpin.errors import InputError
 from hairpin.maps.geometry import turns
 
-from .track_writers import table
+from ..track_writers import table
 
 RNG = np.random.default_rng(0)
 LAP = 2 * np.pi * 200
