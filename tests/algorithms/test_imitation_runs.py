@@ -14,7 +14,7 @@ import hairpin
 from hairpin import InputError
 from hairpin.cli import main
 from hairpin.maps import sets
-from hairpin.maps.generated import Generated
+from hairpin.maps.sets import Generated
 from hairpin.policy.checkpoint import save_checkpoint
 from hairpin.policy.network import weights_sha256
 from hairpin.report.write import write_report

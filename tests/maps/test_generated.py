@@ -4,8 +4,7 @@ import pytest
 import hairpin
 from hairpin.config.maps import MapSettings
 from hairpin.maps import collection
-from hairpin.maps.generated import Generated
-from hairpin.maps.sets import fingerprints, split_maps, training_maps, unseen_maps
+from hairpin.maps.sets import Generated, fingerprints, split_maps, training_maps, unseen_maps
 
 
 def observations(setup, maps=None, **changes):

@@ -4,13 +4,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from hairpin.config.maps import MOST_GENERATED, MapSettings
+import numpy as np
+import orjson
+
+from hairpin.config.maps import MOST_GENERATED, GeneratorName, MapSettings
 from hairpin.formats import map_fingerprint
-from hairpin.maps.cache import SceneRef
-from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of
-from hairpin.maps.generated import Generated
+from hairpin.maps.cache import CACHE, SceneRef
+from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
+from hairpin.maps.generators.log import generate_log
+from hairpin.maps.generators.town import generate_town
+from hairpin.maps.generators.track import generate_donkey_track, generate_track
 from hairpin.maps.loading import index_scenes, mark_variant, tell_apart
 from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
@@ -20,6 +26,45 @@ _FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, MOST_GENERATED, 2 * MOST_GE
 _VALIDATION_SHARE, _MOST_HELD_OUT = 0.1, 256
 _FEWEST_TO_SPLIT, _FEWEST_IN_FORMAT_1 = 3, 5  # maps, for validation to have its own
 _NOTICES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A generated map is made only when needed. The cache remembers its name and fingerprint."""
+
+    generator: GeneratorName
+    seed: int
+    cones: int
+
+    @property
+    def name(self) -> str:
+        return self._name_and_fingerprint[0]
+
+    @property
+    def fingerprint(self) -> str:
+        return self._name_and_fingerprint[1]
+
+    @property
+    def is_track(self) -> bool:
+        return self.generator in ("tracks", "donkey")
+
+    @property
+    def identity(self) -> str:
+        # NumPy may change its random streams from one version to the next.
+        return f"{CACHE.version}-{np.__version__}-{self.generator}-{self.seed}-{self.cones}"
+
+    def load(self) -> Scene:
+        if self.is_track:
+            generate = generate_track if self.generator == "tracks" else generate_donkey_track
+            return generate(self.seed, cones=self.cones)
+        return generate_town(self.seed) if self.generator == "towns" else generate_log(self.seed)
+
+    @cached_property
+    def _name_and_fingerprint(self) -> list[str]:
+        if (stored := CACHE.read(self.identity)) is None:
+            scene = loaded(self)
+            CACHE.write(self.identity, stored := orjson.dumps([scene.name, scene.fingerprint]))
+        return list(orjson.loads(stored))
 
 
 @dataclass(frozen=True)
