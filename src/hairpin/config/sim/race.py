@@ -46,11 +46,12 @@ class CarRandomisation(Settings):
 
 class RaceSettings(Settings):
     cars: int = Field(1, ge=1, le=64)
-    """Cars on each track. One that fails leaves, and all restart when the last has finished."""
+    """How many cars share a track. One that fails leaves, and all restart when the last has
+    ended."""
     ticks: int = Field(2000, ge=1, le=10**9)
-    """Length of an episode."""
+    """The length of an episode, in ticks."""
     tick_rate: float = Field(20.0, ge=1, le=1000)
-    """Ticks a second."""
+    """How many ticks make a second."""
     start: Literal["anywhere", "line"] = "anywhere"
     """Cars start at rest: at a random place, a little askew, or squarely on the start line."""
     start_draws: int = Field(1, ge=1, le=100)

@@ -12,26 +12,26 @@ SensorName = Literal["camera", "lidar", "vector", "points", "birdview"]
 
 
 class CameraRandomisation(Settings):
-    """All but the last two are the share of episodes in which that aspect is drawn afresh."""
-
     colours: float = Field(0.0, ge=0, le=1)
-    """Of road, paint, ground, barriers, trees and sky. Often the road is just paint on a floor."""
+    """The share of episodes with random colours. Often the road is just paint on a floor."""
     textures: float = Field(0.0, ge=0, le=1)
-    """Grit, stains, tiles or planks, on the road and beside it."""
+    """The share of episodes with grit, stains, tiles or planks, on the road and beside it."""
     light: float = Field(0.0, ge=0, le=1)
-    """Exposure, tint and veiling glare."""
+    """The share of episodes with random exposure, tint and veiling glare."""
     shadows: float = Field(0.0, ge=0, le=1)
-    """Dapples or bars of shade, or patches of sunlight."""
+    """The share of episodes with dapples or bars of shade, or patches of sunlight."""
     scenery: float = Field(0.0, ge=0, le=1)
-    """A track's barriers, fences, trees, cones, clutter and skyline. None of it changes contact."""
+    """The share of episodes with random barriers, fences, trees, cones, clutter and skyline on a
+    track. None of it changes contact."""
     markings: float = Field(0.0, ge=0, le=1)
-    """A track's centre line, the width of its edge lines, and its kerbs."""
+    """The share of episodes with a random centre line, edge lines and kerbs on a track."""
     blur: float = Field(0.0, ge=0, le=1)
-    """With a deviation of up to a pixel down the frame, and nearly two across it."""
+    """The share of episodes with blur, whose deviation is up to a pixel down and nearly two
+    across."""
     mounting: float = Field(0.0, ge=0, le=0.5)
-    """Largest error of the camera's place, as a share of its height. Half as much, of its zoom."""
+    """The largest error of the camera's place, as a share of its height. Its zoom's is half."""
     aim: float = Field(0.0, ge=0, le=0.5)
-    """Largest error of its pitch and its yaw, in radians."""
+    """The largest error of its pitch and its yaw, in radians."""
 
 
 class FrameView(Settings):
@@ -48,29 +48,29 @@ class FrameView(Settings):
 
 class CameraSettings(Settings):
     height: int = Field(120, ge=1, le=4096)
-    """Pixels."""
+    """The frame's height, in pixels."""
     width: int = Field(160, ge=1, le=4096)
-    """Pixels."""
+    """The frame's width, in pixels."""
     field_of_view: float = Field(1.6, ge=0.1, le=3.0)
-    """From side to side, radians."""
+    """The angle from one side of the frame to the other, in radians."""
     mount_x: float = Field(0.0, ge=-100, le=100)
-    """Metres ahead of the car's centre."""
+    """How many metres the camera is ahead of the car's centre."""
     mount_y: float = Field(0.0, ge=-100, le=100)
-    """Metres to its left."""
+    """How many metres the camera is to the left of the car's centre."""
     mount_z: float = Field(2.2, gt=0, le=100)
-    """Metres above the road."""
+    """How many metres the camera is above the road."""
     pitch: float = Field(0.2, ge=-1.0, le=math.pi / 2)
-    """Radians below the horizontal."""
+    """How far the camera points below the horizontal, in radians."""
     yaw: float = Field(0.0, ge=-2 * math.pi, le=2 * math.pi)
-    """Radians to the left."""
+    """How far the camera points to the left, in radians."""
     crop_top: float = Field(0.35, ge=0, lt=1)
-    """Share of the frame's height that a policy ignores at the top."""
+    """The share of the frame's height that a policy ignores at the top."""
     crop_bottom: float = Field(0.25, ge=0, lt=1)
-    """The same at the bottom."""
+    """The share of the frame's height that a policy ignores at the bottom."""
     policy_height: int = Field(24, ge=1)
     """A policy averages whole blocks of pixels, to at least this many rows if it has them."""
     policy_width: int = Field(40, ge=1)
-    """The same for columns."""
+    """A policy averages whole blocks of pixels, to at least this many columns if it has them."""
     randomise: CameraRandomisation = CameraRandomisation()
 
     @model_validator(mode="after")
@@ -102,20 +102,22 @@ class CameraSettings(Settings):
 
 class LidarSettings(Settings):
     rays: int = Field(64, ge=1, le=4096)
-    """Spread evenly from right to left; ray `rays // 2` points ahead."""
+    """How many rays are spread evenly from right to left. Ray `rays // 2` points ahead."""
     field_of_view: float = Field(1.5 * math.pi, gt=0, le=2 * math.pi)
-    """Radians."""
+    """The angle that the rays span, in radians."""
     range: float = Field(80.0, gt=0, le=500)
-    """Metres. Readings are distances as a share of it, so 1 means that nothing was hit."""
+    """How many metres the rays reach. Readings are shares of it, so 1 means that nothing was
+    hit."""
 
 
 class PointsSettings(Settings):
     agents: int = Field(32, ge=1, le=256)
-    """The nearest other road users, nearest first."""
+    """How many other road users are listed, nearest first."""
     roads: int = Field(128, ge=1, le=4096)
-    """Pieces of lane, paint and edge up to 10 m long, taken in squares of 10 m from the nearest."""
+    """How many pieces of lane, paint and edge are listed. Each is up to 10 m long, and they are
+    taken in squares of 10 m from the nearest."""
     range: float = Field(50.0, gt=0, le=500)
-    """Metres. Positions are given as shares of it."""
+    """How many metres the sensor reaches. Positions are given as shares of it."""
 
 
 HISTORY_AT = 3
@@ -125,13 +127,14 @@ _Seconds = Annotated[float, Field(ge=0, le=10)]
 
 class BirdviewSettings(Settings):
     size: int = Field(48, ge=16, le=1024)
-    """Pixels on each side. Roach has 192."""
+    """The side of the view, in pixels. Roach has 192."""
     span: float = Field(38.4, ge=1, le=1000)
-    """Metres on each side."""
+    """The side of the view, in metres."""
     behind: float = Field(8.0, ge=0)
-    """Metres from the car's centre to the bottom."""
+    """How many metres lie between the car's centre and the bottom of the view."""
     history: tuple[_Seconds, ...] = Field((1.5, 1.0, 0.5, 0.0), min_length=1)
-    """Seconds ago. Each has a channel of vehicles, one of pedestrians and one of stop lines."""
+    """The moments shown, in seconds ago. Each has a channel of vehicles, pedestrians and stop
+    lines."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -28,9 +28,9 @@ class Term:
     """The upper end of the coefficient's default range, which starts at `low`. A term with an empty
     range is not observed."""
     measure: Callable[..., Array] | None
-    """This maps the report [agents] to one number for each agent. If it has a parameter `views`, it
-    is also given a `WorldView` and the agent's index in it for each row. It is None for a built-in
-    coefficient that acts on the simulation instead."""
+    """This maps the report [agents] to one number for each agent. If your own has a parameter
+    `views`, it is also given a `WorldView` and the agent's index in it for each row. It is None for
+    a built-in coefficient that acts on the simulation instead."""
     safe: Pin = "middle"
     bold: Pin = "middle"
 

@@ -45,17 +45,17 @@ class SpawnSettings(Settings):
     """How many vehicles are placed in each world, as a number or a range. Fewer are placed where
     there is no room."""
     cyclists: Counts = (0, 0)
-    """On bike lanes, or on the road where there are none."""
+    """How many cyclists are placed on bike lanes, or on the road where there are none."""
     pedestrians: Counts = (0, 0)
-    """On sidewalks, where there are any."""
+    """How many pedestrians are placed on sidewalks, where there are any."""
     length: Sizes = (3.6, 5.4)
-    """Of vehicles, metres."""
+    """The range of vehicles' lengths, in metres."""
     width: Sizes = (1.6, 2.1)
-    """Of vehicles, metres."""
+    """The range of vehicles' widths, in metres."""
     speed: float = Field(0.0, ge=0, le=2)
     """The highest starting speed, as a share of what the lane allows."""
     goal_distance: Sizes = (30.0, 150.0)
-    """Metres along the lanes."""
+    """The range of distances to a goal, in metres along the lanes."""
     routes: bool = True
     """Whether agents are told the way to their goal."""
 
@@ -74,11 +74,11 @@ class RouteSettings(Settings):
     """For the `routes` suite, where the policy drives one car and IDM drives these others."""
 
     vehicles: _Count = 48
-    """Fewer are placed where there is no room."""
+    """How many other vehicles are placed. Fewer are placed where there is no room."""
     pedestrians: _Count = 64
-    """On sidewalks, where there are any."""
+    """How many pedestrians are placed on sidewalks, where there are any."""
     seconds_per_metre: float = Field(0.8, gt=0, le=10**6)
-    """Of the route. With 5 s more, this is its time limit."""
+    """A route's time limit is this many seconds for each of its metres, and 5 s more."""
     blocked_seconds: float = Field(90.0, gt=0, le=10**6)
     """The longest that the car may stand still."""
 
@@ -87,11 +87,11 @@ class SignalSettings(Settings):
     """Timing of lights that have no log. Each junction starts at a random point of its cycle."""
 
     green: float = Field(7.0, gt=0)
-    """Seconds for each phase."""
+    """How many seconds each phase is green."""
     yellow: float = Field(3.0, ge=0)
-    """Seconds."""
+    """How many seconds each phase is yellow."""
     all_red: float = Field(1.0, ge=0)
-    """Seconds between one phase's yellow and the next one's green."""
+    """How many seconds lie between one phase's yellow and the next one's green."""
 
 
 class VarietySettings(Settings):
@@ -102,9 +102,9 @@ class VarietySettings(Settings):
     nudge: float = Field(0.0, ge=0, le=10)
     """Starting speeds and goals are changed at random. At 1, by up to 30 % and 1 m."""
     spawned_share: float = Field(0.0, ge=0, le=1)
-    """Of episodes in which spawned vehicles take the place of the controlled ones."""
+    """The share of episodes in which spawned vehicles take the place of the controlled ones."""
     mixed_share: float = Field(0.0, ge=0, le=1)
-    """Of the other episodes, in which half of the controlled agents are driven as `others` are."""
+    """The share of the other episodes in which half of the agents are driven as `others` are."""
 
 
 class TrafficSettings(Settings):
@@ -114,19 +114,19 @@ class TrafficSettings(Settings):
     """Whom the policy drives: vehicles or all agents that have somewhere to go, the recording car
     (or first spawned vehicle) alone, or everyone there at the start, parked and experts too."""
     most_controlled: int = Field(MOST_AGENTS, ge=1, le=MOST_AGENTS)
-    """In one world. Any beyond this are driven as `others` are."""
+    """The most agents that the policy drives in one world. Any more are driven as `others` are."""
     others: Literal["log", "idm"] = "log"
     """Logged vehicles replay, or follow their logged path by IDM. Spawned ones always use IDM."""
     start_step: int = Field(0, ge=0)
     """The step of the log at which episodes start. They last to its end."""
     ticks: int = Field(90, ge=1, le=10**9)
-    """Length of an episode of spawned agents, at 10 ticks a second."""
+    """The length of an episode of spawned agents, at 10 ticks a second."""
     at_goal: Literal["leave", "stop", "continue", "new_goal"] = "leave"
     """Leaving and stopping end an agent's episode. With endless new goals there is no success."""
     on_collision: Response = "remove"
     """Stopping and removal end an agent's episode. Any contact forfeits success."""
     on_offroad: Response = "remove"
-    """The same for a vehicle that touches a road edge."""
+    """What follows when a vehicle touches a road edge, with the same effects as `on_collision`."""
     dynamics: Literal["acceleration", "jerk"] = "acceleration"
     """Actions are steering and throttle, or the rates of change of the two accelerations."""
     discrete: (
@@ -134,7 +134,7 @@ class TrafficSettings(Settings):
     ) = None
     """Levels of steering and of throttle, for one discrete action in place of two continuous."""
     speed_limit: float | None = Field(None, gt=0)
-    """In m/s, for lanes that have a higher limit or none."""
+    """The speed limit in m/s for lanes that have a higher one or none."""
     spawn: SpawnSettings = SpawnSettings()
     route: RouteSettings = RouteSettings()
     signals: SignalSettings = SignalSettings()
