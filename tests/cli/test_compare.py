@@ -12,16 +12,16 @@ pytestmark = pytest.mark.usefixtures("runs")
 PILOTS = "--sim.sensor vector --sim.race.ticks 70 --episodes 12"
 
 
-def test_each_side_has_the_figures_that_eval_gives_it(command):
+def test_each_side_has_the_metrics_that_eval_gives_it(command):
     summary = command("compare vector lidar --episodes 5 --records both.jsonl --json")
     assert (summary["episodes"], summary["notes"]) == (5, [])
-    figure = summary["metrics"]["return"]
+    estimate = summary["metrics"]["return"]
     for side, run in ("a", "vector"), ("b", "lidar"):
         alone = hairpin.evaluate(run, episodes=5).metrics["return"].mean
-        assert figure[side] == pytest.approx(alone)
-    assert figure["difference"] == pytest.approx(figure["b"] - figure["a"])
-    assert figure["low"] < figure["difference"] < figure["high"]
-    assert 0 <= figure["p"] <= figure["p_holm"] <= 1
+        assert estimate[side] == pytest.approx(alone)
+    assert estimate["difference"] == pytest.approx(estimate["b"] - estimate["a"])
+    assert estimate["low"] < estimate["difference"] < estimate["high"]
+    assert 0 <= estimate["p"] <= estimate["p_holm"] <= 1
     a, b = (hairpin.read_records(f"both-{side}.jsonl") for side in "ab")
     assert [(r.seed, r.fingerprint) for r in a] == [(r.seed, r.fingerprint) for r in b]
 
@@ -74,8 +74,8 @@ def test_runs_that_disagree_widen_the_interval(command):
 
 
 def test_one_episode_leaves_the_interval_unbounded(command):
-    figure = command("compare vector lidar --episodes 1 --json")["metrics"]["return"]
-    assert (figure["low"], figure["high"], figure["p"]) == (None, None, 1)
+    estimate = command("compare vector lidar --episodes 1 --json")["metrics"]["return"]
+    assert (estimate["low"], estimate["high"], estimate["p"]) == (None, None, 1)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, c
     assert not list(Path().glob("*/evaluations"))
 
 
-def test_a_narrow_terminal_gets_every_figure_whole(command, monkeypatch):
+def test_a_narrow_terminal_gets_every_metric_whole(command, monkeypatch):
     wide = command("compare vector lidar")
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "60")

@@ -17,11 +17,11 @@ pytestmark = pytest.mark.usefixtures("runs")
 PILOT = "eval builtin:pure-pursuit --sim.sensor vector --sim.race.ticks 30"
 
 
-def test_json_has_the_figures_and_the_run_keeps_them(command):
+def test_json_has_the_metrics_and_the_run_stores_them(command):
     summary = command("eval vector --episodes 6 --maps.generated_test 3 --json")
     assert (summary["suite"], summary["episodes"], summary["maps"]) == ("unseen", 6, 3)
-    for figure in summary["metrics"].values():
-        assert figure["low"] <= figure["mean"] <= figure["high"]
+    for estimate in summary["metrics"].values():
+        assert estimate["low"] <= estimate["mean"] <= estimate["high"]
     assert (summary["seen_maps"], summary["notes"], summary["independent"]) == (0, [], "maps")
     assert (summary["verdict"]["outcome"], summary["verdict"]["required"]) == ("fail", False)
     returns = [each["metrics"]["return"]["mean"] for each in summary["per_map"]]
@@ -29,15 +29,15 @@ def test_json_has_the_figures_and_the_run_keeps_them(command):
     training = summary["training_maps"]
     assert (training["maps"], set(training["metrics"])) == (2, set(summary["metrics"]))
 
-    (kept,) = stored_evaluations("vector")
-    assert kept.summary == summary
-    assert (len(kept.records), kept.config.evaluation.episodes) == (6, 6)
-    assert [scene.name for scene in scenes_of(kept.records, kept.config)] == [
+    (stored,) = stored_evaluations("vector")
+    assert stored.summary == summary
+    assert (len(stored.records), stored.config.evaluation.episodes) == (6, 6)
+    assert [scene.name for scene in scenes_of(stored.records, stored.config)] == [
         each["name"] for each in summary["per_map"]
     ]
 
 
-def test_the_seed_decides_the_figures_and_the_worlds_do_not(command):
+def test_the_seed_decides_the_metrics_and_the_worlds_do_not(command):
     lines = "", "--evaluation.worlds 3", "--seed 1"
     first, same, other = (command(f"eval lidar --json {x}")["metrics"] for x in lines)
     assert first == same != other

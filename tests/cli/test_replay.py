@@ -38,7 +38,7 @@ def frames(path):
         return video.streams.video[0].frames
 
 
-def test_an_episode_of_the_latest_evaluation_is_filmed_whole(command):
+def test_an_episode_of_the_latest_evaluation_is_shown_whole(command):
     command(f"eval vector {BRIEF}")
     slow = "--sim.race.tick_rate 1 --sim.race.stall_seconds 60 --evaluation.max_steps 30"
     command(f"eval vector --evaluation.sampled true --seed 5 {slow}")
@@ -71,7 +71,7 @@ def test_records_replay_under_their_own_settings_and_no_others(command):
     assert "Reproduced exactly" in command(f"{line} --setup race {BRIEF}")
 
 
-def test_a_record_of_older_rules_says_that_it_differs_and_is_filmed(command):
+def test_a_record_of_older_rules_says_that_it_differs_and_is_shown(command):
     command(f"eval builtin:pure-pursuit {BRIEF} --episodes 1 --records old.jsonl")
     row, line = json.loads(Path("old.jsonl").read_text()), "replay old.jsonl --episode 0"
     del row["simulator"]

@@ -48,7 +48,7 @@ def use_scenes(monkeypatch):
 
 
 def means(summary):
-    return {name: figure["mean"] for name, figure in summary["metrics"].items()}
+    return {name: estimate["mean"] for name, estimate in summary["metrics"].items()}
 
 
 @pytest.mark.parametrize("run", ["town-run", "traffic-run"])
@@ -184,7 +184,7 @@ def test_rollouts_written_as_a_submission_score_the_same(command):
     assert summary["comparable"]
     scores = [means(each)["realism"] for each in summary["per_map"]]
     assert summary["deviations"]["realism"] == pytest.approx(np.std(scores, ddof=1))
-    assert all(figure["low"] >= 0 for figure in summary["metrics"].values())
+    assert all(estimate["low"] >= 0 for estimate in summary["metrics"].values())
     assert means(summary)["min_ade"] < means(summary)["ade"]
 
     line = "eval out/own.bin --suite wosac --maps.generated_test 3"

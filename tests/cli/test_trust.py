@@ -95,7 +95,7 @@ def test_code_that_an_environments_arguments_name_is_not_evaluated(command, name
     assert_refused(command, "eval cartpole")
 
 
-def test_code_that_only_a_kept_evaluation_names_is_found(command):
+def test_code_that_only_a_stored_evaluation_names_is_found(command):
     hairpin.evaluate("vector", episodes=1)
     edit_config(max(Path("vector").glob("evaluations/*/config.toml")), {"sim": TERM})
     assert_refused(command, "resume vector")

@@ -59,7 +59,7 @@ def test_a_world_that_a_comparison_imposes_is_an_override(command):
     assert summary["weights_sha256"]["b"] == [saved_weights_sha256(Path("vector/best.safetensors"))]
 
 
-def test_a_kept_summary_holds_no_folder(rings, tmp_path):
+def test_a_stored_summary_holds_no_folder(rings, tmp_path):
     rings("maps", 1)
     hairpin.evaluate(tmp_path / "vector", maps="maps")
     summary = stored_evaluations("vector")[-1].summary
@@ -166,16 +166,16 @@ def test_maps_with_one_centre_line_have_a_result_each(command):
     narrow, wide = result.per_map
     assert (result.maps, narrow.records[0].scene, wide.records[0].scene) == (2, "narrow", "wide")
     assert narrow.metrics["return"].mean != wide.metrics["return"].mean
-    kept = stored_evaluations("vector")[-1]
-    assert [scene.lanes[0].left_width[0] for scene in scenes_of(kept.records, kept.config)] == [
+    stored = stored_evaluations("vector")[-1]
+    assert [scene.lanes[0].left_width[0] for scene in scenes_of(stored.records, stored.config)] == [
         2,
         10,
     ]
 
-    alone = apply_overrides(kept.config, {"maps.test": "twins/narrow.csv"})
+    alone = apply_overrides(stored.config, {"maps.test": "twins/narrow.csv"})
     assert scenes_of(narrow.records, alone)[0].fingerprint == narrow.records[0].fingerprint
     unmarked = replace(narrow.records[0], fingerprint=base_fingerprint(narrow.records[0].map))
-    assert scenes_of([unmarked], kept.config)[0].lanes[0].left_width[0] == 2
+    assert scenes_of([unmarked], stored.config)[0].lanes[0].left_width[0] == 2
 
 
 @pytest.mark.parametrize(

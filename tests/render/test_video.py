@@ -24,6 +24,7 @@ from hairpin.render.canvas import ACCENT, BAD, TEXT, Canvas
 from hairpin.render.panel import Panel, describe_action
 from hairpin.render.video import Clip, choose_clips, render_driving
 from hairpin.runs.records import EpisodeRecord, Event
+from hairpin.sim.sensors.base import Sensor
 
 
 def record(episode, agent=0, success=True, events=(), steps=100):
@@ -39,13 +40,13 @@ def shoot(monkeypatch):
 
     def frames(sim, policy, episodes=1, keep=np.copy, **settings):
         def collect(path, made, rate):
-            kept.extend(keep(frame[..., :3]) for frame in made)
+            shown_frames.extend(keep(frame[..., :3]) for frame in made)
 
-        records, kept = run_episodes(sim, policy, assign(episodes, 1, 0, "test")), []
+        records, shown_frames = run_episodes(sim, policy, assign(episodes, 1, 0, "test")), []
         monkeypatch.setattr(videos, "write_video", collect)
         clips, video = choose_clips(records, 4), VideoSettings(**{"tile_width": 640, **settings})
         render_driving(None, clips, sim.scenes, sim.settings, video, policy)
-        return kept
+        return shown_frames
 
     return frames
 
@@ -155,6 +156,14 @@ def test_every_sensor_is_shown_in_both_tasks_and_views(street, rig, shoot, senso
         frame = shoot(sim, builtin_policy("stationary"), view=view, tile_width=500)[0]
         assert frame.shape == (282, 500, 3)
         assert len(np.unique(frame[20:100, 350:490].reshape(-1, 3), axis=0)) > 3
+
+
+def test_a_sensor_that_videos_do_not_know_is_shown(rig, shoot, monkeypatch):
+    sim = rig.sim(rig.circle(), sensor="lidar", race={"ticks": 2})
+    monkeypatch.setattr(type(sim.sensors[0]), "picture", Sensor.picture)
+    window = shoot(sim, builtin_policy("stationary"))[0][22:134, 441:631]
+    greys = window[np.ptp(window, axis=2) == 0]
+    assert len(np.unique(greys)) > 5
 
 
 def test_memory_does_not_grow_with_length(rig, shoot):

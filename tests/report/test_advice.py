@@ -22,7 +22,7 @@ def warnings(changes=(), summary=None, target_kl=None, distribution="gaussian"):
     return dict(advise(curves, config | {"algorithm": "ppo"}, summary))
 
 
-def figures(**metrics):
+def summary_of(**metrics):
     keys = "low", "mean", "high"
     return {"metrics": {name: dict(zip(keys, x, strict=True)) for name, x in metrics.items()}}
 
@@ -92,13 +92,13 @@ def test_a_flat_return_is_no_fault_in_a_policy_that_succeeds():
     ],
 )
 def test_a_gap_to_the_training_maps_has_to_exceed_chance(name, training, unseen, gap):
-    summary = figures(**{name: unseen}) | {"training_maps": figures(**{name: training})}
+    summary = summary_of(**{name: unseen}) | {"training_maps": summary_of(**{name: training})}
     assert list(warnings(summary=summary)) == ["It does worse on maps that it has not seen"] * gap
 
 
 def test_a_parked_policy_is_not_left_to_look_safe():
-    assert list(warnings(summary=figures(speed=(0.3, 0.4, 0.5)))) == ["It barely moves"]
-    assert warnings(summary=figures(speed=(7, 8, 9))) == {}
+    assert list(warnings(summary=summary_of(speed=(0.3, 0.4, 0.5)))) == ["It barely moves"]
+    assert warnings(summary=summary_of(speed=(7, 8, 9))) == {}
 
 
 def test_failed_background_jobs_are_counted():

@@ -15,9 +15,9 @@ def test_rows_are_sorted_and_the_later_figure_of_a_step_stands():
 def test_thinning_keeps_the_ends_and_the_spikes():
     values = np.zeros(50_000)
     values[[12_345, 40_001]] = 7, -3
-    steps, kept = downsample(Curve(np.arange(50_000.0), values))
+    steps, shown = downsample(Curve(np.arange(50_000.0), values))
     assert len(steps) <= MOST_POINTS
-    assert {(0, 0), (12_345, 7), (40_001, -3), (49_999, 0)} <= set(zip(steps, kept, strict=True))
+    assert {(0, 0), (12_345, 7), (40_001, -3), (49_999, 0)} <= set(zip(steps, shown, strict=True))
 
 
 def test_one_chart_overlays_all_runs_and_sources_of_a_quantity():

@@ -3,7 +3,6 @@ import pytest
 
 from hairpin.errors import InputError
 from hairpin.maps.scene import AgentKind, Light, Signal
-from hairpin.sim.world_view import WorldView
 
 
 def test_traffic_is_seen_in_the_maps_own_frame(street, rig):
@@ -12,7 +11,7 @@ def test_traffic_is_seen_in_the_maps_own_frame(street, rig):
     walker = street.agent(28, 4, kind=AgentKind.PEDESTRIAN, size=(1, 1, 2))
     sim = street.sim(street.logged(street.agent(20, speed=5), walker, on=road))
     rig.look(sim)
-    view = WorldView(sim.task, 0)
+    view = sim.view(0)
     users, lines, log = view.road_users(), view.stop_lines(), view.logged_path(0)
     assert view.scene is sim.scenes[0]
     np.testing.assert_allclose(users.positions[users.present], [(20, 0), (28, 4)], atol=1e-4)
@@ -31,11 +30,11 @@ def test_traffic_is_seen_in_the_maps_own_frame(street, rig):
 def test_a_racer_has_the_centre_line_for_a_route_and_no_goal(rig):
     sim = rig.sim(rig.circle(), race={"start": "line"})
     rig.look(sim)
-    view = WorldView(sim.task, 0)
+    view = sim.view(0)
     route = view.route(0, distance=40, points=5)
     np.testing.assert_allclose(view.road_users().positions, sim.poses()[:1, :2])
     np.testing.assert_allclose(np.hypot(*route.T), 50, atol=0.1)
     np.testing.assert_allclose(np.hypot(*np.diff(route, axis=0).T), 10, atol=1.1)
     assert (view.goal(0), view.logged_path(0), len(view.stop_lines().ends)) == (None, None, 0)
     with pytest.raises(InputError, match="world must be from 0"):
-        WorldView(sim.task, sim.num_worlds)
+        sim.view(sim.num_worlds)

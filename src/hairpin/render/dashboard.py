@@ -16,7 +16,6 @@ from hairpin.sim.sensors.base import Shapes
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 from hairpin.sim.traffic.state import FOLLOW_LOG
-from hairpin.sim.world_view import WorldView
 
 TILE_WIDTH = WIDTH + PANEL_WIDTH
 FAULTS = frozenset([*FAILURES, *INFRACTIONS])
@@ -48,7 +47,7 @@ class Dashboard:
         zoom: float,
     ) -> None:
         self.sim, self.record, self.agent = sim, record, world * sim.task.slots + record.agent
-        self.world = WorldView(sim.task, world)
+        self.world = sim.view(world)
         self.canvas, self.is_race = Canvas(WIDTH, HEIGHT, zoom), sim.settings.task == "race"
         self.view: Chase | Overhead
         if settings.view == "chase" or (settings.view == "auto" and self.is_race):

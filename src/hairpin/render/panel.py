@@ -27,7 +27,7 @@ _WIDEST = spaces.Box(-1, 1, (2,))
 
 
 class Choice(NamedTuple):
-    """A recorded action, set against the distribution that the policy had for it."""
+    """Sets a recorded action against the distribution that the policy had for it."""
 
     controls: Floats  # [2] steering and throttle, from -1 to 1
     densities: Floats | None = None  # [2, n] over even steps from -1 to 1, with a peak of 1

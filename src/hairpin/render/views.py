@@ -36,7 +36,7 @@ from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.sensors.surfaces import road_surfaces, zebra
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
-from hairpin.sim.world_view import Goal, LoggedPath, RoadUsers, WorldView
+from hairpin.sim.world_view import Goal, LoggedPath, RoadUsers
 
 _GROUND, _ROAD, _HUMAN = (44, 62, 54), "#424650", (232, 150, 255)
 _DARK_THEME = {"lane sidewalk": "#686c70", "edge boundary": "#c4c2bc", "edge barrier": "#78a0e8"}
@@ -72,7 +72,7 @@ class Overhead:
     def __init__(
         self, sim: Simulator, world: int, slot: int, canvas: Canvas, settings: VideoSettings
     ) -> None:
-        self.view, self.slot, self.canvas = WorldView(sim.task, world), slot, canvas
+        self.view, self.slot, self.canvas = sim.view(world), slot, canvas
         self.agents = slice(world * sim.task.slots, (world + 1) * sim.task.slots)
         self.overlays, self.span, self.seconds = settings.overlays, settings.span, sim.step_seconds
         self.metre = WIDTH / self.span
@@ -215,7 +215,7 @@ class Chase:
     """Follows a car from behind, with a map in the corner, as in a racing game."""
 
     def __init__(self, sim: Simulator, world: int, slot: int, canvas: Canvas) -> None:
-        self.view, self.slot, self.canvas = WorldView(sim.task, world), slot, canvas
+        self.view, self.slot, self.canvas = sim.view(world), slot, canvas
         self.worlds, self.wanted = slice(world, world + 1), np.arange(slot + 1)[None] == slot
         self.seconds, self.length = sim.step_seconds, sim.settings.car.length
         height, width, _ = canvas.pixels.shape

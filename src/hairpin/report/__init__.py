@@ -1,1 +1,1 @@
-"""The report page, and the evidence that it shows."""
+"""The report page on runs or a sweep, and the words for results."""

@@ -29,7 +29,7 @@ _MARK_SPACING, _FEWEST_UNITS = 24, 270  # from mark to mark, and across a map, i
 
 
 class Frame(NamedTuple):
-    """A square view of a map, drawn in whole centimetres with y pointing down the page."""
+    """A frame is a square view of a map, in whole centimetres with y pointing down the page."""
 
     centre: Floats
     span: float  # metres
@@ -58,7 +58,7 @@ class Frame(NamedTuple):
 
 
 class Episodes:
-    """The table and the maps. A failure is listed in them only together with its playback."""
+    """Builds the table and the maps, which list a failure only together with its playback."""
 
     def __init__(self, records: Sequence[EpisodeRecord], playback: Playback) -> None:
         self.records, self.playback = records, playback

@@ -46,7 +46,7 @@ _EPISODES_REPEATED, _STEPS_REPEATED = 4, 50
 
 
 class Weights(NamedTuple):
-    """The weights behind a result, as far as they are known."""
+    """Identifies the weights behind a result, as far as they are known."""
 
     sha256: str | None = None
     steps: int | None = None
@@ -107,12 +107,11 @@ class RunResults:
 
     @cached_property
     def ranking(self) -> dict[str, Any] | None:
-        """What the run last wrote about its choice of checkpoint."""
         return self.read_optional(self.run.ranking_file)
 
     @cached_property
     def best(self) -> Weights | None:
-        """The weights of the best checkpoint, unless it is missing or damaged."""
+        """Identify the weights of the best checkpoint, unless it is missing or damaged."""
         with self.noting_problems():
             if (path := self.run.best).exists():
                 return Weights(saved_weights_sha256(path), saved_steps(path), is_best=True)
@@ -124,7 +123,7 @@ class RunResults:
 
     @cached_property
     def evaluations(self) -> dict[StoredEvaluation, Result]:
-        """The stored evaluations that can be read, oldest first."""
+        """Read the stored evaluations, oldest first, and leave out any that are damaged."""
         found = {}
         for stored in stored_evaluations(self.run.path):
             with self.noting_problems():

@@ -5,7 +5,7 @@ import hashlib
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,25 @@ def render_page(runs: Sequence[RunResults]) -> str:
 
 
 def render_template(template: str, scripts: Sequence[str], **content: Any) -> str:
+    script = "\n".join(map(_read_asset, ["elements.js", "charts.js", *scripts]))
+    return (
+        _templates()
+        .get_template(template)
+        .render(
+            style=Markup(_read_asset("page.css")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            **content,
+        )
+    )
+
+
+def shareable_folder(path: Path) -> str:
+    return f"{FOLDER}/{path.resolve().name}" if path.is_absolute() else path.as_posix()
+
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_asset),
         autoescape=True,
@@ -61,17 +80,7 @@ def render_template(template: str, scripts: Sequence[str], **content: Any) -> st
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     meanings = {name: metric.meaning for name, metric in METRICS.items()}
     environment.globals.update(words=wording, meanings=meanings)
-    script = "\n".join(map(_read_asset, ["elements.js", "charts.js", *scripts]))
-    return environment.get_template(template).render(
-        style=Markup(_read_asset("page.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **content,
-    )
-
-
-def shareable_folder(path: Path) -> str:
-    return f"{FOLDER}/{path.resolve().name}" if path.is_absolute() else path.as_posix()
+    return environment
 
 
 def _read_asset(name: str) -> str:

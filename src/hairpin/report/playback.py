@@ -17,7 +17,7 @@ from hairpin.policy.base import Policy
 from hairpin.runs.records import INFRACTIONS, EpisodeRecord, Event
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
-from hairpin.sim.world_view import Goal, RoadUsers, StopLines, WorldView, select_agents
+from hairpin.sim.world_view import Goal, RoadUsers, StopLines, select_agents
 
 Episode = Sequence[EpisodeRecord]
 """The records of all the agents of one episode."""
@@ -33,7 +33,7 @@ _REPEATED = 0.9  # of a policy's actions, since one pixel rounded another way ca
 
 
 class Clip(NamedTuple):
-    """An agent's last steps before its failure, or else before the end of its episode."""
+    """A clip is an agent's last steps before its failure, or else before its episode ends."""
 
     first_step: int
     bodies: Floats  # [steps + 1, n, 6] x, y, heading, length, width, kind, or NaN; the agent first
@@ -183,7 +183,7 @@ class _ClipRecorder:
 
     def __init__(self, sim: Simulator, record: EpisodeRecord, agent: int) -> None:
         self.record, self.agent = record, agent
-        self.view = WorldView(sim.task, agent // sim.task.slots)
+        self.view = sim.view(agent // sim.task.slots)
         end = event.step + 1 if (event := find_failure(record)) else len(record.actions)
         self.steps = range(end)[-max(round(_CLIP_SECONDS / sim.step_seconds), 1) :]
         self.users: list[RoadUsers] = []

@@ -45,7 +45,7 @@ def render_sweep(folder: SweepFolder, summary: Summary) -> str:
         title=folder.path.resolve().name,
         folder=shareable_folder(folder.path),
         sweep=sweep,
-        told={x.__name__: x for x in (headline, finding, gaps, notes, tally, first_line)},
+        phrases={x.__name__: x for x in (headline, finding, gaps, notes, tally, first_line)},
         trials=trials,
         champion=trials.get(sweep["champion_trial"]),
         board=sorted(trials.values(), key=lambda x: (not x["rank"], x["rank"] or 0, x["number"])),
@@ -124,7 +124,7 @@ def notes(sweep: Summary) -> list[str]:
     if test["earlier_tests"]:
         found.append(
             f"{plural(test['earlier_tests'], 'other champion')} of this sweep had the same test "
-            "before. Choosing among them by it would flatter the figure."
+            "before. Choosing among them by it would flatter the result."
         )
     return found
 
@@ -236,7 +236,7 @@ def _chart(sweep: Summary, key: str) -> dict[str, Any]:
 
 
 def _point(sweep: Summary, trial: Trial, x: float) -> dict[str, Any]:
-    """A trial without a score has no height, and so is not drawn as a 0."""
+    """Place a trial on a chart. One without a score has no height, and so is not drawn as 0."""
     state, metric = trial["state"], sweep["metric"]
     y = _score(trial)
     news = {"complete": amount(y, metric), "pruned": f"pruned at {amount(y, metric)}"}

@@ -54,7 +54,7 @@ class LoggedPath(NamedTuple):
 
 
 class WorldView:
-    """A live, read-only view of one world, as in `WorldView(sim.task, 0)`.
+    """Shows one world of a simulator, live and read-only. `sim.view(world)` returns one.
 
     Every call reads the world as it is then, and returns copies that later steps leave alone.
     """
