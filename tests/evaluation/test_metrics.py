@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.metrics import METRICS, possible_metrics, summarise
+from hairpin.evaluation.metrics.base import Metric, total
 
 
 def means(records):
@@ -71,6 +73,17 @@ def test_what_a_task_can_give_is_known_from_its_events_and_totals():
     found = possible_metrics(["collision", "lap_time"], ["seconds", "distance", "laps"])
     expected = {"speed", "collision", "infractions_per_km", "laps", "lap_time", "return", "steps"}
     assert set(found) == expected
+
+
+def test_a_registered_metric_gets_an_interval_rules_and_comparisons(
+    record, evaluation, monkeypatch
+):
+    monkeypatch.setitem(METRICS, "jerk", Metric("m/s³", total("jerk"), False))
+    a, b = ([record(i, jerk=level + i % 2) for i in range(20)] for level in (3, 1))
+    rough, smooth = evaluation(a, "jerk<2"), evaluation(b, "jerk<2")
+    assert 1 < smooth.metrics["jerk"].low < 1.5 < smooth.metrics["jerk"].high < 2
+    assert (rough.verdict.outcome, smooth.verdict.outcome) == ("fail", "pass")
+    assert Comparison([rough], [smooth]).metrics["jerk"].direction == "better"
 
 
 def test_the_manual_defines_every_metric_with_its_direction():

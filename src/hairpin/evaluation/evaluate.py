@@ -252,17 +252,15 @@ def _open_request(
     for name in options.keys() - Options.__annotations__.keys():
         hint = suggestion(name, [*Options.__annotations__, *arguments])
         raise TypeError(f"{function}() has no option '{name}'. {hint}")
-    workers, given = options.get("workers", 1), {**arguments, **options, "on_progress": None}
+    given: dict[str, Any] = {**arguments, **options, "on_progress": None}
+    workers, suite = given.get("workers", 1), given.get("suite", "unseen")
     if not isinstance(workers, int) or not 1 <= workers <= _MOST_WORKERS:
         raise InputError(f"workers should be from 1 to {_MOST_WORKERS}, not {workers!r}.")
     threads = {"threads": cores_each(workers)} if local_workers(workers) > 1 else {}
     overrides = {**threads, **(options.get("overrides") or {})}
-    flags = {
-        name: given[name] for name in given.keys() & {*FLAG_KEYS, "seed", "setup", "trust_code"}
-    }
+    flags = {k: x for k, x in given.items() if k in (*FLAG_KEYS, "seed", "setup", "trust_code")}
     job = {"job": function, "arguments": _to_json(given) if workers > 1 else {}}
     with group_of(workers, job) as group:
-        suite = options.get("suite", "unseen")
         yield replace(Request.of(suite, require=require, overrides=overrides, **flags), group=group)
 
 

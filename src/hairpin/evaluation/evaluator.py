@@ -160,7 +160,9 @@ class Evaluator:
                 return min(settings.episodes, _REAL_TIME_EPISODES)
         is_limit = request.has_typed("evaluation.episodes") or request.suite.episodes
         episodes = max(settings.episodes, maps if self._names_maps and not is_limit else 0)
-        return min(episodes, (settings.most_per_map or 0) * maps or episodes)
+        if maps and settings.most_per_map:
+            return min(episodes, settings.most_per_map * maps)
+        return episodes
 
     @property
     def _names_maps(self) -> bool:

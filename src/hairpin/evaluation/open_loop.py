@@ -130,13 +130,14 @@ class OpenLoopEvaluator(Evaluator):
         misses: dict[int, list[Floats]] = defaultdict(list)
         while len(agents := np.flatnonzero(running)):
             logged, known = logged_waypoints(task, agents, times)
-            if len(agents := agents[whole := known.all(axis=1)]):
+            agents, logged = agents[known.all(axis=1)], logged[known.all(axis=1)]
+            if len(agents):
                 if rule := _RULES.get(self.policy.name):
                     planned = rule(task, agents, times)
                 else:
                     obs = {key: rows[agents] for key, rows in step.obs.items()}
                     planned = self.policy.waypoints(obs)["final"]
-                for agent, offsets in zip(agents.tolist(), planned - logged[whole], strict=True):
+                for agent, offsets in zip(agents.tolist(), planned - logged, strict=True):
                     misses[agent].append(np.hypot(*offsets.T))
             step = env.step(np.full((env.num_agents, 2), FOLLOW_LOG))
             running &= ~step.ended

@@ -1,10 +1,12 @@
 """A setting that a user types is applied, or else refused before any episode is run."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
 from hairpin.config.env import is_address
+from hairpin.config.sim.sensors import SensorName
 from hairpin.errors import InputError
 from hairpin.evaluation.evaluator import Evaluator
 from hairpin.evaluation.request import FLAG_KEYS, GENERATOR_KEYS, keys_in
@@ -62,7 +64,8 @@ def _why_not_simulated(key: str, evaluator: Evaluator) -> str | None:
         return f"{config.env.id} does not run in Hairpin's simulator"
     if part in ("race", "traffic") and part != sim.task:
         return f"the task is {sim.task}"
-    if part in ("lidar", "points", "birdview") and part != sim.sensor:
+    # Videos use the camera, whatever the sensor.
+    if part in get_args(SensorName) and part not in (sim.sensor, "camera"):
         return f"the sensor is {sim.sensor}"
     if key == FLAG_KEYS["conditioning"] and sim.traffic.conditioning:
         conditioning = Conditioning(sim.traffic)

@@ -200,6 +200,8 @@ def test_json_and_pufferdrive_scenes_score_alike(data):
 def test_the_log_is_the_most_realistic_in_every_dialect(data):
     names = "dialects/gpudrive", "dialects/gpudrive_early", "dialects/nocturne", "pufferdrive"
     for scene in load_scenes(data / "waymo" / name for name in names):
-        logged, still = metrics(scene, log_of(scene)), metrics(scene, stationary(scene))
+        # A baseline's 32 rollouts are all alike, so a few say as much.
+        few = (replace(x, poses=x.poses[:4]) for x in (log_of(scene), stationary(scene)))
+        logged, still = (metrics(scene, rollouts) for rollouts in few)
         assert logged["ade"] == 0
         assert 0 < still["realism"] < logged["realism"] < 1, scene.name

@@ -56,7 +56,7 @@ def _on_routes(read: Reader) -> Reader:
 
 
 def _bounded(meaning: str, read: Reader, most: float = 1.0) -> Metric:
-    return Metric(meaning, _on_routes(read), True, bounds=(0, most), rare_extremes=True)
+    return Metric(meaning, _on_routes(read), True, bounds=(0.0, most), rare_extremes=True)
 
 
 def _collisions(other: str, event: str) -> Metric:
@@ -73,9 +73,9 @@ def _passed(meaning: str, met: str, run: str) -> Metric:
 
 
 METRICS = {
-    "driving_score": _bounded("out of 100, by the 1.0 rules", _score, 100),
+    "driving_score": _bounded("out of 100, by the 1.0 rules", _score, 100.0),
     "route_completion": _bounded("share of the route covered", completion),
-    "driving_score_2_1": _bounded("out of 100, by the 2.1 rules", _score_2_1, 100),
+    "driving_score_2_1": _bounded("out of 100, by the 2.1 rules", _score_2_1, 100.0),
     "infraction_penalty": _bounded("factor on the score, 1 without infractions", penalty),
     "route_completed": share("that complete the route", "route_completed", True),
     "timeout": share("that run out of time", "timeout"),

@@ -102,10 +102,7 @@ class RealismEvaluator(base.Evaluator):
     def with_submission(self, path: Path) -> Self:
         if self.request.group.size > 1:
             raise InputError("A submission is written by one process. Leave out --workers.")
-        if (
-            isinstance(self.policy, Submission)
-            and path.resolve() == self.policy.file.path.resolve()
-        ):
+        if self._submission and path.resolve() == self._submission.file.path.resolve():
             raise InputError(f"{path} is being scored, and cannot also be written.")
         check_output(path, "submission")
         return replace(self, output=path)
@@ -129,8 +126,8 @@ class RealismEvaluator(base.Evaluator):
     def check(self, metrics: Collection[str] = ()) -> None:
         base.check_possible(metrics, [*realism.METRICS, "ade"])
         scenes = (self.used_scenes[each.scene] for each in self.plan())
-        if isinstance(self.policy, Submission):
-            if missing := [x.name for x in scenes if self.policy.omission(x)]:
+        if self._submission:
+            if missing := [x.name for x in scenes if self._submission.omission(x)]:
                 raise InputError(
                     f"{self.policy.name} has no rollouts for {list_names(missing)}, "
                     "or not for all of the agents there."
@@ -178,20 +175,24 @@ class RealismEvaluator(base.Evaluator):
         )
 
     @property
+    def _submission(self) -> Submission | None:
+        return self.policy if isinstance(self.policy, Submission) else None
+
+    @property
     def _has_true_goals(self) -> bool:
-        described = self.policy.file.description if isinstance(self.policy, Submission) else ""
+        described = self._submission and self._submission.file.description
         return self.config.wosac.true_goals or described == _MADE_WITH_TRUE_GOALS
 
     @cached_property
     def _generator(self) -> RolloutGenerator | None:
-        is_driven = not (self.policy.name in _BASELINES or isinstance(self.policy, Submission))
-        return RolloutGenerator(self.policy, self.config) if is_driven else None
+        is_given = self._submission or self.policy.name in _BASELINES
+        return None if is_given else RolloutGenerator(self.policy, self.config)
 
     def _make_rollouts(self, scene: Scene, seed: int, on_step: Callable[[], None]) -> Rollouts:
         if self._generator:
             return self._generator.make_rollouts(scene, seed, on_step)
-        if isinstance(self.policy, Submission):
-            return self.policy.file.read_rollouts(scenario_id(scene))
+        if self._submission:
+            return self._submission.file.read_rollouts(scenario_id(scene))
         return _BASELINES[self.policy.name](scene)
 
     def _describe_conditions(self) -> Iterator[str]:
