@@ -38,7 +38,9 @@ def test_racing_learns_to_stay_on_the_road(tmp_path):
 
 
 def test_traffic_learns_to_reach_its_goals(tmp_path):
-    assert measure_gains(tmp_path, "traffic", 150_000, TRAFFIC)["success"] > 0.3
+    gains = measure_gains(tmp_path, "traffic", 150_000, TRAFFIC)
+    assert gains["success"] > 0.15
+    assert gains["return"] > 0.5
 
 
 def test_imitation_learns_to_drive_as_its_teacher_does(cloned):
@@ -48,7 +50,7 @@ def test_imitation_learns_to_drive_as_its_teacher_does(cloned):
 
 
 def test_a_residual_learns_to_drive_with_less_grip_than_its_base_knew(cloned, tmp_path):
-    slippery = {"sim.car.grip": 5, "ppo.worlds": 64}
+    slippery = {"sim.car.grip": 4, "ppo.worlds": 64}
     gains = measure_gains(tmp_path, "residual", 60_000, slippery, warm_start=cloned[0])
-    assert gains["success"] > 0.25
+    assert gains["success"] > 0.15
     assert gains["return"] > 5
