@@ -58,6 +58,11 @@ def test_the_index_lists_every_page():
     assert {DOCS / path for path in ["index.md", *linked]} == set(PAGES[1:])
 
 
+@each_of(PAGES)
+def test_no_output_names_this_machine(page):
+    assert not re.findall(r"/(?:tmp|home|root|Users|work)/\S*", page.read_text(encoding="utf-8"))
+
+
 def test_every_picture_is_shown_and_all_are_small():
     pictures = list((DOCS / "images").iterdir())
     shown = re.findall(r"images/([\w.-]+)\)", "".join(map(prose, PAGES)))

@@ -27,7 +27,15 @@ TRAINING = {
     "video": {"tiles": 1, "tile_width": 320, "seconds": 0.2},
 }
 # By suite, what it sets anew.
-TESTING = {"safe": {"sim.traffic.ticks": 10}}
+TESTING = {
+    "safe": {"sim.traffic": {"ticks": 10, "spawn": {"vehicles": 4}}},
+    "routes": {
+        "maps": {"route_length": 100, "generated_test": 1},
+        "sim.traffic.route": {"vehicles": 2, "pedestrians": 0, "blocked_seconds": 1},
+    },
+}
+# The reader's own maps give way to generated ones, as the guides allow.
+OWN_MAPS = re.compile(r" --maps( waymo/\w+| \w+\.xodr)+")
 
 
 def expected_status(line):
@@ -60,13 +68,14 @@ def follow(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
 
-    def run(page, until=None):
+    def run(page, since="", until=None):
         text = (ROOT / page).read_text(encoding="utf-8")
-        for language, code in CODE.findall(text[: text.index(until)] if until else text):
+        for language, code in CODE.findall(text[text.index(since) : until and text.index(until)]):
             if language == "python":
                 exec(code, {})
             for line in re.findall(r"^hairpin (.*)", code, re.MULTILINE) * (language == "sh"):
-                assert main(shlex.split(line, comments=True)) == expected_status(line), line
+                brief_line = re.sub(r"--episode \d+", "--episode 0", OWN_MAPS.sub("", line))
+                assert main(shlex.split(brief_line, comments=True)) == expected_status(line), line
         return capsys.readouterr().out
 
     return run
@@ -78,13 +87,15 @@ def test_the_readme(follow):
 
 
 def test_the_tutorial_and_the_guides_that_go_on_from_it(follow):
-    assert "builtin:pure-pursuit" in follow("docs/tutorial.md")
+    assert "success>=0.9" in follow("docs/tutorial.md")
     assert Path("tracks.png").stat().st_size
+    assert Path("failure.mp4").stat().st_size
     assert "track-0" in Path("runs/first/report.html").read_text(encoding="utf-8")
     follow("docs/guides/training.md", until="## Make a script")
     assert "lidar" in Path("runs/lidar/config.toml").read_text(encoding="utf-8")
-    assert "sim.car.grip" in follow("docs/guides/evaluation.md", until="## Decide")
-    assert Path("failure.mp4").stat().st_size
+    printed = follow("docs/guides/evaluation.md", until="A comparison's rules")
+    assert "sim.car.grip" in printed
+    assert "builtin:pure-pursuit" in printed
 
 
 def test_the_guide_to_donkey_cars(follow):
@@ -110,6 +121,7 @@ def test_the_guide_to_alphazero(follow):
 
 def test_the_guide_to_python(follow):
     assert "pace is" in follow("docs/guides/python.md", until="## Use a policy")
+    assert "m away" in follow("docs/guides/python.md", since="## Look inside")
 
 
 def test_the_guide_to_your_own_code(follow):
