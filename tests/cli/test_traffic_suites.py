@@ -184,6 +184,7 @@ def test_rollouts_written_as_a_submission_score_the_same(command):
     assert summary["comparable"]
     scores = [means(each)["realism"] for each in summary["per_map"]]
     assert summary["deviations"]["realism"] == pytest.approx(np.std(scores, ddof=1))
+    assert set(summary["deviations"]) <= set(summary["metrics"])
     assert all(estimate["low"] >= 0 for estimate in summary["metrics"].values())
     assert means(summary)["min_ade"] < means(summary)["ade"]
 

@@ -152,16 +152,6 @@ class Config(Settings):
         return self
 
     @property
-    def is_remote(self) -> bool:
-        """Another program does the moving, on a map of its own, under the `sim` settings."""
-        return is_address(self.env.id)
-
-    @property
-    def is_gym(self) -> bool:
-        """There are no maps, and the `sim` settings do not apply."""
-        return bool(self.env.id) and not self.is_remote
-
-    @property
     def task(self) -> str | None:
         """This is `race` or `traffic`, or None if the environment ignores the `sim` settings."""
         return self.sim.task if self.env.capabilities.has_maps else None

@@ -169,7 +169,7 @@ class RealismEvaluator(base.Evaluator):
             result,
             notes=(*self._describe_conditions(), *summary.notes, *result.notes),
             left_out={**result.left_out, **self.omitted},
-            deviations=summary.deviations,
+            deviations={_RENAMED.get(name, name): x for name, x in summary.deviations.items()},
             comparable=not self._has_true_goals,
             steps=sum(steps for _, steps, _ in rows),
         )
