@@ -63,7 +63,7 @@ def local_workers(workers: int) -> int:
     return int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_id() else workers
 
 
-def cores_each(workers: int) -> int:
+def cores_per_worker(workers: int) -> int:
     return max(available_cores() // local_workers(workers), 1)
 
 
@@ -79,7 +79,7 @@ def restartable_job() -> str | None:
 
 
 @contextmanager
-def group_of(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
+def join_group(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
     """Join the processes of torchrun, or else start as many new ones as make `workers`.
 
     The new ones call the function of `hairpin` that `job` names, with its `arguments` if any.

@@ -12,7 +12,7 @@ from typing import Any, TypedDict, Unpack
 from hairpin.config.env import is_address
 from hairpin.config.loading import apply_overrides, config_text
 from hairpin.config.suites import Suite
-from hairpin.distributed.launch import cores_each, group_of, local_workers
+from hairpin.distributed.launch import cores_per_worker, join_group, local_workers
 from hairpin.errors import InputError, suggestion
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.evaluator import Evaluator, PolicySource, check_ranks_agree
@@ -256,11 +256,11 @@ def _open_request(
     workers, suite = given.get("workers", 1), given.get("suite", "unseen")
     if not isinstance(workers, int) or not 1 <= workers <= _MOST_WORKERS:
         raise InputError(f"workers should be from 1 to {_MOST_WORKERS}, not {workers!r}.")
-    threads = {"threads": cores_each(workers)} if local_workers(workers) > 1 else {}
+    threads = {"threads": cores_per_worker(workers)} if local_workers(workers) > 1 else {}
     overrides = {**threads, **(options.get("overrides") or {})}
     flags = {k: x for k, x in given.items() if k in (*FLAG_KEYS, "seed", "setup", "trust_code")}
     job = {"job": function, "arguments": _to_json(given) if workers > 1 else {}}
-    with group_of(workers, job) as group:
+    with join_group(workers, job) as group:
         yield replace(Request.of(suite, require=require, overrides=overrides, **flags), group=group)
 
 

@@ -22,6 +22,7 @@ from typing import Any, Literal
 import filelock
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from hairpin.evaluation.metrics import METRICS
@@ -86,7 +87,7 @@ class IntervalPruner(optuna.pruners.BasePruner):
         def early(each: FrozenTrial, statistic: str) -> Any:
             return each.user_attrs.get("early", {}).get(self.metric, {}).get(statistic)
 
-        sign = 1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else -1
+        sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
         hope = early(trial, "high" if sign > 0 else "low")
         complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         if hope is None or len(complete) < _FEWEST_TO_PRUNE_BY:
@@ -110,7 +111,8 @@ class Study:
         )
         self.worker, self.machine = uuid.uuid4().hex, platform.node()
         self.lock, metric = locks / self.worker, plan.settings.metric
-        direction = "maximize" if METRICS[metric].higher_is_better else "minimize"
+        is_gain = METRICS[metric].higher_is_better
+        direction = StudyDirection.MAXIMIZE if is_gain else StudyDirection.MINIMIZE
         load = partial(optuna.create_study, storage=storage, load_if_exists=True)
         self.search = load(study_name=name, direction=direction, pruner=IntervalPruner(metric))
         self.finals = load(study_name=f"{name} finals", direction=direction)

@@ -22,10 +22,10 @@ from hairpin.config.trust import named_code
 from hairpin.distributed.group import LostWorkerError
 from hairpin.distributed.launch import (
     check_workers,
-    cores_each,
-    group_of,
+    cores_per_worker,
     group_size,
     is_secondary_rank,
+    join_group,
     restartable_job,
     torchrun_id,
 )
@@ -108,7 +108,7 @@ def train(
     typed = typed_settings(setup, changes)
     check_workers(asked.workers if "workers" in typed else None)
     # Rounding depends on the number of threads, so a resumed run must use the same.
-    threads = {"threads": asked.threads or min(cores_each(asked.workers), _MOST_THREADS)}
+    threads = {"threads": asked.threads or min(cores_per_worker(asked.workers), _MOST_THREADS)}
     config = asked = apply_overrides(asked, threads)
     if source is not None:
         config = adapt_to_warm_start(asked, source)
@@ -154,7 +154,7 @@ def resume(
         folder.check_trust()  # of all that is loaded from here on
     config = apply_overrides(begun, {k: v for k, v in given.items() if v is not None})
     if config.threads and config.workers > begun.workers:
-        threads = min(config.threads, cores_each(config.workers))
+        threads = min(config.threads, cores_per_worker(config.workers))
         config = apply_overrides(config, {"threads": threads})
     with (
         _explain_disk_errors(folder),
@@ -191,7 +191,7 @@ def _build_trainer(
     """Build a trainer at step 0, and list the fingerprints of its maps by purpose."""
     check_trackers(config.trackers)
     check_distributable(config, group_size(config.workers))
-    group = stack.enter_context(group_of(config.workers, {"job": "train"}))
+    group = stack.enter_context(join_group(config.workers, {"job": "train"}))
     context = make_context(config, warm_start, stack, group)
     config, split, env = context.config, context.split, context.validation_env
     broadcast_config(group, config, split)

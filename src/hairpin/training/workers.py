@@ -14,7 +14,7 @@ from hairpin.algorithms.memory import keep_freed_memory
 from hairpin.config.base import validate
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
-from hairpin.distributed.launch import group_of
+from hairpin.distributed.launch import join_group
 from hairpin.errors import InputError
 from hairpin.evaluation.evaluator import check_ranks_agree
 from hairpin.maps.sets import Split
@@ -94,7 +94,7 @@ def broadcast_config(group: ProcessGroup, config: Config, split: Split) -> None:
 
 def follow_rank_zero() -> TrainingResult:
     """Train as a rank above 0, which writes nothing."""
-    with group_of(1, {}) as group, ExitStack() as stack:
+    with join_group(1, {}) as group, ExitStack() as stack:
         config = validate(Config, group.broadcast())
         context = make_context(config, None, stack, group)
         _check_ranks_agree(group, config, context.split)
