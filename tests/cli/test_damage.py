@@ -13,7 +13,6 @@ from hairpin import HairpinError, InputError
 from hairpin.evaluation import replay as replaying
 from hairpin.evaluation.evaluator import Evaluator
 from hairpin.evaluation.stored import RECORDS, stored_evaluations
-from hairpin.report import page
 from hairpin.report.write import write_report
 
 pytestmark = pytest.mark.usefixtures("runs")
@@ -87,28 +86,16 @@ def records():
     return stored_evaluations("vector")[0].folder / RECORDS
 
 
-@pytest.fixture
-def _no_html(monkeypatch):
-    """Compiling the templates would take most of the time."""
-
-    def render(*_, data, **__):
-        return f"<!doctype html><title>Hairpin report</title>{json.dumps(data, allow_nan=False)}"
-
-    monkeypatch.setattr(page, "render_template", render)
-
-
 def test_damaged_records_are_replayed_or_refused(records, monkeypatch):
     monkeypatch.setattr(replaying, "render_driving", lambda *_: None)
     found = outcomes(damaged_lines(records, 120), lambda: hairpin.replay(records, 0))
     assert found == {"result", "refused", "stopped"}
 
 
-@pytest.mark.usefixtures("_no_html")
 def test_damaged_records_of_a_test_never_cost_the_report(records):
     assert outcomes(damaged_lines(records, 40), lambda: write_report("vector")) == {"result"}
 
 
-@pytest.mark.usefixtures("_no_html")
 @pytest.mark.parametrize("pattern", ["validation/*.jsonl", "metrics.jsonl"])
 def test_other_damaged_lines_never_cost_the_report(pattern):
     attempts = damaged_lines(next(Path("cartpole").glob(pattern)), 60)

@@ -12,7 +12,7 @@ from hairpin.cli import main
 RACE = "train race --steps 4000 --threads 1 --sim.sensor vector --sim.race.ticks 40"
 RACE += " --maps.generated 3 --maps.generated_validation 2 --validation.screen 2"
 RACE += " --validation.episodes 4 --ppo.worlds 8 --ppo.rollout_steps 16"
-RACE += " --checkpoint.state_seconds 0 --json"
+RACE += " --checkpoint.state_seconds 0 --trackers.report false --json"
 FACTS = '{"format": 1, "maps": {"training": [], "validation": [], "inherited": []}}'
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -33,10 +34,12 @@ class Canvas:
     def __init__(self, width: float, height: float, zoom: float, colour: Colour = BACKGROUND):
         self.width, self.height, self.zoom = width, height, zoom
         columns, rows = 2 * round(width * zoom / 2), 2 * round(height * zoom / 2)
-        self._renderer = RendererAgg(columns, rows, dpi=72)  # so that a point is a pixel
+        # At 72 dots an inch, the unit of line widths is a pixel.
+        self._renderer: Any = RendererAgg(columns, rows, dpi=72)  # type: ignore[no-untyped-call]
         self._to_pixels = Affine2D().scale(zoom, -zoom).translate(0, rows)
         self._pen = self._renderer.new_gc()
         self._pen.set_snap(False)
+        self._pen.set_joinstyle("bevel")  # the quickest
         self.pixels: Pixels = np.asarray(self._renderer.buffer_rgba())
         self.pixels[:] = (*colour, 255)
         self.save_backdrop()
@@ -51,8 +54,9 @@ class Canvas:
     def fill(self, shapes: Floats, colour: Colour, opacity: float = 1.0) -> None:
         if len(shapes):
             self._pen.set_linewidth(0)
-            face = _rgba(colour, opacity)
-            self._renderer.draw_path(self._pen, _outline(shapes), self._to_pixels, face)
+            outline = _outline(shapes)
+            outline.should_simplify = False  # which would dent filled shapes
+            self._renderer.draw_path(self._pen, outline, self._to_pixels, _rgba(colour, opacity))
 
     def stroke(self, shapes: Floats, width: float, colour: Colour, opacity: float = 1.0) -> None:
         if len(shapes):
@@ -106,9 +110,7 @@ def join_lines(lines: Iterable[Floats]) -> Floats:
 def _outline(shapes: Floats) -> Outline:
     if shapes.ndim == 3:
         shapes = np.concatenate([shapes, np.full((len(shapes), 1, 2), np.nan)], axis=1)
-    outline = Outline(shapes.reshape(-1, 2))
-    outline.should_simplify = False  # which would dent filled shapes
-    return outline
+    return Outline(shapes.reshape(-1, 2))
 
 
 def _rgba(colour: Colour, opacity: float) -> tuple[float, float, float, float]:

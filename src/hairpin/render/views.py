@@ -148,7 +148,8 @@ class Overhead:
         groups = np.where(users.controlled & (users.kinds == AgentKind.VEHICLE), 3, users.kinds)
         for group in np.unique(groups[near]):
             chosen, colour = near & (groups == group), _BODY_COLOURS[group]
-            self.canvas.fill(self._outlines(chosen & ~is_level), colour, 0.3)
+            if (faint := chosen & ~is_level).any():
+                self.canvas.fill(self._outlines(faint), colour, 0.3)
             self._draw_bodies(chosen & is_level, colour)
 
     def _draw_bodies(self, chosen: Bools, colour: Colour) -> None:
@@ -197,14 +198,15 @@ class _Ground:
 
     def __init__(self, layer: Layer) -> None:
         self.width, self.colour = layer.width, getrgb(layer.colour)
-        self.points, self.counts = join_lines(layer.lines), [len(x) + 1 for x in layer.lines]
+        self.points = join_lines(layer.lines)
+        self.counts = np.array([len(line) + 1 for line in layer.lines])
         starts = np.cumsum(self.counts) - self.counts
         self.low, self.high = (f.reduceat(self.points, starts) for f in (np.fmin, np.fmax))
 
     def draw(self, view: Overhead) -> None:
         low, high = view.centre - 0.6 * view.span, view.centre + 0.6 * view.span
         near = ((self.high > low) & (self.low < high)).all(axis=1)
-        points = view.project(self.points[near.repeat(self.counts)])
+        points = view.project(self.points.compress(near.repeat(self.counts), axis=0))
         if self.width:
             view.canvas.stroke(points, self.width * view.metre, self.colour)
         else:

@@ -23,7 +23,7 @@ logger = logging.getLogger("hairpin")
 REPORT, VIDEO = "report.html", "video.mp4"
 _FEWEST_SECONDS, _MOST_SECONDS = 2.0, 20.0
 _STEPS_A_SECOND = 10_000  # of a usual run, to tell its length from a budget of steps
-_SHARE_OF_RUN = 1 / 8  # a video is made some 5 times as fast as it plays, so this costs a run 3 %
+_SHARE_OF_RUN = 1 / 8  # a video is made a few times as fast as it plays, so this costs little
 
 
 def write_report(
