@@ -23,7 +23,7 @@ from hairpin.envs.gym_batch import GymBatch
 from hairpin.maps.generators.town import generate_town
 from hairpin.maps.generators.track import generate_track
 from hairpin.maps.scene import AgentKind, Edge, Lane, Log, Scene
-from hairpin.maps.track import track_scene
+from hairpin.maps.track import build_track
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sim.kernel_cache import announce_compiling
 from hairpin.sim.simulator import Simulator
@@ -165,7 +165,7 @@ class Rig:
     def track(centre, *, closed, width=12.0, verge=3.0, cones=()):
         half = np.full(len(centre), width / 2)
         lane = Lane(np.array(centre, float), half, half, np.zeros(len(centre)), closed)
-        return track_scene("test", "test", lane, verge=verge, cones=tuple(cones))
+        return build_track("test", "test", lane, verge=verge, cones=tuple(cones))
 
     @staticmethod
     def straight(length=2000.0, **options):

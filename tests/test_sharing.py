@@ -5,12 +5,12 @@ import pytest
 
 from hairpin.config.loading import load_config, preset_names
 from hairpin.sharing import (
-    packed,
-    shareable,
-    shareable_command,
-    shareable_text,
-    unpacked,
-    withheld,
+    find_withheld,
+    pack_settings,
+    redact,
+    redact_command,
+    redact_text,
+    unpack_settings,
 )
 
 
@@ -32,7 +32,7 @@ from hairpin.sharing import (
     ],
 )
 def test_a_secret_is_withheld(name, value):
-    assert shareable({"kwargs": {name: value}}) == {"kwargs": {name: "<secret>"}}
+    assert redact({"kwargs": {name: value}}) == {"kwargs": {name: "<secret>"}}
 
 
 @pytest.mark.parametrize(
@@ -54,30 +54,30 @@ def test_a_secret_is_withheld(name, value):
     ],
 )
 def test_part_of_a_text_is_withheld(given, shared):
-    assert shareable([given]) == [shared]
+    assert redact([given]) == [shared]
 
 
 def test_a_secret_among_a_commands_arguments_is_withheld():
     settings = {"args": ["--token", "hunter2", "--auth", "--map", "oval"]}
-    assert shareable(settings) == {"args": ["--token", "<secret>", "--auth", "--map", "oval"]}
-    assert shareable_text("refused hunter2 on oval", settings) == "refused <secret> on oval"
+    assert redact(settings) == {"args": ["--token", "<secret>", "--auth", "--map", "oval"]}
+    assert redact_text("refused hunter2 on oval", settings) == "refused <secret> on oval"
     command = """hairpin train --env.kwargs.args '["--token", "hunter2"]'"""
-    assert "hunter2" not in shareable_command(command, settings)
+    assert "hunter2" not in redact_command(command, settings)
 
 
 def test_ordinary_settings_stay():
     kwargs = {"obs_key": "image", "max_tokens": 8, "use_auth": True, "map_name": "4x4", "sep": "/"}
     kwargs |= {"id": "hairpin/Race-v0", "address": "donkey://host:9091/warren", "rule": "a>=1/2"}
-    assert shareable(kwargs) == kwargs
+    assert redact(kwargs) == kwargs
     for name in set(preset_names()) - {"gym", "residual"}:
         tree = load_config(name).model_dump(mode="json")
-        assert packed(tree) == tree
+        assert pack_settings(tree) == tree
 
 
 def test_a_message_loses_secrets_and_folders(tmp_path):
     settings = {"kwargs": {"api_token": "hunter2"}, "maps": ["/my maps/old town"]}
     text = f"hunter2 failed at 9 steps/s on /my maps/old town/a.csv ('/usr/lib/x.py', {tmp_path})"
-    assert shareable_text(text, settings) == (
+    assert redact_text(text, settings) == (
         "<secret> failed at 9 steps/s on <folder>/old town/a.csv "
         f"('<folder>/x.py', <folder>/{tmp_path.name})"
     )
@@ -85,7 +85,7 @@ def test_a_message_loses_secrets_and_folders(tmp_path):
 
 def test_a_command_loses_secrets_and_folders():
     command = "hairpin train gym --env '/my code/env.py:Env' --env.kwargs.pin 12 --maps.width 12"
-    assert shareable_command(command) == (
+    assert redact_command(command) == (
         "hairpin train gym --env '<folder>/env.py:Env' --env.kwargs.pin '<secret>' --maps.width 12"
     )
 
@@ -99,18 +99,18 @@ def private(tmp_path, monkeypatch):
 
 
 def test_this_machine_remembers_paths_and_no_secret(private, tmp_path):
-    shared = packed(private)
+    shared = pack_settings(private)
     assert "/data" not in json.dumps(shared)
     private["env"]["kwargs"]["token"] = "<secret>"
-    assert unpacked(shared, tmp_path / "alone") == private
+    assert unpack_settings(shared, tmp_path / "alone") == private
     assert not any("hunter2" in file.read_text() for file in tmp_path.rglob("*.json"))
 
 
 def test_another_machine_finds_files_by_name(private, tmp_path):
-    shared = packed(private)
+    shared = pack_settings(private)
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "given").mkdir()
     (tmp_path / "given" / "env.py").touch()
-    found = unpacked(shared, tmp_path / "given" / "best.safetensors")
+    found = unpack_settings(shared, tmp_path / "given" / "best.safetensors")
     assert found["env"]["id"] == f"{tmp_path / 'given' / 'env.py'}:Env"
-    assert withheld(found["maps"]) == ["train", "test"]
+    assert find_withheld(found["maps"]) == ["train", "test"]

@@ -16,7 +16,7 @@ class DamagedError(InputError):
     """Something that Hairpin stored is no longer as it was written."""
 
 
-def suggestion(name: str, choices: Iterable[str]) -> str:
+def suggest(name: str, choices: Iterable[str]) -> str:
     """Offer the choice nearest to a misspelt `name`, or else all of them."""
     known = sorted(choices)
     nearest = difflib.get_close_matches(name, known, n=1)

@@ -45,9 +45,9 @@ _PATH_IN_TEXT = re.compile(
 _SHORTEST_IN_TEXT = 4  # a shorter secret cannot be told from the words around it
 
 
-def shareable(value: Any) -> Any:
+def redact(value: Any) -> Any:
     """Copy settings, or any other JSON, without their secrets and absolute paths."""
-    return _mapped(without_secrets(value), _without_folders)
+    return _map_texts(without_secrets(value), _remove_folders)
 
 
 def without_secrets(value: Any, name: str = "") -> Any:
@@ -66,46 +66,46 @@ def without_secrets(value: Any, name: str = "") -> Any:
     return text
 
 
-def shareable_text(text: str, settings: Any = None, paths: Iterable[Path] = ()) -> str:
+def redact_text(text: str, settings: Any = None, paths: Iterable[Path] = ()) -> str:
     """Copy a message without the secrets of `settings`, and without any absolute path.
 
     A path that has spaces is found whole only if it is in `settings` or among `paths`.
     """
-    for secret in sorted(_secrets(settings), key=len, reverse=True):
+    for secret in sorted(_list_secrets(settings), key=len, reverse=True):
         if len(secret) >= _SHORTEST_IN_TEXT:
             text = text.replace(secret, SECRET)
-    known = [x for x in _texts(settings) if _ABSOLUTE.match(x)]
+    known = [x for x in _list_texts(settings) if _ABSOLUTE.match(x)]
     for path in sorted([*known, *(str(x.resolve()) for x in paths)], key=len, reverse=True):
-        text = re.sub(rf"(?<![\w/.]){re.escape(path)}", lambda x: _without_folders(x[0]), text)
+        text = re.sub(rf"(?<![\w/.]){re.escape(path)}", lambda x: _remove_folders(x[0]), text)
     return _PATH_IN_TEXT.sub(f"{FOLDER}/", without_secrets(text))
 
 
-def shareable_command(command: str, settings: Any = None) -> str:
+def redact_command(command: str, settings: Any = None) -> str:
     """Copy a POSIX command line without the values of its secret flags, or absolute paths."""
     words = shlex.split(command)
     for index, (flag, word) in enumerate(zip(["", *words], words, strict=False)):
         name = flag.rpartition(".")[2] if flag.startswith("--") and "." in flag else ""
-        words[index] = shareable_text(_without_folders(without_secrets(word, name)), settings)
+        words[index] = redact_text(_remove_folders(without_secrets(word, name)), settings)
     return shlex.join(words)
 
 
-def withheld(settings: Mapping[str, Any]) -> list[str]:
+def find_withheld(settings: Mapping[str, Any]) -> list[str]:
     """List the keys under which a secret or a folder is still missing."""
-    return [key for key, x in settings.items() if any(map(is_withheld, _texts(x)))]
+    return [key for key, x in settings.items() if any(map(is_withheld, _list_texts(x)))]
 
 
 def is_withheld(text: str) -> bool:
     return SECRET in text or FOLDER in text
 
 
-def packed(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Make settings shareable, and note their paths on this machine for `unpacked`."""
-    private, shared = without_secrets(settings), shareable(settings)
+def pack_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Redact settings, and note their paths on this machine for `unpack_settings`."""
+    private, shared = without_secrets(settings), redact(settings)
     if private == shared:
         return dict(shared)
     text = json.dumps(private)
     origin = hashlib.sha256(text.encode()).hexdigest()[:32]
-    if not (note := _note(origin)).exists():
+    if not (note := _note_file(origin)).exists():
         try:
             note.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(note, text, durable=False)
@@ -114,20 +114,20 @@ def packed(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**shared, _ORIGIN: origin}
 
 
-def unpacked(settings: Mapping[str, Any], file: Path, section: str = "") -> dict[str, Any]:
-    """Put back what `packed` took from the settings that `file` holds, as far as it can be found.
+def unpack_settings(settings: Mapping[str, Any], file: Path, section: str = "") -> dict[str, Any]:
+    """Put back what `pack_settings` took from the settings in `file`, as far as it is found.
 
     It is looked for in the config of the file's run or evaluation, then in this machine's notes,
     and last by name, beside the file and in the working folder. The rest stays withheld.
     The settings are a whole config, or else that `section` of one.
     """
     tree = {key: value for key, value in settings.items() if key != _ORIGIN}
-    if not withheld(tree):
+    if not find_withheld(tree):
         return tree
-    for private in _private_settings(file.resolve(), str(settings.get(_ORIGIN))):
+    for private in _read_private_settings(file.resolve(), str(settings.get(_ORIGIN))):
         tree = restore_private(tree, private.get(section, private))
 
-    def found(text: str) -> str:
+    def locate(text: str) -> str:
         name = text.removeprefix(f"{FOLDER}/")
         file_name = re.sub(r"(?<=\.py):\w+$", "", name)
         if name != text and re.fullmatch(r"[^/\\]*\w[^/\\]*", name):
@@ -136,17 +136,17 @@ def unpacked(settings: Mapping[str, Any], file: Path, section: str = "") -> dict
                     return str(folder / name)
         return text
 
-    return dict(_mapped(tree, found))
+    return dict(_map_texts(tree, locate))
 
 
-def _private_settings(file: Path, origin: str) -> Iterator[Any]:
+def _read_private_settings(file: Path, origin: str) -> Iterator[Any]:
     owners = [x for x in file.parents[:4] if (x / "run.json").exists()]
     owners[:0] = [file.parent] if file.with_name("summary.json").exists() else []
     sources: list[tuple[Path, Callable[[str], Any]]] = [
         (folder / "config.toml", tomllib.loads) for folder in owners
     ]
     if re.fullmatch("[0-9a-f]{32}", origin):
-        sources.append((_note(origin), json.loads))
+        sources.append((_note_file(origin), json.loads))
     for path, parse in sources:
         try:
             yield parse(path.read_text(encoding="utf-8-sig"))
@@ -155,13 +155,13 @@ def _private_settings(file: Path, origin: str) -> Iterator[Any]:
             logger.debug("Nothing is taken from %s: %s", path, error)
 
 
-def _note(origin: str) -> Path:
+def _note_file(origin: str) -> Path:
     return cache_folder() / "paths" / f"{origin}.json"
 
 
 def restore_private(shared: Any, private: Any, name: str = "") -> Any:
-    """Put back each part of `private` that `shared` holds in its shareable form."""
-    if shareable({name: private}) == {name: shared}:
+    """Put back each part of `private` that `shared` holds in its redacted form."""
+    if redact({name: private}) == {name: shared}:
         return private
     if isinstance(shared, dict) and isinstance(private, dict):
         return {
@@ -202,41 +202,41 @@ def _parse(word: str) -> str | int:
     return int(word) if word.isdecimal() and len(word) < 20 else word
 
 
-def _secrets(value: Any, name: str = "") -> Iterator[str]:
+def _list_secrets(value: Any, name: str = "") -> Iterator[str]:
     if _is_secret(name, value):
-        yield from _texts(value) if isinstance(value, Mapping | list | tuple) else [str(value)]
+        yield from _list_texts(value) if isinstance(value, Mapping | list | tuple) else [str(value)]
     elif isinstance(value, Mapping):
         for key, each in value.items():
-            yield from _secrets(each, str(key))
+            yield from _list_secrets(each, str(key))
     elif isinstance(value, list | tuple):
         for flag, each in _name_items(value, name):
-            yield from _secrets(each, flag)
+            yield from _list_secrets(each, flag)
     elif isinstance(value, str):
         yield from (x.rpartition(":")[2] for x in _PASSWORD_IN_URL.findall(value))
         yield from (match["value"].strip("'\"") for match in _find_secrets(value))
 
 
-def _without_folders(text: str) -> str:
+def _remove_folders(text: str) -> str:
     if _ABSOLUTE.match(text):
         return f"{FOLDER}/{PureWindowsPath(text).name}"  # which knows both kinds of slash
     return _PATH_IN_TEXT.sub(f"{FOLDER}/", text)
 
 
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     """Apply `change` to each text in JSON, keys included."""
     if isinstance(value, Mapping):
-        return {_mapped(key, change): _mapped(each, change) for key, each in value.items()}
+        return {_map_texts(key, change): _map_texts(each, change) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_mapped(each, change) for each in value]
+        return [_map_texts(each, change) for each in value]
     return change(value) if isinstance(value, str) else value
 
 
-def _texts(value: Any) -> list[str]:
+def _list_texts(value: Any) -> list[str]:
     found: list[str] = []
 
     def keep(text: str) -> str:
         found.append(text)
         return text
 
-    _mapped(value, keep)
+    _map_texts(value, keep)
     return found

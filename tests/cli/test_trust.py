@@ -10,7 +10,7 @@ import tomli_w
 
 import hairpin
 from hairpin import InputError
-from hairpin.config.base import nested, overlay
+from hairpin.config.base import nest, overlay
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.tensor_file import read_tensors, write_tensors
 
@@ -49,12 +49,12 @@ def _their_code(runs):
 
 def edit_config(path, changes):
     tree = tomllib.loads(Path(path).read_text(encoding="utf-8"))
-    Path(path).write_text(tomli_w.dumps(overlay(tree, nested(changes))), encoding="utf-8")
+    Path(path).write_text(tomli_w.dumps(overlay(tree, nest(changes))), encoding="utf-8")
 
 
 def edit_checkpoint(path, changes):
     header, weights = read_tensors(Path(path), "checkpoint")
-    write_tensors(Path(path), "checkpoint", overlay(header, nested(changes)), weights)
+    write_tensors(Path(path), "checkpoint", overlay(header, nest(changes)), weights)
 
 
 def assert_refused(command, *lines):
@@ -114,7 +114,7 @@ def test_the_code_of_a_teacher_or_warm_start_is_found(command, changes):
 
 @pytest.mark.parametrize("changes", NAMING_CODE.values(), ids=NAMING_CODE)
 def test_a_world_that_is_inherited_brings_no_code(command, changes, monkeypatch):
-    edit_checkpoint("vector/best.safetensors", {"setup": nested(changes)})
+    edit_checkpoint("vector/best.safetensors", {"setup": nest(changes)})
     monkeypatch.chdir("lidar")  # from which the paths lead to the code
     lines = "train residual --from ../vector", "train imitate --imitate.teacher ../vector"
     assert_refused(command, *(f"{line} --out new" for line in lines))

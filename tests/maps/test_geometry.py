@@ -22,7 +22,7 @@ from hairpin.maps.geometry import (
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.readers.tracks.geographic import project
 from hairpin.maps.scene import EdgeKind, Lane
-from hairpin.maps.track import track_scene
+from hairpin.maps.track import build_track
 
 from .opendrive_writers import ONE_WAY, document, road
 
@@ -116,7 +116,7 @@ def test_projected_distances_are_those_on_the_ellipsoid(longitude, latitude, bea
 @given(radius=st.floats(30, 300), half_width=st.floats(2, 8), verge=st.floats(0.5, 8), side=sides)
 def test_a_round_track_has_round_edges_with_the_road_on_their_left(radius, half_width, verge, side):
     centre = circle(0, radius, side * np.linspace(0, 2 * np.pi, 200, endpoint=False))
-    edges = track_scene("", "", lane_along(centre, half_width, closed=True), verge=verge).edges
+    edges = build_track("", "", lane_along(centre, half_width, closed=True), verge=verge).edges
     assert len(edges) == 4
     for edge in edges:
         outwards = 1 if shapely.LinearRing(edge.points).is_ccw else -1

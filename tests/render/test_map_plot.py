@@ -5,7 +5,7 @@ from PIL import Image
 
 from hairpin.errors import InputError
 from hairpin.maps.scene import Cone, Crosswalk, Lane, Light, Log, Scene, Signal, StopSign
-from hairpin.maps.track import track_scene
+from hairpin.maps.track import build_track
 from hairpin.render import map_plot
 from hairpin.render.map_plot import draw_scenes, plot_scenes
 
@@ -18,7 +18,7 @@ def lane(centre, closed=False):
 def ring(name="ring"):
     angles = np.linspace(0, 2 * np.pi, 60, endpoint=False)
     centre = 50 * np.column_stack([np.cos(angles), np.sin(angles)])
-    return track_scene(name, "test", lane(centre, closed=True), verge=3, cones=(Cone(0, -47),))
+    return build_track(name, "test", lane(centre, closed=True), verge=3, cones=(Cone(0, -47),))
 
 
 def street(valid=True):

@@ -306,7 +306,7 @@ def test_runs_begun_in_one_second_get_a_folder_each_and_never_share_one(tmp_path
     with pytest.raises(InputError, match=r"already holds a run.*another --out"):
         train("run", seed=2)
     assert RunFolder("run").read_config().seed == 1
-    with RunFolder("new").claimed(), pytest.raises(InputError, match=r"Another.*another --out"):
+    with RunFolder("new").lock(), pytest.raises(InputError, match=r"Another.*another --out"):
         train("new")
 
 
@@ -352,7 +352,7 @@ def test_what_cannot_fit_in_memory_is_refused_at_once(tmp_path, overrides, messa
 
 
 def test_a_run_in_progress_cannot_be_resumed(finished):
-    with RunFolder(finished.run).claimed(), pytest.raises(InputError, match="Another process"):
+    with RunFolder(finished.run).lock(), pytest.raises(InputError, match="Another process"):
         hairpin.resume(finished.run)
 
 

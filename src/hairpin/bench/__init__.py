@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hairpin.bench import donkey, peers, simulator, training
 from hairpin.bench.timing import Measurement, Options
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 
 logger = logging.getLogger("hairpin")
 
@@ -42,7 +42,7 @@ def run_benchmarks(
 ) -> list[Measurement]:
     """Run the named benchmark, or else all but the slow ones."""
     if name is not None and name not in _BENCHMARKS:
-        raise InputError(f"There is no benchmark '{name}'. {suggestion(name, _BENCHMARKS)}")
+        raise InputError(f"There is no benchmark '{name}'. {suggest(name, _BENCHMARKS)}")
     if seconds is not None and not 0 < seconds <= 3600:
         raise InputError(f"seconds should be above 0 and at most 3600, not {seconds}.")
     if maps and name not in simulator.SENSORS:

@@ -53,7 +53,7 @@ def validate(model: type[_Model], values: Mapping[str, Any]) -> _Model:
         raise InputError(" ".join(dict.fromkeys(problems))) from error
 
 
-def nested(overrides: Mapping[str, Any]) -> Tree:
+def nest(overrides: Mapping[str, Any]) -> Tree:
     """Turn dotted keys into sections."""
     tree: Tree = {}
     for key, value in overrides.items():
@@ -67,11 +67,11 @@ def nested(overrides: Mapping[str, Any]) -> Tree:
     return tree
 
 
-def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield every value in a tree of sections, under its dotted key."""
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            yield from dotted(value, f"{prefix}{name}.")
+            yield from flatten(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hairpin.config.base import nested
+from hairpin.config.base import nest
 
 _PATH_FLAGS = {
     "maps.train": "--maps",
@@ -20,7 +20,7 @@ _TEXT_FLAGS = {"warm_start": "--from", "env.id": "--env"}
 def train_command(setup: str | Path, overrides: Mapping[str, Any], trust_code: bool) -> str:
     """Write the command for a POSIX shell, in the folder from which the run was begun."""
     words = ["hairpin", "train", str(setup)]
-    for key, value in _flatten(nested(overrides)):
+    for key, value in _flatten(nest(overrides)):
         if key in _PATH_FLAGS and value:
             paths = [value] if isinstance(value, str | Path) else value
             words += [_PATH_FLAGS[key], *map(str, paths)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from hairpin.config.base import Settings
-from hairpin.errors import suggestion
+from hairpin.errors import suggest
 
 _TRAINING_PREFIXES = ("reward", "rollout", "time", "train", "validation")
 
@@ -38,7 +38,7 @@ class Job(Settings):
     def _has_known_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
-                hint = suggestion(key, cls.model_fields).removesuffix(".")
+                hint = suggest(key, cls.model_fields).removesuffix(".")
                 raise ValueError(f"A job has no setting '{key}'. {hint}")
         return table
 

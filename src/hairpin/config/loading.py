@@ -9,13 +9,13 @@ from typing import Any, get_args
 
 import tomli_w
 
-from hairpin.config.base import Tree, all_fields, dotted, nested, overlay, validate
+from hairpin.config.base import Tree, all_fields, flatten, nest, overlay, validate
 from hairpin.config.env import FOR_ONE_WORLD, REMOTE_PRESETS, is_address
 from hairpin.config.paths import PRESETS, anchor_paths, preset_names
 from hairpin.config.schema import Config
 from hairpin.config.toml_files import LARGEST_FILE, path_in, read_toml
 from hairpin.config.trust import check_trust
-from hairpin.errors import DamagedError, InputError, suggestion
+from hairpin.errors import DamagedError, InputError, suggest
 from hairpin.formats import FORMAT, check_format
 
 CONFIG, FACTS = "config.toml", "run.json"
@@ -25,7 +25,7 @@ _LAST_SETTING = "trackers.report"  # of a stored config, in every format
 _CUT_SHORT = f"has been cut short: it lacks its last setting, {_LAST_SETTING}"
 
 Setup = str | Path | Tree
-"""A setup is a preset, a file, a run folder, or what `flattened` has made of one."""
+"""A setup is a preset, a file, a run folder, or what `resolve_setup` has made of one."""
 
 
 def load_config(
@@ -41,9 +41,9 @@ def load_config(
     `roots` take the place of the presets of their names. A run's config that names code is refused
     without `trust_code`.
     """
-    own = dict(setup) if isinstance(setup, dict) else flattened(str(setup), Path(), trust_code)
+    own = dict(setup) if isinstance(setup, dict) else resolve_setup(str(setup), Path(), trust_code)
     preset = None if own.pop("format", None) else own.pop("extends")
-    own = _extend(own, anchor_paths(nested(overrides or {}), Path()))
+    own = _extend(own, anchor_paths(nest(overrides or {}), Path()))
     if preset is None:
         return _complete(own)
     env = own["env"].get("id") if isinstance(own.get("env"), dict) else None
@@ -57,7 +57,7 @@ def load_config(
     return config
 
 
-def flattened(setup: str, folder: Path, trust_code: bool = False) -> Tree:
+def resolve_setup(setup: str, folder: Path, trust_code: bool = False) -> Tree:
     """Return what one file would hold that does the same as `setup`, from any folder.
 
     It either `extends` a preset, or has a `format` and is complete.
@@ -68,7 +68,7 @@ def flattened(setup: str, folder: Path, trust_code: bool = False) -> Tree:
 def typed_settings(setup: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Give, by dotted key, what the user's own files and flags set over a preset or a run."""
     _, *files = _chain(str(setup), Path(), trust_code=True)
-    return dict(dotted(reduce(overlay, [*files, nested(overrides)])))
+    return dict(flatten(reduce(overlay, [*files, nest(overrides)])))
 
 
 def _chain(
@@ -83,13 +83,13 @@ def _chain(
             raise InputError(f"{path} is a folder, and no run's. Name a preset, a file or a run.")
         path /= CONFIG
     if not path.exists():
-        hint = "" if path.suffix else f" {suggestion(setup, preset_names())}"
+        hint = "" if path.suffix else f" {suggest(setup, preset_names())}"
         raise InputError(f"{path} is neither a preset nor a file.{hint}")
     if path.resolve() in extending:
         raise InputError(f"{path} extends itself.")
     if len(extending) == _LONGEST_CHAIN:
         raise InputError(f"{extending[0]} begins a chain of over {_LONGEST_CHAIN} files.")
-    tree = anchor_paths(nested(read_toml(path)), path.parent)
+    tree = anchor_paths(nest(read_toml(path)), path.parent)
     if "format" in tree or is_folder or (path.name == CONFIG and path.with_name(FACTS).exists()):
         check_format(tree.setdefault("format", FORMAT), path)
         if _is_cut_short(tree):
@@ -109,7 +109,7 @@ def _extend(base: Tree, changes: Tree) -> Tree:
     for purpose in ("training", "validation"):
         if isinstance(section := base.get(purpose), dict) and "sim" in section:
             base = base | {purpose: section | {"sim": _unset(section["sim"], changes.get("sim"))}}
-    return merged(base, changes)
+    return merge_settings(base, changes)
 
 
 def _unset(values: Any, given: Any) -> Any:
@@ -157,22 +157,22 @@ def read_stored_config(path: Path) -> Config:
 
 def _is_cut_short(stored: Tree) -> bool:
     """A cut at the end of a line leaves valid TOML, in which defaults would fill the gap."""
-    return _LAST_SETTING not in dict(dotted(stored))
+    return _LAST_SETTING not in dict(flatten(stored))
 
 
 def _complete(tree: Tree) -> Config:
     """TOML has no none, so what may be none and is left out is none, whatever its default."""
     optional = [key for key, x in all_fields(Config) if type(None) in get_args(x.annotation)]
-    return validate(Config, overlay(nested(dict.fromkeys(optional)), tree))
+    return validate(Config, overlay(nest(dict.fromkeys(optional)), tree))
 
 
 def apply_overrides(config: Config | Tree, overrides: Mapping[str, Any]) -> Config:
     """Apply overrides to a config, or to the complete settings that a checkpoint holds."""
     tree = config.model_dump(mode="json") if isinstance(config, Config) else config
-    return _complete(merged(tree, anchor_paths(nested(overrides), Path())))
+    return _complete(merge_settings(tree, anchor_paths(nest(overrides), Path())))
 
 
-def merged(base: Tree, changes: Tree) -> Tree:
+def merge_settings(base: Tree, changes: Tree) -> Tree:
     """Giving minutes or steps replaces whichever of the two the base has."""
     if any(changes.get(name) is not None for name in _BUDGETS):
         base = {name: value for name, value in base.items() if name not in _BUDGETS}
@@ -181,4 +181,4 @@ def merged(base: Tree, changes: Tree) -> Tree:
 
 def preset_tree(name: str) -> Tree:
     tree = tomllib.loads((PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
-    return merged(preset_tree(tree.pop("extends")), tree) if "extends" in tree else tree
+    return merge_settings(preset_tree(tree.pop("extends")), tree) if "extends" in tree else tree

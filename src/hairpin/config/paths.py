@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from hairpin.config.base import Tree, nested
+from hairpin.config.base import Tree, nest
 from hairpin.config.maps import names_donkey_scene
 from hairpin.config.toml_files import path_in
 
@@ -55,7 +55,7 @@ def anchor_paths(tree: Tree, folder: Path) -> Tree:
         "sim.traffic.custom_rewards": anchor_each_code,
         "schedule.*.maps": anchor_all,
         "schedule.*.suite": anchor_suite,
-        "schedule.*.overrides": lambda x: visit(nested(x), "") if isinstance(x, dict) else x,
+        "schedule.*.overrides": lambda x: visit(nest(x), "") if isinstance(x, dict) else x,
     }
 
     def visit(branch: Any, key: str) -> Any:

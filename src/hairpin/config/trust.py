@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hairpin.config.base import dotted
+from hairpin.config.base import flatten
 from hairpin.config.env import is_address
 from hairpin.config.jobs import Job
 from hairpin.config.paths import preset_names
@@ -26,12 +26,12 @@ def named_code(settings: Mapping[str, Any]) -> list[str]:
 
     They may be nested or dotted, and need not be valid. Nothing is imported.
     """
-    values = dict(dotted(settings))
+    values = dict(flatten(settings))
     found = [*_references(values)]
     for name in sorted({job[1] for job in map(_JOB.match, values) if job}):
         suite = values.get(f"schedule.{name}.suite") or Job().suite_for(name)
         with suppress(InputError):  # a suite that cannot be read is never run
-            found += _references(dict(dotted(load_suite(str(suite)).config)))
+            found += _references(dict(flatten(load_suite(str(suite)).config)))
     return list(dict.fromkeys(found))
 
 

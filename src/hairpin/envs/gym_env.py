@@ -20,7 +20,7 @@ from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.simulators import Adapter, Info, Maps, make_simulator, read_infos
 from hairpin.errors import InputError
 from hairpin.extras import require_extra
-from hairpin.maps.sets import given_maps, training_maps
+from hairpin.maps.sets import resolve_maps, training_maps
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Observation, Step
 
@@ -230,7 +230,7 @@ def _make_race(
     worlds: int, /, maps: Maps = None, threads: int | None = None, **settings: Any
 ) -> Simulator:
     chosen, usual = validate(SimSettings, settings), MapSettings(generated=_GENERATED_MAPS)
-    scenes = training_maps(usual) if maps is None else given_maps(maps, usual)
+    scenes = training_maps(usual) if maps is None else resolve_maps(maps, usual)
     return Simulator(scenes, chosen, worlds=worlds, threads=threads)
 
 

@@ -11,7 +11,7 @@ from hairpin.arrays import Array, Pixels
 from hairpin.config.loading import apply_overrides, load_config
 from hairpin.errors import InputError
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import given_maps, training_maps
+from hairpin.maps.sets import resolve_maps, training_maps
 from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Observation, Step
@@ -39,7 +39,7 @@ def make_simulator(
     config = apply_overrides(config, {"sim.sensor": sensor} if sensor else {})
     if config.env.id:
         raise InputError(f"{setup} uses {config.env.id}, not Hairpin's simulator.")
-    scenes = training_maps(config.maps) if maps is None else given_maps(maps, config.maps)
+    scenes = training_maps(config.maps) if maps is None else resolve_maps(maps, config.maps)
     return Simulator(scenes, config.sim, worlds=worlds, seed=seed, threads=threads)
 
 

@@ -13,7 +13,7 @@ from hairpin.config.env import is_address
 from hairpin.config.loading import apply_overrides, config_text
 from hairpin.config.suites import Suite
 from hairpin.distributed.launch import cores_per_worker, join_group, local_workers
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.evaluator import Evaluator, PolicySource, check_ranks_agree
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
@@ -250,7 +250,7 @@ def _open_request(
 ) -> Iterator[Request]:
     """Start any workers, which make the same call and each run a part of the episodes."""
     for name in options.keys() - Options.__annotations__.keys():
-        hint = suggestion(name, [*Options.__annotations__, *arguments])
+        hint = suggest(name, [*Options.__annotations__, *arguments])
         raise TypeError(f"{function}() has no option '{name}'. {hint}")
     given: dict[str, Any] = {**arguments, **options, "on_progress": None}
     workers, suite = given.get("workers", 1), given.get("suite", "unseen")

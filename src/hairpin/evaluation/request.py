@@ -7,7 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
-from hairpin.config.base import Tree, all_fields, nested, overlay, value_at
+from hairpin.config.base import Tree, all_fields, nest, overlay, value_at
 from hairpin.config.env import EnvSettings, is_address
 from hairpin.config.loading import apply_overrides, load_config
 from hairpin.config.paths import anchor_paths
@@ -81,7 +81,7 @@ class Request:
             raise InputError(f"{suite.name if source is suite else source}: {error}") from error
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
-        typed = overlay(nested(overrides or {}), _flags_as_tree(**flags))
+        typed = overlay(nest(overrides or {}), _flags_as_tree(**flags))
         own = overlay(
             suite.config, _flags_as_tree(maps=suite.maps or None, episodes=suite.episodes)
         )
@@ -219,7 +219,7 @@ def keys_in(changes: Tree) -> Iterator[str]:
 
 
 def _flags_as_tree(**flags: Any) -> Tree:
-    return nested({FLAG_KEYS[name]: value for name, value in flags.items() if value is not None})
+    return nest({FLAG_KEYS[name]: value for name, value in flags.items() if value is not None})
 
 
 def _rescaled_terms(policy: Policy, config: Config) -> list[str]:

@@ -12,7 +12,7 @@ from hairpin.config.sim.traffic import TrafficSettings, VarietySettings
 from hairpin.errors import InputError
 from hairpin.evaluation.rollout import Assignment, assign
 from hairpin.maps.collection import LazyScenes, entries_of
-from hairpin.maps.loading import tell_apart
+from hairpin.maps.loading import distinguish_variants
 from hairpin.maps.routes import routes_through
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import are_generated, read_maps, split_maps, unseen_maps, with_fingerprints
@@ -40,7 +40,7 @@ def scenes_to_test(config: Config, held_out: Collection[str] = ()) -> Sequence[S
             f"--maps.train PATH, name others with --maps PATH, or test on generated ones with "
             f"--maps.generator {settings.generator}."
         )
-    return scenes_in(LazyScenes(tell_apart(entries_of(found))), config)
+    return scenes_in(LazyScenes(distinguish_variants(entries_of(found))), config)
 
 
 def holds_out(settings: MapSettings) -> bool:

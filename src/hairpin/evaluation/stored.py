@@ -16,7 +16,7 @@ from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.runs.folder import timestamp
 from hairpin.runs.records import EpisodeRecord, read_records, write_records
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 
 logger = logging.getLogger("hairpin")
 
@@ -33,7 +33,7 @@ def store_evaluation(result: Evaluation, config: Config, run: Path) -> None:
         records = folder / (RECORDS if result.definition.engine == "episodes" else SCORES)
         write_atomically(folder / CONFIG, text)
         write_records(records, result.records, config.world)
-        write_json(folder / SUMMARY, shareable(result.summary()))
+        write_json(folder / SUMMARY, redact(result.summary()))
     except OSError as error:
         logger.warning("The results could not be stored in %s: %s.", run, error.strerror)
         if folder is not None:

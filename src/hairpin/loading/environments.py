@@ -14,7 +14,7 @@ from hairpin.integrations.carla import open_carla
 from hairpin.integrations.donkey.client import DonkeySimulator, open_donkey
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import Split
-from hairpin.sharing import withheld
+from hairpin.sharing import find_withheld
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator
 
@@ -57,7 +57,7 @@ def _open_named(
 ) -> Environment:
     """Open what `env.id` names. A remote simulator has its own number of worlds."""
     if not is_address(config.env.id):
-        if missing := withheld(config.env.kwargs):
+        if missing := find_withheld(config.env.kwargs):
             flags = " and ".join(f"--env.kwargs.{name}" for name in missing)
             raise InputError(f"Checkpoints and records hold no secrets or folders. Give {flags}.")
         return GymBatch(config.env, worlds, seed)

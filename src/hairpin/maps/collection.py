@@ -52,7 +52,7 @@ class Routed:
         return self.route.fingerprint_in(town)
 
     def load(self) -> Scene:
-        return loaded(self.town).replace(route=self.route)
+        return load_entry(self.town).replace(route=self.route)
 
 
 class LazyScenes(Sequence[Scene]):
@@ -71,7 +71,7 @@ class LazyScenes(Sequence[Scene]):
     def __getitem__(self, index: int | slice) -> "Scene | LazyScenes":
         if isinstance(index, slice):
             return LazyScenes(self.entries[index])
-        return loaded(self.entries[index])
+        return load_entry(self.entries[index])
 
 
 def entries_of(scenes: Iterable[Scene]) -> Sequence[Entry]:
@@ -83,7 +83,7 @@ def route_of(entry: Entry) -> Route | None:
     return entry.route if isinstance(entry, Scene | Routed) else None
 
 
-def loaded(entry: Entry) -> Scene:
+def load_entry(entry: Entry) -> Scene:
     return entry if isinstance(entry, Scene) else _load(entry)
 
 

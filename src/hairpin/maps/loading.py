@@ -66,10 +66,10 @@ def index_scenes(
             len(skipped),
             _summarise_problems(skipped),
         )
-    return tell_apart(refs)
+    return distinguish_variants(refs)
 
 
-def tell_apart(entries: Iterable[_Entry]) -> list[_Entry]:
+def distinguish_variants(entries: Iterable[_Entry]) -> list[_Entry]:
     """Give maps that share their centre lines, but not their widths, a fingerprint each.
 
     Any other map keeps the fingerprint of its centre lines, by which stored records know it.

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Floats, Ints
 from hairpin.config.maps import MapSettings
 from hairpin.errors import InputError
-from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
+from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, load_entry
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.readers.elements import number, parse_xml
 from hairpin.maps.readers.source import MapFile, user_path
@@ -235,7 +235,7 @@ def routes_through(towns: Sequence[Scene], settings: MapSettings, count: int) ->
         return _plan_routes(entries, settings)
     routes = {}
     for first, town in enumerate(entries[:count]):
-        planner = Planner(loaded(town))
+        planner = Planner(load_entry(town))
         for index, place in enumerate(range(first, count, len(entries))):
             routes[place] = Routed(town, planner.draw_route(index, settings.route_length))
     return LazyScenes(routes[place] for place in range(count))
@@ -266,7 +266,7 @@ def _plan_routes(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scen
             raise InputError(f"{len(namesakes)} different maps are called {itinerary.town}.")
         for town in namesakes:
             if town not in planners:
-                planners[town] = Planner(loaded(town))
+                planners[town] = Planner(load_entry(town))
             try:
                 routes.append(Routed(town, planners[town].plan(itinerary)))
             except InputError as error:

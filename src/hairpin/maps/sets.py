@@ -13,11 +13,11 @@ import orjson
 from hairpin.config.maps import MOST_GENERATED, GeneratorName, MapSettings
 from hairpin.formats import map_fingerprint
 from hairpin.maps.cache import CACHE, SceneRef
-from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, loaded
+from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, load_entry
 from hairpin.maps.generators.log import generate_log
 from hairpin.maps.generators.town import generate_town
 from hairpin.maps.generators.track import generate_donkey_track, generate_track
-from hairpin.maps.loading import index_scenes, mark_variant, tell_apart
+from hairpin.maps.loading import distinguish_variants, index_scenes, mark_variant
 from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
 
@@ -62,7 +62,7 @@ class Generated:
     @cached_property
     def _name_and_fingerprint(self) -> list[str]:
         if (stored := CACHE.read(self.identity)) is None:
-            scene = loaded(self)
+            scene = load_entry(self)
             CACHE.write(self.identity, stored := orjson.dumps([scene.name, scene.fingerprint]))
         return list(orjson.loads(stored))
 
@@ -153,13 +153,15 @@ def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
     return LazyScenes(scenes)
 
 
-def given_maps(
+def resolve_maps(
     maps: str | Path | Scene | Sequence[str | Path | Scene], settings: MapSettings
 ) -> Sequence[Scene]:
     """Read the maps that are given as paths, and keep those that are given as scenes."""
     given = [maps] if isinstance(maps, str | Path | Scene) else maps
     groups = [[x] if isinstance(x, Scene) else read_maps([str(x)], settings) for x in given]
-    return LazyScenes(tell_apart(entry for group in groups for entry in entries_of(group)))
+    return LazyScenes(
+        distinguish_variants(entry for group in groups for entry in entries_of(group))
+    )
 
 
 def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:

@@ -25,7 +25,7 @@ def shape_of(scene: Scene) -> str:
     """Describe a track's centre line by its Fourier magnitudes. Other maps give an empty text.
 
     The size counts only for open roads and for plain shapes, such as rings and ovals, where a
-    likeness is no sign of a copy.
+    match is no sign of a copy.
     """
     if not scene.is_track:
         return ""

@@ -20,7 +20,7 @@ _KERB_RADIUS = 6.0
 _PAINT, _KERB = 0.025, 0.07
 
 
-def track_scene(
+def build_track(
     name: str, format: str, lane: Lane, *, verge: float, cones: tuple[Cone, ...] = ()
 ) -> Scene:
     """Build a race track along `lane`, with barriers `verge` metres beyond the road."""
@@ -60,7 +60,7 @@ def track_scene(
     return Scene(name, format, (lane,), tuple(edges), tuple(markings), cones=cones, is_track=True)
 
 
-def resized(track: Scene, factor: float) -> Scene:
+def resize_track(track: Scene, factor: float) -> Scene:
     """Return the same track, `factor` times as large."""
     lane = track.lanes[0]
     lengths = (lane.centre, lane.left_width, lane.right_width, lane.elevation)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from hairpin.config.maps import VariantName
-from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, loaded
+from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, load_entry
 from hairpin.maps.scene import Edge, Lane, Scene
 
 
@@ -116,4 +116,4 @@ class _StoredVariant:
         return f"{self.original.identity}-{self.variant}"
 
     def load(self) -> Scene:
-        return _MAKERS[self.variant](loaded(self.original))
+        return _MAKERS[self.variant](load_entry(self.original))

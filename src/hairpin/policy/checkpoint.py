@@ -16,7 +16,7 @@ from hairpin.policy.network import hash_weights, weight_limit
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.planners import make_network
 from hairpin.runs.tensor_file import CHECKPOINT, read_tensors, write_tensors
-from hairpin.sharing import packed, unpacked
+from hairpin.sharing import pack_settings, unpack_settings
 
 _LARGEST_OBSERVATION, _SPARE_WEIGHTS = 2**26, 10**5
 _MISFITS = ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError
@@ -32,8 +32,8 @@ def save_checkpoint(path: Path, policy: NetworkPolicy, steps: int) -> None:
         "observes": observes,
         "acts": _describe_actions(policy.action_space),
         "view": policy.view and policy.view.model_dump(),
-        "network": packed(policy.network.settings.model_dump(mode="json")),
-        "setup": policy.setup and packed(policy.setup),
+        "network": pack_settings(policy.network.settings.model_dump(mode="json")),
+        "setup": policy.setup and pack_settings(policy.setup),
         "trained_on": sorted(policy.trained_on),
         "held_out": sorted(policy.held_out),
     }
@@ -44,7 +44,9 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
     header, weights = read_tensors(path, CHECKPOINT)
     misfit = f"{path} does not hold the network it describes"
     try:
-        settings = NetworkSettings.model_validate(unpacked(header["network"], path, "network"))
+        settings = NetworkSettings.model_validate(
+            unpack_settings(header["network"], path, "network")
+        )
         if settings.imported_code and not trust_code:
             raise untrusted_code(str(path), settings.imported_code[0])
         observes = {key: _observation_box(**box) for key, box in header["observes"].items()}
@@ -54,7 +56,7 @@ def load_checkpoint(path: Path, *, trust_code: bool = False) -> NetworkPolicy:
             network = make_network(spaces.Dict(observes), _action_space(header["acts"]), settings)
         network.load_state_dict(weights)
         policy = NetworkPolicy(network, header["view"] and FrameView(**header["view"]))
-        policy.setup = None if header["setup"] is None else unpacked(header["setup"], path)
+        policy.setup = None if header["setup"] is None else unpack_settings(header["setup"], path)
         policy.trained_on = frozenset(map(str, header["trained_on"]))
         policy.held_out = frozenset(map(str, header.get("held_out", ())))  # which format 1 lacks
     except InputError:

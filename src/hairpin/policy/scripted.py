@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment, random_action, simulator_of
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.policy.base import Decision, Policy
 from hairpin.sim.race.course import compute_pursuit_actions
 from hairpin.sim.race.task import Race
@@ -157,7 +157,7 @@ _BUILTINS: dict[str, Callable[[], Policy]] = {
 
 def builtin_policy(name: str) -> Policy:
     if name not in _BUILTINS:
-        raise InputError(f"There is no policy builtin:{name}. {suggestion(name, _BUILTINS)}")
+        raise InputError(f"There is no policy builtin:{name}. {suggest(name, _BUILTINS)}")
     policy = _BUILTINS[name]()
     policy.name = f"builtin:{name}"
     return policy

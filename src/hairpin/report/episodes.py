@@ -16,7 +16,7 @@ from hairpin.report.curves import significant
 from hairpin.report.playback import Clip, Playback, find_failure, has_failed, worst_failures
 from hairpin.report.wording import metric_title, outcome_name
 from hairpin.runs.records import EpisodeRecord
-from hairpin.sharing import shareable_text
+from hairpin.sharing import redact_text
 
 MOST_ROWS, _STEPS_A_MAP = 2000, 16_000
 _COLUMNS = ("pace", "speed", "return", "steps")
@@ -98,7 +98,7 @@ class Episodes:
             columns["Agent"] = [record.agent for record in records]
         columns["Outcome"] = [outcome_name(_outcome(record)) for record in records]
         if has_maps := any(record.scene for record in records):
-            columns["Map"] = [shareable_text(record.scene) for record in records]
+            columns["Map"] = [redact_text(record.scene) for record in records]
         for name, values in readings.items():
             if any(value is not None for value in values):
                 title = {"steps": "Steps", "speed": "Speed (m/s)"}.get(name, metric_title(name))
@@ -131,7 +131,7 @@ class Episodes:
         here = [each for each in self.records if each.fingerprint == key]
         return {
             "key": key,
-            "name": shareable_text(self.scenes[key].name),
+            "name": redact_text(self.scenes[key].name),
             "is_track": self.scenes[key].is_track,
             "side": round(100 * frame.span),
             "scale_bar": scale_bar_length(frame.span / 4),

@@ -26,7 +26,7 @@ from hairpin.report.episodes import Episodes
 from hairpin.report.headline import Result, RunResults
 from hairpin.report.playback import Playback, choose_episodes, replay_episodes
 from hairpin.report.wording import Summary
-from hairpin.sharing import FOLDER, shareable, shareable_command, shareable_text
+from hairpin.sharing import FOLDER, redact, redact_command, redact_text
 from hairpin.sim.simulator import Simulator
 
 _ASSETS = resources.files("hairpin.report") / "assets"
@@ -91,17 +91,17 @@ def _describe_run(results: RunResults, name: str) -> dict[str, Any]:
     """Gather all that the page is told about a run, without its secrets and absolute paths."""
     run, config, facts = results.run, results.config, results.run.read_facts()
     settings, folder = config.model_dump(mode="json"), shareable_folder(run.path)
-    clean = partial(shareable_text, settings=settings, paths=[run.path])
+    clean = partial(redact_text, settings=settings, paths=[run.path])
 
     def clean_summary(summary: Summary) -> Summary:
         texts: dict[str, Any] = {"notes": list(map(clean, summary.get("notes", [])))}
         if "verdict" in summary:
             gaps = list(map(clean, wording.gaps(summary)))
             texts["verdict"] = summary["verdict"] | {"gaps": gaps}
-        return dict(shareable({**summary, **texts}))
+        return dict(redact({**summary, **texts}))
 
     def clean_result(x: Result) -> Result:
-        return replace(x, summary=clean_summary(x.summary), overrides=shareable(x.overrides))
+        return replace(x, summary=clean_summary(x.summary), overrides=redact(x.overrides))
 
     curves = curves_of(run.read_metrics(results.problems.append))
     headline = results.headline and clean_result(results.headline)
@@ -113,11 +113,11 @@ def _describe_run(results: RunResults, name: str) -> dict[str, Any]:
             stored = f"{folder}/evaluations/{test.folder.name}"
             replay_command = shlex.join(["hairpin", "replay", stored, "--episode"])
     final_metrics = results.read_optional(run.final_metrics_file)
-    stated = shareable(config.model_dump(mode="json", exclude_none=True))
+    stated = redact(config.model_dump(mode="json", exclude_none=True))
     command = facts.get("command") or shlex.join(["hairpin", "train", f"{folder}/config.toml"])
     return {
         "name": name,
-        "config": shareable(settings),
+        "config": redact(settings),
         "config_text": tomli_w.dumps({"format": FORMAT} | stated),
         "versions": facts.get("versions", {}),
         "command": _clean_command(command, settings),
@@ -174,9 +174,9 @@ def _replay(results: RunResults, headline: Result) -> Playback:
 def _clean_command(command: str, settings: Any) -> str:
     """Hide a command's secrets and paths. One that has none stays as it was typed."""
     try:
-        shared = shareable_command(command, settings)
+        shared = redact_command(command, settings)
     except ValueError:  # an edit has left a quote open
-        return shareable_text(command, settings)
+        return redact_text(command, settings)
     return command if shlex.split(shared) == shlex.split(command) else shared
 
 

@@ -18,7 +18,7 @@ from hairpin.report.headline import Weights
 from hairpin.report.page import render_template, shareable_folder
 from hairpin.report.wording import Summary, amount, change, plural, setting
 from hairpin.runs.sweep_folder import SweepFolder
-from hairpin.sharing import shareable, shareable_command, shareable_text
+from hairpin.sharing import redact, redact_command, redact_text
 
 Trial = Mapping[str, Any]
 
@@ -274,17 +274,17 @@ def _shareable_sweep(sweep: Summary, folder: SweepFolder) -> Summary:
         if isinstance(part, list):
             return [clean(each, name) for each in part]
         if isinstance(part, str) and name in ("error", "notes", "gaps"):
-            return shareable_text(part, private, [folder.path])
+            return redact_text(part, private, [folder.path])
         if isinstance(part, str) and name == "command":
-            return shareable_command(part, private)
-        return shareable(part)
+            return redact_command(part, private)
+        return redact(part)
 
     rest = clean({key: each for key, each in sweep.items() if key != "parameters"})
     return {**rest, "parameters": {key: parameter(key, each) for key, each in parameters.items()}}
 
 
 def _shareable(key: str, value: Any) -> Any:
-    return shareable({key: value})[key]
+    return redact({key: value})[key]
 
 
 def _labels(key: str, choices: list[Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from hairpin.errors import DamagedError, InputError
 from hairpin.files import PARTIAL_SUFFIX, move_over, write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.runs.tensor_file import read_tensors, saved_settings, write_tensors
-from hairpin.sharing import shareable_command, shareable_text
+from hairpin.sharing import redact_command, redact_text
 
 logger = logging.getLogger("hairpin")
 
@@ -114,7 +114,7 @@ class RunFolder:
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
         settings, commands = config.model_dump(mode="json"), {"command": command, "launch": launch}
-        facts = {name: shareable_command(each, settings) for name, each in commands.items()}
+        facts = {name: redact_command(each, settings) for name, each in commands.items()}
         facts["id"] = uuid.uuid4().hex
         write_json(self.facts_file, facts | {"versions": versions, "maps": maps})
         write_atomically(self.config_file, config_text(config))
@@ -142,7 +142,7 @@ class RunFolder:
         return facts
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Keep other processes out. The system drops the lock when this one dies."""
         lock = filelock.FileLock(self.lock_file)
         try:
@@ -259,7 +259,7 @@ class _ShareableFormatter(logging.Formatter):
         self.settings, self.folder = config.model_dump(mode="json"), folder
 
     def format(self, record: logging.LogRecord) -> str:
-        return shareable_text(super().format(record), self.settings, [self.folder])
+        return redact_text(super().format(record), self.settings, [self.folder])
 
 
 class _LogFile(logging.FileHandler):

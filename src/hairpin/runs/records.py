@@ -16,7 +16,7 @@ from hairpin.arrays import Array
 from hairpin.errors import DamagedError, InputError
 from hairpin.files import replacing
 from hairpin.formats import FORMAT, SIMULATOR_VERSION, check_format, map_fingerprint
-from hairpin.sharing import packed, unpacked
+from hairpin.sharing import pack_settings, unpack_settings
 
 SCORED = "scored"  # the outcome of a record that has scores, and no actions
 FAILURES = (
@@ -128,7 +128,7 @@ def write_records(
             table.writerows(rows)
         else:
             for index, row in enumerate(map(json_row, records)):
-                extra = {"settings": packed(settings)} if settings and index == 0 else {}
+                extra = {"settings": pack_settings(settings)} if settings and index == 0 else {}
                 file.write(json.dumps(row | extra) + "\n")
 
 
@@ -166,7 +166,7 @@ def read_records(path: str | Path) -> list[EpisodeRecord]:
 def read_settings(path: Path) -> dict[str, Any] | None:
     """Return any settings on the first line, with what can be found of their folders."""
     settings = next((settings for _, settings in _read(path)), None)
-    return settings and unpacked(settings, path)
+    return settings and unpack_settings(settings, path)
 
 
 def _read(path: str | Path) -> Iterator[tuple[EpisodeRecord, dict[str, Any] | None]]:

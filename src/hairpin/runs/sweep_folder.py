@@ -6,13 +6,13 @@ from typing import Any
 
 import tomli_w
 
-from hairpin.config.base import Tree, dotted
+from hairpin.config.base import Tree, flatten
 from hairpin.config.toml_files import read_toml
 from hairpin.errors import DamagedError, InputError
 from hairpin.files import write_atomically
 from hairpin.formats import read_json, write_json
 from hairpin.runs.folder import RunFolder
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 
 
 class SweepFolder:
@@ -39,9 +39,9 @@ class SweepFolder:
             raise InputError(f"{self.path} is neither a sweep nor empty. Choose another --out.")
         definition = read_json(self.definition_file)
         if "preset" not in definition and self.setup_file in files:  # format 1 had these there
-            setup = shareable(read_toml(self.setup_file))
+            setup = redact(read_toml(self.setup_file))
             definition["preset"] = setup.pop("extends", None)
-            definition["given"] = [key for key, _ in dotted(setup)]
+            definition["given"] = [key for key, _ in flatten(setup)]
         return definition
 
     def check_trust(self, trusted: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from hairpin.errors import DamagedError, InputError
 from hairpin.files import write_atomically
 from hairpin.formats import check_format, seal, unseal
-from hairpin.sharing import unpacked
+from hairpin.sharing import unpack_settings
 
 _KEY = "hairpin"
 
@@ -85,4 +85,4 @@ def saved_settings(path: Path) -> dict[str, Any]:
         return {}
     sections = {"network": "network", "setup": ""}
     stored = {name: x for name in sections if isinstance(x := header.get(name), dict)}
-    return {name: unpacked(each, path, sections[name]) for name, each in stored.items()}
+    return {name: unpack_settings(each, path, sections[name]) for name, each in stored.items()}

@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array, Bools, Floats, Ints
-from hairpin.maps.collection import Entry, Routed, entries_of, loaded
+from hairpin.maps.collection import Entry, Routed, entries_of, load_entry
 from hairpin.maps.scene import Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type, view_kernel
 from hairpin.sim.kernel_cache import open_cache
@@ -196,12 +196,12 @@ def load_or_build(
 ) -> Sequence[Array]:
     """Return the flat arrays of `types` that `build` makes of a scene, cached under `recipe`."""
     if isinstance(entry, Scene):
-        return build(loaded(entry))
+        return build(load_entry(entry))
     cache, key = open_cache("tables"), f"{entry.identity} {recipe}"
     if (content := cache.read(key)) is not None:
         stored = safetensors.numpy.load(content)
         return [stored[str(index)].view(dtype) for index, dtype in enumerate(types)]
-    arrays = build(loaded(entry))
+    arrays = build(load_entry(entry))
     parts = {str(index): np.frombuffer(x.tobytes(), np.uint8) for index, x in enumerate(arrays)}
     cache.write(key, safetensors.numpy.save(parts))
     return arrays

@@ -9,13 +9,13 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hairpin.config.base import Tree, dotted, nested, overlay
+from hairpin.config.base import Tree, flatten, nest, overlay
 from hairpin.config.loading import apply_overrides, load_config
 from hairpin.config.schema import Config
 from hairpin.config.trust import named_code
 from hairpin.errors import DamagedError, InputError
 from hairpin.formats import FORMAT
-from hairpin.sharing import restore_private, shareable, withheld, without_secrets
+from hairpin.sharing import find_withheld, redact, restore_private, without_secrets
 from hairpin.sweeps.plan import Plan
 from hairpin.sweeps.space import dump_parameters, label_choices
 
@@ -42,7 +42,7 @@ def define_sweep(plan: Plan) -> dict[str, Any]:
         "parameters": dump_parameters(plan.space.parameters),
         "config": plan.unswept.model_dump(mode="json", exclude={"device"}),
     }
-    given = [key for key, _ in dotted(shareable(plan.given))]
+    given = [key for key, _ in flatten(redact(plan.given))]
     return _make_shareable(facts) | {"preset": plan.preset, "given": given}
 
 
@@ -59,11 +59,11 @@ def continue_plan(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: st
     except (KeyError, TypeError, AttributeError) as error:
         raise DamagedError(f"{subject} is damaged: it does not say what is searched.") from error
     asked = define_sweep(plan)
-    changes = drift = list(_diff(config, shareable(_dump_scored(plan.unswept))))
+    changes = drift = list(_diff(config, redact(_dump_scored(plan.unswept))))
     if drift and plan.preset is not None and begun.get("preset", plan.preset) == plan.preset:
         changes = _find_user_changes(plan, config, drift, given - {*asked["given"]})
     if drift and not changes:
-        plan = plan.pin(_restore_config(plan, config), nested({key: x for key, x, _ in drift}))
+        plan = plan.pin(_restore_config(plan, config), nest({key: x for key, x, _ in drift}))
         asked = define_sweep(plan)
     fixed = _diff({x: begun.get(x) for x in _FIXED}, {x: asked[x] for x in _FIXED})
     for key, before, now in [*((f"config.{key}", a, b) for key, a, b in changes), *fixed]:
@@ -96,12 +96,12 @@ def _find_user_changes(
         if key in _ONLY_FROM_THE_USER
         or any(f"{each}.".startswith(f"{key}.") for each in dropped)
         or named_code({key: before}) + named_code({key: now})
-        or withheld({key: [key, before, now]})
+        or find_withheld({key: [key, before, now]})
     ]
-    if found or dropped - {key for key, _ in dotted(plan.unswept_tree)}:
+    if found or dropped - {key for key, _ in flatten(plan.unswept_tree)}:
         return found or drift  # a key may be another's alias
     given = apply_overrides(_restore_config(plan, begun), plan.given)
-    return list(_diff(begun, shareable(_dump_scored(given))))
+    return list(_diff(begun, redact(_dump_scored(given))))
 
 
 def _restore_config(plan: Plan, begun: Tree) -> Config:
@@ -120,15 +120,15 @@ def _make_shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
     choices = {key: x["choices"] for key, x in parameters.items() if "choices" in x}
     scored = {name: x for name, x in config.items() if name not in _UNSCORED}
     paths = {
-        shareable(key): hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:16]
-        for key, value in dotted(without_secrets({"config": scored, "parameters": choices}))
-        if shareable([key, value]) != [key, value]
+        redact(key): hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:16]
+        for key, value in flatten(without_secrets({"config": scored, "parameters": choices}))
+        if redact([key, value]) != [key, value]
     }
     labelled = {key: {"choices": label_choices(key, each)} for key, each in choices.items()}
     return {
         **facts,
         "parameters": parameters | labelled,
-        "config": shareable(config),
+        "config": redact(config),
         "paths": paths,
     }
 

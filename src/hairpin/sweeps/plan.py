@@ -8,10 +8,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from hairpin.config.base import Tree, nested, validate
+from hairpin.config.base import Tree, nest, validate
 from hairpin.config.command_line import train_command
 from hairpin.config.env import EnvSettings
-from hairpin.config.loading import apply_overrides, config_text, flattened, merged
+from hairpin.config.loading import apply_overrides, config_text, merge_settings, resolve_setup
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.schema import Config
 from hairpin.config.sweep import SweepSettings
@@ -23,7 +23,7 @@ from hairpin.evaluation.metrics import METRICS, check_metric
 from hairpin.evaluation.scenes import validation_maps
 from hairpin.policy.devices import find_device
 from hairpin.policy.scripted import builtin_policy
-from hairpin.sharing import shareable, shareable_text, without_secrets
+from hairpin.sharing import redact, redact_text, without_secrets
 from hairpin.sweeps.space import Params, Space, prefix_errors, read_parameters
 from hairpin.sweeps.trial import make_scorer
 from hairpin.training.resolve import load_warm_start, resolve_config
@@ -33,7 +33,7 @@ logger = logging.getLogger("hairpin")
 _MOST_PARALLEL = 8  # with more at once, the sampler has too few results to go by
 # Nobody watches a trial, and these would take longer than a short one does. Without a report or
 # a test of its own, no run sees the test maps before the champion is chosen.
-_SWITCHED_OFF = nested(
+_SWITCHED_OFF = nest(
     {"background.mode": "off", "trackers.report": False, "test.scene": None, "test.require": []}
 )
 
@@ -89,7 +89,9 @@ class Plan:
 
     def overrides(self, params: Params, draw: int = 0) -> Tree:
         """Give a run's changes to `setup`. Each `draw` from 1 has a seed that no trial has."""
-        overrides = merged(self.shared_overrides, _anchor(self.space.resolve(params), self.file))
+        overrides = merge_settings(
+            self.shared_overrides, _anchor(self.space.resolve(params), self.file)
+        )
         if draw:
             searched = self.space.parameters.get("seed")
             used = [self.unswept.seed, *(searched.extremes if searched else ())]
@@ -100,17 +102,17 @@ class Plan:
         """Give the command that trains these settings outside the sweep, without its secrets."""
         setup = self.settings.setup
         source = setup if setup in preset_names() else self.file.parent / Path(setup).expanduser()
-        changes = merged(self.changes, _anchor(self.space.resolve(params), self.file))
+        changes = merge_settings(self.changes, _anchor(self.space.resolve(params), self.file))
         return train_command(source, without_secrets(changes), self.trust_code)
 
     def redact(self, text: str) -> str:
         """Copy a message without any run's secrets or absolute paths."""
-        return shareable_text(text, [self.unswept_tree, *self._choices])
+        return redact_text(text, [self.unswept_tree, *self._choices])
 
     def pin(self, unswept: Config, kept: Tree) -> "Plan":
         """Make the plan for a config that differs from today's preset by the values `kept`."""
         setup, private = _split_private(tomllib.loads(config_text(unswept)))
-        changes = merged(kept, self.changes)
+        changes = merge_settings(kept, self.changes)
         return replace(
             self, setup=setup, shared_overrides=private, changes=changes, unswept=unswept
         )
@@ -156,20 +158,27 @@ def load_plan(
         check_metric(settings.metric)
         if METRICS[settings.metric].higher_is_better is None:
             raise InputError(f"No {settings.metric} is better than another. Choose another metric.")
-        setup = flattened(settings.setup, path.parent, trust_code)
+        setup = resolve_setup(settings.setup, path.parent, trust_code)
         own = settings.model_dump(include={"minutes", "steps", "warm_start"}, exclude_none=True)
-        changes = merged(_anchor(settings.config, path), _anchor(own, path))
-        changes = merged(changes, anchor_paths(nested(overrides), Path()))
-        given = merged({k: x for k, x in setup.items() if k not in ("extends", "format")}, changes)
+        changes = merge_settings(_anchor(settings.config, path), _anchor(own, path))
+        changes = merge_settings(changes, anchor_paths(nest(overrides), Path()))
+        given = merge_settings(
+            {k: x for k, x in setup.items() if k not in ("extends", "format")}, changes
+        )
         # As in `train`, some setups depend on the run that they learn from.
-        inputs = setup, merged(_SWITCHED_OFF, changes)
+        inputs = setup, merge_settings(_SWITCHED_OFF, changes)
         unswept, _ = resolve_config(*inputs, trust_code)
         if unswept.threads is None:
             changes["threads"] = 1  # side by side, runs use the cores better than threads do
             unswept = apply_overrides(unswept, {"threads": 1})
         config_text(unswept)  # refuses now what could not be saved later
         public, private = _split_private(setup)
-        trees = given, changes, public, merged(private, merged(_SWITCHED_OFF, changes))
+        trees = (
+            given,
+            changes,
+            public,
+            merge_settings(private, merge_settings(_SWITCHED_OFF, changes)),
+        )
         space = Space(read_parameters(settings, partial(_configure, unswept, path)), settings)
         plan = Plan(path, settings, setup.get("extends"), *trees, unswept, space, trust_code)
         if plan.is_exclusive and plan.parallel > 1:
@@ -183,7 +192,7 @@ def _configure(unswept: Config, file: Path, values: Tree) -> Tree:
 
 def _anchor(values: Mapping[str, Any], file: Path) -> Tree:
     """Turn dotted keys into sections, and start paths at the folder of the sweep's file."""
-    return anchor_paths(nested(values), file.parent)
+    return anchor_paths(nest(values), file.parent)
 
 
 def _split_private(tree: Tree, prefix: str = "") -> tuple[Tree, Tree]:
@@ -191,7 +200,7 @@ def _split_private(tree: Tree, prefix: str = "") -> tuple[Tree, Tree]:
     public: Tree = {}
     private: Tree = {}
     for name, value in tree.items():
-        if shareable({name: value}) == {name: value} and not named_code({prefix + name: value}):
+        if redact({name: value}) == {name: value} and not named_code({prefix + name: value}):
             public[name] = value
         elif isinstance(value, dict) and isinstance(without_secrets(value, name), dict):
             public[name], private[name] = _split_private(value, f"{prefix}{name}.")

@@ -10,7 +10,7 @@ from hairpin.config.base import value_at
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.statistics import ALPHA
 from hairpin.report.sweep import TIE_BREAKERS
-from hairpin.sharing import shareable, shareable_command
+from hairpin.sharing import redact, redact_command
 from hairpin.sweeps.plan import Plan
 from hairpin.sweeps.space import History
 from hairpin.sweeps.study import Trial
@@ -79,9 +79,9 @@ class Results:
             )
             finals.append({"trial": number, "value": mean, "runs": list(shown)})
         return {
-            **shareable(plan.settings.model_dump(include={"setup", "metric", "sampler", "seeds"})),
+            **redact(plan.settings.model_dump(include={"setup", "metric", "sampler", "seeds"})),
             **plan.unswept.model_dump(include={"minutes", "steps"}),
-            "env": shareable(plan.unswept.env.id),
+            "env": redact(plan.unswept.env.id),
             "episodes": plan.episodes,
             "parameters": {
                 key: table | {"unswept": plan.space.label(key, value_at(plan.unswept_tree, key))}
@@ -113,14 +113,14 @@ class Results:
     def _summarise_champion(self) -> dict[str, Any]:
         if self.winner is None or self.test is None:
             return dict.fromkeys(["champion", "champion_trial", "command", "test"])
-        test = {"champion": None, "comparison": None, **shareable(self.test.attrs.get("test", {}))}
+        test = {"champion": None, "comparison": None, **redact(self.test.attrs.get("test", {}))}
         earlier = sum("test" in x.attrs and x is not self.test for x in self.begun.values())
         test |= self._summarise_claim(self.test)
         test |= {"earlier_tests": earlier, "outcome": self._judge(test["comparison"])}
         return {
             "champion": self.rank(self.finals[self.winner])[0].name,
             "champion_trial": self.winner,
-            "command": shareable_command(self.plan.command(self.search[self.winner].params or {})),
+            "command": redact_command(self.plan.command(self.search[self.winner].params or {})),
             "test": test if self.test.is_over else None,
         }
 

@@ -17,7 +17,7 @@ from hairpin.config.base import Tree, validate, value_at
 from hairpin.config.sweep import Parameter, SweepSettings
 from hairpin.errors import InputError
 from hairpin.policy.devices import torch_threads
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 from hairpin.sim.seeds import derive_seed
 
 Params = dict[str, Any]
@@ -40,7 +40,7 @@ def label_choices(key: str, choices: Sequence[Any]) -> list[Any]:
     """Give choices as they are stored and shown: without secrets or folders, but still distinct."""
     name, labels, counts = key.rpartition(".")[2], [], Counter[str]()
     for choice in choices:
-        label = shareable({name: choice})[name]
+        label = redact({name: choice})[name]
         counts[text := identity(label)] += 1
         shown = label if isinstance(label, str) else text
         labels.append(label if counts[text] == 1 else f"{shown} ({counts[text]})")

@@ -28,7 +28,7 @@ from hairpin.report.write import REPORT
 from hairpin.runs.folder import RunFolder
 from hairpin.runs.outputs import check_output
 from hairpin.runs.sweep_folder import SweepFolder
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 from hairpin.sweeps.definition import continue_plan, define_sweep
 from hairpin.sweeps.plan import Plan
 from hairpin.sweeps.results import Results
@@ -213,7 +213,7 @@ class Worker:
 
     def _objective(self, child: ChildProcess, trial: Trial, claimed: optuna.Trial) -> float:
         if trial.is_test:
-            claimed.set_user_attr("test", shareable(self._test(child)))
+            claimed.set_user_attr("test", redact(self._test(child)))
             return 0.0  # Optuna wants a value, which nothing reads
         plan, began = self.plan, time.monotonic()
         timeout = plan.settings.timeout_minutes and 60 * plan.settings.timeout_minutes

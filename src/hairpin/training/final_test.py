@@ -14,7 +14,7 @@ from hairpin.config.schema import Config
 from hairpin.config.suites import Suite, load_suite
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
-from hairpin.errors import HairpinError, InputError, suggestion
+from hairpin.errors import HairpinError, InputError, suggest
 from hairpin.evaluation.evaluate import evaluator_type
 from hairpin.evaluation.evaluator import Evaluator, check_possible
 from hairpin.evaluation.metrics import possible_metrics
@@ -30,7 +30,7 @@ from hairpin.maps.generators.donkey import SCENE_NAMES
 from hairpin.maps.sets import read_maps
 from hairpin.policy.base import Policy
 from hairpin.runs.folder import RunFolder
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 from hairpin.training.trainer import Trainer, TrainingResult
 
 logger = logging.getLogger("hairpin")
@@ -49,7 +49,7 @@ def check_final_test(config: Config, env: Environment) -> None:
             raise InputError("test.scene is for races and remote simulators. Use --test-maps.")
         known = env.link.scene_names if isinstance(env, RemoteSimulator) else list(SCENE_NAMES)
         if scene not in known:
-            raise InputError(f"test.scene: there is no {scene}. {suggestion(scene, known)}")
+            raise InputError(f"test.scene: there is no {scene}. {suggest(scene, known)}")
         if not is_remote:  # refuses a track that the car does not fit
             make_environment(config, read_maps([f"donkey:{scene}"], config.maps), 1).close()
     elif rules and is_remote:
@@ -89,7 +89,7 @@ def _measure_final_metrics(trainer: Trainer) -> dict[str, Any]:
         logger.warning("The run is saved, without its final metrics. %s", error)
         return {}
     if metrics:
-        write_json(trainer.run.final_metrics_file, shareable(metrics))
+        write_json(trainer.run.final_metrics_file, redact(metrics))
     return metrics
 
 
@@ -147,7 +147,7 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     store_evaluation(result, evaluator.config, run.path)
     for note in result.notes:
         logger.info("%s", note)
-    return dict(shareable(result.summary()))
+    return dict(redact(result.summary()))
 
 
 def _make_request(config: Config) -> Request:

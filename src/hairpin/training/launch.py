@@ -37,7 +37,7 @@ from hairpin.maps.scene import base_fingerprint
 from hairpin.maps.sets import fingerprints
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.folder import RunFolder, timestamp
-from hairpin.sharing import shareable_command
+from hairpin.sharing import redact_command
 from hairpin.training.final_test import check_final_test, finish_run
 from hairpin.training.interrupts import immediate_interrupts
 from hairpin.training.jobs.job import JobRunner
@@ -119,7 +119,7 @@ def train(
     with _explain_disk_errors(run), ExitStack() as stack:
         trainer, used = _build_trainer(run, config, source, stack, on_progress)
         check_applied(typed, asked, trainer.config)
-        stack.enter_context(run.claimed())
+        stack.enter_context(run.lock())
         commands = (train_command(setup, each, trust_code) for each in (changes | threads, changes))
         run.create(trainer.config, used, *commands)
         stack.enter_context(run.logging(trainer.config))
@@ -158,7 +158,7 @@ def resume(
         config = apply_overrides(config, {"threads": threads})
     with (
         _explain_disk_errors(folder),
-        folder.claimed(),
+        folder.lock(),
         folder.logging(config),
         ExitStack() as stack,
     ):
@@ -246,7 +246,7 @@ def _is_restart(
         return False
     config, begun = load_config(setup, changes, trust_code=trust_code), run.read_config()
     command = train_command(setup, changes, trust_code)
-    commands = command, shareable_command(command, begun.model_dump(mode="json"))
+    commands = command, redact_command(command, begun.model_dump(mode="json"))
     # The stored command lacks secrets and folders, so those are compared in the config.
     if run.read_facts().get("launch") not in commands or apply_overrides(begun, changes) != begun:
         return False

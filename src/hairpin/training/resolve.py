@@ -5,7 +5,7 @@ from typing import Any
 
 from hairpin.config.base import Tree
 from hairpin.config.env import is_address
-from hairpin.config.loading import Setup, apply_overrides, load_config, merged, preset_tree
+from hairpin.config.loading import Setup, apply_overrides, load_config, merge_settings, preset_tree
 from hairpin.config.schema import Config
 from hairpin.config.trust import check_trust
 from hairpin.errors import InputError
@@ -32,7 +32,7 @@ def resolve_config(
     if config.algorithm == "imitate":
         root = _imitation_preset(config, trust_code)
     elif config.algorithm == "residual" and warm_start is not None:
-        root = merged(_read_world(warm_start, config, trust_code), preset_tree("residual"))
+        root = merge_settings(_read_world(warm_start, config, trust_code), preset_tree("residual"))
     elif config.algorithm == "residual" and not config.network.waypoints.planner:
         raise InputError(
             "A residual needs a base: add --from POLICY, or network.waypoints.planner."
@@ -71,9 +71,11 @@ def _read_world(policy: Policy, config: Config, trust_code: bool) -> Tree:
     setup = policy.setup or preset_tree(policy.preset if can.has_maps else "gym")
     world = {name: setup[name] for name in (*_INHERITED, *_INHERITED_OUTPUTS) if name in setup}
     check_trust(world, policy.name, trust_code)
-    world = merged(world, {"residual": {"planner_weights": None}})  # the policy holds its own
+    world = merge_settings(
+        world, {"residual": {"planner_weights": None}}
+    )  # the policy holds its own
     if is_address(world.get("env", {}).get("id")):  # a checkpoint is not to choose a host
         del world["env"]
     if not can.takes_maps:
-        return merged(world, {"maps": {"train": (), "validation": (), "test": ()}})
+        return merge_settings(world, {"maps": {"train": (), "validation": (), "test": ()}})
     return world

@@ -19,7 +19,7 @@ from tensorboardX.record_writer import RecordWriter
 from hairpin.config.schema import Config, TrackerSettings
 from hairpin.extras import require_extra
 from hairpin.runs.folder import RunFolder
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 
 logger = logging.getLogger("hairpin")
 
@@ -171,7 +171,7 @@ class WeightsAndBiases:
             name=run.path.resolve().name,
             id=run.read_facts()["id"],
             dir=run.path,
-            config=shareable(config.model_dump(mode="json")),
+            config=redact(config.model_dump(mode="json")),
             resume="allow",
             reinit="create_new",
             settings=wandb.Settings(silent=True, **_PRIVATE_SETTINGS),

@@ -81,17 +81,17 @@ def run(
 
 
 def _load_scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
-    from hairpin.config.base import Settings, nested, validate
+    from hairpin.config.base import Settings, nest, validate
     from hairpin.config.env import RemoteSettings, is_address
     from hairpin.config.maps import MapSettings
-    from hairpin.maps.loading import load_scenes, tell_apart
+    from hairpin.maps.loading import distinguish_variants, load_scenes
     from hairpin.maps.sets import unseen_maps
 
     class Tree(Settings):
         maps: MapSettings = MapSettings()
         remote: RemoteSettings = RemoteSettings()
 
-    tree = validate(Tree, nested(overrides))
+    tree = validate(Tree, nest(overrides))
     settings = tree.maps
     scenes: list[Scene] = []
     for path in paths:
@@ -109,4 +109,4 @@ def _load_scenes(paths: list[str], overrides: dict[str, Any]) -> list["Scene"]:
             raise InputError(f"'{path}' should give a number of {generator}, as in {kind}:12.")
         chosen = settings.model_copy(update={"generator": generator, "train": (), "test": ()})
         scenes += unseen_maps(chosen, int(count))
-    return tell_apart(scenes)
+    return distinguish_variants(scenes)

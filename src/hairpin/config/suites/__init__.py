@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from hairpin.config.base import Settings, Tree, nested, overlay, validate
+from hairpin.config.base import Settings, Tree, nest, overlay, validate
 from hairpin.config.evaluation import MOST_EPISODES
 from hairpin.config.maps import names_donkey_scene
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.toml_files import path_in, read_toml
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 
 _FOLDER = resources.files(__name__)
 _LISTS = ("maps", "metrics", "baselines", "require")
@@ -60,7 +60,7 @@ def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:
         return tomllib.loads((_FOLDER / f"{suite}.toml").read_text("utf-8")) | {"name": suite}
     path = path_in(folder, suite)
     if not path.is_file():
-        hint = "" if path.suffix else f" {suggestion(suite, suite_names())}"
+        hint = "" if path.suffix else f" {suggest(suite, suite_names())}"
         raise InputError(f"There is no suite '{path}', built in or as a file.{hint}")
     if path.resolve() in extending:
         raise InputError(f"{path} extends itself.")
@@ -84,5 +84,5 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
     if "setup" in tree and tree["setup"] not in preset_names():
         tree["setup"] = anchor(tree["setup"])
     if isinstance(tree.get("config"), dict):
-        tree["config"] = anchor_paths(nested(tree["config"]), folder)
+        tree["config"] = anchor_paths(nest(tree["config"]), folder)
     return tree

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import numpy as np
 
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.evaluation.metrics.base import Metric, Unit
 from hairpin.evaluation.statistics import Estimate
 from hairpin.runs.records import EpisodeRecord, Event
@@ -33,7 +33,7 @@ def summarise(
 
 def check_metric(name: str) -> None:
     if name not in METRICS:
-        raise InputError(f"There is no metric '{name}'. {suggestion(name, METRICS)}")
+        raise InputError(f"There is no metric '{name}'. {suggest(name, METRICS)}")
 
 
 def possible_metrics(events: Collection[str], totals: Collection[str]) -> list[str]:

@@ -12,7 +12,7 @@ import carla
 import numpy as np
 
 from hairpin.config.env import RemoteSettings
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.maps.scene import AgentKind
 
 _DROP, _WALKER_DROP = 0.3, 1.2  # metres: what would touch the ground is refused as blocked
@@ -73,7 +73,7 @@ class Actors:
         self._client, self._world, self._settings = client, world, settings
         self._library = library = world.get_blueprint_library()
         if settings.vehicle not in (known := [each.id for each in library.filter("vehicle.*")]):
-            hint = suggestion(settings.vehicle, known)
+            hint = suggest(settings.vehicle, known)
             raise InputError(f"remote.vehicle: CARLA has no {settings.vehicle}. {hint}")
         self._blueprints = {
             AgentKind.VEHICLE: list(library.filter_by_attribute("base_type", "car")),

@@ -16,7 +16,7 @@ from hairpin.arrays import Ints
 from hairpin.config.env import TAKE_OVER, Address, RemoteSettings
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.envs.remote import Link
-from hairpin.errors import HairpinError, InputError, suggestion
+from hairpin.errors import HairpinError, InputError, suggest
 from hairpin.integrations.carla.actors import Actors, pose_of
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.scene import Light
@@ -166,7 +166,7 @@ class Server(Link):
         if _short(self._world.get_map().name) == name:
             return
         if name not in known:
-            raise InputError(f"CARLA at {self.address} has no {name}. {suggestion(name, known)}")
+            raise InputError(f"CARLA at {self.address} has no {name}. {suggest(name, known)}")
         self._client.set_timeout(self.settings.loading_seconds)
         self._world = self._client.load_world(name)
         self._client.set_timeout(self.settings.timeout_seconds)

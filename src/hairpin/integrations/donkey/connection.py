@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import TypeVar
 
 from hairpin.config.env import TAKE_OVER, Address, RemoteSettings
-from hairpin.errors import HairpinError, InputError, suggestion
+from hairpin.errors import HairpinError, InputError, suggest
 from hairpin.integrations.donkey import protocol
 from hairpin.integrations.donkey.protocol import (
     LONGEST_REPLY,
@@ -316,7 +316,7 @@ def _ask_scene_names(
 def _load(connection: Connection, names: list[str], settings: RemoteSettings) -> Message:
     address, seconds = connection.address, settings.loading_seconds
     if address.scene not in names:
-        hint = suggestion(address.scene, names)
+        hint = suggest(address.scene, names)
         raise InputError(f"The Donkey simulator at {address} has no {address.scene}. {hint}")
     connection.send(request("load_scene", scene_name=address.scene))
     if (answer := connection.reply(*_HAS_CAR, seconds=seconds)) is None:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.integrations.donkey import protocol
 from hairpin.integrations.donkey.protocol import Message, ProtocolError, number, reply, text
 from hairpin.integrations.donkey.sensors import Telemetry
 from hairpin.integrations.donkey.world import Car, World
-from hairpin.maps.collection import Entry, entries_of, loaded
+from hairpin.maps.collection import Entry, entries_of, load_entry
 from hairpin.maps.generators.donkey import (
     ROAD_STYLES,
     SCENE_NAMES,
@@ -154,8 +154,8 @@ class MessageHandler:
 
     def _find_scene(self, name: str) -> Scene:
         if name not in self.scene_names:
-            raise ProtocolError(f"there is no scene {name!r}. {suggestion(name, self.scene_names)}")
-        return loaded(self._maps[name]) if name in self._maps else donkey_scene(name)
+            raise ProtocolError(f"there is no scene {name!r}. {suggest(name, self.scene_names)}")
+        return load_entry(self._maps[name]) if name in self._maps else donkey_scene(name)
 
     def _add_car(self, client: Client, world: World) -> None:
         self._telemetry[client] = Telemetry(world)

@@ -24,7 +24,7 @@ from hairpin.integrations.donkey.handler import MessageHandler
 from hairpin.integrations.donkey.listening import LOOPBACK, bind_socket
 from hairpin.integrations.donkey.protocol import LONGEST_REQUEST, MessageReader, ProtocolError
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import given_maps
+from hairpin.maps.sets import resolve_maps
 
 logger = logging.getLogger("hairpin")
 
@@ -189,4 +189,4 @@ def make_server(
     """`settings` are those of ServerSettings. Tests use `with server.in_thread() as port`."""
     serving = validate(ServerSettings, settings)
     config = load_config(setup, overrides, trust_code=True)  # a server imports none of it
-    return Server(config.sim, serving, given_maps(maps, config.maps))
+    return Server(config.sim, serving, resolve_maps(maps, config.maps))

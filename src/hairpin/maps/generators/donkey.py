@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats
 from hairpin.config.maps import DONKEY_SCENE
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.maps.scene import Lane, MarkingKind, Scene
-from hairpin.maps.track import track_scene
+from hairpin.maps.track import build_track
 
 UNITS_PER_METRE = 8.0
 SCENE_NAMES = ("generated_track", "generated_road", "mini_monaco", "waveshare")
@@ -42,7 +42,7 @@ def named_scene(path: str) -> Scene:
     match = DONKEY_SCENE.fullmatch(path)
     name, seed = match.groups() if match else (path, None)
     if name not in SCENE_NAMES:
-        raise InputError(f"{path}: there is no such scene. {suggestion(name, SCENE_NAMES)}")
+        raise InputError(f"{path}: there is no such scene. {suggest(name, SCENE_NAMES)}")
     if seed and name != "generated_road":
         raise InputError(f"{path}: {name} is one fixed loop. Only generated_road takes a seed.")
     return random_road(int(seed)).replace(name=f"{name}-{seed}") if seed else donkey_scene(name)
@@ -110,7 +110,7 @@ def _build_scene(
     """Build a road as Unity has it, with a solid yellow line and no kerbs."""
     metres = np.full(len(nodes), 1 / UNITS_PER_METRE)
     lane = Lane(nodes / UNITS_PER_METRE, left * metres, right * metres, 0 * metres, closed)
-    scene = track_scene(name, "donkey", lane, verge=verge / UNITS_PER_METRE)
+    scene = build_track(name, "donkey", lane, verge=verge / UNITS_PER_METRE)
     solid = {MarkingKind.BROKEN_YELLOW: MarkingKind.SOLID_YELLOW}
     markings = tuple(
         dataclasses.replace(marking, kind=solid.get(marking.kind, marking.kind))

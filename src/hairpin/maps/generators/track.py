@@ -10,7 +10,7 @@ from hairpin.arrays import Floats
 from hairpin.maps.generators.donkey import UNITS_PER_METRE
 from hairpin.maps.geometry import curvatures, interpolate, left_normals, stations
 from hairpin.maps.scene import Cone, Lane, Scene
-from hairpin.maps.track import resized, track_scene
+from hairpin.maps.track import build_track, resize_track
 
 _SPACING = 2.0
 
@@ -65,7 +65,7 @@ def generate_track(seed: int, *, cones: int = 0) -> Scene:
 def generate_donkey_track(seed: int, *, cones: int = 0) -> Scene:
     """Generate a track for a model car, which is about a metre wide and mostly bends."""
     full_size = _generate(f"donkey-{seed}", np.random.default_rng(seed), _DONKEY, cones)
-    return resized(full_size, 1 / UNITS_PER_METRE)
+    return resize_track(full_size, 1 / UNITS_PER_METRE)
 
 
 def _generate(name: str, rng: np.random.Generator, style: _Style, cones: int) -> Scene:
@@ -82,7 +82,7 @@ def _generate(name: str, rng: np.random.Generator, style: _Style, cones: int) ->
     half = np.interp(swell, [swell.min(), swell.max()], [width, widest]) / 2
     lane = Lane(centre, half, half, np.zeros(len(centre)), closed=True)
     props = _apex_cones(rng, lane, verge) + _obstacles(rng, lane, cones)
-    return track_scene(name, "generated", lane, verge=verge, cones=props)
+    return build_track(name, "generated", lane, verge=verge, cones=props)
 
 
 def _draw_layout(rng: np.random.Generator, style: _Style, width: float) -> Floats:

@@ -10,7 +10,7 @@ from hairpin.config.sim.car import CarSettings
 from hairpin.config.sim.race import RaceSettings
 from hairpin.config.sim.terms import RACE_TERMS
 from hairpin.errors import InputError
-from hairpin.maps.collection import entries_of, loaded
+from hairpin.maps.collection import entries_of, load_entry
 from hairpin.maps.generators.donkey import UNITS_PER_METRE
 from hairpin.plugins import load_plugin
 from hairpin.sim.contact import SEGMENT, TOLERANCE, build_obstacles
@@ -142,7 +142,7 @@ def _donkey_reward(report: Records, max_cte: float) -> Array:
 def _require_tracks(map_tables: MapTables) -> None:
     for entry in entries_of(map_tables.scenes):
         if not entry.is_track:
-            preset = "traffic" if loaded(entry).log else "town"
+            preset = "traffic" if load_entry(entry).log else "town"
             raise InputError(
                 f"{entry.name} is a road network, not a race track. Use the `{preset}` preset."
             )

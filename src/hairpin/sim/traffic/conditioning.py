@@ -10,7 +10,7 @@ import numpy as np
 from hairpin.arrays import Floats, Ints
 from hairpin.config.sim.terms import TERMS, Pin, Term
 from hairpin.config.sim.traffic import TrafficSettings
-from hairpin.errors import InputError, suggestion
+from hairpin.errors import InputError, suggest
 from hairpin.plugins import load_plugin
 from hairpin.sim.rewards import UserMeasure
 
@@ -46,13 +46,13 @@ class Conditioning:
         names = [term.name for term in self.terms]
         for owner, values in settings.conditionings.items():
             for name in values.keys() - names:
-                hint = suggestion(name, names)
+                hint = suggest(name, names)
                 raise InputError(f"The conditioning '{owner}' pins '{name}', no term. {hint}")
         chosen = settings.conditioning
         if chosen is None:
             return {}
         if chosen not in (known := {*_BUILT_IN, *settings.conditionings}):
-            raise InputError(f"There is no conditioning '{chosen}'. {suggestion(chosen, known)}")
+            raise InputError(f"There is no conditioning '{chosen}'. {suggest(chosen, known)}")
         usual = {t.name: getattr(t, chosen) if chosen in _BUILT_IN else t.safe for t in self.terms}
         return usual | settings.conditionings.get(chosen, {})
 

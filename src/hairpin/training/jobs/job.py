@@ -22,7 +22,7 @@ from hairpin.maps.scene import Scene
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.runs.folder import RunFolder
-from hairpin.sharing import shareable
+from hairpin.sharing import redact
 
 SNAPSHOT, VIDEO = "weights.safetensors", "video.mp4"
 
@@ -76,7 +76,7 @@ class JobRunner:
             video = out / VIDEO if self.config.schedule[name].has_video(name) else None
             result = evaluator.run(on_step)
             write_outputs(result, evaluator, out / RECORDS, video)
-        write_json(out / SUMMARY, shareable(result.summary()))
+        write_json(out / SUMMARY, redact(result.summary()))
 
     def _make_request(self, name: str) -> Request:
         job = self.config.schedule[name]

@@ -14,7 +14,7 @@ from hairpin.distributed.process import CallError, ChildProcess, describe_error
 from hairpin.evaluation.stored import SUMMARY
 from hairpin.formats import read_json
 from hairpin.runs.folder import RunFolder
-from hairpin.sharing import shareable_text
+from hairpin.sharing import redact_text
 from hairpin.training.jobs.job import SNAPSHOT, VIDEO, JobRunner, run_job
 from hairpin.training.tracking import Tracking
 
@@ -194,7 +194,7 @@ class Scheduler:
         shutil.rmtree(task.folder, ignore_errors=True)
 
     def _log_failure(self, task: Task, error: str, folder: Path) -> None:
-        error = shareable_text(error, self.config.model_dump(mode="json"), [self.run.path])
+        error = redact_text(error, self.config.model_dump(mode="json"), [self.run.path])
         logger.warning("The %s job for step %s failed. %s", task.name, f"{task.steps:,}", error)
         self.tracking.log(task.steps, {f"{task.name}/failed": 1})
         folder.mkdir()

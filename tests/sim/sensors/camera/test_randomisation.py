@@ -5,7 +5,7 @@ from scipy.ndimage import convolve1d
 
 from hairpin.config.sim.sensors import CameraRandomisation
 from hairpin.maps.generators.track import generate_donkey_track
-from hairpin.maps.track import resized
+from hairpin.maps.track import resize_track
 from hairpin.policy.neural import shrink_frames
 from hairpin.sim.sensors.camera.shading import blur
 
@@ -111,7 +111,7 @@ def test_a_model_car_sees_its_track_as_a_full_size_car_would(rig):
     def below_the_trees(scale):
         car = {"length": 4.4 * scale, "width": 1.9 * scale}
         settings = {"camera": {"mount_z": 2.2 * scale}, "car": car, "race": {"start": "line"}}
-        sim = rig.sim(resized(rig.circle(), scale), sensor="camera", **settings)
+        sim = rig.sim(resize_track(rig.circle(), scale), sensor="camera", **settings)
         return rig.look(sim).obs["camera"][0, 47:].astype(int)
 
     # The grain of the ground is laid from another origin.
@@ -122,7 +122,7 @@ def test_a_model_car_sees_from_above_as_a_full_size_car_would(rig):
     def mask(scale):
         car = {"length": 4.4 * scale, "width": 1.9 * scale}
         view, race = {"span": 38.4 * scale, "behind": 8 * scale}, {"start": "line", "cars": 2}
-        track = resized(generate_donkey_track(0), 8 * scale)
+        track = resize_track(generate_donkey_track(0), 8 * scale)
         sim = rig.sim(track, sensor="birdview", birdview=view, car=car, race=race)
         return rig.look(sim).obs["birdview"][0, [1, 6]]  # the route and the other car
 

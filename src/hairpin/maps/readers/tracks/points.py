@@ -17,7 +17,7 @@ from hairpin.errors import InputError
 from hairpin.maps.geometry import cross, curvatures, interpolate, stations, turns
 from hairpin.maps.readers.validation import LARGEST_NUMBER, Limit, validate_scene
 from hairpin.maps.scene import Lane, Scene
-from hairpin.maps.track import track_scene
+from hairpin.maps.track import build_track
 
 _MIN_POINTS = 4
 _MIN_LENGTH, _MAX_LENGTH, _MAX_WIDTH = 1.0, 200_000.0, 200.0  # metres
@@ -79,7 +79,7 @@ def build_track_scene(name: str, track: TrackPoints, settings: ReaderSettings) -
     elevation = np.zeros(len(kept)) if track.elevation is None else track.elevation[kept] * scale
     lane = Lane(track.centre[kept] * scale, widths[:, 0], widths[:, 1], elevation, closed)
     _check_proportions(lane)
-    scene = track_scene(name, track.format, lane, verge=settings.verge)
+    scene = build_track(name, track.format, lane, verge=settings.verge)
     return validate_scene(scene.replace(notices=tuple(notices)))
 
 

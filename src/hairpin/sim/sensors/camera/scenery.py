@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Floats
 from hairpin.maps.geometry import left_normals, tangents
 from hairpin.maps.scene import Edge, EdgeKind, Lane, LaneKind, Marking, MarkingKind, Scene
-from hairpin.maps.track import resized
+from hairpin.maps.track import resize_track
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.map_tables import origin_of
 from hairpin.sim.sensors import surfaces
@@ -72,7 +72,7 @@ def build_scenery(scene: Scene, scale: float = 1.0, extras: bool = False) -> Rec
     The `extras` are the paint and the props that only random styles show.
     """
     origin = origin_of(scene)
-    scene = scene if scale == 1 else resized(scene, 1 / scale)
+    scene = scene if scale == 1 else resize_track(scene, 1 / scale)
     roads = (_flat(patch, _ASPHALT, ROAD) for patch in surfaces.road_surfaces(scene))
     parts = [_set_material(Material.ASPHALT, np.empty(0, _PANEL), *roads)]
     for marking in scene.markings:
