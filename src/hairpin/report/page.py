@@ -15,7 +15,7 @@ import tomli_w
 from markupsafe import Markup
 
 from hairpin.config.env import is_address
-from hairpin.envs.remote import CANNOT_REPEAT
+from hairpin.envs.contract import CANNOT_REPEAT
 from hairpin.errors import InputError
 from hairpin.evaluation.metrics import METRICS
 from hairpin.formats import FORMAT
