@@ -40,7 +40,8 @@ class Canvas:
         self._pen = self._renderer.new_gc()
         self._pen.set_snap(False)
         self._pen.set_joinstyle("bevel")  # the quickest
-        self.pixels: Pixels = np.asarray(self._renderer.buffer_rgba())
+        buffer = self._renderer.buffer_rgba()  # type: ignore[no-untyped-call]
+        self.pixels: Pixels = np.asarray(buffer)
         self.pixels[:] = (*colour, 255)
         self.save_backdrop()
 
