@@ -74,7 +74,7 @@ def redact_text(text: str, settings: Any = None, paths: Iterable[Path] = ()) -> 
     for secret in sorted(_list_secrets(settings), key=len, reverse=True):
         if len(secret) >= _SHORTEST_IN_TEXT:
             text = text.replace(secret, SECRET)
-    known = [x for x in _list_texts(settings) if _ABSOLUTE.match(x)]
+    known = [x for x in list_texts(settings) if _ABSOLUTE.match(x)]
     for path in sorted([*known, *(str(x.resolve()) for x in paths)], key=len, reverse=True):
         text = re.sub(rf"(?<![\w/.]){re.escape(path)}", lambda x: _remove_folders(x[0]), text)
     return _PATH_IN_TEXT.sub(f"{FOLDER}/", without_secrets(text))
@@ -91,7 +91,7 @@ def redact_command(command: str, settings: Any = None) -> str:
 
 def find_withheld(settings: Mapping[str, Any]) -> list[str]:
     """List the keys under which a secret or a folder is still missing."""
-    return [key for key, x in settings.items() if any(map(is_withheld, _list_texts(x)))]
+    return [key for key, x in settings.items() if any(map(is_withheld, list_texts(x)))]
 
 
 def is_withheld(text: str) -> bool:
@@ -204,7 +204,7 @@ def _parse(word: str) -> str | int:
 
 def _list_secrets(value: Any, name: str = "") -> Iterator[str]:
     if _is_secret(name, value):
-        yield from _list_texts(value) if isinstance(value, Mapping | list | tuple) else [str(value)]
+        yield from list_texts(value) if isinstance(value, Mapping | list | tuple) else [str(value)]
     elif isinstance(value, Mapping):
         for key, each in value.items():
             yield from _list_secrets(each, str(key))
@@ -231,7 +231,8 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def _list_texts(value: Any) -> list[str]:
+def list_texts(value: Any) -> list[str]:
+    """List each text in JSON, keys included."""
     found: list[str] = []
 
     def keep(text: str) -> str:

@@ -41,7 +41,7 @@ def keep_freed_memory() -> bool:
 
 def check_memory(size: float, subject: str, remedy: str, processes: int = 1) -> None:
     """Raise InputError unless `size` more bytes fit beside that many processes like this one."""
-    free = max(memory_limit() - processes * _resident_bytes(), 0)
+    free = max(memory_limit() - processes * resident_bytes(), 0)
     if size > free or not _may_allocate(size / processes):
         left = f"{free / 1e9:,.1f} GB" if size > free else "less"
         raise InputError(
@@ -105,7 +105,8 @@ def _cgroup_limits() -> Iterator[int]:
                 yield int((top / each / name).read_text("utf-8"))
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
+    """Give the memory that this process holds, or 0 where the system does not say."""
     usage = _PROCESS / "statm"
     if sys.platform == "win32" or not usage.exists():
         return 0

@@ -4,7 +4,6 @@ import importlib.util
 import itertools
 import logging
 import math
-import mmap
 import sys
 import tempfile
 import time
@@ -15,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hairpin.algorithms.alphazero import AlphaZero
+from hairpin.algorithms.memory import resident_bytes
 from hairpin.bench.timing import Measurement, Options, measure_rate
 from hairpin.config.loading import load_config
 from hairpin.config.video import VideoSettings
@@ -156,14 +156,10 @@ def _measure_memory(work: Callable[[], None]) -> float | None:
         work()
         return None
 
-    before = most = _read_resident()
+    before = most = resident_bytes()
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(work)
         while not wait([job], timeout=0.05).done:
-            most = max(most, _read_resident())
+            most = max(most, resident_bytes())
         job.result()
-    return most - before
-
-
-def _read_resident() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+    return (most - before) / 1e6

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hairpin.cli.display import Display
+from hairpin.errors import list_some
 from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.result import Evaluation
@@ -28,8 +29,7 @@ def show_evaluation(
     if result.definition.engine == "episodes":
         display.say("Outcomes: " + ", ".join(f"{n} {name}" for name, n in result.outcomes.items()))
     if failed := sorted({each.episode for each in result.records if each.success is False}):
-        more = f" and {len(failed) - 10} more" if len(failed) > 10 else ""
-        display.say(f"Failed episodes: {', '.join(map(str, failed[:10]))}{more}")
+        display.say(f"Failed episodes: {list_some(failed, 10)}")
     if result.independent == "maps" and result.maps < result.episodes:
         display.say("Episodes that share a map count as one draw, so more maps narrow intervals.")
     if absent := [name for name in result.definition.metrics if name not in result.metrics]:

@@ -17,7 +17,7 @@ from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import CANNOT_REPEAT, Environment
-from hairpin.errors import InputError
+from hairpin.errors import InputError, list_some
 from hairpin.evaluation.metrics import Unit, possible_metrics
 from hairpin.evaluation.request import Request, find_overrides
 from hairpin.evaluation.result import Evaluation
@@ -351,12 +351,10 @@ def scored_record(
 
 def list_omissions(opening: str, left_out: Mapping[str, Sequence[str]]) -> list[str]:
     """Write a sentence for each reason, which names the maps that were left out for it."""
-    notes = []
-    for problem, names in left_out.items():
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        listed = ", ".join(names[:_NAMES_SHOWN]) + more
-        notes.append(f"{opening}: {len(names)} with {problem} ({listed}).")
-    return notes
+    return [
+        f"{opening}: {len(names)} with {problem} ({list_some(names, _NAMES_SHOWN)})."
+        for problem, names in left_out.items()
+    ]
 
 
 def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:

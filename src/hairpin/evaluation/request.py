@@ -16,7 +16,7 @@ from hairpin.config.sim.traffic import TrafficSettings
 from hairpin.config.suites import Suite, load_suite, suite_names
 from hairpin.config.trust import named_code, untrusted_code
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
-from hairpin.errors import InputError
+from hairpin.errors import InputError, prefix_errors
 from hairpin.evaluation.metrics import check_metric
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.policy.base import Policy
@@ -72,13 +72,11 @@ class Request:
     ) -> Self:
         """Check a suite and what is asked of it. `flags` are `FLAG_KEYS`, and beat `overrides`."""
         suite = source if isinstance(source, Suite) else load_suite(source)
-        try:
+        with prefix_errors(suite.name if source is suite else source):
             for name in suite.metrics:
                 check_metric(name)
             for rules in (suite.require, *suite.thresholds):
                 parse_rules(rules)
-        except InputError as error:
-            raise InputError(f"{suite.name if source is suite else source}: {error}") from error
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
         typed = overlay(nest(overrides or {}), _flags_as_tree(**flags))

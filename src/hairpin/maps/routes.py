@@ -13,12 +13,12 @@ from scipy.spatial import KDTree
 
 from hairpin.arrays import Floats, Ints
 from hairpin.config.maps import MapSettings
-from hairpin.errors import InputError
+from hairpin.errors import InputError, prefix_errors
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, load_entry
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.readers.elements import number, parse_xml
 from hairpin.maps.readers.source import MapFile, user_path
-from hairpin.maps.readers.validation import Limit, check_magnitude, prefix_errors
+from hairpin.maps.readers.validation import Limit, check_magnitude
 from hairpin.maps.scene import Lane, LaneKind, Route, Scene, base_fingerprint
 
 _LAYOUTS = ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint")
@@ -64,10 +64,12 @@ def _itinerary(route: Element, position: str, folder: str) -> Itinerary:
     Limit.WAYPOINTS.check(len(waypoints))
     if len(waypoints) < 2:
         raise InputError(f"route {name} has fewer than two waypoints")
-    with prefix_errors(f"in route {name}, "):
+    try:
         places = [(number(w, "x"), -number(w, "y"), number(w, "z", 0.0)) for w in waypoints]
         check_magnitude(np.array(places), "a waypoint")
         headings = -np.radians([number(waypoint, "yaw", np.nan) for waypoint in waypoints])
+    except InputError as error:
+        raise InputError(f"in route {name}, {error}") from error
     return Itinerary(name, route.get("town", folder), np.array(places), headings)
 
 
@@ -267,11 +269,8 @@ def _plan_routes(towns: Sequence[Entry], settings: MapSettings) -> Sequence[Scen
         for town in namesakes:
             if town not in planners:
                 planners[town] = Planner(load_entry(town))
-            try:
+            with prefix_errors(f"{settings.routes}: route {itinerary.name} in {town.name}", "."):
                 routes.append(Routed(town, planners[town].plan(itinerary)))
-            except InputError as error:
-                where = f"{settings.routes}: route {itinerary.name} in {town.name}"
-                raise InputError(f"{where}: {error}.") from error
     if not routes:
         raise InputError(
             f"{settings.routes} has routes in {_count_by_town(itineraries)}, and no map has such "

@@ -64,7 +64,7 @@ def render_template(template: str, scripts: Sequence[str], **content: Any) -> st
     )
 
 
-def shareable_folder(path: Path) -> str:
+def redact_folder(path: Path) -> str:
     return f"{FOLDER}/{path.resolve().name}" if path.is_absolute() else path.as_posix()
 
 
@@ -90,7 +90,7 @@ def _read_asset(name: str) -> str:
 def _describe_run(results: RunResults, name: str) -> dict[str, Any]:
     """Gather all that the page is told about a run, without its secrets and absolute paths."""
     run, config, facts = results.run, results.config, results.run.read_facts()
-    settings, folder = config.model_dump(mode="json"), shareable_folder(run.path)
+    settings, folder = config.model_dump(mode="json"), redact_folder(run.path)
     clean = partial(redact_text, settings=settings, paths=[run.path])
 
     def clean_summary(summary: Summary) -> Summary:

@@ -15,7 +15,7 @@ from hairpin.evaluation.statistics import ALPHA
 from hairpin.formats import read_json
 from hairpin.report import wording
 from hairpin.report.headline import Weights
-from hairpin.report.page import render_template, shareable_folder
+from hairpin.report.page import redact_folder, render_template
 from hairpin.report.wording import Summary, amount, change, plural, setting
 from hairpin.runs.sweep_folder import SweepFolder
 from hairpin.sharing import redact, redact_command, redact_text
@@ -32,7 +32,7 @@ _HEADLINES = {
 
 
 def render_sweep(folder: SweepFolder, summary: Summary) -> str:
-    sweep = _shareable_sweep(summary, folder)
+    sweep = _redact_sweep(summary, folder)
     trials, metric = {each["number"]: each for each in sweep["trials"]}, sweep["metric"]
     runs = [*sweep["trials"], *(run for each in sweep["finals"] for run in each["runs"])]
     tested = (sweep["test"] or {}).get("champion") or {"metrics": {}}
@@ -43,7 +43,7 @@ def render_sweep(folder: SweepFolder, summary: Summary) -> str:
         "sweep.html",
         ["sweep.js"],
         title=folder.path.resolve().name,
-        folder=shareable_folder(folder.path),
+        folder=redact_folder(folder.path),
         sweep=sweep,
         phrases={x.__name__: x for x in (headline, finding, gaps, notes, tally, first_line)},
         trials=trials,
@@ -251,14 +251,14 @@ def _sign(sweep: Summary) -> int:
     return 1 if METRICS[sweep["metric"]].higher_is_better else -1
 
 
-def _shareable_sweep(sweep: Summary, folder: SweepFolder) -> Summary:
+def _redact_sweep(sweep: Summary, folder: SweepFolder) -> Summary:
     """Remove secrets and absolute paths. Choices that would then read alike are numbered."""
     parameters, config = sweep["parameters"], read_json(folder.definition_file).get("config", {})
     labels = {key: _labels(key, each.get("choices", [])) for key, each in parameters.items()}
     private = [config, *({k: x} for k, each in parameters.items() for x in each.get("choices", []))]
 
     def value(key: str, given: Any) -> Any:
-        return labels[key].get(json.dumps(given), _shareable(key, given))
+        return labels[key].get(json.dumps(given), _redact_value(key, given))
 
     def parameter(key: str, searched: Mapping[str, Any]) -> dict[str, Any]:
         if "choices" not in searched:
@@ -283,12 +283,12 @@ def _shareable_sweep(sweep: Summary, folder: SweepFolder) -> Summary:
     return {**rest, "parameters": {key: parameter(key, each) for key, each in parameters.items()}}
 
 
-def _shareable(key: str, value: Any) -> Any:
+def _redact_value(key: str, value: Any) -> Any:
     return redact({key: value})[key]
 
 
 def _labels(key: str, choices: list[Any]) -> dict[str, Any]:
-    shown = [_shareable(key, each) for each in choices]
+    shown = [_redact_value(key, each) for each in choices]
     if len(set(map(json.dumps, shown))) < len(set(map(json.dumps, choices))):
         shown = [f"{setting(each)} ({number})" for number, each in enumerate(shown, 1)]
     return dict(zip(map(json.dumps, choices), shown, strict=True))

@@ -171,7 +171,7 @@ class RunFolder:
         (self.path / "logs").mkdir(exist_ok=True)
         path = self.path / "logs" / f"{timestamp()}.log"
         handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(_ShareableFormatter(config, self.path))
+        handler.setFormatter(_RedactingFormatter(config, self.path))
         level = logger.level
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
         logger.addHandler(handler)
@@ -253,7 +253,7 @@ class RunFolder:
         return not shown
 
 
-class _ShareableFormatter(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self.settings, self.folder = config.model_dump(mode="json"), folder

@@ -43,7 +43,7 @@ def define_sweep(plan: Plan) -> dict[str, Any]:
         "config": plan.unswept.model_dump(mode="json", exclude={"device"}),
     }
     given = [key for key, _ in flatten(redact(plan.given))]
-    return _make_shareable(facts) | {"preset": plan.preset, "given": given}
+    return _redact_definition(facts) | {"preset": plan.preset, "given": given}
 
 
 def continue_plan(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: str) -> Plan:
@@ -52,7 +52,7 @@ def continue_plan(plan: Plan, begun: Mapping[str, Any], subject: str, remedy: st
     What an upgrade has changed in a preset or a default keeps the value that it began with.
     """
     try:
-        begun = begun if "paths" in begun else _make_shareable(begun)  # as format 1 was not
+        begun = begun if "paths" in begun else _redact_definition(begun)  # as format 1 was not
         # It is read as a run's config is, so settings that Hairpin has gained since change nothing.
         config = _dump_scored(load_config({**begun["config"], "format": FORMAT}))
         given = set(begun.get("given", ()))
@@ -114,7 +114,7 @@ def _dump_scored(config: Config) -> Tree:
     return config.model_dump(mode="json", exclude=_UNSCORED)
 
 
-def _make_shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
+def _redact_definition(facts: Mapping[str, Any]) -> dict[str, Any]:
     """Put digests in the place of paths, so that another folder of the same name is noticed."""
     parameters, config = facts["parameters"], facts["config"]
     choices = {key: x["choices"] for key, x in parameters.items() if "choices" in x}

@@ -18,13 +18,13 @@ from hairpin.config.sweep import SweepSettings
 from hairpin.config.toml_files import read_toml
 from hairpin.config.trust import named_code
 from hairpin.distributed.cores import available_cores
-from hairpin.errors import InputError
+from hairpin.errors import InputError, prefix_errors
 from hairpin.evaluation.metrics import METRICS, check_metric
 from hairpin.evaluation.scenes import validation_maps
 from hairpin.policy.devices import find_device
 from hairpin.policy.scripted import builtin_policy
 from hairpin.sharing import redact, redact_text, without_secrets
-from hairpin.sweeps.space import Params, Space, prefix_errors, read_parameters
+from hairpin.sweeps.space import Params, Space, read_parameters
 from hairpin.sweeps.trial import make_scorer
 from hairpin.training.resolve import load_warm_start, resolve_config
 
@@ -173,12 +173,8 @@ def load_plan(
             unswept = apply_overrides(unswept, {"threads": 1})
         config_text(unswept)  # refuses now what could not be saved later
         public, private = _split_private(setup)
-        trees = (
-            given,
-            changes,
-            public,
-            merge_settings(private, merge_settings(_SWITCHED_OFF, changes)),
-        )
+        shared = merge_settings(private, merge_settings(_SWITCHED_OFF, changes))
+        trees = given, changes, public, shared
         space = Space(read_parameters(settings, partial(_configure, unswept, path)), settings)
         plan = Plan(path, settings, setup.get("extends"), *trees, unswept, space, trust_code)
         if plan.is_exclusive and plan.parallel > 1:

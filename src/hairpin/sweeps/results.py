@@ -73,10 +73,8 @@ class Results:
         finals = []
         for number, runs in self.finals.items():
             values = [run.metrics[self.metric]["mean"] for run in runs if run.metrics]
-            mean, shown = (
-                statistics.fmean(values) if values else None,
-                map(self._summarise_run, runs),
-            )
+            mean = statistics.fmean(values) if values else None
+            shown = map(self._summarise_run, runs)
             finals.append({"trial": number, "value": mean, "runs": list(shown)})
         return {
             **redact(plan.settings.model_dump(include={"setup", "metric", "sampler", "seeds"})),

@@ -5,7 +5,6 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from hairpin.config.base import Tree, validate, value_at
 from hairpin.config.sweep import Parameter, SweepSettings
-from hairpin.errors import InputError
+from hairpin.errors import InputError, prefix_errors
 from hairpin.policy.devices import torch_threads
 from hairpin.sharing import redact
 from hairpin.sim.seeds import derive_seed
@@ -256,11 +255,3 @@ def _cast_to_setting(parameter: Parameter, values: Sequence[Any]) -> Parameter:
         raise InputError("Steps from low do not end at high.")
     ends = {"low": kind(low), "high": kind(high), "step": step and kind(step)}
     return parameter.model_copy(update=ends)
-
-
-@contextmanager
-def prefix_errors(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{subject}: {error}") from error

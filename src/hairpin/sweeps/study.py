@@ -104,11 +104,8 @@ class Study:
         self, storage: optuna.storages.BaseStorage, name: str, plan: Plan, locks: Path
     ) -> None:
         """A worker holds its `lock`, in the folder `locks`, for as long as it lives."""
-        self.storage, self.space, self.lost_seconds = (
-            storage,
-            plan.space,
-            plan.settings.lost_seconds,
-        )
+        self.storage, self.space = storage, plan.space
+        self.lost_seconds = plan.settings.lost_seconds
         self.worker, self.machine = uuid.uuid4().hex, platform.node()
         self.lock, metric = locks / self.worker, plan.settings.metric
         is_gain = METRICS[metric].higher_is_better

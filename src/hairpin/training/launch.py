@@ -37,7 +37,7 @@ from hairpin.maps.scene import base_fingerprint
 from hairpin.maps.sets import fingerprints
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.folder import RunFolder, timestamp
-from hairpin.sharing import redact_command
+from hairpin.sharing import list_texts, redact_command
 from hairpin.training.final_test import check_final_test, finish_run
 from hairpin.training.interrupts import immediate_interrupts
 from hairpin.training.jobs.job import JobRunner
@@ -166,7 +166,7 @@ def resume(
             source = None if folder.has_state else load_warm_start(config, trust_code=True)
             trainer, used = _build_trainer(folder, config, source, stack, on_progress)
         except InputError as error:
-            if not any(x in str(error) for x in _find_lost_paths(config.model_dump(mode="json"))):
+            if not any(x in str(error) for x in _find_lost_paths(config)):
                 raise
             remedy = f"If it has moved, correct its path in {folder.config_file}."
             raise InputError(f"{error} {remedy}") from error
@@ -261,15 +261,12 @@ def _are_same_maps(before: list[str], now: list[str]) -> bool:
     return len(before) == len(now) and all(old in (x, base_fingerprint(x)) for old, x in pairs)
 
 
-def _find_lost_paths(value: Any) -> Iterator[str]:
+def _find_lost_paths(config: Config) -> Iterator[str]:
     """Yield a config's absolute paths, of maps, policies or code, at which there is nothing."""
-    if isinstance(value, str):
-        path = value.partition(".py:")[0] + ".py" if ".py:" in value else value
+    for text in list_texts(config.model_dump(mode="json")):
+        path = text.partition(".py:")[0] + ".py" if ".py:" in text else text
         if Path(path).is_absolute() and not Path(path).exists():
             yield path
-    elif isinstance(value, dict | list):
-        for each in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _find_lost_paths(each)
 
 
 @contextmanager

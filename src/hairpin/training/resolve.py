@@ -71,9 +71,8 @@ def _read_world(policy: Policy, config: Config, trust_code: bool) -> Tree:
     setup = policy.setup or preset_tree(policy.preset if can.has_maps else "gym")
     world = {name: setup[name] for name in (*_INHERITED, *_INHERITED_OUTPUTS) if name in setup}
     check_trust(world, policy.name, trust_code)
-    world = merge_settings(
-        world, {"residual": {"planner_weights": None}}
-    )  # the policy holds its own
+    # The policy holds its own planner's weights.
+    world = merge_settings(world, {"residual": {"planner_weights": None}})
     if is_address(world.get("env", {}).get("id")):  # a checkpoint is not to choose a host
         del world["env"]
     if not can.takes_maps:

@@ -12,7 +12,7 @@ from hairpin.config.evaluation import MOST_EPISODES
 from hairpin.config.maps import names_donkey_scene
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.toml_files import path_in, read_toml
-from hairpin.errors import InputError, suggest
+from hairpin.errors import InputError, prefix_errors, suggest
 
 _FOLDER = resources.files(__name__)
 _LISTS = ("maps", "metrics", "baselines", "require")
@@ -49,10 +49,8 @@ def suite_names() -> list[str]:
 
 def load_suite(suite: str | Path) -> Suite:
     tree = _read(str(suite), Path(), ())
-    try:
+    with prefix_errors(suite):
         return validate(Suite, tree)
-    except InputError as error:
-        raise InputError(f"{suite}: {error}") from error
 
 
 def _read(suite: str, folder: Path, extending: tuple[Path, ...]) -> Tree:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hairpin.arrays import Array, Floats
-from hairpin.errors import InputError
+from hairpin.errors import InputError, list_some
 from hairpin.evaluation import evaluator as base
 from hairpin.evaluation.metrics import Unit, realism
 from hairpin.evaluation.request import Request
@@ -21,7 +21,6 @@ from hairpin.evaluation.wosac.rollouts import (
     Rollouts,
     check_agents_exist,
     check_scene,
-    list_names,
     scenario_id,
     simulated_ids,
 )
@@ -129,7 +128,7 @@ class RealismEvaluator(base.Evaluator):
         if self._submission:
             if missing := [x.name for x in scenes if self._submission.omission(x)]:
                 raise InputError(
-                    f"{self.policy.name} has no rollouts for {list_names(missing)}, "
+                    f"{self.policy.name} has no rollouts for {list_some(sorted(missing))}, "
                     "or not for all of the agents there."
                 )
         elif self._generator and not any(map(self._generator.check, scenes)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.evaluation.wosac.rollouts import INTERVAL
+from hairpin.maps.geometry import cross
 from hairpin.maps.scene import Edge, Lane, LaneKind, Light, Scene
 from hairpin.sim.jit import kernel
 
@@ -203,8 +204,8 @@ def edge_distances(points: Floats, edges: Sequence[Edge]) -> Floats:
     previous, following = _neighbours(lines)
     earlier = np.where(share < 0, previous[nearest], nearest)
     later = np.where(share > 1, following[nearest], nearest)
-    first, second = (np.sign(_cross(points - starts[i], chords[i])) for i in (earlier, later))
-    turns_left = _cross(chords[earlier], chords[later]) > 0
+    first, second = (np.sign(cross(points - starts[i], chords[i])) for i in (earlier, later))
+    turns_left = cross(chords[earlier], chords[later]) > 0
     return distances * np.where(turns_left, np.maximum(first, second), np.minimum(first, second))
 
 
@@ -220,10 +221,6 @@ def _neighbours(lines: list[Floats]) -> tuple[Ints, Ints]:
     previous[firsts] = np.where(closed, lasts, firsts)
     following[lasts] = np.where(closed, firsts, lasts)
     return previous, following
-
-
-def _cross(a: Floats, b: Floats) -> Floats:
-    return a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]
 
 
 def red_light_violations(positions: Floats, scene: Scene) -> Bools:

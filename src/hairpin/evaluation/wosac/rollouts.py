@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.errors import InputError
+from hairpin.errors import InputError, list_some
 from hairpin.maps.geometry import interpolate
 from hairpin.maps.scene import Log, Scene
 
@@ -19,7 +19,6 @@ FUTURE = slice(CURRENT_STEP + 1, STEPS)
 
 _MOST_EVALUATED = 9  # Waymo names up to eight agents, and adds the recording car
 _MAX_MAGNITUDE = 1e8
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +42,7 @@ class Rollouts:
                 f"not [rollouts, {len(ids)} agents, {FUTURE_STEPS} steps, 4]."
             )
         if repeated := _duplicates(ids):
-            raise InputError(f"Scenario {self.scenario} has agent {list_names(repeated)} twice.")
+            raise InputError(f"Scenario {self.scenario} has agent {list_some(repeated)} twice.")
         if not (is_sane := np.abs(poses) < _MAX_MAGNITUDE).all():
             rollout, agent, step, _ = np.argwhere(~is_sane)[0]
             raise InputError(
@@ -58,9 +57,9 @@ class Rollouts:
         if self.scenario != scenario_id(scene):
             raise InputError(f"Rollouts of scenario {self.scenario} do not fit {scene.name}.")
         ids, wanted = self.agent_ids.tolist(), simulated_ids(scene)
-        if missing := set(wanted) - set(ids):
+        if missing := sorted(set(wanted) - set(ids)):
             raise InputError(
-                f"The rollouts of scenario {self.scenario} lack agent {list_names(missing)}. "
+                f"The rollouts of scenario {self.scenario} lack agent {list_some(missing)}. "
                 f"Every agent that is valid at step {CURRENT_STEP} must be simulated."
             )
         check_agents_exist(scene, ids)
@@ -68,9 +67,9 @@ class Rollouts:
 
 
 def check_agents_exist(scene: Scene, ids: Iterable[int]) -> None:
-    if extra := set(ids) - set(simulated_ids(scene)):
+    if extra := sorted(set(ids) - set(simulated_ids(scene))):
         raise InputError(
-            f"The rollouts of scenario {scenario_id(scene)} have agent {list_names(extra)}, "
+            f"The rollouts of scenario {scenario_id(scene)} have agent {list_some(extra)}, "
             f"which the scene does not have at step {CURRENT_STEP}."
         )
 
@@ -90,7 +89,7 @@ def history(scene: Scene) -> Log:
     if not log.valid[:, CURRENT_STEP : CURRENT_STEP + 1].any():
         raise InputError(f"{scene.name} has no agent at step {CURRENT_STEP}.")
     if repeated := _duplicates(log.ids[log.valid[:, CURRENT_STEP]]):
-        raise InputError(f"{scene.name} has several agents with id {list_names(repeated)}.")
+        raise InputError(f"{scene.name} has several agents with id {list_some(repeated)}.")
     return log
 
 
@@ -137,12 +136,6 @@ def logged_poses(log: Log, agents: Ints) -> Floats:
     """Return poses [agents, steps, 4] as the reference reads them: float32, and not wrapped."""
     headings = log.headings if log.unwrapped_headings is None else log.unwrapped_headings
     return np.dstack([log.positions, headings])[agents, :STEPS].astype(np.float32)
-
-
-def list_names(names: Iterable[int] | Iterable[str]) -> str:
-    texts = [str(name) for name in sorted(names)]
-    rest = len(texts) - _NAMES_SHOWN
-    return ", ".join(texts[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _duplicates(ids: Ints) -> list[int]:

@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from hairpin.errors import InputError
+from hairpin.errors import InputError, list_some
 from hairpin.evaluation.wosac.rollouts import (
     FUTURE_STEPS,
     ROLLOUT_COUNT,
     Rollouts,
     check_scene,
-    list_names,
     scenario_id,
 )
 from hairpin.files import check_writable, replacing
@@ -158,7 +157,7 @@ def check_scenarios(wanted: Collection[str], maps: Iterable[tuple[str, str]]) ->
     if missing := set(wanted) - set(found):
         raise InputError(
             f"The maps lack {len(missing)} of the submission's {len(wanted)} scenario(s): "
-            f"{list_names(missing)}. Name the files that the rollouts were made from."
+            f"{list_some(sorted(missing))}. Name the files that the rollouts were made from."
         )
 
 
@@ -223,7 +222,7 @@ def _decode(content: bytes) -> Rollouts:
         agents = sorted(joint.simulated_trajectories, key=lambda agent: agent.object_id)
         if (own_ids := [agent.object_id for agent in agents]) != ids:
             odd = (Counter(ids) - Counter(own_ids)) + (Counter(own_ids) - Counter(ids))
-            raise InputError(f"{where} differs from the first in agent {list_names(odd)}")
+            raise InputError(f"{where} differs from the first in agent {list_some(sorted(odd))}")
         for agent, axis in itertools.product(agents, _AXES):
             if (steps := len(getattr(agent, axis))) != FUTURE_STEPS:
                 has = f"agent {agent.object_id} has {steps} steps of {axis}"

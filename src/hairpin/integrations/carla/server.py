@@ -16,7 +16,7 @@ from hairpin.arrays import Ints
 from hairpin.config.env import TAKE_OVER, Address, RemoteSettings
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.envs.remote import Link
-from hairpin.errors import HairpinError, InputError, suggest
+from hairpin.errors import HairpinError, InputError, prefix_errors, suggest
 from hairpin.integrations.carla.actors import Actors, pose_of
 from hairpin.maps.readers.opendrive import read_opendrive
 from hairpin.maps.scene import Light
@@ -181,10 +181,8 @@ class Server(Link):
 
     def _read_town(self) -> Town:
         lights = list(self._world.get_actors().filter("traffic.traffic_light*"))
-        try:
+        with prefix_errors(f"The map of CARLA at {self.address} is unusable", "."):
             town = Town(self.address.scene, self._world.get_map().to_opendrive(), lights)
-        except InputError as error:
-            raise InputError(f"The map of CARLA at {self.address} is unusable: {error}.") from error
         if town.unlit:
             logger.warning("%d signals of the map have no light in CARLA.", town.unlit)
         return town

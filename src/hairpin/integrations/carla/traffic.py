@@ -70,11 +70,8 @@ class CarlaTraffic(Traffic):
             return
         seed, drawn = int(self.worlds[0]["seed"]), self.bodies[0, 1:]
         others = [(AgentKind(x["kind"]), self._pose(x)) for x in drawn[drawn["present"]]]
-        drawn["present"], drawn["log_index"], self.state.drivers["control"][0, 1:] = (
-            False,
-            -1,
-            NOBODY,
-        )
+        drawn["present"], drawn["log_index"] = False, -1
+        self.state.drivers["control"][0, 1:] = NOBODY
         with self.server.answering():
             self.actors.remove_all()
             self.server.seed(seed)

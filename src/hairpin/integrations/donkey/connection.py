@@ -1,6 +1,5 @@
 """A client's socket to a Donkey simulator, and getting a car in the scene that was asked for."""
 
-import contextlib
 import logging
 import math
 import socket
@@ -153,10 +152,10 @@ class Connection:
         return LinkError(self.address, f"sent no {awaited} for {seconds:g} s", check)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # the other end may have gone first
+        with suppress(OSError):  # the other end may have gone first
             if self._is_driving:
                 self._socket.sendall(BRAKE)
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._reader.join()
         self._socket.close()
@@ -190,7 +189,7 @@ class Connection:
         """Read until a message may have ended, so that a long one is not searched many times."""
         data = bytearray()
         while len(data) <= LONGEST_REPLY:
-            with contextlib.suppress(TimeoutError):  # silence is for whoever waits to judge
+            with suppress(TimeoutError):  # silence is for whoever waits to judge
                 data += (part := self._socket.recv(_READ_SIZE))
                 if not part or b"}" in part:
                     break

@@ -9,7 +9,7 @@ import numpy as np
 from hairpin.arrays import Floats
 from hairpin.config.env import Address
 from hairpin.config.maps import ReaderSettings
-from hairpin.errors import InputError
+from hairpin.errors import InputError, prefix_errors
 from hairpin.files import write_atomically
 from hairpin.formats import FORMAT
 from hairpin.integrations.donkey.connection import Connection, LinkError
@@ -73,10 +73,8 @@ def scene_from(address: Address, nodes: Floats, width: float | tuple[float, floa
     elif recognised and (sides == _sides_of(donkey_scene(name))).all():
         return donkey_scene(name)
     track_points = TrackPoints("donkey", centre, np.broadcast_to(sides, centre.shape))
-    try:
+    with prefix_errors(f"The track at {address} cannot be used", "."):
         scene = build_track_scene(name, track_points, ReaderSettings(scale=1, verge=_VERGE))
-    except InputError as error:
-        raise InputError(f"The track at {address} cannot be used: {error}.") from error
     return scene.replace(notices=notices)
 
 

@@ -3,8 +3,7 @@
 The limits bound the time and memory that one file can cost.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -70,15 +69,6 @@ def look_up(meanings: Mapping[Any, _Meaning], written: object, what: str) -> _Me
     if key not in meanings:
         raise InputError(f"{what} {repr(written)[:40]} is none of {', '.join(map(str, meanings))}")
     return meanings[key]
-
-
-@contextmanager
-def prefix_errors(prefix: str) -> Iterator[None]:
-    """Say where in a file the bad input was found."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{prefix}{error}") from error
 
 
 def check_joints(ends: KDTree, starts: KDTree, radius: float) -> None:

@@ -12,7 +12,7 @@ import torch
 from hairpin.config.maps import MapSettings
 from hairpin.config.schema import Config
 from hairpin.config.suites import load_suite
-from hairpin.errors import InputError
+from hairpin.errors import prefix_errors
 from hairpin.evaluation.evaluate import evaluator_type, write_outputs
 from hairpin.evaluation.request import Request
 from hairpin.evaluation.scenes import scenes_in, scenes_to_test, validation_maps
@@ -37,7 +37,7 @@ class JobRunner:
     def check(self, policy: Policy) -> None:
         """Raise InputError now for what would fail each time that a job fell due."""
         for name, job in self.config.schedule.items():
-            try:
+            with prefix_errors(f"schedule.{name}"):
                 if name not in self.config.jobs:
                     if job.suite is None:  # finds the slip in `--schedule.evl.enabled false`
                         load_suite(job.suite_for(name))
@@ -52,8 +52,6 @@ class JobRunner:
                     evaluator.plan()  # refuses maps that have no logs
                 if job.has_video(name):
                     evaluator.check_video()
-            except InputError as error:
-                raise InputError(f"schedule.{name}: {error}") from error
 
     def run(self, name: str, out: Path, timeout: float = math.inf) -> None:
         """Evaluate the snapshot that lies beside the new folder `out`, into that folder."""

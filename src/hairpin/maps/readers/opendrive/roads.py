@@ -14,10 +14,10 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from hairpin.arrays import Array, Bools, Floats, Ints
-from hairpin.errors import InputError
+from hairpin.errors import InputError, prefix_errors
 from hairpin.maps.geometry import stations
 from hairpin.maps.readers.elements import LARGEST, integer, number, text
-from hairpin.maps.readers.validation import Limit, check_magnitude, prefix_errors
+from hairpin.maps.readers.validation import Limit, check_magnitude
 
 _WIDEST_ROAD = 200.0  # m from the reference line
 _SHORTEST_SECTION = 0.01  # m; exporters leave shorter ones behind by rounding
@@ -239,7 +239,7 @@ def read_roads(root: Element) -> dict[str, Road]:
 
 
 def in_road(road: Element) -> AbstractContextManager[None]:
-    return prefix_errors(f"road {road.get('id', 'without an id')}: ")
+    return prefix_errors(f"road {road.get('id', 'without an id')}")
 
 
 def _refuse_oversized(root: Element) -> None:

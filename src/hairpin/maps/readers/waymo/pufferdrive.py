@@ -234,11 +234,8 @@ def _read_sections(has_stations: bool, lists_lengths: bool, words: _Words) -> Sc
         words.end_entity(len(tracks))
     for index in range(control_count):
         type, line = words.type_of(index, _CONTROL_TYPES), words.floats(7)
-        middle, states, lanes = (
-            (line[:3] + line[3:6]) / 2,
-            words.ints(words.count()),
-            words.indices(),
-        )
+        middle = (line[:3] + line[3:6]) / 2
+        states, lanes = words.ints(words.count()), words.indices()
         controls.append(_Control(type, middle, line[6], states, lanes))
         if type == _STOP_SIGN:
             features.append(Feature(FeatureKind.STOP_SIGN, middle[None], controls=lanes))
