@@ -82,11 +82,17 @@ def redact_text(text: str, settings: Any = None, paths: Iterable[Path] = ()) -> 
 
 def redact_command(command: str, settings: Any = None) -> str:
     """Copy a POSIX command line without the values of its secret flags, or absolute paths."""
-    words = shlex.split(command)
+    words, settings = shlex.split(command), _keep_private(settings)
     for index, (flag, word) in enumerate(zip(["", *words], words, strict=False)):
         name = flag.rpartition(".")[2] if flag.startswith("--") and "." in flag else ""
         words[index] = redact_text(_remove_folders(without_secrets(word, name)), settings)
     return shlex.join(words)
+
+
+def _keep_private(settings: Any) -> dict[str, list[str]]:
+    """Reduce settings to their secrets and absolute paths, which are quicker to search again."""
+    paths = [x for x in list_texts(settings) if _ABSOLUTE.match(x)]
+    return {"secrets": list(_list_secrets(settings)), "paths": paths}
 
 
 def find_withheld(settings: Mapping[str, Any]) -> list[str]:

@@ -127,7 +127,7 @@ def test_a_gymnasium_run_has_returns_and_a_table_of_records(command):
     with Path("out/records.csv").open(newline="") as file:
         returns = [float(row["return"]) for row in csv.DictReader(file)]
     assert sum(returns) / 4 == summary["metrics"]["return"]["mean"]
-    assert "no episode gave this figure" in command("eval cartpole --require success>0.1", 3)
+    assert "no episode gave this metric" in command("eval cartpole --require success>0.1", 3)
 
 
 def test_traffic_is_judged_by_the_scene(command):

@@ -2,7 +2,7 @@
 
 import importlib.util
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
@@ -62,7 +62,7 @@ def time_environment(env_id: str, seconds: float) -> float:
 _CAR_RACING = partial(time_environment, "CarRacing-v3")
 _RACETRACK = partial(time_environment, "highway_env:racetrack-v0")
 # Each has the modules that it needs, its package, its timer and Hairpin's equivalent.
-_PEERS = {
+_PEERS: dict[str, tuple[str, str, Callable[[float], float], str]] = {
     "Stable-Baselines3": ("stable_baselines3", "stable-baselines3", _time_sb3, "race training"),
     "CarRacing-v3": ("Box2D pygame", "'gymnasium[box2d]'", _CAR_RACING, "camera"),
     "highway-env racetrack": ("highway_env", "highway-env", _RACETRACK, "vector"),

@@ -14,7 +14,7 @@ from hairpin.report.wording import Summary, number, number_interval, plural
 
 _MOST_MAPS_LISTED, _WORST_MAPS_LISTED, _METRICS_PER_MAP = 20, 5, 3
 _DIGITS_SHOWN, _LONGEST_OVERRIDES = 16, 2000
-_UNMEASURED = "no episode gave this figure"
+_UNMEASURED = "no episode gave this metric"
 
 
 def show_evaluation(
@@ -33,7 +33,7 @@ def show_evaluation(
     if result.independent == "maps" and result.maps < result.episodes:
         display.say("Episodes that share a map count as one draw, so more maps narrow intervals.")
     if absent := [name for name in result.definition.metrics if name not in result.metrics]:
-        display.say(f"Not measured, as these episodes give no figure: {', '.join(absent)}.")
+        display.say(f"Not measured, as these episodes give no value: {', '.join(absent)}.")
     for name, path in outputs.items():
         if path:
             display.say(f"{name.capitalize()}: {path}")

@@ -79,7 +79,7 @@ def show_result(display: Display, result: "TrainingResult") -> dict[str, Any]:
     elif result.test:
         display.say(f"Trained for {done}.")
         show_final_test(display, result.test)
-        display.say(f"See every figure with: {command}")
+        display.say(f"See every metric with: {command}")
     else:
         display.say(f"Trained for {done}. Test it with: {command}")
     return dataclasses.asdict(result)

@@ -64,6 +64,9 @@ def _unpack_kmz(file: MapFile) -> bytes:
             for member in archive.infolist():
                 if member.filename.lower().endswith(".kml"):
                     file.check_size(member.file_size, "the decompressed file")
+                    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                        # Python unpacks the others without a bound.
+                        raise zipfile.BadZipFile("it is compressed by another method than deflate")
                     with archive.open(member) as stream:
                         return stream.read(member.file_size)
     except InputError:
