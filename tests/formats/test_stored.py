@@ -21,6 +21,7 @@ from hairpin.formats import FORMAT
 from hairpin.loading.environments import make_environment
 from hairpin.maps.sets import read_maps
 from hairpin.runs.folder import RunFolder
+from hairpin.training import final_test
 
 WRITER = runpy.run_path(str(Path(__file__).with_name("write_fixtures.py")))
 RUNS = list(WRITER["RUNS"])
@@ -83,6 +84,13 @@ def test_a_run_goes_on_from_its_state(stored, run, caplog):
     assert [each.message for each in caplog.records if each.levelno > logging.INFO] == []
     assert (result.interrupted, result.steps > last["step"]) == (False, True)
     assert Path(run, "metrics.jsonl").read_bytes().startswith(before)
+
+
+def test_a_closing_test_is_not_cut_to_the_length_that_format_1_stored_for_scenes():
+    run = Path(__file__).with_name("format-1") / "plain"
+    config = reading.load_config(run, {"test.require": ["success>=0.9"]})
+    assert config.test.episodes == 20
+    assert "episodes" not in final_test._make_request(config).changes.get("evaluation", {})
 
 
 def test_recorded_actions_lead_where_they_did(stored):

@@ -160,6 +160,9 @@ def _make_request(config: Config) -> Request:
         changes["env.id"] = with_scene(config.env.id or "", test.scene)
         changes["remote.take_over"] = config.remote.take_over
     episodes = test.episodes or (_EPISODES_ON_A_SCENE if test.scene else None)
+    # Format 1, which has no test_share, stored this default even where no scene made use of it.
+    if config.maps.test_share is None and not test.scene and episodes == _EPISODES_ON_A_SCENE:
+        episodes = None
     if not (episodes or test.require):  # a test that nobody asked for has to stay brief
         most = _BRIEF_RACES if config.task == "race" else MOST_EPISODES
         suite = _shorten_suite(suite, config, most)
