@@ -255,6 +255,14 @@ def attribute_docstrings(cls):
     return found
 
 
+def returned_fields(member):
+    """Name the fields of the named tuple that a method returns, if it returns one."""
+    result = getattr(member, "__annotations__", {}).get("return")
+    options = typing.get_args(result) or [result]
+    fields = [f"`{name}`" for each in options for name in getattr(each, "_fields", ())]
+    return f"The result has {', '.join(fields)}." if fields else ""
+
+
 def members(cls, names=None):
     """Describe a class and the members that are named, or by default all its public ones."""
     docstrings, plain, described = attribute_docstrings(cls), [], []
@@ -262,6 +270,7 @@ def members(cls, names=None):
     for name in names.split() if names else public:
         member = getattr(cls, name, None)
         text = docstrings[name] if name in docstrings else inspect.getdoc(getattr(cls, name))
+        text = f"{text or ''} {returned_fields(member)}".strip()
         shown = f"`{signature(member) if inspect.isfunction(member) else name}`"
         if text:
             described.append(f"- {shown}: {' '.join(text.split())}\n")

@@ -95,6 +95,7 @@ def test_commands_are_understood_and_their_settings_are_valid(page, monkeypatch)
     monkeypatch.chdir(ROOT)
     for words in commands(page):
         flags, overrides = split_overrides(words)
+        overrides = {key: value for key, value in overrides.items() if value != "NAME"}
         given = vars(build_parser().parse_args(flags))
         setup, suite = given.get("setup") or "race", given.get("suite") or "unseen"
         is_the_readers = setup.endswith(".toml") and not setup.startswith("examples/")
@@ -130,8 +131,8 @@ def test_settings_that_are_named_exist(page):
 
 @each_of(PAGES)
 def test_paths_and_make_targets_exist(page):
-    text = page.read_text(encoding="utf-8")
-    for path in re.findall(r"[` ]((?:\w+/)+\w+\.py|examples/[\w.]+)\b", text):
+    text = "".join([prose(page), *blocks(page, "sh"), *blocks(page, "python")])
+    for path in re.findall(r"[` ]((?:\w+/)+(?!NAME)\w+\.py|examples/[\w.]+)\b", text):
         assert (ROOT / path).exists() or (ROOT / "src" / "hairpin" / path).exists(), path
     targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.MULTILINE)
     assert set(re.findall(r"`make (\w+)`", text)) <= set(targets)
