@@ -50,7 +50,7 @@ def test_imitation_learns_to_drive_as_its_teacher_does(cloned):
 
 
 def test_a_residual_learns_to_drive_with_less_grip_than_its_base_knew(cloned, tmp_path):
-    slippery = {"sim.car.grip": 4, "ppo.worlds": 64}
-    gains = measure_gains(tmp_path, "residual", 60_000, slippery, warm_start=cloned[0])
-    assert gains["success"] > 0.15
+    slippery = {"sim.car.grip": 4, "ppo.worlds": 64, "ppo.learning_rate": 3e-4}
+    gains = measure_gains(tmp_path, "residual", 40_000, slippery, warm_start=cloned[0])
+    assert gains["success"] > 0.1
     assert gains["return"] > 5

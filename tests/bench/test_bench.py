@@ -39,7 +39,7 @@ def test_a_named_benchmark_runs_alone(measured, name, expected, caplog):
 
 
 def test_a_sensor_is_measured_only_in_the_task_of_the_given_maps(measured):
-    assert list(measured("vector", "--maps", "donkey:waveshare")) == ["vector"]
+    assert list(measured("vector", "--maps", "donkey:mini_monaco")) == ["vector"]
 
 
 def test_a_video_is_timed():

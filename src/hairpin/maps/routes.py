@@ -144,7 +144,7 @@ class Planner:
         changes = self._lane_changes()
         to_junction = KDTree(self.points[self.in_junction]).query(self.points[changes[:, 0]])[0]
         extra = _CHANGE + _CHANGE_AT_JUNCTION * np.maximum(1 - to_junction / _CHANGE_LENGTH, 0)
-        starts, ends = np.vstack([steps, changes]).T
+        starts, ends = np.vstack([steps, changes]).T.astype(np.int32)  # SciPy 1.13 takes no other
         costs = np.linalg.norm(self.points[ends] - self.points[starts], axis=1) + 1e-3
         costs[len(steps) :] += extra
         return csr_array((costs, (starts, ends)), (len(self.points),) * 2)
