@@ -19,6 +19,7 @@ from hairpin.arrays import Array, Bools
 from hairpin.config.evaluation import MAX_STEPS
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import Environment, EpisodesLostError
+from hairpin.evaluation.observers import MakeObserver, ObservedWave
 from hairpin.maps.collection import entries_of, route_of
 from hairpin.policy.base import Policy
 from hairpin.runs.records import FAILURES, EpisodeRecord, Event, from_json_row, json_row
@@ -61,6 +62,7 @@ def run_episodes(
     sampled: bool = False,
     max_steps: int = MAX_STEPS,
     group: ProcessGroup = SINGLE_PROCESS,
+    observers: Sequence[MakeObserver] = (),
 ) -> list[EpisodeRecord]:
     """Run the plan. The ranks of a `group` take its episodes in turn, and each gets all records."""
 
@@ -74,7 +76,7 @@ def run_episodes(
     while wave := own[first : first + env.num_worlds]:
         act = make_actor(policy, env, [each.seed for each in wave], sampled)
         try:
-            records += _run_wave(env, wave, act, max_steps, always, report)
+            records += _run_wave(env, wave, act, max_steps, always, report, observers)
         except EpisodesLostError:  # this is no failure of the policy's, so the wave starts again
             continue
         first += env.num_worlds
@@ -135,6 +137,7 @@ def _run_wave(
     max_steps: int,
     always: set[str],
     on_step: OnStep,
+    observers: Sequence[MakeObserver],
 ) -> list[EpisodeRecord]:
     """Run one episode in each world, and add to `always` the events that all can measure."""
     step, slots = start(env, wave), env.num_agents // env.num_worlds
@@ -142,12 +145,12 @@ def _run_wave(
     agents, returns = np.flatnonzero(running), np.zeros(env.num_agents)
     history: list[Array] = []
     events: dict[int, list[Event]] = defaultdict(list)
-    endings = {}
+    endings, observed = {}, ObservedWave(env, observers, agents)
     while running.any():
         actions = act(step, running)
         # The actions may be a view of arrays that the step overwrites, so they are recorded first.
         history.append(check_actions(actions, env.action_space, env.num_agents)[agents])
-        step = env.step(actions)
+        step = observed.step(actions, running)
         returns[running] += step.reward[running]
         always |= step.events.keys() - step.measured.keys()
         for name, values in step.events.items():
@@ -180,7 +183,7 @@ def _run_wave(
             **ending,
         )
         records.append(record)
-    return records
+    return observed.add_totals(records)
 
 
 def _describe_ending(

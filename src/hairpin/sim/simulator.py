@@ -131,6 +131,8 @@ class Simulator:
         self._threads = _Threads(worlds, threads)
         self.choose_episodes: Callable[[Ints, Ints], tuple[Ints, Ints]] | None = None
         """This maps the scenes and seeds that restarting worlds drew to those that they run."""
+        self.before_restart: Callable[[], None] | None = None
+        """A step calls this once all have moved, while worlds that are over still show how."""
         self._seed: int | None = seed
         self._options: dict[str, Any] = {"worlds": worlds, "seed": seed, "threads": threads}
         self._options |= {"policy_frames": policy_frames, "slots": slots}
@@ -174,6 +176,8 @@ class Simulator:
         self._acted = np.flatnonzero(self._flags.active)
         self._threads.run(lambda span: task.advance(span, given[span]))
         terms = task.compute_rewards(self._acted, self._view_of)
+        if self.before_restart:
+            self.before_restart()
         self._threads.run(self._restart_and_observe)
         return self._build_step(terms)
 
