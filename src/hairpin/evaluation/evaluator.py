@@ -19,6 +19,7 @@ from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import CANNOT_REPEAT, Environment
 from hairpin.errors import InputError, list_some
 from hairpin.evaluation.metrics import Unit, possible_metrics
+from hairpin.evaluation.quality import OBSERVERS
 from hairpin.evaluation.request import Request, find_overrides
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import CUT_SHORT, Assignment, OnStep, run_episodes, stopwatch
@@ -283,7 +284,8 @@ class Evaluator:
         self, env: Environment, plan: list[Assignment], on_step: OnStep
     ) -> list[EpisodeRecord]:
         options = self.config.evaluation.model_dump(include={"sampled", "max_steps"})
-        return run_episodes(env, self.driver, plan, on_step, **options, group=self.request.group)
+        options |= {"group": self.request.group, "observers": OBSERVERS}
+        return run_episodes(env, self.driver, plan, on_step, **options)
 
     def _make_result(
         self, records: list[EpisodeRecord], seconds: float, gaps: Sequence[str]

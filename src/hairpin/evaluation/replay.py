@@ -135,8 +135,8 @@ def find_difference(env: Environment, together: Sequence[EpisodeRecord]) -> str 
         for name in ("outcome", "events", "episode_return"):
             if getattr(now, name) != getattr(was, name):
                 return f"agent {was.agent} differs in its {name.removeprefix('episode_')}"
-        # A logged scene alone has totals that it lacks among maps without a log.
-        if changed := [name for name, x in was.totals.items() if now.totals.get(name) != x]:
+        # Totals that observers added are not measured again.
+        if changed := [name for name, x in was.totals.items() if now.totals.get(name, x) != x]:
             return f"agent {was.agent} differs in its totals ({', '.join(changed)})"
     return None
 

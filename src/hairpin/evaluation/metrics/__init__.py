@@ -11,12 +11,13 @@ import numpy as np
 
 from hairpin.errors import InputError, suggest
 from hairpin.evaluation.metrics.base import Metric, Unit
+from hairpin.evaluation.metrics.quality import observed_totals
 from hairpin.evaluation.statistics import Estimate
 from hairpin.runs.records import EpisodeRecord, Event
 
 __all__ = ["METRICS", "Unit", "check_metric", "possible_metrics", "summarise"]
 
-_MODULES = ["driving", "routes", "realism"]
+_MODULES = ["driving", "quality", "routes", "realism"]
 _FIRST = ["driving_score", "route_completion"]  # on routes, these matter more than success
 
 _ALL = {k: x for name in _MODULES for k, x in import_module(f".{name}", __name__).METRICS.items()}
@@ -42,7 +43,7 @@ def possible_metrics(events: Collection[str], totals: Collection[str]) -> list[s
         *(0, 0, "", "", 0, ""),
         success=True if "success" in events else None,
         episode_return=0.0,
-        totals=dict.fromkeys(totals, 1.0),
+        totals=dict.fromkeys([*totals, *observed_totals(totals)], 1.0),
         events=tuple(Event(0, name, 1.0) for name in events),
         actions=np.zeros(1),
         watched=tuple(events),
