@@ -10,6 +10,7 @@ import hairpin
 from hairpin import InputError
 from hairpin.algorithms import memory
 from hairpin.config.network import NetworkSettings
+from hairpin.distributed import cgroups, cores
 from hairpin.policy.network import ActorCritic
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no control groups")
@@ -21,8 +22,9 @@ SMALL |= {"validation.screen": 1, "validation.episodes": 1, "trackers.report": F
 @pytest.fixture
 def container(tmp_path, monkeypatch):
     """Lays out the kernel's files as a container would see them."""
-    monkeypatch.setattr(memory, "_PROCESS", tmp_path)
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path / "groups")
+    monkeypatch.setattr(memory, "_USAGE", tmp_path / "statm")
+    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(cgroups, "_CGROUPS", tmp_path / "groups")
 
     def enter(membership, limits):
         (tmp_path / "cgroup").write_text(membership)
@@ -53,6 +55,25 @@ def container(tmp_path, monkeypatch):
 def test_the_limit_is_the_containers(container, membership, limits):
     container(membership, limits)
     assert memory.memory_limit() == 300 * MB
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits", "expected"),
+    [
+        ("0::/\n", {"cpu.max": "max 100000"}, 6),
+        ("0::/\n", {"cpu.max": "900000 100000"}, 6),
+        ("0::/\n", {"cpu.max": "50000 100000"}, 1),
+        ("0::/a/b\n", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("3:cpu:/\n", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 1000}, 6),
+        ("3:cpu,x:/a\n", {"cpu,x/cpu.cfs_quota_us": 2000, "cpu,x/cpu.cfs_period_us": 1000}, 2),
+    ],
+)
+def test_cores_are_those_of_the_affinity_within_the_containers_quota(
+    container, monkeypatch, membership, limits, expected
+):
+    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    container(membership, limits)
+    assert cores.available_cores() == expected
 
 
 def test_what_the_process_already_holds_counts(container, tmp_path):

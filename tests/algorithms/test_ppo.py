@@ -252,7 +252,7 @@ def test_the_bound_weight_brings_back_a_mean_that_is_always_clipped(weight, retu
 
 
 @pytest.mark.parametrize("lstm", [0, 8])
-def test_environments_that_take_turns_make_one_consistent_rollout(lstm):
+def test_several_environments_make_one_consistent_rollout(lstm):
     halves = [GymBatch(EnvSettings(id="CartPole-v1"), worlds, seed=worlds) for worlds in (2, 3)]
     torch.manual_seed(0)
     spaces = halves[0].observation_space, halves[0].action_space
@@ -264,4 +264,3 @@ def test_environments_that_take_turns_make_one_consistent_rollout(lstm):
         rollout, _ = ppo.collect()
         assert sorted(rollout.rows.ravel()) == list(range(150))
         assert ppo.update(rollout, 0)["train/approx_kl"] == pytest.approx(0, abs=1e-7)
-    assert ppo.steps == 300

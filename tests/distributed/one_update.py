@@ -26,7 +26,7 @@ def update(group=SINGLE_PROCESS):
     rollout, _ = PPO(env, network, settings, 0, 1).collect()
     if group.size > 1:
         part = PARTS[group.rank]
-        names = "samples", "log_probs", "values", "advantages"
+        names = "samples", "log_probs", "values", "advantages", "weights"
         own = {name: getattr(rollout, name)[part] for name in names}
         rollout = dataclasses.replace(rollout, obs={"obs": rollout.obs["obs"][part]}, **own)
     figures = PPO(env, network, settings, 0, 1, group).update(rollout, 0)

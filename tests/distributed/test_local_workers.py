@@ -16,7 +16,6 @@ from hairpin import HairpinError, InputError
 from hairpin.algorithms.ppo import PPO
 from hairpin.config.loading import load_config
 from hairpin.distributed import launch as joining
-from hairpin.distributed.group import ProcessGroup
 from hairpin.distributed.process import start_python
 from hairpin.loading.environments import make_training_environment
 from hairpin.runs.records import json_row
@@ -185,14 +184,14 @@ def test_a_job_keeps_its_name_even_if_only_a_late_node_can_restart_it(monkeypatc
         assert joining.restartable_job() == name
 
 
-def test_ranks_share_out_the_maps_if_there_are_enough(tracks):
-    def maps_of(group):
-        env = make_training_environment(load_config("race", SMALL), tracks, 1, group)
+def test_ranks_share_out_the_maps_unless_that_would_favour_some(tracks):
+    def maps_of(rank, ranks):
+        env = make_training_environment(load_config("race", SMALL), tracks, 1, rank, ranks)
         return [scene.name for scene in env.scenes]
 
     names = [track.name for track in tracks]
-    assert [maps_of(ProcessGroup(rank, 2)) for rank in range(2)] == [names[::2], names[1:2]]
-    assert maps_of(ProcessGroup(3, 4)) == names
+    assert [maps_of(rank, 3) for rank in range(3)] == [[name] for name in names]
+    assert maps_of(1, 2) == maps_of(3, 4) == names
 
 
 def test_what_workers_cannot_share_is_refused_before_any_starts(tmp_path, ranks):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.envs.sampler import EpisodeSampler, SampledSimulator
+from hairpin.envs.sampler import EpisodeSampler, Outcomes, PrioritisedSampler, SampledSimulator
 from hairpin.sim.simulator import Simulator
 
 
@@ -131,3 +131,15 @@ def test_outcomes_name_scenes_by_their_place_among_all_and_not_in_the_pool(track
     env.reset()
     run(env, 9)
     assert sorted(each.scenes.tolist() for each in heard) == [[0] * 4, [1] * 4, [2] * 4]
+
+
+def test_priority_goes_to_scenes_that_are_neither_mastered_nor_hopeless(tracks):
+    sampler, resumed = (PrioritisedSampler(0.6, tracks, 0, 3, 1) for _ in range(2))
+    scenes, successes = np.tile([0, 1, 2, 2, 1], 50), np.tile([1, 0, 0, 1, np.nan], 50)
+    for _ in range(20):
+        sampler.record(Outcomes(scenes, scenes, successes, successes))
+    resumed.load_state(sampler.save_state())
+    seeds = np.random.default_rng(0).integers(2**64, size=20_000, dtype=np.uint64)
+    places, kept = resumed.choose_episodes(np.array([2, 0, 1]), seeds % 3, seeds)
+    np.testing.assert_allclose(np.bincount(places) / 20_000, [0.6 + 0.133, 0.133, 0.133], atol=0.01)
+    assert kept is seeds

@@ -28,6 +28,7 @@ RUNS = list(WRITER["RUNS"])
 ROUNDING = {"rel": 1e-3, "abs": 1e-4}  # processors differ
 ADDED_SETTINGS = {"network.fit_kernels": False, "network.fixed_statistics": []}
 """Each setting that is newer than a stored format, and the default that acts as before it."""
+ADDED_SETTINGS |= {"ppo.overlap": False, "ppo.sample_share": 1, "training.priority": 0}
 ADDED_SETTINGS |= {"remote.take_over": False}  # not as before, when others' drives were ended
 
 

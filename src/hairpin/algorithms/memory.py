@@ -7,18 +7,19 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from hairpin.distributed.cgroups import control_groups
 from hairpin.errors import InputError
 from hairpin.policy.devices import torch_threads
 from hairpin.policy.network import ActorCritic, as_tensors
 
-_PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_USAGE = Path("/proc/self/statm")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _KEPT_BYTES = 1 << 29
 _LARGEST_HEAP_BLOCK = 1 << 25  # the most that glibc accepts
@@ -86,31 +87,17 @@ def gradient_step_bytes(network: ActorCritic) -> int:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Yield the memory limits of this process's control group and of those above it.
-
-    A container sees its own group at the top, whatever the path that the kernel gives for it.
-    """
-    membership = _PROCESS / "cgroup"
-    for line in membership.read_text("utf-8").splitlines() if membership.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if not controllers:
-            top, name = _CGROUPS, "memory.max"  # version 2
-        elif "memory" in controllers.split(","):
-            top, name = _CGROUPS / controllers, "memory.limit_in_bytes"
-        else:
-            continue
-        group = PurePosixPath(path.lstrip("/"))
-        for each in (group, *group.parents):
+    for group in control_groups("memory"):
+        for name in "memory.max", "memory.limit_in_bytes":  # versions 2 and 1
             with suppress(OSError, ValueError):  # no such group, or "max" for no limit
-                yield int((top / each / name).read_text("utf-8"))
+                yield int((group / name).read_text("utf-8"))
 
 
 def resident_bytes() -> int:
     """Give the memory that this process holds, or 0 where the system does not say."""
-    usage = _PROCESS / "statm"
-    if sys.platform == "win32" or not usage.exists():
+    if sys.platform == "win32" or not _USAGE.exists():
         return 0
-    return int(usage.read_text("utf-8").split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return int(_USAGE.read_text("utf-8").split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _may_allocate(size: float) -> bool:

@@ -32,9 +32,17 @@ from hairpin.algorithms.base import (
 from hairpin.algorithms.exploration import Exploration
 from hairpin.algorithms.memory import check_memory, gradient_step_bytes, observation_bytes
 from hairpin.algorithms.muon import Muon
-from hairpin.algorithms.rollouts import Collector, Rollout, merge_rollouts
+from hairpin.algorithms.overlap import Overlap
+from hairpin.algorithms.rollouts import (
+    Collector,
+    Rollout,
+    load_rollout,
+    merge_rollouts,
+    save_rollout,
+)
 from hairpin.arrays import Ints
 from hairpin.config.algorithms import PPOSettings, schedule_factor
+from hairpin.config.schema import Config
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import MASK_KEY, Environment
 from hairpin.loading.environments import make_training_environment
@@ -58,7 +66,10 @@ class PPO(Learner):
         threads: int,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        """With several environments, a GPU predicts for one while the processor steps another."""
+        """With several environments, threads collect the next rollout during each update.
+
+        A copy of the network then acts, always one update behind, so that timing changes nothing.
+        """
         self.network, self.settings, self.threads, self.group = network, settings, threads, group
         optimiser = Muon if settings.optimiser == "muon" else torch.optim.Adam
         self.optimiser = optimiser(network.parameters(), eps=1e-5, fused=True)
@@ -67,42 +78,44 @@ class PPO(Learner):
         if settings.exploration.weight:
             self.exploration = Exploration(settings.exploration, network.distribution)
         envs = env if isinstance(env, Sequence) else [env]
-        self.collectors = [Collector(each, network, self.exploration) for each in envs]
+        self.overlap, self.actor = Overlap(1), network
+        if len(envs) > 1:
+            self.overlap, self.actor = Overlap(max(threads, 2)), copy.deepcopy(network)
+            self.threads = max(threads // 2, 1)
+        self.collectors = [Collector(each, self.actor, self.exploration) for each in envs]
+        self.next_rollout: tuple[Rollout, dict[str, float]] | None = None
 
     def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
-        agents = max(each.env.num_agents for each in self.collectors)
-        with torch_threads(1), quick_products(agents):
-            rollout, metrics = self.collect(most_steps)
-        with torch_threads(self.threads), quick_products(self.settings.minibatch):
-            metrics |= self.update(rollout, progress)
+        def learn() -> None:
+            with torch_threads(self.threads):
+                metrics.update(self.update(rollout, progress))
+
+        with torch_threads(1), quick_products(self.settings.minibatch):
+            rollout, metrics = self.next_rollout or self.collect(most_steps)
+            self.next_rollout, steps = None, self.group.total(rollout.steps)
+            if self.actor is self.network or (most_steps and most_steps <= steps):
+                learn()
+            else:
+                self.next_rollout = self.collect(most_steps and most_steps - steps, learn)
+        self.steps += steps
         self.iterations += 1
         return metrics
 
-    @torch.no_grad()
-    def collect(self, most_steps: int | None = None) -> tuple[Rollout, dict[str, float]]:
+    def collect(
+        self, most_steps: int | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> tuple[Rollout, dict[str, float]]:
         """Give a rollout, with the means of recent episodes and of each reward term a step."""
         settings, collectors = self.settings, self.collectors
-        distribution = self.network.eval().distribution
-        if self.network.device.type != "cpu":
-            distribution = copy.deepcopy(distribution).cpu()
-        share = self.group.share(settings.worlds) / settings.worlds
+        if self.actor is not self.network:
+            self.actor.load_state_dict(self.network.state_dict())
+        share = self.group.share(settings.worlds) / settings.worlds / len(collectors)
         wanted = round(most_steps * share) if most_steps else math.inf
-        for collector in collectors:
-            collector.begin()
-            collector.predict()
-        for steps_left in reversed(range(settings.rollout_steps)):
-            is_last = not steps_left or sum(each.steps for each in collectors) >= wanted
-            for collector in collectors:
-                collector.act(distribution, self.rng)
-                if not is_last:
-                    collector.predict()
-            if is_last:
-                break
-        parts = [each.finish(settings.gamma, settings.gae_lambda) for each in collectors]
-        ranks = self.group.all_gather([(each.steps, each.sums()) for each in collectors])
-        steps, sums = zip(*(each for rank in ranks for each in rank), strict=True)
-        self.steps += sum(steps)
-        return merge_rollouts(parts), pool_means(sums)
+        seeds = self.rng.integers(2**63, size=len(collectors)).tolist()
+        jobs = [x.collect(settings, wanted, n) for x, n in zip(collectors, seeds, strict=True)]
+        self.overlap.run(jobs, meanwhile)
+        ranks = self.group.all_gather([each.sums() for each in collectors])
+        rollout = merge_rollouts([each.take_rollout() for each in collectors])
+        return rollout, pool_means(sums for rank in ranks for sums in rank)
 
     def update(self, rollout: Rollout, progress: float) -> dict[str, float]:
         settings, network = self.settings, self.network
@@ -110,26 +123,30 @@ class PPO(Learner):
         clip = settings.clip_range * schedule_factor(settings.clip_range_schedule, progress)
         self.optimiser.param_groups[0]["lr"] = rate
         returns = rollout.values + rollout.advantages
-        means, variances = self.group.moments(torch.stack([returns, rollout.advantages], 1))
+        means, variances = self.group.moments(
+            torch.stack([returns, rollout.advantages], 1), rollout.weights
+        )
         update_value_scale(network, means[0], variances[0].sqrt(), self.iterations + 2)
         advantages = (rollout.advantages - means[1]) / (variances[1].sqrt() + 1e-8)
 
         network.train()
         history: list[dict[str, float]] = []
         for rows, output, value in self._minibatches(rollout):
+            weights = rollout.weights[rows] / len(rows)
             if network.masks:
                 output = mask_logits(output, rollout.obs[MASK_KEY][rows])
             log_prob = network.distribution.log_prob(output, rollout.samples[rows])
             log_ratio, advantage = log_prob - rollout.log_probs[rows], advantages[rows]
             ratio = log_ratio.exp()
-            gain = torch.min(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
-            value_loss = (value - returns[rows]).square().mean()
+            clipped = ratio.clamp(1 - clip, 1 + clip)
+            gain = torch.min(ratio * advantage, clipped * advantage) @ weights
+            value_loss = (value - returns[rows]).square() @ weights
             penalty, terms = self._compute_penalty(rollout, rows, output, progress)
             loss = settings.value_weight * value_loss / network.value_scale**2 - gain + penalty
             with torch.no_grad():
                 terms |= {"policy_gradient_loss": -gain, "value_loss": value_loss, "loss": loss}
-                terms["approx_kl"] = (ratio - 1 - log_ratio).mean()
-                terms["clip_fraction"] = ((ratio - 1).abs() > clip).float().mean()
+                terms["approx_kl"] = (ratio - 1 - log_ratio) @ weights
+                terms["clip_fraction"] = (ratio != clipped).float() @ weights
             history.append(self._backpropagate(loss, terms, len(rows)))
             if history[-1]["approx_kl"] > 1.5 * (settings.target_kl or math.inf):
                 break
@@ -177,9 +194,9 @@ class PPO(Learner):
     def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield rows of the rollout, with the network's present output and value for them."""
         network, samples = self.network, len(rollout.values)
-        # An LSTM needs whole sequences, so then it is agents that are shuffled.
-        agents = np.flatnonzero((rollout.rows >= 0).any(axis=0))
-        units = np.arange(samples) if network.lstm is None else agents
+        units = np.arange(samples)
+        if network.lstm is not None:  # It needs whole sequences, so agents are shuffled.
+            units = np.flatnonzero((rollout.rows >= 0).any(axis=0))
         sizes, limits = zip(*self.group.all_gather((samples, len(units))), strict=True)
         count = min(max(round(sum(sizes) / self.settings.minibatch), 1), *limits)
         for _ in range(self.settings.epochs):
@@ -217,6 +234,9 @@ class PPO(Learner):
             episodes, tensors = collector.save_state()
             own["episodes"].append(episodes)
             own_tensors |= add_prefix(f"{index}/", tensors)
+        if self.next_rollout is not None:
+            rollout, own["next_metrics"] = self.next_rollout
+            own_tensors |= add_prefix("next/", save_rollout(rollout))
         packed = b"" if self.group.is_rank_zero else pack_tensors(own, own_tensors)
         ranks = [(own, own_tensors), *map(unpack_tensors, self.group.gather_bytes(packed)[1:])]
         tensors = save_weights(self.network, self.optimiser)
@@ -230,6 +250,7 @@ class PPO(Learner):
         self.steps, self.iterations = state["steps"], state["iterations"]
         self.epochs, rank = state["epochs"], self.group.rank
         load_weights(self.network, self.optimiser, tensors)
+        self.next_rollout = None
         if state["worlds"] != self._count_worlds():
             self.rng = np.random.default_rng([self.seed, self.steps])
             for collector in self.collectors:
@@ -238,6 +259,9 @@ class PPO(Learner):
         own, tensors = state["members"][rank], strip_prefix(f"member/{rank}/", tensors)
         self.rng.bit_generator.state = own["rng"]
         torch.set_rng_state(tensors["torch_rng"])
+        if "next_metrics" in own:
+            rollout = load_rollout(strip_prefix("next/", tensors), self.network.device)
+            self.next_rollout = rollout, own["next_metrics"]
         for index, collector in enumerate(self.collectors):
             collector.load_state(own["episodes"][index], strip_prefix(f"{index}/", tensors))
 
@@ -257,13 +281,7 @@ def build(context: RunContext, make_learner: Callable[..., PPO] = PPO) -> tuple[
     agents = worlds * context.agents_per_world if is_fast else validation.num_agents
     _check_memory(context, ppo, validation.observation_space, agents)
 
-    # On CUDA the worlds are in two halves, which take turns with the network.
-    overlaps = device == "cuda" and worlds > 1 and is_fast
-    envs = []
-    for half, count in enumerate([worlds // 2, worlds - worlds // 2] if overlaps else [worlds]):
-        purpose = f" {group.rank} {half}" if group.rank or half else ""
-        env = make_training_environment(config, context.split.training, count, group, purpose)
-        envs.append(context.stack.enter_context(closing(env)))
+    envs = open_training_environments(context, config, worlds)
     policy = make_policy(context, envs[0])
     seed = derive_seed(config.seed, f"learner {group.rank}" if group.rank else "learner")
     learner = make_learner(envs, policy.network, ppo, seed, config.threads or 1, group)
@@ -273,6 +291,32 @@ def build(context: RunContext, make_learner: Callable[..., PPO] = PPO) -> tuple[
     step_bytes = gradient_step_bytes(policy.network) if device == "cpu" else 0
     _check_memory(context, ppo, policy.observation_space, agents, step_bytes)
     return policy, learner
+
+
+def open_training_environments(
+    context: RunContext, config: Config, worlds: int
+) -> list[Environment]:
+    """Open this rank's `worlds`, in two halves if collecting is to overlap learning.
+
+    With halves, a thread that has finished its update can take over some of the collecting. Only
+    Hairpin's own simulator is known to be safe in any thread, and Apple's GPU is not.
+    """
+    threads, device, group = config.threads or 1, context.device.type, context.group
+    can_overlap = config.env.capabilities.takes_maps and device != "mps" and worlds > 1
+    can_overlap &= not config.checkpoint.fresh_layout
+    sizes = [worlds]
+    if config.ppo.overlap and can_overlap and (threads > 1 or device == "cuda"):
+        sizes = [worlds // 2, worlds - worlds // 2]
+        collecting = threads - threads // 2 if device == "cpu" else threads
+        training = config.training.model_copy(update={"pool": -(-config.training.pool // 2)})
+        each = {"threads": max(collecting // 2, 1), "training": training}
+        config = config.model_copy(update=each)
+    envs = []
+    for half, count in enumerate(sizes):
+        shard = group.rank * len(sizes) + half, group.size * len(sizes)
+        env = make_training_environment(config, context.split.training, count, *shard)
+        envs.append(context.stack.enter_context(closing(env)))
+    return envs
 
 
 def _check_memory(
@@ -287,9 +331,11 @@ def _check_memory(
     observed = spaces.Dict({key: box for key, box in space.items() if key in keys})
     agents *= ranks
     samples = min(agents * ppo.rollout_steps, max(config.steps or math.inf, agents))
-    # A rollout is held twice while it is concatenated, and a world has a last observation as well.
-    size = 2 * (samples + 2 * agents) * observation_bytes(observed)
-    size += 2 * samples * _BYTES_BESIDE_OBSERVATION
+    # A rollout is held twice while it is concatenated, beside the one that is being learnt from.
+    # A world has a last observation as well.
+    held = (2 + ppo.overlap) * samples
+    size = (held + 4 * agents) * observation_bytes(observed)
+    size += held * _BYTES_BESIDE_OBSERVATION
     size += step_bytes * max(min(ppo.minibatch * ranks / context.group.size, samples), agents)
     remedy = "Lower ppo.worlds, ppo.rollout_steps or ppo.minibatch, or observe less."
     check_memory(size, f"Learning from {samples:,.0f} observations", remedy, ranks)

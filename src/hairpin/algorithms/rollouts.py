@@ -1,7 +1,9 @@
 """Collecting experience: an environment with its statistics, advantages, and PPO's rollouts."""
 
+import copy
+import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,18 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hairpin.algorithms.base import DivergedError, Tensors, concatenate, strip_prefix
+from hairpin.algorithms.base import DivergedError, Tensors, add_prefix, concatenate, strip_prefix
 from hairpin.algorithms.exploration import Exploration
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.config.algorithms import PPOSettings
 from hairpin.envs.contract import Environment
 from hairpin.envs.sampler import read_successes
-from hairpin.policy.devices import fetch, send
+from hairpin.policy.devices import send
 from hairpin.policy.distributions import Distribution
 from hairpin.policy.network import ActorCritic
 from hairpin.sim.step import Observation, Step
 
 _WINDOW = 100  # episodes, as in Stable-Baselines3
 _BATCH_STEP = 64
+_LEAST_PRIORITY = 0.1  # of the mean advantage, which bounds the weights
+_COLUMNS = "samples", "log_probs", "values", "advantages", "weights", "hints", "initial_state"
 
 
 class Monitor:
@@ -80,34 +85,77 @@ def compute_advantages(
     return estimates
 
 
+def sample_by_advantage(
+    advantages: Floats, count: int, rng: np.random.Generator
+) -> tuple[Ints, Floats]:
+    """Draw `count` rows in order, seldom those with next to no advantage, and give their weights.
+
+    A sample's gradient, for the actor and the critic alike, is in proportion to its advantage.
+    Weighted means over the drawn rows estimate the means over all rows without bias.
+    """
+    sizes = np.abs(advantages, dtype=np.float64)
+    chances = sizes + (_LEAST_PRIORITY * sizes.mean() or 1)
+    chances /= chances.sum()
+    marks = (np.arange(count) + rng.random()) / count  # evenly spaced, which lowers the variance
+    rows = np.searchsorted(chances.cumsum()[:-1], marks, "right")
+    return rows, (1 / (len(chances) * chances[rows])).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Rollout:
-    """Holds one sample for each step of each active agent, on the network's device."""
+    """Holds samples of the active agents' steps, on the network's device."""
 
     obs: Tensors
     samples: Tensor
     log_probs: Tensor
     values: Tensor
     advantages: Tensor
+    weights: Tensor  # in a mean, which make up for the samples that were dropped
     hints: Tensor  # for the exploration loss
-    # For replaying sequences through an LSTM:
+    # For replaying sequences through an LSTM, of which no sample is dropped:
     rows: Ints  # [steps, agents] index of each sample, or -1
     ended: Bools  # [steps, agents]
     initial_state: Tensor  # [agents, state_size]
 
+    @property
+    def steps(self) -> int:
+        """Count the agents' steps, those of dropped samples included."""
+        return int((self.rows >= 0).sum())
+
 
 def merge_rollouts(parts: Sequence[Rollout]) -> Rollout:
-    """Merge rollouts of as many steps each into one over all their agents."""
+    """Merge rollouts into one over all their agents. Those of a shorter one then stand idle."""
     if len(parts) == 1:
         return parts[0]
+    steps = max(len(each.rows) for each in parts)
+
+    def side_by_side(tables: Sequence[Array], idle: int) -> Array:
+        return np.hstack(
+            [np.pad(x, [(0, steps - len(x)), (0, 0)], constant_values=idle) for x in tables]
+        )
+
     starts = np.cumsum([0, *(len(each.values) for each in parts[:-1])])
     rows = [np.where(x.rows < 0, -1, x.rows + n) for x, n in zip(parts, starts, strict=True)]
-    names = "samples", "log_probs", "values", "advantages", "hints", "initial_state"
     return Rollout(
         obs=concatenate([each.obs for each in parts]),
-        rows=np.hstack(rows),
-        ended=np.hstack([each.ended for each in parts]),
-        **{name: torch.cat([getattr(each, name) for each in parts]) for name in names},
+        rows=side_by_side(rows, -1),
+        ended=side_by_side([each.ended for each in parts], 0),
+        **{name: torch.cat([getattr(each, name) for each in parts]) for name in _COLUMNS},
+    )
+
+
+def save_rollout(rollout: Rollout) -> Tensors:
+    tensors = {name: getattr(rollout, name) for name in _COLUMNS}
+    tensors |= {"rows": torch.from_numpy(rollout.rows), "ended": torch.from_numpy(rollout.ended)}
+    return tensors | add_prefix("obs/", rollout.obs)
+
+
+def load_rollout(tensors: Tensors, device: torch.device) -> Rollout:
+    return Rollout(
+        obs={key: rows.to(device) for key, rows in strip_prefix("obs/", tensors).items()},
+        rows=tensors["rows"].numpy(),
+        ended=tensors["ended"].numpy(),
+        **{name: tensors[name].to(device) for name in _COLUMNS},
     )
 
 
@@ -126,11 +174,6 @@ class _Transition(NamedTuple):
 
 
 class Collector(Monitor):
-    """A rollout is `begin`, then `predict` and `act` for each step, then `finish`.
-
-    Between `predict` and `act` a GPU is at work, and the processor is free for another collector.
-    """
-
     def __init__(
         self, env: Environment, network: ActorCritic, exploration: Exploration | None
     ) -> None:
@@ -138,13 +181,29 @@ class Collector(Monitor):
         self.network, self.exploration = network, exploration
         self.memory = torch.zeros(env.num_agents, network.state_size, device=network.device)
 
-    def begin(self) -> None:
+    def collect(self, settings: PPOSettings, most_steps: float, seed: int) -> Iterator[None]:
+        """Collect a rollout for `take_rollout`, pausing after each step for any thread to go on."""
         self.transitions: list[_Transition] = []
         self.final_inputs: list[tuple[Tensors, Tensor]] = []  # of truncated episodes
         self.reward_sums: Counter[str] = Counter()
         self.steps, self.initial_state = 0, self.memory.clone()
+        distribution, rng = self.network.eval().distribution, np.random.default_rng(seed)
+        if self.network.device.type != "cpu":
+            distribution = copy.deepcopy(distribution).cpu()
+        for _ in range(settings.rollout_steps):
+            self._act(distribution, rng)
+            if self.steps >= most_steps:
+                break
+            yield
+        self._rollout = self._finish(settings, rng)
 
-    def predict(self) -> None:
+    def take_rollout(self) -> Rollout:
+        rollout = self._rollout
+        del self._rollout
+        return rollout
+
+    def _predict(self) -> tuple[Tensors, Tensor, Tensor]:
+        """Give the active agents' observations, and on the processor their outputs and values."""
         agents = np.flatnonzero(self.last.active)
         count = len(agents)
         # Libraries prepare for each size of batch that they meet, so there should be few.
@@ -153,17 +212,17 @@ class Collector(Monitor):
         output, value, state = (each[:count] for each in self.network(obs, memory))
         if self.network.state_size:
             self.memory[agents] = state
-        self.obs = {key: rows[:count] for key, rows in obs.items()}
-        self.await_prediction, self.steps = fetch(output, value), self.steps + count
+        self.steps += count
+        return {key: rows[:count] for key, rows in obs.items()}, output.cpu(), value.cpu()
 
-    def act(self, distribution: Distribution, rng: np.random.Generator) -> None:
-        """`distribution` is the network's, on the processor."""
-        output, value = self.await_prediction()
+    @torch.no_grad()
+    def _act(self, distribution: Distribution, rng: np.random.Generator) -> None:
+        obs, output, value = self._predict()
         sample = distribution.sample(output, rng)
         # A discrete choice looks sound even when it was made among NaNs.
-        if not (output.isfinite().all() and sample.isfinite().all()):
+        if not (np.isfinite(output.numpy()).all() and np.isfinite(sample.numpy()).all()):
             raise DivergedError("The policy gave an action that is NaN or infinite.")
-        before = self.obs, output, sample, self.last.active.copy(), self.expand(value.numpy())
+        before = obs, output, sample, self.last.active.copy(), self.expand(value.numpy())
         step = self.step(self.expand(distribution.to_action(sample.numpy())))
         if step.truncated.any():
             self.final_inputs.append(self._inputs(step.final_obs, np.flatnonzero(step.truncated)))
@@ -176,7 +235,8 @@ class Collector(Monitor):
         after = step.reward.copy(), step.ended, step.truncated.copy(), event
         self.transitions.append(_Transition(*before, *after))
 
-    def finish(self, gamma: float, gae_lambda: float) -> Rollout:
+    @torch.no_grad()
+    def _finish(self, settings: PPOSettings, rng: np.random.Generator) -> Rollout:
         observed, outputs, samples, *columns = zip(*self.transitions, strict=True)
         active, values, rewards, ended, truncated, events = map(np.stack, columns)
         self.transitions = []
@@ -184,18 +244,34 @@ class Collector(Monitor):
         running = np.flatnonzero(self.last.active & ~ended[-1])
         last = self._estimate_values([*self.final_inputs, self._inputs(self.last.obs, running)])
         next_values[truncated], next_values[-1, running] = np.split(last, [truncated.sum()])
-        advantages = compute_advantages(rewards, values, next_values, ended, gamma, gae_lambda)
-        obs, advantages = concatenate(observed), advantages[active]
-        _check_finite(rewards, obs, advantages)
-        hints = self.exploration.make_hints(events, ended)[active] if self.exploration else events
-        output, sample = (send(torch.cat(x), self.network.device) for x in (outputs, samples))
+        discounts = settings.gamma, settings.gae_lambda
+        advantages = compute_advantages(rewards, values, next_values, ended, *discounts)[active]
+        _check_finite(rewards, advantages)
+
+        kept, weights = np.arange(self.steps), np.ones(self.steps, np.float32)
+        if settings.sample_share < 1 and self.network.lstm is None:
+            count = math.ceil(settings.sample_share * self.steps)
+            kept, weights = sample_by_advantage(advantages, count, rng)
+            firsts = np.cumsum([0, *map(len, samples)])
+            by_step = np.split(kept, np.searchsorted(kept, firsts[1:-1]))
+            observed = tuple(
+                {key: x.index_select(0, self._send(rows - first)) for key, x in obs.items()}
+                for obs, rows, first in zip(observed, by_step, firsts, strict=False)
+            )
+        obs = concatenate(observed)
+        _check_observations(obs)
+        hints = np.empty(0, int)
+        if self.exploration:
+            hints = self.exploration.make_hints(events, ended)[active][kept]
+        output, sample = (self._send(torch.cat(x).numpy()[kept]) for x in (outputs, samples))
         return Rollout(
             obs=obs,
             samples=sample,
             log_probs=self.network.distribution.log_prob(output, sample),
-            values=self._send(values[active]),
-            advantages=self._send(advantages.astype(np.float32)),
-            hints=self._send(hints.ravel()),
+            values=self._send(values[active][kept]),
+            advantages=self._send(advantages[kept].astype(np.float32)),
+            weights=self._send(weights),
+            hints=self._send(hints),
             rows=np.where(active, active.cumsum().reshape(active.shape) - 1, -1),
             ended=ended,
             initial_state=self.initial_state,
@@ -228,12 +304,15 @@ class Collector(Monitor):
         return send(torch.from_numpy(values), self.network.device)
 
 
-def _check_finite(rewards: Floats, obs: Tensors, advantages: Floats) -> None:
+def _check_finite(rewards: Floats, advantages: Floats) -> None:
     """Running statistics take these in without a gradient step, and so without its check."""
     if not np.isfinite(rewards).all():
         raise DivergedError("The environment gave a reward that is NaN or infinite.")
+    if not np.isfinite(advantages).all():
+        raise DivergedError("The critic gave a value that is NaN or infinite.")
+
+
+def _check_observations(obs: Tensors) -> None:
     for key, rows in obs.items():
         if rows.is_floating_point() and not torch.stack(rows.aminmax()).isfinite().all():
             raise DivergedError(f"The environment gave NaN or infinity in the observation '{key}'.")
-    if not np.isfinite(advantages).all():
-        raise DivergedError("The critic gave a value that is NaN or infinite.")

@@ -62,6 +62,12 @@ class PPOSettings(Settings):
     """The samples in a gradient step. With an LSTM, agents' whole rollouts come nearest to it."""
     epochs: int = Field(8, ge=1, le=1000)
     """How many passes an update makes over its rollout."""
+    sample_share: float = Field(1.0, gt=0, le=1)
+    """An update learns from this share of its rollout. Samples are drawn by the size of their
+    advantage, and weighted so that the gradient has no bias. An LSTM learns from all."""
+    overlap: bool = False
+    """With several threads or a GPU, Hairpin's simulator collects the next rollout during an
+    update. The policy that acts is then always one update behind."""
     optimiser: Literal["adam", "muon"] = "adam"
     """`muon` orthogonalises the steps of matrices that are at least 16 by 16, and leaves the other
     weights to Adam. Steps cost more, so it suits large minibatches."""

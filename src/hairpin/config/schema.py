@@ -32,6 +32,8 @@ class TrainingSettings(Settings):
     """These values replace those under `sim` in training, as for shorter episodes."""
     variants: tuple[VariantName, ...] = ()
     """Each variant doubles the maps: `mirrored`, or `reversed` in direction and time."""
+    priority: float = Field(0.0, ge=0, le=1)
+    """This share of the episodes goes to maps on which the policy succeeds only at times."""
     pool: int = Field(512, ge=1)
     """At most this many maps are held in memory. If there are more, they take turns."""
     resample_steps: int = Field(4000, ge=1)
@@ -103,8 +105,8 @@ class Config(Settings):
     steps: int | None = Field(None, ge=1, le=10**15)
     """Train for this many agent steps, in place of `minutes`."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """The simulator and the learner take turns on this many threads. By default there is one
-    for each core, up to 8."""
+    """The simulator and the learner share this many threads. By default there is one for each
+    core that the process may use, up to 8."""
     workers: int = Field(1, ge=1, le=1024)
     """This many processes share PPO's worlds and maps, each with its own `threads`."""
     device: DeviceName = "cpu"

@@ -38,6 +38,14 @@ class ProcessGroup:
         """Return this rank's part of a number of things."""
         return len(range(self.rank, total, self.size))
 
+    def total(self, count: int) -> int:
+        """Add up the ranks' counts."""
+        if self.size == 1:
+            return count
+        with _detect_lost_worker():
+            dist.all_reduce(counts := torch.tensor([count]))
+        return int(counts)
+
     def mean(self, values: Tensor, weight: int) -> Tensor:
         """Average the ranks' `values`, each weighted by the number of samples behind it."""
         if self.size == 1:
@@ -49,11 +57,11 @@ class ProcessGroup:
             dist.all_reduce(flat, group=group)
         return flat[:-1].div_(flat[-1]).reshape(values.shape).to(values.device)
 
-    def moments(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean and variance over all ranks' rows of `values` [n, ...]."""
-        mean = self.mean(values.mean(0), len(values))
-        # Several times quicker than torch.var_mean.
-        return mean, self.mean((values - mean).square_().mean(0), len(values))
+    def moments(self, values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the weighted mean and variance over all ranks' rows of `values` [n, columns]."""
+        sums = self.mean(torch.cat([weights @ values, weights.sum()[None]]), 1)
+        mean = sums[:-1] / sums[-1]
+        return mean, self.mean(weights @ (values - mean).square_(), 1) / sums[-1]
 
     def broadcast(self, value: Any = None) -> Any:
         """Return rank 0's `value`, which JSON must be able to hold."""

@@ -8,7 +8,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,8 @@ from hairpin.sim.step import Step
 logger = logging.getLogger("hairpin")
 
 _NAMES_SHOWN = 6
+_MANY_MAPS = 10  # for each shard, so that one more or less matters little
+_REMEMBERED = 100  # agents' episodes in a scene's success rate
 
 
 class Outcomes(NamedTuple):
@@ -84,30 +86,69 @@ class EpisodeSampler:
         """Take up what `save_state` gave. `state` also has the simulator's keys."""
 
 
+class PrioritisedSampler(EpisodeSampler):
+    """Gives `share` of the episodes to scenes by how much is still to be learnt there.
+
+    That is the variance of success, p (1 - p) at a recent rate p, so that neither a mastered scene
+    nor a hopeless one gets more than the rest's uniform draws (Rutherford et al., 2024).
+    """
+
+    def __init__(self, share: float, *arguments: Any) -> None:
+        """The other arguments are those of uniform sampling."""
+        super().__init__(*arguments)
+        self.share, self.success_rates = share, np.full(len(self.scenes), 0.5)
+
+    def choose_episodes(self, pool: Ints, drawn: Ints, seeds: Ints) -> tuple[Ints, Ints]:
+        rates = self.success_rates[pool]
+        variances = rates * (1 - rates) + 1e-9
+        chances = self.share * variances / variances.sum() + (1 - self.share) / len(pool)
+        return np.searchsorted(chances.cumsum()[:-1], seeds % 2**32 / 2**32, "right"), seeds
+
+    def record(self, outcomes: Outcomes) -> None:
+        is_judged = ~np.isnan(outcomes.successes)
+        scenes, rows, counts = np.unique(
+            outcomes.scenes[is_judged], return_inverse=True, return_counts=True
+        )
+        means = np.bincount(rows, outcomes.successes[is_judged]) / counts
+        kept = (1 - 1 / _REMEMBERED) ** counts
+        self.success_rates[scenes] = kept * self.success_rates[scenes] + (1 - kept) * means
+
+    def save_state(self) -> dict[str, Array]:
+        return {"success_rates": self.success_rates.copy()}
+
+    def load_state(self, state: dict[str, Array]) -> None:
+        self.success_rates[:] = state["success_rates"]
+
+
 def make_sampler(
-    config: Config, maps: Sequence[Scene], seed: int, rank: int = 0, ranks: int = 1
+    config: Config, maps: Sequence[Scene], seed: int, shard: int = 0, shards: int = 1
 ) -> EpisodeSampler:
-    """Build the sampler that `config.training` describes. Ranks share the maps if all get one."""
-    scenes = _drop_empty_scenes(maps, config)
-    if 1 < ranks <= len(scenes):
-        scenes = LazyScenes(entries_of(scenes)[rank::ranks])
-    scenes = with_variants(scenes, config.training.variants)
-    if not (layout_steps := config.checkpoint.layout_steps):
-        return EpisodeSampler(scenes, seed, config.training.pool, config.training.resample_steps)
-    if len(scenes) <= 1:
-        logger.warning("There will be no fresh layouts, with no other map to train on.")
-    return EpisodeSampler(scenes, seed, 1, max(layout_steps // config.ppo.worlds, 1))
+    """Build the sampler that `config.training` describes, for one of a run's `shards` of worlds.
+
+    Shards split the maps between them, unless that would give some maps many more episodes.
+    """
+    scenes, training = _drop_empty_scenes(maps, config, warns=shard == 0), config.training
+    if shards > 1 and (len(scenes) % shards == 0 or len(scenes) >= _MANY_MAPS * shards):
+        scenes = LazyScenes(entries_of(scenes)[shard::shards])
+    scenes = with_variants(scenes, training.variants)
+    if layout_steps := config.checkpoint.layout_steps:
+        if len(scenes) <= 1:
+            logger.warning("There will be no fresh layouts, with no other map to train on.")
+        return EpisodeSampler(scenes, seed, 1, max(layout_steps // config.ppo.worlds, 1))
+    make = partial(PrioritisedSampler, training.priority) if training.priority else EpisodeSampler
+    return make(scenes, seed, training.pool, training.resample_steps)
 
 
-def _drop_empty_scenes(scenes: Sequence[Scene], config: Config) -> Sequence[Scene]:
+def _drop_empty_scenes(scenes: Sequence[Scene], config: Config, warns: bool) -> Sequence[Scene]:
     """If no scene has an agent to control, all are kept, and the simulator says what is wrong."""
     usable = [(entry, has_agents(entry, config.sim)) for entry in entries_of(scenes)]
     empty = [entry.name for entry, is_usable in usable if not is_usable]
     if len(empty) in (0, len(scenes)):
         return scenes
-    names = ", ".join(empty[:_NAMES_SHOWN]) + (", ..." if len(empty) > _NAMES_SHOWN else ".")
-    message = "%d of %d training maps have nobody to control, and are left out: %s"
-    logger.warning(message, len(empty), len(scenes), names)
+    if warns:
+        names = ", ".join(empty[:_NAMES_SHOWN]) + (", ..." if len(empty) > _NAMES_SHOWN else ".")
+        message = "%d of %d training maps have nobody to control, and are left out: %s"
+        logger.warning(message, len(empty), len(scenes), names)
     return LazyScenes(entry for entry, is_usable in usable if is_usable)
 
 

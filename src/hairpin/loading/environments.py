@@ -5,7 +5,6 @@ from functools import partial
 
 from hairpin.config.env import is_address, parse_addresses
 from hairpin.config.schema import Config
-from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
 from hairpin.envs.sampler import SampledSimulator, make_sampler
@@ -29,17 +28,14 @@ def make_environment(
 
 
 def make_training_environment(
-    config: Config,
-    scenes: Sequence[Scene],
-    worlds: int,
-    group: ProcessGroup = SINGLE_PROCESS,
-    purpose: str = "",
+    config: Config, scenes: Sequence[Scene], worlds: int, shard: int = 0, shards: int = 1
 ) -> Environment:
-    """Apply the `training` settings, and give this rank its share of the maps if all get one."""
-    config, seed = config.for_training(), derive_seed(config.seed, f"training{purpose}")
+    """Apply the `training` settings, to one of the `shards` that a run's worlds are split into."""
+    config = config.for_training()
+    seed = derive_seed(config.seed, f"training {shard} 0" if shard else "training")
     if is_address(config.env.id):
         return _open_named(config, worlds, seed, True, config.checkpoint.layout_steps)
-    sampler = make_sampler(config, scenes, seed, group.rank, group.size)
+    sampler = make_sampler(config, scenes, seed, shard, shards)
     if config.env.id:
         return _open_named(config, worlds, seed, True)
     return SampledSimulator(sampler, _simulator_maker(config, worlds, learning=True))

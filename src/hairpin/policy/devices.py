@@ -1,6 +1,6 @@
 """Where networks run. Simulators always run on the processor."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -59,24 +59,12 @@ def send(values: Tensor, device: torch.device) -> Tensor:
     return values.to(device)
 
 
-def fetch(*tensors: Tensor) -> Callable[[], list[Tensor]]:
-    """Begin copying to the processor. What is returned waits for these alone, and gives them."""
-    if not tensors[0].is_cuda:
-        return lambda: [each.cpu() for each in tensors]
-    copies = [each.to("cpu", non_blocking=True) for each in tensors]  # into pinned buffers
-    copied = torch.cuda.current_stream(tensors[0].device).record_event()
-
-    def wait() -> list[Tensor]:
-        copied.synchronize()
-        return copies
-
-    return wait
-
-
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Idle torch threads spin, so they must not share cores with the simulator's."""
-    before = torch.get_num_threads()
+    if (before := torch.get_num_threads()) == count:  # setting it discards prepared convolutions
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield

@@ -113,7 +113,7 @@ class Standardiser(nn.Module):
         return (values - self.mean).mul_(torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
 
     def update_statistics(self, values: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
-        count = sum(group.all_gather(len(values)))
+        count = group.total(len(values))
         self.count += count
         share = count / int(self.count)
         mean = group.mean(values.mean(0), len(values))
