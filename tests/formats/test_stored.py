@@ -30,6 +30,10 @@ ADDED_SETTINGS = {"network.fit_kernels": False, "network.fixed_statistics": []}
 """Each setting that is newer than a stored format, and the default that acts as before it."""
 ADDED_SETTINGS |= {"ppo.overlap": False, "ppo.sample_share": 1, "training.priority": 0}
 ADDED_SETTINGS |= {"remote.take_over": False}  # not as before, when others' drives were ended
+ADDED_SETTINGS |= {
+    "sim.traffic.drivers.idm_share": [0, 0],
+    **{f"sim.traffic.drivers.{x}_share": 0 for x in ("inattentive", "erratic", "stepping_out")},
+}
 
 
 def expected(key):

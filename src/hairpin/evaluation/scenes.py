@@ -8,7 +8,7 @@ from pathlib import Path
 from hairpin.config.maps import MapSettings, names_donkey_scene
 from hairpin.config.schema import Config
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.config.sim.traffic import TrafficSettings, VarietySettings
+from hairpin.config.sim.traffic import DriverSettings, TrafficSettings, VarietySettings
 from hairpin.errors import InputError
 from hairpin.evaluation.rollout import Assignment, assign
 from hairpin.maps.collection import LazyScenes, entries_of
@@ -142,6 +142,8 @@ def repeats_exactly(scenes: Iterable[Scene], sim: SimSettings) -> bool:
     traffic = sim.traffic
     ranges = traffic.custom_rewards or any(low < high for _, (low, high) in traffic.rewards)
     if (ranges and traffic.conditioning is None) or traffic.at_goal == "new_goal":
+        return False
+    if traffic.others == "idm" and traffic.drivers != DriverSettings():
         return False
     return traffic.variety == VarietySettings() and all(
         starts_as_logged([scene], sim) and all(each.states is not None for each in scene.signals)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -41,7 +42,7 @@ class Random(Policy):
         return Decision(np.array(actions), state + 1)
 
 
-class _Driver(Policy):
+class Driver(Policy):
     """Reads the simulator's state instead of observations."""
 
     _sim: Simulator | None = None
@@ -73,7 +74,7 @@ class _Driver(Policy):
         return task.as_actions(controls)
 
 
-class Stationary(_Driver):
+class Stationary(Driver):
     """Holds the brake, though not so hard as to reverse."""
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
@@ -81,7 +82,7 @@ class Stationary(_Driver):
         return Decision(self._as_actions(controls), state)
 
 
-class ConstantVelocity(_Driver):
+class ConstantVelocity(Driver):
     """Goes straight on, with just the throttle that makes up for drag."""
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
@@ -94,10 +95,14 @@ class ConstantVelocity(_Driver):
         return Decision(self._as_actions(controls), state)
 
 
-class Idm(_Driver):
+class Idm(Driver):
     """Follows its route, or in a logged scene the human's path, by the rules of the road."""
 
     preset, follows_logged_paths = "traffic", True
+
+    def __init__(self, is_erratic: bool = False) -> None:
+        """An erratic driver now and then brakes for nothing, swerves or speeds."""
+        self.is_erratic = is_erratic
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
@@ -106,11 +111,13 @@ class Idm(_Driver):
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         traffic = self._require(Traffic)
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
-        compute_idm_actions(traffic.state, traffic.map, traffic.car, traffic.rules, controls)
+        rules = np.array([traffic.rules])[0]  # a copy
+        rules["policy_is_erratic"] = self.is_erratic
+        compute_idm_actions(traffic.state, traffic.map, traffic.car, rules, controls)
         return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 
 
-class FollowLog(_Driver):
+class FollowLog(Driver):
     """Moves exactly as the recorded humans did, whatever the car could do."""
 
     preset, needs_log = "traffic", True
@@ -126,7 +133,7 @@ class FollowLog(_Driver):
         return Decision(np.full((len(state), 2), FOLLOW_LOG, np.float32), state)
 
 
-class PurePursuit(_Driver):
+class PurePursuit(Driver):
     """Follows a track's centre line at a share of the reference speed."""
 
     def __init__(self, pace: float = 0.9) -> None:
@@ -151,6 +158,7 @@ _BUILTINS: dict[str, Callable[[], Policy]] = {
     "constant-velocity": ConstantVelocity,
     "log": FollowLog,
     "idm": Idm,
+    "erratic": partial(Idm, is_erratic=True),
     "pure-pursuit": PurePursuit,
 }
 

@@ -28,6 +28,8 @@ _Size = Annotated[float, Field(gt=0, le=10_000)]
 _Count = Annotated[int, Field(ge=0, le=MOST_AGENTS)]
 Sizes = Annotated[tuple[_Size, _Size], *_CHECKS]
 Counts = Annotated[tuple[_Count, _Count], *_CHECKS]
+_Share = Annotated[float, Field(ge=0, le=1)]
+Shares = Annotated[tuple[_Share, _Share], *_CHECKS]
 Response = Literal["ignore", "stop", "remove", "respawn"]
 
 if TYPE_CHECKING:
@@ -68,6 +70,26 @@ class SpawnSettings(Settings):
     @property
     def most(self) -> int:
         return self.vehicles[1] + self.cyclists[1] + self.pedestrians[1]
+
+
+class DriverSettings(Settings):
+    """The road users that the simulator drives. By default they all keep the rules."""
+
+    idm_share: Shares = (0.0, 0.0)
+    """The share of the policy's spawned agents that IDM drives instead, as a number or a range from
+    which each episode draws. The policy keeps at least one."""
+    inattentive_share: _Share = 0.0
+    """The share of IDM drivers who now and then miss signals, or the traffic that crosses them."""
+    erratic_share: _Share = 0.0
+    """The share of IDM drivers who now and then brake for nothing, swerve or speed."""
+    stepping_out_share: _Share = 0.0
+    """The share of spawned pedestrians who cross in front of vehicles that must brake hard."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.inattentive_share + self.erratic_share > 1:
+            raise ValueError("inattentive_share and erratic_share add up to more than 1")
+        return self
 
 
 class RouteSettings(Settings):
@@ -136,6 +158,7 @@ class TrafficSettings(Settings):
     speed_limit: float | None = Field(None, gt=0)
     """The speed limit in m/s for lanes that have a higher one or none."""
     spawn: SpawnSettings = SpawnSettings()
+    drivers: DriverSettings = DriverSettings()
     route: RouteSettings = RouteSettings()
     signals: SignalSettings = SignalSettings()
     variety: VarietySettings = VarietySettings()

@@ -13,6 +13,7 @@ from hairpin.sim.dynamics import compute_controls, compute_jerks
 from hairpin.sim.jit import Record, Records, kernel
 from hairpin.sim.map_tables import Layer, cell_at, members_of, project, rows_of
 from hairpin.sim.state import CYCLIST, PEDESTRIAN, VEHICLE, to_body_frame
+from hairpin.sim.traffic import lapses
 from hairpin.sim.traffic.network import CROSSING
 from hairpin.sim.traffic.route import next_node, point_on, speed_limit, walk
 from hairpin.sim.traffic.signals import RED, SIGN, YELLOW, has_stopped_for, signal_state
@@ -76,7 +77,7 @@ def plan_motion(
     if driver.node < 0:
         return 0.0, -_BRAKING
     nodes = rows_of(maps.nodes, world.scene)
-    speed = max(body.speed, 0.0)
+    speed, lapse = max(body.speed, 0.0), lapses.find_lapse(world, body, driver, index, rules)
     reach = driver.along + 0.45 * body.length + 0.8 + 0.35 * speed
     node, _, into = walk(nodes, driver.node, driver.forks, driver.route_seed, reach)
     x, y = point_on(nodes[node], into)
@@ -87,6 +88,9 @@ def plan_motion(
     if apex >= 0 and to_bend < 2 * body.length:
         shift = _shift_from_edge(body, nodes[apex], side, maps.obstacles, world.scene)
         x, y = x - shift * nodes[node].sin, y + shift * nodes[node].cos
+    elif lapse == lapses.SWERVES:
+        shift = lapses.swerve_offset(world, index)
+        x, y = x - shift * nodes[node].sin, y + shift * nodes[node].cos
     ahead, left = to_body_frame(body, x, y)
     if ahead < 0:  # straight behind, the usual arc would lead away for ever
         ahead, left = 0.0, math.copysign(min(math.hypot(ahead, left), body.length), left)
@@ -94,7 +98,10 @@ def plan_motion(
     curvature = 2 * left / max((ahead + 0.3 * body.length) ** 2 + left**2, 1e-3)
 
     wanted, to_line = _road_ahead(state, w, index, horizon, maps, rules)
+    wanted *= lapses.SPEEDING if lapse == lapses.SPEEDS else 1.0
+    to_line = 1e6 if lapse == lapses.MISSES_SIGNALS else to_line
     push = _ACCELERATION * (1 - (speed / wanted) ** 4)
+    push = min(push, -lapses.NEEDLESS_BRAKING) if lapse == lapses.BRAKES else push
     bodies, here = state.bodies[w, : state.episodes[w].bodies], nodes[driver.node]
     is_on_lane = apex >= 0 and nodes[apex].log_index < 0  # a logged path has no lane to share
     if is_on_lane and _is_narrow(body, nodes[apex], maps.obstacles, world.scene):
@@ -102,8 +109,11 @@ def plan_motion(
         to_line = min(to_line, to_wait)
     push = min(push, _idm_acceleration(speed, to_line + _GAP - 1.0, 0.0))
     if body.kind != PEDESTRIAN:
-        gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon)
+        is_blinkered = lapse == lapses.MISSES_CROSSING_TRAFFIC
+        gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon, is_blinkered)
         push = min(push, _idm_acceleration(speed, gap, its_speed))
+    elif lapse == lapses.STEPS_OUT and here.kind == CROSSING and driver.along < _AT_KERB:
+        push = -2 * _BRAKING if lapses.waits_to_step_out(bodies, body, driver, here) else push
     elif _must_wait(bodies, index, here, driver.along):
         push = -2 * _BRAKING
     return curvature, push
@@ -144,14 +154,19 @@ def _road_ahead(
 
 @kernel
 def _nearest_obstruction(
-    bodies: Records, index: int, driver: Record, nodes: Records, horizon: float
+    bodies: Records, index: int, driver: Record, nodes: Records, horizon: float, is_blinkered: bool
 ) -> tuple[float, float]:
-    """Return the gap to the first body that is or will be in the way, and its speed."""
+    """Return the gap to the first body that is or will be in the way, and its speed.
+
+    A blinkered driver sees only those who go its way.
+    """
     body = bodies[index]
     gap, its_speed = 1e6, 0.0
     for other_index in range(len(bodies)):
         other = bodies[other_index]
         if not other.present or other_index == index or abs(other.z - body.z) > 2 * LEVEL_GAP:
+            continue
+        if is_blinkered and other.cos * body.cos + other.sin * body.sin < 0.7:
             continue
         reach = horizon + other.length + _FORESIGHT * abs(other.speed)
         if (other.x - body.x) ** 2 + (other.y - body.y) ** 2 < reach * reach:

@@ -98,6 +98,9 @@ def _add_spawned_agents(state: TrafficState, w: int, rules: Record) -> None:
     walkers = integer(world, rules.pedestrians_high - rules.pedestrians_low + 1)
     episode.bodies = vehicles + cyclists + rules.pedestrians_low + walkers
     controlled = vehicles if rules.control == VEHICLES else episode.bodies
+    if rules.idm_share_high > 0:
+        share = uniform(world, rules.idm_share_low, rules.idm_share_high)
+        controlled = max(round(controlled * (1 - share)), 1)
     controlled = min(1 if rules.control == RECORDER else controlled, rules.slots)
     for index in range(episode.bodies):
         rider = CYCLIST if index < vehicles + cyclists else PEDESTRIAN

@@ -174,7 +174,7 @@ def _build_map(map_tables: MapTables, timed: bool) -> TrafficMap:
 
 def _build_rules(settings: TrafficSettings, repeat: int) -> Record:
     spawn = settings.spawn
-    ranges = {name: value for name, value in spawn if isinstance(value, tuple)}
+    ranges = {name: x for name, x in (*spawn, *settings.drivers) if isinstance(x, tuple)}
     ends = {
         f"{name}_{end}": value
         for name, pair in ranges.items()
@@ -186,6 +186,8 @@ def _build_rules(settings: TrafficSettings, repeat: int) -> Record:
         **dict(settings.signals),
         **dict(settings.variety),
         **ends,
+        **dict(settings.drivers),
+        policy_is_erratic=False,
         speed=spawn.speed,
         routes=spawn.routes,
         repeat=repeat,
