@@ -3,13 +3,14 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from hairpin.algorithms.demonstrations import Examples, TeacherDataset, split_records
+from hairpin.algorithms.demonstrations import Examples, TeacherDataset
 from hairpin.algorithms.imitation import Imitation, compute_losses
 from hairpin.algorithms.teachers import LogTeacher, PolicyTeacher
 from hairpin.config.algorithms import ImitationSettings
 from hairpin.config.network import NetworkSettings, WaypointSettings
 from hairpin.config.schema import Config
 from hairpin.errors import InputError
+from hairpin.integrations.donkey.tubs import split_records
 from hairpin.maps.sets import Split
 from hairpin.policy.planners import make_network
 from hairpin.policy.scripted import builtin_policy

@@ -215,7 +215,12 @@ def test_a_tub_teaches_steering_by_hairpins_sign(tmp_path, capsys):
     assert errors["policy"] < errors["mean"] / 3
     page = write_report(tmp_path / "run").read_text("utf-8")
     assert f">{errors['mean']:.4f}</b>" in page
-    assert "<h2>Not tested</h2>" in page
+    assert "suite tub" in page
+    tested, again = json.loads(out)["test"], hairpin.evaluate(tmp_path / "run")
+    assert (tested["data"]["records"], tested["data"]["trained_on"]) == (59, 47)
+    assert tested["metrics"]["steering_error"]["mean"] == pytest.approx(errors["policy"], abs=1e-5)
+    assert again.summary()["metrics"] == tested["metrics"]
+    assert json.loads(out)["validation"] == {"episodes": 0}
     action = hairpin.load_policy(tmp_path / "run").act({"camera": frame(0.6)[None]})
     assert action[0] == pytest.approx([-0.6, 0.3], abs=0.15)
 

@@ -26,7 +26,7 @@ from hairpin.envs.contract import Environment
 from hairpin.envs.sampler import make_sampler
 from hairpin.errors import InputError
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
-from hairpin.integrations.donkey.tubs import read_tubs
+from hairpin.integrations.donkey.tubs import read_tubs, sign_records, split_records
 from hairpin.loading.environments import make_environment
 from hairpin.maps.sets import Split
 from hairpin.policy.base import Policy
@@ -45,9 +45,9 @@ _FOR_HUMANS = {
     "sim.traffic.on_collision": "ignore",
     "sim.traffic.on_offroad": "ignore",
 }
-_VALIDATION_SHARE, _TUB_VALIDATION_SHARE = 0.125, 0.1
+_VALIDATION_SHARE = 0.125
 _FEWEST_STEPS = 100  # of each world, or only the beginnings of episodes would be seen
-_MOST_IDLE_STEPS, _FEWEST_RECORDS = 1000, 20
+_MOST_IDLE_STEPS = 1000
 _NOISE_CORRELATION = 0.8  # from one step to the next. With any less, the noise would cancel out.
 _BRIGHTNESS = 0.25  # the largest share by which it is varied
 
@@ -239,6 +239,7 @@ class TubDataset(Dataset):
         self.distribution = policy.network.distribution
         self.mirrors = "mirrored" in config.training.variants
         self.parts = split_records(tubs.drives, config.imitate.test_share)
+        self.trained_on = frozenset([sign_records(tubs.digests[: self.parts[2].start])])
         digest = hashlib.sha256()
         for values in (tubs.frames, tubs.controls, tubs.drives):
             digest.update(np.ascontiguousarray(values).data)
@@ -282,24 +283,3 @@ class TubDataset(Dataset):
                 found[name] = means
                 logger.info("  %s: %.4f, against %.4f for the mean", name, *means.values())
         return found
-
-
-def split_records(drives: Ints, test_share: float) -> tuple[slice, slice, slice]:
-    """Split records into training, validation and test, in that order in time.
-
-    Neighbouring frames are all but the same, so a random split would test on the training data. A
-    cut moves to the start of a drive if there is one near enough.
-    """
-    count = len(drives)
-    if count < _FEWEST_RECORDS:
-        raise InputError(f"{count} records are too few to learn from. It takes {_FEWEST_RECORDS}.")
-    starts = np.flatnonzero(np.diff(drives)) + 1
-
-    def cut_before(end: int, share: float) -> int:
-        size = round(share * count)
-        near = [int(x) for x in starts if abs(end - x - size) <= size / 2]
-        return min(near, key=lambda start: abs(end - start - size), default=end - size)
-
-    test = cut_before(count, test_share)
-    validation = cut_before(test, _TUB_VALIDATION_SHARE)
-    return slice(validation), slice(validation, test), slice(test, count)

@@ -200,6 +200,7 @@ def build(context: RunContext) -> tuple[NetworkPolicy, Imitation]:
     dataset: Dataset
     if settings.data:
         dataset = TubDataset(config, policy)
+        policy.trained_on = dataset.trained_on
     else:  # whether the teacher's code is trusted was settled when the run began
         teacher = load_policy(settings.teacher, trust_code=True, convention=convention_of(config))
         policy.trained_on = teacher.trained_on

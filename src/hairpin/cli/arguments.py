@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from hairpin.errors import InputError
 
 SETTINGS_HELP = "Any config key can be set as --section.key VALUE, such as --sim.sensor lidar."
-POLICY_HELP = "a run folder, a checkpoint, an SB3 zip, or builtin:NAME"
+POLICY_HELP = "a run folder, a checkpoint, an ONNX export, an SB3 zip, or builtin:NAME"
 _NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
 
@@ -80,6 +80,7 @@ def add_evaluation_flags(
     add("--suite", metavar="NAME", default="unseen", help="or a TOML file (default: unseen)")
     add("--maps", metavar="PATH", nargs="+", help="default: the run's test or held-out maps")
     add("--routes", metavar="FILE", help="CARLA routes for --suite routes (default: generated)")
+    add("--data", metavar="TUB", nargs="+", help="Donkey tubs to check a camera policy on")
     episodes_help = "default: evaluation.episodes, or one for each map if that is more"
     add("--episodes", metavar="N", type=whole_number, help=episodes_help)
     add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")

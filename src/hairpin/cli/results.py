@@ -72,7 +72,7 @@ def show_final_test(display: Display, summary: Summary) -> None:
         return f"{number(estimate['mean'])}, interval {number_interval(estimate)}"
 
     verdict, scope = summary["verdict"], wording.scope(summary)
-    if summary["maps"] == 1:
+    if summary["maps"] == 1 and not wording.is_on_tubs(summary):
         scope = f"{plural(summary['episodes'], 'episode')} on {summary['per_map'][0]['name']}"
     if not verdict["requirements"]:
         display.say(f"Return over {scope}: {describe(summary['metrics']['return'])}")
@@ -116,7 +116,8 @@ def _show_weights(display: Display, result: Evaluation, label: str = "") -> None
 
 
 def _show_metrics(display: Display, result: Evaluation) -> None:
-    beside = {"training maps": result.training_maps} if result.training_maps else {}
+    seen = "trained on" if result.definition.engine == "tubs" else "training maps"
+    beside = {seen: result.training_maps} if result.training_maps else {}
     beside |= result.baselines
     headings = "mean", "95 % interval", *["scenes' SD"] * bool(result.deviations), *beside
     grid = [("metric", *headings, "")]
@@ -134,7 +135,8 @@ def _show_maps(display: Display, result: Evaluation) -> None:
     maps, names = result.per_map, list(result.metrics)[:_METRICS_PER_MAP]
     if not names or len(maps) < 2:
         return
-    heading = "map"
+    is_on_tubs = result.definition.engine == "tubs"
+    heading, unit = ("tub", "stretches") if is_on_tubs else ("map", "episodes")
     if len(maps) > _MOST_MAPS_LISTED:
         if len(maps) == len(result.records) and "success" in result.metrics:
             return  # the failed episodes, which are listed, say as much
@@ -143,13 +145,13 @@ def _show_maps(display: Display, result: Evaluation) -> None:
         maps.sort(key=lambda each: sign * each.metrics[names[0]].mean)
         if maps[0].metrics[names[0]].mean == maps[-1].metrics[names[0]].mean:
             return
-        maps, heading = maps[:_WORST_MAPS_LISTED], f"worst of {plural(result.maps, 'map')}"
+        maps, heading = maps[:_WORST_MAPS_LISTED], f"worst of {plural(result.maps, heading)}"
     rows = []
     for each in maps:
         first = each.records[0]
         label = first.scene + " (seen)" * (first.map in result.seen)
         rows.append((label, str(each.episodes), *(_cell(each, name) for name in names)))
-    grid = [(heading, "episodes", *names), *rows]
+    grid = [(heading, unit, *names), *rows]
     display.wide_table(grid, "lr" + "r" * len(names), optional=len(names) - 1)
 
 
@@ -171,7 +173,8 @@ def _conclusions(result: Comparison) -> list[str]:
     if needs:
         maps = ", with maps in proportion" if result.a[0].independent == "maps" else ""
         counts = ", ".join(f"{name} {count:,}" for name, count in needs.items())
-        lines.append(f"Episodes that would settle differences of this size{maps}: {counts}.")
+        unit = "Stretches" if result.a[0].definition.engine == "tubs" else "Episodes"
+        lines.append(f"{unit} that would settle differences of this size{maps}: {counts}.")
     unsettled = [
         name
         for name, x in result.metrics.items()

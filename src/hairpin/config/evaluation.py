@@ -10,6 +10,8 @@ MAX_STEPS, MOST_EPISODES = 100_000, 1_000_000
 class EvaluationSettings(Settings):
     episodes: int = Field(200, ge=1, le=MOST_EPISODES)
     """How many episodes `hairpin eval` and `hairpin compare` run."""
+    data: tuple[str, ...] | None = Field(None, min_length=1)
+    """Donkey tubs to check a camera policy on, in place of driving (`--data`)."""
     most_per_map: int | None = Field(None, ge=1)
     """No map gets more episodes than this, even if that makes fewer than `episodes`."""
     training_episodes: int = Field(100, ge=0, le=MOST_EPISODES)

@@ -48,7 +48,7 @@ def anchor_paths(tree: Tree, folder: Path) -> Tree:
         **dict.fromkeys(["warm_start", "maps.routes"], anchor),
         "residual.planner_weights": anchor,
         "imitate.teacher": lambda x: x if str(x).startswith("builtin:") else anchor(x),
-        "imitate.data": anchor_all,
+        **dict.fromkeys(["imitate.data", "evaluation.data"], anchor_all),
         **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
         **dict.fromkeys(["env.id", "network.encoder", "network.waypoints.planner"], anchor_code),
         "sim.race.rewards.custom": anchor_keys,

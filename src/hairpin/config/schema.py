@@ -158,6 +158,11 @@ class Config(Settings):
         """This is `race` or `traffic`, or None if the environment ignores the `sim` settings."""
         return self.sim.task if self.env.capabilities.has_maps else None
 
+    @property
+    def is_cloned_from_tubs(self) -> bool:
+        """Such a policy is for a real room, so the simulator neither chooses nor judges it."""
+        return bool(self.imitate.data)
+
     def for_training(self) -> Self:
         return self._with_sim("training.sim", self.training.sim)
 

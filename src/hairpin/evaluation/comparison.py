@@ -108,7 +108,8 @@ class Comparison:
     def _test(self, metric: Metric) -> "PairedTest | None":
         """Test the agents for which every run has a reading, such as those that all made a lap."""
         runs, unit = [*self.a, *self.b], self.a[0].independent
-        readings = [{(r.episode, r.agent): metric.parts(r) for r in run.records} for run in runs]
+        pairs = [zip(run.records, metric.all_parts(run.records), strict=True) for run in runs]
+        readings = [{(r.episode, r.agent): parts for r, parts in each} for each in pairs]
         shared = [r for r in runs[0].records if all(x.get((r.episode, r.agent)) for x in readings)]
         if not shared:
             return None

@@ -21,6 +21,7 @@ from hairpin.evaluation.request import FLAG_KEYS, Request
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import starts_as_logged
 from hairpin.evaluation.stored import store_evaluation
+from hairpin.evaluation.tubs import TubEvaluator, on_tubs_if_meant
 from hairpin.evaluation.unused_settings import check_applied, why_unused
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.maps.collection import LazyScenes, entries_of
@@ -37,6 +38,11 @@ logger = logging.getLogger("hairpin")
 OnProgress = Callable[[int, int], None]
 """It hears how many episodes have finished, and how many there are."""
 _REALISM = "hairpin.evaluation.wosac"  # imported by name, so that users can delete it
+_ENGINES: dict[str, type[Evaluator]] = {
+    "episodes": Evaluator,
+    "open-loop": OpenLoopEvaluator,
+    "tubs": TubEvaluator,
+}
 _MOST_WORKERS = 1024
 _UNLIKE_REWARDS = "Returns cannot be compared, as each policy keeps the reward ranges it learnt."
 
@@ -47,6 +53,7 @@ class Options(TypedDict, total=False):
     suite: str | Path
     maps: str | Path | Sequence[str | Path] | None
     routes: str | Path | None
+    data: str | Path | Sequence[str | Path] | None
     episodes: int | None
     seed: int
     conditioning: str | None
@@ -72,8 +79,8 @@ def evaluate(
 ) -> Evaluation:
     """Run a policy through a suite's episodes, which `seed` and the maps alone decide.
 
-    The options are the flags of `hairpin eval`: `suite`, `maps`, `routes`, `episodes`, `seed`,
-    `conditioning`, `setup`, `env`, `convention`, `device`, `workers`, `records`, `video`,
+    The options are the flags of `hairpin eval`: `suite`, `maps`, `routes`, `data`, `episodes`,
+    `seed`, `conditioning`, `setup`, `env`, `convention`, `device`, `workers`, `records`, `video`,
     `trust_code`, and `require`, with rules such as `"success>=0.95"` for the result's `verdict`.
     `overrides` sets any config key, as in `{"sim.race.cars": 2}`. `on_progress` hears how many
     episodes have finished, and how many there are.
@@ -84,8 +91,9 @@ def evaluate(
     """
     arguments = {"policy": policy, "search": search, "submission": submission}
     with _open_request("evaluate", arguments, options, options.get("require", ())) as request:
-        suite, kind = request.suite, evaluator_type(request.suite)
-        base = kind.of(request, kind.load_policy(policy, request.trust_code))
+        loaded = evaluator_type(request.suite).load_policy(policy, request.trust_code)
+        request = on_tubs_if_meant(request, [loaded])
+        suite, base = request.suite, evaluator_type(request.suite).of(request, loaded)
         evaluator, baselines = base.with_policy(base.policy, search), _baselines(base)
         check_applied([evaluator])
         if wanted := [*suite.metrics, *(rule.metric for rule in parse_rules(suite.require))]:
@@ -107,8 +115,8 @@ def evaluate(
     result = replace(
         result,
         notes=(*result.notes, *notes),
-        training_maps=others.pop() if training else None,
-        baselines={each.policy: each for each in others},
+        training_maps=others.pop() if training else result.training_maps,
+        baselines={**result.baselines, **{each.policy: each for each in others}},
     )
     write_outputs(result, evaluator, *outputs)
     return result
@@ -136,8 +144,10 @@ def compare(
             raise InputError(f"search takes one number, or one for each side, not {search!r}.")
         sources = first | second
         policies = {k: kind.load_policy(x, request.trust_code) for k, x in sources.items()}
+        request = on_tubs_if_meant(request, policies.values(), map(str, rules))
+        kind = evaluator_type(request.suite)
         host = max(policies.values(), key=lambda x: 2 if x.setup else x.preset != Policy.preset)
-        base = reduce(Evaluator.without_maps_seen_by, policies.values(), kind.of(request, host))
+        base = reduce(kind.without_maps_seen_by, policies.values(), kind.of(request, host))
         evaluators = [base.with_policy(x, searches[k in second]) for k, x in policies.items()]
         check_applied(evaluators)
         if request.has_typed(key := "evaluation.training_episodes") and request.value_of(key):
@@ -161,7 +171,7 @@ def compare(
 
 def evaluator_type(suite: Suite) -> type[Evaluator]:
     if suite.engine != "realism":
-        return OpenLoopEvaluator if suite.engine == "open-loop" else Evaluator
+        return _ENGINES[suite.engine]
     if importlib.util.find_spec(_REALISM) is None:
         raise InputError(f"The suite {suite.name} needs realism, which this installation lacks.")
     found: type[Evaluator] = importlib.import_module(f"{_REALISM}.evaluator").RealismEvaluator
@@ -201,14 +211,7 @@ def write_outputs(
     if records:
         write_records(records, result.records, config.world)
     if video:
-        # Matplotlib is slow to import.
-        from hairpin.render.video import choose_clips, render_driving, render_gym_env
-
-        if config.env.capabilities.has_maps:
-            clips, scenes = choose_clips(result.records, config.video.tiles), evaluator.scenes
-            render_driving(video, clips, scenes, config.sim, config.video, evaluator.policy)
-        else:
-            render_gym_env(video, result.records[0], config.env)
+        evaluator.write_video(video, result)
 
 
 def _check_outputs(
@@ -322,6 +325,8 @@ def _comparison_notes(
 ) -> Iterator[str]:
     request, style = evaluators[0].request, FLAG_KEYS["conditioning"]
     for each in evaluators:
+        if each.request.suite.engine == "tubs":
+            continue  # they share frames, and no world
         if keys := ", ".join(request.differing_keys(each.policy, each.config)):
             yield f"{each.policy.name} drove with the {keys} of {host.name}, not its own."
     yield from (note for result in results for note in result.notes)

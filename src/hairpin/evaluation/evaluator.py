@@ -247,6 +247,17 @@ class Evaluator:
 
             check_renderable(self.config.env)
 
+    def write_video(self, path: Path, result: Evaluation) -> None:
+        # Matplotlib is slow to import.
+        from hairpin.render.video import choose_clips, render_driving, render_gym_env
+
+        config = self.config
+        if config.env.capabilities.has_maps:
+            clips = choose_clips(result.records, config.video.tiles)
+            render_driving(path, clips, self.scenes, config.sim, config.video, self.policy)
+        else:
+            render_gym_env(path, result.records[0], config.env)
+
     def run(self, on_step: OnStep | None = None, policy_frames: bool = False) -> Evaluation:
         """Run the episodes. With `policy_frames`, a camera draws only a network's small frames."""
         batches = (

@@ -26,6 +26,7 @@ from hairpin.sim.traffic.conditioning import Conditioning
 FLAG_KEYS = {
     "maps": "maps.test",
     "routes": "maps.routes",
+    "data": "evaluation.data",
     "episodes": "evaluation.episodes",
     "env": "env.id",
     "convention": "convention",

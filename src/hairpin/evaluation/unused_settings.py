@@ -43,6 +43,8 @@ def why_unused(key: str, evaluator: Evaluator) -> str | None:
         return "--env names no remote simulator"
     if section == "env" and key != "env.id" and config.env.capabilities.has_maps:
         return "--env names no Gymnasium environment"
+    if key == FLAG_KEYS["data"] and suite.engine != "tubs":
+        return f"it is for the suite tub, not {suite.name}"
     if section == "wosac" and suite.engine != "realism":
         return f"it is for the suite wosac, not {suite.name}"
     if section == "search" and key != "search.simulations":

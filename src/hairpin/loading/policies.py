@@ -10,6 +10,7 @@ from hairpin.config.network import Convention
 from hairpin.config.schema import Config
 from hairpin.envs.contract import Environment
 from hairpin.errors import DamagedError, InputError
+from hairpin.extras import require_extra
 from hairpin.integrations.sb3.model import is_zip
 from hairpin.integrations.sb3.policy import load_zip
 from hairpin.policy.base import Policy
@@ -24,7 +25,7 @@ _BUILTIN = "builtin:"
 def load_policy(
     source: str | Path, *, trust_code: bool = False, convention: Convention | None = None
 ) -> Policy:
-    """Load a run folder's best checkpoint, a checkpoint file, an SB3 PPO zip, or `builtin:NAME`.
+    """Load a run folder's best checkpoint, a checkpoint, an export, an SB3 zip, or `builtin:NAME`.
 
     A checkpoint whose network is users' own code is refused unless `trust_code` allows the import.
     A zip that steers right by positive numbers needs `convention="donkey"`.
@@ -37,6 +38,11 @@ def load_policy(
         raise InputError(f"{source}: no such run or checkpoint.{hint}")
     if is_zip(run.path):
         return load_zip(run.path, convention)
+    if run.path.suffix.lower() == ".onnx" and run.path.is_file():
+        require_extra("onnx", "An ONNX file")
+        from hairpin.integrations.onnx.policy import OnnxPolicy
+
+        return OnnxPolicy(run.path)
     if not run.path.is_dir():
         return load_checkpoint(run.path, trust_code=trust_code)
     policy = load_best(run, trust_code)

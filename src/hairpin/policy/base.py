@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium import spaces
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.network import Convention
@@ -52,6 +53,9 @@ class Policy(ABC):
     # What it can do, which callers ask in place of testing its class.
     only_observes = False
     """It decides from each agent's own observation, so it can be asked about any of them alone."""
+    observation_space = spaces.Dict()
+    """What it observes, which is empty for a policy that reads the simulator itself."""
+    action_space: spaces.Space[Any] | None = None
     can_sample = False
     """It has a distribution for `sample_actions` to draw from."""
     waypoint_times: tuple[float, ...] = ()
@@ -87,6 +91,10 @@ class Policy(ABC):
     def adapt_to(self, config: Config) -> tuple["Policy", Config]:
         """Fit a policy that has no `setup` and a config to each other, and return both."""
         return self, config
+
+    def for_one_agent(self) -> "Policy":
+        """Return the same policy, made as quick as it can be for one observation at a time."""
+        return self
 
     def weights_sha256(self) -> str | None:
         """Hash the weights of the network that it acts by, if it has one."""

@@ -1,5 +1,6 @@
 """A trained network as a deterministic policy."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,7 @@ HISTORY = "history"
 
 class NetworkPolicy(Policy):
     only_observes = can_sample = True
+    action_space: spaces.Space[Any]
     own_batch: int | None = None
     """It replaces the usual size where results need not be the same in other batches."""
 
@@ -53,6 +55,11 @@ class NetworkPolicy(Policy):
 
     def move_to(self, device: torch.device | str) -> None:
         self.network.to(device)
+
+    def for_one_agent(self) -> "NetworkPolicy":
+        single = copy.copy(self)
+        single.own_batch = 1
+        return single
 
     def weights_sha256(self) -> str:
         return weights_sha256(self.network)

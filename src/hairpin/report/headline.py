@@ -26,6 +26,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import run_episodes
 from hairpin.evaluation.scenes import scenes_of, validation_maps
 from hairpin.evaluation.stored import StoredEvaluation, stored_evaluations
+from hairpin.evaluation.tubs import is_tested_on_tubs
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.formats import read_json
 from hairpin.loading.environments import make_environment
@@ -136,7 +137,8 @@ class RunResults:
             test, records = self.evaluations[stored], []
             with self.noting_problems("There are no episodes to show."):
                 records = stored.records
-            return replace(test, summary=self._judge(test.summary, records), records=records)
+            summary = self._judge(test.summary, records)
+            return replace(test, summary=summary, records=records if stored.has_episodes else ())
         if self.ranking and self.ranking["waves"]:
             with self.noting_problems("There is no validation to show."):
                 return self._read_validation(self.ranking)
@@ -162,10 +164,18 @@ class RunResults:
         Of two with equal priority, the later needs at least as many episodes and maps, so neither
         a small sample nor a lucky seed can displace the run's own test.
         """
-        tests = [k for k, x in self.evaluations.items() if x.is_test_of_best and k.has_episodes]
+        tests = [
+            stored
+            for stored, each in self.evaluations.items()
+            if each.is_test_of_best and (stored.has_episodes or each.summary["suite"] == "tub")
+        ]
         top = max(map(self._priority, tests), default=None)
         candidates = [each for each in tests if self._priority(each) == top]
         return reduce(_larger_sample, candidates) if candidates else None
+
+    @property
+    def _own_suite(self) -> str:
+        return "tub" if is_tested_on_tubs(self.config) else "unseen"
 
     def _priority(self, stored: StoredEvaluation) -> tuple[bool, ...]:
         """Rank a test by how like the run's own it is: in its maps, its suite and its seed."""
@@ -175,12 +185,12 @@ class RunResults:
                 places = (*stored.config.maps.test, stored.config.env.id or "")
                 is_on_scene = any(x.endswith((f":{scene}", f"/{scene}")) for x in places)
         suite, seed = test.summary["suite"], test.summary["seed"]
-        return not test.overrides, suite == "unseen", is_on_scene, seed == 0
+        return not test.overrides, suite == self._own_suite, is_on_scene, seed == 0
 
     def _judge(self, summary: Summary, records: list[EpisodeRecord]) -> Summary:
         """Judge a test by the run's own `test.require`, or else by its suite's thresholds."""
         suite, stored = load_suite(summary["suite"]), summary["verdict"]
-        if suite.name == "unseen":
+        if suite.name == self._own_suite:
             rules = parse_rules(self.config.test.require)
             suite = suite.model_copy(update={"require": tuple(map(str, rules))})
         asked = {x["rule"]: x["outcome"] for x in stored["requirements"] if stored["required"]}

@@ -47,7 +47,13 @@ def is_share(metric: str) -> bool:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{ending * (count != 1)}"
+
+
+def is_on_tubs(summary: Summary) -> bool:
+    """Say whether its episodes are stretches of recorded driving, and its maps tubs."""
+    return "steering_error" in summary["metrics"]
 
 
 def outcome_name(outcome: str) -> str:
@@ -121,6 +127,8 @@ def assignments(overrides: Mapping[str, Any]) -> str:
 
 def scope(summary: Summary, episode: str = "episode", kind: str | None = None) -> str:
     """Count a result's episodes and maps. Unless `kind` names them, unseen maps are called so."""
+    if is_on_tubs(summary):
+        return f"{plural(summary['episodes'], 'stretch')} of {plural(summary['maps'], 'tub')}"
     kind = kind or ("map" if summary["seen_maps"] else "unseen map")
     where = f" on {plural(summary['maps'], kind)}" if summary["maps"] else ""
     return plural(summary["episodes"], episode) + where

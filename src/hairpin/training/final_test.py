@@ -22,6 +22,7 @@ from hairpin.evaluation.request import Request
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import scenes_to_test
 from hairpin.evaluation.stored import store_evaluation, stored_evaluations
+from hairpin.evaluation.tubs import is_tested_on_tubs
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.formats import write_json
 from hairpin.loading.environments import make_environment
@@ -54,7 +55,7 @@ def check_final_test(config: Config, env: Environment) -> None:
             make_environment(config, read_maps([f"donkey:{scene}"], config.maps), 1).close()
     elif rules and is_remote:
         raise InputError("In a remote simulator, test.require needs a test.scene to be judged on.")
-    if rules:
+    if rules and not is_tested_on_tubs(config):
         step = env.reset()
         # A Gymnasium environment speaks of success only when an episode ends, if at all.
         events = list(step.events) if env.capabilities.has_maps else ["success"]
@@ -110,8 +111,7 @@ def _test_best(trainer: Trainer) -> dict[str, Any]:
     """Give the summary of the best checkpoint's test, or nothing for a run that has none."""
     config = trainer.config
     is_asked = config.test.scene or config.test.require
-    # A remote simulator has no other map, and a policy for a real room is not for the simulator.
-    is_possible = not (config.env.capabilities.is_real_time or config.imitate.data)
+    is_possible = not config.env.capabilities.is_real_time  # a remote simulator has no other map
     if not (is_asked or (config.trackers.report and is_possible)):
         return {}
     try:
@@ -125,7 +125,8 @@ def _test_best(trainer: Trainer) -> dict[str, Any]:
 
 def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any]:
     """Test the best checkpoint and store the result. The validation `env` is of no use after it."""
-    evaluator = Evaluator.of(_make_request(config), load_policy(run.path, trust_code=True))
+    request = _make_request(config)
+    evaluator = evaluator_type(request.suite).of(request, load_policy(run.path, trust_code=True))
     if earlier := _find_stored_test(run, evaluator):
         return earlier
     reported = 0
@@ -138,6 +139,7 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     if isinstance(env, RemoteSimulator):
         env.link.disconnect()  # a simulator has one scene open at a time
     place = config.test.scene or config.env.id or "the test maps"
+    place = "the records that were held out" if is_tested_on_tubs(config) else place
     logger.info("Testing the best checkpoint on %s.", place)
     if not env.capabilities.has_maps:  # an environment from elsewhere may not open twice
         result = evaluator.run_in(env)
@@ -154,6 +156,8 @@ def _make_request(config: Config) -> Request:
     """Ask for what `hairpin eval RUN` does, but for the settings under `test`."""
     test, suite = config.test, load_suite("unseen")
     changes: dict[str, Any] = {"device": config.device}
+    if is_tested_on_tubs(config):
+        return Request.of("tub", require=test.require, overrides=changes, trust_code=True)
     if test.scene and config.env.capabilities.takes_maps:
         changes["maps.test"] = [f"donkey:{test.scene}"]
     elif test.scene:

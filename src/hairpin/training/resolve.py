@@ -50,7 +50,8 @@ def load_warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
     if "builtin:" in config.warm_start:  # by now it has been made an absolute path
         raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
     policy = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
-    assert isinstance(policy, NetworkPolicy)
+    if not isinstance(policy, NetworkPolicy):
+        raise InputError(f"--from needs a run, a checkpoint or an SB3 zip, not {policy.name}.")
     return policy
 
 

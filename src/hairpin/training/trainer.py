@@ -112,10 +112,11 @@ class Trainer:
             return self.interrupt.is_set()
 
         self._save_checkpoint(screen=False)
-        if self.trained:
+        is_validated = not self.config.is_cloned_from_tubs
+        if self.trained and is_validated:
             self._validate(self.selection.try_finalists)
         self.finished = self.trained and not self.interrupt.is_set()
-        if self.finished:
+        if self.finished and is_validated:
             self._log_finals()
         self._save()
         self.jobs.finish(must_stop)
@@ -182,7 +183,7 @@ class Trainer:
         path.parent.mkdir(exist_ok=True)
         self._save_policy(path)
         candidate = self.selection.add(self.learner.steps, is_last=self.trained)
-        if screen:
+        if screen and not self.config.is_cloned_from_tubs:
             self._validate(partial(self.selection.screen, candidate), _LONGEST_SCREEN)
             if candidate.waves:
                 self._log_validation(candidate, "Checkpoint")

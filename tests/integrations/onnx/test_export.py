@@ -58,6 +58,21 @@ def exported(tmp_path_factory):
     return policy, export(folder / "policy", folder / "car" / "pilot.onnx")
 
 
+def test_the_file_is_a_policy_that_acts_as_the_one_it_came_from(exported):
+    policy, result = exported
+    loaded = hairpin.load_policy(result.onnx)
+    assert (loaded.view, loaded.weights_sha256()) == (policy.view, policy.weights_sha256())
+    assert loaded.adapt_to(load_config("donkey"))[1].sim.action_repeat == 2
+    with simulator(worlds=2) as sim:
+        loaded.bind(sim)
+        step = sim.reset()
+        for count in range(6):
+            obs, first = {k: x for k, x in step.obs.items() if k != "history"}, [count == 0] * 2
+            action = loaded.act(obs, first)
+            np.testing.assert_allclose(action, policy.act(obs, first), rtol=0, atol=1e-5)
+            step = sim.step(action)
+
+
 def test_the_file_takes_whole_frames_and_any_batch_and_carries_the_lstm(exported):
     policy, result = exported
     session = onnxruntime.InferenceSession(result.onnx)

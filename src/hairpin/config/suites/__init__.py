@@ -22,8 +22,8 @@ class Suite(Settings):
     name: str
     setup: str | None = None
     """A policy that carries no setup gets this one, or by default the one that the maps imply."""
-    engine: Literal["episodes", "realism", "open-loop"] = "episodes"
-    """The metrics come from driven episodes, from rollouts scored for realism, or from plans."""
+    engine: Literal["episodes", "realism", "open-loop", "tubs"] = "episodes"
+    """The metrics come from driven episodes, rollouts scored for realism, plans, or tubs."""
     logged: bool = False
     """The test is against humans: every map needs a log, which `builtin:log` never leaves."""
     maps: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ from hairpin.runs.records import EpisodeRecord, Event
 
 __all__ = ["METRICS", "Unit", "check_metric", "possible_metrics", "summarise"]
 
-_MODULES = ["driving", "quality", "routes", "realism"]
+_MODULES = ["driving", "quality", "routes", "realism", "tubs"]
 _FIRST = ["driving_score", "route_completion"]  # on routes, these matter more than success
 
 _ALL = {k: x for name in _MODULES for k, x in import_module(f".{name}", __name__).METRICS.items()}

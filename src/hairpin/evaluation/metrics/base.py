@@ -37,13 +37,18 @@ class Metric:
         amount, exposure = self.amount(record), self.exposure(record)
         return None if amount is None or exposure is None else (float(amount), exposure)
 
+    def all_parts(self, records: Sequence[EpisodeRecord]) -> list[tuple[float, float] | None]:
+        """Return the `parts` of each record. Those of a correlation depend on all the others."""
+        return [self.parts(record) for record in records]
+
     def read(self, record: EpisodeRecord) -> float | None:
         """Return the value for one record alone."""
         parts = self.parts(record)
         return parts[0] / parts[1] if parts and parts[1] > 0 else None
 
     def estimate(self, records: Sequence[EpisodeRecord], unit: Unit) -> statistics.Estimate | None:
-        known = [(*parts, draw_of(each, unit)) for each in records if (parts := self.parts(each))]
+        pairs = zip(records, self.all_parts(records), strict=True)
+        known = [(*parts, draw_of(each, unit)) for each, parts in pairs if parts]
         if not sum(exposure for _, exposure, _ in known) > 0:
             return None
         amounts, exposures, draws = zip(*known, strict=True)

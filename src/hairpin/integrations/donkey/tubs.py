@@ -1,9 +1,12 @@
 """Tubs, in which a Donkey car records its camera and its driver's controls: versions 1 and 2."""
 
+import base64
+import hashlib
 import json
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -21,6 +24,7 @@ IMAGE, ANGLE, THROTTLE = "cam/image_array", "user/angle", "user/throttle"
 # The driver's own controls come first. The rest are what donkeycar's templates send to the car.
 _STEERING_KEYS = ANGLE, "user/steering", "steering", "angle"
 _THROTTLE_KEYS = THROTTLE, "throttle"
+_SPEED_KEYS = "enc/speed", "pos/speed"
 _IMAGE_SUFFIXES = ".jpg", ".jpeg", ".png"
 _MANIFEST, _EXCLUDED = "manifest.json", "exclude.json"
 _V1_RECORD = re.compile(r"record_(\d{1,18})\.json")
@@ -28,6 +32,8 @@ _INDEX = re.compile(rb'"_index"\s*:\s*(\d{1,18})[\s,}]')
 _LONGEST_PAUSE = 10_000  # milliseconds, within one drive
 _MOST_RECORDS, _MOST_TEXT, _LARGEST_CONTROL = 2_000_000, 2**30, 1.1
 _MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
+_VALIDATION_SHARE, _FEWEST_RECORDS = 0.1, 20
+_SIGNATURE, _DIGEST_LENGTH = "tub:", 8
 _DAMAGED = f"without a readable {IMAGE}, {ANGLE} and {THROTTLE}"
 
 
@@ -42,10 +48,26 @@ class Recording:
     """[n] counts up with each tub, session and pause."""
     left_out: Counter[str]
     """How many other records there are, by the reason."""
+    speeds: Floats
+    """[n] in m/s, or NaN where none was recorded."""
+    tubs: Ints
+    """[n] says which of the given paths each record is from."""
+    names: Sequence[str]
+    """These are the names of the image files."""
+    digests: Sequence[str]
+    """Each identifies a record, wherever its tub is moved and whatever else is deleted from it."""
+    files: Sequence[bytes]
+    """These hold the images as they were stored, if no `frames` were prepared."""
+
+    def frame(self, row: int, size: tuple[int, int] | None = None) -> Pixels:
+        """Decode one of the `files` as RGB, resized to any width and height."""
+        image = decode_image(self.files[row])
+        assert image is not None
+        return np.array(image.resize(size, Image.Resampling.BOX) if size else image)
 
     def summary(self) -> str:
         drives = len(set(self.drives.tolist()))
-        found = f"{len(self.frames):,} records in {drives} drive{'s' * (drives != 1)}."
+        found = f"{len(self.controls):,} records in {drives} drive{'s' * (drives != 1)}."
         return f"{found} Left out: {_format_counts(self.left_out)}." if self.left_out else found
 
 
@@ -54,20 +76,30 @@ class _Record(NamedTuple):
     controls: tuple[float, float]
     session: tuple[int, PurePosixPath, str]
     milliseconds: float
+    speed: float
 
 
-def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixels]) -> Recording:
+def read_tubs(
+    paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixels] | None = None
+) -> Recording:
     """Each path is a folder or an archive with any number of tubs in it.
 
-    Only what `prepare` makes of each RGB image is kept in memory.
+    Only what `prepare` makes of each RGB image is kept in memory, or without it the image's file.
     """
+
+    def read_image(name: PurePosixPath, content: bytes) -> tuple[str, Any] | None:
+        if (image := decode_image(content)) is None:
+            return None
+        digest = hashlib.sha256(name.name.encode(errors="replace") + content).digest()
+        text = base64.urlsafe_b64encode(digest).decode()[:_DIGEST_LENGTH]
+        return text, prepare(image) if prepare else content
+
     records, frames, left_out = [], [], Counter[str]()
     for number, path in enumerate(paths):
         with open_archive(Path(path).expanduser()) as archive:
             listed = list(_list_records(archive, number, left_out))
             files = archive.read(record.image for record in listed)
-            pictures = ((name, decode_image(content)) for name, content in files)
-            images = {name: None if x is None else prepare(x) for name, x in pictures}
+            images = {name: read_image(name, content) for name, content in files}
         for record in listed:
             if (frame := images.get(record.image)) is None:
                 cause = "damaged" if record.image in images else "missing"
@@ -83,7 +115,50 @@ def read_tubs(paths: Sequence[str | Path], prepare: Callable[[Image.Image], Pixe
         for last, now in zip([records[0], *records], records, strict=False)
     ]
     controls = np.array([record.controls for record in records], np.float32).clip(-1, 1)
-    return Recording(np.stack(frames), controls, np.cumsum(breaks), left_out)
+    digests, kept = zip(*frames, strict=True)
+    return Recording(
+        np.stack(kept) if prepare else np.zeros(0, np.uint8),
+        controls,
+        np.cumsum(breaks),
+        left_out,
+        speeds=np.array([record.speed for record in records]),
+        tubs=np.array([record.session[0] for record in records]),
+        names=[record.image.name for record in records],
+        digests=digests,
+        files=() if prepare else kept,
+    )
+
+
+def split_records(drives: Ints, test_share: float) -> tuple[slice, slice, slice]:
+    """Split records into training, validation and test, in that order in time.
+
+    Neighbouring frames are all but the same, so a random split would test on the training data. A
+    cut moves to the start of a drive if there is one near enough.
+    """
+    count = len(drives)
+    if count < _FEWEST_RECORDS:
+        raise InputError(f"{count} records are too few to learn from. It takes {_FEWEST_RECORDS}.")
+    starts = np.flatnonzero(np.diff(drives)) + 1
+
+    def cut_before(end: int, share: float) -> int:
+        size = round(share * count)
+        near = [int(x) for x in starts if abs(end - x - size) <= size / 2]
+        return min(near, key=lambda start: abs(end - start - size), default=end - size)
+
+    test = cut_before(count, test_share)
+    validation = cut_before(test, _VALIDATION_SHARE)
+    return slice(validation), slice(validation, test), slice(test, count)
+
+
+def sign_records(digests: Iterable[str]) -> str:
+    """Make the one signature by which a policy's `trained_on` remembers these records."""
+    return _SIGNATURE + "".join(digests)
+
+
+def learnt_records(signatures: Iterable[str]) -> set[str]:
+    """Give the digests of all records that are signed among a policy's `trained_on`."""
+    texts = [x.removeprefix(_SIGNATURE) for x in signatures if x.startswith(_SIGNATURE)]
+    return {x[at : at + _DIGEST_LENGTH] for x in texts for at in range(0, len(x), _DIGEST_LENGTH)}
 
 
 def _format_counts(left_out: Counter[str]) -> str:
@@ -192,4 +267,6 @@ def _parse_record(text: bytes, images: PurePosixPath, number: int) -> _Record | 
         return "whose controls are not from -1 to 1"
     if fields.get("user/mode") in ("local", "local_angle"):
         return "steered by an autopilot"
-    return _Record(image, controls, session, milliseconds)
+    speeds = (x for x in map(fields.get, _SPEED_KEYS) if isinstance(x, int | float))
+    speed = next((float(x) for x in speeds if abs(x) < 1000), math.nan)
+    return _Record(image, controls, session, milliseconds, speed)

@@ -52,7 +52,7 @@ def export(
     if config := _find_config(policy, setup, trust_code):
         policy, _ = policy.adapt_to(config)
     if not isinstance(policy, NetworkPolicy):
-        raise InputError(f"{policy.name} is a script, and only a network can be exported.")
+        raise InputError(f"{policy.name} has no network that could be exported.")
     check_output(path, "export")
     with _make_simulator(config or load_config("donkey")) as sim:
         if config:
@@ -130,6 +130,9 @@ def _describe(
         "positive_steering": "left" if is_ours else "unknown",
         "action_repeat": config.sim.action_repeat if config else 1,
         "top_speed": config.sim.car.top_speed if config else None,
+        "view": policy.view and policy.view.model_dump(),
+        "weights_sha256": policy.weights_sha256(),
+        "trained_on": sorted(policy.trained_on),
     }
 
 

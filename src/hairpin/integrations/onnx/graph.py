@@ -3,7 +3,6 @@
 import io
 import json
 import logging
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
@@ -17,15 +16,10 @@ from torch import Tensor, nn
 
 from hairpin.arrays import Array
 from hairpin.errors import HairpinError, InputError
+from hairpin.integrations.onnx.policy import ACTION, FORMAT, MEMORY, NEXT_MEMORY, open_session
 from hairpin.policy.distributions import Beta, Categorical, Distribution, Gaussian, Squashed
 from hairpin.policy.neural import NetworkPolicy, shrink_frames
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
-
-import onnxruntime
-
-FORMAT = 1
-MEMORY, ACTION, NEXT_MEMORY = "memory", "action", "next_memory"
 _OPSET, _IR_VERSION = 18, 8  # the oldest that torch writes, for the old runtimes found on cars
 _TOLERANCE = 1e-4  # of an action, or of 1 if that is larger
 _TIES = 0.01  # share of discrete choices that rounding may tip the other way
@@ -90,10 +84,7 @@ def check_parity(
     Each step has observations, the policy's actions, and which agents count. Return the number of
     decisions and the largest difference.
     """
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    pairs = []
+    session, pairs = open_session(graph), []
     memory: list[Array] = []
     for obs, expected, active in steps:
         memory = memory or [np.zeros((len(active), policy.network.state_size), np.float32)]
