@@ -83,6 +83,10 @@ def show_final_test(display: Display, summary: Summary) -> None:
         display.say(f"  {each['rule']}: {each['outcome']} ({describe(each)})")
     for gap in wording.gaps(summary):
         display.say(f"  {gap}")
+    for name in wording.headline_metrics(summary):
+        if (humans := wording.humans_mean(summary, name)) is not None:
+            own = number(summary["metrics"][name]["mean"])
+            display.say(f"  {name} is {own}, and the humans' is {number(humans)}")
 
 
 def _show_verdict(display: Display, summary: Summary, subject: str = "") -> None:
@@ -118,7 +122,7 @@ def _show_weights(display: Display, result: Evaluation, label: str = "") -> None
 def _show_metrics(display: Display, result: Evaluation) -> None:
     seen = "trained on" if result.definition.engine == "tubs" else "training maps"
     beside = {seen: result.training_maps} if result.training_maps else {}
-    beside |= result.baselines
+    beside |= {wording.baseline_title(name): each for name, each in result.baselines.items()}
     headings = "mean", "95 % interval", *["scenes' SD"] * bool(result.deviations), *beside
     grid = [("metric", *headings, "")]
     for name, estimate in result.metrics.items():

@@ -94,7 +94,7 @@ def evaluate(
         loaded = evaluator_type(request.suite).load_policy(policy, request.trust_code)
         request = on_tubs_if_meant(request, [loaded])
         suite, base = request.suite, evaluator_type(request.suite).of(request, loaded)
-        evaluator, baselines = base.with_policy(base.policy, search), _baselines(base)
+        evaluator, baselines = base.with_policy(base.policy, search), baseline_evaluators(base)
         check_applied([evaluator])
         if wanted := [*suite.metrics, *(rule.metric for rule in parse_rules(suite.require))]:
             evaluator.check(wanted)
@@ -279,7 +279,7 @@ def _to_json(value: Any) -> Any:
     raise InputError(f"Workers cannot be given a {type(value).__name__}.")
 
 
-def _baselines(base: Evaluator) -> list[Evaluator]:
+def baseline_evaluators(base: Evaluator) -> list[Evaluator]:
     """Make the suite's baselines, but for the policy itself and for a log that is not there."""
     suite, trust_code, scenes = base.request.suite, base.request.trust_code, base.used_scenes
     has_log = suite.logged or (scenes and starts_as_logged(scenes, base.config.sim))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from hairpin.config.base import value_at
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.verdict import parse_rule
 from hairpin.runs.records import EpisodeRecord
@@ -15,11 +16,15 @@ Estimate = Mapping[str, Any]
 """A metric's `mean`, `low` and `high`, each of which may be None."""
 
 ABSENT = "\N{EN DASH}"
+HUMANS = "builtin:log"
 _TITLES = {
     "ade": "ADE (m)",
     "fde": "FDE (m)",
+    "jerk": "Jerk (m/s³)",
     "lap_time": "Lap time (s)",
+    "least_time_to_collision": "Least time to collision (s)",
     "min_ade": "Least ADE (m)",
+    "nuplan_score": "nuPlan score",
     "offroad": "Off road",
     "offroad_per_km": "Off road per km",
     "open_loop_ade": "Open-loop ADE (m)",
@@ -33,13 +38,23 @@ _REASONS = {
     "inconclusive": "The interval straddles it; more episodes or maps may settle it.",
 }
 _MAIN_METRICS = (
-    *("success", "pace", "driving_score", "realism", "collision", "offroad"),
-    *("infractions_per_km", "speed", "return", "steps"),
+    *("success", "pace", "driving_score", "realism", "nuplan_score", "harsh_time", "speed_ratio"),
+    *("collision", "offroad", "infractions_per_km", "speed", "return", "steps"),
 )
 
 
 def metric_title(name: str) -> str:
     return _TITLES.get(name) or name.replace("_", " ").capitalize()
+
+
+def baseline_title(name: str) -> str:
+    return f"humans ({name})" if name == HUMANS else name
+
+
+def humans_mean(summary: Summary, metric: str) -> float | None:
+    """Return the logged drivers' own figure in the same episodes, if there is one."""
+    found: float | None = value_at(summary, f"baselines.{HUMANS}.metrics.{metric}.mean")
+    return found
 
 
 def is_share(metric: str) -> bool:

@@ -15,7 +15,7 @@ from hairpin.config.suites import Suite, load_suite
 from hairpin.envs.contract import Environment
 from hairpin.envs.remote import RemoteSimulator
 from hairpin.errors import HairpinError, InputError, suggest
-from hairpin.evaluation.evaluate import evaluator_type
+from hairpin.evaluation.evaluate import baseline_evaluators, evaluator_type
 from hairpin.evaluation.evaluator import Evaluator, check_possible
 from hairpin.evaluation.metrics import possible_metrics
 from hairpin.evaluation.request import Request
@@ -145,7 +145,10 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
         result = evaluator.run_in(env)
     else:  # the camera need draw only the small frames that this policy would shrink its own to
         result = evaluator.run(on_step, policy_frames=True)
-    result = replace(result, overrides={})  # test.scene is the run's own setting
+    others = baseline_evaluators(evaluator) if env.capabilities.takes_maps else []
+    baselines = {each.policy.name: each.run(policy_frames=True) for each in others}
+    # There are no overrides, as test.scene is the run's own setting.
+    result = replace(result, overrides={}, baselines={**result.baselines, **baselines})
     store_evaluation(result, evaluator.config, run.path)
     for note in result.notes:
         logger.info("%s", note)

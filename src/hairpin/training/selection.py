@@ -16,6 +16,8 @@ from hairpin.arrays import Floats
 from hairpin.config.schema import ValidationSettings
 from hairpin.envs.contract import Environment
 from hairpin.evaluation.metrics import METRICS
+from hairpin.evaluation.metrics.quality import motion_quality
+from hairpin.evaluation.quality import observe_motion
 from hairpin.evaluation.rollout import assign, run_episodes
 from hairpin.files import write_atomically
 from hairpin.formats import write_json
@@ -29,6 +31,7 @@ from hairpin.runs.tensor_file import saved_steps
 logger = logging.getLogger("hairpin")
 
 _SCORED = ("success", "pace", "return")
+_QUALITY = ("harsh_time", "speed_ratio")
 _IN_PLACE_OF_SUCCESS = ("infractions_per_km", "speed")
 # A policy with a success rate of 0.95 gets through this many episodes less than one time in 20.
 _CONVINCING_STREAK = 59
@@ -59,9 +62,10 @@ class Candidate:
         """For a policy that searches, `plain` has the same episodes by its network alone."""
         readings = {name: map(METRICS[name].read, records) for name in _SCORED}
         wave = {name: [float(x) for x in xs if x is not None] for name, xs in readings.items()}
+        wave["quality"] = [motion_quality(x) for x in records if x.success is not None]
         self.waves.append(wave)
         self.episodes += episodes
-        logged = () if wave["success"] else _IN_PLACE_OF_SUCCESS
+        logged = _QUALITY + (() if wave["success"] else _IN_PLACE_OF_SUCCESS)
         parts = {name: list(filter(None, map(METRICS[name].parts, records))) for name in logged}
         parts["return_without_search"] = [(record.episode_return, 1) for record in plain]
         for name, pairs in parts.items():
@@ -78,12 +82,15 @@ class Candidate:
     def scores(self, waves: int) -> list[Floats]:
         """Give each episode's scores, the weightier first: how well it drove, and then its return.
 
-        A failure scores 0, and a success 1, or on a race track the fourth root of its pace.
+        A failure scores 0, and a success the fourth root of its pace, or in traffic of its quality.
         """
         readings = {name: np.array(values) for name, values in self.readings(waves).items()}
         success, pace = readings.get("success"), readings.get("pace")
         if success is not None and pace is not None and len(success) == len(pace):
             success = success * pace.clip(0) ** _PACE_POWER
+        quality = np.array([x for wave in self.waves[:waves] for x in wave.get("quality", ())])
+        if success is not None and len(success) == len(quality):
+            success = success * quality**_PACE_POWER
         return [each for each in (success, readings.get("return")) if each is not None]
 
     def sort_key(self, waves: int) -> tuple[float, ...]:
@@ -159,6 +166,7 @@ class Selection:
         self.candidates: list[Candidate] = []
         self.wave_seconds = self.seconds = 0.0
         self.published: Candidate | None = None
+        self.observers = [observe_motion]
 
     @property
     def best(self) -> Candidate | None:
@@ -223,6 +231,9 @@ class Selection:
     def load_state(self, state: dict[str, Any]) -> None:
         self.candidates = [Candidate(**each) for each in state["candidates"]]
         self.wave_seconds, self.seconds = state["wave_seconds"], state["seconds"]
+        # A run whose first checkpoints were scored without quality has to score all that way.
+        if any("quality" not in wave for each in self.candidates for wave in each.waves):
+            self.observers = []
 
     def repair_checkpoints(self, steps: int, snapshot: Callable[[Path], None]) -> None:
         """Write lost checkpoints again where their weights are still to be had, and drop the rest.
@@ -268,7 +279,7 @@ class Selection:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
                 policy.move_to(self.device)
                 driver = with_search(policy)
-                records = run_episodes(self.env, driver, wave, on_step)
+                records = run_episodes(self.env, driver, wave, on_step, observers=self.observers)
                 plain = [] if driver is policy else run_episodes(self.env, policy, wave, on_step)
                 write_records(self.run.validation_records(candidate.steps, index), records)
                 results.append((records, plain))

@@ -23,7 +23,7 @@ def observed_totals(totals: Collection[str]) -> tuple[str, ...]:
     return _TOTALS * is_traffic + _BESIDE_HUMANS * ("ade" in totals)
 
 
-def manners(record: EpisodeRecord) -> float:
+def motion_quality(record: EpisodeRecord) -> float:
     """Return 1 for a drive that is never harsh nor faster than the human's, and else less."""
     harsh, ratio = (METRICS[name].read(record) or 0.0 for name in ("harsh_time", "speed_ratio"))
     return (1 - harsh) / max(ratio, 1.0)

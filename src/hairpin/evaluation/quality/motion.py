@@ -31,6 +31,7 @@ class MotionObserver:
         self.positions: list[Floats] = []
         self.driven = np.zeros(len(agents), np.float32)
         self.last = np.full((len(agents), 2), np.nan, np.float32)
+        self.unknown_until = np.zeros(len(agents), int)
 
     def observe(self, running: Bools) -> None:
         bodies, report = self.task.bodies, self.task.report
@@ -38,11 +39,14 @@ class MotionObserver:
         metres = report["distance"][self.at] - self.driven
         # One that has just left is no longer present, but it drove to where it is.
         known = running & (bodies["present"][self.at] | (metres > 0))
-        if self.positions:
-            known &= ~(_lengths(now - self.last) > metres + _LEAST_JUMP)
+        if tick := len(self.positions) * self.repeat:  # an episode may end within a step
             known &= report["step_seconds"][self.at] > (self.repeat - 0.5) * TICK_SECONDS
-        self.positions.append(np.where(known[:, None], now, np.float32(np.nan)))
-        self.last, self.driven = now, self.driven + metres
+        now[~known] = np.nan
+        # Leaving out a span after a jump keeps any difference from reaching across it.
+        self.unknown_until[_lengths(now - self.last) > metres + _LEAST_JUMP] = tick + _SPAN
+        self.last, self.driven = now.copy(), self.driven + metres
+        now[tick < self.unknown_until] = np.nan
+        self.positions.append(now)
 
     def measure(self, records: Sequence[EpisodeRecord]) -> list[dict[str, float]]:
         paths = np.stack(self.positions)
