@@ -34,6 +34,7 @@ ADDED_SETTINGS |= {
     "sim.traffic.drivers.idm_share": [0, 0],
     **{f"sim.traffic.drivers.{x}_share": 0 for x in ("inattentive", "erratic", "stepping_out")},
 }
+ADDED_SETTINGS |= {"network.squash": False}
 
 
 def expected(key):

@@ -121,7 +121,9 @@ def make_teacher(
         if waypoints.count:
             raise InputError("A teacher's waypoints can be had only in Hairpin's simulator.")
         return PolicyTeacher(policy, env, None, waypoints)
-    own = config.model_copy(update={"sim": _with_sensor_of(policy, config.sim)})
+    policy, own = policy.adapt_to(
+        config.model_copy(update={"sim": _with_sensor_of(policy, config.sim)})
+    )
     twin = stack.enter_context(closing(make_environment(own, env.scenes, env.num_worlds, seed)))
     return PolicyTeacher(policy, env, twin.simulator, waypoints)
 

@@ -89,6 +89,8 @@ class NetworkSettings(Settings):
     """The activation function of the trunk and the heads."""
     distribution: Literal["gaussian", "beta", "squashed", "mixture"] = "gaussian"
     """How continuous actions are drawn. `squashed` is a normal under tanh; `mixture` is several."""
+    squash: bool = False
+    """Whether the actor ends in tanh, as that of an SB3 zip from SAC, TQC or TD3 does."""
     components: int = Field(2, ge=1, le=64)
     """The number of normals in a `mixture`."""
     initial_std: float = Field(0.6, gt=0, le=100)

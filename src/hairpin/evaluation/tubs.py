@@ -314,6 +314,7 @@ def _records_seen_by(policy: Policy) -> set[str]:
 
 def _camera_of(policy: Policy) -> tuple[str, tuple[int, int]]:
     """Give the name of the policy's image, and its width and height, or raise InputError."""
+    policy.check_complete()
     boxes = {k: x for k, x in policy.observation_space.items() if k not in (HISTORY, "state")}
     shapes = [x.shape or () for x in boxes.values() if x.dtype == np.uint8]
     if len(boxes) != 1 or not shapes or shapes[0][2:] != (3,):

@@ -11,7 +11,7 @@ from hairpin.config.schema import Config
 from hairpin.envs.contract import Environment
 from hairpin.errors import DamagedError, InputError
 from hairpin.extras import require_extra
-from hairpin.integrations.sb3.model import is_zip
+from hairpin.integrations.sb3.archive import is_zip
 from hairpin.integrations.sb3.policy import load_zip
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
@@ -93,6 +93,11 @@ def bind_warm_start(config: Config, source: NetworkPolicy | None, env: Environme
     if source is None or not source.is_imported:
         return config
     source.bind(env)
+    if source.stacking:
+        raise InputError(
+            f"{source.name} learnt on stacked observations, which training does not keep. Name an "
+            "environment of your own that stacks them, or clone it as imitate.teacher."
+        )
     return _with_network_of(source, config)
 
 

@@ -73,6 +73,8 @@ class Policy(ABC):
     """The way in which an imported policy is taken to steer, once that is settled."""
     discount: float | None = None
     """The discount that an imported policy learnt its values with."""
+    lacking: tuple[str, ...] = ()
+    """An imported policy learnt behind these wrappers, whose code Hairpin does not have."""
     evaluation_notes: tuple[str, ...] = ()
     """What anybody who reads its results should know."""
     _state: Floats | None = None
@@ -91,6 +93,15 @@ class Policy(ABC):
     def adapt_to(self, config: Config) -> tuple["Policy", Config]:
         """Fit a policy that has no `setup` and a config to each other, and return both."""
         return self, config
+
+    def check_complete(self) -> None:
+        """Raise InputError if it would act wrongly for want of its wrappers."""
+        if self.lacking:
+            raise InputError(
+                f"{self.name} learnt behind {', '.join(self.lacking)}, whose code Hairpin lacks. "
+                "It can drive only in an environment of your own that applies all its wrappers, "
+                "named as --env file.py:Name."
+            )
 
     def for_one_agent(self) -> "Policy":
         """Return the same policy, made as quick as it can be for one observation at a time."""

@@ -28,6 +28,23 @@ class Prediction(NamedTuple):
     state: Tensor  # [n, state_size]
 
 
+class Squash(nn.Module):
+    """Clips outputs and presses them by tanh into a range, by default from -1 to 1."""
+
+    limit: Tensor
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("limit", torch.tensor(20.0))
+        self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("shift", torch.zeros(size))
+
+    def forward(self, output: Tensor) -> Tensor:
+        return self.shift + self.scale * output.clamp(-self.limit, self.limit).tanh()
+
+
 class ActorCritic(nn.Module):
     value_mean: Tensor
     value_scale: Tensor
@@ -66,6 +83,8 @@ class ActorCritic(nn.Module):
         self.critic = make_mlp(width, judging, settings.activation)
         outputs = outputs or self.distribution.size
         self.actor.append(initialise(nn.Linear((width, *acting)[-1], outputs), 0.01))
+        if settings.squash:
+            self.actor.append(Squash(outputs))
         self.critic.append(initialise(nn.Linear((width, *judging)[-1], 1), 1.0))
         self.register_buffer("value_mean", torch.zeros(()))
         self.register_buffer("value_scale", torch.ones(()))

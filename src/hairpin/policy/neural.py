@@ -17,6 +17,7 @@ from hairpin.errors import InputError
 from hairpin.policy.base import Decision, Policy
 from hairpin.policy.devices import send, torch_threads
 from hairpin.policy.network import ActorCritic, narrow_space, weights_sha256
+from hairpin.policy.stacking import Stacking
 
 BATCH = 64
 """Rounding varies with the shape of a batch and with threads, so both are always the same."""
@@ -28,6 +29,10 @@ HISTORY = "history"
 class NetworkPolicy(Policy):
     only_observes = can_sample = True
     action_space: spaces.Space[Any]
+    has_values = True
+    """Its critic has learnt the value of states, unless its algorithm does not use one."""
+    stacking: Stacking | None = None
+    """This keeps the past for a network that observes more than the present."""
     own_batch: int | None = None
     """It replaces the usual size where results need not be the same in other batches."""
 
@@ -92,6 +97,11 @@ class NetworkPolicy(Policy):
         return {k: torch.cat([x[k] for x in plans])[:agents].numpy(force=True) for k in plans[0]}
 
     @property
+    def memory_size(self) -> int:
+        """The state holds this much for an LSTM or for stacking, before any history of actions."""
+        return self.state_size - self.history_size
+
+    @property
     def batch(self) -> int:
         return self.own_batch or (BATCH if self.network.device.type == "cpu" else _GPU_BATCH)
 
@@ -121,7 +131,7 @@ class NetworkPolicy(Policy):
         """Yield the network's inputs in full batches, each with the rows that it stands for."""
         for start in range(0, agents, self.batch):
             rows, inputs = slice(start, start + self.batch), {}
-            for key, space in self.observation_space.items():
+            for key, space in self.network.observation_space.items():
                 given = np.asarray(obs[key][rows])
                 if space.dtype == np.uint8 and given.dtype.kind == "f":
                     problem = f"needs '{key}' as uint8 from 0 to 255, not floats"

@@ -34,7 +34,7 @@ def saved(path, observes, acts, settings, view=None, setup=None):
     torch.manual_seed(0)
     policy = NetworkPolicy(make_network(observes, acts, settings), view)
     torch.nn.init.normal_(policy.network.actor[-1].weight, std=1.0)
-    policy.setup = setup
+    policy.setup, policy.trained_on = setup, frozenset(["tub:" + "record00" * 40_000])
     save_checkpoint(path, policy, 0)
     return policy
 
@@ -62,6 +62,7 @@ def test_the_file_is_a_policy_that_acts_as_the_one_it_came_from(exported):
     policy, result = exported
     loaded = hairpin.load_policy(result.onnx)
     assert (loaded.view, loaded.weights_sha256()) == (policy.view, policy.weights_sha256())
+    assert loaded.trained_on == policy.trained_on
     assert loaded.adapt_to(load_config("donkey"))[1].sim.action_repeat == 2
     with simulator(worlds=2) as sim:
         loaded.bind(sim)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+from sb3_contrib import CrossQ, RecurrentPPO
+from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
@@ -56,11 +57,8 @@ def with_weights_member(models, path, ending, change):
 @pytest.mark.parametrize(
     ("algorithm", "options", "message"),
     [
-        (A2C, {}, "trained by A2C"),
-        (SAC, {"buffer_size": 1}, "trained by SAC"),
-        (TD3, {"buffer_size": 1}, "trained by TD3"),
-        (DQN, {"buffer_size": 1, "acts": spaces.Discrete(2)}, "trained by DQN"),
-        (PPO, {"use_sde": True}, "use_sde"),
+        (CrossQ, {"buffer_size": 1, "policy_kwargs": {"net_arch": [4]}}, "trained by CrossQ"),
+        (RecurrentPPO, {"policy": "MlpLstmPolicy", "n_steps": 128}, "trained by RecurrentPPO"),
         (PPO, {"policy": OwnPolicy}, "custom class .*OwnPolicy"),
         (PPO, {"policy_kwargs": {"features_extractor_class": Autoencoder}}, "extractor .*Autoenc"),
         (PPO, {"policy_kwargs": {"activation_fn": torch.nn.Mish}}, "activation is Mish"),
@@ -99,7 +97,7 @@ def test_code_in_a_pickle_is_never_run(where, models, path):
     [
         ({"policy.pth": None}, "not from Stable-Baselines3"),
         ({"policy.pth": None, "parameter_list": "[]"}, "Stable Baselines 2"),
-        ({"policy.pth": b"\x80\x02}."}, "before 1.6"),
+        ({"policy.pth": b"\x80\x02}."}, "not from PyTorch"),
         ({"policy.pth": b"weights"}, "not a zip"),
         ({"other/policy.pth": b""}, "holds 2 models"),
         ({"data": lambda data: data.pop("action_space")}, "'action_space' is missing"),
@@ -119,7 +117,7 @@ def test_a_flaw_is_named(changes, message, models, path):
 
 def test_sizes_are_refused_before_anything_is_unpacked(models, path, monkeypatch):
     with_weights_member(models, path, "data/0", lambda _: bytes(2**21))
-    monkeypatch.setattr("hairpin.integrations.sb3.model.LARGEST_WEIGHTS", 2**20)
+    monkeypatch.setattr("hairpin.integrations.sb3.archive.LARGEST_WEIGHTS", 2**20)
     with pytest.raises(InputError, match="weights unpack to over 1 MB"):
         load_policy(path)
     models.rewritten(path, **{"policy.pth": bytes(2**21)})

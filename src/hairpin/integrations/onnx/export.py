@@ -52,7 +52,9 @@ def export(
     if config := _find_config(policy, setup, trust_code):
         policy, _ = policy.adapt_to(config)
     if not isinstance(policy, NetworkPolicy):
-        raise InputError(f"{policy.name} has no network that could be exported.")
+        raise InputError(f"Of policies, only a network can be exported, and not {policy.name}.")
+    if not setup:
+        policy.check_complete()
     check_output(path, "export")
     with _make_simulator(config or load_config("donkey")) as sim:
         if config:
@@ -132,7 +134,6 @@ def _describe(
         "top_speed": config.sim.car.top_speed if config else None,
         "view": policy.view and policy.view.model_dump(),
         "weights_sha256": policy.weights_sha256(),
-        "trained_on": sorted(policy.trained_on),
     }
 
 

@@ -16,7 +16,14 @@ from torch import Tensor, nn
 
 from hairpin.arrays import Array
 from hairpin.errors import HairpinError, InputError
-from hairpin.integrations.onnx.policy import ACTION, FORMAT, MEMORY, NEXT_MEMORY, open_session
+from hairpin.integrations.onnx.policy import (
+    ACTION,
+    FORMAT,
+    MEMORY,
+    NEXT_MEMORY,
+    TRAINED_ON,
+    open_session,
+)
 from hairpin.policy.distributions import Beta, Categorical, Distribution, Gaussian, Squashed
 from hairpin.policy.neural import NetworkPolicy, shrink_frames
 
@@ -26,7 +33,7 @@ _TIES = 0.01  # share of discrete choices that rounding may tip the other way
 
 
 def graph_inputs(policy: NetworkPolicy) -> dict[str, spaces.Box]:
-    """Describe one agent's observations, with whole frames, and then any state of an LSTM."""
+    """Describe one agent's observations, with whole frames, and then any memory."""
     inputs = {}
     for key, box in policy.observation_space.items():
         if key in (MEMORY, ACTION, NEXT_MEMORY):
@@ -35,8 +42,8 @@ def graph_inputs(policy: NetworkPolicy) -> dict[str, spaces.Box]:
         inputs[key] = box
     if (view := policy.view) and "camera" in inputs:
         inputs["camera"] = spaces.Box(0, 255, (view.frame_height, view.frame_width, 3), np.uint8)
-    if policy.network.state_size:
-        inputs[MEMORY] = spaces.Box(-np.inf, np.inf, (policy.network.state_size,))
+    if policy.memory_size:
+        inputs[MEMORY] = spaces.Box(-np.inf, np.inf, (policy.memory_size,))
     return inputs
 
 
@@ -71,7 +78,9 @@ def onnx_bytes(policy: NetworkPolicy, facts: Mapping[str, Any]) -> bytes:
         )
     _strip_notes(model)
     model.ir_version = _IR_VERSION
-    onnx.helper.set_model_props(model, {"hairpin": json.dumps({"format": FORMAT, **facts})})
+    # An export is known by the short entry at its very end.
+    metadata = {TRAINED_ON: sorted(policy.trained_on), "hairpin": {"format": FORMAT, **facts}}
+    onnx.helper.set_model_props(model, {key: json.dumps(x) for key, x in metadata.items()})
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())
 
@@ -87,7 +96,7 @@ def check_parity(
     session, pairs = open_session(graph), []
     memory: list[Array] = []
     for obs, expected, active in steps:
-        memory = memory or [np.zeros((len(active), policy.network.state_size), np.float32)]
+        memory = memory or [np.zeros((len(active), policy.memory_size), np.float32)]
         given = {**obs, MEMORY: memory[0]}
         found, *memory = session.run(None, {key: given[key] for key in graph_inputs(policy)})
         pairs.append((expected[active], found[active]))
@@ -106,10 +115,16 @@ class _Driver(nn.Module):
     def __init__(self, policy: NetworkPolicy, names: list[str]) -> None:
         super().__init__()
         self.network, self.view, self.names = policy.network, policy.view, names
+        self.stacking = policy.stacking
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         obs = dict(zip(self.names, inputs, strict=True))
         memory = obs.pop(MEMORY, torch.zeros(inputs[0].shape[0], 0))
+        if self.stacking:
+            obs, kept = self.stacking.observe(obs, memory)
+            output, distribution = self.network(obs, memory).output, self.network.distribution
+            action = _as_action(distribution, distribution.best(output))
+            return action, self.stacking.remember(kept, action)
         for key, space in self.network.observation_space.items():
             if self.view and obs[key].shape[1:] != space.shape:
                 obs[key] = shrink_frames(obs[key], self.view)

@@ -23,7 +23,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 
 import onnxruntime
 
-FORMAT = 1
+FORMAT, TRAINED_ON = 1, "hairpin_trained_on"
 MEMORY, ACTION, NEXT_MEMORY = "memory", "action", "next_memory"
 
 
@@ -45,9 +45,9 @@ class OnnxPolicy(Policy):
         except Exception as error:  # onnxruntime's errors share no other base
             raise InputError(f"{path} is damaged, or not an ONNX file.") from error
         try:
-            self._read_facts(
-                json.loads(self.session.get_modelmeta().custom_metadata_map["hairpin"])
-            )
+            metadata = self.session.get_modelmeta().custom_metadata_map
+            self._read_facts(json.loads(metadata["hairpin"]))
+            self.trained_on = frozenset(map(str, json.loads(metadata.get(TRAINED_ON, "[]"))))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             cause = "was not written by `hairpin export`, or is from a later version"
             raise InputError(f"{path} {cause}.") from error
@@ -67,7 +67,6 @@ class OnnxPolicy(Policy):
         self.preset = "donkey" if self.image else "race"
         # The first exports lack these.
         self.view = FrameView(**facts["view"]) if facts.get("view") else None
-        self.trained_on = frozenset(map(str, facts.get("trained_on", ())))
         self.sha256: str | None = facts.get("weights_sha256")
 
     def weights_sha256(self) -> str | None:

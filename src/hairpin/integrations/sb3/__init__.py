@@ -1,1 +1,1 @@
-"""PPO models saved by Stable-Baselines3 (SB3), read without unpickling and without that library."""
+"""Models saved by Stable-Baselines3 (SB3), read without unpickling and without that library."""

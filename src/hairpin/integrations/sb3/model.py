@@ -1,55 +1,45 @@
-"""What a zip holds, checked, and the same whichever version of SB3 saved it.
-
-Two members matter: `data`, which is JSON, and the policy's weights. Every size is checked before it
-is read or allocated. Other flaws surface as built-in exceptions.
-"""
+"""What a zip holds, checked, and the same whichever algorithm and version of SB3 saved it."""
 
 import base64
-import io
-import json
 import math
 import re
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from gymnasium import spaces
 
-from hairpin.arrays import Floats
+from hairpin.arrays import Floats, Ints
 from hairpin.config.network import Activation
 from hairpin.errors import InputError
+from hairpin.integrations.sb3.archive import read_archive, read_weights
 from hairpin.integrations.sb3.pickles import (
     MALFORMED,
     cause_of,
-    items_of,
     read_actions,
+    read_choices,
     read_observations,
-    read_pickle,
     texts_in,
 )
 from hairpin.integrations.sb3.vec_normalize import Normalisation, read_normalisation
+from hairpin.integrations.sb3.zoo import Wrappers, read_wrappers
 
 NATURE_CNN = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel size and stride
-LARGEST_DATA, LARGEST_WEIGHTS = 64 * 2**20, 256 * 2**20  # bytes, unpacked
-_LARGEST_LISTING = 2**20
-_SHARERS = 3  # names under which SB3 lists one features extractor
-_STORAGES = {"torch.FloatStorage": "f4", "torch.DoubleStorage": "f8", "torch.HalfStorage": "f2"}
 _EXTRACTORS = "FlattenExtractor", "NatureCNN", "CombinedExtractor"
-_ALGORITHMS = {  # by the package of the policy's class
-    "sac": "SAC",
-    "td3": "TD3 or DDPG",
-    "dqn": "DQN",
-    "tqc": "TQC",
-    "qrdqn": "QR-DQN",
+# Both go by the package of the policy's class. PPO, A2C and TRPO share theirs.
+_PACKAGES = "common", "sac", "tqc", "td3", "dqn", "qrdqn"
+_UNSUPPORTED = {
     "crossq": "CrossQ",
     "ars": "ARS",
     "recurrent": "RecurrentPPO",
     "maskable": "MaskablePPO",
 }
+# Only learning uses these: the critics of actions, target networks, and the noise of gSDE.
+_OF_LEARNING = re.compile(
+    r"(critic|\w+_target|(actor\.)?sde_features_extractor|actor\.log_std)(\.|$)"
+)
 
 
 class Layer(NamedTuple):
@@ -61,28 +51,42 @@ Extractor = dict[str | None, list[Layer]]
 """Each observation has three convolutions and a dense layer, or none if it is only flattened."""
 
 
-@dataclass(frozen=True)
-class Model:
-    observations: dict[str | None, spaces.Box]
-    """These are as `read_observations` gives them. Images have their channels first."""
-    actions: spaces.Space[Any]
+_Boxes = Mapping[str | None, spaces.Box]
+
+
+class Network(NamedTuple):
     extractors: list[Extractor]
     """There is one that is shared, or the actor's and then the critic's."""
     trunk: list[Layer]
     actor: list[Layer]
     critic: list[Layer]
-    log_std: Floats | None
+    """It gives the value of a state. Off-policy algorithms have none."""
+    log_std: Floats | None = None
+    has_distribution: bool = False
+    """It draws its actions as one of Hairpin's networks does."""
+    squash: float | None = None
+    """The actor's outputs are clipped to this size, and pressed into the bounds by tanh."""
+
+
+@dataclass(frozen=True)
+class Model:
+    observations: dict[str | None, spaces.Box]
+    """These are as `read_observations` gives them. Images have their channels first."""
+    choices: dict[str | None, Ints]
+    """Each discrete observation has its numbers of choices here."""
+    actions: spaces.Space[Any]
+    network: Network
     activation: Activation
     divides_images: bool
     normalisation: Normalisation
+    wrappers: Wrappers
     gamma: float
 
 
 def read_model(path: Path) -> Model:
     try:
         data, packed_weights = read_archive(path)
-        _check_algorithm(data)
-        return _model(path, data, _Weights(read_weights(packed_weights)))
+        return _model(path, data, _find_package(data), _Weights(read_weights(packed_weights)))
     except InputError as error:
         raise InputError(f"Cannot import {path}: {error}.") from error
     except MALFORMED as error:
@@ -97,23 +101,20 @@ def map_shape(image: tuple[int, ...]) -> tuple[int, int, int]:
     return NATURE_CNN[-1][0], height, width
 
 
-def _check_algorithm(data: Mapping[str, Any]) -> None:
-    """Judge by the readable copies that SB3 stores beside its pickles."""
+def _find_package(data: Mapping[str, Any]) -> str:
+    """Tell the algorithm by the readable copies that SB3 stores beside its pickles."""
     policy, options = data["policy_class"], data.get("policy_kwargs") or {}
     module = str(policy["__module__"])
     if not module.startswith(("stable_baselines3.", "sb3_contrib.")):
         raise InputError(f"its policy is the custom class {module[:100]}.{_own_name(policy)}")
-    if module != "stable_baselines3.common.policies":
-        name = _ALGORITHMS.get(module.split(".")[-2], module[:100])
-        raise InputError(f"it was trained by {name}, and only PPO is supported")
-    if "clip_range" not in data:
-        name = "TRPO" if "cg_max_steps" in data else "A2C"
-        raise InputError(f"it was trained by {name}, and only PPO is supported")
-    if data.get("use_sde"):
-        raise InputError("it explores with gSDE (use_sde), which is not supported")
+    package = module.split(".")[-2]
+    if package not in _PACKAGES:
+        name = _UNSUPPORTED.get(package, module[:100])
+        raise InputError(f"it was trained by {name}, which is not supported")
     extractor = _class_name(options.get("features_extractor_class"), "stable_baselines3.")
     if extractor not in (None, *_EXTRACTORS):
         raise InputError(f"it has the custom features extractor {extractor}")
+    return package
 
 
 def _own_name(entry: Mapping[str, Any]) -> str:
@@ -131,8 +132,8 @@ def _class_name(described: Any, library: str) -> str | None:
     return name.rpartition(".")[2] if name.startswith(library) else name
 
 
-def _activation(described: Any) -> Activation:
-    name = _class_name(described, "torch.nn.") or "Tanh"
+def _activation(described: Any, default: str) -> Activation:
+    name = _class_name(described, "torch.nn.") or default
     known: dict[str, Activation] = {each.replace("_", ""): each for each in get_args(Activation)}
     if name.lower() not in known:
         raise InputError(f"its activation is {name}, not one of {', '.join(known.values())}")
@@ -167,7 +168,7 @@ class _Weights:
             inputs = len(layers[-1].bias)
         return layers, inputs
 
-    def extractor(self, name: str, observations: Mapping[str | None, spaces.Box]) -> Extractor:
+    def extractor(self, name: str, observations: _Boxes) -> Extractor:
         return {
             key: self._cnn(name if key is None else f"{name}.extractors.{key}", box.shape)
             for key, box in observations.items()
@@ -183,124 +184,96 @@ class _Weights:
         return [*layers, self.layer(f"{name}.linear.0", None, math.prod(map_shape(image)))]
 
 
-def _model(path: Path, data: Mapping[str, Any], weights: _Weights) -> Model:
+def _read_actor_critic(
+    weights: _Weights, data: Mapping[str, Any], observations: _Boxes, actions: spaces.Space[Any]
+) -> Network:
+    """Read the network of PPO, A2C or TRPO."""
     options = data.get("policy_kwargs") or {}
-    activation = _activation(options.get("activation_fn"))
-    observations = read_observations(data["observation_space"])
-    actions = read_actions(data["action_space"])
     extractors = [weights.extractor("features_extractor", observations)]
     # From version 1.7 the actor's is listed twice, and so is the critic's if it is the same one.
     weights.extractor("pi_features_extractor", observations)
     critics = weights.extractor("vf_features_extractor", observations)
     if not options.get("share_features_extractor", True) and any(critics.values()):
         extractors.append(critics)
-    width = sum(
-        len(layers[-1].bias) if layers else math.prod(observations[key].shape)
-        for key, layers in extractors[0].items()
-    )
+    width = _count_features(extractors[0], observations)
     trunk, width = weights.mlp("mlp_extractor.shared_net", width)  # before version 1.8
     actor, actor_width = weights.mlp("mlp_extractor.policy_net", width)
     critic, critic_width = weights.mlp("mlp_extractor.value_net", width)
     outputs = spaces.flatdim(actions)
     actor.append(weights.layer("action_net", outputs, actor_width))
     critic.append(weights.layer("value_net", 1, critic_width))
+    if data.get("use_sde"):
+        weights.take("log_std", None, None)
+        squash = math.inf if options.get("squash_output") else None
+        return Network(extractors, trunk, actor, critic, squash=squash)
     log_std = weights.take("log_std", outputs) if isinstance(actions, spaces.Box) else None
-    if weights.left:
-        raise InputError(f"it has a custom network, with the weight '{min(weights.left)[:100]}'")
-    layers = extractors, trunk, actor, critic
-    normalisation = read_normalisation(path, data, observations)
-    scaling = bool(options.get("normalize_images", True)), normalisation
+    return Network(extractors, trunk, actor, critic, log_std, has_distribution=True)
+
+
+def _read_actor(
+    weights: _Weights, data: Mapping[str, Any], observations: _Boxes, actions: spaces.Space[Any]
+) -> Network:
+    """Read the actor of SAC, TQC, TD3 or DDPG."""
+    extractor, outputs = weights.extractor("actor.features_extractor", observations), actions.shape
+    layers, width = weights.mlp("actor.latent_pi", _count_features(extractor, observations))
+    last, limit = weights.mlp("actor.mu", width)[0], math.inf
+    if last and data.get("use_sde"):  # the numbered layer is followed by a Hardtanh
+        limit = float((data.get("policy_kwargs") or {}).get("clip_mean", 2.0))
+    layers += last or [weights.layer("actor.mu", None, width)]
+    if not (isinstance(actions, spaces.Box) and layers[-1].bias.shape == outputs and limit > 0):
+        raise ValueError("its actor does not fit its actions")
+    return Network([extractor], [], layers, [], squash=limit)
+
+
+def _read_q_network(
+    weights: _Weights, name: str, observations: _Boxes, actions: spaces.Space[Any]
+) -> Network:
+    """Read the network of DQN or QR-DQN. An action's value is the mean of its quantiles."""
+    extractor = weights.extractor(f"{name}.features_extractor", observations)
+    *layers, (weight, bias) = weights.mlp(
+        f"{name}.{name}", _count_features(extractor, observations)
+    )[0]
+    if not isinstance(actions, spaces.Discrete):
+        raise ValueError("its actions are not discrete")
+    count = int(actions.n)
+    weight, bias = weight.reshape(-1, count, weight.shape[1]), bias.reshape(-1, count)
+    return Network([extractor], [], [*layers, Layer(weight.mean(0), bias.mean(0))], [])
+
+
+def _count_features(extractor: Extractor, observations: _Boxes) -> int:
+    return sum(
+        len(layers[-1].bias) if layers else math.prod(observations[key].shape)
+        for key, layers in extractor.items()
+    )
+
+
+def _model(path: Path, data: Mapping[str, Any], package: str, weights: _Weights) -> Model:
+    options = data.get("policy_kwargs") or {}
+    activation = _activation(
+        options.get("activation_fn"), "Tanh" if package == "common" else "ReLU"
+    )
+    observations = read_observations(data["observation_space"])
+    actions = read_actions(data["action_space"])
+    if package == "common":
+        network = _read_actor_critic(weights, data, observations, actions)
+    elif package in ("dqn", "qrdqn"):
+        name = "q_net" if package == "dqn" else "quantile_net"
+        network = _read_q_network(weights, name, observations, actions)
+    else:
+        network = _read_actor(weights, data, observations, actions)
+    if left := [name for name in weights.left if not _OF_LEARNING.match(name)]:
+        raise InputError(f"it has a custom network, with the weight '{min(left)[:100]}'")
     if not 0 <= (gamma := float(data["gamma"])) <= 1:
         raise ValueError("its gamma is not between 0 and 1")
-    return Model(observations, actions, *layers, log_std, activation, *scaling, gamma)
-
-
-def is_zip(path: Path) -> bool:
-    """Go by its name too, so that a damaged one is reported as what it was meant to be."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"PK\x03\x04" or path.suffix.lower() == ".zip"
-
-
-def read_archive(path: Path) -> tuple[dict[str, Any], bytes]:
-    """Return the model's attributes, and the file of its weights."""
-    with path.open("rb") as file, _open_zip(file) as archive:
-        if (folder := _folder_of(archive, "policy.pth")) is None:
-            if _folder_of(archive, "parameter_list") is not None:
-                raise InputError("it is from Stable Baselines 2, for TensorFlow")
-            raise InputError("it has no policy.pth, and so is not from Stable-Baselines3")
-        data = json.loads(_read_member(archive, folder + "data", LARGEST_DATA))
-        return items_of(data), _read_member(archive, folder + "policy.pth", LARGEST_WEIGHTS)
-
-
-def read_weights(content: bytes) -> dict[str, Floats]:
-    """Return read-only arrays by name, from what `torch.save` made of a state dict."""
-    if content.startswith(b"\x80"):
-        raise InputError("its weights are in the format of PyTorch before 1.6. Save it again")
-    with _open_zip(io.BytesIO(content)) as archive:
-        if sum(each.file_size for each in archive.infolist()) > LARGEST_WEIGHTS:
-            raise InputError(f"its weights unpack to over {LARGEST_WEIGHTS >> 20} MB")
-        folder = _folder_of(archive, "data.pkl") or ""
-
-        @cache
-        def member(name: str) -> bytes:
-            return _read_member(archive, folder + name, LARGEST_WEIGHTS)
-
-        is_big_endian = folder + "byteorder" in archive.namelist() and member("byteorder") == b"big"
-        weights, numbers = {}, 0
-        for name, tensor in items_of(read_pickle(member("data.pkl"))).items():
-            if getattr(tensor, "name", None) != "_rebuild_tensor_v2":
-                raise ValueError(f"the weight '{name}' is not a tensor")
-            (_, kind, key, *_), offset, shape, strides = tensor.arguments[:4]
-            if not isinstance(kind, str) or not _are_counts(offset, *shape, *strides):
-                raise ValueError(f"the weight '{name}' has no valid layout")
-            if (numbers := numbers + math.prod(shape[:64])) > _SHARERS * LARGEST_WEIGHTS // 4:
-                raise InputError(f"its weights unpack to over {LARGEST_WEIGHTS >> 20} MB")
-            # Batch norm counts in integers, and only a custom network has it, which is named later.
-            dtype = np.dtype("<>"[is_big_endian] + _STORAGES.get(kind, "i8"))
-            steps = [stride * dtype.itemsize for stride in strides]
-            stored = member("data/" + key)
-            if math.prod(shape) * dtype.itemsize > len(stored):
-                raise ValueError(f"the weight '{name}' is larger than its data")
-            weights[str(name)] = np.ndarray(shape, dtype, stored, offset * dtype.itemsize, steps)
-    return weights
-
-
-def _are_counts(*values: Any) -> bool:
-    return all(isinstance(value, int) and 0 <= value < 2**32 for value in values)
-
-
-def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
-    """Python parses the whole listing first, which for millions of members takes minutes."""
-    file.seek(max(file.seek(0, io.SEEK_END) - 2**16 - 22, 0))
-    _, found, end_record = file.read().rpartition(b"PK\x05\x06")
-    if not found:
-        raise ValueError("it is cut short, or not a zip")
-    if int.from_bytes(end_record[8:12], "little") > _LARGEST_LISTING:
-        raise InputError("it has thousands of members, and a model has a few")
-    return zipfile.ZipFile(file)
-
-
-def _folder_of(archive: zipfile.ZipFile, member: str) -> str | None:
-    """A model that was unpacked and zipped again lies in a folder."""
-    names = [name for name in archive.namelist() if name.rpartition("/")[2] == member]
-    if len(names) > 1:
-        raise InputError(f"it holds {len(names)} models. Zip one at a time")
-    return names[0].removesuffix(member) if names else None
-
-
-def _read_member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
-    try:
-        entry = archive.getinfo(name)
-    except KeyError:
-        raise ValueError(f"'{name}' is missing") from None
-    if entry.file_size > limit:
-        raise InputError(f"its '{name}' unpacks to over {limit >> 20} MB")
-    if entry.flag_bits & 1:
-        raise InputError("it is protected by a password")
-    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        # Python unpacks the other methods without a bound.
-        raise InputError(f"its '{name}' is compressed by another method than deflate")
-    with archive.open(entry) as file:
-        return file.read(entry.file_size)
+    wrappers = read_wrappers(path)
+    return Model(
+        observations=observations,
+        choices=read_choices(data["observation_space"]),
+        actions=actions,
+        network=network,
+        activation=activation,
+        divides_images=bool(options.get("normalize_images", True)),
+        normalisation=read_normalisation(path, data, observations, wrappers.normalises),
+        wrappers=wrappers,
+        gamma=gamma,
+    )

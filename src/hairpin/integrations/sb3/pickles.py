@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -48,7 +48,7 @@ class Call:
         return self.target.rpartition(".")[2] if isinstance(self.target, str) else "object"
 
 
-def read_pickle(content: bytes) -> Any:
+def read_pickle(content: bytes | IO[bytes]) -> Any:
     """Globals become dotted names, sets lists, and objects `Call`s. Flaws raise ValueError."""
     interpreter, instructions = _Interpreter(), _instructions(content, _MOST_OPCODES + 1)
     if len(instructions) > _MOST_OPCODES:
@@ -98,7 +98,7 @@ def array_of(pickled: Call) -> Array:
     return values.reshape(shape, order="F" if order == "F" else "C")
 
 
-def _instructions(content: bytes, most: int) -> list[tuple[str, Any]]:
+def _instructions(content: bytes | IO[bytes], most: int) -> list[tuple[str, Any]]:
     try:
         with warnings.catch_warnings(action="ignore"):  # of bad escapes in garbled text
             found = islice(pickletools.genops(content), most)
@@ -190,13 +190,30 @@ def read_observations(entry: Mapping[str, Any]) -> dict[str | None, spaces.Box]:
 
     Choices are one-hot, as both SB3 and Hairpin give them to a network.
     """
+    return {key: _observation(part) for key, part in _read_parts(entry).items()}
+
+
+def read_choices(entry: Mapping[str, Any]) -> dict[str | None, Array]:
+    """Give the numbers of choices [k] of each Discrete or MultiDiscrete observation."""
+    names = {"Discrete": "n", "MultiDiscrete": "nvec"}
+    parts = {key: x for key, x in _read_parts(entry).items() if x.name in names}
+    return {key: _counts(items_of(x.state)[names[x.name]]).ravel() for key, x in parts.items()}
+
+
+def read_bounds(entry: Mapping[str, Any]) -> dict[str | None, tuple[Array, Array]]:
+    """Give the low and the high of each observation that is a Box."""
+    states = {key: items_of(x.state) for key, x in _read_parts(entry).items() if x.name == "Box"}
+    return {key: (array_of(x["low"]), array_of(x["high"])) for key, x in states.items()}
+
+
+def _read_parts(entry: Mapping[str, Any]) -> dict[str | None, Call]:
     space = _read_space(entry)
     if space.name != "Dict":
-        return {None: _observation(space)}
+        return {None: space}
     parts = items_of(items_of(space.state)["spaces"])
     if not 0 < len(parts) <= _MOST_KEYS:
         raise InputError(f"it has {len(parts)} observations, not from 1 to {_MOST_KEYS}")
-    return {str(key): _observation(part) for key, part in parts.items()}
+    return {str(key): part for key, part in parts.items()}
 
 
 def _observation(space: Call) -> spaces.Box:

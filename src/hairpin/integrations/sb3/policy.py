@@ -1,47 +1,56 @@
-"""An SB3 model as a policy, with an ordinary ActorCritic that computes the same function."""
+"""An SB3 model as a policy, which finds what it observes among what it is given."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
 
 from hairpin.arrays import Array, Floats, Ints
-from hairpin.config.base import validate
 from hairpin.config.loading import apply_overrides
-from hairpin.config.network import Convention, NetworkSettings
+from hairpin.config.network import Convention
 from hairpin.config.schema import Config
 from hairpin.envs.contract import SINGLE_KEY, Environment
 from hairpin.errors import InputError
-from hairpin.integrations.sb3.model import NATURE_CNN, Layer, Model, map_shape, read_model
+from hairpin.integrations.sb3.convert import action_signs, convert_model, own_actions
+from hairpin.integrations.sb3.model import Model, read_model
+from hairpin.integrations.sb3.zoo import CONFIG
 from hairpin.policy.base import Decision
-from hairpin.policy.distributions import Gaussian
-from hairpin.policy.encoders import Encoder, FixedStandardiser, ImageEncoder, has_channels_last
 from hairpin.policy.network import ActorCritic, narrow_space
 from hairpin.policy.neural import HISTORY, NetworkPolicy
+from hairpin.policy.stacking import Stacking
 
 _Key = TypeVar("_Key", bound=str | None)
 
 
 class SB3Policy(NetworkPolicy):
-    """A zip has no name for its observation and no setup, so `bind` fits the network to one."""
+    """A zip has no name for its observation and no setup, so `bind` fits the network to one.
+
+    It stacks frames and history as its wrappers did, unless it is given them stacked already.
+    """
 
     is_imported = True
 
     def __init__(self, name: str, model: Model, convention: Convention | None) -> None:
         """Without a `convention`, actions are the model's own until a setup gives it one."""
         self.name, self.model, self.convention = name, model, convention
-        self.discount = model.gamma
+        self.discount, self.can_sample = model.gamma, model.network.has_distribution
+        self.has_values, self.lacking = bool(model.network.critic), model.wrappers.lacking
         if convention == "donkey":
-            self.evaluation_notes = (f"{name} was taken to steer by --convention donkey.",)
-        boxes = {key: _channels_last(box) for key, box in model.observations.items()}
+            self.evaluation_notes += (f"{name} was taken to steer by --convention donkey.",)
+        if model.normalisation.may_be_missing:
+            note = "has no vecnormalize.pkl beside it, and was taken to have learnt without one"
+            self.evaluation_notes += (f"{name} {note}.",)
+        self.wrapped = {key: _channels_last(box) for key, box in model.observations.items()}
+        self.unwrapped = self._unwrap() if model.wrappers.stacks else {}
+        boxes = self.unwrapped or self.wrapped
         origins = {_usual_key(box) if key is None else key: key for key, box in boxes.items()}
-        observed = spaces.Dict({key: boxes[origin] for key, origin in origins.items()})
-        super().__init__(self._convert(observed, origins, None))
+        self._build(
+            {key: boxes[x] for key, x in origins.items()}, origins, None, bool(self.unwrapped)
+        )
 
     def adapt_to(self, config: Config) -> tuple["SB3Policy", Config]:
         """The world may be another policy's, whose sensor a zip need not share."""
@@ -53,28 +62,120 @@ class SB3Policy(NetworkPolicy):
         return policy, config
 
     def bind(self, env: Environment) -> None:
-        given = env.observation_space
+        # An environment that is named as `module:Name` is the user's own, and may wrap itself.
+        if ":" not in (getattr(getattr(env, "settings", None), "id", None) or ""):
+            self.check_complete()
+        given, actions = env.observation_space, env.action_space
         shapes = {key: box.shape or () for key, box in given.items()}
-        origins = self._match(self.model.observations, shapes, "the environment")
-        observed, actions = spaces.Dict({key: given[key] for key in origins}), env.action_space
+        stacks = bool(self.unwrapped) and not self._fits(self.wrapped, shapes)
+        wanted = self.unwrapped if stacks else self.model.observations
+        origins = self._match(wanted, shapes, "the environment")
+        observed = {key: given[key] for key in origins}
         self._check_actions(actions)
         clipped = narrow_space(actions, self.network.settings.action_bounds)
-        if (observed, clipped) != (self.observation_space, self.action_space):
-            super().__init__(self._convert(observed, origins, actions).to(self.network.device))
+        if (spaces.Dict(observed), clipped) != (self.observation_space, self.action_space):
+            self._build(observed, origins, actions, stacks)
         super().bind(env)
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        shapes = {key: np.shape(rows)[1:] for key, rows in obs.items()}
-        wanted, named = dict(self.observation_space.spaces), {}
-        if self.history_size and HISTORY not in obs:
-            del wanted[HISTORY]  # the policy remembers its own
+        obs = {key: self._one_hot(key, np.asarray(rows)) for key, rows in obs.items()}
+        shapes = {key: rows.shape[1:] for key, rows in obs.items()}
+        wanted, no_memory = dict(self.network.observation_space.spaces), state[:, :0]
+        if self.stacking is None:
+            if self.history_size and HISTORY not in obs:
+                del wanted[HISTORY]  # the policy remembers its own
+            decision = super().forward(self._arrange(wanted, obs), state)
+        elif self._fits(wanted, shapes):
+            decision = replace(self._decide(self._arrange(wanted, obs), no_memory), state=state)
+        else:
+            given = self._arrange({key: self.unwrapped[x] for key, x in self.origins.items()}, obs)
+            tensors = {key: torch.tensor(rows.copy()) for key, rows in given.items()}
+            stacked, kept = self.stacking.observe(tensors, torch.tensor(state))
+            rows = {key: x.numpy().astype(wanted[key].dtype) for key, x in stacked.items()}
+            decision = self._decide(rows, no_memory)
+            memory = self.stacking.remember(kept, torch.from_numpy(decision.action))
+            decision = replace(decision, state=memory.numpy())
+        if not self.can_sample:
+            decision = replace(decision, distribution={})
+        return decision if self.has_values else replace(decision, value=None)
+
+    def sample_actions(self, decision: Decision, agents: Ints, rng: np.random.Generator) -> Array:
+        if self.can_sample:
+            return super().sample_actions(decision, agents, rng)
+        return np.asarray(decision.action[agents])
+
+    def _unwrap(self) -> dict[str | None, spaces.Box]:
+        wrappers, actions = self.model.wrappers, self.model.actions
+        is_flat = isinstance(actions, spaces.Box) and len(actions.shape) == 1
+        try:
+            if wrappers.horizon and not (is_flat and wrappers.history_key in self.wrapped):
+                raise InputError(f"the history in {wrappers.file} does not fit its spaces")
+            size = spaces.flatdim(actions)
+            return {key: wrappers.unwrap(key, box, size) for key, box in self.wrapped.items()}
+        except InputError as error:
+            raise InputError(f"Cannot import {self.name}: {error}.") from error
+
+    def _build(
+        self,
+        observed: Mapping[str, spaces.Space[Any]],
+        origins: Mapping[str, str | None],
+        actions: spaces.Space[Any] | None,
+        stacks: bool,
+    ) -> None:
+        """Make the network for what is `observed`, which `origins` names as the model does."""
+        boxes = {key: self.wrapped[x] for key, x in origins.items()} if stacks else observed
+        network = self._convert(spaces.Dict(dict(boxes)), origins, actions)
+        super().__init__(network.to(self.network.device) if actions is not None else network)
+        self.origins, self.stacking = origins, None
+        if not stacks:
+            return
+        wrappers, history, means = self.model.wrappers, None, {}
+        if wrappers.horizon:
+            signs = torch.from_numpy(action_signs(self.model, self.convention == "donkey"))
+            key = next(key for key, origin in origins.items() if origin == wrappers.history_key)
+            history = key, wrappers.horizon, signs
+        if wrappers.stacks_normalised:
+            encoder: Any = network.encoder
+            means = {
+                k: x.mean.cpu() for k, x in zip(encoder.fixed_keys, encoder.fixed, strict=True)
+            }
+        self.stacking = Stacking(network.observation_space, wrappers.frames, means, history)
+        self.observation_space = spaces.Dict(dict(observed))
+        self.state_size, self.history_size = self.stacking.size, 0
+
+    def _one_hot(self, key: str, rows: Array) -> Array:
+        """Take a discrete observation as numbers too, as `model.predict` does."""
+        choices = self.model.choices
+        counts = choices.get(None, choices.get(key))
+        if counts is None or rows.size != len(rows) * len(counts) or len(counts) == counts.sum():
+            return rows
+        numbers = rows.reshape(len(rows), -1)
+        if not ((numbers >= 0) & (numbers < counts) & (numbers % 1 == 0)).all():
+            raise InputError(f"{self.name} observes choices among {counts.tolist()}, from 0.")
+        encoded = np.zeros((len(rows), counts.sum()), np.float32)
+        np.put_along_axis(encoded, numbers.astype(int) + counts.cumsum() - counts, 1, axis=1)
+        return encoded
+
+    def _arrange(
+        self, wanted: Mapping[str, spaces.Space[Any]], obs: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """Give the observations the names of `wanted`, and images their channels where it has."""
+        named, shapes = {}, {key: rows.shape[1:] for key, rows in obs.items()}
         for key, own in self._match(wanted, shapes, "the batch").items():
-            rows, shape = np.asarray(obs[key]), self.observation_space[own].shape
+            rows, shape = obs[key], wanted[own].shape
             if rows.shape[1:] != shape:
                 last = np.moveaxis(rows, 1, 3)
                 rows = last if last.shape[1:] == shape else np.moveaxis(rows, 3, 1)
             named[own] = rows
-        return super().forward(named, state)
+        return named
+
+    def _fits(
+        self, wanted: Mapping[_Key, spaces.Space[Any]], shapes: Mapping[str, tuple[int, ...]]
+    ) -> bool:
+        try:
+            return bool(self._match(wanted, shapes, ""))
+        except InputError:
+            return False
 
     def _convert(
         self,
@@ -121,8 +222,10 @@ class SB3Policy(NetworkPolicy):
                 label = "one array" if None in self.model.observations else f"'{own}'"
                 listed = ", ".join(f"'{key}' {shape}" for key, shape in shapes.items())
                 shape = _channels_last(box).shape
+                hint = f" If it learnt on stacked frames, say so in a {CONFIG} beside it."
                 raise InputError(
                     f"{self.name} observes {label} {shape}, but {source} has {listed}."
+                    + hint * any(_is_stack_of(shape or (), x) for x in shapes.values())
                 )
             found[fitting[0]] = own
         return found
@@ -145,6 +248,11 @@ def _is_image(box: spaces.Space[Any]) -> bool:
     return box.dtype == np.uint8 and len(box.shape or ()) == 3
 
 
+def _is_stack_of(stack: tuple[int, ...], frame: tuple[int, ...]) -> bool:
+    is_alike = len(stack) == len(frame) > 0 and stack[:-1] == frame[:-1]
+    return is_alike and stack[-1] > frame[-1] > 0 and stack[-1] % frame[-1] == 0
+
+
 def _layouts(box: spaces.Space[Any]) -> set[tuple[int, ...]]:
     """SB3 records an image with its channels first, wherever the environment had them."""
     last = _channels_last(box).shape or ()
@@ -161,141 +269,3 @@ def _channels_last(box: spaces.Space[Any]) -> spaces.Space[Any]:
 
 def _usual_key(box: spaces.Space[Any]) -> str:
     return "camera" if _is_image(box) and (box.shape or ())[2] == 3 else SINGLE_KEY
-
-
-def convert_model(
-    model: Model,
-    observed: spaces.Dict,
-    origins: Mapping[str, str | None],
-    actions: spaces.Space[Any],
-    mirrored: bool,
-) -> ActorCritic:
-    """`origins` has the model's own key for each that is `observed`.
-
-    Actions are clipped to both the model's bounds and those of `actions`. If `mirrored`, the first
-    of them changes sign.
-    """
-    settings = _network_settings(model, origins, mirrored)
-    with torch.random.fork_rng(devices=[]):  # loading should not disturb the caller's numbers
-        network = ActorCritic(observed, actions, settings)
-    encoder = network.encoder
-    assert isinstance(encoder, Encoder)
-    for index, (key, part) in enumerate(zip(encoder.keys, encoder.parts, strict=True)):
-        if isinstance(part, ImageEncoder):
-            _fill_image_encoder(part, model, index // len(observed), origins[key])
-    for key, fixed in zip(encoder.fixed_keys, encoder.fixed, strict=True):
-        assert isinstance(fixed, FixedStandardiser)
-        _fill_standardiser(fixed, model, origins[key])
-    _copy(network.value_scale, np.array(model.normalisation.reward_scale))
-
-    trunk, actor, critic = list(model.trunk), list(model.actor), list(model.critic)
-    order = _feature_order(model, observed, origins)
-    for layers in [trunk] if trunk else [actor, critic]:
-        layers[0] = Layer(layers[0].weight[:, order], layers[0].bias)
-    if isinstance(gaussian := network.distribution, Gaussian) and model.log_std is not None:
-        # SB3's outputs are the actions themselves, and ours are -1 and 1 at the bounds.
-        middle, reach = gaussian.middle.ravel(), gaussian.reach.ravel()
-        reach, signs = np.where(reach > 0, reach, 1), np.ones(gaussian.size)
-        signs[0] = -1 if mirrored else 1
-        weight, bias = actor[-1]
-        actor[-1] = Layer(weight * (signs / reach)[:, None], (signs * bias - middle) / reach)
-        _copy(gaussian.log_std, model.log_std - np.log(reach))
-    _fill([*network.trunk, *network.actor, *network.critic], [*trunk, *actor, *critic])
-    return network
-
-
-def own_actions(model: Model, mirrored: bool) -> spaces.Space[Any]:
-    space = model.actions
-    if not mirrored:
-        return space
-    if not isinstance(space, spaces.Box):
-        raise InputError("its actions are discrete, and --convention donkey needs steering")
-    low, high = space.low.copy(), space.high.copy()
-    low.flat[0], high.flat[0] = 0 - space.high.flat[0], 0 - space.low.flat[0]
-    return spaces.Box(low, high, dtype=low.dtype.type)
-
-
-def _network_settings(
-    model: Model, origins: Mapping[str, str | None], mirrored: bool
-) -> NetworkSettings:
-    widths = {
-        len(layers[-1].bias) if layers else 0
-        for key, layers in model.extractors[0].items()
-        if len(model.observations[key].shape) == 3
-    }
-    if len(widths) > 1:
-        raise InputError("it treats its observations of three dimensions in different ways")
-    features, space = max(widths, default=0), own_actions(model, mirrored)
-    bounds, normalised = None, model.normalisation.observations
-    if isinstance(space, spaces.Box):
-        bounds = np.column_stack([space.low.ravel(), space.high.ravel()]).tolist()
-    values = {
-        "observes": sorted(origins),
-        "action_bounds": bounds,
-        "convolutions": NATURE_CNN if features else (),
-        "image_features": features,
-        "sets": (),
-        "normalise": False,
-        "fixed_statistics": [x for x in sorted(origins) if origins[x] in normalised],
-        "separate_encoders": len(model.extractors) > 1,
-        "trunk": [len(layer.bias) for layer in model.trunk],
-        "heads": [len(layer.bias) for layer in model.actor[:-1]],
-        "critic_head": [len(layer.bias) for layer in model.critic[:-1]],
-        "activation": model.activation,
-    }
-    return validate(NetworkSettings, values)
-
-
-def _fill_image_encoder(part: ImageEncoder, model: Model, owner: int, key: str | None) -> None:
-    box, layers = model.observations[key], list(model.extractors[owner][key])
-    is_image = box.dtype == np.uint8 and box.low.max() == 0 and box.high.min() == 255
-    part.scale.fill_(1 / 255 if is_image and model.divides_images else 1)
-    if layers:
-        order = _positions(map_shape(box.shape)).transpose(1, 2, 0).ravel()
-        layers[-1] = Layer(layers[-1].weight[:, order], layers[-1].bias)
-        _fill([*part.convolutions, *part.dense], layers)
-
-
-def _fill_standardiser(part: FixedStandardiser, model: Model, key: str | None) -> None:
-    statistics = model.normalisation.observations[key]
-    for buffer, values in zip((part.mean, part.deviation), statistics, strict=True):
-        _copy(buffer, values if values.shape == buffer.shape else values.transpose(1, 2, 0))
-    part.limit.fill_(model.normalisation.clip)
-
-
-def _feature_order(model: Model, observed: spaces.Dict, origins: Mapping[str, str | None]) -> Ints:
-    """Find where each of our encoder's features lies among those of SB3's extractor."""
-    blocks, start = {}, 0
-    for origin, layers in model.extractors[0].items():
-        shape = layers[-1].bias.shape if layers else model.observations[origin].shape
-        blocks[origin] = start + _positions(shape)
-        start += math.prod(shape)
-    order = []
-    for key in sorted(observed):
-        block, shape = blocks[origins[key]], observed[key].shape or ()
-        if block.ndim == 3:
-            block = block if block.shape == shape else block.transpose(1, 2, 0)
-            block = block if has_channels_last(shape) else block.transpose(1, 2, 0)
-        order.append(block.ravel())
-    return np.concatenate(order)
-
-
-def _positions(shape: tuple[int, ...]) -> Ints:
-    return np.arange(math.prod(shape)).reshape(shape)
-
-
-def _fill(modules: Iterable[nn.Module], layers: Iterable[Layer]) -> None:
-    weighted = [each for each in modules if isinstance(each, nn.Linear | nn.Conv2d)]
-    for module, layer in zip(weighted, layers, strict=True):
-        assert module.bias is not None
-        _copy(module.weight, layer.weight)
-        _copy(module.bias, layer.bias)
-
-
-@torch.no_grad()
-def _copy(parameter: Tensor, values: Floats) -> None:
-    if parameter.shape != values.shape:
-        raise InputError("one of its images has more channels than columns")
-    parameter.copy_(torch.from_numpy(values.astype(np.float32)))
-    if not parameter.isfinite().all():
-        raise InputError("its weights, bounds or statistics are too large for float32")

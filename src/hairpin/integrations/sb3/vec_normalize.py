@@ -19,6 +19,7 @@ from hairpin.integrations.sb3.pickles import (
     array_of,
     cause_of,
     items_of,
+    read_bounds,
     read_pickle,
 )
 
@@ -26,6 +27,7 @@ logger = logging.getLogger("hairpin")
 
 _NAMES = "vecnormalize.pkl", "vec_normalize.pkl"  # RL Zoo's, and that on Hugging Face's hub
 _LARGEST_FILE = 256 * 2**20  # bytes
+_SLACK = 0.1  # of its range, by which an environment may itself overstep a bound
 _Boxes = Mapping[str | None, spaces.Box]
 
 
@@ -44,22 +46,33 @@ class Normalisation:
     """A normalised observation lies within this many deviations of the mean."""
     reward_scale: float = 1.0
     """Rewards were divided by this, and so are the critic's values."""
+    may_be_missing: bool = False
+    """No statistics were found, and nothing shows whether the model learnt with any."""
 
 
-def read_normalisation(path: Path, data: Mapping[str, Any], boxes: _Boxes) -> Normalisation:
-    """Find and read the file that belongs to the zip at `path`, whose attributes are `data`."""
-    # SB3 keeps this only when it learns under VecNormalize.
-    originals = _stored_arrays(data.get("_last_original_obs"))
-    if not originals and data.get("num_timesteps"):
+def read_normalisation(
+    path: Path, data: Mapping[str, Any], boxes: _Boxes, is_used: bool | None
+) -> Normalisation:
+    """Find and read the file that belongs to the zip at `path`, whose attributes are `data`.
+
+    `is_used` is what RL Zoo's config says of `VecNormalize`, if there is one.
+    """
+    originals, last = (_stored_arrays(data.get(x)) for x in ("_last_original_obs", "_last_obs"))
+    # An on-policy algorithm keeps originals only under VecNormalize. The others always do.
+    is_off_policy = "buffer_size" in data
+    if (not originals and data.get("num_timesteps")) or (is_off_policy and is_used is False):
         return Normalisation()
+    # A zip does not record `norm_obs`, but whole numbers have not been through it.
+    has_floats = any(np.dtype(each.dtype).kind == "f" for each in (last or boxes).values())
+    is_certain = is_used or (_leaves_bounds(last, data) if is_off_policy else bool(originals))
     if (file := _find_file(path)) is None:
-        if originals and _may_be_normalised(data, boxes):
+        if is_certain and has_floats:
             raise InputError(
                 "it was trained under VecNormalize, whose statistics are not in the zip. Put the "
                 f"file that VecNormalize.save wrote beside it, as {path.stem}/{_NAMES[0]} or "
                 f"{_NAMES[0]}"
             )
-        return Normalisation()
+        return Normalisation(may_be_missing=is_off_policy and has_floats)
     try:
         normalisation = _read_file(file, boxes, originals)
     except InputError as error:
@@ -93,10 +106,15 @@ def _places(path: Path) -> Iterator[list[Path]]:
         yield sorted(folder.glob(f"*/{_NAMES[0]}"))
 
 
-def _may_be_normalised(data: Mapping[str, Any], boxes: _Boxes) -> bool:
-    """A zip does not record `norm_obs`, but whole numbers have not been through it."""
-    last = _stored_arrays(data.get("_last_obs")) or boxes
-    return any(np.dtype(each.dtype).kind == "f" for each in last.values())
+def _leaves_bounds(last: Mapping[str | None, Array], data: Mapping[str, Any]) -> bool:
+    """Say whether the last observation lies well outside its space, as a normalised one may."""
+    for key, (low, high) in read_bounds(data["observation_space"]).items():
+        if key in last and last[key].shape[1:] == low.shape:
+            slack = _SLACK * (high.astype(float) - low)
+            slack = np.where(np.isfinite(slack), slack, 0)
+            if ((last[key] < low - slack) | (last[key] > high + slack)).any():
+                return True
+    return False
 
 
 def _stored_arrays(entry: Mapping[str, Any] | None) -> dict[str | None, Array]:

@@ -94,8 +94,13 @@ def with_search(policy: Policy, simulations: int | None = None, **settings: Any)
     config = apply_overrides(policy.setup or Config(steps=1), {"search": settings, **learnt})
     if not config.search.simulations:
         return policy
-    if not isinstance(policy, NetworkPolicy) or config.algorithm not in _LEARN_VALUES:
+    if (
+        not (isinstance(policy, NetworkPolicy) and policy.has_values)
+        or config.algorithm not in _LEARN_VALUES
+    ):
         raise InputError(f"Search needs a trained value head, and {policy.name} has none.")
+    if not policy.can_sample or policy.stacking:
+        raise InputError(f"Search cannot use {policy.name}, which has gSDE or stacks observations.")
     in_simulator = policy.setup and config.env.capabilities.takes_maps
     ticks = config.for_training().sim.action_repeat if in_simulator else None
     return SearchPolicy(policy, search_settings(config), ticks)
