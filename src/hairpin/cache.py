@@ -13,7 +13,8 @@ import stat
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,7 @@ from hairpin.files import replacing
 logger = logging.getLogger("hairpin")
 
 _STALE_SECONDS = 30 * 24 * 3600
+_MOST_WAIT_SECONDS = 90
 _CHECKSUM_BYTES = 4
 # A cache folder that cannot be used is replaced by one that lasts as long as this process.
 _temporary: dict[Path, tempfile.TemporaryDirectory[str]] = {}
@@ -78,18 +80,42 @@ class Cache:
         except OSError as error:
             raise HairpinError(f"There is nowhere to keep the cache: {error}") from error
 
+    @contextmanager
+    def lock(self, key: str, on_wait: Callable[[], None]) -> Iterator[None]:
+        """Wait until no other process is making an entry that is still missing.
+
+        This only saves work. So it goes on without the lock where there can be none, and after a
+        time in which the other process must have been suspended.
+        """
+        path, deadline = self._path(cache_folder(), key), time.monotonic() + _MOST_WAIT_SECONDS
+        with ExitStack() as stack:
+            with suppress(OSError, NotImplementedError):
+                while not path.exists() and time.monotonic() < deadline:
+                    import filelock
+
+                    _make_folder(path.parent)
+                    with suppress(filelock.Timeout):
+                        stack.enter_context(filelock.FileLock(path.with_suffix(".lock"), 0.2))
+                        break
+                    on_wait()
+            yield
+
     def _path(self, root: Path, key: str) -> Path:
         name = hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
         return root / self.kind / self.version / name
 
     def _write_under(self, root: Path, key: str, content: bytes) -> None:
         path = self._path(root, key)
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _delete_stale_versions(path.parent.parent)
+        _make_folder(path.parent)
         with replacing(path, durable=False) as partial:
             partial.touch(0o644)  # The umask might let others write.
             partial.write_bytes(_checksum(key, content) + content)
+
+
+def _make_folder(version: Path) -> None:
+    if not version.is_dir():
+        version.mkdir(parents=True, exist_ok=True)
+        _delete_stale_versions(version.parent)
 
 
 def _checksum(key: str, content: bytes) -> bytes:

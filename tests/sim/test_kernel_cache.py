@@ -111,7 +111,7 @@ def test_code_for_other_tools_or_processors_is_not_used(afresh, monkeypatch, own
 )
 def test_a_damaged_entry_is_compiled_again(afresh, folder, damage):
     is_cached(afresh())
-    (entry,) = (path for path in (folder / "cache").rglob("*") if path.is_file())
+    (entry,) = (path for path in (folder / "cache").glob("*/*/*") if path.suffix != ".lock")
     entry.write_bytes(damage(entry.read_bytes()))
     assert [is_cached(afresh()), is_cached(afresh())] == [False, True]
 
@@ -124,7 +124,7 @@ def test_an_entry_that_others_can_write_is_not_loaded(afresh, folder, caplog, ex
         assert [is_cached(afresh()), is_cached(afresh())] == [False, True]
     finally:
         os.umask(umask)
-    (entry,) = (path for path in (folder / "cache").rglob("*") if path.is_file())
+    (entry,) = (path for path in (folder / "cache").glob("*/*/*") if path.suffix != ".lock")
     if isinstance(exposure, int):
         entry.chmod(exposure)
     elif os.geteuid() == 0:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hairpin.arrays import Array, Floats, Ints
+from hairpin.maps.polylines import find_corners
 
 
 def stations(points: Floats) -> Floats:
@@ -65,22 +66,5 @@ def project_on_line(point: Floats, line: Floats) -> tuple[float, float]:
 
 
 def simplify(points: Floats, tolerance: float) -> Ints:
-    """Return the indices of points to keep so that no other is over `tolerance` from the result.
-
-    This is Douglas-Peucker, which here splits all stretches of one depth at once. Points may have
-    any dimension.
-    """
-    keep = np.zeros(len(points), dtype=bool)
-    keep[[0, -1]] = True
-    while True:
-        kept = np.flatnonzero(keep)
-        stretch = np.minimum(np.cumsum(keep) - 1, len(kept) - 2)
-        start = points[kept[stretch]]
-        chord, offset = points[kept[stretch + 1]] - start, points - start
-        share = (offset * chord).sum(axis=1) / np.maximum((chord * chord).sum(axis=1), 1e-12)
-        error = np.linalg.norm(offset - share.clip(0, 1)[:, None] * chord, axis=1)
-        worst = np.maximum.reduceat(error, kept[:-1])[stretch]
-        split = (error == worst) & (error > tolerance) & ~keep
-        if not split.any():
-            return kept
-        keep |= split
+    """Return the indices of points to keep so that no other is over `tolerance` from the result."""
+    return np.flatnonzero(find_corners(points, np.array([len(points)]), tolerance))

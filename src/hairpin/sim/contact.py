@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from hairpin.arrays import Floats, Ints
-from hairpin.maps.geometry import simplify
+from hairpin.maps.polylines import find_corners, owners_of
 from hairpin.maps.scene import Edge, EdgeKind, Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.map_tables import Layer, cell_at, members_of, origin_of, project
@@ -30,26 +30,28 @@ Pose = tuple[float, float, float, float]  # x, y, and the cosine and sine of the
 def build_obstacles(scene: Scene, tolerance: float = TOLERANCE) -> Records:
     """Return the segments of cones' bases, barriers, and road edges but a track's painted ones."""
     origin = origin_of(scene)
-    parts = [np.empty(0, SEGMENT)]
-    for edge in scene.edges:
-        barrier = edge.kind == EdgeKind.BARRIER
-        if barrier or not scene.is_track:
-            kept = _corners(edge, tolerance)
-            kind = HIT_BARRIER if barrier else HIT_EDGE
-            parts.append(segments(edge.points[kept] - origin, edge.elevation[kept], kind))
+    edges = tuple(x for x in scene.edges if x.kind == EdgeKind.BARRIER or not scene.is_track)
+    parts = [_edge_segments(edges, tuple(origin), tolerance) if edges else np.empty(0, SEGMENT)]
     for cone in scene.cones:
         base = np.array([cone.x, cone.y]) - origin + cone.radius * _CONE_BASE
         parts.append(segments(base, np.zeros(5), HIT_CONE))
     return np.concatenate(parts)
 
 
-@lru_cache(64)  # generated logs come in runs that share a town
-def _corners(edge: Edge, tolerance: float) -> Ints:
+@lru_cache(1)  # generated logs come in runs that share a town
+def _edge_segments(edges: tuple[Edge, ...], origin: tuple[float, ...], tolerance: float) -> Records:
+    counts = np.array([len(edge.points) for edge in edges])
+    points = np.concatenate([edge.points for edge in edges])
+    elevation = np.concatenate([edge.elevation for edge in edges])
     # Height only has to tell bridges apart, so it gets ten times the tolerance.
-    return simplify(np.column_stack([edge.points, edge.elevation / 10]), tolerance)
+    kept = find_corners(np.column_stack([points, elevation / 10]), counts, tolerance)
+    owners = owners_of(counts)[kept]
+    kinds = np.array([HIT_BARRIER if x.kind == EdgeKind.BARRIER else HIT_EDGE for x in edges])
+    rows = segments(points[kept] - origin, elevation[kept], kinds[owners[1:]])
+    return rows[owners[:-1] == owners[1:]]
 
 
-def segments(points: Floats, elevation: Floats, kind: int) -> Records:
+def segments(points: Floats, elevation: Floats, kind: int | Ints) -> Records:
     rows = np.zeros(len(points) - 1, SEGMENT)
     rows["ax"], rows["ay"], rows["az"] = *points[:-1].T, elevation[:-1]
     rows["bx"], rows["by"], rows["bz"] = *points[1:].T, elevation[1:]

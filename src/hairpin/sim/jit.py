@@ -8,7 +8,7 @@ import numpy as np
 
 from hairpin.arrays import Array
 from hairpin.config.base import Settings
-from hairpin.sim.kernel_cache import KernelCache
+from hairpin.sim.compiler import Kernel
 
 Record: TypeAlias = Any
 """Kernels get an element of a structured array by reference, with its fields as attributes."""
@@ -33,9 +33,7 @@ def kernel(function: _Function, **extra: bool) -> _Function:
     operation for each array passed between kernels.
     """
     options = {"nogil": True, "fastmath": True, "error_model": "numpy", "_nrt": False}
-    dispatcher = numba.njit(**options, no_cfunc_wrapper=True, **extra)(function)
-    dispatcher._cache = KernelCache(function)
-    return cast(_Function, dispatcher)
+    return cast(_Function, Kernel(function, options | extra))
 
 
 def record_type(**fields: Any) -> np.dtype[np.void]:

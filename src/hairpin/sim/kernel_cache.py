@@ -13,6 +13,7 @@ import pickle
 import secrets
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,10 @@ import numba
 from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from hairpin.activity import report_activity
 from hairpin.cache import Cache, hash_sources
 
 logger = logging.getLogger("hairpin")
@@ -49,16 +52,26 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._function = function.__module__, function.__qualname__, source
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        if (code := open_cache("kernels").read(self._key(signature, context))) is None:
+        if (stored := self.read(signature, context)) is None:
             announce_compiling()
+            report_compiling()
             return None
-        return CompileResult._rebuild(context, *pickle.loads(code))
+        rtsys.initialize(context)  # Loading needs none of the compiler's other slow imports.
+        return CompileResult._rebuild(context, *stored)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if not compiled.library.has_dynamic_globals:  # addresses that only this process has
-            key = self._key(signature, compiled.target_context)
-            open_cache("kernels").write(key, dumps(compiled._reduce()))
+            self.write(signature, compiled.target_context, compiled._reduce())
+
+    def read(self, signature: Any, context: Any) -> Any:
+        content = open_cache("kernels").read(self._key(signature, context))
+        return content and pickle.loads(content)
+
+    def write(self, signature: Any, context: Any, value: Any) -> None:
+        open_cache("kernels").write(self._key(signature, context), dumps(value))
+
+    def lock(self, signature: Any, context: Any) -> AbstractContextManager[None]:
+        return open_cache("kernels").lock(self._key(signature, context), report_compiling)
 
     def _key(self, signature: Any, context: Any) -> str:
         tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
@@ -69,6 +82,10 @@ class KernelCache(NullCache):  # type: ignore[misc]
 @cache
 def announce_compiling() -> None:
     logger.info(COMPILING)
+
+
+def report_compiling() -> None:
+    report_activity("compiling the simulator")
 
 
 @cache

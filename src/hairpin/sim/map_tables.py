@@ -69,7 +69,7 @@ class MapTables:
         def arrays(scene: Scene) -> list[Records]:
             rows = build(scene)
             chosen = np.arange(len(rows)) if listed is None else np.flatnonzero(listed(rows))
-            grid, counts, members = _build_grid(rows[chosen], cell, reach)
+            grid, counts, members = _build_grid(rows[chosen], cell, float(reach))
             return [rows, grid, counts, chosen[members].astype(np.int32)]
 
         recipe, types = f"{_recipe(build)} {cell} {reach}", (dtype, _GRID, np.int32, np.int32)

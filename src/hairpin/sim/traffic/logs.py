@@ -10,7 +10,7 @@ from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry, entries_of
-from hairpin.maps.scene import Log, Scene
+from hairpin.maps.scene import LaneKind, Log, Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.map_tables import load_or_build, origin_of, split_segments
 from hairpin.sim.state import VEHICLE, wrap_angle
@@ -158,7 +158,8 @@ def _count_agents(entry: Entry, settings: TrafficSettings) -> Ints:
             stop = min(max(log.valid.shape[1] - 1, 1), last + 1)
             starts = build_poses(scene, log)[:, first:stop].copy()
             logged = _count_busiest_step(build_logged_agents(scene), starts, control)
-        return [np.array([logged, scene.length > 0], np.int64)]
+        has_lanes = any(lane.kind == LaneKind.DRIVING for lane in scene.lanes)
+        return [np.array([logged, has_lanes], np.int64)]
 
     return load_or_build(entry, f"agent count {control} {first} {last}", count, [np.int64])[0]
 

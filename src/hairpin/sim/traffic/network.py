@@ -14,7 +14,14 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
-from hairpin.maps.geometry import interpolate, simplify, stations
+from hairpin.maps.geometry import stations
+from hairpin.maps.polylines import (
+    count_within,
+    find_corners,
+    interpolate_lines,
+    measure_stations,
+    owners_of,
+)
 from hairpin.maps.scene import Lane, LaneKind, Log, Route, Scene, Signal, StopSign
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Records, record_type
@@ -57,10 +64,8 @@ def build_network(scene: Scene, timed: bool = False) -> Records:
     as_logged, scene = scene, add_timed_lights(scene) if timed else scene
     origin, stops = origin_of(scene), build_stop_lines(scene)
     chains = [_lane_graph(scene.lanes, scene.signals, scene.stop_signs)]
-    if scene.log is not None:
-        for log_index in movers(scene.log):
-            chains.append(_path_nodes(scene.log, log_index, origin, stops))
-            _link(chains[-1], sum(map(len, chains[:-1])))
+    if scene.log is not None and len(moving := movers(scene.log)):
+        chains.append(_path_nodes(scene.log, moving, origin, stops, len(chains[0])))
     nodes = _set_stations(np.concatenate(chains, dtype=NODE))
     # Real junctions have so many lanes that cars spawned across them would lock each other in.
     nodes["kept_clear"] = nodes["junction"] & (scene is not as_logged)
@@ -70,11 +75,10 @@ def build_network(scene: Scene, timed: bool = False) -> Records:
 def build_route_nodes(route: Route, origin: Floats, stops: Records, first: int) -> Records:
     """Return a chain to follow its scene's `first` nodes. `before` counts from its own start."""
     points = np.column_stack([route.points - origin, route.elevation, route.half_widths])
-    nodes = _set_stations(_chain(points, *_stops_crossed(points, stops)))
+    nodes = _set_stations(_chains_across([points], stops, first)[0])
     middles = np.searchsorted(stations(route.points), nodes["before"] + nodes["length"] / 2) - 1
     nodes["limit"], nodes["junction"] = route.speed_limits[middles], route.in_junction[middles]
     nodes["kind"], nodes["log_index"] = PATH, np.iinfo(np.int32).max
-    _link(nodes, first)
     return nodes
 
 
@@ -97,23 +101,18 @@ def _lane_graph(
         return np.empty(0, NODE)
     roads = Scene("", "", lanes, signals=signals, stop_signs=signs)
     origin, stops = origin_of(roads), build_stop_lines(roads)
-    chains = [
-        _lane_nodes(lane, origin, stops, np.flatnonzero(stops["lane"] == index))
-        for index, lane in enumerate(lanes)
-    ]
     order = np.argsort([lane.kind for lane in lanes], kind="stable")
-    firsts = np.zeros(len(chains), int)
-    firsts[order] = np.cumsum([0] + [len(chains[index]) for index in order[:-1]])
-    for index, onward in enumerate(_preferred_successors(lanes, chains)):
-        _link(chains[index], firsts[index], list(firsts[onward]))
-    return _add_crossings(np.concatenate([chains[index] for index in order], dtype=NODE))
-
-
-def _link(chain: Records, first: int, onward: Sequence[int] = ()) -> None:
-    """Lead each node of a chain that starts at index `first` to the next, and the last `onward`."""
-    chain["branches"], chain["branches"][-1] = 1, len(onward)
-    chain["next"][:, 0] = first + np.arange(1, len(chain) + 1)
-    chain["next"][-1, : len(onward)] = onward
+    places, ordered = np.argsort(order), [lanes[index] for index in order]
+    crossed = places[stops["lane"]], stops["station"], np.arange(len(stops))
+    nodes, counts = _chains(*_lane_points(ordered, origin), *crossed, 0)
+    nodes["kind"], nodes["log_index"] = np.repeat([lane.kind for lane in ordered], counts), -1
+    nodes["limit"] = np.repeat([lane.speed_limit or 0 for lane in ordered], counts)
+    nodes["junction"] = np.repeat([lane.junction is not None for lane in ordered], counts)
+    firsts, lasts = (counts.cumsum() - counts)[places], counts.cumsum()[places] - 1
+    branches, following = nodes["branches"], nodes["next"]
+    for last, onward in zip(lasts, _preferred_successors(lanes, nodes[lasts]), strict=True):
+        branches[last], following[last, : len(onward)] = len(onward), firsts[onward]
+    return _add_crossings(nodes)
 
 
 def _set_stations(nodes: Records) -> Records:
@@ -137,77 +136,117 @@ def _add_crossings(nodes: Records) -> Records:
     return np.concatenate([nodes, crossings], dtype=NODE)
 
 
-def _lane_nodes(lane: Lane, origin: Floats, stops: Records, own: Ints) -> Records:
-    points = np.column_stack([lane.centre - origin, lane.elevation])
-    points = np.column_stack([points, (lane.left_width + lane.right_width) / 2])
-    points = np.vstack([points, points[:1]]) if lane.closed else points
-    nodes = _chain(points, stops["station"][own], own)
-    nodes["kind"], nodes["limit"], nodes["log_index"] = lane.kind, lane.speed_limit or 0, -1
-    nodes["junction"] = lane.junction is not None
+def _lane_points(lanes: Sequence[Lane], origin: Floats) -> tuple[Floats, Ints]:
+    """Return all lanes' points [n, 4] as `_chains` takes them. A closed one repeats its first."""
+
+    def join(name: str) -> Floats:
+        parts = ((getattr(lane, name), lane.closed) for lane in lanes)
+        return np.concatenate([np.r_[x, x[:1]] if closed else x for x, closed in parts])
+
+    half_widths = (join("left_width") + join("right_width")) / 2
+    points = np.column_stack([join("centre") - origin, join("elevation"), half_widths])
+    return points, np.array([len(lane.centre) + lane.closed for lane in lanes])
+
+
+def _path_nodes(log: Log, agents: Ints, origin: Floats, stops: Records, first: int) -> Records:
+    nodes, counts = _chains_across([_path(log, agent, origin) for agent in agents], stops, first)
+    fastest = np.linalg.norm(log.velocities[agents], axis=2).max(axis=1)
+    nodes["kind"], nodes["log_index"] = PATH, agents.repeat(counts)
+    nodes["limit"] = np.maximum(fastest, 1.0).repeat(counts)
     return nodes
 
 
-def _path_nodes(log: Log, log_index: int, origin: Floats, stops: Records) -> Records:
+def _path(log: Log, agent: int, origin: Floats) -> Floats:
     """Return a logged path without jitter, run on straight so that a point always lies ahead."""
-    logged = log.positions[log_index, log.valid[log_index]] - (*origin, log.sizes[log_index, 2] / 2)
-    kept = [logged[0].tolist()]
-    for point in logged.tolist():
-        if math.dist(point[:2], kept[-1][:2]) > _PATH_SPACING:
-            kept.append(point)
-    onward = np.subtract(kept[-1], kept[-2]) * (1, 1, 0)
-    kept.append(kept[-1] + onward / np.linalg.norm(onward) * _PATH_RUN_OUT)
-    points = np.column_stack([kept, np.full(len(kept), log.sizes[log_index, 1])])
-    nodes = _chain(points, *_stops_crossed(points, stops))
-    nodes["kind"], nodes["log_index"] = PATH, log_index
-    nodes["limit"] = max(np.linalg.norm(log.velocities[log_index], axis=1).max(), 1.0)
-    return nodes
+    _, width, height = log.sizes[agent].tolist()
+    logged = (log.positions[agent, log.valid[agent]] - (*origin, height / 2)).tolist()
+    kept = [[*logged[0], width]]
+    for x, y, z in logged:
+        if math.hypot(x - kept[-1][0], y - kept[-1][1]) > _PATH_SPACING:
+            kept.append([x, y, z, width])
+    points = np.array([*kept, kept[-1]])
+    onward = (points[-2, :3] - points[-3, :3]) * (1, 1, 0)
+    points[-1, :3] += onward / np.linalg.norm(onward) * _PATH_RUN_OUT
+    return points
 
 
-def _stops_crossed(points: Floats, stops: Records) -> tuple[Floats, Ints]:
-    """Return where along a line [n, 3] it crosses stop lines their way, and which ones."""
+def _chains_across(lines: Sequence[Floats], stops: Records, first: int) -> tuple[Records, Ints]:
+    """Make the chains of `lines` [n, 4], with the stop lines that each crosses their way."""
+    points, counts = np.concatenate(lines), np.array([len(line) for line in lines])
+    owners = owners_of(counts)
     dx = points[:, :1] - (stops["ax"] + stops["bx"]) / 2
     dy = points[:, 1:2] - (stops["ay"] + stops["by"]) / 2
     past, aside = dx * stops["cos"] + dy * stops["sin"], dy * stops["cos"] - dx * stops["sin"]
     within = np.minimum(np.abs(aside[:-1]), np.abs(aside[1:])) < stops["half_width"]
     within &= np.abs(points[1:, 2:3] - stops["z"]) <= LEVEL_GAP
+    within &= (owners[:-1] == owners[1:])[:, None]
     stretch, which = np.nonzero((past[:-1] < 0) & (past[1:] >= 0) & within)
-    return stations(points[:, :2])[stretch] - past[stretch, which], which
+    crossed_at = measure_stations(points, counts)[stretch] - past[stretch, which]
+    return _chains(points, counts, owners[stretch], crossed_at, which, first)
 
 
-def _chain(points: Floats, stop_stations: Floats, stops: Ints) -> Records:
-    """Make nodes along `points` [n, 4] (x, y, z, half width), one ending at each stop line."""
-    along = stations(points[:, :2])
-    corners = along[simplify(points[:, :3] * (1, 1, 0.1), _TOLERANCE)]
-    stop_stations = np.clip(stop_stations, min(_SHORTEST, along[-1]), along[-1])
-    corners = np.union1d(corners, stop_stations)
-    corners = corners[np.append(np.diff(corners) > 1e-4, True) | (corners == 0)]
-    pieces = np.append(0, np.ceil(np.diff(corners) / _LONGEST).cumsum())
-    cuts = np.interp(np.arange(pieces[-1] + 1), pieces, corners)
-    ends = interpolate(cuts, along, points)
-    steps = np.diff(ends[:, :2], axis=0)
-    headings = np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))
+def _chains(
+    points: Floats, counts: Ints, stop_owners: Ints, stop_stations: Floats, stops: Ints, first: int
+) -> tuple[Records, Ints]:
+    """Make nodes along lines of `points` [n, 4] (x, y, z, half width), and count each line's.
+
+    One ends at each stop line. They are numbered from `first`, and each line's last leads nowhere.
+    """
+    along = measure_stations(points, counts)
+    lengths = along[counts.cumsum() - 1][stop_owners]
+    stop_stations = np.clip(stop_stations, np.minimum(_SHORTEST, lengths), lengths)
+    kept = find_corners(points[:, :3] * (1, 1, 0.1), counts, _TOLERANCE)
+    corners = np.r_[owners_of(counts)[kept], stop_owners], np.r_[along[kept], stop_stations]
+    cut_owners, cuts = _cut_between(*corners)
+    ends = interpolate_lines(cuts, cut_owners, along, counts, points)
+    starts = np.flatnonzero(np.diff(cut_owners) == 0)
+    a, b, owners = ends[starts], ends[starts + 1], cut_owners[starts]
+    sizes, steps = np.bincount(owners, minlength=len(counts)), b[:, :2] - a[:, :2]
+    bounds, headings = np.append(0, sizes.cumsum()), np.arctan2(steps[:, 1], steps[:, 0])
+    for line in set(owners[1:][(np.abs(np.diff(headings)) >= np.pi) & (np.diff(owners) == 0)]):
+        own = slice(bounds[line], bounds[line + 1])
+        headings[own] = np.unwrap(headings[own])
+
     nodes = np.zeros(len(steps), NODE)
-    nodes["ax"], nodes["ay"], nodes["az"], nodes["half_width"] = ends[:-1].T
-    nodes["bx"], nodes["by"], nodes["bz"] = ends[1:, :3].T
+    nodes["ax"], nodes["ay"], nodes["az"], nodes["half_width"] = a.T
+    nodes["bx"], nodes["by"], nodes["bz"] = b[:, :3].T
     nodes["cos"], nodes["sin"] = np.cos(headings), np.sin(headings)
     nodes["length"] = np.maximum(np.linalg.norm(steps, axis=1), 1e-4)
     # Turning over a few metres, so that a kink between short nodes is not taken for a hairpin.
-    middles = (cuts[:-1] + cuts[1:]) / 2
-    turned = np.interp(middles + 2, middles, headings) - np.interp(middles - 2, middles, headings)
-    nodes["bend"], nodes["stop"] = np.abs(turned) / 4, -1
-    nodes["stop"][np.abs(cuts[1:, None] - stop_stations).argmin(axis=0)] = stops
-    return nodes
+    middles = (cuts[starts] + cuts[starts + 1]) / 2
+    ahead, behind = (
+        interpolate_lines(middles + x, owners, middles, sizes, headings[:, None]) for x in (2, -2)
+    )
+    nodes["bend"], nodes["stop"] = np.abs(ahead - behind)[:, 0] / 4, -1
+    finishes = cuts[starts + 1]
+    for line, station, stop in zip(stop_owners, stop_stations, stops, strict=True):
+        own = slice(bounds[line], bounds[line + 1])
+        nodes["stop"][own][np.abs(finishes[own] - station).argmin()] = stop
+    nodes["branches"], nodes["next"][:, 0] = 1, first + np.arange(1, len(nodes) + 1)
+    nodes["branches"][bounds[1:] - 1] = 0
+    return nodes, sizes
 
 
-def _preferred_successors(lanes: Sequence[Lane], chains: Sequence[Records]) -> list[list[int]]:
+def _cut_between(owners: Ints, corners: Floats) -> tuple[Ints, Floats]:
+    """Return the lines and stations of the nodes' ends: the corners, and even steps between."""
+    places = np.unique(owners + 1j * corners)  # sorted by line, then by station
+    is_last = np.diff(places.real, append=np.inf) > 0
+    kept = is_last | (np.diff(places.imag, append=0) > 1e-4) | (places.imag == 0)
+    owners, corners, is_last = places.real[kept].astype(int), places.imag[kept], is_last[kept]
+    gaps = np.diff(corners, append=0)
+    pieces = np.where(is_last, 1, np.ceil(gaps / _LONGEST)).astype(int)
+    cuts = (gaps / pieces).repeat(pieces) * count_within(pieces) + corners.repeat(pieces)
+    return owners.repeat(pieces), cuts
+
+
+def _preferred_successors(lanes: Sequence[Lane], last_nodes: Records) -> list[list[int]]:
     """Order each lane's successors straightest first, and drop dead ends if there is a choice."""
     links = [[index] if lane.closed else list(lane.successors) for index, lane in enumerate(lanes)]
-    endless = _lead_to_a_loop(links)
+    endless, cos, sin = _lead_to_a_loop(links), last_nodes["cos"], last_nodes["sin"]
     preferred = []
-    for chain, onward in zip(chains, links, strict=True):
+    for index, onward in enumerate(links):
         onward = [lane for lane in onward if endless[lane]] or onward
-        cos, sin = chain["cos"][-1], chain["sin"][-1]
-        turn = {i: -(chains[i]["cos"][-1] * cos + chains[i]["sin"][-1] * sin) for i in onward}
+        turn = {lane: -(cos[lane] * cos[index] + sin[lane] * sin[index]) for lane in onward}
         preferred.append(sorted(turn, key=turn.__getitem__)[:MOST_BRANCHES])
     return preferred
 
