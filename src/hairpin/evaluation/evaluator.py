@@ -4,8 +4,9 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -32,6 +33,7 @@ from hairpin.evaluation.scenes import (
     scenes_to_test,
     split_plan,
 )
+from hairpin.evaluation.threads import Share, open_shares, run_in_threads
 from hairpin.formats import map_fingerprint
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
@@ -219,10 +221,6 @@ class Evaluator:
         episodes = plan_episodes(self.used_scenes, self.episodes, self.request.seed, self.purpose)
         return [each for each in episodes if each.scene not in self.unusable]
 
-    @property
-    def worlds(self) -> int:
-        return min(self.config.evaluation.worlds, self.request.group.share(len(self.plan()))) or 1
-
     def check(self, metrics: Collection[str] = ()) -> None:
         """Raise InputError now if the policy does not fit, or the task lacks one of `metrics`."""
         usable = (x for i, x in enumerate(entries_of(self.used_scenes)) if i not in self.unusable)
@@ -258,22 +256,21 @@ class Evaluator:
         else:
             render_gym_env(path, result.records[0], config.env)
 
-    def run(self, on_step: OnStep | None = None, policy_frames: bool = False) -> Evaluation:
-        """Run the episodes. With `policy_frames`, a camera draws only a network's small frames."""
+    def run(self, on_step: OnStep | None = None) -> Evaluation:
+        """Run the episodes. A camera draws only the part of its frames that the policy takes in."""
+        config, is_cropped = self.config, self.policy.view == self.config.sim.camera.view
         batches = (
-            (closing(make_environment(self.config, x, self.worlds, learning=policy_frames)), plan)
-            for x, plan in split_plan(self.used_scenes, self.plan())
+            open_shares(config, scenes, plan, self.driver, self.request.group, is_cropped)
+            for scenes, plan in split_plan(self.used_scenes, self.plan())
         )
         return self._run_batches(batches, on_step)
 
     def run_in(self, env: Environment, on_step: OnStep | None = None) -> Evaluation:
         """Run the episodes in an environment that is open already, with the used scenes."""
-        return self._run_batches([(nullcontext(env), self.plan())], on_step)
+        return self._run_batches([nullcontext([Share(env, self.plan())])], on_step)
 
     def _run_batches(
-        self,
-        batches: Iterable[tuple[AbstractContextManager[Environment], list[Assignment]]],
-        on_step: OnStep | None,
+        self, batches: Iterable[AbstractContextManager[list[Share]]], on_step: OnStep | None
     ) -> Evaluation:
         def report(finished: int) -> None:
             if on_step:
@@ -281,10 +278,14 @@ class Evaluator:
 
         self._move_policy()
         records, seconds, done, gaps = [], 0.0, 0, self.gaps
-        for opened, plan in batches:
-            with opened as env, stopwatch() as elapsed:
-                records += self._run_plan(env, plan, report)
-                seconds, done, gaps = seconds + elapsed(), done + len(plan), (*gaps, *env.gaps)
+        for opened in batches:
+            with opened as shares, stopwatch() as elapsed:
+                # A policy remembers its agents, so each further thread has a copy.
+                owners = [self, *(replace(self, policy=copy(self.policy)) for _ in shares[1:])]
+                jobs = [partial(x._run_plan, *each) for x, each in zip(owners, shares, strict=True)]
+                records += run_in_threads(jobs, report)
+                seconds, done = seconds + elapsed(), done + sum(len(x.plan) for x in shares)
+                gaps += shares[0].env.gaps
         return self._make_result(sorted(records, key=lambda x: (x.episode, x.agent)), seconds, gaps)
 
     def _move_policy(self) -> None:

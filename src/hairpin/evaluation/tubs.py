@@ -139,7 +139,7 @@ class TubEvaluator(Evaluator):
     def check_video(self) -> None:
         """Any tub can be shown."""
 
-    def run(self, on_step: OnStep | None = None, policy_frames: bool = False) -> Evaluation:
+    def run(self, on_step: OnStep | None = None) -> Evaluation:
         def report(row: int) -> None:
             if on_step:
                 on_step(self.episodes * row // len(self.seen))

@@ -82,7 +82,7 @@ def score_checkpoint(checkpoint: str, unswept: Tree, episodes: int, draw: int) -
     config = apply_overrides(unswept, {"evaluation.episodes": episodes})
     scenes = _cached_validation_maps(config.maps) if config.env.capabilities.takes_maps else ()
     scorer = make_scorer(load_policy(checkpoint, trust_code=True), config, scenes, draw)
-    metrics = scorer.run(report_progress, policy_frames=True).metrics
+    metrics = scorer.run(report_progress).metrics
     return {name: estimate.summary() for name, estimate in metrics.items()}
 
 

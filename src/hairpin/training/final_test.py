@@ -141,12 +141,10 @@ def _run_test(run: RunFolder, config: Config, env: Environment) -> dict[str, Any
     place = config.test.scene or config.env.id or "the test maps"
     place = "the records that were held out" if is_tested_on_tubs(config) else place
     logger.info("Testing the best checkpoint on %s.", place)
-    if not env.capabilities.has_maps:  # an environment from elsewhere may not open twice
-        result = evaluator.run_in(env)
-    else:  # the camera need draw only the small frames that this policy would shrink its own to
-        result = evaluator.run(on_step, policy_frames=True)
+    # An environment from elsewhere may not open twice.
+    result = evaluator.run(on_step) if env.capabilities.has_maps else evaluator.run_in(env)
     others = baseline_evaluators(evaluator) if env.capabilities.takes_maps else []
-    baselines = {each.policy.name: each.run(policy_frames=True) for each in others}
+    baselines = {each.policy.name: each.run() for each in others}
     # There are no overrides, as test.scene is the run's own setting.
     result = replace(result, overrides={}, baselines={**result.baselines, **baselines})
     store_evaluation(result, evaluator.config, run.path)

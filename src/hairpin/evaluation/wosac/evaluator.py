@@ -134,7 +134,7 @@ class RealismEvaluator(base.Evaluator):
         elif self._generator and not any(map(self._generator.check, scenes)):
             raise InputError(base.NOBODY_TO_DRIVE)
 
-    def run(self, on_step: OnStep | None = None, policy_frames: bool = False) -> Evaluation:
+    def run(self, on_step: OnStep | None = None) -> Evaluation:
         group, plan, entries = self.request.group, self.plan(), entries_of(self.used_scenes)
         rows: list[Any] = []  # each has an episode, its agent steps and its score
 

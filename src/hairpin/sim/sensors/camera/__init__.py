@@ -11,10 +11,10 @@ from hairpin.arrays import Bools, Floats, Ints, Pixels
 from hairpin.config.sim.sensors import CameraRandomisation, CameraSettings
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.sim.jit import Record, Records, as_record, kernel
-from hairpin.sim.map_tables import Layer, Table, rows_of
+from hairpin.sim.map_tables import Table, rows_of
 from hairpin.sim.race.task import Race
 from hairpin.sim.sensors.base import Sensor
-from hairpin.sim.sensors.camera import drawing, randomisation, shading
+from hairpin.sim.sensors.camera import drawing, randomisation, rasterising, shading
 from hairpin.sim.sensors.camera.scenery import CLUSTER, build_scenery
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
@@ -24,6 +24,8 @@ class _Scratch(NamedTuple):
     """Each thread draws in its own copy of these arrays."""
 
     canvas: Ints
+    queues: Records  # one
+    clusters: Ints
     row: Ints
     hills: Floats
     sums: Ints
@@ -47,7 +49,9 @@ class Camera(Sensor):
         self.spread, self.styles = as_record(spread), randomisation.plain_styles(2)
         is_varied = spread != CameraRandomisation()
         build = partial(build_scenery, scale=scale, extras=is_varied)
-        self.scenery = task.map_tables.layer(build, CLUSTER, cell=48 * scale, reach=0)
+        layer = task.map_tables.layer(build, CLUSTER, cell=48 * scale, reach=0)
+        self.scenery = drawing.index_scenery(layer)
+        self.most_clusters = np.diff(layer.starts).max()
         margin = randomisation.MOST_BLUR if spread.blur else 0  # rows that blur brings into view
         self.canvas_shape = view.rows * view.block_height + 2 * margin, settings.width
         self.summed_columns = view.columns * view.block_width
@@ -68,7 +72,7 @@ class Camera(Sensor):
             sin_pitch=math.sin(settings.pitch),
             cos_half_view=math.cos(half_view),
             sin_half_view=math.sin(half_view),
-            largest_cluster=float(self.scenery.rows["radius"].max(initial=0)),
+            largest_cluster=float(layer.rows["radius"].max(initial=0)),
         )
 
     def render(self) -> Pixels:
@@ -81,7 +85,9 @@ class Camera(Sensor):
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         frames, width = out["camera"], self.canvas_shape[1]
         scratch = _Scratch(
-            canvas=drawing.blank_canvas(*self.canvas_shape),
+            canvas=rasterising.blank_pixels(*self.canvas_shape),
+            queues=np.zeros(1, rasterising.QUEUE),
+            clusters=np.empty(self.most_clusters, np.uint32),
             row=np.empty(width, np.uint32),
             hills=np.empty(width, np.float32),
             sums=np.empty(4 * self.summed_columns, np.uint16),
@@ -102,7 +108,7 @@ def _render(
     worlds: Records,
     bodies: Records,
     wanted: Bools,
-    layer: Layer,
+    scenery: drawing.Scenery,
     stops: Table,
     shown: Ints,
     spread: Record,
@@ -110,8 +116,8 @@ def _render(
     scratch: _Scratch,
     frames: Pixels,
 ) -> None:
-    canvas, style, lens = scratch.canvas, scratch.styles[1], scratch.lenses[1]
-    shot = canvas[lens.margin : len(canvas) - lens.margin]
+    pixels, style, lens = scratch.canvas, scratch.styles[1], scratch.lenses[1]
+    shot = pixels[lens.margin : len(pixels) - lens.margin]
     for w in range(len(worlds)):
         for slot in range(wanted.shape[1]):
             if not wanted[w, slot]:
@@ -125,21 +131,26 @@ def _render(
             x = body.x + lens.mount_x * body.cos - lens.mount_y * body.sin
             y = body.y + lens.mount_x * body.sin + lens.mount_y * body.cos
             eye = x, y, math.cos(heading), math.sin(heading)
-            canvas[:] = 0
-            drawing.draw_scenery(canvas, lens, eye, layer, worlds[w].scene, body.z, style)
+            pixels[:], air = 0, (style.air[0], style.air[1], style.air[2])
+            canvas = rasterising.Canvas(pixels, scratch.queues[0], air)
+            drawing.draw_scenery(
+                canvas, lens, eye, scenery, worlds[w].scene, body.z, style, scratch.clusters
+            )
             drawing.draw_stops(canvas, lens, eye, rows_of(stops, worlds[w].scene), shown[w], body.z)
             drawing.draw_bodies(canvas, lens, eye, bodies[w], slot)
+            rasterising.flush(canvas, lens, eye)
             shading.trace_skyline(heading, bearings, scratch.hills)
             _shade_canvas(scratch, lens, eye, heading, style)
             if len(frame) == 3 * shot.size:
                 shading.write_pixels(shot.reshape(-1), frame)
             else:
-                shading.shrink(shot, lens.block_height, lens.block_width, scratch.sums, frame)
+                down, across = lens.block_height, lens.block_width
+                shading.shrink(shot, down, across, scratch.sums, scratch.row, frame)
 
 
 @kernel
 def _shade_canvas(
-    scratch: _Scratch, lens: Record, eye: drawing.Eye, heading: float, style: Record
+    scratch: _Scratch, lens: Record, eye: rasterising.Eye, heading: float, style: Record
 ) -> None:
     """Turn what was drawn into colours."""
     canvas, drawn = scratch.canvas, scratch.row

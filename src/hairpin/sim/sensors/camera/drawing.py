@@ -1,25 +1,27 @@
-"""Projecting scenery and bodies onto a canvas that sorts them by itself.
-
-A canvas pixel is a uint32: a rank in its upper half and a colour of five bits a channel in its
-lower. Drawing takes the maximum, so order does not matter and occlusion costs one instruction.
-What lies on the ground has its z-order as its rank, upright things are ranked by nearness from
-FIRST_UPRIGHT_RANK up, and 0 is background.
-"""
+"""Scenery, road users and signals as the quadrilaterals that a camera has in view."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from hairpin.arrays import Ints
+from hairpin.arrays import Floats, Ints
 from hairpin.sim.contact import LEVEL_GAP, STEEPEST_SLOPE
-from hairpin.sim.jit import Record, Records, kernel
+from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import Layer, cell_at, members_of
+from hairpin.sim.prefetching import prefetch
 from hairpin.sim.sensors.camera.randomisation import HAZE, Colour
+from hairpin.sim.sensors.camera.rasterising import (
+    Canvas,
+    Eye,
+    Point,
+    add_quad,
+    haze_at,
+    mix_with_air,
+    reserve,
+)
 from hairpin.sim.sensors.camera.scenery import SHADOW, SIGHT, TOP_PAINT, UPRIGHT
-from hairpin.sim.simd import PIXEL_BLOCK, raise_pixels
 from hairpin.sim.state import CYCLIST, VEHICLE
-
-Eye = tuple[float, float, float, float]  # x, y, and the cosine and sine of the way it faces
 
 _PAINTWORK = (
     (214.0, 40.0, 40.0),
@@ -35,52 +37,32 @@ _SIGN, _WHITE = (200.0, 24.0, 32.0), (236.0, 236.0, 232.0)
 # By Light, and then for a stop sign.
 SIGNAL_COLOURS = (_WHITE, (24.0, 232.0, 96.0), (248.0, 200.0, 16.0), (248.0, 32.0, 32.0), _WHITE)
 _LAMP_BEYOND, _SIGNAL_SIGHT = 9.0, 60.0  # metres; a car that waits at the line still sees its lamp
-
-FIRST_UPRIGHT_RANK = 16
-_RANK_PER_NEARNESS = 20000.0  # tells depths 0.3 m apart at 80 m, and saturates at 0.3 m away
-_NEAR = 0.02
-_FAR_OFF = 1e9
-
-Vertex = tuple[float, float, float]  # column * depth, row * depth, depth; pixel centres are whole
+_LEAD = 4  # clusters between asking for one's memory and reading it
 
 
-@kernel
-def haze_at(distance: float) -> float:
-    """Return the share of a colour that the air replaces at a `distance` in metres."""
-    return min(distance / SIGHT, 1.0) * 0.55
+class Scenery(NamedTuple):
+    layer: Layer  # of CLUSTER
+    spheres: Floats  # [members, 4] x, y, radius and sight, side by side so that culling is quick
 
 
-@kernel
-def _haze_colour(colour: Colour, light: float, haze: float) -> int:
-    return _mix_with_air(HAZE, colour, light * (1 - haze), haze)
+def index_scenery(layer: Layer) -> Scenery:
+    columns = [layer.rows[name][layer.members] for name in ("x", "y", "radius", "sight")]
+    return Scenery(layer, np.column_stack(columns))
 
 
-@kernel
-def _mix_with_air(air: Colour, colour: Colour, clear: float, haze: float) -> int:
-    red, green = colour[0] * clear + air[0] * haze, colour[1] * clear + air[1] * haze
-    return pack_colour(red, green, colour[2] * clear + air[2] * haze)
+@inlined
+def _haze_colour(colour: Colour, light: float, haze: float) -> Colour:
+    return mix_with_air(HAZE, colour, light * (1 - haze), haze)
 
 
-@kernel
-def _project(lens: Record, eye: Eye, x: float, y: float, z: float) -> Vertex:
-    """Project a point, with the depth that it would have at full size."""
-    dx, dy = (x - eye[0]) * lens.zoom, (y - eye[1]) * lens.zoom
-    below = (lens.mount_z - z) * lens.zoom
-    ahead, left = dx * eye[2] + dy * eye[3], dy * eye[2] - dx * eye[3]
-    depth = ahead * lens.cos_pitch + below * lens.sin_pitch
-    down = below * lens.cos_pitch - ahead * lens.sin_pitch
-    column = lens.centre_column * depth - lens.focal * left
-    return column, lens.centre_row * depth + lens.focal * down, depth
-
-
-@kernel
+@inlined
 def _in_view(lens: Record, eye: Eye, x: float, y: float, radius: float, sight: float) -> bool:
     """Return whether a sphere on the ground is within sight and between the frame's sides."""
     dx, dy = x - eye[0], y - eye[1]
     ahead, left = dx * eye[2] + dy * eye[3], dy * eye[2] - dx * eye[3]
     depth = ahead * lens.cos_pitch + lens.mount_z * lens.sin_pitch
     outside = abs(left) * lens.cos_half_view - depth * lens.sin_half_view
-    return bool(outside < radius and dx * dx + dy * dy < (sight + radius) ** 2)
+    return bool((outside < radius) & (dx * dx + dy * dy < (sight + radius) ** 2))
 
 
 @kernel
@@ -91,9 +73,18 @@ def _on_another_level(eye: Eye, x: float, y: float, above: float) -> bool:
 
 @kernel
 def draw_scenery(
-    canvas: Ints, lens: Record, eye: Eye, layer: Layer, scene: int, z: float, style: Record
+    canvas: Canvas,
+    lens: Record,
+    eye: Eye,
+    scenery: Scenery,
+    scene: int,
+    z: float,
+    style: Record,
+    seen: Ints,
 ) -> None:
-    grid, sight = layer.grids[scene], SIGHT / lens.zoom
+    """`seen` is room for the indices of all the scene's clusters."""
+    layer = scenery.layer
+    grid, sight, count = layer.grids[scene], SIGHT / lens.zoom, np.uint64(0)
     left, bottom = cell_at(grid, eye[0] - sight, eye[1] - sight)
     right, top = cell_at(grid, eye[0] + sight, eye[1] + sight)
     cell_radius = 0.71 * grid.size + lens.largest_cluster
@@ -102,36 +93,38 @@ def draw_scenery(
             x, y = grid.x + (column + 0.5) * grid.size, grid.y + (row + 0.5) * grid.size
             if _in_view(lens, eye, x, y, cell_radius, sight):
                 start, stop = members_of(layer, grid, column, row)
-                for member in range(start, stop):
-                    cluster = layer.rows[layer.members[member]]
-                    if _in_view(lens, eye, cluster.x, cluster.y, cluster.radius, cluster.sight):
-                        _draw_cluster(canvas, lens, eye, cluster, z, style)
+                for member in range(np.uint64(start), np.uint64(stop)):
+                    ball, seen[count] = scenery.spheres[member], layer.members[member]
+                    count += np.uint64(_in_view(lens, eye, ball[0], ball[1], ball[2], ball[3]))
+    for place in range(min(np.int64(count), _LEAD)):
+        prefetch(layer.rows, seen[place], 1)
+    for place in range(np.int64(count)):
+        prefetch(layer.rows, seen[min(place + _LEAD, np.int64(count) - 1)], 1)
+        cluster = layer.rows[seen[place]]
+        if not _on_another_level(eye, cluster.x, cluster.y, cluster.elevation - z):
+            _queue_cluster(canvas.queue, reserve(canvas, lens, eye, cluster.count), cluster, style)
+
+
+@inlined
+def _queue_cluster(queue: Record, at: np.uint64, cluster: Record, style: Record) -> None:
+    for index in range(np.uint64(cluster.count)):
+        finish, corners = style.finishes[cluster.materials[index]], cluster.corners[index]
+        for corner in range(4):
+            queue.corners[corner, 0, at] = corners[corner, 0]
+            queue.corners[corner, 1, at] = corners[corner, 1]
+            queue.corners[corner, 2, at] = corners[corner, 2] * finish.height
+        for channel in range(3):
+            own = cluster.colours[index, channel]
+            queue.colours[channel, at] = own * finish.kept + finish.added[channel]
+        z_order = cluster.coats[index]
+        queue.z_orders[at] = z_order
+        queue.haziness[at] = z_order == UPRIGHT  # the ground's haze comes by rows
+        at += np.uint64(finish.height != 0)
+    queue.count = at
 
 
 @kernel
-def _draw_cluster(
-    canvas: Ints, lens: Record, eye: Eye, cluster: Record, z: float, style: Record
-) -> None:
-    if _on_another_level(eye, cluster.x, cluster.y, cluster.elevation - z):
-        return
-    air = style.air[0], style.air[1], style.air[2]
-    for index in range(cluster.count):
-        finish = style.finishes[cluster.materials[index]]
-        height, kept, added = finish.height, finish.kept, finish.added
-        if height == 0:
-            continue
-        corners, rgb, z_order = cluster.corners[index], cluster.colours[index], cluster.coats[index]
-        a = _project(lens, eye, corners[0, 0], corners[0, 1], corners[0, 2] * height)
-        b = _project(lens, eye, corners[1, 0], corners[1, 1], corners[1, 2] * height)
-        c = _project(lens, eye, corners[2, 0], corners[2, 1], corners[2, 2] * height)
-        d = _project(lens, eye, corners[3, 0], corners[3, 1], corners[3, 2] * height)
-        haze = haze_at(max(a[2], 0.0)) if z_order == UPRIGHT else 0.0  # the ground's comes by rows
-        own = rgb[0] * kept + added[0], rgb[1] * kept + added[1], rgb[2] * kept + added[2]
-        fill_quad(canvas, a, b, c, d, _mix_with_air(air, own, 1 - haze, haze), int(z_order))
-
-
-@kernel
-def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int) -> None:
+def draw_bodies(canvas: Canvas, lens: Record, eye: Eye, bodies: Records, own: int) -> None:
     """Draw the road users, and the camera's own car only if it is mounted behind that."""
     hidden = own if lens.mount_x > -bodies[own].length / 2 else -1
     for index in range(len(bodies)):
@@ -143,9 +136,9 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
         if not _in_view(lens, eye, body.x, body.y, body.length + body.height, SIGHT / lens.zoom):
             continue
         paint = _PAINTWORK[index % len(_PAINTWORK)]
-        a, b = _corner(lens, eye, body, -1.05, -1.1, 0.0), _corner(lens, eye, body, -1.05, 1.1, 0.0)
-        c, d = _corner(lens, eye, body, 1.05, 1.1, 0.0), _corner(lens, eye, body, 1.05, -1.1, 0.0)
-        fill_quad(canvas, a, b, c, d, _haze_colour(_SHADOW_COLOUR, 1.0, 0.0), SHADOW)
+        a, b = _corner(body, -1.05, -1.1, 0.0), _corner(body, -1.05, 1.1, 0.0)
+        c, d = _corner(body, 1.05, 1.1, 0.0), _corner(body, 1.05, -1.1, 0.0)
+        add_quad(canvas, lens, eye, (a, b, c, d), _SHADOW_COLOUR, SHADOW)
         if body.kind != VEHICLE:
             _draw_person(canvas, lens, eye, body, paint)
             continue
@@ -162,7 +155,7 @@ def draw_bodies(canvas: Ints, lens: Record, eye: Eye, bodies: Records, own: int)
 
 
 @kernel
-def _draw_person(canvas: Ints, lens: Record, eye: Eye, body: Record, clothes: Colour) -> None:
+def _draw_person(canvas: Canvas, lens: Record, eye: Eye, body: Record, clothes: Colour) -> None:
     rides = body.kind == CYCLIST
     deep = 0.3 if rides else 0.6
     _draw_box(canvas, lens, eye, body, (-deep, deep, -0.9, 0.9, 0.46, 0.85), 0.05, clothes)
@@ -176,7 +169,9 @@ def _draw_person(canvas: Ints, lens: Record, eye: Eye, body: Record, clothes: Co
 
 
 @kernel
-def draw_stops(canvas: Ints, lens: Record, eye: Eye, stops: Records, shown: Ints, z: float) -> None:
+def draw_stops(
+    canvas: Canvas, lens: Record, eye: Eye, stops: Records, shown: Ints, z: float
+) -> None:
     """Draw stop lines in their lights' colours, and the lamps and signs that face the camera."""
     for index in range(len(stops)):
         stop, colour = stops[index], SIGNAL_COLOURS[shown[index]]
@@ -185,11 +180,11 @@ def draw_stops(canvas: Ints, lens: Record, eye: Eye, stops: Records, shown: Ints
         if _on_another_level(eye, stop.ax, stop.ay, stop.z - z):
             continue
         half = float(stop.half_width)
-        a = _line_vertex(lens, eye, stop, 0.0, half, 0.0)
-        b = _line_vertex(lens, eye, stop, 0.0, -half, 0.0)
-        c = _line_vertex(lens, eye, stop, 0.7, -half, 0.0)
-        d = _line_vertex(lens, eye, stop, 0.7, half, 0.0)
-        fill_quad(canvas, a, b, c, d, _haze_colour(colour, 1.0, 0.0), TOP_PAINT)
+        a = _by_line(stop, 0.0, half, 0.0)
+        b = _by_line(stop, 0.0, -half, 0.0)
+        c = _by_line(stop, 0.7, -half, 0.0)
+        d = _by_line(stop, 0.7, half, 0.0)
+        add_quad(canvas, lens, eye, (a, b, c, d), colour, TOP_PAINT)
         if eye[2] * stop.cos + eye[3] * stop.sin < 0.5:
             continue
         if stop.is_sign:
@@ -203,43 +198,41 @@ def draw_stops(canvas: Ints, lens: Record, eye: Eye, stops: Records, shown: Ints
 
 
 @kernel
-def _line_vertex(
-    lens: Record, eye: Eye, stop: Record, beyond: float, left: float, up: float
-) -> Vertex:
-    """Project a point that is given in metres from the middle of a stop line."""
+def _by_line(stop: Record, beyond: float, left: float, up: float) -> Point:
+    """Return the point that is given in metres from the middle of a stop line."""
     x = (stop.ax + stop.bx) / 2 + beyond * stop.cos - left * stop.sin
-    return _project(lens, eye, x, (stop.ay + stop.by) / 2 + beyond * stop.sin + left * stop.cos, up)
+    return x, (stop.ay + stop.by) / 2 + beyond * stop.sin + left * stop.cos, up
 
 
 @kernel
 def _draw_board(
-    canvas: Ints,
+    canvas: Canvas,
     lens: Record,
     eye: Eye,
     stop: Record,
     extent: tuple[float, float, float, float, float],
     colour: Colour,
 ) -> None:
-    """Draw an upright rectangle that faces the traffic, placed as for `_line_vertex`."""
+    """Draw an upright rectangle that faces the traffic, placed as for `_by_line`."""
     beyond, middle, half, foot, top = extent
-    a = _line_vertex(lens, eye, stop, beyond, middle + half, foot)
-    b = _line_vertex(lens, eye, stop, beyond, middle - half, foot)
-    c = _line_vertex(lens, eye, stop, beyond, middle - half, top)
-    d = _line_vertex(lens, eye, stop, beyond, middle + half, top)
-    fill_quad(canvas, a, b, c, d, _haze_colour(colour, 1.0, 0.0), UPRIGHT)
+    a = _by_line(stop, beyond, middle + half, foot)
+    b = _by_line(stop, beyond, middle - half, foot)
+    c = _by_line(stop, beyond, middle - half, top)
+    d = _by_line(stop, beyond, middle + half, top)
+    add_quad(canvas, lens, eye, (a, b, c, d), colour, UPRIGHT)
 
 
 @kernel
-def _corner(lens: Record, eye: Eye, body: Record, ahead: float, left: float, up: float) -> Vertex:
-    """Project a point of a body's box, from -1 to 1 `ahead` and `left`, and from 0 to 1 `up`."""
+def _corner(body: Record, ahead: float, left: float, up: float) -> Point:
+    """Return a point of a body's box, from -1 to 1 `ahead` and `left`, and from 0 to 1 `up`."""
     ahead, left = ahead * body.length / 2, left * body.width / 2
     x, y = body.x + ahead * body.cos - left * body.sin, body.y + ahead * body.sin + left * body.cos
-    return _project(lens, eye, x, y, up * body.height)
+    return x, y, up * body.height
 
 
 @kernel
 def _draw_box(
-    canvas: Ints,
+    canvas: Canvas,
     lens: Record,
     eye: Eye,
     body: Record,
@@ -249,103 +242,19 @@ def _draw_box(
 ) -> None:
     """Draw part of a body, in the coordinates of `_corner`, with its top shrunk by `taper`."""
     back, front, right, left, foot, top = extent
-    a = _corner(lens, eye, body, back, right, foot)
-    b = _corner(lens, eye, body, back, left, foot)
-    c = _corner(lens, eye, body, front, left, foot)
-    d = _corner(lens, eye, body, front, right, foot)
+    a = _corner(body, back, right, foot)
+    b = _corner(body, back, left, foot)
+    c = _corner(body, front, left, foot)
+    d = _corner(body, front, right, foot)
     back, front, right, left = back + taper, front - taper, right + taper / 2, left - taper / 2
-    e = _corner(lens, eye, body, back, right, top)
-    f = _corner(lens, eye, body, back, left, top)
-    g = _corner(lens, eye, body, front, left, top)
-    h = _corner(lens, eye, body, front, right, top)
+    e = _corner(body, back, right, top)
+    f = _corner(body, back, left, top)
+    g = _corner(body, front, left, top)
+    h = _corner(body, front, right, top)
     haze = haze_at(math.hypot(body.x - eye[0], body.y - eye[1]) * lens.zoom)
     ends, sides = _haze_colour(colour, 0.82, haze), _haze_colour(colour, 0.66, haze)
-    fill_quad(canvas, e, f, g, h, _haze_colour(colour, 1.0, haze), UPRIGHT)
-    fill_quad(canvas, a, b, f, e, ends, UPRIGHT)
-    fill_quad(canvas, c, d, h, g, ends, UPRIGHT)
-    fill_quad(canvas, b, c, g, f, sides, UPRIGHT)
-    fill_quad(canvas, d, a, e, h, sides, UPRIGHT)
-
-
-def blank_canvas(height: int, width: int) -> Ints:
-    """Allocate a canvas [height, width], followed by the spare pixels of `raise_pixels`."""
-    return np.zeros(height * width + PIXEL_BLOCK, np.uint32)[:-PIXEL_BLOCK].reshape(height, width)
-
-
-@kernel
-def pack_colour(red: float, green: float, blue: float) -> int:
-    return (int(red) >> 3 << 11) | (int(green) >> 3 << 6) | (int(blue) >> 3)
-
-
-@kernel
-def fill_quad(
-    canvas: Ints, a: Vertex, b: Vertex, c: Vertex, d: Vertex, colour: int, z_order: int
-) -> None:
-    """Draw a ground `z_order`, or with 0, something upright.
-
-    Each side spans a plane with the eye, and bounds every row from the left or from the right.
-    This holds for corners behind the camera too, so nothing needs to be clipped.
-    """
-    height, width = canvas.shape
-    top, bottom = _rows_spanned(a, b, c, d)
-    first, stop = int(np.ceil(max(top, 0.0))), int(min(bottom + 1, height))
-    past_left = max(a[0] + a[2], b[0] + b[2], c[0] + c[2], d[0] + d[2]) < 0
-    past_right = min(a[0] - width * a[2], b[0] - width * b[2]) > 0
-    past_right &= min(c[0] - width * c[2], d[0] - width * d[2]) > 0
-    if (first >= stop) | past_left | past_right:
-        return
-    normal = _cross(_minus(c, a), _minus(d, b))
-    volume = normal[0] * a[0] + normal[1] * a[1] + normal[2] * a[2]
-    if abs(volume) < 1e-9:  # seen edge on
-        return
-    ab, bc = _bounds(a, b, volume), _bounds(b, c, volume)
-    cd, da = _bounds(c, d, volume), _bounds(d, a, volume)
-    scale = 0.0 if z_order else _RANK_PER_NEARNESS / volume
-    slope, base = normal[0] * scale, normal[2] * scale + (z_order or FIRST_UPRIGHT_RANK) + 0.5
-    for row in range(first, stop):
-        left = max(ab[0] + ab[2] * row, bc[0] + bc[2] * row, cd[0] + cd[2] * row)
-        right = min(ab[1] + ab[2] * row, bc[1] + bc[2] * row, cd[1] + cd[2] * row)
-        left = min(max(left, da[0] + da[2] * row, 0.0), width)
-        right = max(min(right, da[1] + da[2] * row, width - 1), -1.0)
-        column, end = int(np.ceil(left)), int(right + 1)
-        while column < end:
-            rank = base + normal[1] * scale * row + slope * column
-            raise_pixels(canvas, row * width + column, end - column, rank, slope, colour)
-            column += PIXEL_BLOCK
-
-
-@kernel
-def _bounds(a: Vertex, b: Vertex, facing: float) -> tuple[float, float, float]:
-    """Return the first and last column that one side allows on row 0, and their slope."""
-    x, y, w = _cross(a, b)
-    least = 1e-7 * abs(y) + 1e-30  # a level side is leant by far less than a pixel
-    x = least if abs(x) < least else x
-    column, slope = -w / x, -y / x
-    unbounded = _FAR_OFF * (1 + abs(slope))
-    return (column, unbounded, slope) if x * facing > 0 else (-unbounded, column, slope)
-
-
-@kernel
-def _rows_spanned(a: Vertex, b: Vertex, c: Vertex, d: Vertex) -> tuple[float, float]:
-    if min(a[2], b[2], c[2], d[2]) > _NEAR:
-        rows = a[1] / a[2], b[1] / b[2], c[1] / c[2], d[1] / d[2]
-        return min(rows), max(rows)
-    top, bottom = _FAR_OFF, -_FAR_OFF
-    for start, end in ((a, b), (b, c), (c, d), (d, a)):
-        if start[2] > _NEAR:
-            top, bottom = min(top, start[1] / start[2]), max(bottom, start[1] / start[2])
-        if (start[2] > _NEAR) != (end[2] > _NEAR):
-            share = (_NEAR - start[2]) / (end[2] - start[2])
-            row = (start[1] + share * (end[1] - start[1])) / _NEAR
-            top, bottom = min(top, row), max(bottom, row)
-    return top, bottom
-
-
-@kernel
-def _cross(a: Vertex, b: Vertex) -> Vertex:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@kernel
-def _minus(a: Vertex, b: Vertex) -> Vertex:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+    add_quad(canvas, lens, eye, (e, f, g, h), _haze_colour(colour, 1.0, haze), UPRIGHT)
+    add_quad(canvas, lens, eye, (a, b, f, e), ends, UPRIGHT)
+    add_quad(canvas, lens, eye, (c, d, h, g), ends, UPRIGHT)
+    add_quad(canvas, lens, eye, (b, c, g, f), sides, UPRIGHT)
+    add_quad(canvas, lens, eye, (d, a, e, h), sides, UPRIGHT)

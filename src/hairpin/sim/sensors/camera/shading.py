@@ -11,8 +11,8 @@ from numpy import float32, int32, uint32, uint64
 
 from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.sim.jit import Record, inlined, kernel
-from hairpin.sim.sensors.camera.drawing import FIRST_UPRIGHT_RANK, Eye, haze_at
 from hairpin.sim.sensors.camera.randomisation import PATTERNS, SIDE, TILES
+from hairpin.sim.sensors.camera.rasterising import FIRST_UPRIGHT_RANK, Eye, haze_at
 from hairpin.sim.simd import PIXEL_BLOCK, pack_pixels
 
 _GRAINS, _GRAIN_SIGHT, _MEAN_GRAIN = 8.0, 12.0, 3.5  # per metre; metres; colour levels
@@ -21,11 +21,12 @@ _FIXED_ONE = 2.0**17  # a metre of ground; a grain is 2**14 across and a mown st
 _Walk = tuple[int32, float32, float32, float32, float32]  # a pattern's start; u, v; their steps
 _FURTHEST = 400.0  # metres, which keeps places in a pattern within 32 bits
 _BACKDROP_CELLS = 4 * SIDE / np.pi  # a radian; whole repeats go round the horizon
+_BEARINGS = 1024
 
 
 def _skyline() -> Floats:
-    """Return the tangent of the hills' elevation at 1,024 bearings, all the way round."""
-    bearing = np.linspace(0, 2 * np.pi, 1024, endpoint=False)
+    """Return the tangent of the hills' elevation at even bearings, all the way round."""
+    bearing = np.linspace(0, 2 * np.pi, _BEARINGS, endpoint=False)
     waves = sum(np.sin(count * bearing + count**2) / count**0.8 for count in (2, 3, 7, 13, 29))
     return np.asarray(0.045 + 0.03 * waves, np.float32)
 
@@ -36,9 +37,12 @@ SKYLINE = _skyline()
 @kernel
 def trace_skyline(heading: float, bearings: Floats, hills: Floats) -> None:
     """Fill in the hills' elevation for each column, which looks `bearings` left of `heading`."""
-    for column in range(len(hills)):
+    places = hills.view(int32)  # found apart from the look-ups, which would stop vectorising
+    for column in range(len(places)):
         turns = (heading + bearings[column]) / (2 * np.pi) + 4
-        hills[column] = SKYLINE[int(turns * len(SKYLINE)) % len(SKYLINE)]
+        places[column] = int32(turns * _BEARINGS) & _BEARINGS - 1
+    for column in range(len(hills)):
+        hills[column] = SKYLINE[uint32(places[column])]
 
 
 @kernel
@@ -129,28 +133,29 @@ def write_pixels(pixels: Ints, out: Pixels) -> None:
 
 
 @kernel
-def shrink(canvas: Ints, down: int, across: int, sums: Ints, out: Pixels) -> None:
+def shrink(canvas: Ints, down: int, across: int, sums: Ints, spare: Ints, out: Pixels) -> None:
     """Average a shaded canvas in blocks into `out`, which is flat, rounding halves up.
 
-    `sums` is uint16 room for four channels of one row.
+    `sums` is uint16 room for four channels of one row, and `spare` is room for a row of pixels.
     """
-    by_pixel, count = sums.view(uint64), down * across
-    inverse = (1 << 32) // count + 1  # divides anything below 2**16 exactly
-    written = uint64(0)
-    for top in range(0, len(canvas), down):
+    by_pixel, columns = sums.view(uint64), len(sums) // 4 // across
+    half, inverse = float32(down * across // 2 + 0.5), float32(1 / (down * across))
+    means = spare[:columns].view(np.uint8)
+    for top in range(len(canvas) // down):
         sums[:] = 0
-        for row in range(top, top + down):
+        for row in range(top * down, (top + 1) * down):
             channels = canvas[row].view(np.uint8)
             for index in range(len(sums)):
                 sums[index] += channels[index]
-        for left in range(0, len(by_pixel), across):
-            total, column = np.int64(count // 2 * 0x100010001), uint64(left)
-            while column < uint64(left + across):
-                total += np.int64(by_pixel[column])
-                column += uint64(1)
-            for channel in range(3):
-                out[written] = (total >> 16 * channel & 0xFFFF) * inverse >> 32
-                written += uint64(1)
+        # One pass for each place in the blocks, since those are too short to loop over.
+        for offset in range(1, across):
+            for left in range(0, len(by_pixel), across):
+                by_pixel[uint64(left)] += by_pixel[uint64(left + offset)]
+        for column in range(columns):
+            by_pixel[column] = by_pixel[uint64(column * across)]
+        for index in range(len(means)):
+            means[index] = int32((float32(sums[index]) + half) * inverse)
+        write_pixels(spare[:columns], out[3 * columns * top :])
 
 
 @kernel
