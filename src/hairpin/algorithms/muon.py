@@ -30,12 +30,16 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Adam):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        hidden = []
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None and weight.ndim == 2 and min(weight.shape) >= _NARROWEST:
                     self._step_matrix(weight, weight.grad, group["lr"])
+                    hidden.append((weight, weight.grad))
                     weight.grad = None  # which Adam passes over
         super().step()
+        for weight, gradient in hidden:
+            weight.grad = gradient
 
     def _step_matrix(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
         state: dict[str, Any] = self.state[weight]

@@ -16,12 +16,12 @@ from gymnasium import spaces
 from torch import Tensor
 
 from hairpin.algorithms.base import (
+    DivergedError,
     Learner,
     RunContext,
     Tensors,
     add_prefix,
     average_rows,
-    clip_gradient,
     load_weights,
     make_policy,
     pool_means,
@@ -30,9 +30,11 @@ from hairpin.algorithms.base import (
     update_value_scale,
 )
 from hairpin.algorithms.exploration import Exploration
+from hairpin.algorithms.fused.network import fuse
 from hairpin.algorithms.memory import check_memory, gradient_step_bytes, observation_bytes
 from hairpin.algorithms.muon import Muon
 from hairpin.algorithms.overlap import Overlap
+from hairpin.algorithms.ppo_loss import Coefficients, Targets, compute_gaussian_loss, compute_loss
 from hairpin.algorithms.rollouts import (
     Collector,
     Rollout,
@@ -47,7 +49,7 @@ from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import MASK_KEY, Environment
 from hairpin.loading.environments import make_training_environment
 from hairpin.policy.devices import quick_products, torch_threads
-from hairpin.policy.distributions import mask_logits
+from hairpin.policy.distributions import Gaussian, mask_logits
 from hairpin.policy.network import ActorCritic
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.runs.tensor_file import pack_tensors, unpack_tensors
@@ -74,6 +76,7 @@ class PPO(Learner):
         optimiser = Muon if settings.optimiser == "muon" else torch.optim.Adam
         self.optimiser = optimiser(network.parameters(), eps=1e-5, fused=True)
         self.seed, self.rng, self.epochs = seed, np.random.default_rng(seed), 0
+        self.fused, self.gradient = fuse(network), _flatten_gradients(network)
         self.exploration = None
         if settings.exploration.weight:
             self.exploration = Exploration(settings.exploration, network.distribution)
@@ -129,25 +132,24 @@ class PPO(Learner):
         update_value_scale(network, means[0], variances[0].sqrt(), self.iterations + 2)
         advantages = (rollout.advantages - means[1]) / (variances[1].sqrt() + 1e-8)
 
+        targets = Targets(rollout.samples, rollout.log_probs, advantages, returns, rollout.weights)
+        entropy = settings.entropy_weight * schedule_factor(
+            settings.entropy_weight_schedule, progress
+        )
+        value_weight = settings.value_weight / float(network.value_scale) ** 2
+        factors = Coefficients(clip, value_weight, entropy, settings.bound_weight)
+        is_gaussian = isinstance(network.distribution, Gaussian) and network.device.type == "cpu"
+        compute: Callable[..., Any] = compute_gaussian_loss if is_gaussian else compute_loss
+
         network.train()
         history: list[dict[str, float]] = []
         for rows, output, value in self._minibatches(rollout):
-            weights = rollout.weights[rows] / len(rows)
             if network.masks:
                 output = mask_logits(output, rollout.obs[MASK_KEY][rows])
-            log_prob = network.distribution.log_prob(output, rollout.samples[rows])
-            log_ratio, advantage = log_prob - rollout.log_probs[rows], advantages[rows]
-            ratio = log_ratio.exp()
-            clipped = ratio.clamp(1 - clip, 1 + clip)
-            gain = torch.min(ratio * advantage, clipped * advantage) @ weights
-            value_loss = (value - returns[rows]).square() @ weights
-            penalty, terms = self._compute_penalty(rollout, rows, output, progress)
-            loss = settings.value_weight * value_loss / network.value_scale**2 - gain + penalty
-            with torch.no_grad():
-                terms |= {"policy_gradient_loss": -gain, "value_loss": value_loss, "loss": loss}
-                terms["approx_kl"] = (ratio - 1 - log_ratio) @ weights
-                terms["clip_fraction"] = (ratio != clipped).float() @ weights
-            history.append(self._backpropagate(loss, terms, len(rows)))
+            loss, terms = compute(network.distribution, output, value, targets, rows, factors)
+            penalty, more = self._compute_penalty(rollout, rows, output, progress)
+            loss = loss + penalty if isinstance(penalty, Tensor) else loss
+            history.append(self._backpropagate(loss, terms | more | {"loss": loss}, len(rows)))
             if history[-1]["approx_kl"] > 1.5 * (settings.target_kl or math.inf):
                 break
             self.optimiser.step()
@@ -164,32 +166,29 @@ class PPO(Learner):
 
     def _compute_penalty(
         self, rollout: Rollout, rows: Tensor, output: Tensor, progress: float
-    ) -> tuple[Tensor, Tensors]:
-        """Give what the loss has besides PPO's objective and the critic's error, and its terms."""
-        settings, distribution = self.settings, self.network.distribution
-        factor = schedule_factor(settings.entropy_weight_schedule, progress)
-        terms = {"entropy_loss": -distribution.entropy(output).mean()}
-        penalty = settings.entropy_weight * factor * terms["entropy_loss"]
-        if settings.bound_weight:
-            penalty = penalty + settings.bound_weight * distribution.overshoot(output).mean()
-        if self.exploration:
-            terms["exploration_loss"] = self.exploration.compute_loss(output, rollout.hints[rows])
-            penalty = penalty + settings.exploration.weight * terms["exploration_loss"]
-        return penalty, terms
+    ) -> tuple[Tensor | float, Tensors]:
+        """Give what the loss has besides PPO's own, and its terms."""
+        if not self.exploration:
+            return 0.0, {}
+        loss = self.exploration.compute_loss(output, rollout.hints[rows])
+        return self.settings.exploration.weight * loss, {"exploration_loss": loss}
 
     def _backpropagate(self, loss: Tensor, terms: Tensors, size: int) -> dict[str, float]:
         """Average the gradient and `terms` over all ranks, clip the one, and give the other."""
-        self.optimiser.zero_grad()
+        self.gradient.zero_()
         loss.backward()  # type: ignore[no-untyped-call]
-        values = torch.stack(list(terms.values())).detach()
-        if self.group.size > 1:
-            parts = [values, *(x.grad for x in self.network.parameters() if x.grad is not None)]
-            means = self.group.mean(torch.cat([each.flatten() for each in parts]), size)
-            sizes = [each.numel() for each in parts]
-            for part, mean in zip(parts, torch.split(means, sizes), strict=True):
-                part.copy_(mean.view(part.shape))
-        clip_gradient(self.optimiser, values.sum(), self.settings.max_grad_norm)
-        return dict(zip(terms, values.tolist(), strict=True))
+        with torch.no_grad():
+            values = torch.stack(list(terms.values()))
+            if self.group.size > 1:
+                means = self.group.mean(torch.cat([values, self.gradient]), size)
+                values = means[: len(terms)]
+                self.gradient.copy_(means[len(terms) :])
+            numbers, norm = values.tolist(), float(torch.linalg.vector_norm(self.gradient))
+            if not math.isfinite(sum(numbers) + norm):
+                raise DivergedError("The loss or its gradient became NaN or infinite.")
+            if norm > self.settings.max_grad_norm:
+                self.gradient.mul_(self.settings.max_grad_norm / norm)
+        return dict(zip(terms, numbers, strict=True))
 
     def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield rows of the rollout, with the network's present output and value for them."""
@@ -204,9 +203,14 @@ class PPO(Learner):
             for chosen in np.array_split(self.rng.permutation(units), count):
                 if network.lstm is None:
                     rows = torch.from_numpy(chosen).to(network.device)
-                    yield rows, *network.heads(self._encode(rollout, rows))
+                    yield rows, *self._predict(rollout, rows)
                 else:
                     yield self._unroll(rollout, chosen)
+
+    def _predict(self, rollout: Rollout, rows: Tensor) -> tuple[Tensor, Tensor]:
+        if self.fused is None:
+            return self.network.heads(self._encode(rollout, rows))
+        return self.fused(rollout.obs, rows)
 
     def _encode(self, rollout: Rollout, rows: Tensor) -> Tensor:
         return self.network.features({k: v.index_select(0, rows) for k, v in rollout.obs.items()})
@@ -267,6 +271,17 @@ class PPO(Learner):
 
     def _count_worlds(self) -> list[list[int]]:
         return self.group.all_gather([each.env.num_worlds for each in self.collectors])
+
+
+def _flatten_gradients(network: ActorCritic) -> Tensor:
+    """Make the weights' gradients parts of one vector, to clear, share and clip at once."""
+    weights = [each for each in network.parameters() if each.requires_grad]
+    vector = torch.zeros(sum(each.numel() for each in weights), device=network.device)
+    start = 0
+    for each in weights:
+        each.grad = vector.as_strided(each.shape, each.stride(), start)
+        start += each.numel()
+    return vector
 
 
 def build(context: RunContext, make_learner: Callable[..., PPO] = PPO) -> tuple[NetworkPolicy, PPO]:

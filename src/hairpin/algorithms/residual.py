@@ -44,7 +44,7 @@ class ResidualPPO(PPO):
 
     def _compute_penalty(
         self, rollout: Rollout, rows: Tensor, output: Tensor, progress: float
-    ) -> tuple[Tensor, Tensors]:
+    ) -> tuple[Tensor | float, Tensors]:
         penalty, terms = super()._compute_penalty(rollout, rows, output, progress)
         if self.delta_weight:
             penalty = penalty + self.delta_weight * self._compute_delta_loss(rollout, rows)

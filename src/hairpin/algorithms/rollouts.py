@@ -13,13 +13,14 @@ from torch import Tensor
 
 from hairpin.algorithms.base import DivergedError, Tensors, add_prefix, concatenate, strip_prefix
 from hairpin.algorithms.exploration import Exploration
+from hairpin.algorithms.fused.network import fuse
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.algorithms import PPOSettings
 from hairpin.envs.contract import Environment
 from hairpin.envs.sampler import read_successes
 from hairpin.policy.devices import send
 from hairpin.policy.distributions import Distribution
-from hairpin.policy.network import ActorCritic
+from hairpin.policy.network import ActorCritic, as_tensors
 from hairpin.sim.step import Observation, Step
 
 _WINDOW = 100  # episodes, as in Stable-Baselines3
@@ -178,7 +179,7 @@ class Collector(Monitor):
         self, env: Environment, network: ActorCritic, exploration: Exploration | None
     ) -> None:
         super().__init__(env)
-        self.network, self.exploration = network, exploration
+        self.network, self.fused, self.exploration = network, fuse(network), exploration
         self.memory = torch.zeros(env.num_agents, network.state_size, device=network.device)
 
     def collect(self, settings: PPOSettings, most_steps: float, seed: int) -> Iterator[None]:
@@ -206,14 +207,20 @@ class Collector(Monitor):
         """Give the active agents' observations, and on the processor their outputs and values."""
         agents = np.flatnonzero(self.last.active)
         count = len(agents)
+        self.steps += count
+        if self.fused is not None:
+            obs = {
+                key: self.last.obs[key].take(agents, 0) for key in self.network.observation_space
+            }
+            means, values, _ = self.fused.run(obs, np.arange(count))
+            return as_tensors(obs), torch.from_numpy(means), torch.from_numpy(values)
         # Libraries prepare for each size of batch that they meet, so there should be few.
         padding = -count % _BATCH_STEP if count > 4 * _BATCH_STEP else 0
-        obs, memory = self._inputs(self.last.obs, np.concatenate([agents, agents[:padding]]))
-        output, value, state = (each[:count] for each in self.network(obs, memory))
+        inputs, memory = self._inputs(self.last.obs, np.concatenate([agents, agents[:padding]]))
+        output, value, state = (each[:count] for each in self.network(inputs, memory))
         if self.network.state_size:
             self.memory[agents] = state
-        self.steps += count
-        return {key: rows[:count] for key, rows in obs.items()}, output.cpu(), value.cpu()
+        return {key: rows[:count] for key, rows in inputs.items()}, output.cpu(), value.cpu()
 
     @torch.no_grad()
     def _act(self, distribution: Distribution, rng: np.random.Generator) -> None:

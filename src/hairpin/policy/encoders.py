@@ -14,6 +14,7 @@ from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
 
 Layers = Sequence[tuple[int, int, int]]
+CLIP, EPSILON = 10, 1e-6  # of standardised values, and of their variance
 _IMAGES_SAMPLED, _ROWS_AT_ONCE, _MANY_OUTPUTS = 256, 512, 5
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
@@ -110,7 +111,7 @@ class Standardiser(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean).mul_(torch.rsqrt(self.variance + 1e-6)).clamp_(-10, 10)
+        return (values - self.mean).mul_(torch.rsqrt(self.variance + EPSILON)).clamp_(-CLIP, CLIP)
 
     def update_statistics(self, values: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:
         count = group.total(len(values))

@@ -1,0 +1,121 @@
+"""A whole actor-critic network as one operation of autograd."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hairpin.algorithms.fused.kernels import NO_FLOOR, standardise
+from hairpin.algorithms.fused.layers import Chain, Gradients
+from hairpin.arrays import Array, Floats, Ints
+from hairpin.policy.encoders import CLIP, EPSILON, Encoder, ImageEncoder, Standardiser
+from hairpin.policy.network import ActorCritic
+
+_MOST_WEIGHTS = 500_000  # beyond which PyTorch's overhead is small, and its threads pay
+
+
+def fuse(network: ActorCritic) -> "FusedNetwork | None":
+    """Give None unless the network is small, on the processor, and only of layers with ReLUs."""
+    settings, encoder = network.settings, network.encoder
+    if type(network) is not ActorCritic or type(encoder) is not Encoder:
+        return None
+    is_plain = not (settings.lstm or settings.separate_encoders or encoder.fixed or network.masks)
+    is_plain &= settings.activation == "relu" and all(
+        isinstance(x, Standardiser | nn.Identity)
+        or (isinstance(x, ImageEncoder) and x.channels_last)
+        for x in encoder.parts
+    )
+    is_plain &= all(x.dtype in (np.float32, np.uint8) for x in network.observation_space.values())
+    is_small = sum(each.numel() for each in network.parameters()) <= _MOST_WEIGHTS
+    return FusedNetwork(network) if is_plain and is_small and network.device.type == "cpu" else None
+
+
+class FusedNetwork:
+    """Computes what the network does, from its present weights. Threads may share it."""
+
+    def __init__(self, network: ActorCritic) -> None:
+        assert isinstance(network.encoder, Encoder)
+        self.network = network
+        self.parts: list[tuple[str, nn.Module, Chain]] = []
+        for key, part in zip(network.encoder.keys, network.encoder.parts, strict=True):
+            shape: Any = network.observation_space[key].shape
+            chain = Chain([], (1, 1, math.prod(shape)), True)
+            if isinstance(part, ImageEncoder):
+                chain = Chain([*part.convolutions, *part.dense], shape, True)
+            self.parts.append((key, part, chain))
+        sizes = [chain.size for *_, chain in self.parts]
+        self.bounds = np.cumsum([0, *sizes]).tolist()
+        self.has_images = any(chain.layers for *_, chain in self.parts)
+        self.trunk = Chain([*network.trunk], (1, 1, sum(sizes)), not self.has_images)
+        self.are_heads_first = not (self.has_images or self.trunk.layers)
+        self.actor, self.critic = (
+            Chain([*head], (1, 1, self.trunk.size), self.are_heads_first)
+            for head in (network.actor, network.critic)
+        )
+        self.weights = [x for name, x in network.named_parameters() if "distribution." not in name]
+
+    def __call__(self, obs: Mapping[str, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the output [n, size] and value [n] for `rows` of `obs`, ready for autograd."""
+        arrays = {key: values.numpy() for key, values in obs.items()}
+        apply: Any = _Pass.apply
+        output, value = apply(self, arrays, rows.numpy(), *self.weights)
+        return output, value
+
+    def run(
+        self, obs: Mapping[str, Array], rows: Ints
+    ) -> tuple[Floats, Floats, Callable[[Floats, Floats], Gradients]]:
+        """Give the same as arrays, and a function from their gradients to the weights'."""
+        encoded = [chain(_standardise(x, obs[key], rows)) for key, x, chain in self.parts]
+        parts = [values for values, _ in encoded]
+        features, undo_trunk = self.trunk(np.hstack(parts) if len(parts) > 1 else parts[0])
+        (output, undo_actor), (value, undo_critic) = self.actor(features), self.critic(features)
+        scale, mean = self.network.value_scale.numpy(), self.network.value_mean.numpy()
+
+        def backward(of_output: Floats, of_value: Floats) -> Gradients:
+            gradients: Gradients = {}
+            shared = undo_actor(of_output.copy(), gradients)  # which it may write to
+            shared += undo_critic(of_value * scale, gradients)
+            passed = undo_trunk(shared, gradients)
+            if self.has_images:
+                passed = passed.reshape(len(rows), -1)
+                for (_, undo), start, stop in zip(
+                    encoded, self.bounds, self.bounds[1:], strict=False
+                ):
+                    undo(passed[:, start:stop], gradients)
+            return gradients
+
+        return np.ascontiguousarray(output), value[:, 0] * scale + mean, backward
+
+
+class _Pass(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, fused: FusedNetwork, obs: Mapping[str, Array], rows: Ints, *weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        output, value, ctx.undo = fused.run(obs, rows)
+        ctx.weights = weights
+        return torch.from_numpy(output), torch.from_numpy(value)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = ctx.undo(*(each.numpy() for each in given))
+        del ctx.undo  # and with it the activations
+        return None, None, None, *(torch.from_numpy(gradients[each]) for each in ctx.weights)
+
+
+def _standardise(part: nn.Module, values: Array, rows: Ints) -> Floats:
+    values = np.ascontiguousarray(values).reshape(len(values), -1)
+    size, limit = values.shape[1], -NO_FLOOR
+    if isinstance(part, Standardiser):
+        mean, scale = part.mean.numpy(), 1 / np.sqrt(part.variance.numpy() + EPSILON)
+        limit = np.float32(CLIP)
+    elif isinstance(part, ImageEncoder):
+        mean, scale = part.mean.numpy().ravel(), np.full(size, part.scale.numpy())
+    else:
+        mean, scale = np.zeros(size, np.float32), np.ones(size, np.float32)
+    out = np.empty((len(rows), size), np.float32)
+    standardise(values, rows, mean, scale, limit, out)
+    return out
