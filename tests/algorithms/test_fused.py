@@ -63,6 +63,7 @@ def test_passes_give_the_outputs_and_gradients_of_autograd(case, count):
     [
         (TABLE, {"activation": "tanh"}),
         (TABLE, {"lstm": 4}),
+        (TABLE, {"squash": True}),
         (TABLE, {"separate_encoders": True}),
         (TABLE, {"sets": ["a"]}),
         (TABLE, {"fixed_statistics": ["a"]}),

@@ -217,7 +217,7 @@ class PPO(Learner):
 
     def _unroll(self, rollout: Rollout, agents: Ints) -> tuple[Tensor, Tensor, Tensor]:
         """Run some agents' steps through the LSTM in order, forgetting where episodes ended."""
-        rows = torch.from_numpy(rollout.rows[:, agents]).to(self.network.device)
+        rows = torch.from_numpy(rollout.rows[:, agents]).long().to(self.network.device)
         active = rows >= 0
         keep = (active & torch.from_numpy(~rollout.ended[:, agents]).to(rows.device)).unsqueeze(2)
         features = self._encode(rollout, rows[active])

@@ -53,7 +53,7 @@ class Monitor:
     def expand(self, values: Array) -> Array:
         """Spread rows of the active agents over all agents, with zeros for the others."""
         rows = np.zeros((self.env.num_agents, *values.shape[1:]), values.dtype)
-        rows[self.last.active] = values
+        rows[np.flatnonzero(self.last.active)] = values  # several times as quick as by a mask
         return rows
 
     def sums(self) -> dict[str, tuple[float, int]]:
@@ -161,13 +161,13 @@ def load_rollout(tensors: Tensors, device: torch.device) -> Rollout:
 
 
 class _Transition(NamedTuple):
-    """The first three fields have a row for each active agent, and the rest for every agent."""
+    """The first four fields have a row for each active agent, and the rest for every agent."""
 
     obs: Tensors
     output: Tensor
     sample: Tensor
+    value: Tensor
     active: Bools
-    value: Floats
     reward: Floats
     ended: Bools
     truncated: Bools
@@ -191,6 +191,8 @@ class Collector(Monitor):
         distribution, rng = self.network.eval().distribution, np.random.default_rng(seed)
         if self.network.device.type != "cpu":
             distribution = copy.deepcopy(distribution).cpu()
+        if self.fused is not None:
+            self.fused.read_weights()
         for _ in range(settings.rollout_steps):
             self._act(distribution, rng)
             if self.steps >= most_steps:
@@ -229,7 +231,7 @@ class Collector(Monitor):
         # A discrete choice looks sound even when it was made among NaNs.
         if not (np.isfinite(output.numpy()).all() and np.isfinite(sample.numpy()).all()):
             raise DivergedError("The policy gave an action that is NaN or infinite.")
-        before = obs, output, sample, self.last.active.copy(), self.expand(value.numpy())
+        before = obs, output, sample, value, self.last.active.copy()
         step = self.step(self.expand(distribution.to_action(sample.numpy())))
         if step.truncated.any():
             self.final_inputs.append(self._inputs(step.final_obs, np.flatnonzero(step.truncated)))
@@ -244,15 +246,19 @@ class Collector(Monitor):
 
     @torch.no_grad()
     def _finish(self, settings: PPOSettings, rng: np.random.Generator) -> Rollout:
-        observed, outputs, samples, *columns = zip(*self.transitions, strict=True)
-        active, values, rewards, ended, truncated, events = map(np.stack, columns)
+        observed, outputs, samples, estimates, *columns = zip(*self.transitions, strict=True)
+        active, rewards, ended, truncated, events = map(np.stack, columns)
+        values, places = np.zeros(active.shape, np.float32), np.flatnonzero(active)
+        values.put(places, torch.cat(estimates).numpy())
         self.transitions = []
         next_values = np.vstack([values[1:], np.zeros_like(values[:1])]) * ~ended
         running = np.flatnonzero(self.last.active & ~ended[-1])
         last = self._estimate_values([*self.final_inputs, self._inputs(self.last.obs, running)])
         next_values[truncated], next_values[-1, running] = np.split(last, [truncated.sum()])
         discounts = settings.gamma, settings.gae_lambda
-        advantages = compute_advantages(rewards, values, next_values, ended, *discounts)[active]
+        advantages = compute_advantages(rewards, values, next_values, ended, *discounts).take(
+            places
+        )
         _check_finite(rewards, advantages)
 
         kept, weights = np.arange(self.steps), np.ones(self.steps, np.float32)
@@ -269,17 +275,19 @@ class Collector(Monitor):
         _check_observations(obs)
         hints = np.empty(0, int)
         if self.exploration:
-            hints = self.exploration.make_hints(events, ended)[active][kept]
+            hints = self.exploration.make_hints(events, ended).take(places[kept])
         output, sample = (self._send(torch.cat(x).numpy()[kept]) for x in (outputs, samples))
+        rows = np.full(active.shape, -1, np.int32)
+        rows.put(places, np.arange(self.steps))
         return Rollout(
             obs=obs,
             samples=sample,
             log_probs=self.network.distribution.log_prob(output, sample),
-            values=self._send(values[active][kept]),
+            values=self._send(values.take(places[kept])),
             advantages=self._send(advantages[kept].astype(np.float32)),
             weights=self._send(weights),
             hints=self._send(hints),
-            rows=np.where(active, active.cumsum().reshape(active.shape) - 1, -1),
+            rows=rows,
             ended=ended,
             initial_state=self.initial_state,
         )
@@ -299,12 +307,15 @@ class Collector(Monitor):
     def _inputs(self, obs: Observation, agents: Ints) -> tuple[Tensors, Tensor]:
         keys = self.network.observation_space
         chosen = {key: self._send(obs[key].take(agents, axis=0)) for key in keys}
-        return chosen, self.memory[self._send(agents)]
+        return chosen, self.memory.index_select(0, self._send(agents))
 
     def _estimate_values(self, inputs: Sequence[tuple[Tensors, Tensor]]) -> Floats:
         obs, memories = zip(*inputs, strict=True)
         if not len(memory := torch.cat(memories)):
             return np.empty(0, np.float32)
+        if self.fused is not None:
+            arrays = {key: rows.numpy() for key, rows in concatenate(obs).items()}
+            return self.fused.run(arrays, np.arange(len(memory)))[1]
         return np.asarray(self.network(concatenate(obs), memory).value.numpy(force=True))
 
     def _send(self, values: Array) -> Tensor:

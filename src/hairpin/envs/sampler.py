@@ -128,9 +128,12 @@ def make_sampler(
     Shards split the maps between them, unless that would give some maps many more episodes.
     """
     scenes, training = _drop_empty_scenes(maps, config, warns=shard == 0), config.training
-    if shards > 1 and (len(scenes) % shards == 0 or len(scenes) >= _MANY_MAPS * shards):
-        scenes = LazyScenes(entries_of(scenes)[shard::shards])
     scenes = with_variants(scenes, training.variants)
+    count = len(scenes)
+    if shards > 1 and (count % shards == 0 or count >= _MANY_MAPS * shards):
+        # In blocks, so that shards get the same maps in other variants, and as many agents.
+        first, end = (count * each // shards for each in (shard, shard + 1))
+        scenes = LazyScenes(entries_of(scenes)[first:end])
     if layout_steps := config.checkpoint.layout_steps:
         if len(scenes) <= 1:
             logger.warning("There will be no fresh layouts, with no other map to train on.")

@@ -1,7 +1,6 @@
 """Convolutions and linear layers on NumPy arrays, with their gradients."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 import numpy as np
 from torch import nn
@@ -28,6 +27,7 @@ class Layer:
     ) -> None:
         """The first layer of a network gives no gradient of its inputs."""
         self.weight, self.bias = module.parameters()
+        self._weight, self._bias = self.weight.detach().numpy(), self.bias.detach().numpy()
         self.floor, self.is_first = _ZERO if has_relu else NO_FLOOR, is_first
         self.is_convolution, self.shape = isinstance(module, nn.Conv2d), shape
         height, width, channels = shape
@@ -44,49 +44,53 @@ class Layer:
         self._width = _round_up(self.filters)
         self._patch_rows = np.arange(len(self._patch)) * self._width
         self._filters = np.arange(self.filters)
+        self._corners, self._size = corners.ravel(), places.size
+        self._patches = self._rows = np.empty(0, int)
 
-        @lru_cache(4)
-        def find_rows(count: int) -> tuple[Ints, Ints]:
-            """Give the offset of each patch in a batch of inputs, and of its outputs."""
-            starts = (np.arange(count)[:, None] * places.size + corners.ravel()).ravel()
-            return starts, np.arange(len(starts)) * self._width
-
-        self._find_rows = find_rows
+    def read_weights(self) -> None:
+        """Lay out the module's present weights for the products."""
+        weight = self._weight.transpose(0, 2, 3, 1) if self.is_convolution else self._weight
+        weight = _pad(weight.reshape(-1, *self.kernel), self.channels)
+        self._by_filter = weight.reshape(self.filters, -1)
+        self._by_input = _pad(self._by_filter.T, self._width)
+        self._padded_bias = _pad(self._bias, self._width)
 
     def __call__(self, values: Floats) -> tuple[Floats, Backward]:
         """Pass on `values` [n, ...], which have `shape`. Give outputs [n, *output_shape]."""
-        count, weight = len(values), self.weight.detach().numpy()
-        inputs = _pad(values.reshape(count, *self.shape), self.channels).ravel()
-        weight = weight.transpose(0, 2, 3, 1) if self.is_convolution else weight
-        weight = _pad(weight.reshape(-1, *self.kernel), self.channels).reshape(self.filters, -1)
-        patches, rows = self._find_rows(count)
+        count = len(values)
+        if self.channels != self.shape[2]:
+            values = _pad(values.reshape(count, *self.shape), self.channels)
+        inputs, (patches, rows) = values.ravel(), self._find_rows(count)
         outputs = np.empty((len(rows), self._width), np.float32)
-        bias = _pad(self.bias.detach().numpy(), self._width)
-        target = outputs.ravel(), rows, self._vectors
-        multiply(
-            inputs, patches, self._patch, _pad(weight.T, self._width), *target, bias, self.floor
-        )
+        target = outputs.ravel(), rows, self._vectors, self._padded_bias, self.floor
+        multiply(inputs, patches, self._patch, self._by_input, *target)
 
         def backward(gradient: Floats, gradients: Gradients) -> Floats:
             gradient = _pad(gradient.reshape(len(rows), self.filters), self._width)
             sums = np.zeros((len(self._patch) + 1, self._width), np.float32)  # the bias is last
             mask_and_sum(gradient, outputs, self.floor, sums[-1])
-            target = sums.ravel(), self._patch_rows, self._vectors
-            multiply(inputs, self._patch, patches, gradient, *target, _NO_BIAS, NO_FLOOR)
-            by_filter = sums[:-1].T[: self.filters].reshape(-1, *self.kernel[:2], self.channels)
-            own = by_filter[..., : self.shape[2]]
-            own = (
-                own.transpose(0, 3, 1, 2) if self.is_convolution else own.reshape(self.filters, -1)
-            )
+            target = sums.ravel(), self._patch_rows, self._vectors, _NO_BIAS, NO_FLOOR
+            multiply(inputs, self._patch, patches, gradient, *target)
+            own = sums[:-1].T[: self.filters].reshape(-1, *self.kernel[:2], self.channels)
+            own = own[..., : self.shape[2]]
+            own = own.transpose(0, 3, 1, 2) if self.is_convolution else own.reshape(len(own), -1)
             gradients[self.weight], gradients[self.bias] = own, sums[-1, : self.filters]
             if self.is_first:
                 return _NO_BIAS
             passed = np.zeros((count, *self.shape[:2], self.channels), np.float32)
-            target = passed.ravel(), patches, self._patch_vectors
-            multiply(gradient.ravel(), rows, self._filters, weight, *target, _NO_BIAS, NO_FLOOR)
+            target = passed.ravel(), patches, self._patch_vectors, _NO_BIAS, NO_FLOOR
+            multiply(gradient.ravel(), rows, self._filters, self._by_filter, *target)
             return passed[..., : self.shape[2]]
 
         return outputs[:, : self.filters].reshape(count, *self.output_shape), backward
+
+    def _find_rows(self, count: int) -> tuple[Ints, Ints]:
+        """Give the offset of each patch in a batch of `count` inputs, and of its outputs."""
+        rows = count * len(self._corners)
+        if rows > len(self._rows):
+            self._patches = (np.arange(count)[:, None] * self._size + self._corners).ravel()
+            self._rows = np.arange(rows) * self._width
+        return self._patches[:rows], self._rows[:rows]
 
 
 class Chain:

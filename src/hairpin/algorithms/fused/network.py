@@ -15,26 +15,26 @@ from hairpin.policy.encoders import CLIP, EPSILON, Encoder, ImageEncoder, Standa
 from hairpin.policy.network import ActorCritic
 
 _MOST_WEIGHTS = 500_000  # beyond which PyTorch's overhead is small, and its threads pay
+_KNOWN = {ActorCritic, Encoder, ImageEncoder, Standardiser}
+_KNOWN |= {nn.Conv2d, nn.Identity, nn.Linear, nn.ModuleList, nn.ReLU, nn.Sequential}
 
 
 def fuse(network: ActorCritic) -> "FusedNetwork | None":
     """Give None unless the network is small, on the processor, and only of layers with ReLUs."""
-    settings, encoder = network.settings, network.encoder
-    if type(network) is not ActorCritic or type(encoder) is not Encoder:
-        return None
-    is_plain = not (settings.lstm or settings.separate_encoders or encoder.fixed or network.masks)
-    is_plain &= settings.activation == "relu" and all(
-        isinstance(x, Standardiser | nn.Identity)
-        or (isinstance(x, ImageEncoder) and x.channels_last)
-        for x in encoder.parts
+    modules = set(network.modules()) - set(network.distribution.modules())
+    is_plain = (
+        {type(each) for each in modules} <= _KNOWN
+        and all(each.channels_last for each in modules if isinstance(each, ImageEncoder))
+        and all(each.dtype in (np.float32, np.uint8) for each in network.observation_space.values())
+        and not (network.settings.separate_encoders or network.masks)
     )
-    is_plain &= all(x.dtype in (np.float32, np.uint8) for x in network.observation_space.values())
     is_small = sum(each.numel() for each in network.parameters()) <= _MOST_WEIGHTS
-    return FusedNetwork(network) if is_plain and is_small and network.device.type == "cpu" else None
+    is_fusable = is_plain and is_small and isinstance(network.encoder, Encoder)
+    return FusedNetwork(network) if is_fusable and network.device.type == "cpu" else None
 
 
 class FusedNetwork:
-    """Computes what the network does, from its present weights. Threads may share it."""
+    """Computes what the network did at the last `read_weights`."""
 
     def __init__(self, network: ActorCritic) -> None:
         assert isinstance(network.encoder, Encoder)
@@ -57,8 +57,20 @@ class FusedNetwork:
         )
         self.weights = [x for name, x in network.named_parameters() if "distribution." not in name]
 
+    def read_weights(self) -> None:
+        network, space = self.network, self.network.observation_space
+        for chain in self.trunk, self.actor, self.critic, *(chain for *_, chain in self.parts):
+            for layer in chain.layers:
+                layer.read_weights()
+        self.statistics = {
+            key: _read_statistics(part, math.prod(space[key].shape or ()))
+            for key, part, _ in self.parts
+        }
+        self.value_units = network.value_scale.item(), network.value_mean.item()
+
     def __call__(self, obs: Mapping[str, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
         """Give the output [n, size] and value [n] for `rows` of `obs`, ready for autograd."""
+        self.read_weights()
         arrays = {key: values.numpy() for key, values in obs.items()}
         apply: Any = _Pass.apply
         output, value = apply(self, arrays, rows.numpy(), *self.weights)
@@ -68,11 +80,11 @@ class FusedNetwork:
         self, obs: Mapping[str, Array], rows: Ints
     ) -> tuple[Floats, Floats, Callable[[Floats, Floats], Gradients]]:
         """Give the same as arrays, and a function from their gradients to the weights'."""
-        encoded = [chain(_standardise(x, obs[key], rows)) for key, x, chain in self.parts]
+        encoded = [chain(self._standardise(key, obs[key], rows)) for key, _, chain in self.parts]
         parts = [values for values, _ in encoded]
-        features, undo_trunk = self.trunk(np.hstack(parts) if len(parts) > 1 else parts[0])
+        features, undo_trunk = self.trunk(np.concatenate(parts, 1) if len(parts) > 1 else parts[0])
         (output, undo_actor), (value, undo_critic) = self.actor(features), self.critic(features)
-        scale, mean = self.network.value_scale.numpy(), self.network.value_mean.numpy()
+        scale, mean = self.value_units
 
         def backward(of_output: Floats, of_value: Floats) -> Gradients:
             gradients: Gradients = {}
@@ -88,6 +100,12 @@ class FusedNetwork:
             return gradients
 
         return np.ascontiguousarray(output), value[:, 0] * scale + mean, backward
+
+    def _standardise(self, key: str, values: Array, rows: Ints) -> Floats:
+        values = np.ascontiguousarray(values).reshape(len(values), -1)
+        out = np.empty((len(rows), values.shape[1]), np.float32)
+        standardise(values, rows, *self.statistics[key], out)
+        return out
 
 
 class _Pass(torch.autograd.Function):
@@ -106,16 +124,10 @@ class _Pass(torch.autograd.Function):
         return None, None, None, *(torch.from_numpy(gradients[each]) for each in ctx.weights)
 
 
-def _standardise(part: nn.Module, values: Array, rows: Ints) -> Floats:
-    values = np.ascontiguousarray(values).reshape(len(values), -1)
-    size, limit = values.shape[1], -NO_FLOOR
+def _read_statistics(part: nn.Module, size: int) -> tuple[Floats, Floats, np.float32]:
+    """Give the mean, scale and limit by which a part of the encoder standardises its inputs."""
     if isinstance(part, Standardiser):
-        mean, scale = part.mean.numpy(), 1 / np.sqrt(part.variance.numpy() + EPSILON)
-        limit = np.float32(CLIP)
-    elif isinstance(part, ImageEncoder):
-        mean, scale = part.mean.numpy().ravel(), np.full(size, part.scale.numpy())
-    else:
-        mean, scale = np.zeros(size, np.float32), np.ones(size, np.float32)
-    out = np.empty((len(rows), size), np.float32)
-    standardise(values, rows, mean, scale, limit, out)
-    return out
+        return part.mean.numpy(), 1 / np.sqrt(part.variance.numpy() + EPSILON), np.float32(CLIP)
+    if isinstance(part, ImageEncoder):
+        return part.mean.numpy().ravel(), np.full(size, part.scale.numpy()), -NO_FLOOR
+    return np.zeros(size, np.float32), np.ones(size, np.float32), -NO_FLOOR
