@@ -15,6 +15,7 @@ if not os.environ.get("HAIRPIN_CACHE"):
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", ORT_DISABLE_TELEMETRY="1")
 # Test processes already fill the cores, and torch's threads crawl on a busy machine.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["HAIRPIN_HELPERS"] = "0"
 
 from hairpin.config.env import EnvSettings
 from hairpin.config.sim.simulator import SimSettings

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from hairpin.errors import HairpinError, InputError
+from hairpin.garbage import paused_collector
 
 if TYPE_CHECKING:
     from hairpin.config.sim.terms import Term
@@ -91,7 +92,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hairpin' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"hairpin.{_HOMES[name]}"), name)
+    with paused_collector():
+        return getattr(importlib.import_module(f"hairpin.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

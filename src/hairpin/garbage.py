@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """Importing and compiling make millions of objects, which it would search again and again."""
+    """Importing, parsing and compiling make objects that it would search again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,6 +1,8 @@
 """The `hairpin` command. Each subcommand parses, calls and prints, and imports only when run."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import json
 import logging
@@ -26,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0 if done, 2 for bad input, 3 if a requirement is not met,
     and 1 for anything else.
     """
+    atexit.register(gc.freeze)  # or Python spends half a second on tidying up before it exits
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
     except (HairpinError, OSError) as error:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Self
 
+from hairpin import activity
+
 logger = logging.getLogger("hairpin")
 
 _PLAIN_INTERVAL, _LIVE_INTERVAL = 10.0, 0.25
@@ -40,9 +42,11 @@ class Display(logging.Handler):
         self.level_before = logger.level
         logger.setLevel(logging.INFO)
         logger.addHandler(self)
+        activity.listeners.append(self.progress)
         return self
 
     def __exit__(self, *error: object) -> None:
+        activity.listeners.remove(self.progress)
         self._clear()
         logger.removeHandler(self)
         logger.setLevel(self.level_before)
@@ -52,23 +56,26 @@ class Display(logging.Handler):
             style = "yellow" if record.levelno >= logging.WARNING else None
             self.errors.print(record.getMessage(), style=style)
 
-    def progress(self, share: float, text: str) -> None:
-        from rich.progress import BarColumn, Progress, TextColumn
-
+    def progress(self, share: float | None, text: str) -> None:
+        """Without a `share`, the bar only shows that work is going on."""
         now = time.monotonic()
         if self.errors.is_terminal and now - self.drawn_at >= _LIVE_INTERVAL:
             self.drawn_at = now
             if self.bar is None:
+                from rich.progress import BarColumn, Progress, TextColumn
+
                 columns = BarColumn(12), TextColumn("{task.description}", markup=False)
                 self.bar = Progress(
                     *columns, console=self.errors, transient=True, auto_refresh=False
                 )
                 self.bar.add_task("", total=1)
                 self.bar.start()
+            self.bar.tasks[0].total = None if share is None else 1
             self.bar.update(self.bar.task_ids[0], completed=share, description=text, refresh=True)
         if now - self.logged_at >= _PLAIN_INTERVAL:
             self.logged_at = now
-            logger.info("%3.0f %%  %s", 100 * share, text, extra={"is_progress": True})
+            percent = "..." if share is None else f"{100 * share:3.0f} %"
+            logger.info("%5s  %s", percent, text, extra={"is_progress": True})
 
     def count_episodes(self, done: int, count: int) -> None:
         self.progress(done / count, f"{done}/{count} episodes")

@@ -24,6 +24,7 @@ from hairpin.errors import HairpinError
 
 logger = logging.getLogger("hairpin")
 
+HELPERS_VARIABLE = "HAIRPIN_HELPERS"
 _GRACE_SECONDS = 5.0  # for the process to start, and to say by itself where it hangs
 _STALL_SECONDS = 600.0
 _LONGEST_OUTPUT = 20_000
@@ -46,6 +47,7 @@ def start_python(
     environment, and `options` go to `subprocess.Popen`.
     """
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), **(variables or {})}
+    env[HELPERS_VARIABLE] = "0"  # Children already share the cores.
     with _popen(["-P", *arguments], priority, env=env, **options) as process, ExitStack() as stack:
         try:
             watch = ["-I", watchdog.__file__, str(process.pid), str(scratch or "")]

@@ -19,6 +19,7 @@ import orjson
 from hairpin.cache import Cache, hash_sources
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
+from hairpin.garbage import paused_collector
 from hairpin.maps import scene as scene_types
 from hairpin.maps.readers.formats import read_file
 from hairpin.maps.readers.source import MapFile
@@ -107,6 +108,7 @@ def _file_key(file: MapFile) -> str:
     return f"{CACHE.version}-{hashlib.sha256(digest + chosen.encode()).hexdigest()[:32]}"
 
 
+@paused_collector()
 @np.errstate(all="ignore")  # What overflows is refused later, with its cause.
 def _parse_and_store(file: MapFile, key: str) -> tuple[list[tuple[Any, ...]], list[str]]:
     """Store a file's scenes. Return the first fields of each one's `SceneRef`, and the problems."""

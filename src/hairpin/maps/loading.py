@@ -6,10 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from hairpin.config.maps import ReaderSettings, names_donkey_scene
+from hairpin.distributed.helpers import map_with_helpers
 from hairpin.errors import InputError
 from hairpin.maps.cache import SceneRef, index_file
 from hairpin.maps.collection import Entry
@@ -112,8 +114,8 @@ def _index_path(
     refs: list[SceneRef] = []
     problems: list[tuple[Path, str]] = []
     files = list(_walk(path, set()))
-    for file in files:
-        found, causes = index_file(file, settings)
+    indexed = map_with_helpers(partial(index_file, settings=settings), files, "reading maps")
+    for file, (found, causes) in zip(files, indexed, strict=True):
         refs += found
         problems += [(file, cause) for cause in causes]
     if refs:

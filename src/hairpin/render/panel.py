@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 from PIL import Image
-from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import betaln, log_ndtr, logsumexp
 
 from hairpin.arrays import Array, Floats, Pixels
 from hairpin.config.video import HEIGHT, PANEL_WIDTH
@@ -53,19 +52,20 @@ def describe_action(
     inside = np.clip(at, -1 + 2e-6, 1 - 2e-6)
     if "std" in distribution:
         mean, std = distribution["mean"][:, None], distribution["std"][:, None]
-        logs = stats.norm.logpdf(at, mean, std)
+        logs = _normal_log_density(at, mean, std)
         # An action on a bound stands for all the draws that are clipped to it.
-        beyond = stats.norm.logsf(1, mean[:, 0] * at[:, 0], std[:, 0])
+        beyond = log_ndtr((mean[:, 0] * at[:, 0] - 1) / std[:, 0])
         logs[:, 0] = np.where(np.abs(at[:, 0]) == 1, beyond, logs[:, 0])
         mean, std = low + (mean + 1) * (high - low) / 2, std * (high - low) / 2
         labels = [f"μ {m:+z.2f}  σ {s:.2f}" for m, s in zip(mean.flat, std.flat, strict=True)]  # noqa: RUF001
     elif "alpha" in distribution:
         alpha, beta = distribution["alpha"][:, None], distribution["beta"][:, None]
-        logs = stats.beta.logpdf(inside, alpha, beta, loc=-1, scale=2)
+        logs = (alpha - 1) * np.log((1 + inside) / 2) + (beta - 1) * np.log((1 - inside) / 2)
+        logs -= betaln(alpha, beta) + np.log(2)
         labels = [f"α {a:.1f}  β {b:.1f}" for a, b in zip(alpha.flat, beta.flat, strict=True)]  # noqa: RUF001
     elif "centres" in distribution:
         weights, centres, spreads = (distribution[x] for x in ("weights", "centres", "spreads"))
-        each = stats.norm.logpdf(np.arctanh(inside), centres[..., None], spreads[..., None])
+        each = _normal_log_density(np.arctanh(inside), centres[..., None], spreads[..., None])
         each -= np.log1p(-(inside**2))
         logs = logsumexp(each, axis=0, b=weights[:, None, None])
         # The controls of a mixture are not independent, so each takes half of the joint density.
@@ -76,6 +76,11 @@ def describe_action(
     densities = np.exp(logs[:, 1:] - logs[:, 1:].max(axis=1, keepdims=True))
     densities[np.abs(at[:, 1:]) > 1] = 0
     return Choice(controls, densities, tuple(labels), float(logs[:, 0].sum()))
+
+
+def _normal_log_density(at: Floats, mean: Floats, std: Floats) -> Floats:
+    """`scipy.stats` has this, but takes half a second to import."""
+    return np.asarray(-(((at - mean) / std) ** 2) / 2 - np.log(std * np.sqrt(2 * np.pi)))
 
 
 def _describe_discrete(

@@ -9,7 +9,8 @@ from PIL.ImageColor import getrgb
 from hairpin.arrays import Bools, Floats, Pixels
 from hairpin.config.sim.sensors import CameraSettings
 from hairpin.config.video import HEIGHT, WIDTH, VideoSettings
-from hairpin.maps.geometry import interpolate, simplify, stations
+from hairpin.maps.geometry import interpolate, stations
+from hairpin.maps.polylines import simplify_lines
 from hairpin.maps.scene import AgentKind, Scene
 from hairpin.render.canvas import (
     ACCENT,
@@ -272,8 +273,9 @@ class _CornerMap:
         extent = max(*(high - low), 1.0 if scene.is_track else 100.0)
         self.scale = np.array([1, -1]) * (_MAP_SIZE - 2 * _MAP_MARGIN) / extent
         self.origin = np.array([right, bottom]) - _MAP_SIZE / 2 - (low + high) / 2 * self.scale
-        lines = (self.origin + lane * self.scale for lane in lanes)
-        self.lines = join_lines(line[simplify(line, 0.15)] for line in lines)
+        lines = [self.origin + lane * self.scale for lane in lanes]
+        corners = simplify_lines(lines, 0.15)
+        self.lines = join_lines(line[kept] for line, kept in zip(lines, corners, strict=True))
 
     def draw(self, everyone: Floats, own: Floats) -> None:
         self.canvas.rectangle(self.box, BACKGROUND, 0.6)

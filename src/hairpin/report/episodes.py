@@ -10,6 +10,7 @@ import numpy as np
 from hairpin.arrays import Array, Floats, Ints
 from hairpin.evaluation.metrics import METRICS
 from hairpin.maps.geometry import simplify
+from hairpin.maps.polylines import simplify_lines
 from hairpin.maps.scene import Scene
 from hairpin.render.map_layers import STOP_LINE_COLOURS, map_layers, scale_bar_length
 from hairpin.report.curves import significant
@@ -48,13 +49,10 @@ class Frame(NamedTuple):
 
     def path(self, lines: Iterable[Floats]) -> str:
         """Return SVG path data for the lines near the view, with only the points they need."""
-        parts, reach = [], self.span / 2 + 60
-        for line in lines:
-            low, high = line.min(axis=0) - self.centre, line.max(axis=0) - self.centre
-            if (low < reach).all() and (high > -reach).all():
-                corners = simplify(line, min(_TOLERANCE, self.span / 1500))
-                parts.append(_path_data(self.place(line[corners])))
-        return "".join(parts)
+        low, high = self.centre - (self.span / 2 + 60), self.centre + (self.span / 2 + 60)
+        near = [x for x in lines if (x.min(axis=0) < high).all() and (x.max(axis=0) > low).all()]
+        corners = simplify_lines(near, min(_TOLERANCE, self.span / 1500))
+        return "".join(_path_data(self.place(x[k])) for x, k in zip(near, corners, strict=True))
 
 
 class Episodes:

@@ -148,7 +148,7 @@ def _replay(results: RunResults, headline: Result) -> Playback:
             return Playback()
         results.check_trust(config)
         episodes = choose_episodes(headline.records, config.sim.task == "race")
-        scenes = list(results.find_scenes(headline, [first for first, *_ in episodes]))
+        scenes = results.find_scenes(headline, [first for first, *_ in episodes])
         worlds, policy = min(len(episodes), _REPLAY_WORLDS), None
         is_random = config.evaluation.sampled or bool(config.search.simulations)
         with Simulator(scenes, config.sim, worlds=worlds, threads=1, policy_frames=True) as sim:

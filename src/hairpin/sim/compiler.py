@@ -30,6 +30,16 @@ class _CalleeLibrary(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
+class ViewKernel(CPUDispatcher):  # type: ignore[misc]
+    """Kernels inline this function, and Python calls it uncompiled."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, {}, {"nopython": True, "inline": "always"})
+
+    def __call__(self, *args: Any) -> Any:
+        return self.py_func(*args)
+
+
 class Kernel(CPUDispatcher):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(function, {}, {"nopython": True, "no_cfunc_wrapper": True, **options})

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
 import numpy as np
 
 from hairpin.arrays import Array
 from hairpin.config.base import Settings
-from hairpin.sim.compiler import Kernel
+from hairpin.sim.compiler import Kernel, ViewKernel
 
 Record: TypeAlias = Any
 """Kernels get an element of a structured array by reference, with its fields as attributes."""
@@ -18,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def view_kernel(function: _Function) -> _Function:
     """Compile a function that returns part of an array, which Numba allows only if inlined."""
-    return cast(_Function, numba.njit(inline="always")(function))
+    return cast(_Function, ViewKernel(function))
 
 
 def inlined(function: _Function) -> _Function:

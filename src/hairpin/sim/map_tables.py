@@ -9,6 +9,7 @@ import safetensors.numpy
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array, Bools, Floats, Ints
+from hairpin.distributed.helpers import map_with_helpers
 from hairpin.maps.collection import Entry, Routed, entries_of, load_entry
 from hairpin.maps.scene import Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type, view_kernel
@@ -49,7 +50,8 @@ class MapTables:
 
     def table(self, build: Build, dtype: np.dtype[Any]) -> Table:
         """Stack the rows that `build` makes of each scene."""
-        parts = [part for (part,) in self._load_all(_recipe(build), lambda x: [build(x)], [dtype])]
+        built = self._load_all(_recipe(build), partial(_build_table, build), [dtype])
+        parts = [part for (part,) in built]
         return Table(_concatenate(parts, dtype), _starts(parts))
 
     def layer(
@@ -65,13 +67,7 @@ class MapTables:
 
         Rows that have a point (x, y) instead are listed once, in the cell that holds it.
         """
-
-        def arrays(scene: Scene) -> list[Records]:
-            rows = build(scene)
-            chosen = np.arange(len(rows)) if listed is None else np.flatnonzero(listed(rows))
-            grid, counts, members = _build_grid(rows[chosen], cell, float(reach))
-            return [rows, grid, counts, chosen[members].astype(np.int32)]
-
+        arrays = partial(_build_layer, build, cell, float(reach), listed)
         recipe, types = f"{_recipe(build)} {cell} {reach}", (dtype, _GRID, np.int32, np.int32)
         rows, grids, counts, members = zip(*self._load_all(recipe, arrays, types), strict=True)
         starts, stacked = _starts(rows), _concatenate(grids, _GRID)
@@ -85,8 +81,29 @@ class MapTables:
         self, recipe: str, build: Callable[[Scene], list[Records]], types: Sequence[DTypeLike]
     ) -> list[Sequence[Records]]:
         """Return each scene's arrays. A town is built once for all of its routes."""
-        built = {x: load_or_build(x, recipe, build, types) for x in dict.fromkeys(self._entries)}
+        entries = list(dict.fromkeys(self._entries))
+        work = partial(load_or_build, recipe=recipe, build=build, types=types)
+        built = {x: work(x) for x in entries if isinstance(x, Scene)}  # which are never cached
+        stored = [x for x in entries if x not in built]
+        built.update(zip(stored, map_with_helpers(work, stored, "preparing maps"), strict=True))
         return [built[entry] for entry in self._entries]
+
+
+def _build_table(build: Build, scene: Scene) -> list[Records]:
+    return [build(scene)]
+
+
+def _build_layer(
+    build: Build,
+    cell: float,
+    reach: float,
+    listed: Callable[[Records], Bools] | None,
+    scene: Scene,
+) -> list[Records]:
+    rows = build(scene)
+    chosen = np.arange(len(rows)) if listed is None else np.flatnonzero(listed(rows))
+    grid, counts, members = _build_grid(rows[chosen], cell, reach)
+    return [rows, grid, counts, chosen[members].astype(np.int32)]
 
 
 def _recipe(build: Build) -> str:

@@ -18,10 +18,11 @@ from hairpin.config.sim.simulator import SimSettings
 from hairpin.distributed.cores import available_cores
 from hairpin.errors import InputError
 from hairpin.formats import SIMULATOR_VERSION
-from hairpin.maps.collection import Entry
+from hairpin.maps.collection import Entry, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.sim.jit import Records, kernel
 from hairpin.sim.map_tables import MapTables
+from hairpin.sim.precompile import precompile
 from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import Seed, world_seeds
 from hairpin.sim.sensors.base import Sensor
@@ -247,6 +248,7 @@ class Simulator:
     def _new_task(self, map_tables: MapTables, worlds: int, slots: int | None) -> Task:
         """Make the task. A remote simulator has its own, in which another program moves cars."""
         sim = self.settings
+        precompile(Simulator, entries_of(self.scenes)[0], sim)
         if sim.task == "race":
             return Race(map_tables, worlds, sim.race, sim.car, sim.action_repeat)
         if sim.traffic.start == "route":

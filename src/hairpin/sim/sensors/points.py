@@ -9,7 +9,7 @@ from gymnasium import spaces
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.sensors import PointsSettings
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.maps.geometry import simplify
+from hairpin.maps.polylines import find_corners, owners_of
 from hairpin.maps.scene import Scene
 from hairpin.sim.active_agents import INDEX, X, Y, Z, allocate_columns, fill_columns
 from hairpin.sim.contact import LEVEL_GAP
@@ -71,16 +71,24 @@ def _build_pieces(scene: Scene) -> Records:
     lines += [(edge.points, edge.elevation, 1) for edge in scene.edges]
     across = np.array([(-1, 0), (1, 0)])
     lines += [((cone.x, cone.y) + cone.radius * across, np.zeros(2), 1) for cone in scene.cones]
-    parts, origin = [np.empty((0, 7))], origin_of(scene)
-    for points, elevation, kind in lines:
-        corners = np.column_stack([points - origin, elevation])[simplify(points, 0.1)]
-        steps = np.diff(corners, axis=0)
-        lengths = np.maximum(np.linalg.norm(steps[:, :2], axis=1), 1e-6)
-        counts = np.ceil(lengths / _LONGEST).astype(int)
-        middles, owners = split_segments(corners[:-1], steps, counts)
-        shared = np.column_stack([steps[:, :2] / lengths[:, None], lengths / counts / _LONGEST])
-        parts.append(np.column_stack([middles, shared[owners], np.full(len(owners), kind)]))
-    table = np.concatenate(parts)
+    if not lines:
+        return np.empty(0, _PIECE)
+    plans, heights, kinds = zip(*lines, strict=True)
+    points, sizes = np.concatenate(plans), np.array([len(plan) for plan in plans])
+    kept = find_corners(points, sizes, 0.1)
+    corners = np.column_stack([points - origin_of(scene), np.concatenate(heights)])[kept]
+    line = owners_of(sizes)[kept]
+    starts = np.flatnonzero(np.diff(line) == 0)
+    steps = corners[starts + 1] - corners[starts]
+    lengths = np.maximum(np.linalg.norm(steps[:, :2], axis=1), 1e-6)
+    counts = np.ceil(lengths / _LONGEST).astype(int)
+    middles, owners = split_segments(corners[starts], steps, counts)
+    shared = (
+        steps[:, :2] / lengths[:, None],
+        lengths / counts / _LONGEST,
+        np.take(kinds, line[starts]),
+    )
+    table = np.column_stack([middles, np.column_stack(shared)[owners]])
     by_place = np.lexsort((table[:, :2] // _CELL).T)  # neighbours lie together in memory
     return table[by_place].astype(np.float32).view(_PIECE).ravel()
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hairpin.arrays import Bools, Floats
+from hairpin.arrays import Array, Bools, Floats
 from hairpin.config.sim.traffic import TICK_SECONDS
 from hairpin.maps.scene import LaneKind
 from hairpin.sim.contact import LEVEL_GAP, bodies_touch, find_touched_obstacle
@@ -211,6 +211,16 @@ def _sample_size(world: Record, body: Record, kind: int, rules: Record) -> None:
 
 
 @kernel
+def _count_up_to(ordered: Array, most: float) -> int:
+    """Do as `np.searchsorted(side="right")` does, which takes far longer to compile."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] <= most else (low, middle)
+    return low
+
+
+@kernel
 def _spawn(state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Record) -> bool:
     """Put a body in a free place with a new route, or else leave it absent."""
     world, episode, driver = state.worlds[w], state.episodes[w], state.drivers[w, index]
@@ -218,13 +228,13 @@ def _spawn(state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Rec
     nodes, obstacles = rows_of(maps.nodes, world.scene), maps.obstacles
     body.present = False
     kind = _SIDEWALK if body.kind == PEDESTRIAN else _BIKE_LANE if body.kind == CYCLIST else _ROAD
-    first, stop = np.searchsorted(nodes["kind"], kind), np.searchsorted(nodes["kind"], kind + 1)
+    first, stop = _count_up_to(nodes["kind"], kind - 1), _count_up_to(nodes["kind"], kind)
     if kind == _BIKE_LANE and first == stop:
         first = np.int64(0)  # Roads come first, and end where bike lanes would begin.
     lanes = nodes[first:stop]
     for attempt in range(_ATTEMPTS if len(lanes) else 0):
         metres = uniform(world, lanes[0].before, lanes[-1].before + lanes[-1].length)
-        driver.node = first + np.searchsorted(lanes["before"], metres, side="right") - 1
+        driver.node = first + _count_up_to(lanes["before"], metres) - 1
         node = nodes[driver.node]
         driver.along = metres - node.before
         x, y = route.point_on(node, driver.along)
