@@ -14,6 +14,7 @@ from hairpin import InputError
 from hairpin.cli import main
 from hairpin.config import loading as reading
 from hairpin.config.maps import MapSettings
+from hairpin.config.teacher import TeacherSettings
 from hairpin.evaluation.replay import find_difference
 from hairpin.evaluation.scenes import scenes_of
 from hairpin.evaluation.stored import stored_evaluations
@@ -35,6 +36,11 @@ ADDED_SETTINGS |= {
     **{f"sim.traffic.drivers.{x}_share": 0 for x in ("inattentive", "erratic", "stepping_out")},
 }
 ADDED_SETTINGS |= {"network.squash": False}
+ADDED_SETTINGS |= {"sim.race.privileged": False, "teacher.enabled": False}
+ADDED_SETTINGS |= {  # these do nothing without a teacher
+    f"teacher.{name}": value
+    for name, value in TeacherSettings().model_dump(mode="json", exclude={"enabled"}).items()
+}
 
 
 def expected(key):

@@ -108,7 +108,7 @@ def test_the_run_folder_holds_checkpoints_the_best_and_a_log(finished):
     )
     assert run.best.read_bytes() == run.checkpoint(finished.best_steps).read_bytes()
     ranking = json.loads(run.ranking_file.read_text())["checkpoints"]
-    assert finished.validation["return"] == max(row["return"] for row in ranking)
+    assert {"steps": finished.best_steps, **finished.validation} in ranking
     (log,) = (run.path / "logs").iterdir()
     assert f"Best at step {finished.best_steps}" in log.read_text()
     assert run.read_facts()["versions"]["torch"] == torch.__version__
@@ -130,7 +130,7 @@ def test_the_seed_alone_decides_the_weights(tmp_path, finished):
     assert train(tmp_path / "other", seed=1).weights_sha256 != finished.weights_sha256
 
 
-@pytest.mark.parametrize(("minutes", "share", "is_tried"), [(3, 0.16, True), (0.25, 0.45, False)])
+@pytest.mark.parametrize(("minutes", "share", "is_tried"), [(3, 0.09, True), (0.25, 0.25, False)])
 def test_validation_keeps_to_its_share_of_the_minutes(
     tmp_path, monkeypatch, wage, minutes, share, is_tried
 ):
@@ -142,12 +142,12 @@ def test_validation_keeps_to_its_share_of_the_minutes(
         clock["learning"] += 2
         return iterate(*arguments)
 
-    def slow_episodes(env, policy, plan, on_step):
+    def slow_episodes(env, policy, plan, on_step, **options):
         def tick(finished):
             clock["validating"] += 1
             on_step(finished)
 
-        return run_episodes(env, policy, plan, tick)
+        return run_episodes(env, policy, plan, tick, **options)
 
     monkeypatch.setattr(PPO, "iterate", slow_iterate)
     monkeypatch.setattr(selection, "run_episodes", slow_episodes)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from hairpin.algorithms import alphazero, imitation, ppo, residual
+from hairpin.algorithms import alphazero, imitation, residual, stages
 from hairpin.algorithms.base import Learner, RunContext
 from hairpin.policy.neural import NetworkPolicy
 
 ALGORITHMS: dict[str, Callable[[RunContext], tuple[NetworkPolicy, Learner]]] = {
-    "ppo": ppo.build,
+    "ppo": stages.build,
     "imitate": imitation.build,
     "residual": residual.build,
     "alphazero": alphazero.build,

@@ -49,6 +49,8 @@ class Learner(ABC):
     """An algorithm at work. `steps` is what `--steps` counts."""
 
     steps = iterations = 0
+    stage = ""
+    """Before PPO proper, this is `teacher` while the policy waits, and `student` as it imitates."""
 
     @property
     def is_done(self) -> bool:

@@ -39,6 +39,7 @@ _BARE = {
     "threads": 1,
     "maps.generated": 32,
     "maps.generated_validation": 2,
+    "teacher.enabled": False,
     "checkpoint.count": 1,
     "validation.screen": 1,
     "validation.episodes": 1,

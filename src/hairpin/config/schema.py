@@ -18,6 +18,7 @@ from hairpin.config.jobs import BackgroundSettings, Job, Schedule
 from hairpin.config.maps import MapSettings, VariantName
 from hairpin.config.network import Convention, DeviceName, NetworkSettings
 from hairpin.config.sim.simulator import SimSettings
+from hairpin.config.teacher import TeacherSettings
 from hairpin.config.trust import named_code
 from hairpin.config.video import VideoSettings
 from hairpin.errors import InputError
@@ -121,6 +122,7 @@ class Config(Settings):
     sim: SimSettings = SimSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
+    teacher: TeacherSettings = TeacherSettings()
     imitate: ImitationSettings = ImitationSettings()
     residual: ResidualSettings = ResidualSettings()
     alphazero: AlphaZeroSettings = AlphaZeroSettings()

@@ -35,6 +35,8 @@ class NetworkPolicy(Policy):
     """This keeps the past for a network that observes more than the present."""
     own_batch: int | None = None
     """It replaces the usual size where results need not be the same in other batches."""
+    largest_batch = _GPU_BATCH
+    """Where there are always fewer agents than the usual size, this spares the padding."""
 
     def __init__(self, network: ActorCritic, view: FrameView | None = None) -> None:
         """With a `view`, the network sees small camera frames, and whole ones are cut to fit."""
@@ -103,7 +105,8 @@ class NetworkPolicy(Policy):
 
     @property
     def batch(self) -> int:
-        return self.own_batch or (BATCH if self.network.device.type == "cpu" else _GPU_BATCH)
+        usual = BATCH if self.network.device.type == "cpu" else _GPU_BATCH
+        return self.own_batch or min(usual, self.largest_batch)
 
     def _decide(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         agents, distribution = len(state), self.network.distribution

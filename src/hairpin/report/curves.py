@@ -22,8 +22,9 @@ _TRAINING = {
 _SUMS = ("rollout/ep_rew_mean", "rollout/ep_len_mean")
 _LEADING = (
     *("success", "open_loop_ade", "open_loop_fde", "return", "rollout/ep_rew_mean", "pace"),
-    *("infractions_per_km", "speed", "train/approx_kl", "train/search_kl", "entropy"),
-    *("train/explained_variance", "train/value_error", "steps", "time/fps", "train/value_loss"),
+    *("infractions_per_km", "speed", "train/imitation_loss", "train/approx_kl", "train/search_kl"),
+    *("entropy", "train/explained_variance", "train/value_error", "steps", "time/fps"),
+    "train/value_loss",
 )
 _MOST_LEADING = 6
 _TITLES = {
@@ -36,6 +37,7 @@ _TITLES = {
     "train/explained_variance": "Variance explained by the critic",
     "train/std": "Spread of actions (std)",
     "train/delta_loss": "Penalty on the correction",
+    "train/imitation_loss": "Divergence from the teacher",
     "train/examples": "Examples to learn from",
     "train/round": "Round of DAgger",
     "speed": "Speed (m/s)",
@@ -85,7 +87,9 @@ def charts(runs: Sequence[Mapping[str, Curve]], apart: bool = False) -> list[dic
         for name, curve in curves.items():
             if name.rpartition("/")[2] in _COUNTERS or name.startswith(_VIDEO_JOB):
                 continue
-            quantity, source = (name, "training") if apart and name in _SUMS else _classify(name)
+            quantity, source = _classify(name)
+            if apart and (own := name.replace("/teacher_", "/")) in _SUMS:
+                quantity = own
             steps, values = downsample(curve)
             sign = -1 if name == "train/entropy_loss" else 1
             points = {"x": steps.astype(int).tolist(), "y": significant(sign * values)}
@@ -124,6 +128,8 @@ def _classify(name: str) -> tuple[str, str]:
     prefix, _, metric = name.partition("/")
     if name == "train/entropy_loss":
         return "entropy", "training"
+    if name.startswith("rollout/teacher_"):
+        return _TRAINING[name.replace("teacher_", "")], "teacher"
     if name == "validation/return_without_search":
         return "return", "unaided"
     if prefix in ("rollout", "train", "reward", "time"):

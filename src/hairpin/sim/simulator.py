@@ -27,6 +27,7 @@ from hairpin.sim.race.task import Race
 from hairpin.sim.seeds import Seed, world_seeds
 from hairpin.sim.sensors.base import Sensor
 from hairpin.sim.sensors.vector import make_state_sensor
+from hairpin.sim.sensors.vector.privileged import Privileged
 from hairpin.sim.snapshots import Snapshots
 from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
 from hairpin.sim.step import Observation, Step, as_array, check_actions
@@ -112,6 +113,8 @@ class Simulator:
         sensor: Sensor = module.make_sensor(self.task, self.settings, policy_frames)
         own_state = [] if sensor.includes_own_state else [make_state_sensor(self.task)]
         self.sensors = [sensor, *own_state]
+        if isinstance(self.task, Race) and self.settings.race.privileged:
+            self.sensors.append(Privileged(self.task))
         self.state_arrays = self.task.state_arrays + sensor.state_arrays
         self.num_worlds, self.num_agents = worlds, worlds * self.task.slots
         self.action_space = self.task.action_space

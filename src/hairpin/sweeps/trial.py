@@ -55,7 +55,8 @@ def train_run(
         nonlocal is_pausing
         report_progress()
         is_due = early and progress.activity == "training" and progress.share >= _EARLY_SHARE
-        if is_due and not is_pausing:
+        # Until PPO has had its turn, runs that differ in its settings may not differ at all.
+        if is_due and not (is_pausing or progress.stage):
             is_pausing = True
             signal.raise_signal(signal.SIGINT)
 

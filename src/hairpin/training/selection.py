@@ -278,6 +278,7 @@ class Selection:
             for candidate in group:
                 policy = load_checkpoint(self.run.checkpoint(candidate.steps), trust_code=True)
                 policy.move_to(self.device)
+                policy.largest_batch = self.env.num_agents
                 driver = with_search(policy)
                 records = run_episodes(self.env, driver, wave, on_step, observers=self.observers)
                 plain = [] if driver is policy else run_episodes(self.env, policy, wave, on_step)

@@ -27,7 +27,7 @@ logger = logging.getLogger("hairpin")
 
 # Under `minutes`, the shares of the run that screens and the finalists' trial aim to stay within,
 # and the most that a single screen may take in a run too short for those.
-_SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.05, 0.09, 0.2
+_SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.03, 0.05, 0.1
 _SAVING_SECONDS = 0.2
 _SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")
 
@@ -44,6 +44,8 @@ class Progress:
     episode_return: float | None
     validation: dict[str, float]
     """The metrics of the latest checkpoint to have been validated."""
+    stage: str = ""
+    """This is `teacher` and then `student` in the stages that come before PPO, and else empty."""
 
 
 @dataclass(frozen=True)
@@ -144,19 +146,25 @@ class Trainer:
         self.tracking.log(self.learner.steps, metrics | clock)
         self._update_progress()
         self._report_progress("training")
-        if not self.trained:
+        stage = self.learner.stage
+        has_policy = not self.trained and stage != "teacher"
+        if has_policy:
             self.jobs.submit_due(self.learner.steps, self.seconds, self._save_policy)
         has_results = self.jobs.collect()  # which resuming would drop, unless a state follows them
         settings = self.config.checkpoint
         due = int(self.share * settings.count)
         due = self.learner.steps // settings.every_steps if settings.every_steps else due
-        if due > self.checkpoints_due and not self.trained:
-            self.checkpoints_due = due
-            spent = self.selection.seconds
-            self._save_checkpoint(screen=not self.budget or spent < _SCREENING_SHARE * self.seconds)
+        is_due, self.checkpoints_due = due > self.checkpoints_due, max(due, self.checkpoints_due)
+        if is_due and has_policy:
+            # A student improves steadily, so it is not worth trying until it has finished.
+            self._save_checkpoint(screen=not stage and self._has_time_to_screen())
             self._update_progress()
         elif has_results or self.seconds - self.saved_at >= settings.state_seconds:
             self._save()
+
+    def _has_time_to_screen(self) -> bool:
+        seconds = self.selection.seconds + self.selection.wave_seconds
+        return self.budget is None or seconds < _SCREENING_SHARE * self.budget
 
     def _update_progress(self) -> None:
         """Under `minutes`, learning ends in time for the finalists' trial."""
@@ -234,7 +242,8 @@ class Trainer:
         tried = [each for each in self.selection.candidates if each.waves]
         latest = tried[-1].metrics() if tried else {}
         rate = steps / seconds
-        self.on_progress(Progress(activity, share, steps, rate, left, self.episode_return, latest))
+        news = self.episode_return, latest, self.learner.stage
+        self.on_progress(Progress(activity, share, steps, rate, left, *news))
 
     def _save(self) -> None:
         self.saved_at = self.seconds

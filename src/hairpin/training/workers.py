@@ -33,7 +33,7 @@ class DistributedLearner(Learner):
 
     def __init__(self, learner: Learner, network: nn.Module, group: ProcessGroup) -> None:
         self.learner, self.network, self.group = learner, network, group
-        self.has_drifted = False
+        self.has_drifted, self.stage = False, learner.stage
         group.broadcast_bytes(pack_tensors({}, network.state_dict()))
 
     @property
@@ -43,7 +43,7 @@ class DistributedLearner(Learner):
     def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
         self.group.broadcast(["iterate", progress, most_steps])
         metrics = self.learner.iterate(progress, most_steps)
-        self.steps, self.iterations = self.learner.steps, self.learner.iterations
+        self._copy_progress()
         return metrics
 
     def save_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -65,7 +65,11 @@ class DistributedLearner(Learner):
         self.group.broadcast(["load"])
         self.group.broadcast_bytes(pack_tensors(state, tensors))
         self.learner.load_state(state, tensors)
+        self._copy_progress()
+
+    def _copy_progress(self) -> None:
         self.steps, self.iterations = self.learner.steps, self.learner.iterations
+        self.stage = self.learner.stage
 
     def final_metrics(self, run: RunFolder, evaluate: Evaluate) -> dict[str, Any]:
         return self.learner.final_metrics(run, evaluate)

@@ -55,3 +55,15 @@ def test_the_vector_gives_the_place_on_the_road_and_the_cone_ahead(rig):
     np.testing.assert_allclose(points[:, 0], 4 * np.array(LOOK_AHEAD), atol=3)
     np.testing.assert_allclose(points[:, 1], -2, atol=1e-4)
     assert vector[RAYS_AT:] == pytest.approx([0] * 8 + [1 - 10 / 40] + [0] * 7, abs=1e-4)
+
+
+def test_a_teacher_sees_a_circle_alike_between_its_stations(rig):
+    sim = rig.sim(rig.circle(50.0), race={"privileged": True, "start": "line"})
+    lengths = np.array([0.5, 1, 1.5, 2.25, 3, 4, 5.5, 7, 9])
+    bearings = lengths * 4.4 / 50 / 2  # a chord leaves the tangent by half its arc
+    reference = np.sqrt(9.81 * 50)
+    for angle in 0.005, 0.015, 0.025:
+        pose = 50 * np.cos(angle), 50 * np.sin(angle), angle + np.pi / 2
+        (seen,) = rig.put(sim, *pose, speed=reference / 2).obs["privileged"]
+        assert seen[5:23:2] / 4 == pytest.approx(bearings, abs=0.006)
+        assert seen[4:23:2] == pytest.approx(-1.5, abs=0.1)

@@ -58,6 +58,10 @@ def show_progress(display: Display, progress: "Progress") -> None:
     text += f"{minutes}:{seconds:02d} left  "
     if progress.activity != "training":
         text += progress.activity
+    elif progress.stage == "teacher":
+        text += "training the teacher"
+    elif progress.stage == "student":
+        text += "imitating the teacher"
     elif progress.validation:
         latest = list(progress.validation.items())[:2]
         text += " ".join(f"{name} {value:.2f}" for name, value in latest)

@@ -76,6 +76,8 @@ class RaceSettings(Settings):
     """Whether sensors come with `state`, which includes the car's speed."""
     history: int = Field(0, ge=0, le=LONGEST_HISTORY)
     """Sensors come with this many of the last actions, as `history`."""
+    privileged: bool = False
+    """Whether sensors come with `privileged`: the state of car and road that a teacher sees."""
     rewards: RaceRewards = RaceRewards()
     randomise: CarRandomisation = CarRandomisation()
 

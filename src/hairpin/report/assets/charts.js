@@ -1,5 +1,5 @@
 const CHART = { height: 190, left: 46, right: 16, top: 10, bottom: 24 };
-const SOURCES = { training: "training", validation: "validation", unaided: "validation without search", background: "background evaluation" };
+const SOURCES = { teacher: "the teacher's training", training: "training", validation: "validation", unaided: "validation without search", background: "background evaluation" };
 
 function runColour(run) {
   return `var(--run${run % 8})`;
@@ -27,7 +27,7 @@ function levelLines(levels, y, width, label) {
 }
 
 function series(source, colour, points) {
-  const dots = source !== "training" || points.length === 1 ? points : [];
+  const dots = !["teacher", "training"].includes(source) || points.length === 1 ? points : [];
   const marks = dots.length <= 40 ? dots.map(([cx, cy]) => svg("circle", { cx, cy, r: 3 })) : [];
   return svg("g", { class: `series ${source}`, style: `color: ${colour}` }, svg("path", { d: polyline(points) }), ...marks);
 }

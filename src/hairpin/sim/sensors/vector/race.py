@@ -108,16 +108,25 @@ def _observe_vectors(
             body, vector = bodies[w, slot], out[w, slot]
             _write_state(body, car, vector)
             _write_road(body, racers[w, slot], track, vector)
-            nearness, reach = vector[RAYS_AT:], RAY_RANGE * body.length
-            nearness[:] = 1 / reach
-            start, stop = members_near(cones, scene, body.x, body.y)
-            for member in range(start, stop):
-                cast_at_segment(body, cones.rows[cones.members[member]], directions, nearness)
-            cast_at_bodies(bodies[w], slot, reach, directions, nearness)
-            for ray in range(_RAYS):
-                nearness[ray] = 1 - 1 / (nearness[ray] * reach)
+            write_rays(bodies[w], slot, scene, cones, directions, vector[RAYS_AT:])
             for index in range(len(vector)):
                 vector[index] = min(max(vector[index], -_BOUND), _BOUND)
+
+
+@kernel
+def write_rays(
+    cars: Records, slot: int, scene: int, cones: Layer, directions: Floats, nearness: Floats
+) -> None:
+    """Fill `nearness` [rays], from 0 where no cone or car is in range to 1 where one is touched."""
+    body = cars[slot]
+    reach = RAY_RANGE * body.length
+    nearness[:] = 1 / reach
+    start, stop = members_near(cones, scene, body.x, body.y)
+    for member in range(start, stop):
+        cast_at_segment(body, cones.rows[cones.members[member]], directions, nearness)
+    cast_at_bodies(cars, slot, reach, directions, nearness)
+    for ray in range(len(nearness)):
+        nearness[ray] = 1 - 1 / (nearness[ray] * reach)
 
 
 @kernel
