@@ -44,6 +44,7 @@ MEMBERS = {
         seconds steps_per_second weights_sha256 overrides per_map training_maps baselines notes
         left_out deviations summary""",
     "compare": "a b episodes metrics verdict notes summary",
+    "compare_all": "runs estimates comparisons notes summary",
     "replay": "record source video",
     "sweep": "trials champion test summary",
     "read_records": """episode agent scene fingerprint route seed outcome success episode_return

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from hairpin.envs.gym_batch import make_batch
     from hairpin.envs.gym_env import parallel_env
     from hairpin.envs.simulators import make_simulator
-    from hairpin.evaluation.evaluate import compare, evaluate
+    from hairpin.evaluation.compare import compare, compare_all
+    from hairpin.evaluation.episode import Episode
+    from hairpin.evaluation.evaluate import evaluate
     from hairpin.evaluation.replay import replay
     from hairpin.evaluation.roach import episode_event, episode_stat
     from hairpin.loading.policies import load_policy
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Decision",
+    "Episode",
     "HairpinError",
     "InputError",
     "Policy",
@@ -43,6 +46,7 @@ __all__ = [
     "Term",
     "WorldView",
     "compare",
+    "compare_all",
     "episode_event",
     "episode_stat",
     "evaluate",
@@ -64,12 +68,14 @@ __all__ = [
 # Imported on first use: torch and Numba take seconds to load, and not every user needs both.
 _HOMES = {
     "Decision": "policy.base",
+    "Episode": "evaluation.episode",
     "Policy": "policy.base",
     "Scene": "maps.scene",
     "Step": "sim.step",
     "Term": "config.sim.terms",
     "WorldView": "sim.world_view",
-    "compare": "evaluation.evaluate",
+    "compare": "evaluation.compare",
+    "compare_all": "evaluation.compare",
     "episode_event": "evaluation.roach",
     "episode_stat": "evaluation.roach",
     "evaluate": "evaluation.evaluate",

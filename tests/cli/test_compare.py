@@ -73,6 +73,19 @@ def test_runs_that_disagree_widen_the_interval(command):
     assert re.search("would not settle .*speed.*, but more runs might", out)
 
 
+def test_three_methods_make_one_table_and_each_has_to_meet_a_rule(command):
+    shutil.copytree("vector", "vector-2")
+    line = f"compare vector vector-2 --versus builtin:pure-pursuit --versus builtin:stationary {PILOTS}"
+    summary = command(f"{line} --metrics pace --require speed>0.5 --table t.md --json", 3)
+    names = ["vector", "builtin:pure-pursuit", "builtin:stationary"]
+    assert [each["name"] for each in summary["policies"]] == names
+    judged = {x["policy"]: x["outcome"] for x in summary["verdict"]["requirements"]}
+    assert judged == {names[1]: "pass", names[2]: "fail"}
+    assert list(summary["policies"][1]["metrics"]) == ["pace", "speed"]
+    assert "| pace" in Path("t.md").read_text(encoding="utf-8")
+    assert "B is better than A in" in command(f"{line} --table t.md")
+
+
 def test_one_episode_leaves_the_interval_unbounded(command):
     estimate = command("compare vector lidar --episodes 1 --json")["metrics"]["return"]
     assert (estimate["low"], estimate["high"], estimate["p"]) == (None, None, 1)
@@ -82,7 +95,10 @@ def test_one_episode_leaves_the_interval_unbounded(command):
     ("arguments", "cause"),
     [
         ("vector", "Name two policies"),
-        ("vector lidar cartpole", "--versus"),
+        ("vector lidar --names one", "needs 2 different names"),
+        ("vector lidar --table table.txt", "must end in"),
+        ("vector lidar --table t-a.csv --records t.csv", "cannot both be"),
+        ("vector lidar --metrics pase", "pace"),
         ("vector ./vector --versus lidar", "names a run twice"),
         ("vector nowhere", "no such run"),
         ("vector cartpole", "cartpole observes"),

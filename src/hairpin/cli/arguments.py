@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -97,6 +98,29 @@ def add_evaluation_flags(
     add_hardware_flags(parser)
     parser.set_defaults(workers=1)
     add_trust_flag(parser)
+
+
+def add_group_flags(parser: argparse.ArgumentParser, metavar: str) -> None:
+    """Let runs be given in named groups, each of which is one method from several seeds."""
+    versus_help = "the runs of a further method. Those before are then all the first's. Repeatable"
+    parser.add_argument("--versus", metavar=metavar, nargs="+", action="append", help=versus_help)
+    names_help = "what to call each method (default: what the names of its runs share)"
+    parser.add_argument("--names", metavar="NAME", nargs="+", help=names_help)
+
+
+def name_groups(groups: list[list[str]], names: list[str] | None) -> dict[str, list[str]]:
+    """Name groups of runs as the user did, or else in the shortest way that tells them apart."""
+    if names and not len(groups) == len(names) == len(set(names)):
+        raise InputError(f"--names needs {len(groups)} different names, one for each method.")
+
+    def shared(runs: list[str]) -> str:
+        return os.path.commonprefix(runs).rstrip("-_./\\") if len(runs) > 1 else runs[0]
+
+    short = [shared([Path(run).name for run in runs]) for runs in groups]
+    whole = [shared(runs) for runs in groups]
+    lettered = [chr(ord("A") + index) for index in range(len(groups))]
+    usable = (x for x in (names, short, whole, lettered) if x and all(x) and len(set(x)) == len(x))
+    return dict(zip(next(usable), groups, strict=True))
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Mapping
+from string import ascii_uppercase
 from typing import Any
 
 from hairpin.cli.display import Display
 from hairpin.errors import list_some
 from hairpin.evaluation.comparison import Comparison
-from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.result import Evaluation
+from hairpin.evaluation.table import ComparisonTable
+from hairpin.evaluation.table_files import describe_table, table_rows
 from hairpin.report import wording
 from hairpin.report.wording import Summary, number, number_interval, plural
 
@@ -32,7 +34,8 @@ def show_evaluation(
         display.say(f"Failed episodes: {list_some(failed, 10)}")
     if result.independent == "maps" and result.maps < result.episodes:
         display.say("Episodes that share a map count as one draw, so more maps narrow intervals.")
-    if absent := [name for name in result.definition.metrics if name not in result.metrics]:
+    named = result.definition.reported or result.definition.custom_metrics
+    if absent := [name for name in named if name not in result.metrics]:
         display.say(f"Not measured, as these episodes give no value: {', '.join(absent)}.")
     for name, path in outputs.items():
         if path:
@@ -60,6 +63,27 @@ def show_comparison(display: Display, result: Comparison) -> dict[str, Any]:
     for line in _conclusions(result):
         display.say(line)
     _show_verdict(display, summary, "B - A in ")
+    return summary
+
+
+def show_table(display: Display, result: ComparisonTable) -> dict[str, Any]:
+    """Print a comparison of more than two policies, and return its summary."""
+    summary, letters = result.summary(), ascii_uppercase[: len(result.runs)]
+    for letter, (name, runs) in zip(letters, result.runs.items(), strict=True):
+        sources = ", ".join(run.policy for run in runs)
+        display.say(f"{letter}: {name}" + f" ({sources})" * (sources != name))
+    display.say(f"All on {_scope(summary)}")
+    for run in (run for runs in result.runs.values() for run in runs):
+        _show_weights(display, run, f" of {run.policy}")
+    headings = [x for letter in letters[1:] for x in (letter, f"Holm p of {letter}")]
+    grid = [["metric", "A", *headings], *([name, *row] for name, row in table_rows(result).items())]
+    display.wide_table(grid, "l" + "r" * (len(headings) + 1))
+    display.say(describe_table(result))
+    for letter, each in zip(letters[1:], result.comparisons, strict=True):
+        for word in ("better", "worse"):
+            if names := ", ".join(k for k, x in each.metrics.items() if x.direction == word):
+                display.say(f"{letter} is {word} than A in {names}.")
+    _show_verdict(display, summary)
     return summary
 
 
@@ -103,6 +127,7 @@ def _show_verdict(display: Display, summary: Summary, subject: str = "") -> None
     part = " on what was driven" * bool(verdict["gaps"])
     for each in verdict["requirements"]:
         why = _UNMEASURED if each["mean"] is None else f"interval {number_interval(each)}"
+        subject = f"{each['policy']} - A in " if "policy" in each else subject
         display.say(f"  {subject}{each['rule']}: {each['outcome']}{part} ({why})")
 
 
@@ -130,7 +155,7 @@ def _show_metrics(display: Display, result: Evaluation) -> None:
         if result.deviations:
             cells.append(number(result.deviations[name]) if name in result.deviations else "")
         cells += [_cell(each, name) for each in beside.values()]
-        grid.append((name, *cells, METRICS[name].meaning))
+        grid.append((name, *cells, result.known_metrics[name].meaning))
     display.wide_table(grid, f"l{'r' * len(headings)}l", optional=1)
 
 
@@ -144,7 +169,7 @@ def _show_maps(display: Display, result: Evaluation) -> None:
     if len(maps) > _MOST_MAPS_LISTED:
         if len(maps) == len(result.records) and "success" in result.metrics:
             return  # the failed episodes, which are listed, say as much
-        sign = -1 if METRICS[names[0]].higher_is_better is False else 1
+        sign = -1 if result.known_metrics[names[0]].higher_is_better is False else 1
         maps = [each for each in maps if names[0] in each.metrics]
         maps.sort(key=lambda each: sign * each.metrics[names[0]].mean)
         if maps[0].metrics[names[0]].mean == maps[-1].metrics[names[0]].mean:

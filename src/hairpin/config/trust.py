@@ -31,7 +31,9 @@ def named_code(settings: Mapping[str, Any]) -> list[str]:
     for name in sorted({job[1] for job in map(_JOB.match, values) if job}):
         suite = values.get(f"schedule.{name}.suite") or Job().suite_for(name)
         with suppress(InputError):  # a suite that cannot be read is never run
-            found += _references(dict(flatten(load_suite(str(suite)).config)))
+            loaded = load_suite(str(suite))
+            found += _references(dict(flatten(loaded.config)))
+            found += [metric.function for metric in loaded.custom_metrics.values()]
     return list(dict.fromkeys(found))
 
 

@@ -16,7 +16,7 @@ from scipy.special import bdtr, ndtri, stdtr
 
 from hairpin.arrays import Floats
 from hairpin.config.evaluation import MOST_EPISODES
-from hairpin.evaluation.metrics import METRICS
+from hairpin.evaluation.metrics import metrics_of
 from hairpin.evaluation.metrics.base import Kind, Metric, draw_of, episodes_per_draw
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.statistics import ALPHA, Estimate, Z, t_quantile, to_json
@@ -39,7 +39,7 @@ class Difference:
     """This is the difference as a percentage of a, or None if a is 0."""
     p: float
     p_holm: float
-    """This is corrected for the number of metrics compared, and decides the direction."""
+    """This is corrected for the number of tests, and decides the direction."""
     direction: str
     """B is `better` or `worse`, or where neither is, `higher` or `lower`; or it is `unclear`."""
     episodes_needed: int | None
@@ -57,6 +57,10 @@ class Comparison:
     notes: tuple[str, ...] = ()
     unlike: tuple[str, ...] = ()
     """These metrics do not mean the same for every run, and are left out."""
+    chosen: tuple[str, ...] = ()
+    """These metrics are compared in place of the suite's."""
+    other_p_values: tuple[float, ...] = ()
+    """These are of further tests in the same table, which are corrected for too."""
 
     @property
     def episodes(self) -> int:
@@ -68,13 +72,15 @@ class Comparison:
 
     @cached_property
     def metrics(self) -> dict[str, Difference]:
-        names = [*(self.a[0].definition.metrics or METRICS), *(rule.metric for rule in self.rules)]
-        tests = {name: self._test(METRICS[name]) for name in names if name not in self.unlike}
+        suite = self.a[0].definition
+        known = metrics_of(suite, [each for run in (*self.a, *self.b) for each in run.records])
+        names = [*(self.chosen or suite.reported or known), *(rule.metric for rule in self.rules)]
+        tests = {name: self._test(known[name]) for name in names if name not in self.unlike}
         found = {name: test for name, test in tests.items() if test is not None}
-        corrected = holm([test.p for test in found.values()])
+        corrected = holm([*(test.p for test in found.values()), *self.other_p_values])
         return {
-            name: self._describe(METRICS[name], test, p_holm, len(found))
-            for (name, test), p_holm in zip(found.items(), corrected, strict=True)
+            name: self._describe(known[name], test, p_holm, len(corrected))
+            for (name, test), p_holm in zip(found.items(), corrected, strict=False)
         }
 
     @property
@@ -172,7 +178,7 @@ def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Pai
     """
     if kind == "share" and all(len(x.amounts) == 1 and (x.exposures == 1).all() for x in (a, b)):
         return _mcnemar(a.amounts[0], b.amounts[0])
-    first, second = _linearise(a), _linearise(b)
+    first, second = linearise(a), linearise(b)
     means = float(first.mean()), float(second.mean())
     difference, draws = means[1] - means[0], first.shape[1]
     if math.isclose(*means, rel_tol=1e-12):
@@ -185,11 +191,8 @@ def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Pai
         by_draw += sum((repeats / float(side.exposures.sum())) ** 2 for side in (a, b))
     by_run, measured = 0.0, [(by_draw, draws - 1)]
     for table in (x for x in (first, second) if len(x) > 1):
-        between = float(np.var(table.mean(axis=1), ddof=1)) / len(table)
-        # The spread of the draws already accounts for this much of how the runs differ.
-        residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
-        noise = float((residuals**2).sum()) / ((len(table) - 1) * (draws - 1)) / table.size
-        by_run += max(between - noise, 0.0)
+        between, beyond_draws = run_variances(table)
+        by_run += beyond_draws
         measured.append((between, len(table) - 1))
     if (variance := by_draw + by_run) == 0:
         return PairedTest(*means, Estimate(*[difference] * 3), float(difference == 0))
@@ -199,6 +202,16 @@ def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Pai
     margin, p = t_quantile(freedom) * error, 2 * float(stdtr(freedom, -abs(difference) / error))
     estimate = Estimate(difference, difference - margin, difference + margin)
     return PairedTest(*means, estimate, p, by_draw, by_run)
+
+
+def run_variances(table: Floats) -> tuple[float, float]:
+    """Return the variance of a mean of [runs, draws] by its runs, and the part that draws miss."""
+    runs, draws = table.shape
+    between = float(np.var(table.mean(axis=1), ddof=1)) / runs
+    # The spread of the draws already accounts for this much of how the runs differ.
+    residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
+    noise = float((residuals**2).sum()) / ((runs - 1) * max(draws - 1, 1)) / table.size
+    return between, max(between - noise, 0.0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -219,7 +232,7 @@ def _mcnemar(a: Floats, b: Floats) -> PairedTest:
     return PairedTest(float(a.mean()), float(b.mean()), estimate, p, variance)
 
 
-def _linearise(side: Side) -> Floats:
+def linearise(side: Side) -> Floats:
     """Return [runs, draws] values whose mean is each run's ratio, and whose spread is its error."""
     exposure = side.exposures.mean(axis=1, keepdims=True)
     ratios = side.amounts.mean(axis=1, keepdims=True) / exposure

@@ -1,11 +1,9 @@
-"""The entry points `evaluate` and `compare`: resolve, check, run, and write the outputs."""
+"""The entry point `evaluate`: resolve, check, run, and write the outputs."""
 
 import importlib.util
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -14,7 +12,6 @@ from hairpin.config.loading import apply_overrides, config_text
 from hairpin.config.suites import Suite
 from hairpin.distributed.launch import cores_per_worker, join_group, local_workers
 from hairpin.errors import InputError, suggest
-from hairpin.evaluation.comparison import Comparison
 from hairpin.evaluation.evaluator import Evaluator, PolicySource, check_ranks_agree
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
 from hairpin.evaluation.request import FLAG_KEYS, Request
@@ -22,7 +19,7 @@ from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import starts_as_logged
 from hairpin.evaluation.stored import store_evaluation
 from hairpin.evaluation.tubs import TubEvaluator, on_tubs_if_meant
-from hairpin.evaluation.unused_settings import check_applied, why_unused
+from hairpin.evaluation.unused_settings import check_applied
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.sets import split_maps, training_maps
@@ -33,8 +30,6 @@ from hairpin.runs.outputs import check_output
 from hairpin.runs.records import write_records
 from hairpin.sharing import is_withheld
 
-logger = logging.getLogger("hairpin")
-
 OnProgress = Callable[[int, int], None]
 """It hears how many episodes have finished, and how many there are."""
 _REALISM = "hairpin.evaluation.wosac"  # imported by name, so that users can delete it
@@ -44,7 +39,6 @@ _ENGINES: dict[str, type[Evaluator]] = {
     "tubs": TubEvaluator,
 }
 _MOST_WORKERS = 1024
-_UNLIKE_REWARDS = "Returns cannot be compared, as each policy keeps the reward ranges it learnt."
 
 
 class Options(TypedDict, total=False):
@@ -90,19 +84,26 @@ def evaluate(
     The result is stored in the policy's run folder, when it is named by one.
     """
     arguments = {"policy": policy, "search": search, "submission": submission}
-    with _open_request("evaluate", arguments, options, options.get("require", ())) as request:
+    with open_request("evaluate", arguments, options, options.get("require", ())) as request:
         loaded = evaluator_type(request.suite).load_policy(policy, request.trust_code)
         request = on_tubs_if_meant(request, [loaded])
         suite, base = request.suite, evaluator_type(request.suite).of(request, loaded)
         evaluator, baselines = base.with_policy(base.policy, search), baseline_evaluators(base)
         check_applied([evaluator])
-        if wanted := [*suite.metrics, *(rule.metric for rule in parse_rules(suite.require))]:
+        if wanted := [
+            *suite.metrics,
+            *(rule.metric for rule in parse_rules(suite.require, suite.custom_metrics)),
+        ]:
             evaluator.check(wanted)
         for baseline in baselines:
             baseline.check()
-        outputs = _path(options.get("records")), _path(options.get("video")), _run_of(policy)
-        _check_outputs(evaluator, *outputs)
-        if rollouts := _path(submission):
+        outputs = (
+            output_path(options.get("records")),
+            output_path(options.get("video")),
+            run_of(policy),
+        )
+        check_outputs(evaluator, *outputs)
+        if rollouts := output_path(submission):
             if outputs[0] and outputs[0].resolve() == rollouts.resolve():
                 raise InputError(f"The records and the submission cannot both be {submission}.")
             evaluator = evaluator.with_submission(rollouts)
@@ -120,53 +121,6 @@ def evaluate(
     )
     write_outputs(result, evaluator, *outputs)
     return result
-
-
-def compare(
-    a: PolicySource | Sequence[PolicySource],
-    b: PolicySource | Sequence[PolicySource],
-    *,
-    search: int | Sequence[int] | None = None,
-    **options: Unpack[Options],
-) -> Comparison:
-    """Find out how `b` differs from `a`. A list is one method trained from several seeds.
-
-    The options are those of `evaluate`, but rules in `require` are on the difference b - a, and
-    each policy gets its own `records` and `video`, with `-a` or `-b` added to the name. The first
-    policy that has a setup decides the world for all, and each keeps its own sensor. `search`
-    may be a pair, with the simulations of each side.
-    """
-    with _open_request("compare", {"a": a, "b": b, "search": search}, options) as request:
-        rules, kind = parse_rules(options.get("require", ())), evaluator_type(request.suite)
-        first, second = _label_runs("a", a), _label_runs("b", b)
-        searches = search if isinstance(search, Sequence) else (search, search)
-        if len(searches) != 2:
-            raise InputError(f"search takes one number, or one for each side, not {search!r}.")
-        sources = first | second
-        policies = {k: kind.load_policy(x, request.trust_code) for k, x in sources.items()}
-        request = on_tubs_if_meant(request, policies.values(), map(str, rules))
-        kind = evaluator_type(request.suite)
-        host = max(policies.values(), key=lambda x: 2 if x.setup else x.preset != Policy.preset)
-        base = reduce(kind.without_maps_seen_by, policies.values(), kind.of(request, host))
-        evaluators = [base.with_policy(x, searches[k in second]) for k, x in policies.items()]
-        check_applied(evaluators)
-        if request.has_typed(key := "evaluation.training_episodes") and request.value_of(key):
-            raise InputError(f"--{key} would have no effect: it is for `hairpin eval`.")
-        unlike = ("return",) if len({x.config.sim.traffic.rewards for x in evaluators}) > 1 else ()
-        if any(rule.metric in unlike for rule in rules):
-            raise InputError(_UNLIKE_REWARDS)
-        records, video = options.get("records"), options.get("video")
-        outputs = [(_path(records, k), _path(video, k), _run_of(x)) for k, x in sources.items()]
-        for evaluator, paths in zip(evaluators, outputs, strict=True):
-            evaluator.check([*request.suite.metrics, *(rule.metric for rule in rules)])
-            _check_outputs(evaluator, *paths)
-        results = run_evaluators(evaluators, options.get("on_progress"))
-    for result, evaluator, paths in zip(results, evaluators, outputs, strict=True):
-        write_outputs(result, evaluator, *paths)
-        for path in filter(None, paths[:2]):
-            logger.info("Wrote %s, of %s.", path, result.policy)
-    notes = tuple(dict.fromkeys(_comparison_notes(evaluators, results, host, bool(unlike))))
-    return Comparison(results[: len(first)], results[len(first) :], rules, notes, unlike)
 
 
 def evaluator_type(suite: Suite) -> type[Evaluator]:
@@ -214,7 +168,7 @@ def write_outputs(
         evaluator.write_video(video, result)
 
 
-def _check_outputs(
+def check_outputs(
     evaluator: Evaluator, records: Path | None, video: Path | None, run: Path | None
 ) -> None:
     """Raise InputError now for what could not be written, or would overwrite something else."""
@@ -231,7 +185,7 @@ def _check_outputs(
         check_output(records, "records")
 
 
-def _path(name: str | Path | None, label: str = "") -> Path | None:
+def output_path(name: str | Path | None, label: str = "") -> Path | None:
     if name is None:
         return None
     if name == "":  # as from a shell variable that is not set
@@ -242,13 +196,13 @@ def _path(name: str | Path | None, label: str = "") -> Path | None:
     return path.with_stem(f"{path.stem}-{label}") if label else path
 
 
-def _run_of(source: PolicySource) -> Path | None:
+def run_of(source: PolicySource) -> Path | None:
     run = None if isinstance(source, Policy) else RunFolder(source)
     return run.path if run and run.best.exists() else None
 
 
 @contextmanager
-def _open_request(
+def open_request(
     function: str, arguments: dict[str, Any], options: Options, require: str | Iterable[str] = ()
 ) -> Iterator[Request]:
     """Start any workers, which make the same call and each run a part of the episodes."""
@@ -309,31 +263,3 @@ def _on_training_maps(evaluator: Evaluator) -> list[Evaluator]:
         raise InputError("They are for another task.")
     config = apply_overrides(config, {"maps.test": learnt.maps.train, "evaluation.episodes": count})
     return [replace(evaluator, config=config, scenes=scenes, purpose="training maps")]
-
-
-def _label_runs(label: str, side: PolicySource | Sequence[PolicySource]) -> dict[str, PolicySource]:
-    runs = [side] if isinstance(side, Policy | str | Path) else list(side)
-    if not runs:
-        raise InputError(f"Side {label.upper()} has no policy.")
-    if len({run if isinstance(run, Policy) else Path(run).resolve() for run in runs}) < len(runs):
-        raise InputError(f"Side {label.upper()} names a run twice, which would hide their spread.")
-    return {f"{label}{n}" if len(runs) > 1 else label: run for n, run in enumerate(runs, 1)}
-
-
-def _comparison_notes(
-    evaluators: list[Evaluator], results: list[Evaluation], host: Policy, unlike_rewards: bool
-) -> Iterator[str]:
-    request, style = evaluators[0].request, FLAG_KEYS["conditioning"]
-    for each in evaluators:
-        if each.request.suite.engine == "tubs":
-            continue  # they share frames, and no world
-        if keys := ", ".join(request.differing_keys(each.policy, each.config)):
-            yield f"{each.policy.name} drove with the {keys} of {host.name}, not its own."
-    yield from (note for result in results for note in result.notes)
-    for each in evaluators:
-        if request.has_typed(style) and (cause := why_unused(style, each)):
-            yield f"The conditioning is not for all: {cause}."
-    if unlike_rewards:
-        yield _UNLIKE_REWARDS
-    if request.suite.require:
-        yield "The suite's own requirements are for `hairpin eval`, and were not judged."

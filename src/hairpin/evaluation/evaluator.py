@@ -19,6 +19,7 @@ from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import CANNOT_REPEAT, Environment
 from hairpin.errors import InputError, list_some
+from hairpin.evaluation.episode import custom_observers, fit_to_custom_metrics
 from hairpin.evaluation.metrics import Unit, possible_metrics
 from hairpin.evaluation.quality import OBSERVERS
 from hairpin.evaluation.request import Request, find_overrides
@@ -93,6 +94,8 @@ class Evaluator:
             raise InputError(f"A conditioning is for traffic, and {task} has none.")
         if config.env.capabilities.is_exclusive and request.group.size > 1:
             raise InputError("Workers cannot share a remote simulator.")
+        if request.suite.custom_metrics and not config.env.capabilities.has_maps:
+            raise InputError(f"custom_metrics need a world in metres, which {config.env.id} lacks.")
         if request.suite.logged and not config.env.capabilities.takes_maps:
             raise InputError(f"The suite {request.suite.name} needs logs, not {config.env.id}.")
 
@@ -233,7 +236,8 @@ class Evaluator:
                 step = env.reset(0)
                 # A Gymnasium environment speaks of success only when an episode ends, if at all.
                 events = list(step.events) if env.capabilities.has_maps else ["success"]
-                check_possible(metrics, possible_metrics(events, step.totals))
+                custom = self.request.suite.custom_metrics
+                check_possible(metrics, [*possible_metrics(events, step.totals), *custom])
 
     def check_video(self) -> None:
         if self.request.suite.engine != "episodes":
@@ -259,6 +263,8 @@ class Evaluator:
     def run(self, on_step: OnStep | None = None) -> Evaluation:
         """Run the episodes. A camera draws only the part of its frames that the policy takes in."""
         config, is_cropped = self.config, self.policy.view == self.config.sim.camera.view
+        if self.request.suite.custom_metrics:
+            config = fit_to_custom_metrics(config)
         batches = (
             open_shares(config, scenes, plan, self.driver, self.request.group, is_cropped)
             for scenes, plan in split_plan(self.used_scenes, self.plan())
@@ -295,8 +301,9 @@ class Evaluator:
     def _run_plan(
         self, env: Environment, plan: list[Assignment], on_step: OnStep
     ) -> list[EpisodeRecord]:
+        observers = [*OBSERVERS, *custom_observers(self.request.suite)]
         options = self.config.evaluation.model_dump(include={"sampled", "max_steps"})
-        options |= {"group": self.request.group, "observers": OBSERVERS}
+        options |= {"group": self.request.group, "observers": observers}
         return run_episodes(env, self.driver, plan, on_step, **options)
 
     def _make_result(

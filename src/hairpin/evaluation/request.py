@@ -17,7 +17,8 @@ from hairpin.config.suites import Suite, load_suite, suite_names
 from hairpin.config.trust import named_code, untrusted_code
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError, prefix_errors
-from hairpin.evaluation.metrics import check_metric
+from hairpin.evaluation.episode import custom_observers
+from hairpin.evaluation.metrics import check_custom_name, check_metric
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.policy.base import Policy
 from hairpin.sharing import without_secrets
@@ -74,17 +75,24 @@ class Request:
         """Check a suite and what is asked of it. `flags` are `FLAG_KEYS`, and beat `overrides`."""
         suite = source if isinstance(source, Suite) else load_suite(source)
         with prefix_errors(suite.name if source is suite else source):
+            for name in (custom := suite.custom_metrics):
+                check_custom_name(name)
             for name in suite.metrics:
-                check_metric(name)
+                check_metric(name, custom)
             for rules in (suite.require, *suite.thresholds):
-                parse_rules(rules)
+                parse_rules(rules, custom)
+            if custom and suite.engine != "episodes":
+                raise InputError("custom_metrics need a suite that drives episodes.")
+        if custom and not trust_code:
+            raise untrusted_code(f"The suite {suite.name}", next(iter(custom.values())).function)
+        custom_observers(suite)  # so that a function that is missing is found before any work
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed should be a whole number from 0, not {seed!r}.")
         typed = overlay(nest(overrides or {}), _flags_as_tree(**flags))
         own = overlay(
             suite.config, _flags_as_tree(maps=suite.maps or None, episodes=suite.episodes)
         )
-        required = (*suite.require, *map(str, parse_rules(require)))
+        required = (*suite.require, *map(str, parse_rules(require, custom)))
         suite = suite.model_copy(update={"require": required})
         return cls(suite, int(seed), setup, overlay(own, typed), typed, trust_code)
 

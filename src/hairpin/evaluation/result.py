@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from hairpin.config.suites import Suite
-from hairpin.evaluation.metrics import METRICS, Unit, summarise
+from hairpin.evaluation.metrics import Unit, metrics_of, summarise
+from hairpin.evaluation.metrics.base import Metric
 from hairpin.evaluation.statistics import Estimate
 from hairpin.evaluation.verdict import Verdict, parse_rules
 from hairpin.runs.records import EpisodeRecord
@@ -52,16 +53,23 @@ class Evaluation:
         return self.definition.name
 
     @cached_property
+    def known_metrics(self) -> dict[str, Metric]:
+        return metrics_of(self.definition, self.records)
+
+    @cached_property
     def metrics(self) -> dict[str, Estimate]:
-        return summarise(self.records, self.independent, self.definition.metrics or METRICS)
+        return summarise(
+            self.records, self.independent, self.definition.reported, self.known_metrics
+        )
 
     @cached_property
     def verdict(self) -> Verdict:
         """It judges the required rules, or else the first thresholds that could be measured."""
-        found, required = summarise(self.records, self.independent), self.definition.require
-        thresholds = map(parse_rules, self.definition.thresholds)
+        found = summarise(self.records, self.independent, known=self.known_metrics)
+        required, custom = self.definition.require, self.definition.custom_metrics
+        thresholds = (parse_rules(each, custom) for each in self.definition.thresholds)
         measured = (rules for rules in thresholds if all(x.metric in found for x in rules))
-        rules = parse_rules(required) or next(measured, ())
+        rules = parse_rules(required, custom) or next(measured, ())
         return Verdict({x: found.get(x.metric) for x in rules}, bool(required), self.gaps)
 
     @cached_property

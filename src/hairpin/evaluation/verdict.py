@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,22 +33,24 @@ class Rule:
         return "pass" if all(ends) else "inconclusive" if any(ends) else "fail"
 
 
-def parse_rule(text: str) -> Rule:
+def parse_rule(text: str, custom: Collection[str] = ()) -> Rule:
     found = _RULE.fullmatch(text)
     if found is None or not math.isfinite(float(found[3])):
         raise InputError(
             f"'{text}' is not a rule. Write a metric, one of >= <= > <, and a number, as in "
             '"success>=0.95". In a shell, the quotes are needed.'
         )
-    check_metric(found[1])
+    check_metric(found[1], custom)
     rule = Rule(found[1], found[2], float(found[3]))
-    if abs(rule.threshold) > (most := METRICS[rule.metric].bounds[1]):
+    if rule.metric in METRICS and abs(rule.threshold) > (most := METRICS[rule.metric].bounds[1]):
         raise InputError(f"'{text}' is out of range: {rule.metric} runs from 0 to {most:g}.")
     return rule
 
 
-def parse_rules(texts: str | Iterable[str]) -> tuple[Rule, ...]:
-    return tuple(dict.fromkeys(map(parse_rule, [texts] if isinstance(texts, str) else texts)))
+def parse_rules(texts: str | Iterable[str], custom: Collection[str] = ()) -> tuple[Rule, ...]:
+    """Parse rules on the built-in metrics, and on the `custom` ones of a suite."""
+    texts = [texts] if isinstance(texts, str) else texts
+    return tuple(dict.fromkeys(parse_rule(text, custom) for text in texts))
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,7 @@ def finding(summary: Summary, records: Sequence[EpisodeRecord], is_test: bool) -
 
 def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
     """Put a judged rule in words, and place its estimate and threshold on a scale of 0 to 100."""
-    rule = parse_rule(judged["rule"])
+    rule = parse_rule(judged["rule"], custom=[judged["metric"]])
     marks = {name: judged[name] for name in ("low", "mean", "high")} | {"threshold": rule.threshold}
     wanted = f"{_SIGNS[rule.sign]} {amount(rule.threshold, rule.metric)}"
     words = {"text": f"{metric_title(rule.metric)} must be {wanted}.", **judged}
@@ -201,7 +201,7 @@ def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
     if None in marks.values():
         return words | {"reason": "There is no interval to judge it by.", "scale": None}
     least = min(0, *marks.values())
-    most = METRICS[rule.metric].bounds[1]
+    most = METRICS[rule.metric].bounds[1] if rule.metric in METRICS else math.inf
     if math.isinf(most):
         most = least + 1.15 * (max(marks.values()) - least or 1)
     scale = {name: round(100 * (x - least) / (most - least), 2) for name, x in marks.items()}

@@ -7,7 +7,7 @@ from typing import Literal
 from hairpin.errors import InputError
 from hairpin.files import check_writable
 
-Kind = Literal["video", "plot", "report", "export", "track", "records", "submission"]
+Kind = Literal["video", "plot", "report", "export", "track", "records", "submission", "table"]
 
 MAKER = "Made by Hairpin"
 """This goes into the metadata of videos, plots and submissions, whose formats others write too."""
@@ -20,6 +20,7 @@ _PATTERNS: dict[Kind, bytes] = {
     "export": rb'\x08.*\n\x07hairpin\x12.{1,2}\{"format"',
     "track": rb"# Hairpin Donkey track \(format ",
     "records": rb'\{"format": \d+, "episode"|(\xef\xbb\xbf)?episode[,;]agent',
+    "table": rb"(% |<!-- )" + _MAKER + rb"|(\xef\xbb\xbf)?policy[,;]runs[,;]metric[,;]",
     "submission": rb"\n.*" + _MAKER,
 }
 _END_BYTES = 1 << 18  # these formats keep their metadata near one end or the other

@@ -143,14 +143,16 @@ def json_row(record: EpisodeRecord) -> dict[str, Any]:
 def _table_row(record: EpisodeRecord) -> dict[str, Any]:
     names = "episode", "agent", "scene", "fingerprint", "seed", "outcome", "route"
     row = {
-        name: _escape(getattr(record, name)) for name in names if name != "route" or record.route
+        name: escape_cell(getattr(record, name))
+        for name in names
+        if name != "route" or record.route
     }
     row["success"] = None if record.success is None else int(record.success)
     row |= {"return": record.episode_return, "steps": len(record.actions), **record.totals}
     return row | {f"{name}_events": record.count(name) for name in record.watched}
 
 
-def _escape(cell: Any) -> Any:
+def escape_cell(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text, such as a map's name, as a formula."""
     # Where lists are separated by semicolons or tabs, a spreadsheet starts a new cell after one.
     return _FORMULA_START.sub("'", cell) if isinstance(cell, str) else cell

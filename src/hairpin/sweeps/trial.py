@@ -19,7 +19,7 @@ from hairpin.config.schema import Config
 from hairpin.distributed.group import LostWorkerError
 from hairpin.distributed.process import report_progress
 from hairpin.errors import HairpinError
-from hairpin.evaluation.evaluate import compare
+from hairpin.evaluation.compare import compare
 from hairpin.evaluation.evaluator import Evaluator
 from hairpin.evaluation.request import Request
 from hairpin.evaluation.result import Evaluation

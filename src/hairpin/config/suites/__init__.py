@@ -3,7 +3,7 @@
 import tomllib
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -16,6 +16,15 @@ from hairpin.errors import InputError, prefix_errors, suggest
 
 _FOLDER = resources.files(__name__)
 _LISTS = ("maps", "metrics", "baselines", "require")
+
+
+class CustomMetric(Settings):
+    function: str
+    """This is a function of a `hairpin.Episode`, as `file.py:name` or `module:name`."""
+    higher_is_better: bool | None = None
+    """With this, a comparison says `better` or `worse`, and not `higher` or `lower`."""
+    meaning: str = ""
+    """This is shown beside it."""
 
 
 class Suite(Settings):
@@ -34,12 +43,20 @@ class Suite(Settings):
     """These settings change the policy's setup. Those on the command line win over them."""
     metrics: tuple[str, ...] = ()
     """These metrics are reported, or by default all that the task gives."""
+    custom_metrics: dict[str, CustomMetric] = Field(default_factory=dict)
+    """Your own metrics, by name: each a function, or a table with `function`, `higher_is_better`
+    and `meaning`. They need `--trust-code`, and are always reported."""
     baselines: tuple[str, ...] = ()
     """These policies run the same episodes, to be shown alongside. `builtin:log` needs logs."""
     require: tuple[str, ...] = ()
     """These rules must hold, as for `--require`."""
     thresholds: tuple[tuple[str, ...], ...] = ()
     """When nothing is required, the verdict is by the first list whose metrics the task gives."""
+
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """Name the metrics to report, or none if all are to be."""
+        return self.metrics and tuple(dict.fromkeys([*self.metrics, *self.custom_metrics]))
 
 
 def suite_names() -> list[str]:
@@ -75,12 +92,21 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
         is_path = is_path and not names_donkey_scene(name)
         return str(path_in(folder, name)) if is_path else name
 
+    def anchor_function(metric: Any) -> Any:
+        metric = metric if isinstance(metric, dict) else {"function": metric}
+        source, _, name = str(metric.get("function")).rpartition(":")
+        return (
+            metric | {"function": f"{anchor(source)}:{name}"} if source.endswith(".py") else metric
+        )
+
     tree = {key: [x] if key in _LISTS and isinstance(x, str) else x for key, x in tree.items()}
     for key in ("maps", "baselines"):
         if isinstance(tree.get(key), list):
             tree[key] = [anchor(name) for name in tree[key]]
     if "setup" in tree and tree["setup"] not in preset_names():
         tree["setup"] = anchor(tree["setup"])
+    if isinstance(custom := tree.get("custom_metrics"), dict):
+        tree["custom_metrics"] = {name: anchor_function(x) for name, x in custom.items()}
     if isinstance(tree.get("config"), dict):
         tree["config"] = anchor_paths(nest(tree["config"]), folder)
     return tree

@@ -4,18 +4,29 @@ To add one, write a module in this package that defines a `METRICS` dictionary, 
 in `_MODULES`. Its interval, its comparison and `--require` follow from its `Metric`.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 
 import numpy as np
 
+from hairpin.config.suites import Suite
 from hairpin.errors import InputError, suggest
 from hairpin.evaluation.metrics.base import Metric, Unit
+from hairpin.evaluation.metrics.custom import custom_metrics
 from hairpin.evaluation.metrics.quality import observed_totals
 from hairpin.evaluation.statistics import Estimate
 from hairpin.runs.records import EpisodeRecord, Event
 
-__all__ = ["METRICS", "Unit", "check_metric", "possible_metrics", "summarise"]
+__all__ = [
+    "METRICS",
+    "Unit",
+    "check_custom_name",
+    "check_metric",
+    "metrics_of",
+    "possible_metrics",
+    "summarise",
+]
 
 _MODULES = ["driving", "quality", "routes", "realism", "tubs"]
 _FIRST = ["driving_score", "route_completion"]  # on routes, these matter more than success
@@ -25,16 +36,31 @@ METRICS: dict[str, Metric] = {name: _ALL[name] for name in (*_FIRST, *_ALL)}
 
 
 def summarise(
-    records: Sequence[EpisodeRecord], unit: Unit = "episodes", names: Iterable[str] = METRICS
+    records: Sequence[EpisodeRecord],
+    unit: Unit = "episodes",
+    names: Iterable[str] = (),
+    known: Mapping[str, Metric] = METRICS,
 ) -> dict[str, Estimate]:
-    """Estimate each of the named metrics that these records can measure."""
-    estimates = {name: METRICS[name].estimate(records, unit) for name in names}
+    """Estimate each of the named metrics, or else all known ones, that the records can measure."""
+    estimates = {name: known[name].estimate(records, unit) for name in names or known}
     return {name: estimate for name, estimate in estimates.items() if estimate is not None}
 
 
-def check_metric(name: str) -> None:
-    if name not in METRICS:
-        raise InputError(f"There is no metric '{name}'. {suggest(name, METRICS)}")
+def metrics_of(suite: Suite, records: Sequence[EpisodeRecord]) -> dict[str, Metric]:
+    """Define the built-in metrics and the suite's own."""
+    return METRICS | custom_metrics(suite, records)
+
+
+def check_metric(name: str, custom: Collection[str] = ()) -> None:
+    if name not in (known := [*METRICS, *custom]):
+        raise InputError(f"There is no metric '{name}'. {suggest(name, known)}")
+
+
+def check_custom_name(name: str) -> None:
+    if name in METRICS:
+        raise InputError(f"'{name}' is a built-in metric. Give yours another name.")
+    if not re.fullmatch(r"\w+", name):
+        raise InputError(f"The name of the metric '{name}' may only have letters, digits and _.")
 
 
 def possible_metrics(events: Collection[str], totals: Collection[str]) -> list[str]:

@@ -51,11 +51,16 @@ class Metric:
         known = [(*parts, draw_of(each, unit)) for each, parts in pairs if parts]
         if not sum(exposure for _, exposure, _ in known) > 0:
             return None
-        amounts, exposures, draws = zip(*known, strict=True)
+        return self.estimate_parts(known, episodes_per_draw(records, unit))
+
+    def estimate_parts(
+        self, parts: Sequence[tuple[float, float, str | int]], repeats: float
+    ) -> statistics.Estimate:
+        """Estimate from amounts, exposures and their draws, each of `repeats` episodes."""
+        amounts, exposures, draws = zip(*parts, strict=True)
         if self.kind == "share":
             return statistics.share_estimate(amounts, draws)
         if self.kind == "rate":
-            repeats = episodes_per_draw(records, unit)
             return statistics.rate_estimate(amounts, draws, exposures, repeats)
         return statistics.mean_estimate(amounts, draws, exposures, self.bounds, self.rare_extremes)
 
