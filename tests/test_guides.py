@@ -65,6 +65,7 @@ def follow(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(hairpin, "train", brief_training)
     monkeypatch.setattr(hairpin, "evaluate", brief(hairpin.evaluate))
     monkeypatch.setattr(hairpin, "compare", brief(hairpin.compare))
+    monkeypatch.setattr(hairpin, "compare_all", brief(hairpin.compare_all))
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
 

@@ -75,7 +75,8 @@ def test_runs_that_disagree_widen_the_interval(command):
 
 def test_three_methods_make_one_table_and_each_has_to_meet_a_rule(command):
     shutil.copytree("vector", "vector-2")
-    line = f"compare vector vector-2 --versus builtin:pure-pursuit --versus builtin:stationary {PILOTS}"
+    line = f"compare vector vector-2 {PILOTS} --versus builtin:pure-pursuit --versus "
+    line += "builtin:stationary"
     summary = command(f"{line} --metrics pace --require speed>0.5 --table t.md --json", 3)
     names = ["vector", "builtin:pure-pursuit", "builtin:stationary"]
     assert [each["name"] for each in summary["policies"]] == names

@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from hairpin.errors import InputError
 
 SETTINGS_HELP = "Any config key can be set as --section.key VALUE, such as --sim.sensor lidar."
 POLICY_HELP = "a run folder, a checkpoint, an ONNX export, an SB3 zip, or builtin:NAME"
+_SEED = re.compile(r"[-_./\\]*(seed[-_]?)?\d+[/\\]?$")
 _NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
 
@@ -104,7 +104,7 @@ def add_group_flags(parser: argparse.ArgumentParser, metavar: str) -> None:
     """Let runs be given in named groups, each of which is one method from several seeds."""
     versus_help = "the runs of a further method. Those before are then all the first's. Repeatable"
     parser.add_argument("--versus", metavar=metavar, nargs="+", action="append", help=versus_help)
-    names_help = "what to call each method (default: what the names of its runs share)"
+    names_help = "what to call each method (default: its runs' name, less the seed's number)"
     parser.add_argument("--names", metavar="NAME", nargs="+", help=names_help)
 
 
@@ -114,7 +114,8 @@ def name_groups(groups: list[list[str]], names: list[str] | None) -> dict[str, l
         raise InputError(f"--names needs {len(groups)} different names, one for each method.")
 
     def shared(runs: list[str]) -> str:
-        return os.path.commonprefix(runs).rstrip("-_./\\") if len(runs) > 1 else runs[0]
+        stems = {_SEED.sub("", run) for run in runs} if len(runs) > 1 else set(runs)
+        return stems.pop() if len(stems) == 1 else ""
 
     short = [shared([Path(run).name for run in runs]) for runs in groups]
     whole = [shared(runs) for runs in groups]
