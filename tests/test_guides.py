@@ -99,6 +99,10 @@ def test_the_tutorial_and_the_guides_that_go_on_from_it(follow):
     assert "builtin:pure-pursuit" in printed
 
 
+def test_the_guide_to_your_own_metrics(follow):
+    assert follow("docs/guides/evaluation.md", since="## Add a metric").count(" reverses ") == 2
+
+
 def test_the_guide_to_donkey_cars(follow):
     assert "mini_monaco" in follow("docs/guides/donkey.md", until="## Put it on the car")
     assert {path.name for path in Path("car").glob("*.*")} == {"pilot.onnx", "hairpin_pilot.py"}

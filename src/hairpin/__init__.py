@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hairpin.evaluation.evaluate import evaluate
     from hairpin.evaluation.replay import replay
     from hairpin.evaluation.roach import episode_event, episode_stat
+    from hairpin.evaluation.score import score
     from hairpin.loading.policies import load_policy
     from hairpin.maps.generators.town import generate_town
     from hairpin.maps.generators.track import generate_track
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from hairpin.maps.scene import Scene
     from hairpin.policy.base import Decision, Policy
     from hairpin.policy.search.policy import with_search
+    from hairpin.report.episode_plot import plot_episode
+    from hairpin.report.learning_curves import plot_curves
     from hairpin.runs.records import read_records
     from hairpin.sim.step import Step
     from hairpin.sim.world_view import WorldView
@@ -57,9 +60,12 @@ __all__ = [
     "make_batch",
     "make_simulator",
     "parallel_env",
+    "plot_curves",
+    "plot_episode",
     "read_records",
     "replay",
     "resume",
+    "score",
     "sweep",
     "train",
     "with_search",
@@ -86,9 +92,12 @@ _HOMES = {
     "make_batch": "envs.gym_batch",
     "make_simulator": "envs.simulators",
     "parallel_env": "envs.gym_env",
+    "plot_curves": "report.learning_curves",
+    "plot_episode": "report.episode_plot",
     "read_records": "runs.records",
     "replay": "evaluation.replay",
     "resume": "training.launch",
+    "score": "evaluation.score",
     "sweep": "sweeps.sweep",
     "train": "training.launch",
     "with_search": "policy.search.policy",

@@ -68,7 +68,7 @@ def replay(
     unless named. An episode that does not play out exactly as recorded raises HairpinError,
     unless another version of the simulator recorded it. The video then shows its actions.
     """
-    source = _find_records(Path(run).expanduser(), episode)
+    source = find_records(Path(run).expanduser(), episode)
     records = read_records(source)
     if not (together := [record for record in records if record.episode == episode]):
         held = f"{records[0].episode} to {records[-1].episode}" if records else "none"
@@ -90,7 +90,7 @@ def replay(
         check_trust({"network": saved_settings(best).get("network", {})}, best, trust_code)
     changes = {**(overrides or {}), **({} if maps is None else {"maps.test": maps})}
     if setup is None:
-        config = apply_overrides(_stored_config(source, trust_code), {"threads": None, **changes})
+        config = apply_overrides(stored_config(source, trust_code), {"threads": None, **changes})
     else:
         config = load_config(setup, changes, trust_code=trust_code)
     if not config.env.capabilities.can_replay:
@@ -104,7 +104,7 @@ def replay(
 
     with closing(make_environment(config, scenes, 1)) as env:
         cause = find_difference(env, together)
-        if cause and (record.simulator == SIMULATOR_VERSION or _find_misfit(env, together)):
+        if cause and (record.simulator == SIMULATOR_VERSION or find_misfit(env, together)):
             raise HairpinError(
                 f"Episode {episode} does not play out as recorded: {cause}. The settings or the "
                 "processor differ, or the environment does not repeat itself for a seed."
@@ -122,7 +122,7 @@ def find_difference(env: Environment, together: Sequence[EpisodeRecord]) -> str 
 
     `env` has one world, and no map but the episode's.
     """
-    if cause := _find_misfit(env, together):
+    if cause := find_misfit(env, together):
         return cause
     plan = [Assignment(together[0].episode, 0, together[0].seed)]
     longest = max(len(record.actions) for record in together)
@@ -150,7 +150,7 @@ class _Playback(Policy):
         return Decision(joint_actions(self.together, self.steps - 1, len(state)), state)
 
 
-def _find_misfit(env: Environment, together: Sequence[EpisodeRecord]) -> str | None:
+def find_misfit(env: Environment, together: Sequence[EpisodeRecord]) -> str | None:
     """Say why the recorded actions cannot even be given to `env`, if they cannot."""
     if together[0].actions.shape[1:] != env.action_space.shape:
         return f"the environment takes {env.action_space}, unlike the recorded actions"
@@ -178,7 +178,7 @@ def _load_driver(
     return None
 
 
-def _find_records(path: Path, episode: int) -> Path:
+def find_records(path: Path, episode: int) -> Path:
     if not path.exists():
         raise InputError(f"{path}: no such run, evaluation or records.")
     if path.is_file():
@@ -203,7 +203,7 @@ def _validating_run(source: Path) -> RunFolder | None:
     return run if folder == run.validation_folder and run.config_file.exists() else None
 
 
-def _stored_config(source: Path, trust_code: bool) -> Config:
+def stored_config(source: Path, trust_code: bool) -> Config:
     if settings := read_settings(source):
         config = apply_overrides(settings, {"steps": 1})  # it needs a budget, though none is used
     elif run := _validating_run(source):

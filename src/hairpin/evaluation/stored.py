@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,3 +90,15 @@ def stored_evaluations(run: str | Path) -> list[StoredEvaluation]:
 
     summaries = sorted(Path(run).expanduser().glob(f"evaluations/*/{SUMMARY}"), key=age)
     return [StoredEvaluation(summary.parent) for summary in summaries]
+
+
+def upgrade_format_1(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Add what format 1 said only in its notes. It judged even maps that were seen or left out."""
+    gaps = [note for note in summary["notes"] if "not driven" in note or "left out" in note]
+    if summary["seen_maps"]:
+        gaps.append("Some of its maps are ones that the policy was trained or chosen on.")
+    outcome = "inconclusive" if gaps else summary["verdict"]["outcome"]
+    verdict = summary["verdict"] | {"outcome": outcome, "gaps": gaps}
+    notes = [*summary["notes"], "An earlier version of Hairpin made this, by its own rules."]
+    label = {"comparable": False} if any("true goal" in note for note in notes) else {}
+    return {**summary, **label, "verdict": verdict, "notes": notes}

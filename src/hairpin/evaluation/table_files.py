@@ -12,7 +12,7 @@ from hairpin.evaluation.comparison import Difference
 from hairpin.evaluation.statistics import Estimate, to_json
 from hairpin.evaluation.table import ComparisonTable
 from hairpin.files import write_atomically
-from hairpin.runs.outputs import MAKER, check_output
+from hairpin.runs.outputs import MAKER, check_output, one_line
 from hairpin.runs.records import escape_cell
 
 _ABSENT = "\N{EN DASH}"
@@ -105,15 +105,11 @@ def _caption(table: ComparisonTable) -> str:
     return " ".join([scope, describe_table(table), *table.gaps])
 
 
-def _one_line(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
-
-
 def _markdown(table: ComparisonTable) -> str:
     def escape(text: str) -> str:
         # Not every dialect takes a backslash before every character, but all take an entity.
         text = re.sub(
-            r"[&<>$~{@]|:(?=\w+:|//)", lambda found: f"&#{ord(found[0])};", _one_line(text)
+            r"[&<>$~{@]|:(?=\w+:|//)", lambda found: f"&#{ord(found[0])};", one_line(text)
         )
         return re.sub(r"[\\`*|]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
@@ -125,7 +121,7 @@ def _markdown(table: ComparisonTable) -> str:
 
 def _latex(table: ComparisonTable) -> str:
     def escape(text: str) -> str:
-        text = _one_line(text).translate(str.maketrans(_LATEX))
+        text = one_line(text).translate(str.maketrans(_LATEX))
         return re.sub(r"([-',])(?=\1)", r"\1{}", text)  # two in a row would join into one sign
 
     grid = _grid(table)

@@ -10,13 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from PIL import ExifTags, Image
 
 from hairpin.arrays import Floats
 from hairpin.errors import InputError
-from hairpin.files import replacing
 from hairpin.maps.geometry import interpolate, stations, tangents
 from hairpin.maps.scene import AgentKind, Lane, Log, Scene
+from hairpin.render.figures import save_figure
 from hairpin.render.map_layers import (
     STOP_LINE_COLOURS,
     Layer,
@@ -24,11 +23,8 @@ from hairpin.render.map_layers import (
     map_layers,
     scale_bar_length,
 )
-from hairpin.runs.outputs import MAKER
 
 MAX_PANELS = 36
-_FILE_TYPES = ("png", "jpg", "jpeg", "webp", "pdf", "svg")
-_DOTS_PER_INCH = 150
 _LONGEST_NAME = 40
 
 _GROUND, _INK, _START, _CONE, _STOP = "#eef2e8", "#22262b", "#1465d8", "#ff7a00", "#c81e1e"
@@ -38,34 +34,14 @@ _AGENTS = {
     AgentKind.CYCLIST: "#00a5a5",
 }
 _RECORDER = "#ff9500"
-_POINTED_BOX = np.array([(-1, -1), (0.7, -1), (1, 0), (0.7, 1), (-1, 1)]) / 2
+POINTED_BOX = np.array([(-1, -1), (0.7, -1), (1, 0), (0.7, 1), (-1, 1)]) / 2
 
 
 def plot_scenes(scenes: Sequence[Scene], path: Path) -> None:
     """Draw the first `MAX_PANELS` scenes in a grid. The extension of `path` picks the file type."""
-    file_type = path.suffix.lower().removeprefix(".")
-    if file_type not in _FILE_TYPES:
-        endings = ", ".join(f".{known}" for known in _FILE_TYPES)
-        raise InputError(f"{path}: the name of a plot must end in one of {endings}")
     if not scenes:
         raise InputError(f"{path}: there are no scenes to plot")
-    try:
-        # The file is opened first, so that a bad path is refused before any drawing.
-        with replacing(path) as partial, partial.open("wb") as file:
-            figure = draw_scenes(scenes)
-            options = {"dpi": _DOTS_PER_INCH, "bbox_inches": "tight", **_signature(file_type)}
-            figure.savefig(file, format=file_type, **options)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write the plot ({error.strerror})") from error
-
-
-def _signature(file_type: str) -> dict[str, Any]:
-    """Give the options of `savefig` that mark a file as a plot which a later one may replace."""
-    if file_type in ("png", "pdf", "svg"):
-        return {"metadata": {"Creator": MAKER}}
-    exif = Image.Exif()
-    exif[ExifTags.Base.Software] = MAKER
-    return {"pil_kwargs": {"exif": exif}}
+    save_figure(path, lambda: draw_scenes(scenes))
 
 
 def draw_scenes(scenes: Sequence[Scene]) -> Figure:
@@ -82,27 +58,31 @@ def draw_scenes(scenes: Sequence[Scene]) -> Figure:
 
 
 def _draw_scene(axes: Axes, scene: Scene, inches: float) -> None:
-    span = _frame(axes, scene)
-    metre = 72 * inches / span  # in points, the unit of line widths and markers
-    for layer in map_layers(scene):
-        _draw_layer(axes, layer, metre)
-    _draw_controls(axes, scene, metre)
+    parts = [lane.centre for lane in scene.lanes] + [edge.points for edge in scene.edges]
+    if scene.log is not None:
+        parts.append(scene.log.positions[scene.log.valid][:, :2])
+    span = draw_map(axes, scene, inches, np.vstack(parts))
     if scene.is_track:
         _draw_start(axes, scene.lanes[0], span)
     if scene.log is not None:
         _draw_log(axes, scene.log)
-    _draw_scale(axes, span)
     axes.set_title(_title(scene), fontsize=10, color=_INK, parse_math=False, usetex=False)
 
 
-def _frame(axes: Axes, scene: Scene) -> float:
-    """Fit a square view around the scene, and return its side in metres."""
-    parts = [lane.centre for lane in scene.lanes] + [edge.points for edge in scene.edges]
-    if scene.log is not None:
-        parts.append(scene.log.positions[scene.log.valid][:, :2])
-    points = np.vstack(parts)
+def draw_map(axes: Axes, scene: Scene, inches: float, around: Floats, least: float = 10.0) -> float:
+    """Draw a scene's fixed parts in a square `around` points [n, 2]. Return its side in metres."""
+    span = _frame(axes, around, least)
+    metre = 72 * inches / span  # in points, the unit of line widths and markers
+    for layer in map_layers(scene):
+        _draw_layer(axes, layer, metre)
+    _draw_controls(axes, scene, metre)
+    _draw_scale(axes, span)
+    return span
+
+
+def _frame(axes: Axes, points: Floats, least: float) -> float:
     low, high = points.min(axis=0), points.max(axis=0)
-    span = 1.16 * max(float((high - low).max()), 10.0)
+    span = 1.16 * max(float((high - low).max()), least)
     left, bottom = (low + high - span) / 2
     axes.set(xlim=(left, left + span), ylim=(bottom, bottom + span), aspect="equal")
     axes.set(xticks=[], yticks=[], facecolor=_GROUND)
@@ -154,7 +134,7 @@ def _draw_log(axes: Axes, log: Log) -> None:
     _stroke(axes, paths, color=colours, linewidth=0.6, alpha=0.7, zorder=3)
     first = seen, log.valid[seen].argmax(axis=1)
     poses = log.positions[first][:, :2], log.headings[first]
-    boxes = list(box_outlines(*poses, log.sizes[seen, :2], _POINTED_BOX))
+    boxes = list(box_outlines(*poses, log.sizes[seen, :2], POINTED_BOX))
     fills = [to_rgba(c, 1 if log.valid[i, 0] else 0.3) for i, c in zip(seen, colours, strict=True)]
     _fill(axes, boxes, facecolor=fills, edgecolor="white", linewidth=0.2, zorder=4)
 

@@ -113,6 +113,19 @@ def charts(runs: Sequence[Mapping[str, Curve]], apart: bool = False) -> list[dic
     ]
 
 
+def quantity_of(name: str) -> str:
+    """Return what a logged curve shows, which may be the name of a metric."""
+    return _classify(name)[0]
+
+
+def curve_label(name: str) -> str:
+    quantity, source = _classify(name)
+    if name == "train/entropy_loss":  # the page's chart of it has the other sign
+        return "Entropy loss"
+    is_shared = quantity in METRICS and source in ("training", "validation")
+    return _title(quantity) + f" in {source}" * is_shared
+
+
 def significant(values: Iterable[float]) -> list[float | None]:
     return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
 

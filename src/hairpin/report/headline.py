@@ -25,7 +25,7 @@ from hairpin.evaluation.request import Request, find_overrides
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.rollout import run_episodes
 from hairpin.evaluation.scenes import scenes_of, validation_maps
-from hairpin.evaluation.stored import StoredEvaluation, stored_evaluations
+from hairpin.evaluation.stored import StoredEvaluation, stored_evaluations, upgrade_format_1
 from hairpin.evaluation.tubs import is_tested_on_tubs
 from hairpin.evaluation.verdict import parse_rules
 from hairpin.formats import read_json
@@ -255,7 +255,7 @@ class RunResults:
             has_one_checkpoint = self.ranking and len(self.ranking["checkpoints"]) == 1
             if self.best and (has_one_checkpoint or self._best_repeats(stored)):
                 weights = self.best
-        return Result(_upgrade_format_1(stored.summary), weights, overrides, stored)
+        return Result(upgrade_format_1(stored.summary), weights, overrides, stored)
 
     def _best_repeats(self, stored: StoredEvaluation) -> bool:
         """Say whether the best checkpoint begins some episodes with the very actions on record."""
@@ -284,15 +284,3 @@ def _begin_alike(one: Array, other: Array) -> bool:
     steps = min(len(one), len(other))
     is_comparable = one.shape[1:] == other.shape[1:]
     return is_comparable and np.allclose(one[:steps], other[:steps], rtol=1e-4, atol=1e-6)
-
-
-def _upgrade_format_1(summary: Summary) -> Summary:
-    """Add what format 1 said only in its notes. It judged even maps that were seen or left out."""
-    gaps = [note for note in summary["notes"] if "not driven" in note or "left out" in note]
-    if summary["seen_maps"]:
-        gaps.append("Some of its maps are ones that the policy was trained or chosen on.")
-    outcome = "inconclusive" if gaps else summary["verdict"]["outcome"]
-    verdict = summary["verdict"] | {"outcome": outcome, "gaps": gaps}
-    notes = [*summary["notes"], "An earlier version of Hairpin made this, by its own rules."]
-    label = {"comparable": False} if any("true goal" in note for note in notes) else {}
-    return {**summary, **label, "verdict": verdict, "notes": notes}

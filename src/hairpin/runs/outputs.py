@@ -55,6 +55,11 @@ def is_output(path: Path, kind: Kind) -> bool:
     return re.match(_PATTERNS[kind], ends, re.DOTALL) is not None
 
 
+def one_line(name: str) -> str:
+    """Put a space for each character that a table or a figure cannot show, such as a newline."""
+    return "".join(char if char.isprintable() else " " for char in name)
+
+
 def _is_stored_result(path: Path) -> bool:
     if path.name in ("episodes.jsonl", "scores.jsonl"):
         return path.with_name("summary.json").exists()

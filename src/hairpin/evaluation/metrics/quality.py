@@ -15,6 +15,7 @@ _TOTALS = (
     *("least_time_to_collision", "excess_speed_integral", "wrong_way_distance"),
 )
 _BESIDE_HUMANS = ("compared_distance", "human_distance", "human_progress")
+OBSERVED_TOTALS = _TOTALS + _BESIDE_HUMANS
 
 
 def observed_totals(totals: Collection[str]) -> tuple[str, ...]:
