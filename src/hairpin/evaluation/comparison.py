@@ -191,8 +191,8 @@ def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Pai
         by_draw += sum((repeats / float(side.exposures.sum())) ** 2 for side in (a, b))
     by_run, measured = 0.0, [(by_draw, draws - 1)]
     for table in (x for x in (first, second) if len(x) > 1):
-        between, beyond_draws = run_variances(table)
-        by_run += beyond_draws
+        between, noise = run_variances(table)
+        by_run += max(between - noise, 0.0)
         measured.append((between, len(table) - 1))
     if (variance := by_draw + by_run) == 0:
         return PairedTest(*means, Estimate(*[difference] * 3), float(difference == 0))
@@ -205,13 +205,12 @@ def paired_difference(a: Side, b: Side, kind: Kind, repeats: float = 1.0) -> Pai
 
 
 def run_variances(table: Floats) -> tuple[float, float]:
-    """Return the variance of a mean of [runs, draws] by its runs, and the part that draws miss."""
+    """Return the variance of a mean of [runs, draws] by its runs, and what the draws explain."""
     runs, draws = table.shape
     between = float(np.var(table.mean(axis=1), ddof=1)) / runs
-    # The spread of the draws already accounts for this much of how the runs differ.
     residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
     noise = float((residuals**2).sum()) / ((runs - 1) * max(draws - 1, 1)) / table.size
-    return between, max(between - noise, 0.0)
+    return between, noise
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -12,7 +12,7 @@ from hairpin.evaluation.comparison import Comparison, Side, linearise, run_varia
 from hairpin.evaluation.metrics import metrics_of
 from hairpin.evaluation.metrics.base import Metric, Unit, draw_of, episodes_per_draw
 from hairpin.evaluation.result import Evaluation
-from hairpin.evaluation.statistics import Estimate, t_quantile, to_json
+from hairpin.evaluation.statistics import Estimate, Z, t_quantile, to_json
 from hairpin.evaluation.verdict import Rule
 from hairpin.runs.records import EpisodeRecord
 
@@ -78,6 +78,7 @@ class ComparisonTable:
             "left_out": {why: list(names) for run in runs for why, names in run.left_out.items()},
             "seconds": seconds,
             "steps_per_second": sum(run.steps_per_second * run.seconds for run in runs) / seconds,
+            "metrics": list(self.estimates),
             "policies": [self._policy_summary(name, comparison) for name, comparison in pairs],
             "verdict": self._verdict_summary(),
             "notes": list(self.notes),
@@ -133,6 +134,8 @@ def estimate_runs(
     table = linearise(Side(totals[..., 0], totals[..., 1]))
     mean, (least, most) = float(table.mean()), metric.bounds
     pooled = metric.estimate_parts(known, len(runs) * episodes_per_draw(runs[0], unit))
-    by_run = t_quantile(len(runs) - 1) * math.sqrt(run_variances(table)[1])
+    between, noise = run_variances(table)
+    # The noise is in both margins, and is known well enough to be taken off at the normal's level.
+    by_run = math.sqrt(max(t_quantile(len(runs) - 1) ** 2 * between - Z**2 * noise, 0.0))
     below, above = (math.hypot(end - pooled.mean, by_run) for end in (pooled.low, pooled.high))
     return Estimate(mean, max(mean - below, min(least, mean)), min(mean + above, max(most, mean)))
