@@ -7,6 +7,7 @@ from hairpin.errors import InputError
 
 # As in pyproject.toml. Each is imported under the name by which it is installed.
 EXTRAS = {
+    "argoverse": ["pyarrow>=16"],
     "carla": ["carla>=0.9.16"],
     "onnx": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.7"],
     "pettingzoo": ["pettingzoo>=1.25"],
@@ -14,6 +15,10 @@ EXTRAS = {
     "wandb": ["wandb>=0.20"],
 }
 _REMARKS = {"carla": " (for Linux and Windows on x86-64, with Python up to 3.12)"}
+
+
+class MissingExtraError(InputError):
+    """The fault lies with the installation, and not with the input."""
 
 
 def require_extra(extra: str, purpose: str) -> None:
@@ -28,4 +33,6 @@ def require_extra(extra: str, purpose: str) -> None:
     # Double quotes are the only ones that Windows' shell shares with the others.
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     command = " ".join([python, "-m pip install", *(f'"{each}"' for each in requirements)])
-    raise InputError(f"{purpose} needs the `{extra}` extra{_REMARKS.get(extra, '')}: {command}")
+    raise MissingExtraError(
+        f"{purpose} needs the `{extra}` extra{_REMARKS.get(extra, '')}: {command}"
+    )

@@ -1,11 +1,15 @@
 """How map files are interpreted."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from hairpin.config.base import Settings
+
+Start = Annotated[
+    tuple[Annotated[float, Field(gt=-1e9, lt=1e9)], ...], Field(min_length=2, max_length=3)
+]
 
 
 class ReaderSettings(Settings):
@@ -15,6 +19,9 @@ class ReaderSettings(Settings):
     """The road's width in metres, for tracks whose file gives none and enlarged model tracks."""
     verge: float = Field(3.0, ge=0, le=50)
     """The distance in metres between the edge of a track and its barriers."""
+    start: Start | None = None
+    """A point `[x, y]` on an occupancy grid's loop, in the grid's metres, which chooses the loop
+    and starts the lap. A third number is the heading there, in radians."""
     max_megabytes: int = Field(128, gt=0, le=2000)
     """The largest map file, or record of a TFRecord, that is read, once decompressed."""
 

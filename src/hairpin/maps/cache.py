@@ -1,7 +1,7 @@
 """Scenes in the disk cache, so that a map file is parsed once. Nothing is pickled.
 
-A file is known by its own content and the readers' settings. It has one entry that lists its
-scenes, and one for each of them.
+A file is known by its content, that of the files that its reader opens with it, and the readers'
+settings. It has one entry that lists its scenes, and one for each of them.
 """
 
 import dataclasses
@@ -19,9 +19,10 @@ import orjson
 from hairpin.cache import Cache, hash_sources
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
+from hairpin.extras import MissingExtraError
 from hairpin.garbage import paused_collector
 from hairpin.maps import scene as scene_types
-from hairpin.maps.readers.formats import read_file
+from hairpin.maps.readers.formats import companions_of, read_file
 from hairpin.maps.readers.source import MapFile
 from hairpin.maps.scene import Scene
 from hairpin.maps.shapes import shape_of, surroundings_of
@@ -92,6 +93,19 @@ def index_file(
 
 
 def _file_key(file: MapFile) -> str:
+    digest = _hash_file(file)
+    for path in companions_of(file):
+        try:
+            digest += _hash_file(MapFile(path, file.settings))
+        except (OSError, InputError) as error:
+            cause = (error.strerror or "").lower() if isinstance(error, OSError) else error
+            raise InputError(_shorten(f"it needs {path.name}: {cause}")) from error
+    # Settings may be a subclass, whose other fields have no bearing on parsing.
+    chosen = file.settings.model_dump_json(include=set(ReaderSettings.model_fields))
+    return f"{CACHE.version}-{hashlib.sha256(digest + chosen.encode()).hexdigest()[:32]}"
+
+
+def _hash_file(file: MapFile) -> bytes:
     """Hash a file's bytes, or recall their hash while its size and times stay the same."""
     status = file.path.stat()
     if not file.is_tfrecord:  # which is limited by the record
@@ -103,9 +117,7 @@ def _file_key(file: MapFile) -> str:
             digest = hashlib.file_digest(stream, "sha256").digest()
         if is_settled:
             CACHE.write(known, digest)
-    # Settings may be a subclass, whose other fields have no bearing on parsing.
-    chosen = file.settings.model_dump_json(include=set(ReaderSettings.model_fields))
-    return f"{CACHE.version}-{hashlib.sha256(digest + chosen.encode()).hexdigest()[:32]}"
+    return digest
 
 
 @paused_collector()
@@ -122,6 +134,8 @@ def _parse_and_store(file: MapFile, key: str) -> tuple[list[tuple[Any, ...]], li
             CACHE.write(identity := f"{key}-{len(summaries)}", encode_scene(scene))
             facts = scene.name, scene.fingerprint, scene.is_track, scene.notices
             summaries.append((*facts, shape_of(scene), surroundings_of(scene), identity))
+    except MissingExtraError:  # Installing it must not leave the refusal in the cache.
+        raise
     except InputError as error:
         return [], [_shorten(str(error))]
     return summaries, problems

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,8 @@ from hairpin.errors import InputError
 from hairpin.maps.cache import SceneRef, index_file
 from hairpin.maps.collection import Entry
 from hairpin.maps.generators.donkey import named_scene
-from hairpin.maps.readers.source import user_path
+from hairpin.maps.readers.formats import companions_of
+from hairpin.maps.readers.source import MapFile, user_path
 from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.shapes import surroundings_of
 
@@ -113,7 +115,7 @@ def _index_path(
     """Return the scenes under one named path, and the skipped files or records with causes."""
     refs: list[SceneRef] = []
     problems: list[tuple[Path, str]] = []
-    files = list(_walk(path, set()))
+    files = _without_companions(list(_walk(path, set())), settings)
     indexed = map_with_helpers(partial(index_file, settings=settings), files, "reading maps")
     for file, (found, causes) in zip(files, indexed, strict=True):
         refs += found
@@ -127,6 +129,16 @@ def _index_path(
     raise InputError(
         f"{path}: no usable map among {len(files)} file(s):{_summarise_problems(problems)}"
     )
+
+
+def _without_companions(files: list[Path], settings: ReaderSettings) -> list[Path]:
+    """Leave out the files that are part of another's map, such as an occupancy grid's image."""
+    parts: set[str] = set()
+    for file in files:
+        with suppress(InputError, OSError):  # Reading the file will give the cause.
+            companions = companions_of(MapFile(file, settings))
+            parts |= {os.path.normpath(x) for x in companions if x != file}
+    return [file for file in files if os.path.normpath(file) not in parts] or files
 
 
 def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:

@@ -79,6 +79,7 @@ def too_large():
             "numpy": npy(np.zeros((200_001, 2), np.int8)),
             "geojson": json.dumps({"type": "LineString", "coordinates": [[7, 45]] * 200_001}),
         },
+        Limit.CELLS: {"grid": "image: ../huge.pgm\nresolution: 1\norigin: [0, 0, 0]"},
         Limit.OBJECTS: {
             "json": waymo(objects=[{}] * 10_001),
             "record": record(2, b"", 10_000),
@@ -144,6 +145,7 @@ def test_a_file_past_any_limit_is_refused_under_a_memory_cap(tmp_path, monkeypat
             )
     folder = tmp_path / "maps"
     folder.mkdir()
+    (tmp_path / "huge.pgm").write_bytes(b"P5 9000 9000 255 ")
     for name, (content, _) in files.items():
         (folder / name).write_bytes(content)
     monkeypatch.setenv("HAIRPIN_CACHE", str(tmp_path / "cache"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Protocol
 
 from hairpin.errors import InputError
@@ -14,6 +15,8 @@ READERS = (
     "waymo.scenario",
     "tracks.deepracer",
     "tracks.gpx_kml",
+    "argoverse",
+    "tracks.occupancy_grid",
     "waymo.pufferdrive",  # any other binary data
     "opendrive",  # any other XML
     "waymo.scene_json",
@@ -21,10 +24,13 @@ READERS = (
     "tracks.cones",
     "tracks.centre_line",  # any other text but JSON
 )
+# These also have `companions(file)`, which names the other files that they open.
+_WITH_COMPANIONS = ("argoverse", "tracks.occupancy_grid")
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
+    b"P5\n": "a PGM image; for an occupancy grid, name its YAML file",
     b"%PDF": "a PDF document",
     b"version https://git-lfs": "a Git LFS pointer; run 'git lfs pull' to fetch the file",
 }
@@ -33,8 +39,8 @@ _FOREIGN = {
 class Reader(Protocol):
     """A reader is a module with these two functions.
 
-    The cache knows a file by its own bytes. For a reader that opens other files beside
-    `file.path`, `maps.cache` has to make those part of the key.
+    One that opens other files is also named in `_WITH_COMPANIONS`, so that the cache knows a scene
+    by their bytes too. Its `recognises` is then asked of every file, and has to be quick.
     """
 
     def recognises(self, file: MapFile) -> bool:
@@ -48,6 +54,15 @@ class Reader(Protocol):
         """
 
 
+def companions_of(file: MapFile) -> list[Path]:
+    """Name the other files that reading this one would open, whether or not they exist."""
+    for name in _WITH_COMPANIONS:
+        reader = import_module(f"{__package__}.{name}")
+        if reader.recognises(file):
+            return list(reader.companions(file))
+    return []
+
+
 def read_file(file: MapFile) -> Iterator[Scene | InputError]:
     for magic, description in _FOREIGN.items():
         if file.head.startswith(magic):
@@ -56,4 +71,9 @@ def read_file(file: MapFile) -> Iterator[Scene | InputError]:
         reader: Reader = import_module(f"{__package__}.{name}")
         if reader.recognises(file):
             return reader.read(file)
+    if isinstance(file.json, dict) and "lane_segments" in file.json:
+        raise InputError(
+            "this is the map of an Argoverse 2 scenario; name the scenario's Parquet file, or the "
+            "folder that holds both"
+        )
     raise InputError("not a map: the JSON is neither a Waymo scene nor GeoJSON nor a cone map")

@@ -15,6 +15,7 @@ from typing import Any
 
 import google_crc32c
 import orjson
+import yaml
 
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
@@ -25,6 +26,7 @@ MEGABYTE = 1_000_000
 # A TFRecord's length field can start like gzip, but not with the third, method byte as well.
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _HEAD_BYTES = 64
+_LARGEST_YAML = 1_000_000  # characters; it is parsed a thousand times more slowly than JSON
 # Each record of a TFRecord file is its length, that length's checksum, and a payload with its own.
 _RECORD_HEADER, _RECORD_FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 
@@ -97,6 +99,15 @@ class MapFile:
     def check_size(self, size: int, what: str) -> None:
         if size > (most := self.settings.max_megabytes) * MEGABYTE:
             raise InputError(f"{what} is over the limit of {most} MB (maps.max_megabytes)")
+
+
+def parse_yaml(text: str) -> Any:
+    if len(text) > _LARGEST_YAML:
+        raise InputError(f"it is over the limit of {_LARGEST_YAML:,} characters of YAML")
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"the YAML is malformed ({' '.join(str(error).split())})") from error
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:

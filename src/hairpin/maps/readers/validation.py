@@ -29,6 +29,7 @@ class Limit(Enum):
     LINE_LENGTH = 10_000, "characters in a line"
     TITLE_LINES = 1_000, "lines of text above the first point"
     POINTS = 200_000, "points on a track"
+    CELLS = 40_000_000, "cells in an image"
 
     OBJECTS = 10_000, "logged objects"
     STEPS = 10_000, "time steps"

@@ -14,14 +14,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import yaml
 from scipy.interpolate import Akima1DInterpolator
 from scipy.spatial import Delaunay, KDTree, QhullError
 
 from hairpin.arrays import Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import interpolate, stations, turns
-from hairpin.maps.readers.source import MapFile
+from hairpin.maps.readers.source import MapFile, parse_yaml
 from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene, check_points
 from hairpin.maps.readers.tracks.table import Column, Table
 from hairpin.maps.readers.validation import Limit
@@ -31,7 +30,6 @@ _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
 _COLOURS = {"blue": "left", "b": "left", "yellow": "right", "y": "right"}
 _YAML_KEYS = re.compile(r"^ *(cones_left|cones_right|left|right) *:\s*(\[|-)", re.MULTILINE)
 _BY_ID = re.compile(r"\s*\d+:\s*(\[|- )")  # places by the number of the cone, and nothing else
-_LARGEST_YAML = 1_000_000  # characters; it is parsed a thousand times more slowly than JSON
 _SAMPLE_ROWS = 2000
 
 _NO_CONES = np.empty((0, 2))
@@ -51,7 +49,9 @@ def recognises(file: MapFile) -> bool:
 
 
 def read(file: MapFile) -> Iterator[Scene]:
-    yield build_track_scene("", _read_document(file.json or _parse_yaml(file.text)), file.settings)
+    yield build_track_scene(
+        "", _read_document(file.json or _parse_cone_yaml(file.text)), file.settings
+    )
 
 
 def cone_tags(table: Table, columns: dict[str, Column]) -> tuple[list[str], int] | None:
@@ -90,13 +90,8 @@ def read_tagged_cones(points: Floats, tags: Sequence[str]) -> TrackPoints:
     return road
 
 
-def _parse_yaml(text: str) -> Any:
-    if len(text) > _LARGEST_YAML:
-        raise InputError(f"it is over the limit of {_LARGEST_YAML:,} characters of YAML")
-    try:
-        document = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"the YAML is malformed ({' '.join(str(error).split())})") from error
+def _parse_cone_yaml(text: str) -> Any:
+    document = parse_yaml(text)
     if not _is_cone_document(document):
         raise InputError(
             "the YAML does not say which cones are on which side; list their places under "

@@ -25,7 +25,8 @@ _LENGTH_IN_WIDTHS = (3, 30_000)
 _SAME_POINT = 1e-6  # as a share of the length
 
 _WIDEST_MODEL = 3.0  # metres; a 1.9 m car cannot race on less
-_WIDEST_MODEL_OF_CONES = 2.5  # metres; Formula Student's 3 m measure a little less
+# Formula Student's 3 m measure a little less, and small robots map whole corridors.
+_WIDEST_MODEL_OF = {"cones": 2.5, "occupancy-grid": 5.0}
 _LONGEST_MODEL, _SHORTEST_FULL_SIZE = 600.0, 100.0  # metres; F1TENTH laps reach 554 m
 _MODEL_BEND_RADIUS = 10.0  # metres
 _F1TENTH_WIDTH = 2.2  # metres
@@ -57,8 +58,8 @@ class TrackPoints:
 
 def build_track_scene(name: str, track: TrackPoints, settings: ReaderSettings) -> Scene:
     _check_values(track)
-    # A simulator counts its nodes, and the line between cones is already clean.
-    if track.format not in ("donkey", "cones"):
+    # A simulator counts its nodes, and a line between cones or walls is already clean.
+    if track.format not in ("donkey", "cones", "occupancy-grid"):
         track = _clean_recording(track)
     kept, closed = _close_lap(track.centre)
     notices = list(track.notices)
@@ -194,7 +195,7 @@ def _scale_to_car(track: TrackPoints, width: float) -> float:
         return 1.0
     if track.widths is not None:
         given = float(np.median(track.widths.sum(axis=1)))
-        widest = _WIDEST_MODEL_OF_CONES if track.format == "cones" else _WIDEST_MODEL
+        widest = _WIDEST_MODEL_OF.get(track.format, _WIDEST_MODEL)
         return width / given if given < widest else 1.0
     length = float(stations(track.centre)[-1])
     is_model = length < _SHORTEST_FULL_SIZE or (
