@@ -28,7 +28,7 @@ logger = logging.getLogger("hairpin")
 # Under `minutes`, the shares of the run that screens and the finalists' trial aim to stay within,
 # and the most that a single screen may take in a run too short for those.
 _SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.03, 0.05, 0.1
-_SAVING_SECONDS = 0.2
+_SAVING_SECONDS, _UNTIMED_SCREEN_SECONDS = 0.2, 2.8
 _SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")
 
 
@@ -181,7 +181,8 @@ class Trainer:
         if wave > _LONGEST_SCREEN * budget:
             return saving
         trial = min(self.selection.seconds_needed or math.inf, _FINALS_SHARE * budget)
-        return max(trial, 1.2 * wave) + saving
+        screen = 1.2 * wave or min(_UNTIMED_SCREEN_SECONDS, _LONGEST_SCREEN * budget)
+        return max(trial, screen) + saving
 
     def _save_policy(self, path: Path) -> None:
         save_checkpoint(path, self.policy, self.learner.steps)
