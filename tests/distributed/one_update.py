@@ -22,7 +22,9 @@ def update(group=SINGLE_PROCESS):
     torch.manual_seed(0)
     env = GymBatch(EnvSettings(id="Pendulum-v1"), 4)
     network = ActorCritic(env.observation_space, env.action_space, NetworkSettings())
-    settings = PPOSettings(rollout_steps=16, minibatch=64, epochs=3, entropy_weight=0.01)
+    settings = PPOSettings(
+        rollout_steps=16, minibatch=64, epochs=3, entropy_weight=0.01, optimiser="muon"
+    )
     rollout, _ = PPO(env, network, settings, 0, 1).collect()
     if group.size > 1:
         part = PARTS[group.rank]

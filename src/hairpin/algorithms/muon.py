@@ -3,10 +3,13 @@
 `torch.optim.Muon` works in bfloat16, which many processors only emulate, and slowly.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 
 _MOMENTUM = 0.95
 _NARROWEST = 16  # leaves the layers that give actions and values to Adam
@@ -28,25 +31,45 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Adam):
+    def __init__(
+        self, weights: Iterable[Tensor], group: ProcessGroup = SINGLE_PROCESS, **options: Any
+    ) -> None:
+        """The ranks of `group`, which all have the same gradients, share out the matrices."""
+        super().__init__(weights, **options)
+        self.group = group
+
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        hidden = []
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None and weight.ndim == 2 and min(weight.shape) >= _NARROWEST:
-                    self._step_matrix(weight, weight.grad, group["lr"])
-                    hidden.append((weight, weight.grad))
-                    weight.grad = None  # which Adam passes over
+        (options,) = self.param_groups
+        gradients = {
+            each: each.grad
+            for each in options["params"]
+            if each.grad is not None and each.ndim == 2 and min(each.shape) >= _NARROWEST
+        }
+        directions = self._orthogonalise_all([self._add_momentum(*x) for x in gradients.items()])
+        for weight, direction in zip(gradients, directions, strict=True):
+            weight.sub_(direction, alpha=options["lr"] * _ADAM_STEP * max(weight.shape) ** 0.5)
+            weight.grad = None  # which Adam passes over
         super().step()
-        for weight, gradient in hidden:
+        for weight, gradient in gradients.items():
             weight.grad = gradient
 
-    def _step_matrix(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+    def _add_momentum(self, weight: Tensor, gradient: Tensor) -> Tensor:
         state: dict[str, Any] = self.state[weight]
         if not state:
             # Adam refuses to load a state that has no count of steps.
             state |= {"step": weight.new_zeros(()), "exp_avg": torch.zeros_like(weight)}
-        state["step"] += 1
-        momentum = state["exp_avg"].lerp_(gradient, 1 - _MOMENTUM)
-        direction = orthogonalise(gradient.lerp(momentum, _MOMENTUM))
-        weight.sub_(direction, alpha=rate * _ADAM_STEP * max(weight.shape) ** 0.5)
+        return gradient.lerp(state["exp_avg"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+
+    def _orthogonalise_all(self, matrices: list[Tensor]) -> list[Tensor]:
+        if self.group.size == 1 or len(matrices) < 2:
+            return [orthogonalise(each) for each in matrices]
+        costs, loads = [x.numel() * min(x.shape) for x in matrices], [0] * self.group.size
+        results = [each.new_zeros(each.numel()) for each in matrices]
+        for index in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
+            rank = loads.index(min(loads))
+            loads[rank] += costs[index]
+            if rank == self.group.rank:
+                results[index] = orthogonalise(matrices[index]).flatten()
+        parts = torch.split(self.group.sum(torch.cat(results)), [len(each) for each in results])
+        return [part.view(each.shape) for part, each in zip(parts, matrices, strict=True)]

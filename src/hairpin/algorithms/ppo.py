@@ -8,6 +8,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class PPO(Learner):
         A copy of the network then acts, always one update behind, so that timing changes nothing.
         """
         self.network, self.settings, self.threads, self.group = network, settings, threads, group
-        optimiser = Muon if settings.optimiser == "muon" else torch.optim.Adam
+        optimiser = partial(Muon, group=group) if settings.optimiser == "muon" else torch.optim.Adam
         self.optimiser = optimiser(network.parameters(), eps=1e-5, fused=True)
         self.seed, self.rng, self.epochs = seed, np.random.default_rng(seed), 0
         self.fused, self.gradient = fuse(network), _flatten_gradients(network)

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from hairpin.distributed.channel import Channel
 from hairpin.errors import HairpinError
 
 
@@ -29,6 +30,8 @@ class ProcessGroup:
     local_size: int = 1
     gpu_group: Any = None
     """This is an NCCL group if each rank has a GPU to itself."""
+    channels: tuple[Channel, ...] = ()
+    """On one machine, these lead from rank 0 to each other rank in turn, and from those to it."""
 
     @property
     def is_rank_zero(self) -> bool:
@@ -40,22 +43,33 @@ class ProcessGroup:
 
     def total(self, count: int) -> int:
         """Add up the ranks' counts."""
+        return count if self.size == 1 else int(self.sum(torch.tensor([count])))
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Add up the ranks' vectors. `values` may be overwritten."""
         if self.size == 1:
-            return count
+            return values
+        if values.is_cuda and self.gpu_group:
+            with _detect_lost_worker():
+                dist.all_reduce(values, group=self.gpu_group)
+            return values
+        total = values.cpu()
         with _detect_lost_worker():
-            dist.all_reduce(counts := torch.tensor([count]))
-        return int(counts)
+            if not self.channels:
+                dist.all_reduce(total)
+                return total.to(values.device)
+            own = total.numpy()
+            for part in self.gather_bytes(own.tobytes())[1:]:
+                own += np.frombuffer(part, own.dtype)
+            own[:] = np.frombuffer(self.broadcast_bytes(own.tobytes()), own.dtype)
+        return total.to(values.device)
 
     def mean(self, values: Tensor, weight: int) -> Tensor:
         """Average the ranks' `values`, each weighted by the number of samples behind it."""
         if self.size == 1:
             return values
-        flat = torch.cat([values.flatten(), values.new_ones(1)]).mul_(weight)
-        group = self.gpu_group if flat.is_cuda else None
-        flat = flat if group else flat.cpu()
-        with _detect_lost_worker():
-            dist.all_reduce(flat, group=group)
-        return flat[:-1].div_(flat[-1]).reshape(values.shape).to(values.device)
+        flat = self.sum(torch.cat([values.flatten(), values.new_ones(1)]).mul_(weight))
+        return flat[:-1].div_(flat[-1]).reshape(values.shape)
 
     def moments(self, values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weighted mean and variance over all ranks' rows of `values` [n, columns]."""
@@ -78,6 +92,10 @@ class ProcessGroup:
         if self.size == 1:
             return data
         with _detect_lost_worker():
+            if self.channels:
+                for channel in self.channels if self.is_rank_zero else ():
+                    channel.send(data)
+                return data if self.is_rank_zero else self.channels[0].receive()
             dist.broadcast(length := torch.tensor([len(data)]), 0)
             dist.broadcast(buffer := _buffer(data if self.is_rank_zero else bytes(int(length))), 0)
         return buffer.numpy().tobytes()
@@ -86,7 +104,11 @@ class ProcessGroup:
         """List every rank's `data` on rank 0. The others get only their own back."""
         parts = [data]
         with _detect_lost_worker():
-            if not self.is_rank_zero:
+            if self.channels and self.is_rank_zero:
+                return parts + [channel.receive() for channel in self.channels]
+            if self.channels:
+                self.channels[0].send(data)
+            elif not self.is_rank_zero:
                 dist.send(torch.tensor([len(data)]), 0)
                 dist.send(_buffer(data), 0)
             for rank in range(1, self.size) if self.is_rank_zero else ():
@@ -111,6 +133,6 @@ def _buffer(data: bytes) -> Tensor:
 def _detect_lost_worker() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, ConnectionError) as error:
         cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
         raise LostWorkerError(f"Contact with another worker was lost ({cause}).") from error

@@ -26,6 +26,7 @@ import torch.distributed as dist
 # would outlive the job, and now and then abort the process as it exits.
 import torch.distributed.nn
 
+from hairpin.distributed.channel import Channel
 from hairpin.distributed.cores import available_cores
 from hairpin.distributed.group import SINGLE_PROCESS, LostWorkerError, ProcessGroup
 from hairpin.distributed.process import describe_error, send_json, start_python
@@ -33,6 +34,8 @@ from hairpin.errors import HairpinError, InputError
 
 # Ranks wait while rank 0 validates or writes a report. A dead one is noticed at once anyway.
 _TIMEOUT = timedelta(hours=12)
+_LOOPBACK = "127.0.0.1"
+_MOST_CHANNELS = 8  # ranks, beyond which gloo's ring spares rank 0 more than its threads cost
 _TORCHRUN_MARK = "TORCHELASTIC_RUN_ID"
 _own_group: list[ProcessGroup] = []  # of a process that rank 0 has started, until it is joined
 
@@ -114,16 +117,32 @@ def connect(store: dist.Store | None, group: ProcessGroup) -> Iterator[ProcessGr
             )
     except RuntimeError as error:
         raise HairpinError(f"The workers could not reach each other: {error}") from error
-    try:
+    with ExitStack() as stack:
+        stack.callback(dist.destroy_process_group)
         has_own_gpu = dist.is_nccl_available() and group.local_size <= torch.cuda.device_count()
         if all(group.all_gather(has_own_gpu)):
             group = replace(group, gpu_group=dist.new_group(backend="nccl"))
+        if all(group.all_gather(group.local_size == group.size <= _MOST_CHANNELS)):
+            group = replace(group, channels=_open_channels(group, stack))
         yield group
         # Leaving closes connections at once, which could cut off what others are still receiving.
         with suppress(LostWorkerError):
             group.all_gather(None)
-    finally:
-        dist.destroy_process_group()
+
+
+def _open_channels(group: ProcessGroup, stack: ExitStack) -> tuple[Channel, ...]:
+    """Rank 0 knows the others by the ports that they call from, and lets nobody else in."""
+    if not group.is_rank_zero:
+        own = stack.enter_context(socket.create_connection((_LOOPBACK, group.broadcast())))
+        group.all_gather(own.getsockname()[1])
+        return (Channel(own),)
+    with socket.create_server((_LOOPBACK, 0)) as server:
+        group.broadcast(server.getsockname()[1])
+        addresses, callers = [(_LOOPBACK, x) for x in group.all_gather(None)[1:]], {}
+        while not all(each in callers for each in addresses):
+            connection, address = server.accept()
+            callers[address] = stack.enter_context(connection)
+    return tuple(Channel(callers[each]) for each in addresses)
 
 
 @contextmanager
