@@ -42,7 +42,8 @@ def draw(space, count):
 @pytest.mark.parametrize("case", CASES)
 def test_passes_give_the_outputs_and_gradients_of_autograd(case, count):
     network = make(*CASES[case])
-    fused, obs = fuse(network), draw(network.observation_space, 40)
+    fused, obs = fuse(network, threads=3), draw(network.observation_space, 40)
+    fused.fewest_rows = 11
     network.update_statistics({key: values[:2] for key, values in obs.items()})  # so some clip
     network.rescale_value(torch.tensor(3.0), torch.tensor(0.25))
     with torch.no_grad():

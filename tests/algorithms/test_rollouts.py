@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from hairpin.algorithms.base import pool_means
-from hairpin.algorithms.rollouts import Monitor
+from hairpin.algorithms.collector import Monitor
 
 
 def test_an_episode_that_could_not_be_judged_is_left_out_of_the_success_rate():

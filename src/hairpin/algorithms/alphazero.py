@@ -25,7 +25,8 @@ from hairpin.algorithms.base import (
     strip_prefix,
     update_value_scale,
 )
-from hairpin.algorithms.rollouts import Monitor, compute_advantages
+from hairpin.algorithms.collector import Monitor
+from hairpin.algorithms.rollouts import compute_advantages
 from hairpin.arrays import Array, Floats, Ints
 from hairpin.config.algorithms import AlphaZeroSettings, SearchSettings, schedule_factor
 from hairpin.envs.contract import Environment

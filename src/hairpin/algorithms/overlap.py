@@ -3,8 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from threading import Event
 
+from hairpin.algorithms.base import RunContext
+from hairpin.config.schema import Config
+from hairpin.envs.contract import Environment
+from hairpin.loading.environments import make_training_environment
 from hairpin.policy.devices import torch_threads
 
 
@@ -52,3 +57,28 @@ class Overlap:
             wait(futures)
         for future in futures:
             future.result()
+
+
+def open_training_environments(
+    context: RunContext, config: Config, worlds: int
+) -> list[Environment]:
+    """Open this rank's `worlds`, in two halves if collecting is to overlap learning.
+
+    With halves, a thread that has finished its update can take over some of the collecting. Only
+    Hairpin's own simulator is known to be safe in any thread, and Apple's GPU is not.
+    """
+    threads, device, group = config.threads or 1, context.device.type, context.group
+    can_overlap = config.env.capabilities.takes_maps and device != "mps" and worlds > 1
+    can_overlap &= not config.checkpoint.fresh_layout
+    sizes = [worlds]
+    if config.ppo.overlap and can_overlap and (threads > 1 or device == "cuda"):
+        sizes = [worlds // 2, worlds - worlds // 2]
+        training = config.training.model_copy(update={"pool": -(-config.training.pool // 2)})
+        each = {"threads": max(threads // 2, 1), "training": training}
+        config = config.model_copy(update=each)
+    envs = []
+    for half, count in enumerate(sizes):
+        shard = group.rank * len(sizes) + half, group.size * len(sizes)
+        env = make_training_environment(config, context.split.training, count, *shard)
+        envs.append(context.stack.enter_context(closing(env)))
+    return envs

@@ -7,7 +7,6 @@ make the update that one process would make on the whole.
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -30,25 +29,18 @@ from hairpin.algorithms.base import (
     strip_prefix,
     update_value_scale,
 )
+from hairpin.algorithms.collector import Collector
 from hairpin.algorithms.exploration import Exploration
 from hairpin.algorithms.fused.network import fuse
 from hairpin.algorithms.memory import check_memory, gradient_step_bytes, observation_bytes
 from hairpin.algorithms.muon import Muon
-from hairpin.algorithms.overlap import Overlap
+from hairpin.algorithms.overlap import Overlap, open_training_environments
 from hairpin.algorithms.ppo_loss import Coefficients, Targets, compute_gaussian_loss, compute_loss
-from hairpin.algorithms.rollouts import (
-    Collector,
-    Rollout,
-    load_rollout,
-    merge_rollouts,
-    save_rollout,
-)
+from hairpin.algorithms.rollouts import Rollout, load_rollout, merge_rollouts, save_rollout
 from hairpin.arrays import Ints
 from hairpin.config.algorithms import PPOSettings, schedule_factor
-from hairpin.config.schema import Config
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.envs.contract import MASK_KEY, Environment
-from hairpin.loading.environments import make_training_environment
 from hairpin.policy.devices import quick_products, torch_threads
 from hairpin.policy.distributions import Gaussian, mask_logits
 from hairpin.policy.network import ActorCritic
@@ -77,7 +69,6 @@ class PPO(Learner):
         optimiser = partial(Muon, group=group) if settings.optimiser == "muon" else torch.optim.Adam
         self.optimiser = optimiser(network.parameters(), eps=1e-5, fused=True)
         self.seed, self.rng, self.epochs = seed, np.random.default_rng(seed), 0
-        self.fused, self.gradient = fuse(network), _flatten_gradients(network)
         self.exploration = None
         if settings.exploration.weight:
             self.exploration = Exploration(settings.exploration, network.distribution)
@@ -86,6 +77,9 @@ class PPO(Learner):
         if len(envs) > 1:
             self.overlap, self.actor = Overlap(max(threads, 2)), copy.deepcopy(network)
             self.threads = max(threads // 2, 1)
+        self.fused, self.gradient = fuse(network, self.threads), _flatten_gradients(network)
+        if self.fused is not None:
+            self.threads = 1  # of torch's, which spin while they wait
         self.collectors = [Collector(each, self.actor, self.exploration) for each in envs]
         self.next_rollout: tuple[Rollout, dict[str, float]] | None = None
 
@@ -307,32 +301,6 @@ def build(context: RunContext, make_learner: Callable[..., PPO] = PPO) -> tuple[
     step_bytes = gradient_step_bytes(policy.network) if device == "cpu" else 0
     _check_memory(context, ppo, policy.observation_space, agents, step_bytes)
     return policy, learner
-
-
-def open_training_environments(
-    context: RunContext, config: Config, worlds: int
-) -> list[Environment]:
-    """Open this rank's `worlds`, in two halves if collecting is to overlap learning.
-
-    With halves, a thread that has finished its update can take over some of the collecting. Only
-    Hairpin's own simulator is known to be safe in any thread, and Apple's GPU is not.
-    """
-    threads, device, group = config.threads or 1, context.device.type, context.group
-    can_overlap = config.env.capabilities.takes_maps and device != "mps" and worlds > 1
-    can_overlap &= not config.checkpoint.fresh_layout
-    sizes = [worlds]
-    if config.ppo.overlap and can_overlap and (threads > 1 or device == "cuda"):
-        sizes = [worlds // 2, worlds - worlds // 2]
-        collecting = threads - threads // 2 if device == "cpu" else threads
-        training = config.training.model_copy(update={"pool": -(-config.training.pool // 2)})
-        each = {"threads": max(collecting // 2, 1), "training": training}
-        config = config.model_copy(update=each)
-    envs = []
-    for half, count in enumerate(sizes):
-        shard = group.rank * len(sizes) + half, group.size * len(sizes)
-        env = make_training_environment(config, context.split.training, count, *shard)
-        envs.append(context.stack.enter_context(closing(env)))
-    return envs
 
 
 def _check_memory(

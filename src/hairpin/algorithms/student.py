@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from hairpin.algorithms.base import Tensors, add_prefix, average_rows, update_value_scale
+from hairpin.algorithms.collector import Collector
 from hairpin.algorithms.muon import Muon
 from hairpin.algorithms.ppo import PPO
-from hairpin.algorithms.rollouts import Collector, Rollout
+from hairpin.algorithms.rollouts import Rollout
 from hairpin.config.teacher import TeacherSettings
 from hairpin.policy.network import ActorCritic
 from hairpin.sim.sensors.vector.privileged import PRIVILEGED

@@ -45,7 +45,7 @@ class Layer:
         self._patch_rows = np.arange(len(self._patch)) * self._width
         self._filters = np.arange(self.filters)
         self._corners, self._size = corners.ravel(), places.size
-        self._patches = self._rows = np.empty(0, int)
+        self._offsets: tuple[Ints, Ints] = np.empty(0, int), np.empty(0, int)
 
     def read_weights(self) -> None:
         """Lay out the module's present weights for the products."""
@@ -86,11 +86,12 @@ class Layer:
 
     def _find_rows(self, count: int) -> tuple[Ints, Ints]:
         """Give the offset of each patch in a batch of `count` inputs, and of its outputs."""
-        rows = count * len(self._corners)
-        if rows > len(self._rows):
-            self._patches = (np.arange(count)[:, None] * self._size + self._corners).ravel()
-            self._rows = np.arange(rows) * self._width
-        return self._patches[:rows], self._rows[:rows]
+        length, (patches, rows) = count * len(self._corners), self._offsets
+        if length > len(rows):
+            patches = (np.arange(count)[:, None] * self._size + self._corners).ravel()
+            rows = np.arange(length) * self._width
+            self._offsets = patches, rows
+        return patches[:length], rows[:length]
 
 
 class Chain:

@@ -1,7 +1,9 @@
 """A whole actor-critic network as one operation of autograd."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,12 @@ from hairpin.policy.encoders import CLIP, EPSILON, Encoder, ImageEncoder, Standa
 from hairpin.policy.network import ActorCritic
 
 _MOST_WEIGHTS = 500_000  # beyond which PyTorch's overhead is small, and its threads pay
+_FEWEST_PRODUCTS = 2e7  # for a thread, which would otherwise do little but wait for the GIL
 _KNOWN = {ActorCritic, Encoder, ImageEncoder, Standardiser}
 _KNOWN |= {nn.Conv2d, nn.Identity, nn.Linear, nn.ModuleList, nn.ReLU, nn.Sequential}
 
 
-def fuse(network: ActorCritic) -> "FusedNetwork | None":
+def fuse(network: ActorCritic, threads: int = 1) -> "FusedNetwork | None":
     """Give None unless the network is small, on the processor, and only of layers with ReLUs."""
     modules = set(network.modules()) - set(network.distribution.modules())
     is_plain = (
@@ -30,13 +33,14 @@ def fuse(network: ActorCritic) -> "FusedNetwork | None":
     )
     is_small = sum(each.numel() for each in network.parameters()) <= _MOST_WEIGHTS
     is_fusable = is_plain and is_small and isinstance(network.encoder, Encoder)
-    return FusedNetwork(network) if is_fusable and network.device.type == "cpu" else None
+    return FusedNetwork(network, threads) if is_fusable and network.device.type == "cpu" else None
 
 
 class FusedNetwork:
     """Computes what the network did at the last `read_weights`."""
 
-    def __init__(self, network: ActorCritic) -> None:
+    def __init__(self, network: ActorCritic, threads: int) -> None:
+        """Up to `threads` share out the rows of a minibatch."""
         assert isinstance(network.encoder, Encoder)
         self.network = network
         self.parts: list[tuple[str, nn.Module, Chain]] = []
@@ -47,21 +51,36 @@ class FusedNetwork:
                 chain = Chain([*part.convolutions, *part.dense], shape, True)
             self.parts.append((key, part, chain))
         sizes = [chain.size for *_, chain in self.parts]
-        self.bounds = np.cumsum([0, *sizes]).tolist()
+        self.ends = np.cumsum(sizes[:-1], dtype=int)
         self.has_images = any(chain.layers for *_, chain in self.parts)
         self.trunk = Chain([*network.trunk], (1, 1, sum(sizes)), not self.has_images)
-        self.are_heads_first = not (self.has_images or self.trunk.layers)
+        are_first = not (self.has_images or self.trunk.layers)
         self.actor, self.critic = (
-            Chain([*head], (1, 1, self.trunk.size), self.are_heads_first)
+            Chain([*head], (1, 1, self.trunk.size), are_first)
             for head in (network.actor, network.critic)
         )
-        self.weights = [x for name, x in network.named_parameters() if "distribution." not in name]
+        chains = *(chain for *_, chain in self.parts), self.trunk, self.actor, self.critic
+        self.layers = [layer for chain in chains for layer in chain.layers]
+        self.weights = [each for layer in self.layers for each in (layer.weight, layer.bias)]
+        products = sum(x.weight.numel() * math.prod(x.output_shape[:2]) for x in self.layers)
+        self.threads, self.fewest_rows = threads, math.ceil(_FEWEST_PRODUCTS / products)
+        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "hairpin-learner")
+
+        # One pass now, so that compiling kernels is not charged to the run.
+        self.read_weights()
+        space = network.observation_space
+        blank = {key: np.zeros((1, *(box.shape or ())), box.dtype) for key, box in space.items()}
+        output, value, backward = self.run(blank, np.arange(1))
+        backward(output, value)
+
+    def call_together(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        futures = [self._pool.submit(each) for each in calls[1:]]
+        return [calls[0](), *(each.result() for each in futures)]
 
     def read_weights(self) -> None:
         network, space = self.network, self.network.observation_space
-        for chain in self.trunk, self.actor, self.critic, *(chain for *_, chain in self.parts):
-            for layer in chain.layers:
-                layer.read_weights()
+        for layer in self.layers:
+            layer.read_weights()
         self.statistics = {
             key: _read_statistics(part, math.prod(space[key].shape or ()))
             for key, part, _ in self.parts
@@ -72,8 +91,9 @@ class FusedNetwork:
         """Give the output [n, size] and value [n] for `rows` of `obs`, ready for autograd."""
         self.read_weights()
         arrays = {key: values.numpy() for key, values in obs.items()}
+        count = max(min(len(rows) // self.fewest_rows, self.threads), 1)
         apply: Any = _Pass.apply
-        output, value = apply(self, arrays, rows.numpy(), *self.weights)
+        output, value = apply(self, arrays, np.array_split(rows.numpy(), count), *self.weights)
         return output, value
 
     def run(
@@ -92,11 +112,9 @@ class FusedNetwork:
             shared += undo_critic(of_value * scale, gradients)
             passed = undo_trunk(shared, gradients)
             if self.has_images:
-                passed = passed.reshape(len(rows), -1)
-                for (_, undo), start, stop in zip(
-                    encoded, self.bounds, self.bounds[1:], strict=False
-                ):
-                    undo(passed[:, start:stop], gradients)
+                columns = np.split(passed.reshape(len(rows), -1), self.ends, axis=1)
+                for (_, undo), own in zip(encoded, columns, strict=True):
+                    undo(own, gradients)
             return gradients
 
         return np.ascontiguousarray(output), value[:, 0] * scale + mean, backward
@@ -111,17 +129,20 @@ class FusedNetwork:
 class _Pass(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, fused: FusedNetwork, obs: Mapping[str, Array], rows: Ints, *weights: Tensor
+        ctx: Any, fused: FusedNetwork, obs: Mapping[str, Array], parts: list[Ints], *_: Tensor
     ) -> tuple[Tensor, Tensor]:
-        output, value, ctx.undo = fused.run(obs, rows)
-        ctx.weights = weights
-        return torch.from_numpy(output), torch.from_numpy(value)
+        ctx.fused, ctx.ends = fused, np.cumsum([len(rows) for rows in parts[:-1]], dtype=int)
+        calls = [partial(fused.run, obs, rows) for rows in parts]
+        outputs, values, ctx.undos = zip(*fused.call_together(calls), strict=True)
+        return torch.from_numpy(np.concatenate(outputs)), torch.from_numpy(np.concatenate(values))
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = ctx.undo(*(each.numpy() for each in given))
-        del ctx.undo  # and with it the activations
-        return None, None, None, *(torch.from_numpy(gradients[each]) for each in ctx.weights)
+        parts = zip(ctx.undos, *(np.split(x.numpy(), ctx.ends) for x in given), strict=True)
+        first, *others = ctx.fused.call_together([partial(*each) for each in parts])
+        del ctx.undos  # and with them the activations
+        sums = (sum((other[x] for other in others), first[x]) for x in ctx.fused.weights)
+        return None, None, None, *map(torch.from_numpy, sums)
 
 
 def _read_statistics(part: nn.Module, size: int) -> tuple[Floats, Floats, np.float32]:
