@@ -132,26 +132,28 @@ def _steer_all(clients: list[_Client]) -> int:
 def measure_laps(options: Options) -> Iterator[Measurement]:
     """Drive an exported pilot as a car would, from JPEG frames, for `seconds` of simulated time.
 
-    After a failure the car is put back on the road, and that lap's time does not count.
+    It has the part's own throttle cap, and then none. After a failure the car is put back on the
+    road, and that lap's time does not count.
     """
     require_extra("onnx", "`bench laps`")
     from hairpin.integrations.onnx.hairpin_pilot import HairpinPilot
 
     if not (options.onnx and is_output(options.onnx, "export")):
         raise InputError(f"{options.onnx} is not a file that `hairpin export` has written.")
-    for scene in "generated_track", "mini_monaco":
+    scenes, caps = ("generated_track", "mini_monaco"), {"": {}, " uncapped": {"max_throttle": 1.0}}
+    for (label, cap), scene in itertools.product(caps.items(), scenes):
         with _connect(1, scene, "--lockstep") as (client,):
             try:
-                pilot = HairpinPilot(options.onnx, max_throttle=1.0)
+                pilot = HairpinPilot(options.onnx, **cap)
                 failures = _drive(client, pilot, donkey_scene(scene).lanes[0], options.seconds)
             except ValueError as error:
                 raise InputError(str(error)) from error
         laps = list(itertools.pairwise(client.crossings))
         clean = [end - start for start, end in laps if not any(start < x <= end for x in failures)]
-        yield Measurement(f"{scene} clean laps", len(clean), f"of {len(laps)}")
-        yield Measurement(f"{scene} failures", len(failures), f"in {options.seconds:g} s")
+        yield Measurement(f"{scene}{label} clean laps", len(clean), f"of {len(laps)}")
+        yield Measurement(f"{scene}{label} failures", len(failures), f"in {options.seconds:g} s")
         if clean:
-            yield Measurement(f"{scene} median lap", statistics.median(clean), "s")
+            yield Measurement(f"{scene}{label} median lap", statistics.median(clean), "s")
 
 
 def _drive(client: _Client, pilot: "HairpinPilot", lane: Lane, seconds: float) -> list[float]:

@@ -16,7 +16,7 @@ from hairpin.distributed.helpers import map_with_helpers
 from hairpin.errors import InputError
 from hairpin.maps.cache import SceneRef, index_file
 from hairpin.maps.collection import Entry
-from hairpin.maps.generators.donkey import named_scene
+from hairpin.maps.generators.donkey import SCENE_NAMES, named_scene
 from hairpin.maps.readers.formats import companions_of
 from hairpin.maps.readers.source import MapFile, user_path
 from hairpin.maps.scene import Scene, base_fingerprint
@@ -61,7 +61,9 @@ def index_scenes(
         if names_donkey_scene(name):
             refs.append(named_scene(str(name)))
             continue
-        found, problems = _index_path(user_path(name), settings)
+        if (path := user_path(name)).name in SCENE_NAMES and not path.exists():
+            raise InputError(f"{path}: no such file or folder. Did you mean donkey:{path.name}?")
+        found, problems = _index_path(path, settings)
         refs += found
         skipped += problems
     if skipped:

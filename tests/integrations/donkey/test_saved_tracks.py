@@ -7,7 +7,7 @@ from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
 from hairpin.formats import FORMAT
 from hairpin.integrations.donkey.tracks import save_track
-from hairpin.maps.generators.donkey import SCENE_NAMES, donkey_scene
+from hairpin.maps.generators.donkey import COPIES, donkey_scene
 from hairpin.maps.loading import load_scenes
 
 MONACO = donkey_scene("mini_monaco")
@@ -38,7 +38,7 @@ def test_a_higher_format_is_refused_by_name(saved):
         load_scenes(saved)
 
 
-@pytest.mark.parametrize("name", SCENE_NAMES)
+@pytest.mark.parametrize("name", COPIES)
 def test_one_of_format_1_is_known_without_a_mark(tmp_path, name):
     save_track(donkey_scene(name), path := tmp_path / "track.csv")
     path.write_text(path.read_text().partition("\n")[2])

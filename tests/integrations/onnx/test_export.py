@@ -1,8 +1,11 @@
 import json
+import runpy
+import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -116,6 +119,45 @@ def test_the_part_drives_as_the_policy_would_but_for_its_sign_and_cap(exported, 
             assert pilot.run(np.zeros((120, 160, 3), np.uint8), 0) == controls  # it is held
             step, throttles = sim.step([[-controls[0], controls[1]]]), [*throttles, throttle]
     assert max(throttles) > 0.25
+
+
+def test_the_part_is_told_what_the_car_really_did(exported):
+    policy, result = exported
+    pilot = HairpinPilot(result.onnx, max_throttle=1, loop_rate=10)  # it decides on every frame
+    with simulator(worlds=1) as sim:
+        step, driven = sim.reset(), (None, None)
+        for count in range(6):
+            expected = policy.act(step.obs, [count == 0])[0] * (-1, 1)
+            speed = step.obs["state"][0, 0] * sim.settings.car.top_speed
+            found = pilot.run(step.obs["camera"][0], speed, *driven)
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+            driven = 0.1 * count, 0.9 - 0.1 * count  # by hand
+            step = sim.step([[-driven[0], driven[1]]])
+
+
+def test_as_donkeycars_config_the_part_keeps_the_owners_and_adds_itself(
+    exported, tmp_path, monkeypatch
+):
+    class Vehicle(list):
+        def add(self, part, inputs=(), outputs=()):
+            self.append((part, inputs, outputs))
+
+    monkeypatch.setitem(sys.modules, "donkeycar", SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "donkeycar.vehicle", SimpleNamespace(Vehicle=Vehicle))
+    shutil.copytree(exported[1].onnx.parent, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.py").write_text("DRIVE_LOOP_HZ = 40\nIMAGE_W = 160")
+    (tmp_path / "myconfig.py").write_text("IMAGE_W = 224\nHAIRPIN_MAX_THROTTLE = 0.5")
+    settings = runpy.run_path(str(tmp_path / "hairpin_pilot.py"), run_name="config")
+    car = Vehicle()
+    car.add("camera", outputs=["cam/image_array"])
+    car.add("launch", inputs=["user/mode", "pilot/throttle"], outputs=["pilot/throttle"])
+    car.add("drive mode", inputs=["pilot/angle", "pilot/throttle"])
+    _, (pilot, inputs, outputs), _, _ = car
+    assert (settings["IMAGE_W"], pilot.max_throttle, pilot.repeat) == (224, 0.5, 4)
+    assert (inputs[2:], outputs) == (["steering", "throttle"], ["pilot/angle", "pilot/throttle"])
+    shutil.copy(tmp_path / "pilot.onnx", tmp_path / "other.onnx")
+    with pytest.raises(ValueError, match="Set HAIRPIN_MODEL"):
+        runpy.run_path(str(tmp_path / "hairpin_pilot.py"), run_name="config")
 
 
 def test_the_part_needs_nothing_of_hairpin_or_torch(exported):

@@ -4,8 +4,15 @@ import numpy as np
 import pytest
 import shapely
 
+from hairpin import load_scenes
 from hairpin.errors import InputError
-from hairpin.maps.generators.donkey import SCENE_NAMES, donkey_scene, named_scene, random_road
+from hairpin.maps.generators.donkey import (
+    COPIES,
+    SCENE_NAMES,
+    donkey_scene,
+    named_scene,
+    random_road,
+)
 from hairpin.maps.geometry import curvatures
 from hairpin.maps.scene import EdgeKind
 
@@ -59,6 +66,21 @@ def test_no_fence_stands_on_the_road(name):
     lane = scene.lanes[0]
     gap = shapely.MultiLineString(fences).distance(shapely.LineString(lane.centre))
     assert gap > lane.right_width[0]
+
+
+def test_each_level_of_gym_donkeycar_is_there_and_its_bends_suit_the_car():
+    levels = "warehouse sparkfun_avc mountain_track roboracingleague_1 warren thunderhill"
+    assert set(SCENE_NAMES) - set(COPIES) == {*levels.split(), "circuit_launch"}
+    for name in set(SCENE_NAMES) - set(COPIES):
+        loop = nodes(name)
+        np.testing.assert_allclose(np.hypot(*(np.roll(loop, 1, axis=0) - loop).T), 2)
+        assert shapely.LinearRing(loop).is_simple
+        assert np.abs(curvatures(loop)).max() < 1 / 8  # it turns on a radius of 5.6 at the least
+
+
+def test_a_scene_without_its_prefix_is_suggested(tmp_path):
+    with pytest.raises(InputError, match="Did you mean donkey:mini_monaco"):
+        load_scenes(tmp_path / "mini_monaco")
 
 
 def test_random_roads_follow_their_seed_and_turn_increment():

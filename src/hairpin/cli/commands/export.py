@@ -30,7 +30,8 @@ def run(display: Display, policy: str, convention: Any, **options: Any) -> dict[
         f"most {result.largest_difference:.1g}."
     )
     if result.part:
-        display.say(f"Copy it to the car with {result.part}, which says how to add it there.")
+        display.say(f"Copy it and {result.part} into the car's folder, and run there:")
+        display.say(f"  python manage.py drive --myconfig {result.part.name}")
     for note in result.notes:
         display.say(note)
     return dataclasses.asdict(result)

@@ -51,6 +51,7 @@ def run(
             listener.listen()  # it connects only once, perhaps before the kernels are compiled
 
         from hairpin.integrations.donkey.server import make_server
+        from hairpin.maps.generators.donkey import COPIES
 
         server = make_server(**options)
         listener.listen()
@@ -59,6 +60,7 @@ def run(
         pace = "in lock-step" if options["lockstep"] else speed
         try:
             logger.info("Scenes: %s.", ", ".join(server.scene_names))
+            logger.info("Of Unity's tracks, only these are copied: %s.", ", ".join(COPIES))
             logger.info("Listening on %s:%d, %s. Ctrl-C stops.", host, port, pace)
             server.run(listener)
         except KeyboardInterrupt:

@@ -14,7 +14,7 @@ from hairpin.files import write_atomically
 from hairpin.formats import FORMAT
 from hairpin.integrations.donkey.connection import Connection, LinkError
 from hairpin.integrations.donkey.protocol import measure, number, number_within, request
-from hairpin.maps.generators.donkey import SCENE_NAMES, UNITS_PER_METRE, donkey_scene
+from hairpin.maps.generators.donkey import COPIES, SCENE_NAMES, UNITS_PER_METRE, donkey_scene
 from hairpin.maps.geometry import stations
 from hairpin.maps.readers.tracks.centre_line import SAVED_TRACK_MARK
 from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene
@@ -24,7 +24,7 @@ MOST_NODES = 100_000
 _WIDEST = 200 * UNITS_PER_METRE
 _ASKED_AT_ONCE, _ASK_AGAIN_SECONDS = 64, 1.0
 _USUAL_WIDTH, _VERGE = 10 / UNITS_PER_METRE, 2 / UNITS_PER_METRE
-_FIXED = ("generated_track", "mini_monaco", "waveshare")
+_FIXED = tuple(name for name in SCENE_NAMES if name != "generated_road")
 _SAME_PLACE = 0.01  # metres
 _SIMILAR_LENGTH = 0.1  # as a share: built-in scenes only approximate Unity's
 _GUESSED = (
@@ -83,13 +83,13 @@ def _find_sides(
 ) -> Floats | None:
     """Find [n or 1, 2] metres of road left and right of the path, or None if nobody can tell.
 
-    Unity tells no widths. Those of the known scenes are from its source.
+    Unity tells no widths. Those of the scenes that are copied are from its source.
     """
     if width is not None:
         return np.array([width if isinstance(width, tuple) else (width / 2, width / 2)])
     if nodes[:, 3:].any(axis=1).all():
         return nodes[:, 3:]
-    if name not in SCENE_NAMES:
+    if name not in COPIES:
         return None
     known = donkey_scene(name)
     share = stations(nodes[:, :2])[-1] / stations(known.lanes[0].centre)[-1]

@@ -1,5 +1,6 @@
 """Exporting a policy: the graph, its check, and the part for a car."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
@@ -25,6 +26,8 @@ from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Observation
 
 PART = "hairpin_pilot.py"
+# A part that an earlier version wrote is replaced, unless its owner has edited it.
+_EARLIER_PARTS = {"905d28547e5780d3b363ef7ca1cc9418c869008f74863a25b555483b955a1d3c"}
 _WORLDS, _STEPS = 3, 40  # of the check
 _FRAME = (120, 160, 3)
 
@@ -131,6 +134,7 @@ def _describe(
         "image": others[0] if drives and sees and inputs[others[0]].shape[2:] == (3,) else None,
         "positive_steering": "left" if is_ours else "unknown",
         "action_repeat": config.sim.action_repeat if config else 1,
+        "tick_rate": config.sim.race.tick_rate if config else None,
         "top_speed": config.sim.car.top_speed if config else None,
         "view": policy.view and policy.view.model_dump(),
         "weights_sha256": policy.weights_sha256(),
@@ -141,9 +145,10 @@ def _write_part(path: Path, facts: dict[str, Any]) -> tuple[Path | None, list[st
     if not facts["image"]:
         return None, ["There is no donkeycar part: that is for steering and throttle by a camera."]
     notes, code = [], resources.files("hairpin.integrations.onnx").joinpath(PART).read_bytes()
-    if not path.exists():
+    held = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+    if not path.exists() or hashlib.sha256(held).hexdigest() in _EARLIER_PARTS:
         write_atomically(path, code)
-    elif not path.is_file() or path.read_bytes() != code:
+    elif held != code.replace(b"\r\n", b"\n"):
         notes.append(f"{path} has been changed, and was kept. Delete it to get the present one.")
     if facts["positive_steering"] == "unknown":
         notes.append(

@@ -1,16 +1,14 @@
 """A donkeycar part that drives by an ONNX file from `hairpin export`.
 
-It needs only numpy and onnxruntime. Copy both files into the car's folder, and in manage.py, before
-the DriveMode part is added, write:
+It needs only numpy and onnxruntime, which on a Raspberry Pi needs a 64-bit system. Copy both files
+into the car's folder, and start the car without --model:
 
-    from hairpin_pilot import HairpinPilot
+    python manage.py drive --myconfig hairpin_pilot.py
 
-    V.add(
-        HairpinPilot("pilot.onnx", max_throttle=0.3),
-        inputs=["cam/image_array"],
-        outputs=["pilot/angle", "pilot/throttle"],
-        run_condition="run_pilot",
-    )
+Your myconfig.py is read as usual, and may also have these lines:
+
+    HAIRPIN_MAX_THROTTLE = 0.3    # the pilot's throttle is cut off here
+    HAIRPIN_MODEL = "pilot.onnx"  # needed only if the folder has several
 
 This has been run against Hairpin's simulator only. Try it first with the wheels off the ground.
 """
@@ -19,6 +17,8 @@ from __future__ import annotations
 
 import json
 import os
+import runpy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,22 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 
 import onnxruntime
 
-FORMAT = 1
+FORMAT, _MAX_THROTTLE = 1, 0.3
+_USUAL_RATE = 20  # donkeycar's DRIVE_LOOP_HZ
+_RATE_TOLERANCE = 0.25
 
 
 class HairpinPilot:
-    def __init__(self, model: str | os.PathLike[str], max_throttle: float = 0.3) -> None:
-        """Throttle is cut off at `max_throttle`, forwards and backwards."""
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        max_throttle: float = _MAX_THROTTLE,
+        loop_rate: float | None = None,
+    ) -> None:
+        """Throttle is cut off at `max_throttle`, forwards and backwards.
+
+        `run` is called `loop_rate` times a second, by default as often as in the policy's training.
+        """
         if not 0 <= max_throttle <= 1:
             raise ValueError(f"max_throttle should be from 0 to 1, not {max_throttle}.")
         options = onnxruntime.SessionOptions()
@@ -44,6 +54,11 @@ class HairpinPilot:
         if facts.get("format") != FORMAT or not facts["image"]:
             raise ValueError(f"{model} is not a camera policy exported with this part.")
         self.facts, self.max_throttle = facts, max_throttle
+        rate = facts.get("tick_rate") or _USUAL_RATE
+        frames = facts["action_repeat"] * (loop_rate or rate) / rate  # for each decision
+        self.repeat = max(round(frames), 1)
+        if abs(frames / self.repeat - 1) > _RATE_TOLERANCE:
+            print(f"Warning: {model} learnt at {rate:g} Hz, but DRIVE_LOOP_HZ is {loop_rate:g}.")
         # In donkeycar, positive steering turns right.
         self.sign = -1.0 if facts["positive_steering"] == "left" else 1.0
         self.shapes = {each.name: tuple(each.shape[1:]) for each in self.session.get_inputs()}
@@ -58,17 +73,35 @@ class HairpinPilot:
         }
         self.frames, self.controls = 0, (0.0, 0.0)
 
-    def run(self, image: Any, speed: float | None = None) -> tuple[float, float]:
+    def run(
+        self,
+        image: Any,
+        speed: float | None = None,
+        steering: float | None = None,
+        throttle: float | None = None,
+    ) -> tuple[float, float]:
         """Steering and throttle for a uint8 RGB image. Until the camera has one, the car stands.
 
-        `speed` is in m/s, and needed only by a policy that was trained to observe it.
+        `speed` is in m/s, and needed only by a policy that was trained to observe it. `steering`
+        and `throttle` are what the car was last told, by anybody. By default they are this part's.
         """
         if image is None:
             return 0.0, 0.0
-        if self.frames % self.facts["action_repeat"] == 0:
+        if self.frames % self.repeat == 0:
+            self._remember(
+                self.controls[0] if steering is None else steering,
+                self.controls[1] if throttle is None else throttle,
+            )
             self.controls = self._decide(np.asarray(image), speed)
         self.frames += 1
         return self.controls
+
+    def _remember(self, steering: float, throttle: float) -> None:
+        latest = np.clip([self.sign * steering, throttle], -1, 1)
+        for name, start in (("history", 0), ("state", 1)):
+            if name in self.remembered:
+                actions = self.remembered[name][0, start:]
+                actions[:] = [*latest, *actions[:-2]]
 
     def _decide(self, image: Any, speed: float | None) -> tuple[float, float]:
         key, remembered = self.facts["image"], self.remembered
@@ -79,7 +112,7 @@ class HairpinPilot:
             )
         if "state" in remembered:
             if speed is None:
-                raise ValueError("This policy observes its speed: add 'enc/speed' to the inputs.")
+                raise ValueError("This policy observes its speed, but the car has no 'enc/speed'.")
             remembered["state"][0, 0] = np.clip(speed / self.facts["top_speed"], -1, 1)
         action, *memory = self.session.run(None, {key: image[None], **remembered})
         if not np.isfinite(action).all():
@@ -87,9 +120,40 @@ class HairpinPilot:
         steering, throttle = np.clip(action[0], (-1, -self.max_throttle), (1, self.max_throttle))
         if memory:
             remembered["memory"] = memory[0]
-        # The policy is told what the car really did, which is the throttle after its cap.
-        for name, start in (("history", 0), ("state", 1)):
-            if name in remembered:
-                actions = remembered[name][0, start:]
-                actions[:] = [steering, throttle, *actions[:-2]]
         return self.sign * float(steering), float(throttle)
+
+
+def install(settings: dict[str, Any], folder: Path) -> None:
+    """Have the vehicle that manage.py is about to build take this pilot, with those `settings`.
+
+    donkeycar has no setting for a part of one's own. The pilot goes in before the first part that
+    reads its throttle. It runs in every mode, so that it knows the past when it is handed the car.
+    """
+    from donkeycar.vehicle import Vehicle
+
+    named = settings.get("HAIRPIN_MODEL")
+    models = [folder / named] if named else sorted(folder.glob("*.onnx"))
+    if len(models) != 1 or not models[0].is_file():
+        raise ValueError(f"Set HAIRPIN_MODEL in myconfig.py to one of the .onnx files in {folder}.")
+    cap, rate = settings.get("HAIRPIN_MAX_THROTTLE", _MAX_THROTTLE), settings.get("DRIVE_LOOP_HZ")
+    pilot, add = HairpinPilot(models[0], cap, rate or _USUAL_RATE), Vehicle.add
+
+    def add_pilot_first(vehicle: Any, part: Any, *arguments: Any, **options: Any) -> None:
+        if "pilot/angle" in options.get("outputs", ()):
+            raise ValueError("The car has another pilot. Start it without --model.")
+        if "pilot/throttle" in options.get("inputs", ()):
+            Vehicle.add = add
+            inputs = ["cam/image_array", "enc/speed", "steering", "throttle"]
+            add(vehicle, pilot, inputs=inputs, outputs=["pilot/angle", "pilot/throttle"])
+            print(f"Hairpin's pilot is {models[0].name}, with its throttle cut off at {cap:g}.")
+        add(vehicle, part, *arguments, **options)
+
+    Vehicle.add = add_pilot_first
+
+
+if __name__ == "config":  # as which donkeycar runs the file that --myconfig names
+    _folder, _settings = Path(__file__).parent, {}
+    for _file in filter(Path.exists, (_folder / "config.py", _folder / "myconfig.py")):
+        _settings.update({k: x for k, x in runpy.run_path(str(_file)).items() if k.isupper()})
+    install(_settings, _folder)
+    globals().update(_settings)

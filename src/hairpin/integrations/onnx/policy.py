@@ -67,6 +67,7 @@ class OnnxPolicy(Policy):
         self.preset = "donkey" if self.image else "race"
         # The first exports lack these.
         self.view = FrameView(**facts["view"]) if facts.get("view") else None
+        self.tick_rate = facts.get("tick_rate")
         self.sha256: str | None = facts.get("weights_sha256")
 
     def weights_sha256(self) -> str | None:
@@ -81,7 +82,10 @@ class OnnxPolicy(Policy):
             "sensor": "camera",
             "camera": {"height": height, "width": width},
             "action_repeat": self.action_repeat,
-            "race": {"history": self.history_size // 2},
+            "race": {
+                "history": self.history_size // 2,
+                "tick_rate": self.tick_rate or config.sim.race.tick_rate,
+            },
         }
         if "state" in self.observation_space.spaces:
             changes["race"]["state"], changes["car"] = True, {"top_speed": self.top_speed}

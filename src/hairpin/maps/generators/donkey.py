@@ -17,7 +17,8 @@ from hairpin.maps.scene import Lane, MarkingKind, Scene
 from hairpin.maps.track import build_track
 
 UNITS_PER_METRE = 8.0
-SCENE_NAMES = ("generated_track", "generated_road", "mini_monaco", "waveshare")
+COPIES = ("generated_track", "generated_road", "mini_monaco", "waveshare")
+"""These follow Unity's own paths, or its way of drawing them."""
 ROAD_STYLES = ((7, 3), (18, 6), (16, 4), (16, 4), (16.5, 7.5))  # widths left and right of the path
 _ROAD_NODES, _SPAN, _SHARPEST_TURN = 1000, 2.0, 12.0
 _LOOK_AHEAD, _KEEP_CLEAR = 100.0, 90.0
@@ -35,6 +36,18 @@ _MINI_MONACO = (
     *((13, -5.7), (5, 0.5), (7, 10.7), (13, 2.9), (5, 10.6), (16, 0.6)),
 )
 _WAVESHARE = ((2, 0), (9, -20), (3, 0), (9, -20), (1, 0))
+# These are only of the same kind as Unity's scenes. Each has the road's half width, its verge, and
+# legs that are repeated until they have turned a full circle, which closes the loop.
+_LOOKALIKES: dict[str, tuple[float, float, tuple[tuple[int, float], ...]]] = {
+    "warehouse": (5, 4, ((8, 0), (4, 8), (8, -8), (4, 8), (4, 0), (9, -10), (8, 0), (9, -10))),
+    "sparkfun_avc": (8, 1, ((40, 0), (10, 9), (16, 0), (10, 9))),
+    "mountain_track": (5, 4, ((14, 0), (20, 6), (6, 0), (12, -7.5), (4, 0), (15, 6))),
+    "roboracingleague_1": (4, 2, ((22, 0), (15, -12), (3, 0), (9, 10), (3, 0), (9, -10))),
+    "warren": (4, 4, ((12, 0), (10, -12), (4, 0), (6, 10), (2, 0), (10, -12))),
+    "thunderhill": (6, 4, ((50, 0), (20, -5), (12, 0), (15, 4), (8, 0), (14, -10))),
+    "circuit_launch": (4, 2, ((6, 0), (15, 12), (3, 0), (6, -10))),
+}
+SCENE_NAMES = (*COPIES, *_LOOKALIKES)
 
 
 def named_scene(path: str) -> Scene:
@@ -62,7 +75,10 @@ def donkey_scene(name: str) -> Scene:
             return _build_scene(name, nodes, left=2.4, right=2, verge=_OPEN_VERGE)
         case "generated_road":
             return random_road(0)
-    raise KeyError(name)
+    half_width, verge, legs = _LOOKALIKES[name]
+    turns = _turns(legs)
+    nodes = _lay_nodes((0, 0), 0, np.tile(turns, round(360 / abs(turns.sum()))), _SPAN)
+    return _build_scene(name, nodes, half_width, half_width, verge)
 
 
 def random_road(seed: int, turn_increment: float = 1.0, style: int = 0) -> Scene:
