@@ -172,3 +172,17 @@ def test_make_simulator_gives_whole_frames_after_a_reset(tracks):
         assert step.obs["camera"].shape == (2, 120, 160, 3)
         assert step.first.all()
         assert step.active.all()
+
+
+def test_training_may_skip_the_last_observations_of_the_terminated_alone(rig, tracks):
+    every, fewer = (rig.sim(tracks, worlds=12, race={"ticks": 60}) for _ in range(2))
+    fewer.observes_terminated, endings = False, np.zeros(2)
+    for actions in wild_actions(130, 12):
+        actions[:6] = 1
+        full, step = every.step(actions), fewer.step(actions)
+        assert np.array_equal(full.obs["vector"], step.obs["vector"])
+        same = (full.final_obs["vector"] == step.final_obs["vector"]).all(axis=1)
+        assert same[step.truncated].all()
+        assert not same[step.terminated].any()
+        endings += step.terminated.sum(), step.truncated.sum()
+    assert endings.all()

@@ -244,3 +244,4 @@ class SampledSimulator:
         seed = derive_seed(sampler.seed, f"pool {turn}") if sampler.changes_pools else sampler.seed
         self.simulator = self._make(LazyScenes(entries[x] for x in pool), seed=seed, slots=slots)
         self.simulator.choose_episodes = partial(sampler.choose_episodes, pool)
+        self.simulator.observes_terminated = False  # nothing more can be earned from there

@@ -4,20 +4,34 @@ A `Simd` is sixteen float32 values, which take + - * / with each other or with n
 is written as portable LLVM vectors, so every processor gets its own instructions.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike
+
+from hairpin.arrays import Array
 
 SIMD_WIDTH, PIXEL_BLOCK = 16, 8
+ALIGNMENT = 4 * SIMD_WIDTH  # bytes, which is also a line of the cache
 Simd: TypeAlias = Any
 _I8, _I32, _F32 = ir.IntType(8), ir.IntType(32), ir.FloatType()
 _VECTOR = ir.VectorType(_F32, SIMD_WIDTH)
 _WORDS, _FLOATS = ir.VectorType(_I32, PIXEL_BLOCK), ir.VectorType(_F32, PIXEL_BLOCK)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Allocate an array that begins at a multiple of ALIGNMENT."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % ALIGNMENT
+    return room[start : start + size].view(dtype).reshape(shape)
 
 
 class _SimdType(types.Type):  # type: ignore[misc]
@@ -117,6 +131,59 @@ def count_bits(_: Any, bits: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Store around the cache, to an address that is a multiple of ALIGNMENT."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _pointer(context, builder, signature.args[0], arguments[0], arguments[1], _VECTOR)
+        stored = builder.store(arguments[2], address, ALIGNMENT)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.void(array, types.int64, vector), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_in_frame(_: Any, rows: Any, index: Any, out: Any, at: Any, frame: Any) -> Any:
+    """Copy eight float32 values from `rows.flat[index:]` to `out.flat[at:]`, as a body sees them.
+
+    They are x, y, cos, sin, three that stay as they are, and z. The `frame` is the body's x, y, z,
+    cos and sin, a factor on x and y, and a height. Return whether the point comes out within 1 of
+    the body, and within that height of it.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def vector(*values: Any) -> Any:
+            result = _FLOATS(None)
+            for lane, value in enumerate(values):
+                value = value if isinstance(value, ir.Value) else _F32(value)
+                result = builder.insert_element(result, value, _I32(lane))
+            return result
+
+        def shuffle(values: Any, *lanes: int) -> Any:
+            return builder.shuffle_vector(values, _FLOATS([0.0] * 8), _WORDS(list(lanes)))
+
+        source, target = (
+            _pointer(context, builder, signature.args[k], *arguments[k : k + 2], _FLOATS)
+            for k in (0, 2)
+        )
+        x, y, z, cos, sin, scale, height = cgutils.unpack_tuple(builder, arguments[4])
+        moved = builder.fsub(builder.load(source, align=4), vector(x, y, 0, 0, 0, 0, 0, z))
+        moved = builder.fmul(moved, vector(scale, scale, *[1] * 6))
+        along = builder.fmul(moved, vector(*[cos] * 4, *[1] * 4), flags=["contract"])
+        sines = vector(*[sin, builder.fneg(sin)] * 2, *[0] * 4)
+        across = builder.fmul(shuffle(moved, 1, 0, 3, 2, 5, 4, 7, 6), sines, flags=["contract"])
+        builder.store(builder.fadd(along, across, flags=["contract"]), target, 4)
+        squares = builder.fmul(moved, moved)
+        squares = builder.fadd(squares, shuffle(squares, 1, *[8] * 7))
+        limits = vector(1, *[1e30] * 6, builder.fmul(height, height))
+        beyond = builder.bitcast(builder.fcmp_ordered(">", squares, limits), _I8)
+        return builder.icmp_unsigned("==", beyond, _I8(0))
+
+    pose = types.UniTuple(types.float32, 7)
+    return types.boolean(rows, types.int64, out, types.int64, pose), generate
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:

@@ -2,11 +2,9 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property, partial
 from importlib import import_module
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -15,11 +13,11 @@ from numpy.typing import ArrayLike
 from hairpin.arrays import Array, Bools, Floats, Ints, Pixels
 from hairpin.config.env import SIMULATOR
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.distributed.cores import available_cores
 from hairpin.errors import InputError
 from hairpin.formats import SIMULATOR_VERSION
 from hairpin.maps.collection import Entry, entries_of
 from hairpin.maps.scene import Scene
+from hairpin.sim.flags import allocate_flags, begin_step, end_step, note_starts
 from hairpin.sim.jit import Records, kernel
 from hairpin.sim.map_tables import MapTables
 from hairpin.sim.precompile import precompile
@@ -28,54 +26,18 @@ from hairpin.sim.seeds import Seed, world_seeds
 from hairpin.sim.sensors.base import Sensor
 from hairpin.sim.sensors.vector import make_state_sensor
 from hairpin.sim.sensors.vector.privileged import Privileged
+from hairpin.sim.simd import aligned_zeros
 from hairpin.sim.snapshots import Snapshots
-from hairpin.sim.state import HIT_NAMES, integer, mix, random_bits
+from hairpin.sim.state import integer, mix, random_bits
 from hairpin.sim.step import Observation, Step, as_array, check_actions
 from hairpin.sim.task import Task
+from hairpin.sim.threads import Threads
 from hairpin.sim.traffic.logs import has_someone_to_control
 from hairpin.sim.traffic.route_task import RouteTask
 from hairpin.sim.traffic.task import Traffic
 from hairpin.sim.world_view import WorldView
 
-_HIT_NAMES = np.array(HIT_NAMES)
 _MOST_DRAWS = 1000
-_FEWEST_WORLDS = 8  # for a thread; below this, waking it costs more than it saves
-
-
-class _Flags(NamedTuple):
-    """These are copies [worlds, slots] of the flags in the bodies and the report."""
-
-    active: Bools
-    fresh: Bools
-    terminated: Bools
-    truncated: Bools
-
-
-class _Threads:
-    """Plain threads share out the worlds, since kernels release the GIL.
-
-    Unlike Numba's own thread pool, they tolerate several simulators running at once.
-    """
-
-    def __init__(self, worlds: int, threads: int | None) -> None:
-        count = threads or max(min(available_cores(), worlds // _FEWEST_WORLDS), 1)
-        count = min(count, worlds)
-        bounds = [worlds * index // count for index in range(count + 1)]
-        self.spans = [slice(start, stop) for start, stop in pairwise(bounds)]
-        self.pool = ThreadPoolExecutor(max(count - 1, 1), "hairpin-sim")
-
-    def run(self, work: Callable[[slice], None]) -> None:
-        futures = [self.pool.submit(work, span) for span in self.spans[1:]]
-        try:
-            work(self.spans[0])
-        finally:
-            if futures:
-                wait(futures)
-        for future in futures:
-            future.result()
-
-    def close(self) -> None:
-        self.pool.shutdown()
 
 
 class Simulator:
@@ -123,16 +85,18 @@ class Simulator:
 
         def buffers() -> Observation:
             shape = (worlds, self.task.slots)
-            return {key: np.zeros(shape + box.shape, box.dtype) for key, box in boxes.items()}
+            return {key: aligned_zeros(shape + box.shape, box.dtype) for key, box in boxes.items()}
 
         self._obs, self._final_obs = buffers(), buffers()
         self._agents = self.task.bodies[:, : self.task.slots]
-        # Most slots of traffic are idle, and even a glance at each one's records would take long.
-        self._flags = _Flags(*np.zeros((4, worlds, self.task.slots), bool))
-        self._acted: Ints = np.empty(0, int)
-        self._with_hit = self._acted
-        self._hits = np.zeros(self.num_agents, _HIT_NAMES.dtype)
-        self._threads = _Threads(worlds, threads)
+        self._flags = allocate_flags(worlds, self.task.slots)
+        self._acting = np.zeros(self.num_agents + 1, np.int64)
+        self._acted: Ints = self._acting[:0]
+        self._report_bytes = self.task.report.reshape(self.num_agents, 1).view(np.uint8)
+        self._views = self._make_views()
+        self._threads = Threads(worlds, threads)
+        self.observes_terminated = True
+        """Without this, only agents that were truncated get a `final_obs`, which is quicker."""
         self.choose_episodes: Callable[[Ints, Ints], tuple[Ints, Ints]] | None = None
         """This maps the scenes and seeds that restarting worlds drew to those that they run."""
         self.before_restart: Callable[[], None] | None = None
@@ -176,8 +140,7 @@ class Simulator:
         task = self.task
         given = check_actions(actions, self.action_space, self.num_agents)
         given = given.reshape(self.num_worlds, task.slots, *given.shape[1:])
-        self._clear_report()
-        self._acted = np.flatnonzero(self._flags.active)
+        self._begin_step()
         self._threads.run(lambda span: task.advance(span, given[span]))
         terms = task.compute_rewards(self._acted, self._view_of)
         if self.before_restart:
@@ -259,24 +222,22 @@ class Simulator:
         return Traffic(map_tables, worlds, sim.traffic, sim.car, sim.action_repeat, slots)
 
     def _restart_and_observe(self, span: slice) -> None:
-        flags = _Flags(*(each[span] for each in self._flags))
-        finished = np.empty(len(flags.active), bool)
-        if _update_flags(self.task.report[span], flags, finished):
-            self._observe(span, flags.terminated | flags.truncated, self._final_obs)
-        if finished.any():
+        flags, report = self._flags.within(span), self.task.report[span]
+        last, finished = np.zeros(report.shape, bool), np.empty(len(report), bool)
+        any_last, any_finished = end_step(report, flags, self.observes_terminated, last, finished)
+        if any_last:
+            self._observe(span, last, self._final_obs)
+        if any_finished:
             self._begin(span, finished, True)
-            flags.active[finished] = flags.fresh[finished] = self._agents["active"][span][finished]
         self._observe(span, flags.active, self._obs)
 
     def _view_of(self, agent: int) -> tuple[WorldView, int]:
         world, slot = divmod(agent, self.task.slots)
         return self.view(world), slot
 
-    def _clear_report(self) -> None:
-        self.task.report.reshape(self.num_agents, 1).view(np.uint8)[self._acted] = 0
-        self._flags.terminated.fill(False)
-        self._flags.truncated.fill(False)
-        self._acted = self._acted[:0]
+    def _begin_step(self) -> None:
+        count = begin_step(self._report_bytes, self._flags, self._acting, len(self._acted))
+        self._acted = self._acting[:count]
 
     def _begin(self, span: slice, starting: Bools, new_seed: bool) -> None:
         """Draw episodes, and draw again for any that turns out to have nobody to control."""
@@ -290,8 +251,7 @@ class Simulator:
                 scenes[starting] = chosen
             self.task.begin(span, starting)
             starting = starting.copy()
-            starting[starting] = ~self._agents["active"][span][starting].any(axis=1)
-            if not starting.any():
+            if note_starts(self.task.bodies[span], self._flags.within(span), starting):
                 return
         raise InputError(
             f"{_MOST_DRAWS} episodes in a row had nobody to control. The scenes have no such "
@@ -305,38 +265,41 @@ class Simulator:
 
     def _observe_all(self) -> Step:
         """Return the current observations, with nothing having happened."""
-        self._clear_report()
+        self._begin_step()
+        self._acted = self._acting[:0]
         active, fresh = self._flags[:2]
         active[:], fresh[:] = self._agents["active"], self._agents["fresh"]
         self._threads.run(lambda span: self._observe(span, active[span], self._obs))
         return self._build_step(self.task.compute_rewards(self._acted, self._view_of))
 
-    def _build_step(self, terms: dict[str, Floats]) -> Step:
+    def _make_views(self) -> dict[str, dict[str, Array]]:
+        """Return the parts of a step that are views of the same arrays every time, by agent."""
+
         def by_agent(buffers: Observation) -> Observation:
             return {key: value.reshape(-1, *value.shape[2:]) for key, value in buffers.items()}
 
-        report = self.task.report.ravel()
-        events = {name: report[name] for name in self.task.events}
-        codes = events["hit"][self._acted]
-        self._hits[self._with_hit] = ""
-        self._with_hit = self._acted[codes > 0]
-        self._hits[self._with_hit] = _HIT_NAMES[codes[codes > 0]]
-        events["hit"] = self._hits
+        task, report = self.task, self.task.report.ravel()
+        return {
+            "obs": by_agent(self._obs),
+            "final_obs": by_agent(self._final_obs),
+            "events": {name: report[name] for name in task.events}
+            | {"hit": self._flags.name_hits()},
+            "totals": {name: report[name] for name in task.totals},
+            "measured": {name: report[field] for name, field in task.measured.items()},
+        }
+
+    def _build_step(self, terms: dict[str, Floats]) -> Step:
         reward = np.zeros(self.num_agents, np.float32)
         for term in terms.values():
             reward += term
         step = Step(
-            obs=by_agent(self._obs),
             reward=reward,
             terminated=self._flags.terminated.flatten(),
             truncated=self._flags.truncated.flatten(),
             first=self._flags.fresh.flatten(),
             active=self._flags.active.flatten(),
-            events=events,
             reward_terms=terms,
-            final_obs=by_agent(self._final_obs),
-            totals={name: report[name] for name in self.task.totals},
-            measured={name: report[field] for name, field in self.task.measured.items()},
+            **{name: views.copy() for name, views in self._views.items()},
         )
         return self.task.annotate(step)
 
@@ -366,23 +329,6 @@ class Simulator:
 
 def has_agents(scene: Entry, settings: SimSettings) -> bool:
     return settings.task == "race" or has_someone_to_control(scene, settings.traffic)
-
-
-@kernel
-def _update_flags(report: Records, flags: _Flags, finished: Bools) -> bool:
-    """Update the flags after a step, mark the worlds that are over, and say if any agent ended."""
-    any_ended = False
-    for w in range(len(report)):
-        finished[w] = True
-        for slot in range(report.shape[1]):
-            if flags.active[w, slot]:
-                row = report[w, slot]
-                flags.terminated[w, slot], flags.truncated[w, slot] = row.terminated, row.truncated
-                ended = row.terminated or row.truncated
-                flags.active[w, slot], flags.fresh[w, slot] = not ended, False
-                finished[w] &= ended
-                any_ended |= ended
-    return any_ended
 
 
 @kernel

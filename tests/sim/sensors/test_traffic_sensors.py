@@ -114,3 +114,16 @@ def test_points_covers_the_edges_in_range_and_nothing_else(rig, crowded, town):
         true = shapely.transform(edges, lambda points, pose=pose: in_frame(pose, points))
         assert true.buffer(0.2).contains(seen)
         assert seen.buffer(0.2).contains(true & shapely.Point(0, 0).buffer(34))
+
+
+@pytest.mark.parametrize(("count", "reach"), [(16, 40), (5, 40), (2, 4), (16, 11)])
+def test_fewer_points_are_the_first_of_all_while_cars_drive_on(rig, crowded, count, reach):
+    few, everything = (crowded(roads=x, agents=min(x, 256), range=reach) for x in (count, 1001))
+    pilot = rig.pilot(few, "idm")
+    for _ in range(15):
+        step = few.step(pilot())
+        whole = everything.restore(few.snapshot()).obs
+        everything.sensors[0].lists.heads["cell"] = -1  # it remembers nothing
+        for key in "agents", "roads":
+            assert np.array_equal(step.obs[key][step.active], whole[key][step.active, :count])
+    assert step.obs["roads"][step.active, -1].any()

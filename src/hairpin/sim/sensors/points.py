@@ -1,24 +1,35 @@
 """The nearest road users and pieces of road, each as a row of its own."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.sensors import PointsSettings
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.maps.polylines import find_corners, owners_of
 from hairpin.maps.scene import Scene
-from hairpin.sim.active_agents import INDEX, X, Y, Z, allocate_columns, fill_columns
+from hairpin.sim.active_agents import INDEX, X, Y, Z, allocate_columns, column
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
-from hairpin.sim.map_tables import Layer, cell_at, members_of, origin_of, split_segments
-from hairpin.sim.prefetching import prefetch, prefetch_around
+from hairpin.sim.map_tables import Layer, cell_at, origin_of, split_segments
+from hairpin.sim.prefetching import prefetch
 from hairpin.sim.sensors.base import Sensor, Shapes
-from hairpin.sim.simd import SIMD_WIDTH, bits_at_most, count_bits, load
-from hairpin.sim.state import to_body_frame
+from hairpin.sim.simd import (
+    ALIGNMENT,
+    SIMD_WIDTH,
+    bits_at_most,
+    copy_in_frame,
+    count_bits,
+    larger,
+    load,
+    smaller,
+    store,
+    stream,
+)
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
 
@@ -26,8 +37,42 @@ from hairpin.sim.task import Task
 # `length` is a share of the longest.
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
 ROW_SIZE, BOUND = 7, 8.0
+_STORED = ROW_SIZE + 1  # a row in the map's frame, and its height
+_HEAD = record_type(cell="i8", step="i4", count="i4")  # the step of the spiral after its last piece
+_SPARE = 4  # pieces tried beyond those that are missing, since some will be out of range
+_Frame = tuple[float, ...]  # as `copy_in_frame` takes it
 _LONGEST, _CELL = 10.0, 10.0  # metres
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
+
+
+class _Roads(NamedTuple):
+    pieces: Floats  # [pieces, _STORED] cell by cell
+    grids: Records
+    cell_starts: Ints
+    spiral: Ints  # [cells, 2] columns and rows from an agent's own cell, nearest first
+
+
+class _Lists(NamedTuple):
+    """The pieces around an agent are listed again only when it enters another cell.
+
+    A list follows from its cell alone, so this is no part of a world's state.
+    """
+
+    heads: Records  # [worlds, slots] of _HEAD
+    pieces: Ints  # [worlds, slots, room] where each begins in the flat `_Roads.pieces`
+
+
+class _Scratch(NamedTuple):
+    """Each thread works in its own copy of these arrays."""
+
+    columns: Floats
+    users: Floats  # [bodies, _STORED] the rows of those present, in the map's frame
+    distances: Floats  # squared, of one vector of those
+    squared: Floats  # the same, of all within reach
+    others: Ints  # who these are, as indices into `users`
+    chosen: Ints  # the same, nearest first
+    further: Ints  # pieces beyond an agent's list
+    rows: Floats  # flat
 
 
 def make_sensor(task: Task, settings: SimSettings, policy_frames: bool) -> Sensor:
@@ -43,17 +88,35 @@ class Points(Sensor):
             "agents": spaces.Box(-BOUND, BOUND, (settings.agents, ROW_SIZE)),
             "roads": spaces.Box(-BOUND, BOUND, (settings.roads, ROW_SIZE)),
         }
-        self.pieces = task.map_tables.layer(_build_pieces, _PIECE, cell=_CELL, reach=0)
+        layer = task.map_tables.layer(_build_pieces, _PIECE, cell=_CELL, reach=0)
         rings = math.ceil(settings.range / _CELL)
         offsets = np.mgrid[-rings : rings + 1, -rings : rings + 1].reshape(2, -1).T
-        self.spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]
+        spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]
+        self.roads = _Roads(_as_rows(layer), layer.grids, layer.cell_starts, spiral)
+        # A third of the spiral's square is out of range.
+        self.listed = settings.roads * 3 // 2 + 1
+        room = self.listed + int(np.diff(layer.cell_starts).max()) + SIMD_WIDTH
+        shape = len(task.worlds), task.slots
+        self.lists = _Lists(np.zeros(shape, _HEAD), np.empty((*shape, room), np.uint32))
+        self.lists.heads["cell"] = -1
+        self.room = (max(settings.agents, settings.roads) + _SPARE) * ROW_SIZE + 2 * SIMD_WIDTH
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
         most = self.task.bodies.shape[1] + SIMD_WIDTH
-        scratch = allocate_columns(most), np.empty((2, most), np.float32), np.empty(most, np.int64)
-        roads = self.pieces, self.spiral, _f(self.range)
+        scratch = _Scratch(
+            columns=allocate_columns(most),
+            users=np.empty((most, _STORED), np.float32),
+            distances=np.empty(SIMD_WIDTH, np.float32),
+            squared=np.empty(most, np.float32),
+            others=np.empty(most, np.int32),
+            chosen=np.empty(most, np.int32),
+            further=np.empty(self.lists.pieces.shape[2], np.uint32),
+            rows=np.empty(self.room, np.float32),
+        )
         state = self.task.worlds[span], self.task.bodies[span], self.task.count_bodies(span)
-        _observe(*state, wanted, *roads, *scratch, out["agents"], out["roads"])
+        lists = _Lists(self.lists.heads[span], self.lists.pieces[span])
+        flat = (out[key].reshape(*wanted.shape, -1) for key in ("agents", "roads"))
+        _observe(*state, wanted, self.roads, lists, self.listed, _f(self.range), scratch, *flat)
 
     def picture(self, obs: Observation, length: float, width: float) -> Shapes:
         agents, roads = (obs[key][obs[key].any(axis=1)] for key in ("agents", "roads"))
@@ -93,107 +156,173 @@ def _build_pieces(scene: Scene) -> Records:
     return table[by_place].astype(np.float32).view(_PIECE).ravel()
 
 
+def _as_rows(layer: Layer) -> Floats:
+    """Return the pieces [n, _STORED] as rows in the map's frame, each followed by its height."""
+    x, y, z, cos, sin, length, kind = (
+        layer.rows[name][layer.members] for name in _PIECE.names or ()
+    )
+    return np.column_stack([x, y, cos, sin, length, kind < 0, kind > 0, z])
+
+
 @kernel
 def _observe(
     worlds: Records,
     all_bodies: Records,
     counts: Ints,
     wanted: Bools,
-    pieces: Layer,
-    spiral: Ints,
+    roads: _Roads,
+    lists: _Lists,
+    listed: int,
     reach: float,
-    columns: Floats,
-    distances: Floats,
-    chosen: Ints,
-    agents: Floats,
-    roads: Floats,
+    scratch: _Scratch,
+    out_agents: Floats,
+    out_roads: Floats,
 ) -> None:
+    most_agents, most_roads = out_agents.shape[2] // ROW_SIZE, out_roads.shape[2] // ROW_SIZE
     for w in range(len(worlds)):
-        prefetch_around(pieces, worlds, all_bodies, counts, wanted, w, 2 * _CELL)
         bodies, present = all_bodies[w, : counts[w]], -1
+        grid, following = roads.grids[worlds[w].scene], min(w + 1, len(worlds) - 1)
+        for slot in range(wanted.shape[1]):
+            if wanted[following, slot]:
+                prefetch(lists.pieces[following, slot], 0, most_roads)
         for slot in range(min(wanted.shape[1], len(bodies))):
-            if wanted[w, slot]:
-                if present < 0:
-                    following = min(w + 1, len(worlds) - 1)
-                    prefetch(all_bodies[following], 0, counts[following])
-                    present = fill_columns(bodies, columns)
-                body, rows = bodies[slot], agents[w, slot]
-                near = _sort_nearest(body, slot, columns, present, reach, distances, chosen)
-                found = min(near, len(rows))
-                for place in range(found):
-                    _write_agent(body, bodies[np.uint64(chosen[place])], reach, rows[place])
-                _clear(rows[found:].reshape(-1))
-                found = _write_roads(body, pieces, worlds[w].scene, spiral, reach, roads[w, slot])
-                _clear(roads[w, slot, found:].reshape(-1))
+            if not wanted[w, slot]:
+                continue
+            body, head, own = bodies[slot], lists.heads[w, slot], lists.pieces[w, slot]
+            home = cell_at(grid, body.x, body.y)
+            cell = grid.first_cell + home[1] * grid.columns + home[0]
+            if head.cell != cell:
+                head.cell = cell
+                head.step, head.count = _list_pieces(roads, grid, home, 0, listed, own)
+            for place in range(0, min(head.count, most_roads), 2):  # two share a line of the cache
+                prefetch(roads.pieces, own[np.uint64(place)], 1)
+
+            if present < 0:
+                prefetch(all_bodies[following], 0, counts[following])
+                present = _list_bodies(bodies, scratch.columns, scratch.users)
+            frame = body.x, body.y, body.z, body.cos, body.sin, _f(1) / reach, _f(LEVEL_GAP)
+            found = min(_sort_nearest(frame, slot, present, reach, scratch), most_agents)
+            for place in range(found):
+                source = scratch.chosen[place] * _STORED
+                copy_in_frame(scratch.users, source, scratch.rows, place * ROW_SIZE, frame)
+            _send(scratch.rows, found, out_agents[w, slot])
+
+            found, step, count = 0, np.int64(head.step), np.int64(head.count)
+            while True:
+                found = _add_pieces(
+                    frame, roads.pieces, own[:count], scratch.rows, found, most_roads
+                )
+                if found >= most_roads or step == len(roads.spiral):
+                    break
+                own = scratch.further
+                step, count = _list_pieces(roads, grid, home, step, listed, own)
+            _send(scratch.rows, found, out_roads[w, slot])
 
 
 @inlined
-def _clear(values: Floats) -> None:
-    for index in range(len(values)):
-        values[index] = 0
+def _send(rows: Floats, found: int, out: Floats) -> None:
+    """Copy the rows that were `found` to `out`, and zeros after them.
+
+    A batch's observations are so large that writing them in the usual way would wait on memory, and
+    drive the maps out of the cache.
+    """
+    size = min(found * ROW_SIZE, len(out))
+    if len(out) % SIMD_WIDTH or out.ctypes.data % ALIGNMENT:
+        for index in range(len(out)):
+            out[index] = rows[index] if index < size else 0
+        return
+    zeros = smaller(0, 0)
+    store(rows, size, zeros)
+    for first in range(0, len(out), SIMD_WIDTH):
+        stream(out, first, load(rows, min(first, size)))
 
 
 @inlined
-def _sort_nearest(
-    body: Record,
-    index: int,
-    columns: Floats,
-    present: int,
-    reach: float,
-    distances: Floats,
-    chosen: Ints,
-) -> int:
+def _list_bodies(bodies: Records, columns: Floats, users: Floats) -> int:
+    """Fill in the places of those present, and their rows in the map's frame. Count them."""
+    count = np.uint64(0)
+    for index in range(len(bodies)):
+        body, row = bodies[index], users[count]
+        columns[INDEX, count], columns[X, count], columns[Y, count] = index, body.x, body.y
+        columns[Z, count] = body.z
+        row[0], row[1], row[2], row[3] = body.x, body.y, body.cos, body.sin
+        row[4], row[5] = min(body.length * _f(0.1), _f(BOUND)), min(body.width * _f(0.2), _f(BOUND))
+        row[6] = min(max(body.speed * _f(0.05), _f(-BOUND)), _f(BOUND))
+        count += np.uint64(body.present)
+    return int(np.int64(count))
+
+
+@inlined
+def _sort_nearest(frame: _Frame, index: int, present: int, reach: float, scratch: _Scratch) -> int:
     """Put the others that are within reach into `chosen`, nearest first, and count them."""
-    squared, others, found = distances[0], distances[1], np.uint64(0)
-    for each in range(np.uint64(present)):
-        squared[found] = (columns[X, each] - body.x) ** 2 + (columns[Y, each] - body.y) ** 2
-        others[found], chosen[found] = columns[INDEX, each], -1
-        level = abs(columns[Z, each] - body.z) <= _f(LEVEL_GAP)
-        found += np.uint64((squared[found] <= reach * reach) & level & (others[found] != index))
+    columns, squared, others, chosen = (
+        scratch.columns,
+        scratch.squared,
+        scratch.others,
+        scratch.chosen,
+    )
+    found = np.uint64(0)
+    for first in range(0, present, SIMD_WIDTH):
+        dx, dy = column(columns, X, first) - frame[0], column(columns, Y, first) - frame[1]
+        dz, distances = column(columns, Z, first) - frame[2], dx * dx + dy * dy
+        near = bits_at_most(distances, reach * reach) & bits_at_most(larger(dz, 0 - dz), LEVEL_GAP)
+        near &= (1 << min(present - first, SIMD_WIDTH)) - 1
+        store(scratch.distances, 0, distances)
+        while near:
+            lane, near = np.uint64(trailing_zeros(near)), near & (near - 1)
+            squared[found], chosen[found] = scratch.distances[lane], -1
+            others[found] = other = np.uint64(first) + lane
+            found += np.uint64(columns[INDEX, other] != index)
     count = np.int64(found)
-    for spare in range(count, count + SIMD_WIDTH):
-        squared[spare] = -1
+    for spare in range(SIMD_WIDTH):
+        squared[found + np.uint64(spare)] = -1
     # Sorted by counting those that are further, which needs no unpredictable branch.
     for each in range(count):
         place = count
         for first in range(0, count, SIMD_WIDTH):
             place -= count_bits(bits_at_most(squared[each], load(squared, first)))
-        while chosen[place] >= 0:  # a tie
+        while chosen[np.uint64(place)] >= 0:  # a tie
             place += 1
-        chosen[place] = others[each]
+        chosen[np.uint64(place)] = others[each]
     return int(count)
 
 
-@inlined
-def _write_agent(body: Record, other: Record, reach: float, row: Floats) -> None:
-    x, y = to_body_frame(body, other.x, other.y)
-    row[0], row[1] = x * (_f(1) / reach), y * (_f(1) / reach)
-    row[2] = other.cos * body.cos + other.sin * body.sin
-    row[3] = other.sin * body.cos - other.cos * body.sin
-    row[4], row[5] = min(other.length * _f(0.1), _f(BOUND)), min(other.width * _f(0.2), _f(BOUND))
-    row[6] = min(max(other.speed * _f(0.05), _f(-BOUND)), _f(BOUND))
+@kernel
+def _list_pieces(
+    roads: _Roads, grid: Record, home: tuple[int, int], step: int, wanted: int, listed: Ints
+) -> tuple[int, int]:
+    """Go on along the spiral from `step` until at least `wanted` pieces are listed, or it ends.
+
+    Return the next step, and their number. Most cells have a few pieces or none, so each is given
+    a block of the list, which the next one overwrites from where it should have ended.
+    """
+    columns, rows, count = np.uint64(grid.columns), np.uint64(grid.rows), 0
+    while step < len(roads.spiral) and count < wanted:
+        offset = roads.spiral[np.uint64(step)]
+        across, up = home[0] + offset[0], home[1] + offset[1]
+        inside = (np.uint64(across) < columns) & (np.uint64(up) < rows)
+        cell = np.uint64(grid.first_cell + (up * np.int64(columns) + across) * inside)
+        start, done = roads.cell_starts[cell], 0
+        size = (roads.cell_starts[cell + np.uint64(1)] - start) * inside
+        while True:
+            for lane in range(SIMD_WIDTH):
+                listed[np.uint64(count + done + lane)] = (start + done + lane) * _STORED
+            done += SIMD_WIDTH
+            if done >= size:
+                break
+        step, count = step + 1, count + size
+    return step, count
 
 
 @inlined
-def _write_roads(
-    body: Record, pieces: Layer, scene: int, spiral: Ints, reach: float, rows: Floats
+def _add_pieces(
+    frame: _Frame, pieces: Floats, listed: Ints, rows: Floats, found: int, wanted: int
 ) -> int:
-    grid, found, scale = pieces.grids[scene], np.uint64(0), _f(1) / reach
-    middle_column, middle_row = cell_at(grid, body.x, body.y)
-    # Copies, which the compiler knows that writing a row cannot change.
-    x, y, z, cos, sin = body.x, body.y, body.z, body.cos, body.sin
-    for step in range(len(spiral)):
-        column, row = middle_column + spiral[step, 0], middle_row + spiral[step, 1]
-        if not (0 <= column < grid.columns and 0 <= row < grid.rows):
-            continue
-        start, end = members_of(pieces, grid, column, row)
-        for member in range(np.uint64(start), np.uint64(end)):
-            piece, out = pieces.rows[np.uint32(pieces.members[member])], rows[found]
-            dx, dy = (piece.x - x) * scale, (piece.y - y) * scale
-            out[0], out[1] = dx * cos + dy * sin, dy * cos - dx * sin
-            out[2], out[3] = piece.cos * cos + piece.sin * sin, piece.sin * cos - piece.cos * sin
-            out[4], out[5], out[6] = piece.length, max(-piece.kind, _f(0)), max(piece.kind, _f(0))
-            found += np.uint64((dx * dx + dy * dy <= _f(1)) & (abs(piece.z - z) <= _f(LEVEL_GAP)))
-            if found == np.uint64(len(rows)):
-                return len(rows)
-    return int(np.int64(found))
+    """Add `listed` pieces that are in range to those `found`, until enough are. Count them."""
+    tried = 0
+    while found < wanted and tried < len(listed):
+        batch = listed[tried : tried + wanted - found + _SPARE]
+        for place in range(len(batch)):
+            found += copy_in_frame(pieces, batch[place], rows, found * ROW_SIZE, frame)
+        tried += len(batch)
+    return found

@@ -100,6 +100,12 @@ def _prefetch_next(state: TrafficState, w: int, maps: TrafficMap, rules: Record)
         now = maps.frames.starts[world.scene] + (episode.first_step + world.tick + 1) * agents
         prefetch(maps.frames.rows, now, min(rules.repeat, 2) * agents)
         prefetch(state.bodies[w + 1], 0, episode.bodies)
+        for slot in range(episode.controlled):
+            if active[w + 1, slot]:
+                driver = state.drivers[w + 1, slot]
+                prefetch(maps.nodes.rows, maps.nodes.starts[world.scene] + driver.node, 1)
+                prefetch(state.coefficients[w + 1, slot], 0, 1)
+                prefetch(state.traces[w + 1, slot], 3 * driver.traced, 1)
 
 
 @kernel

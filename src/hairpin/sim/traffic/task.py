@@ -12,7 +12,7 @@ from hairpin.errors import InputError
 from hairpin.sim.active_agents import allocate_columns
 from hairpin.sim.contact import SEGMENT, build_obstacles
 from hairpin.sim.dynamics import car_record
-from hairpin.sim.jit import Record, as_record
+from hairpin.sim.jit import Record, as_record, kernel
 from hairpin.sim.map_tables import Layer, MapTables, Table
 from hairpin.sim.rewards import UserMeasure, ViewOf
 from hairpin.sim.state import BODY, WORLD
@@ -86,13 +86,21 @@ class Traffic(Task):
             np.zeros((worlds, self.slots, *comfort.TRACE_SHAPE), np.float32),
         )
         self.state_arrays = tuple(self.state)
+        self._spans: dict[tuple[int | None, int | None], TrafficState] = {}
+        self._report_bytes = self.report.reshape(-1, 1).view(np.uint8)
+        terms, drawn = self.conditioning.terms, self.conditioning.drawn
+        weighted = {i: x for i, x in enumerate(terms) if x.measure and drawn[i].any()}
+        self._rewarded = np.array(list(weighted), np.int64)
+        self._measures = {x.name: x.measure for x in weighted.values() if x.measure}
 
     @property
     def indexed_tables(self) -> tuple[Table | Layer, ...]:
         return self.map.nodes, self.map.stops, self.map.logged_agents, self.map.frames
 
     def state_in(self, span: slice) -> TrafficState:
-        return TrafficState(*(array[span] for array in self.state))
+        if (key := (span.start, span.stop)) not in self._spans:
+            self._spans[key] = TrafficState(*(array[span] for array in self.state))
+        return self._spans[key]
 
     def advance(self, span: slice, actions: Array) -> None:
         controls = actions if self._choices is None else self._choices[actions]
@@ -101,9 +109,9 @@ class Traffic(Task):
         rules.advance(state, controls, report, self.map, self.car, self.rules, columns)
 
     def begin(self, span: slice, starting: Bools) -> None:
-        state = self.state_in(span)
+        state, chosen = self.state_in(span), np.flatnonzero(starting)
         for array in state[1:]:
-            array.reshape(len(array), -1).view(np.uint8)[starting] = 0
+            array.reshape(len(array), -1).view(np.uint8)[chosen] = 0
         starts.begin(state, starting, self.map, self.rules, self.conditioning.drawn)
 
     def as_actions(self, controls: Floats) -> Array:
@@ -114,16 +122,14 @@ class Traffic(Task):
 
     def compute_rewards(self, acted: Ints, view_of: ViewOf) -> dict[str, Floats]:
         # Most slots are idle, so terms are measured only for the agents that acted.
-        report = self.report.ravel()
-        rows = report.view(np.uint8).reshape(len(report), -1).take(acted, axis=0).view(REPORT)[:, 0]
-        weights = self.state.coefficients.reshape(len(report), -1).take(acted, axis=0)
-        rewards, has_weight = {}, np.count_nonzero(self.conditioning.drawn, axis=1)
-        for index, term in enumerate(self.conditioning.terms):
-            if term.measure is not None and has_weight[index]:
-                extra = (acted, view_of) if isinstance(term.measure, UserMeasure) else ()
-                rewards[term.name] = np.zeros(len(report), np.float32)
-                rewards[term.name][acted] = weights[:, index] * term.measure(rows, *extra)
-        return rewards
+        rows = self._report_bytes.take(acted, axis=0).view(REPORT)[:, 0]
+        amounts = np.empty((len(self._rewarded), len(acted)), np.float32)
+        for row, measure in zip(amounts, self._measures.values(), strict=True):
+            row[:] = measure(rows, *((acted, view_of) if isinstance(measure, UserMeasure) else ()))
+        rewards = np.zeros((len(amounts), self.report.size), np.float32)
+        coefficients = self.state.coefficients.reshape(self.report.size, -1)
+        _weigh_terms(amounts, acted, coefficients, self._rewarded, rewards)
+        return dict(zip(self._measures, rewards, strict=True))
 
     def routes_ahead(
         self, span: slice, wanted: Bools, points: int, gap: float
@@ -156,6 +162,16 @@ class Traffic(Task):
                 f"{settings.start_step} (sim.traffic.control is '{settings.control}')."
             )
         return min(needed, settings.most_controlled)
+
+
+@kernel
+def _weigh_terms(
+    amounts: Floats, acted: Ints, coefficients: Floats, terms: Ints, rewards: Floats
+) -> None:
+    """Fill in `rewards` [terms, agents] from the `amounts` [terms, acted] that were measured."""
+    for row in range(len(acted)):
+        for term in range(len(terms)):
+            rewards[term, acted[row]] = coefficients[acted[row], terms[term]] * amounts[term, row]
 
 
 def _build_map(map_tables: MapTables, timed: bool) -> TrafficMap:

@@ -76,11 +76,16 @@ class TrafficVector(Sensor):
         self.directions = np.array([np.cos(angles), np.sin(angles)], np.float32)
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
-        vectors = out["vector"]
-        self.own.observe(span, wanted, {"state": vectors})
-        scratch = allocate_columns(self.traffic.bodies.shape[1]), np.empty(SIMD_WIDTH, np.float32)
-        state = self.traffic.state_in(span)
-        _observe_around(state, wanted, self.edges, self.directions, *scratch, vectors)
+        traffic = self.traffic
+        own = (
+            traffic.map,
+            traffic.rules,
+            traffic.conditioning.observed,
+            traffic.conditioning.trained,
+        )
+        scratch = allocate_columns(traffic.bodies.shape[1]), np.empty(SIMD_WIDTH, np.float32)
+        around = self.edges, self.directions, *scratch
+        _observe_vectors(traffic.state_in(span), wanted, *own, *around, out["vector"])
 
     def picture(self, obs: Observation, length: float, width: float) -> Shapes:
         vector, (cos, sin) = obs["vector"], self.directions
@@ -112,32 +117,56 @@ def _observe_states(
     out: Floats,
 ) -> None:
     for w in range(len(state.worlds)):
-        world, episode = state.worlds[w], state.episodes[w]
-        nodes, is_first = rows_of(maps.nodes, world.scene), True
-        for slot in range(episode.controlled):
-            if not wanted[w, slot]:
-                continue
-            if is_first:
-                prefetch_drivers(state, w, maps, 6)
-                is_first = False
-            body, driver, vector = state.bodies[w, slot], state.drivers[w, slot], out[w, slot]
-            seconds = (episode.ticks - world.tick) * TICK_SECONDS
-            _write_own(body, driver, 1e3 if rules.endless else seconds, vector)
-            for index in range(LANE_AT, COEFFICIENTS_AT):
-                vector[index] = 0
-            if driver.lane >= 0:
-                _write_lane(nodes[driver.lane], driver, rules, vector)
-                stop, gap = _write_way(nodes, body, driver, vector)
-                if stop >= 0:
-                    line = maps.stops.rows[maps.stops.starts[world.scene] + stop]
-                    shown = signal_state(line, world, episode, maps.lights, rules)
-                    shown = GREEN if has_stopped_for(line, driver) else shown
-                    _write_stop(body, shown, gap, vector)
-            for place in range(len(observed)):
-                term = observed[place]
-                low, high = trained[term, 0], trained[term, 1]
-                share = (state.coefficients[w, slot, term] - low) / (high - low)
-                vector[COEFFICIENTS_AT + place] = _bounded(2 * share - 1)
+        is_first = True
+        for slot in range(state.episodes[w].controlled):
+            if wanted[w, slot]:
+                if is_first:
+                    _prefetch_next(state, w, maps, wanted, out)
+                    is_first = False
+                _write_state(state, w, slot, maps, rules, observed, trained, out[w, slot])
+
+
+@inlined
+def _prefetch_next(
+    state: TrafficState, w: int, maps: TrafficMap, wanted: Bools, out: Floats
+) -> None:
+    prefetch_drivers(state, w, maps, 6)
+    if w + 1 < len(state.worlds):
+        for slot in range(state.episodes[w + 1].controlled):
+            if wanted[w + 1, slot]:
+                prefetch(out[w + 1, slot], 0, out.shape[2] + SIMD_WIDTH - 1)
+
+
+@inlined
+def _write_state(
+    state: TrafficState,
+    w: int,
+    slot: int,
+    maps: TrafficMap,
+    rules: Record,
+    observed: Ints,
+    trained: Floats,
+    vector: Floats,
+) -> None:
+    world, episode = state.worlds[w], state.episodes[w]
+    body, driver = state.bodies[w, slot], state.drivers[w, slot]
+    nodes, seconds = rows_of(maps.nodes, world.scene), (episode.ticks - world.tick) * TICK_SECONDS
+    _write_own(body, driver, 1e3 if rules.endless else seconds, vector)
+    for index in range(LANE_AT, COEFFICIENTS_AT):
+        vector[index] = 0
+    if driver.lane >= 0:
+        _write_lane(nodes[driver.lane], driver, rules, vector)
+        stop, gap = _write_way(nodes, body, driver, vector)
+        if stop >= 0:
+            line = maps.stops.rows[maps.stops.starts[world.scene] + stop]
+            shown = signal_state(line, world, episode, maps.lights, rules)
+            shown = GREEN if has_stopped_for(line, driver) else shown
+            _write_stop(body, shown, gap, vector)
+    for place in range(len(observed)):
+        term = observed[place]
+        low, high = trained[term, 0], trained[term, 1]
+        share = (state.coefficients[w, slot, term] - low) / (high - low)
+        vector[COEFFICIENTS_AT + place] = _bounded(2 * share - 1)
 
 
 @inlined
@@ -199,9 +228,13 @@ def _write_stop(body: Record, shown: int, gap: float, vector: Floats) -> None:
 
 
 @kernel
-def _observe_around(
+def _observe_vectors(
     state: TrafficState,
     wanted: Bools,
+    maps: TrafficMap,
+    rules: Record,
+    observed: Ints,
+    trained: Floats,
     edges: Layer,
     fan: Floats,
     columns: Floats,
@@ -219,6 +252,8 @@ def _observe_around(
                 following_world = min(w + 1, len(counts) - 1)
                 prefetch(state.bodies[following_world], 0, state.episodes[following_world].bodies)
                 present = fill_columns(bodies, columns)
+                _prefetch_next(state, w, maps, wanted, out)
+            _write_state(state, w, slot, maps, rules, observed, trained, out[w, slot])
             rows = out[w, slot, rays_at - NEIGHBOURS * NEIGHBOUR_SIZE : rays_at]
             _write_neighbours(bodies, slot, columns, present, keys, rows)
             scene, room = state.worlds[w].scene, out[w, slot, rays_at:]
