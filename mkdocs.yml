@@ -44,6 +44,8 @@ nav:
       - python.md
       - racing.md
       - traffic.md
+      - scenarios.md
+      - scenario_keys.md
       - rewards.md
       - sensors.md
       - maps.md

@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import json
+import re
 import typing
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 
 import hairpin
 from hairpin.cli import build_parser
+from hairpin.config import scenario
 from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
 from hairpin.config.sim.terms import TERMS
@@ -34,6 +36,7 @@ COMMON_SETTINGS = """
 MEMBERS = {
     "Decision": "action state distribution value",
     "Policy": "bind act forward move_to",
+    "Scenario": "ranges with_values save",
     "Scene": "name lanes edges log notices length fingerprint",
     "Step": """obs first active reward reward_terms terminated truncated ended final_obs events
         totals measured""",
@@ -237,6 +240,31 @@ def suites():
     yield table(SETTING_HEADINGS, [row for row in sections(Suite)[0][1] if row[0] != "`name`"])
 
 
+def scenario_keys():
+    yield "# Scenario keys\n"
+    yield "These are the keys of a [scenario](scenarios.md). The library follows them.\n"
+    parts = {
+        "The top level": scenario.Scenario,
+        "`road`": scenario.Road,
+        "`ego` and `actors.NAME`": scenario.Actor,
+        "An event": scenario.Event,
+        "A condition": scenario.Condition,
+        "`success`": scenario.Success,
+    }
+    for heading, model in parts.items():
+        yield f"## {heading}\n"
+        yield f"{inspect.getdoc(model)}\n" * (model is not scenario.Scenario)
+        rows = [
+            (f"`{name}`", code(field.default or None), allowed(field), field.description)
+            for name, field in model.model_fields.items()
+            if field.description and not field.default_factory
+        ]
+        yield table(SETTING_HEADINGS, rows)
+    yield "## The library\n"
+    yield "`scenario:NAME` names one of these, and `scenario:all` every one.\n"
+    yield from (re.sub("^## ", "### ", part) for part in toml_files("library"))
+
+
 def signature(function):
     """Write a call's parameters without their types, which the docstring explains."""
     whole = inspect.signature(function)
@@ -302,7 +330,7 @@ def python():
         yield from members(public[name], MEMBERS.get(name))
     yield "## Results\n"
     for name in filter(functions.get, MEMBERS):
-        result = typing.get_type_hints(functions[name])["return"]
+        result = typing.get_type_hints(functions[name], localns=public)["return"]
         items = typing.get_args(result)
         yield f"### {'Each item' if items else 'The result'} of `{name}`\n"
         yield from members(items[0] if items else result, MEMBERS[name])
@@ -311,7 +339,7 @@ def python():
 def pages():
     """Map the file name of each generated page to its text."""
     found = {}
-    for write in (commands, settings, presets, suites, metrics, rewards, python):
+    for write in (commands, settings, presets, suites, metrics, rewards, python, scenario_keys):
         title, *parts = filter(None, write())
         found[f"{write.__name__}.md"] = "\n".join([title, GENERATED, *parts])
     return found

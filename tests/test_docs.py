@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hairpin import load_scenes
 from hairpin.cli import build_parser
 from hairpin.cli.arguments import split_overrides
 from hairpin.config.loading import load_config, preset_names
@@ -105,13 +106,17 @@ def test_commands_are_understood_and_their_settings_are_valid(page, monkeypatch)
         parse_rules(given.get("require") or ())
 
 
-@each_of([page for page in PAGES if page.name not in ("presets.md", "suites.md")])
+@each_of(
+    [page for page in PAGES if page.name not in ("presets.md", "suites.md", "scenario_keys.md")]
+)
 def test_toml_is_a_valid_setup_or_suite(page, tmp_path):
     for text in blocks(page, "toml"):
         keys, path = tomllib.loads(text).keys(), tmp_path / "shown.toml"
         path.write_text(text, encoding="utf-8")
         if keys & {"metrics", "require"}:
             load_suite(path)
+        elif "ego" in keys:
+            load_scenes(path)
         elif not keys & {"parameters", "storage"}:  # sweeps, which have tests of their own
             load_config(path)
 

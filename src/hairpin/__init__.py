@@ -12,6 +12,7 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.garbage import paused_collector
 
 if TYPE_CHECKING:
+    from hairpin.config.scenario import Scenario
     from hairpin.config.sim.terms import Term
     from hairpin.envs.gym_batch import make_batch
     from hairpin.envs.gym_env import parallel_env
@@ -44,6 +45,7 @@ __all__ = [
     "HairpinError",
     "InputError",
     "Policy",
+    "Scenario",
     "Scene",
     "Step",
     "Term",
@@ -76,6 +78,7 @@ _HOMES = {
     "Decision": "policy.base",
     "Episode": "evaluation.episode",
     "Policy": "policy.base",
+    "Scenario": "config.scenario",
     "Scene": "maps.scene",
     "Step": "sim.step",
     "Term": "config.sim.terms",

@@ -41,6 +41,7 @@ ADDED_SETTINGS |= {  # these do nothing without a teacher
     f"teacher.{name}": value
     for name, value in TeacherSettings().model_dump(mode="json", exclude={"enabled"}).items()
 }
+ADDED_SETTINGS |= {"maps.ego": "Ego"}
 
 
 def expected(key):

@@ -24,6 +24,8 @@ class ReaderSettings(Settings):
     and starts the lap. A third number is the heading there, in radians."""
     max_megabytes: int = Field(128, gt=0, le=2000)
     """The largest map file, or record of a TFRecord, that is read, once decompressed."""
+    ego: str = "Ego"
+    """The entity of an OpenSCENARIO file that the policy drives."""
 
 
 GeneratorName = Literal["tracks", "donkey", "towns", "logs"]
@@ -37,6 +39,19 @@ DONKEY_SCENE = re.compile(r"donkey:(?![/\\])(.*?)(?::(\d{1,18}))?", re.DOTALL)
 
 def names_donkey_scene(path: object) -> bool:
     return isinstance(path, str) and bool(DONKEY_SCENE.fullmatch(path))
+
+
+LIBRARY = "scenario:"
+NO_SCENARIO = "it is no scenario, which has an [ego] table"
+
+
+def names_library(path: object) -> bool:
+    return isinstance(path, str) and path.startswith(LIBRARY)
+
+
+def is_built_in(path: object) -> bool:
+    """Say whether a map's name is that of a Donkey scene or a scenario, rather than a path."""
+    return names_donkey_scene(path) or names_library(path)
 
 
 # Generator seeds of each purpose. They are the same for every run, as files would be.

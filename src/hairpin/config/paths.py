@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hairpin.config.base import Tree, nest
-from hairpin.config.maps import names_donkey_scene
+from hairpin.config.maps import is_built_in
 from hairpin.config.toml_files import path_in
 
 PRESETS = resources.files("hairpin.config") / "presets"
@@ -32,7 +32,7 @@ def anchor_paths(tree: Tree, folder: Path) -> Tree:
         paths = [paths] if isinstance(paths, str | Path) else paths
         if not isinstance(paths, list | tuple):
             return paths
-        return [path if names_donkey_scene(path) else anchor(path) for path in paths]
+        return [path if is_built_in(path) else anchor(path) for path in paths]
 
     def anchor_suite(suite: Any) -> Any:
         return anchor(suite) if str(suite).endswith(".toml") else suite

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from hairpin.sim.sensors.camera import Camera
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Observation, Step
 
-Maps = str | Path | Scene | Sequence[str | Path | Scene] | None
+if TYPE_CHECKING:
+    from hairpin.config.scenario import Scenario
+
+Maps: TypeAlias = "str | Path | Scene | Scenario | Sequence[str | Path | Scene | Scenario] | None"
 Info = dict[str, Any]
 
 

@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 
 import hairpin
+from hairpin.config.base import nest, overlay
 from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
@@ -38,7 +39,7 @@ from hairpin.evaluation.threads import Share, open_shares, run_in_threads
 from hairpin.formats import map_fingerprint
 from hairpin.loading.environments import make_environment
 from hairpin.loading.policies import load_policy
-from hairpin.maps.collection import Entry, LazyScenes, entries_of
+from hairpin.maps.collection import Entry, LazyScenes, are_scenarios, entries_of
 from hairpin.maps.loading import unusable_files
 from hairpin.maps.routes import routes_left_out
 from hairpin.maps.scene import Scene
@@ -52,6 +53,10 @@ from hairpin.sim.simulator import has_agents
 PolicySource = Policy | str | Path
 NOBODY_TO_DRIVE = "None of the maps has an agent for the policy to drive."
 _REAL_TIME_EPISODES, _NAMES_SHOWN = 10, 20
+# A driver that has no setup gets a car that answers as asked, and is fit for any scenario's road.
+_FOR_SCENARIOS = nest(
+    {"sim.traffic.conditioning": "safe", "sim.traffic.speed_limit": None, "sim.car.top_speed": 50}
+)
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,8 @@ class Evaluator:
             elif scenes[0].format == "donkey":
                 config = load_config("donkey", request.changes)
                 scenes = scenes_to_test(config)  # this setup reads files at another scale
+        if are_scenarios(scenes):
+            config = cls(request, policy, config, scenes).on_scenarios(scenes).config
         if scenes and not scenes[0].is_track and config.task == "race":
             cause = f"{name} is set up for racing, but {scenes[0].name} is a road network."
             raise InputError(f"{cause} Name race tracks with --maps.")
@@ -110,6 +117,12 @@ class Evaluator:
                 gaps.append(f"{count} held-out maps are missing, damaged or changed.")
         evaluator = cls(request, policy, config, scenes, notes=tuple(notes), gaps=tuple(gaps))
         return evaluator if are_generated(scenes) else evaluator.without_maps_seen_by(policy)
+
+    def on_scenarios(self, scenes: Sequence[Scene]) -> Self:
+        if self.request.setup or self.policy.setup:
+            return replace(self, scenes=scenes)
+        config = load_config("town", overlay(_FOR_SCENARIOS, self.request.changes))
+        return replace(self, scenes=scenes, config=config)
 
     def without_maps_seen_by(self, policy: Policy) -> Self:
         """Drop held-out maps that shaped the policy in another run, unless none would be left."""
@@ -292,6 +305,11 @@ class Evaluator:
                 records += run_in_threads(jobs, report)
                 seconds, done = seconds + elapsed(), done + sum(len(x.plan) for x in shares)
                 gaps += shares[0].env.gaps
+            for env, plan in (each for each in shares if are_scenarios(each.env.scenes)):
+                from hairpin.evaluation.avoidable import ReferenceDrivers  # slow to import
+
+                references = ReferenceDrivers(env.scenes, self.config.sim, len(plan))
+                records = references.set_unavoidable_apart(records, plan)
         return self._make_result(sorted(records, key=lambda x: (x.episode, x.agent)), seconds, gaps)
 
     def _move_policy(self) -> None:

@@ -32,7 +32,13 @@ from hairpin.render.video import (
     render_gym_env,
 )
 from hairpin.runs.folder import RunFolder
-from hairpin.runs.records import EpisodeRecord, joint_actions, read_records, read_settings
+from hairpin.runs.records import (
+    UNAVOIDABLE,
+    EpisodeRecord,
+    joint_actions,
+    read_records,
+    read_settings,
+)
 from hairpin.runs.tensor_file import saved_settings
 
 logger = logging.getLogger("hairpin")
@@ -132,7 +138,7 @@ def find_difference(env: Environment, together: Sequence[EpisodeRecord]) -> str 
     for was, now in zip(together, again, strict=True):
         if len(now.actions) != len(was.actions):
             return f"agent {was.agent} ends after {len(now.actions)} steps, not {len(was.actions)}"
-        for name in ("outcome", "events", "episode_return"):
+        for name in ("outcome", "events", "episode_return")[was.outcome == UNAVOIDABLE :]:
             if getattr(now, name) != getattr(was, name):
                 return f"agent {was.agent} differs in its {name.removeprefix('episode_')}"
         # Totals that observers added are not measured again.

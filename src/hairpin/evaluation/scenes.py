@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hairpin.config.maps import MapSettings, names_donkey_scene
+from hairpin.config.maps import MapSettings, is_built_in
 from hairpin.config.schema import Config
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.config.sim.traffic import DriverSettings, TrafficSettings, VarietySettings
@@ -31,7 +31,7 @@ def scenes_to_test(config: Config, held_out: Collection[str] = ()) -> Sequence[S
     _check_paths_given(settings)
     if not (held_out and holds_out(settings)):
         return scenes_in(unseen_maps(settings, config.evaluation.episodes), config)
-    lost = [x for x in settings.train if not (names_donkey_scene(x) or Path(x).exists())]
+    lost = [x for x in settings.train if not (is_built_in(x) or Path(x).exists())]
     found = () if lost else with_fingerprints(read_maps(settings.train, settings), held_out)
     if not found:
         raise InputError(

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol, overload
+from typing import TYPE_CHECKING, Protocol, overload
 
 from hairpin.maps.scene import Route, Scene
+
+if TYPE_CHECKING:
+    from hairpin.config.scenario import Scenario
 
 _KEPT_IN_MEMORY = 640  # a pool of the default size, whose tables are built one kind at a time
 
@@ -81,6 +84,14 @@ def entries_of(scenes: Iterable[Scene]) -> Sequence[Entry]:
 
 def route_of(entry: Entry) -> Route | None:
     return entry.route if isinstance(entry, Scene | Routed) else None
+
+
+def scenario_of(entry: Entry) -> "Scenario | None":
+    return getattr(entry, "scenario", None)
+
+
+def are_scenarios(scenes: Iterable[Scene]) -> bool:
+    return any(map(scenario_of, entries_of(scenes)))
 
 
 def load_entry(entry: Entry) -> Scene:

@@ -8,14 +8,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
-from hairpin.config.maps import ReaderSettings, names_donkey_scene
+from hairpin.config.maps import (
+    NO_SCENARIO,
+    ReaderSettings,
+    is_built_in,
+    names_donkey_scene,
+    names_library,
+)
 from hairpin.distributed.helpers import map_with_helpers
 from hairpin.errors import InputError
 from hairpin.maps.cache import SceneRef, index_file
-from hairpin.maps.collection import Entry
+from hairpin.maps.collection import Entry, scenario_of
 from hairpin.maps.generators.donkey import SCENE_NAMES, named_scene
 from hairpin.maps.readers.formats import companions_of
 from hairpin.maps.readers.source import MapFile, user_path
@@ -27,10 +35,12 @@ logger = logging.getLogger("hairpin")
 _Entry = TypeVar("_Entry", bound=Entry)
 
 _REASONS_SHOWN = 8
+# A scenario names other files, so it is read each time, and is told by its name.
+_SCENARIO_SUFFIXES = (".toml", ".xosc")
 # What lies beside the maps in a folder. Any other file that gives no scene may be a damaged map.
 _COMPANION = re.compile(
     r"(readme|licen[cs]e|copying|notice)(\.txt)?|thumbs\.db|desktop\.ini"
-    r"|.*\.(md|rst|html|pdf|png|jpe?g|svg|gif|mp4|py|ipynb|sh|toml)",
+    r"|.*\.(md|rst|html|pdf|png|jpe?g|svg|gif|mp4|py|ipynb|sh)",
     re.IGNORECASE,
 )
 
@@ -60,6 +70,9 @@ def index_scenes(
     for name in named:
         if names_donkey_scene(name):
             refs.append(named_scene(str(name)))
+            continue
+        if names_library(name):
+            refs += _scenario_files().open_library(str(name))
             continue
         if (path := user_path(name)).name in SCENE_NAMES and not path.exists():
             raise InputError(f"{path}: no such file or folder. Did you mean donkey:{path.name}?")
@@ -104,9 +117,9 @@ def mark_variant(entry: _Entry, is_marked: bool) -> _Entry:
 def unusable_files(paths: Iterable[str], settings: ReaderSettings) -> dict[str, list[str]]:
     """Name the files that `index_scenes` skips, by the cause. Texts and pictures do not count."""
     names = defaultdict(list)
-    for path in (user_path(name) for name in paths if not names_donkey_scene(name)):
+    for path in (user_path(name) for name in paths if not is_built_in(name)):
         for file, cause in _index_path(path, settings)[1]:
-            if not _COMPANION.fullmatch(file.name):
+            if not (_COMPANION.fullmatch(file.name) or cause == NO_SCENARIO):
                 names[cause].append(file.name.encode(errors="replace").decode())
     return dict(names)
 
@@ -118,10 +131,15 @@ def _index_path(
     refs: list[SceneRef] = []
     problems: list[tuple[Path, str]] = []
     files = _without_companions(list(_walk(path, set())), settings)
-    indexed = map_with_helpers(partial(index_file, settings=settings), files, "reading maps")
-    for file, (found, causes) in zip(files, indexed, strict=True):
+    maps = [file for file in files if file.suffix.lower() not in _SCENARIO_SUFFIXES]
+    results = map_with_helpers(partial(index_file, settings=settings), maps, "reading maps")
+    indexed = dict(zip(maps, results, strict=True))
+    for file in files:
+        found, causes = indexed.get(file) or _scenario_files().index_scenarios(file, settings)
         refs += found
         problems += [(file, cause) for cause in causes]
+    if any(map(scenario_of, refs)):
+        refs, problems = _scenario_files().without_companions(refs, problems)
     if refs:
         return refs, problems
     if files == [path]:
@@ -141,6 +159,11 @@ def _without_companions(files: list[Path], settings: ReaderSettings) -> list[Pat
             companions = companions_of(MapFile(file, settings))
             parts |= {os.path.normpath(x) for x in companions if x != file}
     return [file for file in files if os.path.normpath(file) not in parts] or files
+
+
+def _scenario_files() -> ModuleType:
+    """Import the readers of scenarios only when they are needed."""
+    return import_module("hairpin.maps.scenarios.files")
 
 
 def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:

@@ -26,7 +26,7 @@ _LAYOUTS = ("waypoint", "waypoints/*", "ego_vehicle[1]/waypoint")
 _FURTHEST_WAYPOINT, _NEARLY_AS_CLOSE = 15.0, 1.5  # metres from a lane's centre
 _NARROWEST = 2.5  # metres, for a lane that is entered or started on
 _CHANGE_LENGTH, _RUN_OUT, _SHORTEST = 24.0, 150.0, 5.0  # metres
-_ATTEMPTS = 200
+_ATTEMPTS, _DEAD_END = 200, 10
 _SPARE_LANES = 100  # in a way, beyond one a metre: a loop of tiny lanes would never get anywhere
 # Costs, as metres of detour:
 _CHANGE, _CHANGE_AT_JUNCTION, _PER_METRE_MISSED, _FACING_AWAY = 20.0, 30.0, 10.0, 50.0
@@ -118,6 +118,12 @@ class Planner:
         if stations(self.points[way])[-1] < _SHORTEST:
             raise InputError(f"it is shorter than {_SHORTEST:.0f} m")
         return self._build_route(itinerary.name, np.array(way[::-1]))
+
+    def follow_from(self, itinerary: Itinerary, metres: float) -> Route:
+        """Take the straightest lanes from the first waypoint, to a little short of any dead end."""
+        points, costs = self._choices(itinerary, 0)
+        way = self._follow_lanes(points[costs.argmin()], metres, None)
+        return self._build_route(itinerary.name, way[: max(len(way) - _DEAD_END, 2)])
 
     def draw_route(self, number: int, metres: float) -> Route:
         """Draw a way with random turns and no lane changes. The town and `number` decide it."""

@@ -9,12 +9,15 @@ import hashlib
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.formats import map_fingerprint
+
+if TYPE_CHECKING:
+    from hairpin.config.scenario import Scenario
 
 
 class LaneKind(IntEnum):
@@ -200,6 +203,7 @@ class Scene:
     notices: tuple[str, ...] = ()  # what the reader had to assume or change
     route: Route | None = None
     variant: str = ""  # tells it from a map given with it that differs only around its lanes
+    scenario: "Scenario | None" = None  # who is on the road, and what they do
 
     @property
     def length(self) -> float:
@@ -212,7 +216,8 @@ class Scene:
         arrays = [lane.centre for lane in self.lanes]
         if self.log is not None:
             arrays.append(self.log.positions)
-        own = _digest(arrays) + (f"~{self.variant}" if self.variant else "")
+        own = self.scenario.fingerprint_on(_digest(arrays)) if self.scenario else _digest(arrays)
+        own += f"~{self.variant}" if self.variant else ""
         return self.route.fingerprint_in(own) if self.route else own
 
     def replace(self, **changes: Any) -> "Scene":

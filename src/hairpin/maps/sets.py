@@ -1,15 +1,18 @@
 """Which maps a run trains on, chooses its checkpoint on, and is tested on."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import orjson
 
+from hairpin.config.base import Settings
 from hairpin.config.maps import MOST_GENERATED, GeneratorName, MapSettings
 from hairpin.formats import map_fingerprint
 from hairpin.maps.cache import CACHE, SceneRef
@@ -20,6 +23,9 @@ from hairpin.maps.generators.track import generate_donkey_track, generate_track
 from hairpin.maps.loading import distinguish_variants, index_scenes, mark_variant
 from hairpin.maps.scene import Scene, base_fingerprint
 from hairpin.maps.shapes import group_shapes, is_shape, known_shapes, shape_of
+
+if TYPE_CHECKING:
+    from hairpin.config.scenario import Scenario
 
 logger = logging.getLogger("hairpin")
 _FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, MOST_GENERATED, 2 * MOST_GENERATED
@@ -154,14 +160,25 @@ def read_maps(paths: Iterable[str], settings: MapSettings) -> Sequence[Scene]:
 
 
 def resolve_maps(
-    maps: str | Path | Scene | Sequence[str | Path | Scene], settings: MapSettings
+    maps: "str | Path | Scene | Scenario | Sequence[str | Path | Scene | Scenario]",
+    settings: MapSettings,
 ) -> Sequence[Scene]:
     """Read the maps that are given as paths, and keep those that are given as scenes."""
-    given = [maps] if isinstance(maps, str | Path | Scene) else maps
-    groups = [[x] if isinstance(x, Scene) else read_maps([str(x)], settings) for x in given]
+    given = [maps] if isinstance(maps, str | Path | Scene | Settings) else maps
+    groups = [_resolve(each, settings) for each in given]
     return LazyScenes(
         distinguish_variants(entry for group in groups for entry in entries_of(group))
     )
+
+
+def _resolve(given: "str | Path | Scene | Scenario", settings: MapSettings) -> Sequence[Scene]:
+    if isinstance(given, str | os.PathLike):
+        return read_maps([str(given)], settings)
+    if isinstance(given, Scene):
+        return [given]
+    from hairpin.maps.scenarios.stage import stage_scenario  # other maps are read without it
+
+    return LazyScenes([stage_scenario(given, settings=settings)])
 
 
 def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:

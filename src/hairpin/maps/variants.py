@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from hairpin.config.maps import VariantName
-from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, load_entry
+from hairpin.maps.collection import Entry, LazyScenes, Stored, entries_of, load_entry, scenario_of
 from hairpin.maps.scene import Edge, Lane, Scene
 
 
@@ -91,6 +91,8 @@ _MAKERS = {"mirrored": mirror_scene, "reversed": reverse_scene}
 
 
 def _make_variant(entry: Entry, name: VariantName) -> Entry:
+    if scenario_of(entry):  # its actors have places and sides of their own
+        return entry
     return _MAKERS[name](entry) if isinstance(entry, Scene) else _StoredVariant(entry, name)
 
 

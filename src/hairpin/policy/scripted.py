@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +18,9 @@ from hairpin.sim.simulator import Simulator
 from hairpin.sim.traffic.idm import compute_idm_actions
 from hairpin.sim.traffic.state import FOLLOW_LOG
 from hairpin.sim.traffic.task import Traffic
+
+if TYPE_CHECKING:
+    from hairpin.sim.scenarios.task import ScenarioTask
 
 _Task = TypeVar("_Task", Race, Traffic)
 _PLACES = {Race: "on race tracks", Traffic: "in traffic: use --setup traffic or town"}
@@ -117,6 +120,21 @@ class Idm(Driver):
         return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 
 
+class Careful(Driver):
+    """Sees the whole state of a scenario, and brakes or swerves as much as it has to."""
+
+    preset = "town"
+
+    def bind(self, env: Environment) -> None:
+        super().bind(env)
+        if not hasattr(self.sim.task, "careful_controls"):
+            raise InputError(f"{self.name} drives only in scenarios: use --suite scenarios.")
+
+    def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
+        controls = cast("ScenarioTask", self.sim.task).careful_controls()
+        return Decision(self._as_actions(controls.reshape(-1, 2)), state)
+
+
 class FollowLog(Driver):
     """Moves exactly as the recorded humans did, whatever the car could do."""
 
@@ -157,6 +175,7 @@ _BUILTINS: dict[str, Callable[[], Policy]] = {
     "stationary": Stationary,
     "constant-velocity": ConstantVelocity,
     "log": FollowLog,
+    "careful": Careful,
     "idm": Idm,
     "erratic": partial(Idm, is_erratic=True),
     "pure-pursuit": PurePursuit,

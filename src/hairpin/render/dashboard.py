@@ -11,7 +11,7 @@ from hairpin.policy.base import Decision
 from hairpin.render.canvas import ACCENT, BACKGROUND, BAD, GOOD, TEXT, Canvas, Colour
 from hairpin.render.panel import Panel, describe_action
 from hairpin.render.views import Chase, Overhead
-from hairpin.runs.records import FAILURES, INFRACTIONS, EpisodeRecord, Event
+from hairpin.runs.records import FAILURES, INFRACTIONS, UNAVOIDABLE, EpisodeRecord, Event
 from hairpin.sim.sensors.base import Shapes
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
@@ -110,7 +110,7 @@ class Dashboard:
     def show_outcome(self) -> None:
         record, canvas = self.record, self.canvas
         text = record.outcome.replace("_", " ")
-        if record.success is None:
+        if record.success is None and record.outcome != UNAVOIDABLE:
             count = sum(map(record.count, FAULTS))
             text = f"{count or 'no'} infraction{'s' * (count != 1)}"
         elif causes := [event for event in record.events if event.name == record.outcome]:

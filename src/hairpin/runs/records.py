@@ -19,6 +19,7 @@ from hairpin.formats import FORMAT, SIMULATOR_VERSION, check_format, map_fingerp
 from hairpin.sharing import pack_settings, unpack_settings
 
 SCORED = "scored"  # the outcome of a record that has scores, and no actions
+UNAVOIDABLE = "unavoidable"  # a scenario's failure that no reference driver avoids either
 FAILURES = (
     "route_deviation",
     "blocked",
@@ -27,6 +28,7 @@ FAILURES = (
     "offroad",
     "turned_back",
     "stalled",
+    "violation",
 )
 INFRACTIONS = ("collision", "offroad", "red_light", "stop_sign")
 _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@])')

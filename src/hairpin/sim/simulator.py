@@ -15,7 +15,7 @@ from hairpin.config.env import SIMULATOR
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.errors import InputError
 from hairpin.formats import SIMULATOR_VERSION
-from hairpin.maps.collection import Entry, entries_of
+from hairpin.maps.collection import Entry, are_scenarios, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.sim.flags import allocate_flags, begin_step, end_step, note_starts
 from hairpin.sim.jit import Records, kernel
@@ -217,6 +217,10 @@ class Simulator:
         precompile(Simulator, entries_of(self.scenes)[0], sim)
         if sim.task == "race":
             return Race(map_tables, worlds, sim.race, sim.car, sim.action_repeat)
+        if are_scenarios(map_tables.scenes):
+            from hairpin.sim.scenarios.task import ScenarioTask  # other traffic starts without it
+
+            return ScenarioTask(map_tables, worlds, sim.traffic, sim.car, sim.action_repeat)
         if sim.traffic.start == "route":
             return RouteTask(map_tables, worlds, sim.traffic, sim.car, sim.action_repeat)
         return Traffic(map_tables, worlds, sim.traffic, sim.car, sim.action_repeat, slots)

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from hairpin.config.base import Settings, Tree, nest, overlay, validate
 from hairpin.config.evaluation import MOST_EPISODES
-from hairpin.config.maps import names_donkey_scene
+from hairpin.config.maps import is_built_in
 from hairpin.config.paths import anchor_paths, preset_names
 from hairpin.config.toml_files import path_in, read_toml
 from hairpin.errors import InputError, prefix_errors, suggest
@@ -89,7 +89,7 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
 
     def anchor(name: Any) -> Any:
         is_path = isinstance(name, str) and name and not name.startswith("builtin:")
-        is_path = is_path and not names_donkey_scene(name)
+        is_path = is_path and not is_built_in(name)
         return str(path_in(folder, name)) if is_path else name
 
     def anchor_function(metric: Any) -> Any:

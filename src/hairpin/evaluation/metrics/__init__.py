@@ -28,7 +28,7 @@ __all__ = [
     "summarise",
 ]
 
-_MODULES = ["driving", "quality", "routes", "realism", "tubs"]
+_MODULES = ["driving", "quality", "routes", "scenarios", "realism", "tubs"]
 _FIRST = ["driving_score", "route_completion"]  # on routes, these matter more than success
 
 _ALL = {k: x for name in _MODULES for k, x in import_module(f".{name}", __name__).METRICS.items()}

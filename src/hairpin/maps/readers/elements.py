@@ -2,10 +2,10 @@
 
 import math
 import re
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
+from defusedxml.ElementTree import DefusedXMLParser, fromstring
 
 from hairpin.errors import InputError
 from hairpin.files import decode_text
@@ -22,15 +22,19 @@ _IRREGULAR = re.compile(
 )
 
 
-def parse_xml(content: bytes, tag: str) -> Element:
-    """Return the root element, which must be `tag`, with namespaces taken off all tags."""
+def parse_xml(content: bytes, tag: str, lines: dict[Element, int] | None = None) -> Element:
+    """Return the root element, which must be `tag`, with namespaces taken off all tags.
+
+    If `lines` is given, the line of each element is put into it.
+    """
     # The parser would trust the declared encoding, which editors leave as it is when they save.
     written = decode_text(content)
     tags = written.count("<")
     Limit.XML_TAGS.check(tags)
     Limit.VALUES.check(tags + written.count("=") + written.count("&"))
     try:
-        root: Element = fromstring(_IRREGULAR.sub(_regularise, written))
+        regular = _IRREGULAR.sub(_regularise, written)
+        root: Element = fromstring(regular) if lines is None else _parse_with_lines(regular, lines)
     except DefusedXmlException as error:
         raise InputError("the XML declares entities, which are never expanded") from error
     except ParseError as error:
@@ -39,6 +43,17 @@ def parse_xml(content: bytes, tag: str) -> Element:
         element.tag = element.tag.rpartition("}")[2]
     if root.tag != tag:
         raise InputError(f"the XML holds <{root.tag}>, not <{tag}>")
+    return root
+
+
+def _parse_with_lines(written: str, lines: dict[Element, int]) -> Element:
+    def make_element(tag: str, attributes: dict[str, str]) -> Element:
+        lines[element := Element(tag, attributes)] = parser.parser.CurrentLineNumber
+        return element
+
+    parser = DefusedXMLParser(target=TreeBuilder(make_element))
+    parser.feed(written)
+    root: Element = parser.close()
     return root
 
 

@@ -47,6 +47,12 @@ class Limit(Enum):
     ROUTES = 10_000, "routes"
     WAYPOINTS = 2_000, "waypoints in a route"
 
+    SCENARIO_MB = 16, "MB in an OpenSCENARIO file"
+    SCENARIO_ELEMENTS = 200_000, "elements in a scenario, with its catalog entries"
+    CATALOGS = 200, "files in a catalog folder"
+    VARIATIONS = 1_000, "variations in a parameter distribution"
+    ALTERNATIVES = 1_000, "alternatives in a condition group"
+
     JOINTS = 1_000_000, "pairs of lanes that meet"
     EXTENT_KM = 200, "km from one side to the other"
     LINE_KM = 4_000, "km of lanes, edges, paint or logged paths"

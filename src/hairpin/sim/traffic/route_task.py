@@ -101,7 +101,7 @@ class RouteTask(Traffic):
         self.firsts: Ints = np.diff(self.map.nodes.starts)
         stops = np.split(self.map.stops.rows, self.map.stops.starts[1:-1])
         chains = list(map(build_route_nodes, routes, map_tables.origins, stops, self.firsts))
-        self.map = self.map._replace(nodes=_append_chains(self.map.nodes, chains))
+        self.map = self.map._replace(nodes=append_chains(self.map.nodes, chains))
         self.lengths = np.array([route.length for route in routes])
         seconds = _GRACE_SECONDS + settings.route.seconds_per_metre * self.lengths
         self.ticks = np.minimum(seconds / TICK_SECONDS, _LONGEST_TICKS).round()
@@ -186,7 +186,7 @@ def _for_one_car(settings: TrafficSettings) -> TrafficSettings:
     return settings.model_copy(update={**rules, "control": "recorder", "spawn": spawn})
 
 
-def _append_chains(layer: Layer, chains: list[Records]) -> Layer:
+def append_chains(layer: Layer, chains: list[Records]) -> Layer:
     """Add a chain after each scene's nodes, which no cell lists."""
     added = np.cumsum([0, *map(len, chains)])
     shifts = added[np.searchsorted(layer.starts, layer.members, side="right") - 1]

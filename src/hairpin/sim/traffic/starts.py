@@ -78,12 +78,12 @@ def begin(
                 driver.has_lights = has_lights and body.kind != PEDESTRIAN
                 driver.has_signs = has_signs and body.kind != PEDESTRIAN
                 for term in range(len(drawn)):
-                    value = _sample_coefficient(world, drawn[term, 0], drawn[term, 1])
+                    value = sample_coefficient(world, drawn[term, 0], drawn[term, 1])
                     state.coefficients[w, index, term] = value
 
 
 @kernel
-def _sample_coefficient(world: Record, low: float, high: float) -> float:
+def sample_coefficient(world: Record, low: float, high: float) -> float:
     """Draw each end a fifth of the time, since that is where named settings pin most terms."""
     share = uniform(world, -1 / 3, 4 / 3)
     return low if share <= 0 else high if share >= 1 else low + share * (high - low)

@@ -1,0 +1,1 @@
+"""Scenarios as maps: their files, their roads and the built-in library."""

@@ -1,0 +1,1 @@
+"""The scenario task: scripted actors around one car that the policy drives."""
