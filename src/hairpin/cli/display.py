@@ -36,7 +36,7 @@ class Display(logging.Handler):
         width = None if sys.stdout.isatty() else 200
         self.output = Console(quiet=quiet, width=width, **plain)
         self.bar: Any = None
-        self.drawn_at = self.logged_at = time.monotonic()
+        self.drawn_at, self.logged_at = 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         self.level_before = logger.level

@@ -33,8 +33,7 @@ _Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 
 _MOST_HELPERS = 3  # by default, since each takes some 300 MB
 _IDLE_SECONDS = 3.0  # after which a helper ends
-_WORTHWHILE_SECONDS = 1.0  # of work left, which is about what a helper takes to start
-_JOB_SECONDS = 0.2
+_START_SECONDS, _JOB_SECONDS = 1.0, 0.1  # what a helper takes to start, and for one share of items
 _RECENT = 9  # items, by which the time for the rest is estimated
 
 _jobs: deque[tuple[Future[None], Callable[[], object]]] = deque()
@@ -83,7 +82,8 @@ def map_with_helpers(
             result = work(item)
             recent.append(time.thread_time() - began)
             each = statistics.median_low(recent)
-            if index and not jobs and each * (len(items) - index - 1) > _WORTHWHILE_SECONDS:
+            worthwhile = _JOB_SECONDS if _threads else _START_SECONDS
+            if index and not jobs and each * (len(items) - index - 1) > worthwhile:
                 size = max(int(_JOB_SECONDS / each), 1)
                 for first in reversed(range(index + 1, len(items), size)):
                     jobs[first] = delegate(

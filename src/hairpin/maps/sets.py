@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ import orjson
 
 from hairpin.config.base import Settings
 from hairpin.config.maps import MOST_GENERATED, GeneratorName, MapSettings
+from hairpin.distributed.helpers import map_with_helpers
 from hairpin.formats import map_fingerprint
 from hairpin.maps.cache import CACHE, SceneRef
 from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, load_entry
@@ -108,6 +110,8 @@ def split_maps(settings: MapSettings) -> Split:
         return left or scenes
 
     training = training_maps(settings)
+    if not settings.train:  # It takes a generated map to know its fingerprint.
+        list(map_with_helpers(attrgetter("fingerprint"), entries_of(training), "generating maps"))
     tested = read_maps(settings.test, settings) if settings.test else ()
     validation = read_maps(settings.validation, settings) if settings.validation else ()
     training = without(training, tested, "Training and testing")

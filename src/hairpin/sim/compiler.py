@@ -56,7 +56,8 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         parameters, args = self.fold_argument_types(args, kws)
         args = tuple(x if isinstance(x, types.StringLiteral) else types.unliteral(x) for x in args)
         if args not in self._callee_signatures:
-            signature, description, library = self._load_callee(args) or self._compile_callee(args)
+            key = " ".join(["callee", *(x.name for x in args)])
+            signature, description, library = self._load(key) or self._compile_callee(args, key)
             self.targetctx.insert_user_function((self, args), description, [library])
             self._callee_signatures[args] = signature
         signatures = [self._callee_signatures[args]]
@@ -66,8 +67,8 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         """Give the key under which a caller finds the code."""
         return self, tuple(sig)
 
-    def _load_callee(self, args: tuple[Any, ...]) -> tuple[Any, Any, Any] | None:
-        if (stored := self._cache.read(("callee", args), self.targetctx)) is None:
+    def _load(self, key: str) -> tuple[Any, Any, Any] | None:
+        if (stored := self._cache.read(key, self.targetctx)) is None:
             return None
         signature, description, bitcode = stored
         library = _CalleeLibrary(self.targetctx.codegen(), self.__qualname__)
@@ -75,7 +76,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         library._finalize_final_module()
         return signature, description, library
 
-    def _compile_callee(self, args: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    def _compile_callee(self, args: tuple[Any, ...], key: str) -> tuple[Any, Any, Any]:
         context, flags = self.targetctx, compiler.Flags()
         self.targetdescr.options.parse_as_flags(flags, self.targetoptions)
         flags.no_compile = flags.no_cpython_wrapper = True
@@ -87,7 +88,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         description.typemap = description.calltypes = None  # which need not be picklable
         if not library.has_dynamic_globals:  # addresses that only this process has
             stored = signature, description, library._final_module.as_bitcode()
-            self._cache.write(("callee", args), context, stored)
+            self._cache.write(key, context, stored)
         del result
         gc.collect(0)  # frees what compiling has left behind, without a look at older objects
         report_compiling()

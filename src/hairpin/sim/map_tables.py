@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.distributed.helpers import map_with_helpers
+from hairpin.garbage import paused_collector
 from hairpin.maps.collection import Entry, Routed, entries_of, load_entry
 from hairpin.maps.scene import Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type, view_kernel
@@ -85,7 +86,8 @@ class MapTables:
         work = partial(load_or_build, recipe=recipe, build=build, types=types)
         built = {x: work(x) for x in entries if isinstance(x, Scene)}  # which are never cached
         stored = [x for x in entries if x not in built]
-        built.update(zip(stored, map_with_helpers(work, stored, "preparing maps"), strict=True))
+        with paused_collector():
+            built.update(zip(stored, map_with_helpers(work, stored, "preparing maps"), strict=True))
         return [built[entry] for entry in self._entries]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array
@@ -187,15 +187,16 @@ def copy_in_frame(_: Any, rows: Any, index: Any, out: Any, at: Any, frame: Any) 
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
-    apply = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["fast"]))
+    """Define an operator. Numba's `overload` would compile a function for each use."""
 
-    def for_vectors(a: Any, b: Any) -> Any:
-        def implementation(a: Any, b: Any) -> Any:
-            return apply(a, b)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = zip(signature.args, arguments, strict=True)
+        vectors = (_as_vector(context, builder, *each) for each in given)
+        return getattr(builder, instruction)(*vectors, flags=["fast"])
 
-        return implementation if _SIMD_TYPE in (a, b) else None
-
-    overload(symbol, inline="always")(for_vectors)
+    type_callable(symbol)(lambda _: lambda a, b: _SIMD_TYPE if _SIMD_TYPE in (a, b) else None)
+    for kinds in (_SimdType, _SimdType), (_SimdType, types.Any), (types.Any, _SimdType):
+        lower_builtin(symbol, *kinds)(generate)
 
 
 _define(operator.add, "fadd")

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from hairpin.cli.arguments import (
     whole_number,
 )
 from hairpin.cli.display import Display
+from hairpin.errors import InputError
+from hairpin.garbage import paused_collector
 
 if TYPE_CHECKING:
     from hairpin.training.trainer import Progress, TrainingResult
@@ -44,8 +47,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(display: Display, threads: int | None, **options: Any) -> dict[str, Any]:
     if threads is not None:
         options["overrides"]["threads"] = threads
+    display.progress(None, "starting")
+    _compile_early(**options)
     result = hairpin.train(**options, on_progress=partial(show_progress, display))
     return show_result(display, result)
+
+
+def _compile_early(setup: str, overrides: dict[str, Any], trust_code: bool, **options: Any) -> None:
+    """Let helpers compile while torch is imported, if the setup alone tells what is needed."""
+    from hairpin.distributed.helpers import count_helpers
+
+    if not count_helpers() or any(options[name] for name in ("env", "data", "warm_start")):
+        return
+    with paused_collector(), suppress(InputError):  # which training reports, with all it knows
+        from hairpin.config.loading import load_config
+        from hairpin.maps.sets import Generated
+        from hairpin.sim.precompile import precompile
+        from hairpin.sim.simulator import Simulator
+
+        config = load_config(setup, overrides, trust_code=trust_code)
+        if not (config.env.id or config.sim.traffic.start == "route"):
+            precompile(Simulator, Generated(config.maps.generator, 0, 0), config.sim)
 
 
 def exit_status(summary: dict[str, Any]) -> int:
