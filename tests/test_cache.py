@@ -71,3 +71,17 @@ def test_a_new_version_deletes_only_versions_that_are_long_unused(folder):
         os.utime(each, (0, 0))
     CACHE.write("a", b"one")
     assert [each.exists() for each in (old, recent, foreign)] == [False, True, True]
+
+
+def test_a_missing_entry_is_made_by_one_at_a_time_but_nobody_waits_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setenv("HAIRPIN_CACHE", str(tmp_path))
+    entries, waits = Cache("kernels", "0"), []
+    with (
+        entries.lock("key", pytest.fail),
+        entries.lock("other", pytest.fail),
+        entries.lock("key", lambda: entries.write("key", b"made")),
+    ):
+        assert entries.read("key") == b"made"
+    monkeypatch.setattr("hairpin.cache._MOST_WAIT_SECONDS", 0.15)
+    with entries.lock("stuck", pytest.fail), entries.lock("stuck", lambda: waits.append(1)):
+        assert len(waits) <= 1

@@ -14,6 +14,7 @@ from numba.core.codegen import CPUCodegen
 
 import hairpin
 from hairpin.sim import kernel_cache
+from hairpin.sim.compiler import Kernel
 
 KERNELS = """
 from hairpin.sim.jit import kernel
@@ -23,6 +24,14 @@ from hairpin.sim.state import wrap_angle
 @kernel
 def element(values, index):
     return values[index] + 1
+
+@kernel
+def two_elements(values):
+    return element(values, 1) + element(values, 2)
+
+@kernel
+def last_element(values):
+    return element(values, len(values) - 1)
 
 @kernel
 def packed(values, index):
@@ -176,3 +185,12 @@ def test_processes_that_compile_at_once_for_other_types_are_not_mixed_up(folder)
         output(process)
     both = start(folder, "".join(calls) + "print(sum(outer.stats.cache_hits.values()))")
     assert output(both) == ["2.0", "7.0", "2"]
+
+
+def test_a_callee_is_compiled_once_for_all_constants_and_processes(afresh, monkeypatch):
+    kernels = afresh()
+    assert kernels.two_elements(np.arange(4)) == 5
+    assert len(kernels.element._callee_signatures) == 1
+    assert not kernels.element.signatures
+    monkeypatch.setattr(Kernel, "_compile_callee", pytest.fail)
+    assert afresh().last_element(np.arange(4)) == 4

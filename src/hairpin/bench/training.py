@@ -15,7 +15,8 @@ from typing import Any
 from hairpin.bench.simulator import time_steps
 from hairpin.bench.timing import Measurement, Options
 from hairpin.config.loading import load_config
-from hairpin.distributed.process import start_python
+from hairpin.distributed.helpers import count_helpers
+from hairpin.distributed.process import HELPERS_VARIABLE, start_python
 from hairpin.envs.simulators import make_simulator
 from hairpin.errors import HairpinError
 from hairpin.maps.generators.town import generate_town
@@ -154,6 +155,7 @@ def time_first_update(setup: str, **variables: str) -> float:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         run, began = RunFolder(Path(folder) / "run"), time.perf_counter()
         command = [*_HAIRPIN, "train", setup, "--out", str(run.path), "--background.mode", "off"]
+        variables[HELPERS_VARIABLE] = str(count_helpers())
         with start_python(command, variables=variables, stdout=output, stderr=output) as process:
             while process.poll() is None and not run.read_metrics():
                 time.sleep(0.02)

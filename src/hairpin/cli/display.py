@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from itertools import accumulate
@@ -36,17 +37,18 @@ class Display(logging.Handler):
         width = None if sys.stdout.isatty() else 200
         self.output = Console(quiet=quiet, width=width, **plain)
         self.bar: Any = None
+        self.shows_activity, self.bar_lock = False, threading.RLock()
         self.drawn_at, self.logged_at = 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         self.level_before = logger.level
         logger.setLevel(logging.INFO)
         logger.addHandler(self)
-        activity.listeners.append(self.progress)
+        activity.listeners.append(self._show_activity)
         return self
 
     def __exit__(self, *error: object) -> None:
-        activity.listeners.remove(self.progress)
+        activity.listeners.remove(self._show_activity)
         self._clear()
         logger.removeHandler(self)
         logger.setLevel(self.level_before)
@@ -58,6 +60,19 @@ class Display(logging.Handler):
 
     def progress(self, share: float | None, text: str) -> None:
         """Without a `share`, the bar only shows that work is going on."""
+        with self.bar_lock:  # The simulator's threads report on compiling.
+            self.shows_activity = False
+            self._draw(share, text)
+
+    def _show_activity(self, share: float | None, text: str) -> None:
+        with self.bar_lock:
+            if text:
+                self._draw(share, text)
+            elif self.shows_activity:
+                self._clear()
+            self.shows_activity = bool(text)
+
+    def _draw(self, share: float | None, text: str) -> None:
         now = time.monotonic()
         if self.errors.is_terminal and now - self.drawn_at >= _LIVE_INTERVAL:
             self.drawn_at = now

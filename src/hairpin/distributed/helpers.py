@@ -22,7 +22,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hairpin.activity import report_activity
+from hairpin.activity import end_activity, report_activity
 from hairpin.distributed.cores import available_cores
 from hairpin.distributed.process import HELPERS_VARIABLE, ChildProcess
 from hairpin.errors import InputError
@@ -34,6 +34,7 @@ _Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 _MOST_HELPERS = 3  # by default, since each takes some 300 MB
 _IDLE_SECONDS = 3.0  # after which a helper ends
 _START_SECONDS, _JOB_SECONDS = 1.0, 0.1  # what a helper takes to start, and for one share of items
+_UNNOTICED_SECONDS = 0.2
 _RECENT = 9  # items, by which the time for the rest is estimated
 
 _jobs: deque[tuple[Future[None], Callable[[], object]]] = deque()
@@ -73,9 +74,11 @@ def map_with_helpers(
     """Map `work`, which caches its results. If it proves slow, helpers start from the far end."""
     recent: deque[float] = deque(maxlen=_RECENT)
     jobs: dict[int, Future[None]] = {}
+    shown_from = time.monotonic() + _UNNOTICED_SECONDS
     try:
         for index, item in enumerate(items):
-            report_activity(f"{activity}: {index:,} of {len(items):,}", index / len(items))
+            if time.monotonic() > shown_from:
+                report_activity(f"{activity}: {index:,} of {len(items):,}", index / len(items))
             if index in jobs:
                 jobs[index].cancel()
             began = time.thread_time()  # A busy machine would gain nothing from helpers.
@@ -93,6 +96,8 @@ def map_with_helpers(
     finally:
         for job in jobs.values():
             job.cancel()
+        if time.monotonic() > shown_from:
+            end_activity()
 
 
 def _work_backwards(work: Callable[[Any], object], items: Sequence[Any]) -> None:

@@ -46,8 +46,8 @@ def start_python(
     The folder `scratch` is removed if this process dies. `variables` are added to the
     environment, and `options` go to `subprocess.Popen`.
     """
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), **(variables or {})}
-    env[HELPERS_VARIABLE] = "0"  # Children already share the cores.
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    env |= {HELPERS_VARIABLE: "0", **(variables or {})}  # Children already share the cores.
     with _popen(["-P", *arguments], priority, env=env, **options) as process, ExitStack() as stack:
         try:
             watch = ["-I", watchdog.__file__, str(process.pid), str(scratch or "")]

@@ -161,6 +161,8 @@ def decode_scene(content: bytes) -> Scene:
 
 def _describe(value: Any, arrays: bytearray) -> Any:
     """Return `value` as JSON data, and append the content of its arrays to `arrays`."""
+    if value is None or type(value) in (bool, int, float, str):  # the commonest, so first
+        return value
     if isinstance(value, np.ndarray):
         offset = len(arrays)
         arrays += value.tobytes() + bytes(-value.nbytes % _ALIGNMENT)

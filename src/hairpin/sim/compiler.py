@@ -15,6 +15,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from hairpin.activity import end_activity
 from hairpin.garbage import paused_collector
 from hairpin.sim.kernel_cache import KernelCache, report_compiling
 
@@ -49,7 +50,9 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     def compile(self, sig: Any) -> Any:
         """Compile for a call from Python, or wait for another process that is doing so."""
         with global_compiler_lock, self._cache.lock(sig, self.targetctx), paused_collector():
-            return super().compile(sig)
+            entry_point = super().compile(sig)
+        end_activity()
+        return entry_point
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Type a call from another kernel. Numba would compile anew for each constant passed."""

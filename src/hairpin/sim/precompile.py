@@ -13,7 +13,7 @@ import numpy as np
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.distributed.helpers import delegate
 from hairpin.maps.collection import Entry, LazyScenes
-from hairpin.sim.kernel_cache import open_cache
+from hairpin.sim.kernel_cache import announce_compiling, open_cache
 
 _WORLDS = _SLOTS = 2  # With one, Numba would take some arrays for another type.
 _EVERYWHERE = slice(None)
@@ -22,14 +22,15 @@ _delegated: set[str] = set()
 
 def precompile(make: Callable[..., Any], scene: Entry, settings: SimSettings) -> None:
     """Start helpers on the parts that no helper has compiled yet. `make` builds the simulator."""
-    # This process compiles how episodes begin, so helpers take the other parts, the longest first.
-    parts = (_observe, _advance) if settings.sensor == "camera" else (_advance, _observe)
+    # The longest comes first. This process starts with `_begin`, unless a helper has got to it.
+    longest = (_observe, _advance) if settings.sensor == "camera" else (_advance, _observe)
     kind = settings.task, settings.sensor, settings.traffic.start == "route"
-    for part in parts:
+    for part in *longest, _begin, _show:
         key = f"precompiled {kind} {part.__name__}"
         if key not in _delegated and open_cache("kernels").read(key) is None:
             _delegated.add(key)
-            delegate(partial(_compile, part, key, make, scene, settings))
+            if not delegate(partial(_compile, part, key, make, scene, settings)).cancelled():
+                announce_compiling()
 
 
 def _compile(
@@ -42,6 +43,16 @@ def _compile(
     with make(LazyScenes([scene]), settings, worlds=_WORLDS, slots=_SLOTS, threads=1) as sim:
         part(sim)
     open_cache("kernels").write(key, b"")
+
+
+def _begin(sim: Any) -> None:
+    sim.task.begin(_EVERYWHERE, np.zeros(_WORLDS, bool))
+
+
+def _show(sim: Any) -> None:
+    """Call what videos and the report need."""
+    sim.task.signal_states(_EVERYWHERE)
+    sim.task.routes_ahead(_EVERYWHERE, np.zeros((_WORLDS, sim.task.slots), bool), 2, 1.0)
 
 
 def _advance(sim: Any) -> None:

@@ -49,6 +49,7 @@ def run(display: Display, threads: int | None, **options: Any) -> dict[str, Any]
         options["overrides"]["threads"] = threads
     display.progress(None, "starting")
     _compile_early(**options)
+    display.progress(None, "loading PyTorch")
     result = hairpin.train(**options, on_progress=partial(show_progress, display))
     return show_result(display, result)
 

@@ -119,7 +119,8 @@ def _check_lines(lines: Sequence[Floats], what: str) -> Floats:
 
 def _check_lanes(lanes: Sequence[Lane]) -> None:
     for index, lane in enumerate(lanes):
-        if not np.diff(lane.centre, axis=0).any(axis=1).all():
+        same = lane.centre[1:] == lane.centre[:-1]
+        if np.count_nonzero(same[:, 0] & same[:, 1]):
             raise InputError(f"lane {index} repeats a point")
         if not all(0 <= other < len(lanes) for other in lane.successors + lane.neighbours):
             raise InputError(f"lane {index} is linked to a lane that does not exist")

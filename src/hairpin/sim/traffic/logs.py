@@ -10,6 +10,7 @@ from hairpin.arrays import Bools, Floats, Ints
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import Entry, entries_of
+from hairpin.maps.polylines import owners_of
 from hairpin.maps.scene import LaneKind, Log, Scene
 from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
 from hairpin.sim.map_tables import load_or_build, origin_of, split_segments
@@ -80,9 +81,10 @@ def _beyond_edges(scene: Scene, points: Floats) -> Bools:
     """Return whether each of `points` [n, 3] is on the right of the edge nearest to it."""
     if not scene.edges:
         return np.zeros(len(points), bool)
-    lines = [np.column_stack([edge.points, edge.elevation]) for edge in scene.edges]
-    starts = np.vstack([line[:-1] for line in lines])
-    steps = np.vstack([np.diff(line, axis=0) for line in lines])
+    heights = np.concatenate([edge.elevation for edge in scene.edges])
+    corners = np.column_stack([np.concatenate([edge.points for edge in scene.edges]), heights])
+    firsts = np.flatnonzero(np.diff(owners_of(np.array([len(x.points) for x in scene.edges]))) == 0)
+    starts, steps = corners[firsts], corners[firsts + 1] - corners[firsts]
     # Long segments are cut up, so that the nearest middle belongs to the nearest segment.
     pieces = np.ceil(np.linalg.norm(steps, axis=1) + 1e-9).astype(int)
     middles, owners = split_segments(starts, steps, pieces)

@@ -5,12 +5,11 @@ the path of each logged agent, and a scene's route.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order, connected_components
 from scipy.spatial import KDTree
 
 from hairpin.arrays import Bools, Floats, Ints
@@ -99,11 +98,11 @@ def _lane_graph(
 ) -> Records:
     if not lanes:
         return np.empty(0, NODE)
-    roads = Scene("", "", lanes, signals=signals, stop_signs=signs)
-    origin, stops = origin_of(roads), build_stop_lines(roads)
+    lines: list[Signal | StopSign] = [*signals, *signs]
+    origin, at = origin_of(Scene("", "", lanes)), np.array([x.station for x in lines], np.float32)
     order = np.argsort([lane.kind for lane in lanes], kind="stable")
     places, ordered = np.argsort(order), [lanes[index] for index in order]
-    crossed = places[stops["lane"]], stops["station"], np.arange(len(stops))
+    crossed = places[[x.lane for x in lines]], at, np.arange(len(lines))
     nodes, counts = _chains(*_lane_points(ordered, origin), *crossed, 0)
     nodes["kind"], nodes["log_index"] = np.repeat([lane.kind for lane in ordered], counts), -1
     nodes["limit"] = np.repeat([lane.speed_limit or 0 for lane in ordered], counts)
@@ -251,17 +250,19 @@ def _preferred_successors(lanes: Sequence[Lane], last_nodes: Records) -> list[li
     return preferred
 
 
-def _lead_to_a_loop(links: Sequence[Sequence[int]]) -> Bools:
-    count = len(links)
-    pairs = [(to, lane) for lane, onward in enumerate(links) for to in onward]
-
-    def graph() -> csr_array:
-        ends = np.array(pairs, int).reshape(-1, 2).T
-        return csr_array((np.ones(len(pairs)), tuple(ends)), (count + 1, count + 1))
-
-    parts = connected_components(graph(), connection="strong")[1]
-    pairs += [(count, lane) for to, lane in pairs if parts[to] == parts[lane]]
-    return np.isin(np.arange(count), breadth_first_order(graph(), count)[0])
+def _lead_to_a_loop(links: Sequence[Sequence[int]]) -> list[bool]:
+    """Strike out the dead ends, and then the lanes that lead only to what has been struck out."""
+    ways_on, before = [len(onward) for onward in links], defaultdict(list)
+    for lane, onward in enumerate(links):
+        for following in onward:
+            before[following].append(lane)
+    dead_ends = [lane for lane, count in enumerate(ways_on) if not count]
+    while dead_ends:
+        for lane in before[dead_ends.pop()]:
+            ways_on[lane] -= 1
+            if not ways_on[lane]:
+                dead_ends.append(lane)
+    return [count > 0 for count in ways_on]
 
 
 def crossing_places(nodes: Records) -> Ints:

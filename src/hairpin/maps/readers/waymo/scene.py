@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from hairpin.arrays import Bools, Floats, Ints
 from hairpin.errors import InputError
 from hairpin.maps.geometry import cross, project_on_line
+from hairpin.maps.polylines import owners_of
 from hairpin.maps.readers.validation import Limit, check_joints, check_magnitude, validate_scene
 from hairpin.maps.scene import (
     AgentKind,
@@ -145,7 +146,7 @@ def build_scene(
     notices: Sequence[str],
 ) -> Scene:
     def usable(kind: FeatureKind, fewest_points: int) -> list[Feature]:
-        cleaned = (_drop_repeats(feature) for feature in features if feature.kind == kind)
+        cleaned = _drop_repeats([feature for feature in features if feature.kind == kind])
         return [feature for feature in cleaned if len(feature.points) >= fewest_points]
 
     centres = usable(FeatureKind.LANE, 2)
@@ -176,12 +177,18 @@ def build_scene(
     return scene if format == "waymo-tfrecord" else _orient_edges(scene)
 
 
-def _drop_repeats(feature: Feature) -> Feature:
-    points = feature.points
+def _drop_repeats(features: Sequence[Feature]) -> list[Feature]:
+    points = np.concatenate([np.empty((0, 3)), *(feature.points for feature in features)])
     check_magnitude(points, "a road point")
+    owners = owners_of(np.array([len(feature.points) for feature in features], int))
     moves = np.ones(len(points), dtype=bool)
     moves[1:] = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1) > _SAME_POINT
-    return feature if moves.all() else dataclasses.replace(feature, points=points[moves])
+    moves[1:] |= np.diff(owners) > 0
+    cleaned = list(features)
+    for index in np.unique(owners[~moves]):
+        own = moves[slice(*np.searchsorted(owners, [index, index + 1]))]
+        cleaned[index] = dataclasses.replace(features[index], points=features[index].points[own])
+    return cleaned
 
 
 def _build_lanes(centres: list[Feature], index: dict[int, int]) -> Iterator[Lane]:
@@ -363,10 +370,10 @@ def _orient_edges(scene: Scene) -> Scene:
 
     PufferDrive only asks whether a car crosses an edge, so those of its own maps run either way.
     """
-    lanes = [np.c_[x.centre, x.elevation] for x in scene.lanes if x.kind == LaneKind.DRIVING]
+    lanes = [(x.centre, x.elevation) for x in scene.lanes if x.kind == LaneKind.DRIVING]
     if not (lanes and scene.edges):
         return scene
-    middles, steps, owners = _sample_lines([np.c_[x.points, x.elevation] for x in scene.edges])
+    middles, steps, owners = _sample_lines([(x.points, x.elevation) for x in scene.edges])
     on_lanes = _sample_lines(lanes)[0]
     distances, nearest = KDTree(middles).query(on_lanes, distance_upper_bound=_REACH)
     on_lanes, nearest = on_lanes[distances < _REACH], nearest[distances < _REACH]
@@ -385,11 +392,12 @@ def _orient_edges(scene: Scene) -> Scene:
     return scene.replace(edges=edges, notices=(*scene.notices, notice))
 
 
-def _sample_lines(lines: Sequence[Floats]) -> tuple[Floats, Floats, Ints]:
-    """Return evenly spaced [n, 3] points on `lines`, with the segment and the line of each."""
-    starts = np.vstack([line[:-1] for line in lines])
-    steps = np.vstack([line[1:] for line in lines]) - starts
-    owners = np.repeat(np.arange(len(lines)), [len(line) - 1 for line in lines])
+def _sample_lines(lines: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats, Ints]:
+    """Return evenly spaced [n, 3] points on plans and heights, with their segments and lines."""
+    points = np.column_stack([np.concatenate(each) for each in zip(*lines, strict=True)])
+    owners = owners_of(np.array([len(plan) for plan, _ in lines]))
+    firsts = np.flatnonzero(np.diff(owners) == 0)
+    starts, steps, owners = points[firsts], points[firsts + 1] - points[firsts], owners[firsts]
     lengths = np.linalg.norm(steps, axis=1)
     ends = lengths.cumsum()
     count = int(min(ends[-1] / _SPACING, _MOST_PLACES)) + 1
