@@ -27,6 +27,7 @@ nav:
       - guides/own-maps.md
       - guides/traffic.md
       - guides/donkey.md
+      - guides/planners.md
       - guides/imitation.md
       - guides/alphazero.md
       - guides/sb3.md

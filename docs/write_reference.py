@@ -44,14 +44,14 @@ MEMBERS = {
     "train": """run steps seconds steps_per_second weights_sha256 best_steps validation interrupted
         test unmet conclusion""",
     "evaluate": """suite policy seed episodes maps metrics independent verdict outcomes records
-        seconds steps_per_second weights_sha256 overrides per_map training_maps baselines notes
-        left_out deviations summary""",
-    "compare": "a b episodes metrics verdict notes summary",
+        seconds steps_per_second weights_sha256 overrides per_map groups training_maps baselines
+        notes left_out deviations summary""",
+    "compare": "a b episodes metrics groups verdict notes summary",
     "compare_all": "runs estimates comparisons notes summary",
     "replay": "record source video",
     "sweep": "trials champion test summary",
-    "read_records": """episode agent scene fingerprint route seed outcome success episode_return
-        totals events actions""",
+    "read_records": """episode agent scene fingerprint route group seed outcome success
+        episode_return totals events actions""",
     "make_simulator": "reset step poses snapshot restore close",
 }
 
@@ -328,6 +328,11 @@ def python():
     for name in sorted(public.keys() - functions.keys()):
         yield f"### `{name}`\n"
         yield from members(public[name], MEMBERS.get(name))
+    yield "## The parts of a planner's view\n"
+    for name, part in typing.get_type_hints(hairpin.PlannerView).items():
+        if getattr(part, "__module__", None) == hairpin.PlannerView.__module__:
+            yield f"### `view.{name}`\n"
+            yield from members(part)
     yield "## Results\n"
     for name in filter(functions.get, MEMBERS):
         result = typing.get_type_hints(functions[name], localns=public)["return"]

@@ -29,6 +29,7 @@ TRAINING = {
 # By suite, what it sets anew.
 TESTING = {
     "safe": {"sim.traffic": {"ticks": 10, "spawn": {"vehicles": 4}}},
+    "cross-play": {"sim.traffic": {"ticks": 10, "spawn": {"vehicles": 4}}},
     "routes": {
         "maps": {"route_length": 100, "generated_test": 1},
         "sim.traffic.route": {"vehicles": 2, "pedestrians": 0, "blocked_seconds": 1},
@@ -112,13 +113,19 @@ def test_the_guide_to_donkey_cars(follow):
 
 def test_the_guide_to_traffic(follow):
     printed = follow("docs/guides/traffic.md")
-    for name in "not_at_fault", "realism", "stationary", "driving_score", "infractions_per_km":
+    for name in "not_at_fault", "realism", "stationary", "driving_score", "erratic":
         assert name in printed
 
 
 def test_the_guide_to_imitation(follow):
     assert "open_loop_ade" in follow("docs/guides/imitation.md")
     assert "train/delta_loss" in Path("runs/residual/metrics.jsonl").read_text(encoding="utf-8")
+
+
+def test_the_guide_to_planners(follow):
+    printed = follow("docs/guides/planners.md")
+    assert all(name in printed for name in ("nuplan_score", "driving_score", "{'success': 2}"))
+    assert Path("planner.mp4").stat().st_size
 
 
 def test_the_guide_to_alphazero(follow):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from hairpin.maps.loading import load_scenes
     from hairpin.maps.scene import Scene
     from hairpin.policy.base import Decision, Policy
+    from hairpin.policy.plain.interface import Controls, PlannerView, Trajectory
     from hairpin.policy.search.policy import with_search
     from hairpin.report.episode_plot import plot_episode
     from hairpin.report.learning_curves import plot_curves
@@ -40,15 +41,18 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Controls",
     "Decision",
     "Episode",
     "HairpinError",
     "InputError",
+    "PlannerView",
     "Policy",
     "Scenario",
     "Scene",
     "Step",
     "Term",
+    "Trajectory",
     "WorldView",
     "compare",
     "compare_all",
@@ -75,13 +79,16 @@ __all__ = [
 
 # Imported on first use: torch and Numba take seconds to load, and not every user needs both.
 _HOMES = {
+    "Controls": "policy.plain.interface",
     "Decision": "policy.base",
     "Episode": "evaluation.episode",
+    "PlannerView": "policy.plain.interface",
     "Policy": "policy.base",
     "Scenario": "config.scenario",
     "Scene": "maps.scene",
     "Step": "sim.step",
     "Term": "config.sim.terms",
+    "Trajectory": "policy.plain.interface",
     "WorldView": "sim.world_view",
     "compare": "evaluation.compare",
     "compare_all": "evaluation.compare",

@@ -47,6 +47,9 @@ def _import_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None or not path.is_file():
             raise InputError(f"{path}: no such file.")
+        # As when a script is run, it may import the modules beside it.
+        if (folder := str(path.resolve().parent)) not in sys.path:
+            sys.path.append(folder)
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

@@ -21,6 +21,7 @@ from hairpin.maps.scene import LaneKind
 
 CARLA_TOWNS = [f"carla/Town{n}" for n in ("01", "02", "03", "04", "10HD")] + ["carla_2019/Town01"]
 SEEDS = range(5)
+NARROW = {f"narrow-{seed}": seed for seed in range(3)}
 
 generated = cache(generate_town)
 
@@ -30,8 +31,10 @@ def read(data, name):
     return load_scenes(data / "opendrive" / f"{name}.xodr")[0]
 
 
-@pytest.fixture(params=[*SEEDS, *CARLA_TOWNS])
+@pytest.fixture(params=[*SEEDS, *NARROW, *CARLA_TOWNS])
 def town(request):
+    if request.param in NARROW:
+        return generated(NARROW[request.param], narrow=True)
     if request.param in SEEDS:
         return generated(request.param)
     return read(request.getfixturevalue("data"), request.param)
@@ -153,6 +156,34 @@ def test_generated_towns_are_repeatable_and_varied():
     assert 0 < sum(len(t.stop_signs) for t in towns) < sum(len(t.signals) for t in towns)
     assert any(lane.neighbours for town in towns for lane in town.lanes)
     assert all(town.crosswalks and town.markings for town in towns)
+
+
+def test_the_usual_towns_stay_as_they_are():
+    expected = ["70e0f00dd9c160d8", "e24e5466b1028f2e", "8b24b0deaa3dce11"]
+    assert [generated(seed).fingerprint for seed in range(3)] == expected
+
+
+def test_narrow_towns_have_tight_bends_and_junctions_of_many_kinds():
+    arms, signed_shares = set(), set()
+    for town in (generated(seed, narrow=True) for seed in NARROW.values()):
+        assert connected_share(town, changing_lanes=False) == pytest.approx(1)
+        streets = [lane for lane in driving(town) if lane.junction is None]
+        radii = np.concatenate([1 / (np.abs(curvatures(x.centre)) + 1e-9) for x in streets])
+        assert 5 < radii.min() < 12
+        assert (radii < 40).mean() > 0.1
+        assert max(lane.left_width.max() for lane in streets) <= 1.7
+        signed, entries = {sign.lane for sign in town.stop_signs}, defaultdict(dict)
+        for index, lane in enumerate(town.lanes):
+            if (
+                lane.junction is None
+                and (at := town.lanes[lane.successors[0]].junction) is not None
+            ):
+                heading = np.angle(tangents(lane.centre)[-1] @ (1, 1j)).round(1)
+                entries[at][heading] = index in signed
+        arms |= {len(each) for each in entries.values()}
+        signed_shares |= {np.mean([*each.values()]) for each in entries.values()}
+    assert arms >= {3, 4, 5}
+    assert signed_shares >= {0, 1 / 3, 1}
 
 
 def test_town04_has_edges_on_and_under_its_bridge(data):

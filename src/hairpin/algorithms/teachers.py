@@ -84,7 +84,7 @@ class PolicyTeacher:
             self.step = self.twin.step(actions)
 
     def _roll_out(self, actions: Array, agents: Ints) -> tuple[Bools, Floats]:
-        sim, memory = self.twin, self.memory
+        sim, memory, policy = self.twin, self.memory, self.policy.fork()
         assert sim is not None
         who, now = np.divmod(agents, sim.task.slots), sim.snapshot()
         before, after, share = bracket_steps(self.times / sim.step_seconds)
@@ -93,7 +93,7 @@ class PolicyTeacher:
             step = sim.step(actions)
             path.append(sim.task.bodies[who])
             lasting.append(lasting[-1] & ~step.ended[agents])
-            decision = self.policy.forward(step.obs, memory)
+            decision = policy.forward(step.obs, memory)
             actions, memory = decision.action, decision.state
         sim.restore(now)
         places = np.stack([np.column_stack([each["x"], each["y"]]) for each in path], axis=1)

@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 from hairpin.errors import InputError
 
 SETTINGS_HELP = "Any config key can be set as --section.key VALUE, such as --sim.sensor lidar."
-POLICY_HELP = "a run folder, a checkpoint, an ONNX export, an SB3 zip, or builtin:NAME"
+POLICY_HELP = (
+    "a run folder, a checkpoint, an ONNX export, an SB3 zip, file.py:Planner, or builtin:NAME"
+)
 _SEED = re.compile(r"[-_./\\]*(seed[-_]?)?\d+[/\\]?$")
 _NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
@@ -41,7 +43,9 @@ def accept_settings(parser: argparse.ArgumentParser, epilog: str = SETTINGS_HELP
 
 def add_trust_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--trust-code", action="store_true", help="import the code that a checkpoint names"
+        "--trust-code",
+        action="store_true",
+        help="import a planner, or code that a checkpoint names",
     )
 
 
@@ -82,6 +86,7 @@ def add_evaluation_flags(
     add("--maps", metavar="PATH", nargs="+", help="default: the run's test or held-out maps")
     add("--routes", metavar="FILE", help="CARLA routes for --suite routes (default: generated)")
     add("--data", metavar="TUB", nargs="+", help="Donkey tubs to check a camera policy on")
+    add("--among", metavar="POLICY", nargs="+", help="more other drivers for --suite cross-play")
     episodes_help = "default: evaluation.episodes, or one for each map if that is more"
     add("--episodes", metavar="N", type=whole_number, help=episodes_help)
     add("--seed", metavar="N", type=whole_number, default=0, help="of the episodes (default: 0)")

@@ -27,6 +27,7 @@ def show_evaluation(
     display.say(f"{result.policy}: {_scope(summary)}")
     _show_weights(display, result)
     _show_metrics(display, result)
+    _show_groups(display, result, wording.group_metrics(summary))
     _show_maps(display, result)
     if result.definition.engine == "episodes":
         display.say("Outcomes: " + ", ".join(f"{n} {name}" for name, n in result.outcomes.items()))
@@ -51,15 +52,10 @@ def show_comparison(display: Display, result: Comparison) -> dict[str, Any]:
     display.say(f"Both on {_scope(summary)}")
     for run in (*result.a, *result.b):
         _show_weights(display, run, f" of {run.policy}")
-    grid = [["metric", "A", "B", "B - A", "change", "95 % interval", "p", "Holm p", "B is"]]
-    for name, x in result.metrics.items():
-        size = max(abs(x.a), abs(x.b))
-        means = number(x.a, size), number(x.b, size), number(x.difference, size, "+")
-        change = "" if x.percent is None else f"{x.percent:+z.1f} %"
-        interval = number_interval(summary["metrics"][name], size, "+")
-        p_values = ["<0.001" if p < 0.001 else f"{p:.3f}" for p in (x.p, x.p_holm)]
-        grid.append([name, *means, change, interval, *p_values, x.direction])
-    display.wide_table(grid, "lrrrrrrrl")
+    _show_differences(display, summary["metrics"], "metric")
+    for label, row in summary["groups"].items():
+        names = [name for name in wording.group_metrics(summary) if name in row["metrics"]]
+        _show_differences(display, {x: row["metrics"][x] for x in names}, f"among {label}")
     for line in _conclusions(result):
         display.say(line)
     _show_verdict(display, summary, "B - A in ")
@@ -113,6 +109,19 @@ def show_final_test(display: Display, summary: Summary) -> None:
             display.say(f"  {name} is {own}, and the humans' is {number(humans)}")
 
 
+def _show_differences(display: Display, metrics: Mapping[str, Summary], heading: str) -> None:
+    grid = [[heading, "A", "B", "B - A", "change", "95 % interval", "p", "Holm p", "B is"]]
+    for name, x in metrics.items():
+        size = max(abs(x["a"]), abs(x["b"]))
+        means = number(x["a"], size), number(x["b"], size), number(x["difference"], size, "+")
+        change = "" if x["percent"] is None else f"{x['percent']:+z.1f} %"
+        p_values = ["<0.001" if p < 0.001 else f"{p:.3f}" for p in (x["p"], x["p_holm"])]
+        grid.append(
+            [name, *means, change, number_interval(x, size, "+"), *p_values, x["direction"]]
+        )
+    display.wide_table(grid, "lrrrrrrrl")
+
+
 def _show_verdict(display: Display, summary: Summary, subject: str = "") -> None:
     """Print the notes and any verdict, which has the gaps under it as its reasons."""
     verdict = summary["verdict"]
@@ -157,6 +166,16 @@ def _show_metrics(display: Display, result: Evaluation) -> None:
         cells += [_cell(each, name) for each in beside.values()]
         grid.append((name, *cells, result.known_metrics[name].meaning))
     display.wide_table(grid, f"l{'r' * len(headings)}l", optional=1)
+
+
+def _show_groups(display: Display, result: Evaluation, names: list[str]) -> None:
+    rows = [
+        (label, str(each.episodes), *(_cell(each, name) for name in names))
+        for label, each in result.groups.items()
+    ]
+    if rows:
+        grid = [("among", "episodes", *names), *rows]
+        display.wide_table(grid, "lr" + "r" * len(names), optional=max(len(names) - 2, 0))
 
 
 def _show_maps(display: Display, result: Evaluation) -> None:

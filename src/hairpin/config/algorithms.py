@@ -103,7 +103,7 @@ class PPOSettings(Settings):
 
 class ImitationSettings(Settings):
     teacher: str = "builtin:log"
-    """The policy to learn from. `builtin:log` is the human drivers of logged scenes."""
+    """The policy or plain planner to learn from. `builtin:log` is the humans of logged scenes."""
     data: tuple[str, ...] = ()
     """Donkey tubs to learn from instead, as folders or archives (`--data`)."""
     samples: int = Field(20_000, ge=16, le=10**8)

@@ -28,7 +28,7 @@ class ReaderSettings(Settings):
     """The entity of an OpenSCENARIO file that the policy drives."""
 
 
-GeneratorName = Literal["tracks", "donkey", "towns", "logs"]
+GeneratorName = Literal["tracks", "donkey", "towns", "narrow-towns", "logs"]
 
 
 VariantName = Literal["mirrored", "reversed"]
@@ -71,7 +71,8 @@ class MapSettings(ReaderSettings):
     At 0, the test is on generated maps.
     """
     generator: GeneratorName = "tracks"
-    """What is generated: race tracks, model tracks, towns, or nine-second logs of town traffic."""
+    """What is generated: race tracks, model tracks, towns, towns with narrow bends and varied
+    junctions, or nine-second logs of town traffic."""
     generated: int = Field(256, ge=1, le=MOST_GENERATED)
     """How many maps are generated for training."""
     generated_validation: int = Field(64, ge=1, le=MOST_GENERATED)

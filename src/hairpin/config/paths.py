@@ -1,5 +1,6 @@
 """Where the presets lie, and the files that settings name."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from importlib import resources
@@ -11,10 +12,17 @@ from hairpin.config.maps import is_built_in
 from hairpin.config.toml_files import path_in
 
 PRESETS = resources.files("hairpin.config") / "presets"
+_PLANNER = re.compile(r"(?!builtin:)(.*\.py|[\w.]+):\w+", re.DOTALL)
 
 
 def preset_names() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in PRESETS.iterdir())
+
+
+def names_planner(source: object) -> bool:
+    """Say whether a policy is named as `file.py:Name` or `module:Name`, and is no file so named."""
+    is_code = isinstance(source, str | Path) and _PLANNER.fullmatch(str(source))
+    return bool(is_code) and not os.path.exists(str(source))  # noqa: PTH110 (it never raises)
 
 
 def anchor_paths(tree: Tree, folder: Path) -> Tree:
@@ -27,6 +35,11 @@ def anchor_paths(tree: Tree, folder: Path) -> Tree:
     def anchor_code(reference: Any) -> Any:
         source, _, name = str(reference).rpartition(":")
         return f"{anchor(source)}:{name}" if source.endswith(".py") else reference
+
+    def anchor_policy(source: Any) -> Any:
+        if names_planner(source):
+            return anchor_code(source)
+        return source if str(source).startswith("builtin:") else anchor(source)
 
     def anchor_all(paths: Any) -> Any:
         paths = [paths] if isinstance(paths, str | Path) else paths
@@ -47,7 +60,7 @@ def anchor_paths(tree: Tree, folder: Path) -> Tree:
     changes: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(["warm_start", "maps.routes"], anchor),
         "residual.planner_weights": anchor,
-        "imitate.teacher": lambda x: x if str(x).startswith("builtin:") else anchor(x),
+        "imitate.teacher": anchor_policy,
         **dict.fromkeys(["imitate.data", "evaluation.data"], anchor_all),
         **dict.fromkeys(["maps.train", "maps.validation", "maps.test"], anchor_all),
         **dict.fromkeys(["env.id", "network.encoder", "network.waypoints.planner"], anchor_code),

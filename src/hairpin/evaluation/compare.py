@@ -27,7 +27,7 @@ from hairpin.evaluation.table import ComparisonTable
 from hairpin.evaluation.table_files import check_table_file, write_table
 from hairpin.evaluation.tubs import on_tubs_if_meant
 from hairpin.evaluation.unused_settings import check_applied, why_unused
-from hairpin.evaluation.verdict import parse_rules
+from hairpin.evaluation.verdict import check_groups, parse_rules
 from hairpin.policy.base import Policy
 
 logger = logging.getLogger("hairpin")
@@ -80,6 +80,7 @@ def _compare(
     with open_request(function, arguments, options) as request:
         custom, kind = request.suite.custom_metrics, evaluator_type(request.suite)
         rules = parse_rules(options.get("require", ()), custom)
+        check_groups(rules, request.suite.rows)
         for name in chosen:
             check_metric(name, custom)
         labelled = dict(zip(sides, map(_label_runs, ascii_lowercase, sides.values()), strict=True))
@@ -88,7 +89,7 @@ def _compare(
         policies = {k: kind.load_policy(x, request.trust_code) for k, x in sources.items()}
         request = on_tubs_if_meant(request, policies.values(), map(str, rules))
         kind = evaluator_type(request.suite)
-        host = max(policies.values(), key=lambda x: 2 if x.setup else x.preset != Policy.preset)
+        host = max(policies.values(), key=_claim_to_world)
         base = reduce(kind.without_maps_seen_by, policies.values(), kind.of(request, host))
         evaluators = [base.with_policy(x, searches[k[0]]) for k, x in policies.items()]
         check_applied(evaluators)
@@ -130,12 +131,19 @@ def _searches(search: int | Sequence[int] | None, sides: int) -> dict[str, int |
 
 
 def _label_runs(label: str, side: Runs) -> dict[str, PolicySource]:
-    runs = [side] if isinstance(side, Policy | str | Path) else list(side)
+    runs = [side] if isinstance(side, Policy | str | Path) or callable(side) else list(side)
     if not runs:
         raise InputError(f"Side {label.upper()} has no policy.")
-    if len({run if isinstance(run, Policy) else Path(run).resolve() for run in runs}) < len(runs):
+    if len({Path(x).resolve() if isinstance(x, str | Path) else x for x in runs}) < len(runs):
         raise InputError(f"Side {label.upper()} names a run twice, which would hide their spread.")
     return {f"{label}{n}" if len(runs) > 1 else label: run for n, run in enumerate(runs, 1)}
+
+
+def _claim_to_world(policy: Policy) -> tuple[bool, ...]:
+    """Rank a policy by how much it matters to it where a comparison is driven."""
+    if policy.setup:
+        return True, True, True
+    return False, not policy.drives_anywhere, policy.preset != Policy.preset
 
 
 def _notes(

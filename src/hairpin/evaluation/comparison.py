@@ -7,7 +7,7 @@ That jackknife has a closed form here. Unlike a bootstrap, it holds its level wi
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from hairpin.evaluation.metrics import metrics_of
 from hairpin.evaluation.metrics.base import Kind, Metric, draw_of, episodes_per_draw
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.statistics import ALPHA, Estimate, Z, t_quantile, to_json
-from hairpin.evaluation.verdict import Rule, Verdict
+from hairpin.evaluation.verdict import Rule, Verdict, find_estimates
 
 POWER = 0.8
 
@@ -85,9 +85,26 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        found = {name: Estimate(x.difference, x.low, x.high) for name, x in self.metrics.items()}
+        rows = {name: each._estimates for name, each in self.groups.items()}
         gaps = tuple(dict.fromkeys(gap for run in (*self.a, *self.b) for gap in run.gaps))
-        return Verdict({x: found.get(x.metric) for x in self.rules}, bool(self.rules), gaps)
+        return Verdict(find_estimates(self.rules, self._estimates, rows), bool(self.rules), gaps)
+
+    @property
+    def _estimates(self) -> dict[str, Estimate]:
+        return {name: Estimate(x.difference, x.low, x.high) for name, x in self.metrics.items()}
+
+    @cached_property
+    def groups(self) -> dict[str, "Comparison"]:
+        """Cross-play has a comparison for each kind of other driver, corrected for them all."""
+        runs, rows = [*self.a, *self.b], {}
+        for name in (x for x in runs[0].groups if all(x in run.groups for run in runs)):
+            a, b = ([run.groups[name] for run in side] for side in (self.a, self.b))
+            rows[name] = replace(self, a=a, b=b)
+        tests = [(name, found.p) for name, row in rows.items() for found in row.metrics.values()]
+        for name, row in rows.items():
+            further = (*self.other_p_values, *(p for owner, p in tests if owner != name))
+            rows[name] = replace(row, other_p_values=further)
+        return rows
 
     def summary(self) -> dict[str, Any]:
         """Return what `--json` prints."""
@@ -107,6 +124,10 @@ class Comparison:
             "seconds": seconds,
             "steps_per_second": sum(run.steps_per_second * run.seconds for run in runs) / seconds,
             "metrics": {name: to_json(each) for name, each in self.metrics.items()},
+            "groups": {
+                label: {"metrics": {name: to_json(each) for name, each in row.metrics.items()}}
+                for label, row in self.groups.items()
+            },
             "verdict": self.verdict.summary(),
             "notes": list(self.notes),
         }

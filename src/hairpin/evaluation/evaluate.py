@@ -12,6 +12,7 @@ from hairpin.config.loading import apply_overrides, config_text
 from hairpin.config.suites import Suite
 from hairpin.distributed.launch import cores_per_worker, join_group, local_workers
 from hairpin.errors import InputError, suggest
+from hairpin.evaluation.cross_play import CrossPlayEvaluator
 from hairpin.evaluation.evaluator import Evaluator, PolicySource, check_ranks_agree
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
 from hairpin.evaluation.request import FLAG_KEYS, Request
@@ -50,6 +51,7 @@ class Options(TypedDict, total=False):
     data: str | Path | Sequence[str | Path] | None
     episodes: int | None
     seed: int
+    among: str | Path | Sequence[str | Path] | None
     conditioning: str | None
     setup: str | Path | None
     env: str | None
@@ -74,10 +76,10 @@ def evaluate(
     """Run a policy through a suite's episodes, which `seed` and the maps alone decide.
 
     The options are the flags of `hairpin eval`: `suite`, `maps`, `routes`, `data`, `episodes`,
-    `seed`, `conditioning`, `setup`, `env`, `convention`, `device`, `workers`, `records`, `video`,
-    `trust_code`, and `require`, with rules such as `"success>=0.95"` for the result's `verdict`.
-    `overrides` sets any config key, as in `{"sim.race.cars": 2}`. `on_progress` hears how many
-    episodes have finished, and how many there are.
+    `seed`, `among`, `conditioning`, `setup`, `env`, `convention`, `device`, `workers`, `records`,
+    `video`, `trust_code`, and `require`, with rules such as `"success>=0.95"` for the result's
+    `verdict`. `overrides` sets any config key, as in `{"sim.race.cars": 2}`. `on_progress` hears
+    how many episodes have finished, and how many there are.
 
     `search` is the number of simulations for each decision, by default that of the policy's run.
     The suite `wosac` writes its rollouts to `submission`, and also takes such a file as `policy`.
@@ -124,6 +126,10 @@ def evaluate(
 
 
 def evaluator_type(suite: Suite) -> type[Evaluator]:
+    if suite.among:
+        if suite.engine != "episodes":
+            raise InputError(f"The suite {suite.name} has no place for other drivers.")
+        return CrossPlayEvaluator
     if suite.engine != "realism":
         return _ENGINES[suite.engine]
     if importlib.util.find_spec(_REALISM) is None:
@@ -197,7 +203,7 @@ def output_path(name: str | Path | None, label: str = "") -> Path | None:
 
 
 def run_of(source: PolicySource) -> Path | None:
-    run = None if isinstance(source, Policy) else RunFolder(source)
+    run = RunFolder(source) if isinstance(source, str | Path) else None
     return run.path if run and run.best.exists() else None
 
 
@@ -215,15 +221,16 @@ def open_request(
         raise InputError(f"workers should be from 1 to {_MOST_WORKERS}, not {workers!r}.")
     threads = {"threads": cores_per_worker(workers)} if local_workers(workers) > 1 else {}
     overrides = {**threads, **(options.get("overrides") or {})}
-    flags = {k: x for k, x in given.items() if k in (*FLAG_KEYS, "seed", "setup", "trust_code")}
+    names = *FLAG_KEYS, "among", "seed", "setup", "trust_code"
+    flags = {name: value for name, value in given.items() if name in names}
     job = {"job": function, "arguments": _to_json(given) if workers > 1 else {}}
     with join_group(workers, job) as group:
         yield replace(Request.of(suite, require=require, overrides=overrides, **flags), group=group)
 
 
 def _to_json(value: Any) -> Any:
-    if isinstance(value, Policy):
-        raise InputError("Workers need a policy that they can load: name its run or checkpoint.")
+    if isinstance(value, Policy) or callable(value):
+        raise InputError("Workers need a policy that they can load: name its run or its file.")
     if isinstance(value, Mapping):
         return {name: _to_json(each) for name, each in value.items()}
     if isinstance(value, list | tuple | set):

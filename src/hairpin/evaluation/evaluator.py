@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -46,11 +46,12 @@ from hairpin.maps.scene import Scene
 from hairpin.maps.sets import are_generated, fingerprints, seen_among
 from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device
+from hairpin.policy.plain.interface import Planner
 from hairpin.policy.search.policy import search_notes, with_search
 from hairpin.runs.records import SCORED, EpisodeRecord
 from hairpin.sim.simulator import has_agents
 
-PolicySource = Policy | str | Path
+PolicySource = Policy | str | Path | Callable[[], Planner]
 NOBODY_TO_DRIVE = "None of the maps has an agent for the policy to drive."
 _REAL_TIME_EPISODES, _NAMES_SHOWN = 10, 20
 # A driver that has no setup gets a car that answers as asked, and is fit for any scenario's road.
@@ -91,6 +92,8 @@ class Evaluator:
             elif scenes[0].format == "donkey":
                 config = load_config("donkey", request.changes)
                 scenes = scenes_to_test(config)  # this setup reads files at another scale
+            elif policy.drives_anywhere and policy.preset in ("traffic", "town"):
+                config = load_config("race", request.changes)
         if are_scenarios(scenes):
             config = cls(request, policy, config, scenes).on_scenarios(scenes).config
         if scenes and not scenes[0].is_track and config.task == "race":
@@ -319,10 +322,13 @@ class Evaluator:
     def _run_plan(
         self, env: Environment, plan: list[Assignment], on_step: OnStep
     ) -> list[EpisodeRecord]:
+        return run_episodes(env, self.driver, plan, on_step, **self._options)
+
+    @property
+    def _options(self) -> dict[str, Any]:
         observers = [*OBSERVERS, *custom_observers(self.request.suite)]
         options = self.config.evaluation.model_dump(include={"sampled", "max_steps"})
-        options |= {"group": self.request.group, "observers": observers}
-        return run_episodes(env, self.driver, plan, on_step, **options)
+        return options | {"group": self.request.group, "observers": observers}
 
     def _make_result(
         self, records: list[EpisodeRecord], seconds: float, gaps: Sequence[str]

@@ -36,6 +36,7 @@ from hairpin.runs.records import (
     UNAVOIDABLE,
     EpisodeRecord,
     joint_actions,
+    keep_recorded,
     read_records,
     read_settings,
 )
@@ -133,6 +134,7 @@ def find_difference(env: Environment, together: Sequence[EpisodeRecord]) -> str 
     plan = [Assignment(together[0].episode, 0, together[0].seed)]
     longest = max(len(record.actions) for record in together)
     again = run_episodes(env, _Playback(together), plan, max_steps=longest)
+    again = keep_recorded(again, together)
     if [each.agent for each in again] != [each.agent for each in together]:
         return f"it has {len(again)} agents, not {len(together)}"
     for was, now in zip(together, again, strict=True):

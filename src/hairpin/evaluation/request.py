@@ -1,6 +1,6 @@
 """What a user asks of an evaluation, and the config that this gives each policy."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from operator import attrgetter
@@ -19,7 +19,7 @@ from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError, prefix_errors
 from hairpin.evaluation.episode import custom_observers
 from hairpin.evaluation.metrics import check_custom_name, check_metric
-from hairpin.evaluation.verdict import parse_rules
+from hairpin.evaluation.verdict import check_groups, parse_rules
 from hairpin.policy.base import Policy
 from hairpin.sharing import without_secrets
 from hairpin.sim.traffic.conditioning import Conditioning
@@ -66,6 +66,7 @@ class Request:
         source: Suite | str | Path,
         *,
         require: str | Iterable[str] = (),
+        among: str | Path | Sequence[str | Path] | None = None,
         seed: int = 0,
         setup: str | Path | None = None,
         overrides: Mapping[str, Any] | None = None,
@@ -93,7 +94,9 @@ class Request:
             suite.config, _flags_as_tree(maps=suite.maps or None, episodes=suite.episodes)
         )
         required = (*suite.require, *map(str, parse_rules(require, custom)))
-        suite = suite.model_copy(update={"require": required})
+        others = map(str, [among] if isinstance(among, str | Path) else among or ())
+        suite = suite.model_copy(update={"require": required, "among": (*suite.among, *others)})
+        check_groups(parse_rules(required, custom), suite.rows)
         return cls(suite, int(seed), setup, overlay(own, typed), typed, trust_code)
 
     def value_of(self, key: str) -> Any:

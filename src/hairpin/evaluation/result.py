@@ -10,7 +10,7 @@ from hairpin.config.suites import Suite
 from hairpin.evaluation.metrics import Unit, metrics_of, summarise
 from hairpin.evaluation.metrics.base import Metric
 from hairpin.evaluation.statistics import Estimate
-from hairpin.evaluation.verdict import Verdict, parse_rules
+from hairpin.evaluation.verdict import Verdict, find_estimates, parse_rules
 from hairpin.runs.records import EpisodeRecord
 
 
@@ -70,7 +70,22 @@ class Evaluation:
         thresholds = (parse_rules(each, custom) for each in self.definition.thresholds)
         measured = (rules for rules in thresholds if all(x.metric in found for x in rules))
         rules = parse_rules(required, custom) or next(measured, ())
-        return Verdict({x: found.get(x.metric) for x in rules}, bool(required), self.gaps)
+        rows = {
+            name: summarise(each.records, self.independent, known=self.known_metrics)
+            for name, each in self.groups.items()
+        }
+        return Verdict(find_estimates(rules, found, rows), bool(required), self.gaps)
+
+    @cached_property
+    def groups(self) -> dict[str, "Evaluation"]:
+        """Cross-play has an evaluation for each kind of other driver. `metrics` pools them all."""
+        names = dict.fromkeys(record.group for record in self.records if record.group)
+        return {
+            name: replace(
+                self, records=[replace(x, group="") for x in self.records if x.group == name]
+            )
+            for name in names
+        }
 
     @cached_property
     def per_map(self) -> list["Evaluation"]:
@@ -114,6 +129,7 @@ class Evaluation:
             "deviations": dict(self.deviations),
             "training_maps": training and {"maps": training.maps, **training._brief_summary()},
             "baselines": {name: each._brief_summary() for name, each in self.baselines.items()},
+            "groups": {name: each._brief_summary() for name, each in self.groups.items()},
             "per_map": [each._map_summary() for each in self.per_map],
             **({} if self.comparable is None else {"comparable": self.comparable}),
         }

@@ -31,6 +31,7 @@ OnStep = Callable[[int], None]
 """It hears how many of the episodes have finished, and may raise to abandon them."""
 Actor = Callable[[Step, Bools], Array]
 """It is told which agents are still running, and gives the actions of all."""
+MakeActor = Callable[[Policy, Environment, Sequence[int], bool], Actor]
 
 
 class Assignment(NamedTuple):
@@ -63,6 +64,7 @@ def run_episodes(
     max_steps: int = MAX_STEPS,
     group: ProcessGroup = SINGLE_PROCESS,
     observers: Sequence[MakeObserver] = (),
+    actor: MakeActor | None = None,
 ) -> list[EpisodeRecord]:
     """Run the plan. The ranks of a `group` take its episodes in turn, and each gets all records."""
 
@@ -74,7 +76,7 @@ def run_episodes(
     always: set[str] = set()
     own, first = plan[group.rank :: group.size], 0
     while wave := own[first : first + env.num_worlds]:
-        act = make_actor(policy, env, [each.seed for each in wave], sampled)
+        act = (actor or make_actor)(policy, env, [each.seed for each in wave], sampled)
         try:
             records += _run_wave(env, wave, act, max_steps, always, report, observers)
         except EpisodesLostError:  # this is no failure of the policy's, so the wave starts again
@@ -102,9 +104,14 @@ def make_actor(policy: Policy, env: Environment, seeds: Sequence[int], sampled: 
 
     Sampled actions are drawn by a generator that belongs to the episode.
     """
-    if not (sampled and policy.can_sample):
+
+    def act(step: Step, running: Bools) -> Array:
+        policy.attend_to(running)
         # Episodes that follow the assigned ones go unannounced, which keeps searches in step.
-        return lambda step, running: np.asarray(policy.act(step.obs, step.first & running))
+        return np.asarray(policy.act(step.obs, step.first & running))
+
+    if not (sampled and policy.can_sample):
+        return act
     generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in seeds]
     worlds = np.arange(env.num_agents).reshape(env.num_worlds, -1)
     state = np.zeros((env.num_agents, policy.state_size), np.float32)

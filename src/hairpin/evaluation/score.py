@@ -36,7 +36,13 @@ from hairpin.maps.collection import LazyScenes, entries_of
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Decision, Policy
 from hairpin.runs.outputs import check_output
-from hairpin.runs.records import EpisodeRecord, joint_actions, read_records, write_records
+from hairpin.runs.records import (
+    EpisodeRecord,
+    joint_actions,
+    keep_recorded,
+    read_records,
+    write_records,
+)
 
 
 def score(
@@ -116,7 +122,7 @@ def play_again(
         used = LazyScenes(scenes[together[0].fingerprint] for together in wave)
         again = _by_episode(_play_wave(wave, used, config, observers))
         for together in wave:
-            now = again.get(together[0].episode, [])
+            now = keep_recorded(again.get(together[0].episode, []), together)
             is_same = len(now) == len(together) and all(map(_drove_alike, together, now))
             yield together, now if is_same else None
 

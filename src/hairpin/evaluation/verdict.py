@@ -4,17 +4,19 @@ import math
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from hairpin.errors import InputError
+from hairpin.errors import InputError, suggest
 from hairpin.evaluation.metrics import METRICS, check_metric
 from hairpin.evaluation.statistics import Estimate
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-_RULE = re.compile(r"\s*(\w+)\s*([<>]=?)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_RULE = re.compile(
+    r"\s*(?:(.+):)?(\w+)\s*([<>]=?)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,12 @@ class Rule:
     metric: str
     sign: str
     threshold: float
+    group: str = ""
+    """It is for this row of a result alone. Without one, it is for each row that there is."""
 
     def __str__(self) -> str:
-        return f"{self.metric}{self.sign}{self.threshold:.12g}"
+        row = f"{self.group}:" if self.group else ""
+        return f"{row}{self.metric}{self.sign}{self.threshold:.12g}"
 
     def judge(self, estimate: Estimate | None) -> Outcome:
         if estimate is None or not math.isfinite(estimate.mean):
@@ -35,13 +40,13 @@ class Rule:
 
 def parse_rule(text: str, custom: Collection[str] = ()) -> Rule:
     found = _RULE.fullmatch(text)
-    if found is None or not math.isfinite(float(found[3])):
+    if found is None or not math.isfinite(float(found[4])):
         raise InputError(
             f"'{text}' is not a rule. Write a metric, one of >= <= > <, and a number, as in "
             '"success>=0.95". In a shell, the quotes are needed.'
         )
-    check_metric(found[1], custom)
-    rule = Rule(found[1], found[2], float(found[3]))
+    check_metric(found[2], custom)
+    rule = Rule(found[2], found[3], float(found[4]), found[1] or "")
     if rule.metric in METRICS and abs(rule.threshold) > (most := METRICS[rule.metric].bounds[1]):
         raise InputError(f"'{text}' is out of range: {rule.metric} runs from 0 to {most:g}.")
     return rule
@@ -51,6 +56,23 @@ def parse_rules(texts: str | Iterable[str], custom: Collection[str] = ()) -> tup
     """Parse rules on the built-in metrics, and on the `custom` ones of a suite."""
     texts = [texts] if isinstance(texts, str) else texts
     return tuple(dict.fromkeys(parse_rule(text, custom) for text in texts))
+
+
+def check_groups(rules: Iterable[Rule], groups: Collection[str]) -> None:
+    for rule in rules:
+        if rule.group and rule.group not in groups:
+            hint = suggest(rule.group, groups) if groups else "Rows are for the suite cross-play."
+            raise InputError(f"'{rule}' is for a row that there is not. {hint}")
+
+
+def find_estimates(
+    rules: Iterable[Rule], whole: Mapping[str, Estimate], rows: Mapping[str, Mapping[str, Estimate]]
+) -> dict[Rule, Estimate | None]:
+    """Give each rule its estimate. Where there are rows, a good one must not hide a bad one."""
+    if not rows:
+        return {rule: None if rule.group else whole.get(rule.metric) for rule in rules}
+    each = (replace(rule, group=rule.group or name) for rule in rules for name in rows)
+    return {rule: rows.get(rule.group, {}).get(rule.metric) for rule in each}
 
 
 @dataclass(frozen=True)

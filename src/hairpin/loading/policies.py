@@ -1,13 +1,16 @@
 """Loading the policy that a user names, and fitting a config to one that training starts from."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from os import PathLike
 from pathlib import Path
 
 from hairpin.config.base import value_at
 from hairpin.config.loading import apply_overrides
 from hairpin.config.network import Convention
+from hairpin.config.paths import names_planner
 from hairpin.config.schema import Config
+from hairpin.config.trust import untrusted_code
 from hairpin.envs.contract import Environment
 from hairpin.errors import DamagedError, InputError
 from hairpin.extras import require_extra
@@ -16,6 +19,8 @@ from hairpin.integrations.sb3.policy import load_zip
 from hairpin.policy.base import Policy
 from hairpin.policy.checkpoint import load_checkpoint
 from hairpin.policy.neural import NetworkPolicy
+from hairpin.policy.plain.interface import Planner
+from hairpin.policy.plain.policy import PlannerPolicy, load_planner
 from hairpin.policy.scripted import builtin_policy
 from hairpin.runs.folder import RunFolder
 
@@ -23,13 +28,25 @@ _BUILTIN = "builtin:"
 
 
 def load_policy(
-    source: str | Path, *, trust_code: bool = False, convention: Convention | None = None
+    source: str | Path | Callable[[], Planner],
+    *,
+    trust_code: bool = False,
+    convention: Convention | None = None,
 ) -> Policy:
     """Load a run folder's best checkpoint, a checkpoint, an export, an SB3 zip, or `builtin:NAME`.
 
-    A checkpoint whose network is users' own code is refused unless `trust_code` allows the import.
+    A plain planner is given as its class, as a function that makes one, or as `file.py:Name`.
+    Such a file, like a checkpoint whose network is users' own code, needs `trust_code`.
     A zip that steers right by positive numbers needs `convention="donkey"`.
     """
+    if not isinstance(source, str | PathLike):
+        return PlannerPolicy(source, getattr(source, "__name__", type(source).__name__))
+    if names_planner(source):
+        if not trust_code:
+            raise untrusted_code("A plain planner", str(source))
+        return load_planner(str(source))
+    if str(source).endswith(".py"):
+        raise InputError(f"Name the planner's class too, as in {source}:Planner.")
     if str(source).startswith(_BUILTIN):
         return builtin_policy(str(source).removeprefix(_BUILTIN))
     run = RunFolder(source)

@@ -65,7 +65,9 @@ class Generated:
         if self.is_track:
             generate = generate_track if self.generator == "tracks" else generate_donkey_track
             return generate(self.seed, cones=self.cones)
-        return generate_town(self.seed) if self.generator == "towns" else generate_log(self.seed)
+        if self.generator == "logs":
+            return generate_log(self.seed)
+        return generate_town(self.seed, narrow=self.generator == "narrow-towns")
 
     @cached_property
     def _name_and_fingerprint(self) -> list[str]:

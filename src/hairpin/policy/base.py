@@ -31,6 +31,8 @@ class Decision:
     value: Floats | None = None
     output: Floats | None = None
     """A network's raw parameters, from which search draws other actions."""
+    trajectories: dict[int, Floats] = field(default_factory=dict)
+    """What plain planners intend, by agent, as [n, 2] metres ahead and to the left."""
 
 
 class Policy(ABC):
@@ -51,6 +53,8 @@ class Policy(ABC):
     """Fingerprints of the maps that its run kept for the test, out of those it was given."""
 
     # What it can do, which callers ask in place of testing its class.
+    drives_anywhere = False
+    """It needs no particular task, so its `preset` gives way to the maps and to other policies."""
     only_observes = False
     """It decides from each agent's own observation, so it can be asked about any of them alone."""
     observation_space = spaces.Dict()
@@ -86,6 +90,13 @@ class Policy(ABC):
     def bind(self, env: Environment) -> None:
         """Get ready to drive in `env`, or raise InputError naming what does not fit."""
         self._state = None
+
+    def attend_to(self, agents: Bools) -> None:  # noqa: B027 (most decide for all at once)
+        """Hear whose actions will be used from now on. Any action will do for the others."""
+
+    def fork(self) -> "Policy":
+        """Return a policy that can be tried on a possible future, without this one remembering."""
+        return self
 
     def move_to(self, device: "torch.device | str") -> None:  # noqa: B027 (most have no network)
         """Run any network there from now on. Observations and actions stay NumPy arrays."""

@@ -29,7 +29,7 @@ _PLACES = {Race: "on race tracks", Traffic: "in traffic: use --setup traffic or 
 class Random(Policy):
     """Draws legal actions from a hash of the observation and the step, so that episodes repeat."""
 
-    state_size = 1
+    state_size, drives_anywhere = 1, True
     _space: spaces.Space[Array] = spaces.Box(-1, 1, (2,))
 
     def bind(self, env: Environment) -> None:
@@ -80,6 +80,8 @@ class Driver(Policy):
 class Stationary(Driver):
     """Holds the brake, though not so hard as to reverse."""
 
+    drives_anywhere = True
+
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         controls = np.full((len(state), 2), (0, -0.85), np.float32)
         return Decision(self._as_actions(controls), state)
@@ -87,6 +89,8 @@ class Stationary(Driver):
 
 class ConstantVelocity(Driver):
     """Goes straight on, with just the throttle that makes up for drag."""
+
+    drives_anywhere = True
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         task, car = self.sim.task, self.sim.settings.car

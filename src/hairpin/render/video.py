@@ -114,13 +114,15 @@ class _TiledReplay:
             fresh = [
                 w for w in playing if count % pause == 0 or self.tiles[w].is_eventful(indices[w])
             ]
-            decision = self._decide() if fresh or self.memory.size else None
+            decision = self._decide(playing) if fresh or self.memory.size else None
             policy = self.policy
             plans = (
                 policy.waypoints(self._observations()) if policy and policy.waypoint_times else {}
             )
             for world in playing:
                 tile, own = self.tiles[world], {name: x[world] for name, x in plans.items()}
+                if decision and tile.agent in decision.trajectories:
+                    own = {"final": decision.trajectories[tile.agent]}
                 tile.show_world(self.step, indices[world], own)
                 if world in fresh:
                     tile.show_decision(indices[world], decision, self.asked.index(tile.agent))
@@ -142,7 +144,7 @@ class _TiledReplay:
         asked_in = np.array(self.asked) // self.sim.task.slots
         for index in range(max(span.start for span in self.spans)):
             if memory.size:
-                self._decide()
+                self._decide([w for w, span in enumerate(self.spans) if index < span.start])
             self._advance([index] * len(self.clips))
             for world, span in enumerate(self.spans):
                 if index < span.start:
@@ -152,9 +154,11 @@ class _TiledReplay:
                     memory[asked_in == world] = self.memory[asked_in == world]
         self.step, self.memory = self.sim.restore(worlds), memory
 
-    def _decide(self) -> Decision | None:
+    def _decide(self, worlds: Sequence[int]) -> Decision | None:
         if self.policy is None:
             return None
+        followed = [self.tiles[world].agent for world in worlds]
+        self.policy.attend_to(np.isin(np.arange(self.sim.num_agents), followed))
         decision = self.policy.forward(self._observations(), self.memory)
         self.memory = decision.state
         # Imitation leaves the value head as it was first drawn.

@@ -169,6 +169,7 @@ class RunResults:
             for stored, each in self.evaluations.items()
             if each.is_test_of_best and (stored.has_episodes or each.summary["suite"] == "tub")
         ]
+        tests = [each for each in tests if not each.summary.get("groups")]  # it has no one result
         top = max(map(self._priority, tests), default=None)
         candidates = [each for each in tests if self._priority(each) == top]
         return reduce(_larger_sample, candidates) if candidates else None

@@ -156,6 +156,14 @@ def headline_metrics(*summaries: Summary) -> list[str]:
     return rank_metrics(known, judged)[:4]
 
 
+def group_metrics(summary: Summary) -> list[str]:
+    """Choose up to four metrics for a table with a row for each kind of other driver."""
+    known = summary["metrics"]
+    judged = [rule["metric"] for rule in summary["verdict"]["requirements"]]
+    crashes = "collision" if "success" in known else "collision_per_km"
+    return rank_metrics(known, [*judged, "success", crashes, "at_fault"])[:4]
+
+
 def rank_metrics(known: Collection[str], first: Iterable[str]) -> list[str]:
     return [name for name in dict.fromkeys([*first, *_MAIN_METRICS, *known]) if name in known]
 
@@ -195,7 +203,8 @@ def requirement(judged: Mapping[str, Any]) -> dict[str, Any]:
     rule = parse_rule(judged["rule"], custom=[judged["metric"]])
     marks = {name: judged[name] for name in ("low", "mean", "high")} | {"threshold": rule.threshold}
     wanted = f"{_SIGNS[rule.sign]} {amount(rule.threshold, rule.metric)}"
-    words = {"text": f"{metric_title(rule.metric)} must be {wanted}.", **judged}
+    among = f" among {rule.group}" if rule.group else ""
+    words = {"text": f"{metric_title(rule.metric)}{among} must be {wanted}.", **judged}
     if judged["mean"] is None:
         return words | {"reason": "It could not be measured.", "scale": None}
     if None in marks.values():

@@ -18,6 +18,7 @@ import filelock
 from torch import Tensor
 
 from hairpin.config.loading import CONFIG, FACTS, config_text, read_stored_config
+from hairpin.config.paths import names_planner
 from hairpin.config.schema import Config
 from hairpin.config.toml_files import read_toml
 from hairpin.config.trust import named_code, untrusted_code
@@ -70,7 +71,8 @@ class RunFolder:
         for source in map(RunFolder, sources):
             saved = saved_settings(source.best if source.path.is_dir() else source.path)
             found.append({"network": saved.get("network")})
-        return list(dict.fromkeys(code for each in found for code in named_code(each)))
+        planners = list(filter(names_planner, sources))
+        return list(dict.fromkeys(planners + [x for each in found for x in named_code(each)]))
 
     def check_trust(self, trusted: Collection[str] = ()) -> None:
         """Raise InputError if the run names any code but `trusted`, which the user has named."""

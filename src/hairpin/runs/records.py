@@ -42,6 +42,9 @@ class _PackedActions(BaseModel):
     shape: list[_Count] = Field(min_length=1)
     base64: str
 
+    def unpack(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.base64), self.dtype).reshape(self.shape)
+
 
 class Event(NamedTuple):
     step: _Count
@@ -78,6 +81,10 @@ class EpisodeRecord:
     """This names the scene's route, if it has one."""
     simulator: _Count = SIMULATOR_VERSION
     """The episode was driven and judged by this version of the simulator's rules."""
+    group: str = ""
+    """In cross-play, this names the other drivers."""
+    other_actions: Array | None = None
+    """There, an episode's first record has the actions [steps, slots, ...] of untested agents."""
 
     @property
     def map(self) -> str:
@@ -95,6 +102,7 @@ class _Row(BaseModel):
     watched: tuple[str, ...]
     route: str
     simulator: _Count = 1
+    other_actions: _PackedActions | None = None
     settings: dict[str, Any] | None = None
 
 
@@ -104,10 +112,20 @@ _RECORD = TypeAdapter(EpisodeRecord)
 def joint_actions(together: Sequence[EpisodeRecord], step: int, agents: int) -> Array:
     """Return the actions [agents, ...] of one episode at one step, with zeros for those gone."""
     actions = np.zeros((agents, *together[0].actions.shape[1:]), together[0].actions.dtype)
+    if (others := together[0].other_actions) is not None and step < len(others):
+        actions[: others.shape[1]] = others[step, :agents]
     for record in together:
         if step < len(record.actions):
             actions[record.agent] = record.actions[step]
     return actions
+
+
+def keep_recorded(
+    again: Sequence[EpisodeRecord], together: Sequence[EpisodeRecord]
+) -> list[EpisodeRecord]:
+    """Drop from a replayed episode the other drivers of cross-play, who have no records."""
+    is_whole, tested = together[0].other_actions is None, {record.agent for record in together}
+    return [record for record in again if is_whole or record.agent in tested]
 
 
 def write_records(
@@ -135,20 +153,24 @@ def write_records(
 
 
 def json_row(record: EpisodeRecord) -> dict[str, Any]:
-    """Actions are packed as base64, which keeps every bit in a third of the room."""
-    actions = record.actions.astype(record.actions.dtype.newbyteorder("<"))
+    row = {"format": FORMAT, **vars(record), "steps": len(record.actions)}
+    row["actions"] = _pack(record.actions)
+    if row.pop("other_actions") is not None:
+        row["other_actions"] = _pack(np.asarray(record.other_actions))
+    return row
+
+
+def _pack(actions: Array) -> dict[str, Any]:
+    """Pack actions as base64, which keeps every bit in a third of the room."""
+    actions = actions.astype(actions.dtype.newbyteorder("<"))
     text = base64.b64encode(actions.tobytes()).decode()
-    row = {"format": FORMAT, **vars(record), "steps": len(actions)}
-    return row | {"actions": {"dtype": actions.dtype.str, "shape": actions.shape, "base64": text}}
+    return {"dtype": actions.dtype.str, "shape": actions.shape, "base64": text}
 
 
 def _table_row(record: EpisodeRecord) -> dict[str, Any]:
-    names = "episode", "agent", "scene", "fingerprint", "seed", "outcome", "route"
-    row = {
-        name: escape_cell(getattr(record, name))
-        for name in names
-        if name != "route" or record.route
-    }
+    names = "episode", "agent", "scene", "fingerprint", "seed", "outcome"
+    optional = [name for name in ("route", "group") if getattr(record, name)]
+    row = {name: escape_cell(getattr(record, name)) for name in (*names, *optional)}
     row["success"] = None if record.success is None else int(record.success)
     row |= {"return": record.episode_return, "steps": len(record.actions), **record.totals}
     return row | {f"{name}_events": record.count(name) for name in record.watched}
@@ -198,9 +220,11 @@ def _read(path: str | Path) -> Iterator[tuple[EpisodeRecord, dict[str, Any] | No
 def from_json_row(row: dict[str, Any], path: str | Path = "A worker") -> EpisodeRecord:
     check_format(row.get("format"), path)
     checked = _Row.model_validate(row)
-    stored = checked.actions
-    actions = np.frombuffer(base64.b64decode(stored.base64), stored.dtype).reshape(stored.shape)
-    record = _RECORD.validate_python(row | dict(checked, actions=actions))
+    actions = checked.actions.unpack()
+    others = checked.other_actions.unpack() if checked.other_actions else None
+    record = _RECORD.validate_python(row | dict(checked, actions=actions, other_actions=others))
+    if others is not None and (others.ndim < 2 or others.shape[2:] != actions.shape[1:]):
+        raise ValueError("the other agents' actions are unlike its own")
     if not (actions.size or record.outcome == SCORED) or not np.isfinite(actions).all():
         raise ValueError("its actions are missing or not finite")
     if any(event.step >= len(actions) for event in record.events):

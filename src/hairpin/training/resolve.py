@@ -6,6 +6,7 @@ from typing import Any
 from hairpin.config.base import Tree
 from hairpin.config.env import is_address
 from hairpin.config.loading import Setup, apply_overrides, load_config, merge_settings, preset_tree
+from hairpin.config.paths import names_planner
 from hairpin.config.schema import Config
 from hairpin.config.trust import check_trust
 from hairpin.errors import InputError
@@ -49,6 +50,8 @@ def load_warm_start(config: Config, trust_code: bool) -> NetworkPolicy | None:
         return None
     if "builtin:" in config.warm_start:  # by now it has been made an absolute path
         raise InputError("--from needs a run or checkpoint: built-in policies have no weights.")
+    if names_planner(config.warm_start):
+        raise InputError("A plain planner has no weights. Clone it first, as imitate.teacher.")
     policy = load_policy(config.warm_start, trust_code=trust_code, convention=convention_of(config))
     if not isinstance(policy, NetworkPolicy):
         raise InputError(f"--from needs a run, a checkpoint or an SB3 zip, not {policy.name}.")

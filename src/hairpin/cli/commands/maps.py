@@ -12,7 +12,8 @@ from hairpin.runs.outputs import check_output
 if TYPE_CHECKING:
     from hairpin.maps.scene import Scene
 
-_GENERATORS = {"generated": None} | {f"generated-{x}": x for x in ("donkey", "towns", "logs")}
+_KINDS = ("donkey", "towns", "narrow-towns", "logs")
+_GENERATORS = {"generated": None} | {f"generated-{x}": x for x in _KINDS}
 _ADDRESS = "donkey://HOST:PORT/SCENE"
 
 
@@ -21,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "Readers' settings are given as --maps.key VALUE, such as --maps.width 9."
     )
     add = parser.add_argument
-    generated = (
-        "generated:N for N tracks, generated-donkey:N, generated-towns:N or generated-logs:N"
-    )
+    generated = f"generated:N for N tracks, or generated-KIND:N for {', '.join(_KINDS)}"
     add("paths", metavar="PATH", nargs="+", help=f"files, folders, {_ADDRESS}, {generated}")
     add("--plot", metavar="FILE", help="draw them into a PNG, SVG or PDF file")
     add("--save", metavar="FILE", help="write a Donkey simulator's track as a CSV map")

@@ -10,12 +10,14 @@ from pydantic import Field
 from hairpin.config.base import Settings, Tree, nest, overlay, validate
 from hairpin.config.evaluation import MOST_EPISODES
 from hairpin.config.maps import is_built_in
-from hairpin.config.paths import anchor_paths, preset_names
+from hairpin.config.paths import anchor_paths, names_planner, preset_names
 from hairpin.config.toml_files import path_in, read_toml
 from hairpin.errors import InputError, prefix_errors, suggest
+from hairpin.sharing import FOLDER, redact
 
 _FOLDER = resources.files(__name__)
-_LISTS = ("maps", "metrics", "baselines", "require")
+_LISTS = ("maps", "metrics", "baselines", "among", "require")
+ITSELF = "itself"
 
 
 class CustomMetric(Settings):
@@ -48,10 +50,21 @@ class Suite(Settings):
     and `meaning`. They need `--trust-code`, and are always reported."""
     baselines: tuple[str, ...] = ()
     """These policies run the same episodes, to be shown alongside. `builtin:log` needs logs."""
+    among: tuple[str, ...] = ()
+    """These policies, or `itself`, in turn drive most of the cars. Each gives a row of results."""
     require: tuple[str, ...] = ()
     """These rules must hold, as for `--require`."""
     thresholds: tuple[tuple[str, ...], ...] = ()
     """When nothing is required, the verdict is by the first list whose metrics the task gives."""
+
+    @property
+    def rows(self) -> dict[str, str]:
+        """Name the row of each of `among`. Records hold the names, so these have no folders."""
+        rows: dict[str, str] = {}
+        for source in dict.fromkeys(self.among):
+            name = redact(source).removeprefix(f"{FOLDER}/").removeprefix("builtin:")
+            rows[f"{name} ({len(rows) + 1})" if name in rows else name] = source
+        return rows
 
     @property
     def reported(self) -> tuple[str, ...]:
@@ -89,7 +102,8 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
 
     def anchor(name: Any) -> Any:
         is_path = isinstance(name, str) and name and not name.startswith("builtin:")
-        is_path = is_path and not is_built_in(name)
+        is_module = names_planner(name) and ".py:" not in name
+        is_path = is_path and not (is_module or is_built_in(name))
         return str(path_in(folder, name)) if is_path else name
 
     def anchor_function(metric: Any) -> Any:
@@ -103,6 +117,8 @@ def _relative_to(folder: Path, tree: Tree) -> Tree:
     for key in ("maps", "baselines"):
         if isinstance(tree.get(key), list):
             tree[key] = [anchor(name) for name in tree[key]]
+    if isinstance(tree.get("among"), list):
+        tree["among"] = [x if x == ITSELF else anchor(x) for x in tree["among"]]
     if "setup" in tree and tree["setup"] not in preset_names():
         tree["setup"] = anchor(tree["setup"])
     if isinstance(custom := tree.get("custom_metrics"), dict):

@@ -65,7 +65,7 @@ class RealismEvaluator(base.Evaluator):
 
     @staticmethod
     def load_policy(source: base.PolicySource, trust_code: bool) -> Policy:
-        if not isinstance(source, Policy) and submission.is_submission(Path(source).expanduser()):
+        if isinstance(source, str | Path) and submission.is_submission(Path(source).expanduser()):
             return Submission(Path(source).expanduser())
         return base.Evaluator.load_policy(source, trust_code)
 
