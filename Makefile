@@ -1,7 +1,8 @@
 PYTHON ?= python3
 WORKERS ?= 2
+PIP_OPTIONS ?=
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
 LOWEST := .venv-lowest
 TEST := -m pytest --numprocesses $(WORKERS) --dist loadfile --durations 10
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)

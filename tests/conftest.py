@@ -32,6 +32,32 @@ from hairpin.sim.traffic.state import FOLLOW_LOG
 
 announce_compiling()  # now, so that what a test prints does not depend on what is cached
 
+# Each xdist worker takes one file at a time, in this order and then in that of the paths. The first
+# two compile different kernels. The others are long, and would keep one worker waiting at the end.
+FIRST_FILES = (
+    "sim/traffic/test_incidents.py",
+    "sim/sensors/camera/test_camera.py",
+    "formats/test_stored.py",
+    "integrations/donkey/test_client.py",
+    "distributed/test_torchrun.py",
+    "test_guides.py",
+    "training/test_jobs.py",
+    "sweeps/test_real_runs.py",
+    "training/test_private.py",
+    "training/test_mishaps.py",
+    "test_examples.py",
+)
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # which would put files with few tests last
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(FIRST_FILES)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -7,7 +7,7 @@ import subprocess
 import time
 from multiprocessing.connection import Connection
 
-PREPARED = ["hairpin.sweeps.trial", "torch._dynamo"]  # which optimisers import on first use
+PREPARED = ["hairpin.sweeps.trial"]
 START = """
 import os, sys, tempfile
 for number, end in streams.items():

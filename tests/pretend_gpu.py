@@ -102,13 +102,8 @@ def _is_array(index):
 @contextmanager
 def pretend_gpu():
     """Within it, `mps` is this device, and so is `auto` on a machine without CUDA."""
-    adam = torch.optim.Adam.__init__
-
-    def unfused(self, *arguments, **options):
-        adam(self, *arguments, **options | {"fused": False, "foreach": False})
-
     with pytest.MonkeyPatch.context() as patch, _Operators(), _Constructors():
-        patch.setattr(torch.optim.Adam, "__init__", unfused)
+        patch.setattr("hairpin.algorithms.adam.Adam.fused", False)
         patch.setattr(torch, "inference_mode", torch.no_grad)  # which keeps operators simple
         patch.setattr(torch.backends.mps, "is_available", lambda: True)
         patch.setattr(devices, "_MPS", DEVICE)

@@ -24,7 +24,7 @@ def test_wide_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adam():
     shapes = [(16, 40), (40, 16), (2, 40), (40,), (16, 16, 3)]
     ours, theirs = ([torch.zeros(shape, requires_grad=True) for shape in shapes] for _ in range(2))
     optimisers = [
-        Muon(ours, lr=0.01, fused=True),
+        Muon(ours, rate=0.01),
         torch.optim.Muon(theirs[:2], lr=0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw"),
         torch.optim.Adam(theirs[2:], lr=0.01),
     ]

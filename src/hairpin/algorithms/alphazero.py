@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hairpin.algorithms.adam import Adam
 from hairpin.algorithms.base import (
     DivergedError,
     Learner,
@@ -82,7 +83,7 @@ class AlphaZero(Learner):
         self.memory = np.zeros((env.num_agents, self.policy.state_size), np.float32)
         self.monitor = Monitor(env)
         self._search(np.flatnonzero(self.monitor.last.active)[:1])  # compiles before time starts
-        self.optimiser = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
+        self.optimiser = Adam(self.network.parameters(), eps=1e-5)
         self.replay, self.rng = ReplayBuffer(settings.replay), np.random.default_rng(seed)
         self.target_entropy, self.bonus = None, 0.0
         is_discrete = isinstance(self.network.distribution, Categorical)
@@ -172,7 +173,7 @@ class AlphaZero(Learner):
     def update(self, fresh: Tensors, progress: float) -> dict[str, float]:
         settings, network = self.settings, self.network
         rate = settings.learning_rate * schedule_factor(settings.learning_rate_schedule, progress)
-        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.rate = rate
         self.replay.add(fresh)
         network.update_statistics(strip_prefix("obs/", self._to_device(fresh)))
         moments = torch.std_mean(self.replay.columns["returns"], correction=0)

@@ -11,8 +11,8 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
+from hairpin.algorithms.adam import Adam
 from hairpin.config.schema import Config
 from hairpin.config.suites import Suite
 from hairpin.distributed.group import ProcessGroup
@@ -146,9 +146,9 @@ def _load_planner(planner: nn.Module, path: str) -> None:
         raise InputError(f"{path} is not a safetensors file of {planner.name}: {cause}") from error
 
 
-def clip_gradient(optimiser: Optimizer, loss: Tensor, most: float) -> None:
+def clip_gradient(optimiser: Adam, loss: Tensor, most: float) -> None:
     """Scale the gradient down to a norm of `most`. Raise unless it and `loss` are finite."""
-    norm = nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], most)
+    norm = nn.utils.clip_grad_norm_(optimiser.weights, most)
     if not math.isfinite(loss.detach() + norm):
         raise DivergedError("The loss or its gradient became NaN or infinite.")
 
@@ -186,15 +186,15 @@ def strip_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
-def save_weights(network: nn.Module, optimiser: Optimizer) -> Tensors:
+def save_weights(network: nn.Module, optimiser: Adam) -> Tensors:
     tensors = add_prefix("network/", network.state_dict())
-    for index, moments in optimiser.state_dict()["state"].items():
+    for index, moments in optimiser.save_state().items():
         tensors |= add_prefix(f"adam/{index}/", moments)
     return tensors
 
 
-def load_weights(network: nn.Module, optimiser: Optimizer, tensors: Tensors) -> None:
+def load_weights(network: nn.Module, optimiser: Adam, tensors: Tensors) -> None:
     network.load_state_dict(strip_prefix("network/", tensors))
     indices = {int(name.partition("/")[0]) for name in strip_prefix("adam/", tensors)}
     moments = {index: strip_prefix(f"adam/{index}/", tensors) for index in indices}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    optimiser.load_state(moments)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hairpin.algorithms.adam import Adam
 from hairpin.algorithms.base import (
     ChangedDataError,
     Evaluate,
@@ -91,9 +92,7 @@ class Imitation(Learner):
             network.update_statistics(self._sample(min(len(self.training), 2**15)).obs)
         self.online, self.average = copy.deepcopy(network).train(), copy.deepcopy(network).eval()
         rate, decay = settings.learning_rate, settings.weight_decay
-        self.optimiser = torch.optim.AdamW(
-            self.online.parameters(), rate, weight_decay=decay, fused=True
-        )
+        self.optimiser = Adam(self.online.parameters(), rate, weight_decay=decay)
         # The weights that drove each round, from which a resumed run collects its examples again.
         self.students: list[Tensors] = []
         self.best: float | None = None  # the round's lowest validation loss

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hairpin.algorithms.adam import Adam
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 
 _MOMENTUM = 0.95
@@ -30,7 +31,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-class Muon(torch.optim.Adam):
+class Muon(Adam):
     def __init__(
         self, weights: Iterable[Tensor], group: ProcessGroup = SINGLE_PROCESS, **options: Any
     ) -> None:
@@ -39,26 +40,24 @@ class Muon(torch.optim.Adam):
         self.group = group
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (options,) = self.param_groups
+    def step(self) -> None:
         gradients = {
             each: each.grad
-            for each in options["params"]
+            for each in self.weights
             if each.grad is not None and each.ndim == 2 and min(each.shape) >= _NARROWEST
         }
         directions = self._orthogonalise_all([self._add_momentum(*x) for x in gradients.items()])
         for weight, direction in zip(gradients, directions, strict=True):
-            weight.sub_(direction, alpha=options["lr"] * _ADAM_STEP * max(weight.shape) ** 0.5)
+            weight.sub_(direction, alpha=self.rate * _ADAM_STEP * max(weight.shape) ** 0.5)
             weight.grad = None  # which Adam passes over
         super().step()
         for weight, gradient in gradients.items():
             weight.grad = gradient
 
     def _add_momentum(self, weight: Tensor, gradient: Tensor) -> Tensor:
-        state: dict[str, Any] = self.state[weight]
+        state = self.state[weight]
         if not state:
-            # Adam refuses to load a state that has no count of steps.
-            state |= {"step": weight.new_zeros(()), "exp_avg": torch.zeros_like(weight)}
+            state |= {"exp_avg": torch.zeros_like(weight)}
         return gradient.lerp(state["exp_avg"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
 
     def _orthogonalise_all(self, matrices: list[Tensor]) -> list[Tensor]:

@@ -15,6 +15,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from hairpin.algorithms.adam import Adam
 from hairpin.algorithms.base import (
     DivergedError,
     Learner,
@@ -66,8 +67,8 @@ class PPO(Learner):
         A copy of the network then acts, always one update behind, so that timing changes nothing.
         """
         self.network, self.settings, self.threads, self.group = network, settings, threads, group
-        optimiser = partial(Muon, group=group) if settings.optimiser == "muon" else torch.optim.Adam
-        self.optimiser = optimiser(network.parameters(), eps=1e-5, fused=True)
+        optimiser = partial(Muon, group=group) if settings.optimiser == "muon" else Adam
+        self.optimiser = optimiser(network.parameters(), eps=1e-5)
         self.seed, self.rng, self.epochs = seed, np.random.default_rng(seed), 0
         self.exploration = None
         if settings.exploration.weight:
@@ -119,7 +120,7 @@ class PPO(Learner):
         settings, network = self.settings, self.network
         rate = settings.learning_rate * schedule_factor(settings.learning_rate_schedule, progress)
         clip = settings.clip_range * schedule_factor(settings.clip_range_schedule, progress)
-        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.rate = rate
         returns = rollout.values + rollout.advantages
         means, variances = self.group.moments(
             torch.stack([returns, rollout.advantages], 1), rollout.weights

@@ -47,7 +47,7 @@ class Student(PPO):
         self.ppo_settings = self.settings.model_copy(update={"learning_rate": rate})
         self.settings = self.settings.model_copy(update={"sample_share": 1.0})
         self.ppo_optimiser = self.optimiser
-        self.optimiser = Muon(self.network.parameters(), eps=1e-5, fused=True)
+        self.optimiser = Muon(self.network.parameters(), eps=1e-5)
 
     def copy_spread(self) -> None:
         """Explore as widely as the teacher does, where that is no output of the network."""
@@ -70,7 +70,7 @@ class Student(PPO):
     def _imitate(self, rollout: Rollout, progress: float) -> dict[str, float]:
         network, returns = self.network.train(), rollout.values + rollout.advantages
         rate = self.teaching.student_learning_rate * (1 - progress)
-        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.rate = rate
         mean, variance = self.group.moments(returns[:, None], rollout.weights)
         update_value_scale(network, mean[0], variance[0].sqrt(), self.iterations + 2)
         history = []
