@@ -122,3 +122,7 @@ def test_a_narrow_terminal_gets_every_metric_whole(command, monkeypatch):
     intervals = re.findall(r"\S+ to \S+", wide)
     assert intervals
     assert all(interval in narrow for interval in intervals)
+
+
+def test_a_run_without_an_evaluation_has_nothing_to_score(command):
+    assert "no evaluation to score" in command("score vector", 2)

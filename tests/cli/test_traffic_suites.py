@@ -319,3 +319,13 @@ def test_bad_input_is_refused_before_any_work(command, monkeypatch, arguments, c
     monkeypatch.setattr(evaluator, "stopwatch", None)
     monkeypatch.setattr("hairpin.evaluation.wosac.scoring.score_scene", None)
     assert cause in command(f"eval {arguments}", 2)
+
+
+def test_a_runs_own_test_has_the_humans_beside_it_and_scores_the_same_later(command):
+    [stored] = stored_evaluations("traffic-run")
+    assert means(stored.summary["baselines"]["builtin:log"])["speed_ratio"] == pytest.approx(1)
+    assert "1.00 for the humans" in Path("traffic-run/report.html").read_text(encoding="utf-8")
+    again = command("score traffic-run --json")
+    for key in "metrics", "verdict", "weights_sha256", "independent":
+        assert again[key] == stored.summary[key]
+    assert not stored_evaluations("town-run")[0].summary["baselines"]

@@ -67,6 +67,8 @@ def score(
     if out:
         check_output(out, "records")
     is_stored = file.name in (RECORDS, SCORES) and file.with_name(SUMMARY).exists()
+    if Path(source).expanduser().is_dir() and not is_stored:  # it has only its validation
+        raise InputError(f"{source} has no evaluation to score. Make one with `hairpin eval`.")
     summary = StoredEvaluation(file.parent).summary if is_stored else {}
     suite = suite or (summary["suite"] if summary.get("suite") in suite_names() else "unseen")
     request = Request.of(suite, require=require, trust_code=trust_code)
