@@ -102,7 +102,7 @@ def test_the_tutorial_and_the_guides_that_go_on_from_it(follow):
 
 def test_the_guide_to_your_own_metrics(follow):
     printed = follow("docs/guides/evaluation.md", since="## Add a metric")
-    fresh, stored = re.findall(r"^ closest +(\S+)", printed, re.MULTILINE)
+    fresh, stored = re.findall(r"^ nearest +(\S+)", printed, re.MULTILINE)
     assert fresh == stored
 
 

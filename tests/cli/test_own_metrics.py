@@ -69,10 +69,10 @@ def test_a_function_sees_the_whole_drive_and_is_judged_like_any_metric(command, 
 
 
 def test_the_example_is_compared(command):
-    flags = "--suite own/own_metric.toml --trust-code --episodes 2 --require closest>-999 --json"
+    flags = "--suite own/own_metric.toml --trust-code --episodes 2 --require nearest>-999 --json"
     summary = command(f"compare builtin:log builtin:idm {flags}")
-    assert list(summary["metrics"]) == ["success", "harsh_time", "reverses", "closest"]
-    assert summary["metrics"]["closest"]["a"] > 2
+    assert list(summary["metrics"]) == ["success", "harsh_time", "reverses", "nearest"]
+    assert summary["metrics"]["nearest"]["a"] > 2
 
 
 def test_stored_records_give_what_a_new_evaluation_would(command, suite):
