@@ -79,7 +79,7 @@ def _play(
     [(_, again)] = play_again(together, config, [partial(EpisodeObserver, keep)])
     if again is None:
         raise HairpinError(f"Episode {episode} of {file} no longer plays out as recorded.")
-    return [each for each in kept if agent in (None, each.agent)]
+    return [each for each in kept if each.agent in slots and agent in (None, each.agent)]
 
 
 def draw_episode(drives: Mapping[str, list[Episode]]) -> Figure:
