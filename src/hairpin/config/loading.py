@@ -11,6 +11,7 @@ import tomli_w
 
 from hairpin.config.base import Tree, all_fields, flatten, nest, overlay, validate
 from hairpin.config.env import FOR_ONE_WORLD, REMOTE_PRESETS, is_address
+from hairpin.config.myconfig import read_myconfig
 from hairpin.config.paths import PRESETS, anchor_paths, preset_names
 from hairpin.config.schema import Config
 from hairpin.config.toml_files import LARGEST_FILE, path_in, read_toml
@@ -89,7 +90,8 @@ def _chain(
         raise InputError(f"{path} extends itself.")
     if len(extending) == _LONGEST_CHAIN:
         raise InputError(f"{extending[0]} begins a chain of over {_LONGEST_CHAIN} files.")
-    tree = anchor_paths(nest(read_toml(path)), path.parent)
+    tree = read_myconfig(path) if path.suffix.lower() == ".py" else read_toml(path)
+    tree = anchor_paths(nest(tree), path.parent)
     if "format" in tree or is_folder or (path.name == CONFIG and path.with_name(FACTS).exists()):
         check_format(tree.setdefault("format", FORMAT), path)
         if _is_cut_short(tree):

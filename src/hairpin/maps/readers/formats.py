@@ -17,6 +17,7 @@ READERS = (
     "tracks.gpx_kml",
     "argoverse",
     "tracks.occupancy_grid",
+    "tracks.plan",
     "waymo.pufferdrive",  # any other binary data
     "opendrive",  # any other XML
     "waymo.scene_json",
@@ -25,11 +26,11 @@ READERS = (
     "tracks.centre_line",  # any other text but JSON
 )
 # These also have `companions(file)`, which names the other files that they open.
-_WITH_COMPANIONS = ("argoverse", "tracks.occupancy_grid")
+_WITH_COMPANIONS = ("argoverse", "tracks.occupancy_grid", "tracks.plan")
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
-    b"\x89PNG": "a PNG image",
-    b"\xff\xd8\xff": "a JPEG image",
+    b"\x89PNG": "a PNG image; name a YAML file that gives its scale",
+    b"\xff\xd8\xff": "a JPEG image; name a YAML file that gives its scale",
     b"P5\n": "a PGM image; for an occupancy grid, name its YAML file",
     b"%PDF": "a PDF document",
     b"version https://git-lfs": "a Git LFS pointer; run 'git lfs pull' to fetch the file",

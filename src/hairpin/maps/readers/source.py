@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import google_crc32c
@@ -108,6 +108,13 @@ def parse_yaml(text: str) -> Any:
         return yaml.safe_load(text)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"the YAML is malformed ({' '.join(str(error).split())})") from error
+
+
+def file_beside(path: Path, name: str) -> Path:
+    """Find a file that `path` names. A path from another machine gives way to the bare name."""
+    written = PureWindowsPath(name)  # which takes both kinds of slash
+    named, is_remote = path.parent / written.as_posix(), written.drive.startswith("\\\\")
+    return named if not is_remote and named.exists() else path.parent / written.name
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:

@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from hairpin.arrays import Bools, Floats
 from hairpin.config.maps import Start
 from hairpin.errors import InputError
 from hairpin.maps.geometry import cross, tangents
-from hairpin.maps.readers.source import MapFile, parse_yaml
+from hairpin.maps.readers.source import MapFile, file_beside, parse_yaml
 from hairpin.maps.readers.tracks.mask import Loop, find_loop
 from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene
 from hairpin.maps.readers.validation import LARGEST_NUMBER, Limit
@@ -49,11 +49,7 @@ def recognises(file: MapFile) -> bool:
 
 
 def companions(file: MapFile) -> list[Path]:
-    """Find the image. A path from the machine that saved the map gives way to the bare name."""
-    written = PureWindowsPath(_read_keys(file).image)  # which takes both kinds of slash
-    named = file.path.parent / written.as_posix()
-    is_remote = written.drive.startswith("\\\\")
-    return [named if not is_remote and named.exists() else file.path.parent / written.name]
+    return [file_beside(file.path, _read_keys(file).image)]
 
 
 def read(file: MapFile) -> Iterator[Scene]:

@@ -59,7 +59,7 @@ class TrackPoints:
 def build_track_scene(name: str, track: TrackPoints, settings: ReaderSettings) -> Scene:
     _check_values(track)
     # A simulator counts its nodes, and a line between cones or walls is already clean.
-    if track.format not in ("donkey", "cones", "occupancy-grid"):
+    if track.format not in ("donkey", "cones", "occupancy-grid", "plan"):
         track = _clean_recording(track)
     kept, closed = _close_lap(track.centre)
     notices = list(track.notices)
