@@ -163,7 +163,7 @@ class TubEvaluator(Evaluator):
         seen, gaps = select(records, self.policy.name, False), (*self.gaps, *self._find_gaps())
         learnt = (self.policy.setup or {}).get("imitate", {}).get("data") or ()
         paths = list(self.config.evaluation.data or ())
-        changes = {
+        changes: dict[str, Any] = {
             "seed": self.request.seed,
             "notes": (*gaps, *self._write_notes()),
             "gaps": gaps,
@@ -193,7 +193,7 @@ class TubEvaluator(Evaluator):
         policy, sim, (key, size) = self.driver, self.config.sim, _camera_of(self.policy)
         memory, action = np.zeros((1, policy.state_size), np.float32), np.zeros(2)
         box = policy.observation_space.spaces.get("state")
-        state = np.zeros((1, *(box.shape if box else (3,))), np.float32)
+        state = np.zeros((1, *((box.shape or ()) if box else (3,))), np.float32)
         for row in range(part.start, part.stop):
             if (row - part.start) % sim.action_repeat == 0:
                 speed = self.recording.speeds[row] / sim.car.top_speed
@@ -220,7 +220,7 @@ class TubEvaluator(Evaluator):
                 **sum_moments("steering", *steering[:, rows]),
                 **sum_moments("smoothed_steering", *smoothed[:, rows]),
             }
-            identity = episode, 0, *self._tubs[self.recording.tubs[rows.start]], 0
+            identity = episode, 0, *self._tubs[int(self.recording.tubs[rows.start])], 0
             records.append(EpisodeRecord(*identity, SCORED, None, 0.0, totals, (), np.zeros(0)))
         return records
 

@@ -57,7 +57,7 @@ class OnnxPolicy(Policy):
             raise ValueError(facts["format"])
         boxes = {each.name: _box(each) for each in self.session.get_inputs()}
         self.memory_size = boxes.pop(MEMORY).shape[0] if MEMORY in boxes else 0
-        self.observation_space = spaces.Dict(boxes)
+        self.observation_space = spaces.Dict(list(boxes.items()))
         action = self.session.get_outputs()[0]
         self.action_space = _box(action) if action.type == "tensor(float)" else None
         self.image, self.top_speed = facts["image"], facts["top_speed"]
