@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hairpin.config.network import NetworkSettings
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
 from hairpin.errors import InputError
+from hairpin.policy.convolutions import can_convolve, convolve
 
 Layers = Sequence[tuple[int, int, int]]
 CLIP, EPSILON = 10, 1e-6  # of standardised values, and of their variance
@@ -191,10 +192,14 @@ class ImageEncoder(nn.Module):
         self.dense = make_mlp(channels * height * width, widths, "relu")
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
-        # Channels stay last in memory throughout, which is what CPUs convolve fastest.
-        maps = self.convolutions(images.permute(0, 3, 1, 2) if self.channels_last else images)
-        features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+        if self.channels_last and can_convolve(images, self.convolutions):
+            maps = convolve(images, self.mean, self.scale, self.convolutions)
+        else:
+            images = images.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
+            # Channels stay last in memory throughout, which is what CPUs convolve fastest.
+            maps = self.convolutions(images.permute(0, 3, 1, 2) if self.channels_last else images)
+            maps = maps.permute(0, 2, 3, 1)
+        features: Tensor = self.dense(maps.flatten(1))
         return features
 
     def update_statistics(self, images: Tensor, group: ProcessGroup = SINGLE_PROCESS) -> None:

@@ -126,6 +126,19 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c. Unlike with the operators, the compiler keeps a chain of these in order."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{SIMD_WIDTH}f32"
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        given = zip(signature.args, arguments, strict=True)
+        return builder.call(function, [_as_vector(context, builder, *each) for each in given])
+
+    return _SIMD_TYPE(a, b, c), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def count_bits(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
