@@ -127,15 +127,18 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return a * b + c. Unlike with the operators, the compiler keeps a chain of these in order."""
+    """Return a * b + c, of vectors or numbers. Unlike the operators, it is never rearranged."""
+    is_vector = _SIMD_TYPE in (a, b, c)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind, name = ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{SIMD_WIDTH}f32"
-        function = cgutils.get_or_insert_function(builder.module, kind, name)
-        given = zip(signature.args, arguments, strict=True)
-        return builder.call(function, [_as_vector(context, builder, *each) for each in given])
+        if is_vector:
+            given = zip(signature.args, arguments, strict=True)
+            arguments = [_as_vector(context, builder, *each) for each in given]
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type] * 3)
+        name = f"llvm.fmuladd.v{SIMD_WIDTH}f32" if is_vector else "llvm.fmuladd.f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
-    return _SIMD_TYPE(a, b, c), generate
+    return _SIMD_TYPE(a, b, c) if is_vector else types.float64(*[types.float64] * 3), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -18,7 +18,7 @@ from hairpin.arrays import Ints
 from hairpin.sim.jit import Record, inlined, kernel, record_type
 from hairpin.sim.sensors.camera.randomisation import Colour
 from hairpin.sim.sensors.camera.scenery import SIGHT
-from hairpin.sim.simd import PIXEL_BLOCK, raise_pixels
+from hairpin.sim.simd import PIXEL_BLOCK, multiply_add, raise_pixels
 
 Eye = tuple[float, float, float, float]  # x, y, and the cosine and sine of the way it faces
 Point = tuple[float, float, float]  # x, y, and metres above the ground
@@ -65,8 +65,13 @@ def haze_at(distance: float) -> float:
 
 @inlined
 def mix_with_air(air: Colour, colour: Colour, clear: float, haze: float) -> Colour:
-    red, green = colour[0] * clear + air[0] * haze, colour[1] * clear + air[1] * haze
-    return red, green, colour[2] * clear + air[2] * haze
+    """A channel as bright as the air's falls right between two levels, where the last bit decides.
+
+    So the order of operations is fixed, here and in the depth that `haze` comes from.
+    """
+    red = multiply_add(colour[0], clear, air[0] * haze)
+    green = multiply_add(colour[1], clear, air[1] * haze)
+    return red, green, multiply_add(colour[2], clear, air[2] * haze)
 
 
 @kernel
@@ -141,7 +146,7 @@ def _project_quad(
     scale = 0.0 if z_order else _RANK_PER_NEARNESS / volume
     queue.ranks[0, index], queue.ranks[1, index] = x * scale, y * scale
     queue.ranks[2, index] = w * scale + (z_order if z_order else FIRST_UPRIGHT_RANK) + 0.5
-    haze = queue.haziness[index] * haze_at(max(a[2], 0.0))
+    haze = haze_at(max(a[2], 0.0)) if queue.haziness[index] else 0.0
     own = queue.colours[0, index], queue.colours[1, index], queue.colours[2, index]
     red, green, blue = mix_with_air(air, own, 1 - haze, haze)
     queue.packed[index] = np.floor(red / 8) * 2048 + np.floor(green / 8) * 64 + np.floor(blue / 8)
@@ -154,8 +159,9 @@ def _project(queue: Record, corner: int, index: int, optics: _Optics, eye: Eye) 
     dx = (queue.corners[corner, 0, index] - eye[0]) * zoom
     dy = (queue.corners[corner, 1, index] - eye[1]) * zoom
     below = (mount_z - queue.corners[corner, 2, index]) * zoom
-    ahead, left = dx * eye[2] + dy * eye[3], dy * eye[2] - dx * eye[3]
-    depth, down = ahead * cos_pitch + below * sin_pitch, below * cos_pitch - ahead * sin_pitch
+    ahead, left = multiply_add(dx, eye[2], dy * eye[3]), dy * eye[2] - dx * eye[3]
+    depth = multiply_add(ahead, cos_pitch, below * sin_pitch)
+    down = below * cos_pitch - ahead * sin_pitch
     return centre_column * depth - focal * left, centre_row * depth + focal * down, depth
 
 
