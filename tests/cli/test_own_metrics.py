@@ -97,6 +97,14 @@ def test_stored_records_give_what_a_new_evaluation_would(command, suite):
     assert "Only the records were read" in lost["notes"][-1]
 
 
+def test_cross_play_is_scored_among_the_drivers_that_it_had(command, suite):
+    suite("seconds", extends="cross-play")
+    fresh = command(f"eval builtin:idm {FLAGS} --sim.traffic.ticks 20 --records r.jsonl --json")
+    again = command(f"score r.jsonl {FLAGS} --json")
+    assert not again["verdict"]["gaps"]
+    assert mean(again, "seconds") == mean(fresh, "seconds")
+
+
 def test_a_suites_code_is_not_run_without_trust(command, suite):
     suite("metres")
     Path("own/mine.py").write_text("raise SystemExit")
