@@ -77,3 +77,21 @@ def test_the_builtin_erratic_driver_has_the_same_lapses(street, rig):
 def test_shares_cannot_add_up_to_more_than_everybody():
     with pytest.raises(ValueError, match="more than 1"):
         DriverSettings(inattentive_share=0.6, erratic_share=0.6)
+
+
+def test_pedestrians_who_step_out_set_off_just_as_a_vehicle_comes(street, town):
+    spawn = {"vehicles": 48, "pedestrians": 96, "speed": 1}
+    options = {"spawn": spawn, "drivers": {"stepping_out_share": 1}, "ticks": 999}
+    sim, seconds = street.sim(town, control="recorder", **options), []
+    bodies, drivers = sim.task.bodies[0], sim.task.state.drivers[0]
+    for _ in range(900):
+        waited = drivers["idle_ticks"].copy()
+        sim.step([[0, 0]])
+        places, cars = bodies["x"] + 1j * bodies["y"], bodies[:48]
+        sets_off = (waited > 5) & (waited < 100) & (drivers["idle_ticks"] == 0)
+        for place in places[48:][sets_off[48:]]:
+            seen = (place - places[:48]) * np.exp(-1j * cars["heading"])
+            comes = (cars["speed"] > 0.5) & (seen.real > 0)
+            seconds.append(((abs(seen[comes]) - 3) / cars["speed"][comes]).min(initial=9))
+    # The others had waited for a vehicle that stood in their way.
+    assert sum(1.5 < each < 3 for each in seconds) > max(20, len(seconds) / 3)

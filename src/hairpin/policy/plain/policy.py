@@ -7,6 +7,7 @@ import reprlib
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,7 +21,7 @@ from hairpin.envs.contract import Environment
 from hairpin.errors import HairpinError, InputError, suggest
 from hairpin.plugins import load_plugin
 from hairpin.policy.base import Decision
-from hairpin.policy.plain.interface import Controls, Ego, Planner, PlannerView, Trajectory
+from hairpin.policy.plain.interface import Controls, Planner, PlannerView, Trajectory
 from hairpin.policy.plain.tracking import aim_seconds, to_action, track
 from hairpin.policy.plain.viewer import Viewer
 from hairpin.policy.scripted import Driver
@@ -107,7 +108,7 @@ class PlannerPolicy(Driver):
     ) -> tuple[float, float, Floats | None]:
         """Return a curvature, an acceleration, and any trajectory as a video shows it."""
         # The planner is free to change its view.
-        ego = Ego(**vars(view.ego) | {"position": view.ego.position.copy()})
+        ego = replace(view.ego, position=view.ego.position.copy())
         where = f"for agent {slot} on {view.scene.name} at {view.time:.1f} s"
         with _show_own_traceback(f"{self.name} failed {where}"):
             if slot not in planners:

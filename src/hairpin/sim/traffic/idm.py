@@ -112,8 +112,9 @@ def plan_motion(
         is_blinkered = lapse == lapses.MISSES_CROSSING_TRAFFIC
         gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon, is_blinkered)
         push = min(push, _idm_acceleration(speed, gap, its_speed))
-    elif lapse == lapses.STEPS_OUT and here.kind == CROSSING and driver.along < _AT_KERB:
-        push = -2 * _BRAKING if lapses.waits_to_step_out(bodies, body, driver, here) else push
+    elif lapse == lapses.STEPS_OUT:
+        waits = lapses.waits_to_step_out(bodies, body, driver, nodes)
+        push = -2 * _BRAKING if waits or _must_wait(bodies, index, here, _AT_KERB) else push
     elif _must_wait(bodies, index, here, driver.along):
         push = -2 * _BRAKING
     return curvature, push

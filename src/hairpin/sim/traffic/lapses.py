@@ -12,6 +12,8 @@ from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import project
 from hairpin.sim.state import PEDESTRIAN, mix, to_body_frame
+from hairpin.sim.traffic.network import CROSSING
+from hairpin.sim.traffic.route import walk
 from hairpin.sim.traffic.state import IDM
 
 NO_LAPSE, MISSES_SIGNALS, MISSES_CROSSING_TRAFFIC, BRAKES, SWERVES, SPEEDS, STEPS_OUT = range(7)
@@ -19,6 +21,7 @@ NO_LAPSE, MISSES_SIGNALS, MISSES_CROSSING_TRAFFIC, BRAKES, SWERVES, SPEEDS, STEP
 NEEDLESS_BRAKING = 6.0  # m/s²
 SPEEDING = 1.4  # times the speed that limits and bends allow
 _SWERVE = 1.2  # metres to either side
+_STRIDE = 1.0  # metres before a crossing at which a pedestrian stops
 _SPELL_TICKS, _BRAKING_TICKS = 60, 15  # a driver draws a new lapse, or none, for each spell
 # A vehicle that is so many seconds away, beyond its own nose, can still stop by braking hard.
 _STEPPING_SECONDS, _NOSE, _LONGEST_WAIT = (1.5, 2.5), 3.0, 100  # seconds, metres, ticks
@@ -56,9 +59,14 @@ def swerve_offset(world: Record, index: int) -> float:
 
 
 @kernel
-def waits_to_step_out(bodies: Records, body: Record, driver: Record, crossing: Record) -> bool:
+def waits_to_step_out(bodies: Records, body: Record, driver: Record, nodes: Records) -> bool:
     """Return whether a pedestrian stays at the kerb. It sets off just as a vehicle comes."""
-    has_waited = driver.rested and math.hypot(driver.rest_x - body.x, driver.rest_y - body.y) < 1.5
+    # It cuts the corner, and so has to wait while it is still on the sidewalk's own node.
+    ahead = walk(nodes, driver.node, driver.forks, driver.route_seed, driver.along + _STRIDE)[0]
+    crossing = nodes[ahead]
+    if crossing.kind != CROSSING or ahead == driver.node:
+        return False
+    has_waited = driver.rested and math.hypot(driver.rest_x - body.x, driver.rest_y - body.y) < 4
     if has_waited and body.speed > 0.1:
         return False
     is_due = driver.idle_ticks > _LONGEST_WAIT
