@@ -23,6 +23,7 @@ nav:
   - Guides:
       - guides/training.md
       - guides/evaluation.md
+      - guides/live.md
       - guides/papers.md
       - guides/own-maps.md
       - guides/traffic.md

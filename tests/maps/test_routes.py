@@ -136,3 +136,10 @@ def test_the_leaderboards_routes_pass_their_waypoints_without_detours(data):
         places = itinerary.places[:, :2]
         assert KDTree(scene.route.points).query(places)[0].max() < 4
         assert 0.99 < scene.route.length / stations(places)[-1] < 1.25
+
+
+def test_a_logged_scene_gets_routes_as_long_as_it_has_room_for(street):
+    scene = street.logged(street.agent(0, speed=5), on=street.road(length=200))
+    lengths = [each.route.length for each in routes_through([scene], MapSettings(), 4)]
+    assert all(120 < length < 195 for length in lengths)
+    assert len(set(lengths)) > 1

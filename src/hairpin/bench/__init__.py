@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hairpin.bench import donkey, peers, simulator, training
+from hairpin.bench import donkey, live, peers, simulator, training
 from hairpin.bench.timing import Measurement, Options
 from hairpin.errors import InputError, suggest
 
@@ -32,6 +32,7 @@ _BENCHMARKS = {
     "background": _Benchmark(training.measure_background, 180, only_by_name=True),
     "video": _Benchmark(simulator.measure_video, 10, only_by_name=True),
     "serve": _Benchmark(donkey.measure_server, only_by_name=True),
+    "live": _Benchmark(live.measure_live_page, 6, only_by_name=True),
     "laps": _Benchmark(donkey.measure_laps, 300, only_by_name=True),
     "workers": _Benchmark(training.measure_workers, 10, only_by_name=True),
 }

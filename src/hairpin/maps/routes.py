@@ -126,13 +126,22 @@ class Planner:
         return self._build_route(itinerary.name, way[: max(len(way) - _DEAD_END, 2)])
 
     def draw_route(self, number: int, metres: float) -> Route:
-        """Draw a way with random turns and no lane changes. The town and `number` decide it."""
+        """Draw a way with random turns and no lane changes. The town and `number` decide it.
+
+        A logged scene is a small cut of a town, so its routes are as long as it has room for.
+        """
         random = np.random.default_rng([int(base_fingerprint(self.town.fingerprint), 16), number])
         starts = np.flatnonzero(~self.in_junction & (2 * self.half_widths > _NARROWEST))
+        shorter = []
         for _ in range(_ATTEMPTS if len(starts) else 0):
             way = self._follow_lanes(random.choice(starts), metres, random)
-            if stations(self.points[way])[-1] >= metres:
+            if (length := stations(self.points[way])[-1]) >= metres:
                 return self._build_route(str(number), way)
+            shorter.append((length, way))
+        longest = max((length for length, _ in shorter), default=0)
+        if self.town.log is not None and longest > 2 * _DEAD_END + _SHORTEST:
+            way = next(way for length, way in shorter if length >= 0.7 * longest)
+            return self._build_route(str(number), way[:-_DEAD_END])
         raise InputError(f"{self.town.name} has no route of {metres:g} m (maps.route_length).")
 
     def _successors(self, index: int) -> list[int]:

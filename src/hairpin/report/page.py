@@ -44,7 +44,7 @@ def render_page(runs: Sequence[RunResults]) -> str:
         "episodes": [view["table"] for view in views],
     }
     compared = wording.headline_metrics(*(view["summary"] for view in views if view["summary"]))
-    scripts, title = ("player.js", "table.js", "page.js"), ", ".join(names)
+    scripts, title = ("drawing.js", "player.js", "table.js", "page.js"), ", ".join(names)
     return render_template(
         "page.html", scripts, title=title, runs=views, data=data, compared=compared
     )

@@ -9,7 +9,7 @@ from hairpin.cli.display import Display
 _NAMES = (
     "a sensor (camera, lidar, vector, points, birdview), a preset's learner (race, traffic, "
     "imitate, residual, alphazero), search, realism, startup, scaling or peers: by default, all "
-    "of those; or compile, background, video, serve, laps or workers"
+    "of those; or compile, background, video, serve, live, laps or workers"
 )
 
 

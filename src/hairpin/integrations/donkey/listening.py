@@ -21,6 +21,6 @@ def bind_socket(host: str, port: int) -> socket.socket:
         listener.close()
         raise InputError(
             f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', None) or error}. Check "
-            "that the address is this machine's and that no other simulator has the port."
+            "that the address is this machine's and that no other program has the port."
         ) from error
     return listener

@@ -1,6 +1,4 @@
-const KINDS = ["vehicle", "pedestrian", "cyclist"];
 const STEP_SECONDS_WITHOUT_MAP = 0.03;
-const LONGEST_GLIDE = 1500; // centimetres. Further than this, a body has been respawned.
 const VIEW_IN_CAR_LENGTHS = 14;
 
 // Plays clips. `position` counts steps from the start of the clip, and may lie between two.
@@ -35,12 +33,8 @@ class Player {
   buildStage() {
     const { bodies, frames, goal, map, stops } = this.clip;
     this.poses = bodies.map((body) => posesOf(body, frames.length));
-    this.stops = stops.map(({ ends }) => svg("path", { class: "stop", d: polyline(ends) }));
-    this.boxes = bodies.map(({ size: [length, width], kind }, index) => {
-      const box = { x: -length / 2, y: -width / 2, width: length, height: width, rx: width / 5 };
-      const screen = { class: "screen", x: length * 0.08, y: -width * 0.36, width: length * 0.17, height: width * 0.72, rx: width / 12 };
-      return svg("g", { class: `body ${index ? KINDS[kind] : "followed"}` }, svg("rect", box), ...(kind ? [] : [svg("rect", screen)]));
-    });
+    this.stops = stops.map(({ ends }) => stopLine(ends));
+    this.boxes = bodies.map(({ size, kind }, index) => bodyShape(size, kind, index === 0));
     const [cx, cy] = this.poses[0].findLast(Boolean);
     this.trail = svg("path", { class: "trail" });
     this.ending = svg("circle", { class: "ending", cx, cy, r: bodies[0].size[0] * 0.9 });
@@ -63,10 +57,7 @@ class Player {
     const before = Math.min(frames.findLastIndex((step) => step <= this.position), frames.length - 2);
     const share = (this.position - frames[before]) / (frames[before + 1] - frames[before]);
     const poses = this.poses.map((each) => between(each[before], each[before + 1], share));
-    poses.forEach((pose, index) => {
-      this.boxes[index].style.display = pose ? "" : "none";
-      if (pose) this.boxes[index].setAttribute("transform", `translate(${pose[0]} ${pose[1]}) rotate(${pose[2]})`);
-    });
+    poses.forEach((pose, index) => placeBody(this.boxes[index], pose));
     stops.forEach(({ from, colours }, index) => {
       this.stops[index].setAttribute("stroke", colours[from.findLastIndex((step) => step <= this.position)]);
     });
@@ -105,30 +96,4 @@ function posesOf({ seen, moves }, frames) {
     for (let frame = first; frame < end; frame++) poses[frame] = pose = pose.map((value) => value + (moves[next++] ?? 0));
   }
   return poses;
-}
-
-function between(a, b, share) {
-  if (!a || !b || Math.hypot(b[0] - a[0], b[1] - a[1]) > LONGEST_GLIDE) return share < 0.5 ? a : b;
-  const turn = ((((b[2] - a[2]) % 360) + 540) % 360) - 180;
-  return [a[0] + share * (b[0] - a[0]), a[1] + share * (b[1] - a[1]), a[2] + share * turn];
-}
-
-function traceView({ title, y: values }) {
-  const [low, high] = extent(values);
-  const [x, y] = [scale([0, values.length - 1], [0, 1000]), scale([low, high], [92, 8])];
-  const points = values.flatMap((value, step) => (value === null ? [] : [[x(step), y(value)]]));
-  const [cursor, now] = [svg("path", { class: "cursor" }), html("b")];
-  const zero = low < 0 && high > 0 ? [svg("path", { class: "grid", d: `M0 ${y(0)}H1000` })] : [];
-  const line = points.length ? [svg("path", { class: "line", d: polyline(points) })] : [];
-  const node = html(
-    "div",
-    { class: "trace" },
-    html("p", {}, html("span", {}, title), html("small", {}, `${figure(low)} to ${figure(high)}`), now),
-    svg("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none", "aria-hidden": "true" }, ...zero, ...line, cursor),
-  );
-  const show = (step) => {
-    cursor.setAttribute("d", `M${x(step)} 0V100`);
-    now.textContent = values[step]?.toFixed(2).replace("-", "−") ?? "";
-  };
-  return { node, show };
 }
