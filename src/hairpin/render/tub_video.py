@@ -50,7 +50,7 @@ def render_tub(
                 canvas.stroke(np.array([(x, _TOP + _HEIGHT), (x, canvas.height)]), 1, TEXT)
                 yield canvas.pixels
 
-    write_video(path, islice(frames(), seconds and max(round(seconds * _RATE), 1)), _RATE)
+    write_video(path, islice(frames(), max(round(seconds * _RATE), 1) if seconds else None), _RATE)
 
 
 def _draw_backdrop(canvas: Canvas, clip: Clip, title: str, steering: Floats) -> None:

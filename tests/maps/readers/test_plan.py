@@ -14,12 +14,13 @@ MIDDLE = shapely.Polygon(CORNERS).buffer(1.4).buffer(-0.7)
 
 
 def load(tmp_path, text):
-    (tmp_path / "plan.yaml").write_text(text)
+    (tmp_path / "plan.yaml").write_text(text, newline="")
     return load_scenes(tmp_path / "plan.yaml", ReaderSettings(scale=1, verge=0.25))[0]
 
 
-def test_straights_and_arcs_lie_where_geometry_puts_them(tmp_path):
-    scene = load(tmp_path, OVAL)
+@pytest.mark.parametrize("ending", ["\n", "\r", "\r\n"])
+def test_straights_and_arcs_lie_where_geometry_puts_them(tmp_path, ending):
+    scene = load(tmp_path, OVAL.replace("\n", ending, 3))
     lane = scene.lanes[0]
     distances = shapely.distance(shapely.points(lane.centre), shapely.LineString([(0, 1), (2, 1)]))
     np.testing.assert_allclose(distances, 1, atol=1e-6)

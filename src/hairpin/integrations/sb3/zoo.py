@@ -67,7 +67,7 @@ def _construct_plainly(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> An
     return tag.partition(":")[2]
 
 
-_PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", _construct_plainly)  # type: ignore[no-untyped-call]
+_PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", _construct_plainly)
 
 
 def read_wrappers(model: Path) -> Wrappers:

@@ -17,7 +17,7 @@ from hairpin.maps.readers.tracks.points import TrackPoints, build_track_scene
 from hairpin.maps.scene import Scene
 
 _LARGEST_FILE = 64_000  # bytes; larger files are not searched for the keys
-_KEYS = re.compile(r"""(?:^|[{,])\s*["']?(pieces|picture)["']?\s*:""", re.MULTILINE)
+_KEYS = re.compile(r"""(?:^|[{,\r])\s*["']?(pieces|picture)["']?\s*:""", re.MULTILINE)
 _POINTS = 600
 # A tape measure is out by this share of a lap, and by so many degrees.
 _LARGEST_GAP, _LARGEST_KINK = 0.03, 10.0
