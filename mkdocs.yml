@@ -27,6 +27,7 @@ nav:
       - guides/papers.md
       - guides/own-maps.md
       - guides/traffic.md
+      - guides/scenarios.md
       - guides/donkey.md
       - guides/planners.md
       - guides/imitation.md

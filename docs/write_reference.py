@@ -248,7 +248,7 @@ def scenario_keys():
         "`road`": scenario.Road,
         "`ego` and `actors.NAME`": scenario.Actor,
         "An event": scenario.Event,
-        "A condition": scenario.Condition,
+        "A condition": scenario.events.Condition,
         "`success`": scenario.Success,
     }
     for heading, model in parts.items():

@@ -9,6 +9,9 @@ import pytest
 
 import hairpin
 from hairpin.cli import main
+from hairpin.evaluation import stress
+from hairpin.runs.folder import RunFolder
+from hairpin.training.mending import compare_with_start
 
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -141,3 +144,25 @@ def test_the_guide_to_python(follow):
 def test_the_guide_to_your_own_code(follow):
     follow("docs/guides/own-code.md", until="## A reward term for traffic")
     assert "reward/speeding" in Path("runs/slow/metrics.jsonl").read_text(encoding="utf-8")
+
+
+def test_the_guide_to_scenarios(follow, monkeypatch):
+    def brief_stress(**options):
+        return search(**options | {"maps": ["cut_in.toml"], "episodes": 10, "videos": 0})
+
+    search, page = stress.stress, "docs/guides/scenarios.md"
+    monkeypatch.setattr(stress, "stress", brief_stress)
+    scenario = re.search(r"```toml\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+    # An untrained policy does not get that far in three seconds, and so has failures to train on.
+    brief = scenario.replace("seconds = 12", "seconds = 3\nsuccess.progress = 39")
+    Path("cut_in.toml").write_text(brief, encoding="utf-8")
+    follow(page, until="Failures that no")
+    assert "different failures" in follow(page, "## Search", until="The run ends")
+
+    def evaluate(_, policies):
+        return [hairpin.evaluate(each) for each in policies]
+
+    run = RunFolder("runs/mended")
+    found = compare_with_start(run, run.read_config(), evaluate)
+    assert found["a"] == found["ordinary"]["a"] != found["b"]
+    assert "success" in found["metrics"]

@@ -41,7 +41,7 @@ ADDED_SETTINGS |= {  # these do nothing without a teacher
     f"teacher.{name}": value
     for name, value in TeacherSettings().model_dump(mode="json", exclude={"enabled"}).items()
 }
-ADDED_SETTINGS |= {"maps.ego": "Ego"}
+ADDED_SETTINGS |= {"maps.ego": "Ego", "training.scenarios": [], "training.scenario_share": 0.3}
 
 
 def expected(key):

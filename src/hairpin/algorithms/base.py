@@ -21,7 +21,7 @@ from hairpin.errors import HairpinError, InputError
 from hairpin.evaluation.result import Evaluation
 from hairpin.loading.environments import make_environment, remote_split
 from hairpin.loading.policies import bind_warm_start
-from hairpin.maps.sets import Split, split_maps
+from hairpin.maps.sets import Split, read_maps, split_maps
 from hairpin.policy.base import Policy
 from hairpin.policy.devices import find_device, torch_threads
 from hairpin.policy.network import ActorCritic, weight_limit
@@ -96,6 +96,8 @@ def make_context(
     """Split the maps, open the validation environment, and seed torch until the stack closes."""
     device, can = find_device(config.device, group.local_rank), config.env.capabilities
     split = split_maps(config.maps) if can.takes_maps else Split((), ())
+    if config.training.scenarios:
+        split = split.with_scenarios(read_maps(config.training.scenarios, config.maps))
     stack.enter_context(torch.random.fork_rng(devices=[]))
     torch.manual_seed(config.seed)
     worlds = min(config.validation.screen, config.validation.episodes) if group.is_rank_zero else 1

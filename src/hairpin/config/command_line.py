@@ -13,6 +13,7 @@ _PATH_FLAGS = {
     "maps.validation": "--val-maps",
     "maps.test": "--test-maps",
     "imitate.data": "--data",
+    "training.scenarios": "--failures",
 }
 _TEXT_FLAGS = {"warm_start": "--from", "env.id": "--env"}
 

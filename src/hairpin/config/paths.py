@@ -66,7 +66,7 @@ def anchor_paths(tree: Tree, folder: Path) -> Tree:
         **dict.fromkeys(["env.id", "network.encoder", "network.waypoints.planner"], anchor_code),
         "sim.race.rewards.custom": anchor_keys,
         "sim.traffic.custom_rewards": anchor_each_code,
-        "schedule.*.maps": anchor_all,
+        **dict.fromkeys(["schedule.*.maps", "training.scenarios"], anchor_all),
         "schedule.*.suite": anchor_suite,
         "schedule.*.overrides": lambda x: visit(nest(x), "") if isinstance(x, dict) else x,
     }

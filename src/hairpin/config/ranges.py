@@ -42,6 +42,13 @@ def highest(value: float | Range) -> float:
     return value.high if isinstance(value, Range) else value
 
 
+def value_of(part: Any, key: str) -> Any:
+    """Return what `part` holds under a dotted key of `find_ranges`."""
+    for name in key.split("."):
+        part = part[int(name)] if isinstance(part, tuple) else dict(part)[name]
+    return part
+
+
 def find_ranges(part: Any, key: str = "") -> Iterator[tuple[str, Range]]:
     """Yield every range within `part`, under its dotted key."""
     if isinstance(part, Range):

@@ -35,6 +35,10 @@ class TrainingSettings(Settings):
     """Each variant doubles the maps: `mirrored`, or `reversed` in direction and time."""
     priority: float = Field(0.0, ge=0, le=1)
     """This share of the episodes goes to maps on which the policy succeeds only at times."""
+    scenarios: tuple[str, ...] = ()
+    """Scenarios, or failures from `hairpin stress`, to mix into training (`--failures`)."""
+    scenario_share: float = Field(0.3, gt=0, le=0.9)
+    """About this share of the steps is in scenarios, where they are mixed with other maps."""
     pool: int = Field(512, ge=1)
     """At most this many maps are held in memory. If there are more, they take turns."""
     resample_steps: int = Field(4000, ge=1)
@@ -151,6 +155,14 @@ class Config(Settings):
             parse_addresses(self.env.id or "")
         if self.imitate.data and self.algorithm != "imitate":
             raise ValueError("--data is for `hairpin train imitate`")
+        if self.training.scenarios and (self.algorithm, self.task, self.env.id) != (
+            "ppo",
+            "traffic",
+            None,
+        ):
+            raise ValueError(
+                "--failures is for PPO in Hairpin's own traffic, as in the preset town"
+            )
         self.for_training()
         self.for_validation()
         return self

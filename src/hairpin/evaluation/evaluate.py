@@ -22,7 +22,7 @@ from hairpin.evaluation.stored import store_evaluation
 from hairpin.evaluation.tubs import TubEvaluator, on_tubs_if_meant
 from hairpin.evaluation.unused_settings import check_applied
 from hairpin.evaluation.verdict import parse_rules
-from hairpin.maps.collection import LazyScenes, entries_of
+from hairpin.maps.collection import LazyScenes, by_kind, entries_of
 from hairpin.maps.sets import split_maps, training_maps
 from hairpin.policy.base import Policy
 from hairpin.render.encoding import check_video_file
@@ -263,6 +263,7 @@ def _on_training_maps(evaluator: Evaluator) -> list[Evaluator]:
         raise InputError("Say where they are with --maps.train PATH.")
     fewer = learnt.maps.model_copy(update={"generated": min(learnt.maps.generated, count)})
     found = split_maps(learnt.maps).training if learnt.maps.train else training_maps(fewer)
+    found = by_kind(found)[0] or found  # a simulator takes scenarios or other maps
     scenes = LazyScenes(x for x in entries_of(found) if x.fingerprint in policy.trained_on)
     if not scenes:
         raise InputError("They have changed since the policy was trained.")

@@ -1,5 +1,6 @@
 """Opening the environment that a config names. Its kind is chosen here, and nowhere else."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,6 +12,7 @@ from hairpin.envs.sampler import SampledSimulator, make_sampler
 from hairpin.errors import InputError
 from hairpin.integrations.carla import open_carla
 from hairpin.integrations.donkey.client import DonkeySimulator, open_donkey
+from hairpin.maps.collection import are_scenarios, by_kind
 from hairpin.maps.scene import Scene
 from hairpin.maps.sets import Split
 from hairpin.sharing import find_withheld
@@ -35,10 +37,32 @@ def make_training_environment(
     seed = derive_seed(config.seed, f"training {shard} 0" if shard else "training")
     if is_address(config.env.id):
         return _open_named(config, worlds, seed, True, config.checkpoint.layout_steps)
+    if are_scenarios(scenes):
+        return _open_with_scenarios(config, scenes, worlds, seed, shard, shards)
     sampler = make_sampler(config, scenes, seed, shard, shards)
     if config.env.id:
         return _open_named(config, worlds, seed, True)
     return SampledSimulator(sampler, _simulator_maker(config, worlds, learning=True))
+
+
+def _open_with_scenarios(
+    config: Config, scenes: Sequence[Scene], worlds: int, seed: int, shard: int, shards: int
+) -> Environment:
+    """Beside `worlds` of any ordinary maps, scenarios get as many as their share of steps needs."""
+    from hairpin.envs.failures import FailureSampler, MixedSimulator  # others train without it
+
+    (maps, scenarios), training = by_kind(scenes), config.training
+    own_seed = derive_seed(seed, "scenarios")
+    sampler = FailureSampler(scenarios, own_seed, training.pool, training.resample_steps)
+    if not maps:
+        return sampler.open(_simulator_maker(config, worlds, learning=True))
+    if config.algorithm != "ppo":
+        raise InputError("Only PPO trains on scenarios and other maps together.")
+    make = _simulator_maker(config, worlds, learning=True)
+    ordinary = SampledSimulator(make_sampler(config, maps, seed, shard, shards), make)
+    odds = training.scenario_share / (1 - training.scenario_share)
+    worlds = math.ceil(odds * ordinary.reset().active.sum())
+    return MixedSimulator(ordinary, sampler.open(_simulator_maker(config, worlds, learning=True)))
 
 
 def remote_split(config: Config, validation_env: Environment) -> Split:

@@ -94,6 +94,14 @@ def are_scenarios(scenes: Iterable[Scene]) -> bool:
     return any(map(scenario_of, entries_of(scenes)))
 
 
+def by_kind(scenes: Iterable[Scene]) -> tuple[Sequence[Scene], Sequence[Scene]]:
+    """Part ordinary maps from scenarios, which need a simulator of their own."""
+    entries = entries_of(scenes)
+    return LazyScenes(x for x in entries if not scenario_of(x)), LazyScenes(
+        filter(scenario_of, entries)
+    )
+
+
 def load_entry(entry: Entry) -> Scene:
     return entry if isinstance(entry, Scene) else _load(entry)
 

@@ -16,9 +16,10 @@ import orjson
 from hairpin.config.base import Settings
 from hairpin.config.maps import MOST_GENERATED, GeneratorName, MapSettings
 from hairpin.distributed.helpers import map_with_helpers
+from hairpin.errors import InputError
 from hairpin.formats import map_fingerprint
 from hairpin.maps.cache import CACHE, SceneRef
-from hairpin.maps.collection import Entry, LazyScenes, Routed, entries_of, load_entry
+from hairpin.maps.collection import Entry, LazyScenes, Routed, by_kind, entries_of, load_entry
 from hairpin.maps.generators.log import generate_log
 from hairpin.maps.generators.town import generate_town
 from hairpin.maps.generators.track import generate_donkey_track, generate_track
@@ -93,6 +94,13 @@ class Split:
         """Return what a policy remembers of the maps that shaped it, for `seen_among`."""
         return signatures_of(self.training) | signatures_of(self.validation)
 
+    def with_scenarios(self, scenarios: Sequence[Scene]) -> "Split":
+        """Add scenarios to train on. None is held out, since each gives endless fresh draws."""
+        if others := by_kind(scenarios)[0]:
+            raise InputError(f"{entries_of(others)[0].name} is no scenario, nor a failure in one.")
+        training = LazyScenes([*entries_of(self.training), *entries_of(scenarios)])
+        return Split(training, self.validation, self.held_out)
+
 
 def split_maps(settings: MapSettings) -> Split:
     """Split the maps by content, so that neither names nor order matter.
@@ -111,7 +119,9 @@ def split_maps(settings: MapSettings) -> Split:
             logger.warning(message, purposes)
         return left or scenes
 
-    training = training_maps(settings)
+    training, scenarios = by_kind(training_maps(settings))
+    if not training:
+        training, scenarios = scenarios, ()
     if not settings.train:  # It takes a generated map to know its fingerprint.
         list(map_with_helpers(attrgetter("fingerprint"), entries_of(training), "generating maps"))
     tested = read_maps(settings.test, settings) if settings.test else ()
@@ -136,7 +146,7 @@ def split_maps(settings: MapSettings) -> Split:
         chosen = places[: _held_out_count(len(places), _VALIDATION_SHARE)] if is_enough else places
         validation = with_fingerprints(training, set().union(*chosen))
         training = without(training, validation, "Training and validation")
-    return Split(training, validation, held_out)
+    return Split(training, validation, held_out).with_scenarios(scenarios)
 
 
 def training_maps(settings: MapSettings) -> Sequence[Scene]:

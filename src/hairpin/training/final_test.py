@@ -85,7 +85,13 @@ def _measure_final_metrics(trainer: Trainer) -> dict[str, Any]:
     if not trainer.config.trackers.report:
         return {}
     try:
-        metrics = trainer.learner.final_metrics(trainer.run, partial(_evaluate_policies, trainer))
+        evaluate = partial(_evaluate_policies, trainer)
+        if trainer.config.training.scenarios and trainer.config.warm_start:
+            from hairpin.training.mending import compare_with_start  # slow to import
+
+            metrics = compare_with_start(trainer.run, trainer.config, evaluate)
+        else:
+            metrics = trainer.learner.final_metrics(trainer.run, evaluate)
     except HairpinError as error:
         logger.warning("The run is saved, without its final metrics. %s", error)
         return {}

@@ -14,6 +14,7 @@ from typing import Any
 from hairpin.algorithms import ALGORITHMS
 from hairpin.algorithms.base import make_context
 from hairpin.algorithms.memory import keep_freed_memory
+from hairpin.config.base import nest
 from hairpin.config.command_line import train_command
 from hairpin.config.loading import apply_overrides, config_text, load_config, typed_settings
 from hairpin.config.paths import Paths
@@ -64,6 +65,7 @@ def train(
     val_maps: Paths | None = None,
     test_maps: Paths | None = None,
     data: Paths | None = None,
+    failures: Paths | None = None,
     env: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -87,6 +89,7 @@ def train(
         "maps.validation": val_maps,
         "maps.test": test_maps,
         "imitate.data": data,
+        "training.scenarios": failures,
         "env.id": env,
         "minutes": minutes,
         "steps": steps,
@@ -97,6 +100,9 @@ def train(
         "convention": convention,
     }
     changes = {**(overrides or {}), **{key: x for key, x in flags.items() if x is not None}}
+    if failures and "checkpoint" not in nest(changes):
+        # Validation has only the ordinary maps, and might prefer a checkpoint from before the cure.
+        changes["checkpoint.count"] = 1
     if is_secondary_rank():
         return follow_rank_zero()
     run = RunFolder(out or _default_folder(Path(setup).stem))

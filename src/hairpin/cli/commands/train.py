@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--val-maps", metavar="PATH", nargs="+", help="maps to choose the best checkpoint on")
     add("--test-maps", metavar="PATH", nargs="+", help="maps to test the best checkpoint on")
     add("--data", metavar="TUB", nargs="+", help="Donkey tubs to imitate, as folders or archives")
+    add("--failures", metavar="DIR", nargs="+", help="from `hairpin stress`, to mix into training")
     add_env_flag(parser)
     budget = parser.add_mutually_exclusive_group().add_argument
     budget("--minutes", metavar="M", type=float, help="time for training and validation")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hairpin.arrays import Array, Floats
-from hairpin.config.scenario import Road
+from hairpin.config.scenario.places import Road
 from hairpin.maps.generators.town import Pose, curve
 from hairpin.maps.outline import Strip, outline
 from hairpin.maps.scene import Lane, Light, Marking, MarkingKind, Scene, Signal

@@ -1,5 +1,6 @@
 """A scenario on its road, with the routes and paths of its actors laid out there."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -8,9 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hairpin.config.maps import ReaderSettings
-from hairpin.config.scenario import EGO, Condition, Event, Place, Road, Scenario, Trigger, Way
+from hairpin.config.ranges import Range, value_of
+from hairpin.config.scenario import Scenario
+from hairpin.config.scenario.events import Condition, Event, Trigger
+from hairpin.config.scenario.places import EGO, Place, Road, Way
 from hairpin.errors import InputError, list_some, prefix_errors, suggest
 from hairpin.maps.cache import CACHE, SceneRef, index_file
+from hairpin.maps.collection import Entry
 from hairpin.maps.generators.town import generate_town
 from hairpin.maps.geometry import stations
 from hairpin.maps.readers.source import user_path
@@ -140,6 +145,13 @@ class Staged:
     def identity(self) -> str:
         return self.stage.identity
 
+    @cached_property
+    def source(self) -> "Staged":
+        """This is the scenario that a failure was drawn from. Any other is its own source."""
+        if not self.scenario.varied:
+            return self
+        return Staged(re.sub(r"-\d+$", "", self.name), self.scenario.as_ranges(), self.stage)
+
     def load(self) -> Scene:
         facts = {"name": self.name, "format": "scenario", "notices": self.notices}
         return self.stage.scene.replace(scenario=self.scenario, **facts)
@@ -157,13 +169,18 @@ def stage_scenario(
     return Staged(scenario.name or name, scenario, stage, (*stage.scene.notices, *notices))
 
 
-def stage_of(entry: object) -> Stage:
-    """Return the stage of a scenario, whether that is an entry or has been loaded as a scene."""
+def as_staged(entry: Entry) -> Staged:
+    """Return a scenario on its stage, also if it has been loaded as a scene."""
     if isinstance(entry, Staged):
-        return entry.stage
+        return entry
     assert isinstance(entry, Scene)
     assert entry.scenario is not None
-    return Stage(entry, "") if entry.scenario.road.file else open_stage(entry.scenario.road)
+    road = entry.scenario.road
+    if road.file is None:
+        return Staged(entry.name, entry.scenario, open_stage(road))
+    return Staged(
+        entry.name, entry.scenario, Stage(entry.replace(scenario=None), entry.fingerprint)
+    )
 
 
 class _Checker:
@@ -180,6 +197,13 @@ class _Checker:
             raise InputError(
                 f"ego.{unused[0]} is for the other actors. The ego has a route and at."
             )
+        for key in scenario.varied:
+            try:
+                is_number = isinstance(value_of(scenario, key), int | float | Range)
+            except (LookupError, TypeError, ValueError):
+                is_number = False
+            if not is_number:
+                raise InputError(f"varied names '{key[:120]}', which is no number of the scenario.")
         self._check_way("ego", scenario.ego)
         self._check_trigger("until", scenario.until, None)
         for index, (name, actor) in enumerate(scenario.actors.items(), 1):

@@ -6,9 +6,11 @@ from typing import Any, get_args
 import numpy as np
 
 from hairpin.arrays import Floats, Ints
-from hairpin.config import scenario as words
 from hairpin.config.ranges import DIGITS, Range
-from hairpin.config.scenario import EGO, Actor, Condition, Ego, Event, Place, Scenario, Trigger, Way
+from hairpin.config.scenario import Actor, Ego, Scenario
+from hairpin.config.scenario import events as words
+from hairpin.config.scenario.events import Condition, Event, Trigger
+from hairpin.config.scenario.places import EGO, Place, Way
 from hairpin.maps.geometry import stations
 from hairpin.maps.scenarios.stage import Stage
 from hairpin.maps.scene import AgentKind, Route

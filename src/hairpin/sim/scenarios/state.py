@@ -7,7 +7,7 @@ index, and each world has its own `numbers`.
 from typing import NamedTuple, get_args
 
 from hairpin.arrays import Floats
-from hairpin.config import scenario
+from hairpin.config.scenario import Infraction, events
 from hairpin.sim.jit import Records, record_type
 from hairpin.sim.map_tables import Table
 
@@ -18,23 +18,23 @@ NONE = -1
     REMOVE,
 ) = range(11)  # fmt: skip
 BY_SECONDS, BY_METRES, BY_RATE, BY_ACCELERATION = range(4)
-# These follow the order of the words in `config.scenario`.
-STEP, LINEAR, CUBIC, SINUSOIDAL = range(len(get_args(scenario.Shape)))
-PARALLEL, OVERRIDE, SKIP = range(len(get_args(scenario.Priority)))
-STANDBY, RUNNING, COMPLETE, STARTED, ENDED, STOPPED, SKIPPED = range(len(get_args(scenario.State)))
-NO_EDGE, RISING, FALLING, EITHER = range(len(get_args(scenario.Edge)))
-LINE, ROAD, HEADING, SIDE, ACROSS = range(len(get_args(scenario.Direction)))
-LESS, AT_MOST, EQUAL, UNEQUAL, AT_LEAST, MORE = range(len(get_args(scenario.Rule)))
+# These follow the order of the words in `config.scenario.events`.
+STEP, LINEAR, CUBIC, SINUSOIDAL = range(len(get_args(events.Shape)))
+PARALLEL, OVERRIDE, SKIP = range(len(get_args(events.Priority)))
+STANDBY, RUNNING, COMPLETE, STARTED, ENDED, STOPPED, SKIPPED = range(len(get_args(events.State)))
+NO_EDGE, RISING, FALLING, EITHER = range(len(get_args(events.Edge)))
+LINE, ROAD, HEADING, SIDE, ACROSS = range(len(get_args(events.Direction)))
+LESS, AT_MOST, EQUAL, UNEQUAL, AT_LEAST, MORE = range(len(get_args(events.Rule)))
 (
     TIME, DISTANCE, HEADWAY, TTC, OWN_SPEED, ACCELERATION, TRAVELLED, STANDSTILL, EVENT_STATE,
-) = range(len(scenario.MEASURES))  # fmt: skip
+) = range(len(events.MEASURES))  # fmt: skip
 HISTORY_TICKS = 512  # more than the longest delay
 
 HEADER = record_type(
     seconds="i4",
     progress="i4",  # NONE for the default
     seed="i8",  # NONE unless it is fixed
-    **dict.fromkeys(get_args(scenario.Infraction), "?"),  # whether each is forbidden
+    **dict.fromkeys(get_args(Infraction), "?"),  # whether each is forbidden
 )
 
 ROLE = record_type(length="i4", width="i4", height="i4", centre="f4", kind="u1")

@@ -2,21 +2,20 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from hairpin.arrays import Array, Bools, Floats
+from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.ranges import highest
 from hairpin.config.scenario import Scenario
 from hairpin.config.sim.car import CarSettings
 from hairpin.config.sim.traffic import TrafficSettings, VarietySettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import entries_of, scenario_of
-from hairpin.maps.scenarios.stage import stage_of
+from hairpin.maps.scenarios.stage import as_staged
 from hairpin.maps.scene import Route
 from hairpin.sim.jit import Records
 from hairpin.sim.map_tables import Layer, MapTables, Table, rows_of
@@ -39,8 +38,11 @@ _UNSIGNED_SPEED = 13.9  # m/s, at which IDM drives where there is no limit
 class ScenarioTask(Traffic):
     """An episode's seed draws the numbers of its scenario, and the scenario says how it ends."""
 
-    chosen_shares: Mapping[int, Floats] = MappingProxyType({})
-    """An episode with one of these seeds lies at these shares [ranges] of its scenario's ranges."""
+    choose_shares: Callable[[Ints, Ints, Floats], None] | None = None
+    """This is given the scenes and seeds of new episodes, and may change their shares.
+
+    Shares [episodes, ranges] say where in each range an episode lies, from 0 to 1.
+    """
 
     def __init__(
         self,
@@ -101,12 +103,11 @@ class ScenarioTask(Traffic):
         state, play, chosen = self.state_in(span), self.play_in(span), np.flatnonzero(starting)
         for array in (*state[1:], *play):
             array.reshape(len(array), -1).view(np.uint8)[chosen] = 0
-        seeds = state.worlds["seed"][chosen]
+        scenes, seeds = state.worlds["scene"][chosen], state.worlds["seed"][chosen]
         shares = draw_shares(seeds, self.draws.ranges)
-        for row, seed in enumerate(seeds.tolist() if self.chosen_shares else ()):
-            given = self.chosen_shares.get(seed, shares[row])[: self.draws.ranges]
-            shares[row, : len(given)] = given
-        play.numbers[chosen] = self.draws.numbers(state.worlds["scene"][chosen], shares)
+        if self.choose_shares:
+            self.choose_shares(scenes, seeds, shares)
+        play.numbers[chosen] = self.draws.numbers(scenes, shares)
         state.worlds["tick"][chosen] = 0
         tables, drawn = (self.map, self.scripts), self.conditioning.drawn
         episodes.begin(state, play, starting, *tables, self.car, self.rules, drawn)
@@ -153,7 +154,7 @@ class ScenarioTask(Traffic):
                 chains.append(built[key])
             return firsts[route]
 
-        script = Script(scenario, stage_of(entry), origin, add_way)
+        script = Script(scenario, as_staged(entry).stage, origin, add_way)
         return script, np.concatenate(chains, dtype=NODE)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from hairpin.config.base import validate
 from hairpin.config.maps import ReaderSettings
-from hairpin.config.scenario import EGO, Road, Scenario
+from hairpin.config.scenario import Scenario
+from hairpin.config.scenario.places import EGO, Road
 from hairpin.errors import InputError, prefix_errors
 from hairpin.maps.geometry import interpolate, stations
 from hairpin.maps.readers.source import MapFile

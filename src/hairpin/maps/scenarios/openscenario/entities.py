@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from hairpin.config.scenario import EGO
+from hairpin.config.scenario.places import EGO
 from hairpin.errors import suggest
 from hairpin.maps.scenarios.openscenario.document import Node
 from hairpin.maps.scenarios.openscenario.positions import Keys, Positions

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hairpin.arrays import Floats
-from hairpin.config.scenario import MOST_POINTS, Way
+from hairpin.config.scenario.places import MOST_POINTS, Way
 from hairpin.errors import InputError, prefix_errors
 from hairpin.maps.geometry import interpolate, project_on_line, simplify, stations
 from hairpin.maps.scenarios.openscenario.document import Node

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 
 from hairpin.config.base import validate
-from hairpin.config.scenario import EGO, Event
+from hairpin.config.scenario.events import Event
+from hairpin.config.scenario.places import EGO
 from hairpin.errors import prefix_errors
 from hairpin.maps.scenarios.openscenario.document import Node
 from hairpin.maps.scenarios.openscenario.entities import Entities, open_action

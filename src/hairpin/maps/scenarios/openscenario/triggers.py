@@ -3,7 +3,7 @@
 import math
 from itertools import product
 
-from hairpin.config.scenario import LONGEST_DELAY
+from hairpin.config.scenario.places import LONGEST_DELAY
 from hairpin.maps.readers.validation import Limit
 from hairpin.maps.scenarios.openscenario.document import Node
 from hairpin.maps.scenarios.openscenario.entities import Entities
