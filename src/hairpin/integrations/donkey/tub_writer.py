@@ -115,7 +115,7 @@ class TubWriter:
         own = self._catalog.with_suffix(".catalog_manifest")
         described = {"created_at": self._facts["created_at"], "path": own.name}
         described["start_index"] = self._index["current_index"] - len(self._lengths)
-        files = {
+        files: dict[Path, list[Any]] = {
             own: [described | {"line_lengths": self._lengths}],
             self.path / _MANIFEST: [*_FIELDS, self._metadata, self._facts, self._index],
         }

@@ -1,5 +1,6 @@
 const REWIND_SECONDS = 3;
 const TRACED_SECONDS = 10;
+const TRACE_MILLISECONDS = 180; // between two drawings of the traces
 const part = (id) => document.getElementById(id);
 
 function setText(node, text) {
@@ -175,6 +176,8 @@ class LivePage {
     });
     const oldest = step - TRACED_SECONDS / this.place.stepSeconds;
     this.traced = [...(goesOn ? this.traced.filter((x) => x.step > oldest && x.step < step) : []), { step, value, speed }];
+    if (!this.frame.paused && performance.now() - this.tracedAt < TRACE_MILLISECONDS) return;
+    this.tracedAt = performance.now();
     const series = { ...(value === null ? {} : { Value: "value" }), "Speed (m/s)": "speed" };
     const traces = Object.entries(series).map(([title, key]) => traceView({ title, y: this.traced.map((x) => x[key]) }));
     for (const trace of traces) trace.show(this.traced.length - 1);

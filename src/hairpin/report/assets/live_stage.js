@@ -12,17 +12,18 @@ class LiveStage {
     }).observe(root);
   }
 
-  setPlace({ roads, stops, stopColours, side }) {
+  setPlace({ roads, stops, stopColours, side, isRace }) {
+    this.root.classList.toggle("track", isRace);
     this.stopColours = stopColours;
     this.stops = stops.map(stopLine);
     [this.route, this.trail] = [svg("path", { class: "route" }), svg("path", { class: "trail" })];
     [this.goal, this.crowd] = [svg("circle", { class: "goal" }), svg("g")];
-    const layers = Object.entries(roads).map(([name, d]) => svg("path", { class: name, d }));
+    const layers = roads.map(([name, d]) => svg("path", { class: name, d }));
     this.scene = svg("g", {}, ...layers, this.route, ...this.stops, this.goal, this.trail, this.crowd);
     this.root.replaceChildren(this.scene);
     this.marker = svg("circle", { r: side / 28 });
     this.overview.setAttribute("viewBox", `${-side / 2} ${-side / 2} ${side} ${side}`);
-    this.overview.replaceChildren(svg("path", { d: roads["lane driving"] ?? "" }), this.marker);
+    this.overview.replaceChildren(svg("path", { d: roads.flatMap(([name, d]) => (name === "lane driving" ? [d] : [])).join("") }), this.marker);
     Object.assign(this, { shapes: [], poses: [], frame: null, markedAt: 0 });
   }
 

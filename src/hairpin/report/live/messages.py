@@ -2,20 +2,25 @@
 
 import base64
 import io
+from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from hairpin.arrays import Array, Ints
-from hairpin.render.map_layers import STOP_LINE_COLOURS, box_outlines
-from hairpin.report.episodes import Frame, road_layers
+from hairpin.maps.geometry import stations
+from hairpin.maps.scene import Scene
+from hairpin.render.map_layers import STOP_LINE_COLOURS, box_outlines, map_layers
+from hairpin.report.episodes import Frame
 from hairpin.report.live.moments import find_road
 from hairpin.report.live.session import Session
 from hairpin.sharing import redact_text
 from hairpin.sim.sensors.base import Shapes
 from hairpin.sim.traffic.state import FOLLOW_LOG
 
+_TILE_LENGTHS = 12  # of a car, across a tile of the map
 _ROUTE_LENGTHS, _ROUTE_POINTS = 14, 28  # of the route ahead; its length is in those of the car
 
 
@@ -24,8 +29,8 @@ class Messages:
 
     def __init__(self, session: Session) -> None:
         self.session, self.world = session, session.world
-        self._points = np.vstack([lane.centre for lane in self.world.view.scene.lanes])
-        low, high = self._points.min(axis=0), self._points.max(axis=0)
+        points = np.vstack([lane.centre for lane in self.world.view.scene.lanes])
+        low, high = points.min(axis=0), points.max(axis=0)
         self._frame = Frame((low + high) / 2, 1.1 * max((high - low).max(), 2))
 
     def describe_place(self) -> dict[str, Any]:
@@ -38,7 +43,7 @@ class Messages:
             "index": session.place,
             "isRace": is_race,
             "side": round(100 * self._frame.span),
-            "roads": road_layers(view.scene, self._frame, [self._points]),
+            "roads": _cut_into_tiles(view.scene, self._frame, _TILE_LENGTHS * settings.car.length),
             "stops": self._frame.place(view.stop_lines().ends).tolist(),
             "stopColours": STOP_LINE_COLOURS,
             "stepSeconds": settings.step_seconds,
@@ -98,6 +103,23 @@ class Messages:
             throttle, steering = divmod(int(action), levels[0])
             return [2 * steering / (levels[0] - 1) - 1, 2 * throttle / (levels[1] - 1) - 1]
         return None if np.all(action == FOLLOW_LOG) else list(action.clip(-1, 1).tolist())
+
+
+def _cut_into_tiles(scene: Scene, frame: Frame, size: float) -> list[tuple[str, str]]:
+    """Return CSS classes and path data, lowest first, in pieces about `size` metres across.
+
+    A browser skips the pieces that are out of view, but would work out every dash of a whole map.
+    """
+    tiles = defaultdict(list)
+    for layer in map_layers(scene):
+        for line in layer.lines:
+            cuts = np.flatnonzero(np.diff(stations(line) // size)) if layer.width else []
+            for first, last in pairwise(np.union1d(cuts, [0, len(line) - 1]).astype(int)):
+                piece = line[first : last + 1]
+                tiles[layer.name, *piece.mean(axis=0) // size].append(piece)
+    order = [*dict.fromkeys(name for name, *_ in tiles)]
+    ranked = sorted(tiles, key=lambda tile: order.index(tile[0]))
+    return [(tile[0], frame.path(tiles[tile])) for tile in ranked]
 
 
 def _describe_picture(picture: Shapes | Array) -> dict[str, Any]:

@@ -28,8 +28,9 @@ def find_road(entry: Entry) -> dict[str, Any] | None:
         return scenario.road.model_dump(exclude_defaults=True)
     if isinstance(entry, Generated):
         return {"town": entry.seed} if entry.generator == "towns" else None
-    is_file = isinstance(entry, SceneRef) and not entry.is_track
-    return {"file": str(entry.path), "scene": entry.name} if is_file else None
+    if isinstance(entry, SceneRef) and not entry.is_track:
+        return {"file": str(entry.path), "scene": entry.name}
+    return None
 
 
 def as_scenario(world: World, ego: int) -> Scenario:
@@ -41,7 +42,8 @@ def as_scenario(world: World, ego: int) -> Scenario:
         raise InputError("The episode is over. Rewind to where the scenario should begin.")
     future, seconds = world.foresee(_SECONDS), world.sim.step_seconds
     now, own = future[0], _trace(future, ego, seconds)
-    paths = {int(x): _trace(future, x, seconds) for x in np.flatnonzero(now.present) if x != ego}
+    others = [x for x in np.flatnonzero(now.present).tolist() if x != ego]
+    paths = {index: _trace(future, index, seconds) for index in others}
     gaps = {
         index: np.linalg.norm(path[:, None] - own, axis=2).min() for index, path in paths.items()
     }

@@ -64,9 +64,13 @@ class LiveServer:
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
 
+        def wake_watchers() -> None:
+            for watcher in self._watchers:
+                watcher.set()
+
         def publish(messages: tuple[str, str]) -> None:
             self._latest = messages
-            loop.call_soon_threadsafe(lambda: [watcher.set() for watcher in self._watchers])
+            loop.call_soon_threadsafe(wake_watchers)
 
         async with serve(
             self._attend,

@@ -46,6 +46,10 @@ class Command(BaseModel):
 class Session:
     """Only one thread may use a session."""
 
+    world: World
+    place: int  # the index of its map among `sources.places`
+    agent: int  # the followed one
+
     def __init__(self, sources: Sources, record: str | Path | None = None) -> None:
         self.sources, config, policy = sources, sources.evaluator.config, sources.evaluator.policy
         style = Style(config.sim.traffic) if config.task == "traffic" and policy.setup else None
