@@ -26,7 +26,7 @@ docs: .venv/hairpin.installed
 	$(BIN)/python docs/write_reference.py
 
 demo: .venv/hairpin.installed
-	$(BIN)/hairpin train race --out $(DEMO)
+	$(BIN)/hairpin train race --minutes 0.5 --out $(DEMO)
 	$(BIN)/hairpin eval $(DEMO) --video $(DEMO)/demo.mp4
 	$(BIN)/hairpin report $(DEMO)
 	@echo "Watch it drive: $(DEMO)/demo.mp4"

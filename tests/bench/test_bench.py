@@ -7,7 +7,7 @@ import pytest
 
 import hairpin
 from hairpin import HairpinError, bench
-from hairpin.bench import donkey, peers, simulator, timing, training
+from hairpin.bench import donkey, peers, simulator, success, timing, training
 from hairpin.cli import build_parser, main
 
 
@@ -36,6 +36,17 @@ def measured(capsys, monkeypatch):
 def test_a_named_benchmark_runs_alone(measured, name, expected, caplog):
     assert list(measured(name)) == expected
     assert "Training in" not in caplog.text
+
+
+def test_time_to_success_is_that_of_the_first_checkpoint_that_drives_well_enough():
+    settings = training._BARE | {"sim.sensor": "vector", "sim.race.ticks": 5, "ppo.worlds": 4}
+    settings |= {"maps.generated": 2, "maps.generated_test": 1, "checkpoint.count": 2}
+    with training.train_briefly("race", 0.05, settings) as run:
+        first = min(run.checkpoint(0).parent.iterdir())
+        rows = [x for x in run.read_metrics() if run.checkpoint(x["step"]) == first]
+        # Nothing can go wrong in five ticks.
+        assert success.find_seconds_to_success(run, 1.0) == rows[0]["time/time_elapsed"]
+        assert success.find_seconds_to_success(run, 1.1) is None
 
 
 def test_a_sensor_is_measured_only_in_the_task_of_the_given_maps(measured):

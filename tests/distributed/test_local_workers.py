@@ -62,6 +62,15 @@ def at(steps, act):
     return lambda now: act() if (now.steps, now.activity) == (steps, "training") else None
 
 
+def test_workers_go_through_a_teachers_stages_together(tmp_path, caplog):
+    staged = {"sim.sensor": "lidar", "teacher": {"worlds": 2, "share": 0.5, "steps": 256}}
+    result = hairpin.train("race", out=tmp_path, steps=600, workers=2, overrides=SMALL | staged)
+    assert result.steps >= 600
+    metrics = (tmp_path / "metrics.jsonl").read_text()
+    assert metrics.index("teacher_") < metrics.index("imitation_loss") < metrics.index("approx_kl")
+    assert "drifted" not in caplog.text
+
+
 def test_an_averaged_update_equals_one_on_the_joined_batch(tmp_path, monkeypatch):
     script = Path(__file__).with_name("one_update.py")
     functions = runpy.run_path(str(script))

@@ -47,7 +47,7 @@ class Student(PPO):
         self.ppo_settings = self.settings.model_copy(update={"learning_rate": rate})
         self.settings = self.settings.model_copy(update={"sample_share": 1.0})
         self.ppo_optimiser = self.optimiser
-        self.optimiser = Muon(self.network.parameters(), eps=1e-5)
+        self.optimiser = Muon(self.network.parameters(), self.group, eps=1e-5)
 
     def copy_spread(self) -> None:
         """Explore as widely as the teacher does, where that is no output of the network."""

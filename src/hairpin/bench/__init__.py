@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hairpin.bench import donkey, live, peers, simulator, training
+from hairpin.bench import donkey, live, peers, simulator, success, training
 from hairpin.bench.timing import Measurement, Options
 from hairpin.errors import InputError, suggest
 
@@ -22,6 +22,7 @@ class _Benchmark(NamedTuple):
 _BENCHMARKS = {
     **{name: _Benchmark(partial(simulator.measure_sensor, name)) for name in simulator.SENSORS},
     **{name: _Benchmark(partial(training.measure_learner, name), 6) for name in training.UNITS},
+    **{name: _Benchmark(partial(success.measure_preset, name), 6) for name in success.SUCCESS},
     "search": _Benchmark(simulator.measure_search),
     "realism": _Benchmark(simulator.measure_realism),
     "startup": _Benchmark(training.measure_startup),

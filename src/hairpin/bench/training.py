@@ -59,12 +59,12 @@ def measure_learner(preset: str, options: Options) -> Iterator[Measurement]:
 
 
 def time_training(preset: str, seconds: float, changes: Mapping[str, Any] = {}) -> float:
-    with _train_briefly(preset, seconds, changes) as run:
+    with train_briefly(preset, seconds, {**_BARE, **changes}) as run:
         return _read_steady_rate(run)
 
 
 @contextmanager
-def _train_briefly(preset: str, seconds: float, changes: Mapping[str, Any]) -> Iterator[RunFolder]:
+def train_briefly(preset: str, seconds: float, changes: Mapping[str, Any]) -> Iterator[RunFolder]:
     """Yield a finished run, in a folder that is then deleted."""
 
     def is_warning(record: logging.LogRecord) -> bool:
@@ -76,8 +76,7 @@ def _train_briefly(preset: str, seconds: float, changes: Mapping[str, Any]) -> I
             run, base = RunFolder(Path(folder) / "run"), None
             if preset == "residual":
                 base = train("imitate", out=Path(folder) / "base", steps=1, overrides=_BARE).run
-            overrides = {**_BARE, **changes}
-            train(preset, out=run.path, minutes=seconds / 60, warm_start=base, overrides=overrides)
+            train(preset, out=run.path, minutes=seconds / 60, warm_start=base, overrides=changes)
             yield run
     finally:
         logger.removeFilter(is_warning)
@@ -97,7 +96,7 @@ def measure_background(options: Options) -> Iterator[Measurement]:
     for mode in "off", "process":
         changes = {"background.mode": mode, "background.wait_seconds": 0}
         changes["maps.generated_validation"] = preset.maps.generated_validation
-        with _train_briefly("race", options.seconds, changes) as run:
+        with train_briefly("race", options.seconds, _BARE | changes) as run:
             rows = run.read_metrics()
         end = max(index for index, row in enumerate(rows) if "time/fps" in row)
         rates[mode], minutes = rows[end]["time/fps"], rows[end]["time/time_elapsed"] / 60
@@ -113,7 +112,7 @@ def measure_workers(options: Options) -> Iterator[Measurement]:
     """Measure the gain from a second worker, and what each further one would cost."""
     for preset in "race", "traffic":
         ppo = load_config(preset).ppo
-        with _train_briefly(preset, options.seconds, {}) as run:
+        with train_briefly(preset, options.seconds, _BARE) as run:
             alone, weights = _read_steady_rate(run), load_checkpoint(run.best).network.parameters()
         yield Measurement(f"{preset}, 1 worker", alone, "steps/s")
         for batches, name in (1, "2 workers"), (2, "2 workers, doubled batches"):

@@ -90,7 +90,9 @@ def _open_named(
 
 
 def _simulator_maker(config: Config, worlds: int, learning: bool) -> Callable[..., Simulator]:
-    threads = config.threads and min(config.threads, max(worlds // 8, 1))
+    # With fewer worlds, waking a thread takes longer than its part of a step.
+    fewest = 32 if learning and config.task == "race" else 8
+    threads = config.threads and min(config.threads, max(worlds // fewest, 1))
     return partial(
         Simulator, settings=config.sim, worlds=worlds, threads=threads, policy_frames=learning
     )

@@ -27,8 +27,8 @@ logger = logging.getLogger("hairpin")
 
 # Under `minutes`, the shares of the run that screens and the finalists' trial aim to stay within,
 # and the most that a single screen may take in a run too short for those.
-_SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.03, 0.05, 0.1
-_SAVING_SECONDS, _UNTIMED_SCREEN_SECONDS = 0.2, 2.8
+_SCREENING_SHARE, _FINALS_SHARE, _LONGEST_SCREEN = 0.03, 0.05, 0.13
+_SAVING_SECONDS, _UNTIMED_SCREEN_SECONDS = 0.2, 3.6
 _SAVED = ("share", "saved_at", "checkpoints_due", "trained", "finished")
 
 
