@@ -12,7 +12,7 @@ logger = logging.getLogger("hairpin")
 
 SUCCESS = {"race": 0.95, "traffic": 0.8}
 _TIMES_AS_LONG = 5  # as the measurement of steps a second
-_EPISODES = 64
+_EPISODES, _UNSEEN_ONLY = 64, {"evaluation.training_episodes": 0}
 # The preset stays whole, but for its validation, and for checkpoints that are close together.
 _TIMED = {
     "checkpoint.count": 30,
@@ -41,9 +41,7 @@ def find_seconds_to_success(run: RunFolder, wanted: float) -> float | None:
     """Give the run's time at its first checkpoint that succeeds so often on the test maps."""
     for row in run.read_metrics():
         if "time/time_elapsed" in row and (path := run.checkpoint(row["step"])).exists():
-            result = evaluate(
-                path, episodes=_EPISODES, overrides={"evaluation.training_episodes": 0}
-            )
-            if result.metrics["success"].mean >= wanted:
+            result = evaluate(path, episodes=_EPISODES, overrides=_UNSEEN_ONLY)
+            if (result.metrics["success"].mean or 0) >= wanted:
                 return float(row["time/time_elapsed"])
     return None
