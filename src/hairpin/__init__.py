@@ -4,12 +4,13 @@ The names in `__all__` are the public Python interface. Everything else is inter
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
 from hairpin.errors import HairpinError, InputError
-from hairpin.garbage import paused_collector
+from hairpin.garbage import freeze_objects, paused_collector
 
 if TYPE_CHECKING:
     from hairpin.config.scenario import Scenario
@@ -117,8 +118,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hairpin' has no attribute '{name}'")
-    with paused_collector():
-        return getattr(importlib.import_module(f"hairpin.{_HOMES[name]}"), name)
+    if (home := f"hairpin.{_HOMES[name]}") not in sys.modules:
+        with paused_collector():
+            importlib.import_module(home)
+            freeze_objects()
+    return getattr(importlib.import_module(home), name)
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,24 @@
-"""Pausing Python's collector of reference cycles."""
+"""Sparing Python's collector of reference cycles its longest searches."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_may_freeze = False
+
+
+def allow_freezing() -> None:
+    """Say that this process is Hairpin's own, and not a user's program with objects of its own."""
+    global _may_freeze
+    _may_freeze = True
+    atexit.register(gc.freeze)  # or Python spends half a second on tidying up before it exits
+
+
+def freeze_objects() -> None:
+    """Leave all present objects out of later searches. Cycles among them are never freed."""
+    if _may_freeze:
+        gc.freeze()
 
 
 @contextmanager

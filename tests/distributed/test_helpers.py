@@ -48,7 +48,7 @@ def test_slow_work_is_offered_from_the_far_end_and_still_all_done_in_order(slow)
 def test_an_error_is_raised_here_and_withdraws_the_jobs(slow):
     with pytest.raises(ZeroDivisionError):
         list(helpers.map_with_helpers(lambda x: 1 / (x - 3), range(9), "dividing"))
-    assert len(slow) == 7
+    assert len(slow) == 2
     assert all(job.cancelled() for _, job in slow)
 
 

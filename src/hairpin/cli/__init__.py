@@ -1,8 +1,6 @@
 """The `hairpin` command. Each subcommand parses, calls and prints, and imports only when run."""
 
-import atexit
 import contextlib
-import gc
 import importlib
 import json
 import logging
@@ -17,6 +15,7 @@ from hairpin.cli.arguments import Parser, split_overrides
 from hairpin.cli.commands import serve
 from hairpin.cli.display import Display
 from hairpin.errors import HairpinError, InputError
+from hairpin.garbage import allow_freezing
 
 _COMMANDS = {
     module.name: importlib.import_module(f"{commands.__name__}.{module.name}")
@@ -28,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0 if done, 2 for bad input, 3 if a requirement is not met,
     and 1 for anything else.
     """
-    atexit.register(gc.freeze)  # or Python spends half a second on tidying up before it exits
+    if arguments is None:
+        allow_freezing()
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
     except (HairpinError, OSError) as error:

@@ -7,6 +7,7 @@ process meets the same ones, and reports them.
 
 import base64
 import logging
+import math
 import multiprocessing
 import os
 import pickle
@@ -26,14 +27,17 @@ from hairpin.activity import end_activity, report_activity
 from hairpin.distributed.cores import available_cores
 from hairpin.distributed.process import HELPERS_VARIABLE, ChildProcess
 from hairpin.errors import InputError
+from hairpin.garbage import paused_collector
 
 logger = logging.getLogger("hairpin")
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _MOST_HELPERS = 3  # by default, since each takes some 300 MB
 _IDLE_SECONDS = 3.0  # after which a helper ends
-_START_SECONDS, _JOB_SECONDS = 1.0, 0.1  # what a helper takes to start, and for one share of items
+_START_SECONDS = 1.0  # that a helper takes to start
+_LONGEST_JOB_SECONDS = 5.0
 _UNNOTICED_SECONDS = 0.2
 _RECENT = 9  # items, by which the time for the rest is estimated
 
@@ -84,14 +88,14 @@ def map_with_helpers(
             began = time.thread_time()  # A busy machine would gain nothing from helpers.
             result = work(item)
             recent.append(time.thread_time() - began)
-            each = statistics.median_low(recent)
-            worthwhile = _JOB_SECONDS if _threads else _START_SECONDS
-            if index and not jobs and each * (len(items) - index - 1) > worthwhile:
-                size = max(int(_JOB_SECONDS / each), 1)
+            each, left = statistics.median_low(recent), len(items) - index - 1
+            worthwhile = _UNNOTICED_SECONDS if _threads else _START_SECONDS
+            if index and not jobs and each * left > worthwhile:
+                # A few large jobs keep helpers busier, since feeding them has to wait for the GIL.
+                size = math.ceil(min(left / (2 * count_helpers() + 2), _LONGEST_JOB_SECONDS / each))
                 for first in reversed(range(index + 1, len(items), size)):
-                    jobs[first] = delegate(
-                        partial(_work_backwards, work, items[first : first + size])
-                    )
+                    share = items[first : first + size]
+                    jobs[first] = delegate(partial(_work_backwards, work, share))
             yield result
     finally:
         for job in jobs.values():
@@ -100,7 +104,9 @@ def map_with_helpers(
             end_activity()
 
 
+@paused_collector()
 def _work_backwards(work: Callable[[Any], object], items: Sequence[Any]) -> None:
+    """Going against the parent, a helper repeats at most one item where the two meet."""
     for item in reversed(items):
         work(item)
 

@@ -66,6 +66,7 @@ class SceneRef:
         return decode_scene(stored).replace(name=self.name, variant=variant)
 
 
+@paused_collector()
 def index_file(
     path: Path, settings: ReaderSettings, *, refresh: bool = False
 ) -> tuple[list[SceneRef], list[str]]:
@@ -120,7 +121,6 @@ def _hash_file(file: MapFile) -> bytes:
     return digest
 
 
-@paused_collector()
 @np.errstate(all="ignore")  # What overflows is refused later, with its cause.
 def _parse_and_store(file: MapFile, key: str) -> tuple[list[tuple[Any, ...]], list[str]]:
     """Store a file's scenes. Return the first fields of each one's `SceneRef`, and the problems."""

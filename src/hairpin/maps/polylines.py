@@ -17,7 +17,7 @@ def owners_of(counts: Ints) -> Ints:
 
 def count_within(counts: Ints) -> Ints:
     """Count from 0 in each line, so that [2, 3] gives [0, 1, 0, 1, 2]."""
-    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    return np.asarray(np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
 
 
 def measure_stations(points: Floats, counts: Ints) -> Floats:

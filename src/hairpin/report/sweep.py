@@ -8,7 +8,6 @@ from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
-from scipy.stats import kruskal
 
 from hairpin.evaluation.metrics import METRICS
 from hairpin.evaluation.statistics import ALPHA
@@ -174,6 +173,8 @@ def strength(sweep: Summary, key: str) -> dict[str, Any]:
         return {"share": None, "text": "There are too few trials to judge by."}
     if len({merit for group in merits for merit in group}) == 1:
         return {"share": None, "text": "All trials scored the same."}
+    from scipy.stats import kruskal  # slow to import
+
     statistic, p = kruskal(*merits)
     share = max(float(statistic - len(groups) + 1) / (len(trials) - len(groups)), 0.0)
     if p >= ALPHA:

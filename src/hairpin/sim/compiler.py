@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding
-from numba.core import compiler, types, typing
+from numba.core import compiler, typing
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.core.types import StringLiteral, unliteral
 
 from hairpin.activity import end_activity
 from hairpin.garbage import paused_collector
@@ -57,7 +58,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Type a call from another kernel. Numba would compile anew for each constant passed."""
         parameters, args = self.fold_argument_types(args, kws)
-        args = tuple(x if isinstance(x, types.StringLiteral) else types.unliteral(x) for x in args)
+        args = tuple(x if isinstance(x, StringLiteral) else unliteral(x) for x in args)
         if args not in self._callee_signatures:
             key = " ".join(["callee", *(x.name for x in args)])
             signature, description, library = self._load(key) or self._compile_callee(args, key)

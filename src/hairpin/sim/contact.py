@@ -48,7 +48,7 @@ def _edge_segments(edges: tuple[Edge, ...], origin: tuple[float, ...], tolerance
     owners = owners_of(counts)[kept]
     kinds = np.array([HIT_BARRIER if x.kind == EdgeKind.BARRIER else HIT_EDGE for x in edges])
     rows = segments(points[kept] - origin, elevation[kept], kinds[owners[1:]])
-    return rows[owners[:-1] == owners[1:]]
+    return np.asarray(rows[owners[:-1] == owners[1:]])
 
 
 def segments(points: Floats, elevation: Floats, kind: int | Ints) -> Records:

@@ -84,7 +84,8 @@ class MapTables:
         """Return each scene's arrays. A town is built once for all of its routes."""
         entries = list(dict.fromkeys(self._entries))
         work = partial(load_or_build, recipe=recipe, build=build, types=types)
-        built = {x: work(x) for x in entries if isinstance(x, Scene)}  # which are never cached
+        # Scenes that are in memory are never cached, so no helper can build them.
+        built: dict[Entry, Sequence[Array]] = {x: work(x) for x in entries if isinstance(x, Scene)}
         stored = [x for x in entries if x not in built]
         with paused_collector():
             built.update(zip(stored, map_with_helpers(work, stored, "preparing maps"), strict=True))

@@ -32,6 +32,7 @@ from hairpin.distributed.launch import (
 )
 from hairpin.errors import HairpinError, InputError
 from hairpin.files import explaining_full_disk
+from hairpin.garbage import freeze_objects
 from hairpin.loading.policies import adapt_to_warm_start, check_applied
 from hairpin.maps.collection import entries_of
 from hairpin.maps.scene import base_fingerprint
@@ -224,6 +225,7 @@ def _build_trainer(
 def _train_and_test(trainer: Trainer) -> TrainingResult:
     """Whoever interrupts a run wants it to stop now, and so gets no test and no report."""
     keep_freed_memory()
+    freeze_objects()
     try:
         result = trainer.train()
     except LostWorkerError as error:

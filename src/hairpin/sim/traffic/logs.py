@@ -140,8 +140,12 @@ def is_controlled(agent: Record, frame: Record, control: int) -> bool:
 
 
 def most_controlled(scenes: Sequence[Scene], settings: TrafficSettings) -> int:
-    """Count the controlled agents of the busiest scene, without building its other tables."""
-    return max(0, *(int(_count_agents(entry, settings)[0]) for entry in entries_of(scenes)))
+    """Count the controlled agents of the busiest scene, up to `settings.most_controlled`."""
+    most = 0
+    for entry in entries_of(scenes):
+        if (most := max(most, int(_count_agents(entry, settings)[0]))) >= settings.most_controlled:
+            return settings.most_controlled
+    return most
 
 
 def has_someone_to_control(entry: Entry, settings: TrafficSettings) -> bool:

@@ -103,7 +103,8 @@ def _lane_graph(
     order = np.argsort([lane.kind for lane in lanes], kind="stable")
     places, ordered = np.argsort(order), [lanes[index] for index in order]
     crossed = places[[x.lane for x in lines]], at, np.arange(len(lines))
-    nodes, counts = _chains(*_lane_points(ordered, origin), *crossed, 0)
+    points, sizes = _lane_points(ordered, origin)
+    nodes, counts = _chains(points, sizes, *crossed, 0)
     nodes["kind"], nodes["log_index"] = np.repeat([lane.kind for lane in ordered], counts), -1
     nodes["limit"] = np.repeat([lane.speed_limit or 0 for lane in ordered], counts)
     nodes["junction"] = np.repeat([lane.junction is not None for lane in ordered], counts)

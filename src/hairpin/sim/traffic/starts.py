@@ -230,7 +230,7 @@ def _spawn(state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Rec
     kind = _SIDEWALK if body.kind == PEDESTRIAN else _BIKE_LANE if body.kind == CYCLIST else _ROAD
     first, stop = _count_up_to(nodes["kind"], kind - 1), _count_up_to(nodes["kind"], kind)
     if kind == _BIKE_LANE and first == stop:
-        first = np.int64(0)  # Roads come first, and end where bike lanes would begin.
+        first = 0  # Roads come first, and end where bike lanes would begin.
     lanes = nodes[first:stop]
     for attempt in range(_ATTEMPTS if len(lanes) else 0):
         metres = uniform(world, lanes[0].before, lanes[-1].before + lanes[-1].length)
