@@ -11,7 +11,7 @@ from hairpin.runs.folder import RunFolder
 logger = logging.getLogger("hairpin")
 
 SUCCESS = {"race": 0.95, "traffic": 0.8}
-_TIMES_AS_LONG = 5  # as the measurement of steps a second
+_TIMES_AS_LONG = {"race": 5, "traffic": 20}  # as the measurement of steps a second
 _EPISODES, _UNSEEN_ONLY = 64, {"evaluation.training_episodes": 0}
 # The preset stays whole, but for its validation, and for checkpoints that are close together.
 _TIMED = {
@@ -26,7 +26,7 @@ _TIMED = {
 def measure_preset(preset: str, options: Options) -> Iterator[Measurement]:
     """Measure the learner's steps a second, and then the preset's seconds to a given success."""
     yield from measure_learner(preset, options)
-    wanted, budget = SUCCESS[preset], _TIMES_AS_LONG * options.seconds
+    wanted, budget = SUCCESS[preset], _TIMES_AS_LONG[preset] * options.seconds
     with train_briefly(preset, budget, _TIMED) as run:
         seconds = find_seconds_to_success(run, wanted)
     if seconds is None:
