@@ -108,3 +108,12 @@ def test_a_logged_scene_becomes_a_scenario_that_replays_its_log(data):
     misses = [math.dist(at, log.positions[x, 30, :2]) for at, x in pairs if log.valid[x, :31].all()]
     assert len(misses) > 2
     assert max(misses) < 1.1
+
+
+def test_an_openscenario_file_is_perturbed_and_its_failures_recur(data, tmp_path):
+    files = [str(data / "openscenario" / "xosc" / f"{x}.xosc") for x in ("alks_cut-in", "cut-in")]
+    found = stress(BLIND, tmp_path, maps=files, episodes=20, videos=0)
+    assert len({each.scenario for each in found.failures}) == 2
+    again = hairpin.evaluate(BLIND, maps=tmp_path, episodes=len(found.failures))
+    outcomes = {each.file.stem: each.trial.record.outcome for each in found.failures}
+    assert {each.scene: each.outcome for each in again.records} == outcomes

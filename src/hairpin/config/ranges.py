@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
@@ -59,8 +59,8 @@ def find_ranges(part: Any, key: str = "") -> Iterator[tuple[str, Range]]:
                 yield from find_ranges(child, f"{key}.{name}".lstrip("."))
 
 
-def drawn(least: float, most: float, whole: bool = False) -> Any:
-    """Return the type of a number within these limits that may also be a range or a choice."""
+def drawn(least: float, most: float, whole: bool = False) -> tuple[PlainValidator, PlainSerializer]:
+    """Return what reads and writes a number within these limits, or a range or choice of them."""
 
     def check(number: Any) -> float:
         if isinstance(number, bool) or not isinstance(number, int | float):
@@ -92,4 +92,4 @@ def drawn(least: float, most: float, whole: bool = False) -> Any:
     def write(value: float | Range) -> Any:
         return value.as_written() if isinstance(value, Range) else value
 
-    return Annotated[float | Range, PlainValidator(parse), PlainSerializer(write)]
+    return PlainValidator(parse), PlainSerializer(write)

@@ -30,7 +30,7 @@ def run(display: Display, **options: Any) -> dict[str, Any]:
     from hairpin.report.stress import write_stress_page
 
     result = stress(**options, on_progress=display.count_episodes)
-    summary = result.summary() | {"page": str(write_stress_page(result))}
+    summary: dict[str, Any] = result.summary() | {"page": str(write_stress_page(result))}
     count, episodes = len(result.failures), summary["episodes"]
     display.say(f"{result.policy}: {count:,} different failures in {episodes:,} episodes")
     columns, rows = ("episodes", "failures", "copies", "unavoidable"), []

@@ -1,7 +1,7 @@
 """The numbers of a scenario, its road, and where on it actors are and go."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,14 +12,17 @@ from hairpin.errors import suggest
 EGO = "ego"
 MOST_ACTORS, MOST_EVENTS, MOST_POINTS, LONGEST_DELAY = 64, 2000, 20_000, 50.0
 
-if TYPE_CHECKING:
-    Number = float | Range
-    Metres = Length = Size = Speed = Seconds = Delay = Rate = Lanes = Angle = Factor = Number
-else:
-    Number, Metres, Length = drawn(-1e5, 1e5), drawn(-1e5, 1e5), drawn(0, 1e5)
-    Size, Speed, Rate = drawn(0.05, 50), drawn(-150, 150), drawn(0.001, 1000)
-    Seconds, Delay, Factor = drawn(0, 3600), drawn(0, LONGEST_DELAY), drawn(0, 100)
-    Lanes, Angle = drawn(-20, 20, whole=True), drawn(-7, 7)
+Number = Annotated[float | Range, *drawn(-1e5, 1e5)]
+Metres = Annotated[float | Range, *drawn(-1e5, 1e5)]
+Length = Annotated[float | Range, *drawn(0, 1e5)]
+Size = Annotated[float | Range, *drawn(0.05, 50)]
+Speed = Annotated[float | Range, *drawn(-150, 150)]
+Rate = Annotated[float | Range, *drawn(0.001, 1000)]
+Seconds = Annotated[float | Range, *drawn(0, 3600)]
+Delay = Annotated[float | Range, *drawn(0, LONGEST_DELAY)]
+Factor = Annotated[float | Range, *drawn(0, 100)]
+Lanes = Annotated[float | Range, *drawn(-20, 20, whole=True)]
+Angle = Annotated[float | Range, *drawn(-7, 7)]
 
 _Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
 Point = Annotated[tuple[_Coordinate, ...], Field(min_length=2, max_length=3)]

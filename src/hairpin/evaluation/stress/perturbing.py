@@ -76,8 +76,8 @@ def _timings(part: Any, key: str) -> Iterator[tuple[str, float]]:
 
 def _as_logged(log: Log) -> Keys | None:
     """The policy takes the recording car, or else the vehicle that goes furthest."""
-    there = np.flatnonzero(log.valid[:, 0])
-    paths = {int(index): _logged_path(log, index) for index in there}
+    there: list[int] = np.flatnonzero(log.valid[:, 0]).tolist()
+    paths = {index: _logged_path(log, index) for index in there}
     lengths = {index: stations(path[:, :2])[-1] for index, (path, _) in paths.items()}
     cars = [x for x in paths if log.kinds[x] == AgentKind.VEHICLE and lengths[x] > _SHORTEST_DRIVE]
     if not cars:
@@ -98,20 +98,17 @@ def _as_logged(log: Log) -> Keys | None:
     seconds, actors = round((log.valid.shape[1] - 1) * log.interval, 3), {}
     for index in near:
         (path, times), heading = paths[index], log.headings[index, 0]
-        keys = body(index) | {"kind": AgentKind(log.kinds[index]).name.lower()}
+        keys: Keys = body(index) | {"kind": AgentKind(log.kinds[index]).name.lower()}
         if lengths[index] <= 1:
             keys["path"] = [path[0], path[0] + (math.cos(heading), math.sin(heading), 0)]
         else:
             # It is carried back in time, so that it can also be late.
             earlier = path[0] - np.append(log.velocities[index, 0], 0) * _LEAD
             is_moving = math.dist(earlier, path[0]) > _JITTER
-            keys["path"], keys["times"] = (
-                [earlier if is_moving else path[0], *path],
-                [-_LEAD, *times],
-            )
-            keys["events"] = [{"when": {"time": times[-1]}, "remove": True}] * (
-                times[-1] < seconds - 1
-            )
+            keys["path"] = [earlier if is_moving else path[0], *path]
+            keys["times"] = [-_LEAD, *times]
+            if times[-1] < seconds - 1:
+                keys["events"] = [{"when": {"time": times[-1]}, "remove": True}]
         if index in varied:
             keys |= {"pace": _SPEED_SHARES, "lead": (-_LEAD, _LEAD)}
         actors[f"{keys['kind']}_{index}"] = keys | {"path": np.round(keys["path"], 3).tolist()}
@@ -140,7 +137,8 @@ def _at_junctions(town: Scene, random: np.random.Generator) -> Iterator[Keys]:
 
     def drive(index: int, slowest: float) -> Keys:
         """Return the keys of an actor that goes through a lane of the junction."""
-        approach, onward = [], [lanes[index]]
+        approach: list[Lane] = []
+        onward = [lanes[index]]
         while index in before and _length(approach) < _APPROACH and len(approach) < _MOST_LANES:
             approach.insert(0, lanes[index := before[index]])
         while onward[-1].successors and _length(onward) < _APPROACH and len(onward) < _MOST_LANES:

@@ -202,10 +202,8 @@ def plan_speed(cast: Cast, index: int) -> float:
         return speed
     its_speed = float(cast.bodies[event.of].speed)
     wanted = numbers[event.value] * (abs(its_speed) if event.action == kinds.KEEP_HEADWAY else 1.0)
-    excess = (
-        separation(cast, index, np.int64(event.of), 0.0, 0.0, np.int64(kinds.ROAD), event.boxes)[0]
-        - wanted
-    )
+    gap = separation(cast, index, np.int64(event.of), 0.0, 0.0, kinds.ROAD, event.boxes)[0]
+    excess = gap - wanted
     if not event.continuous and abs(excess) < _GAP_REACHED:
         actor.pace_event = NONE
     if event.limits[0] < 0:

@@ -175,7 +175,9 @@ def separation(
 
     Return the metres, which are negative behind or to the right, and the m/s at which they shrink.
     """
-    body, other = cast.bodies[of], cast.bodies[max(to, 0)]
+    body: Record = cast.bodies[of]
+    other: Record = cast.bodies[max(to, 0)]
+    driver: Record = cast.drivers[of]
     own_x, own_y = (body.x, body.y) if boxes else reference_point(body, cast.actors[of])
     if to >= 0:
         x, y = (other.x, other.y) if boxes else reference_point(other, cast.actors[to])
@@ -188,8 +190,8 @@ def separation(
         cos, sin = dx / metres, dy / metres
         its_cos, its_sin = cos, sin
     elif along not in (HEADING, SIDE):
-        own_along, own_aside, here = locate(cast.nodes, cast.drivers[of].node, own_x, own_y)
-        its_along, its_aside, there = locate(cast.nodes, cast.drivers[of].node, x, y)
+        own_along, own_aside, here = locate(cast.nodes, driver.node, own_x, own_y)
+        its_along, its_aside, there = locate(cast.nodes, driver.node, x, y)
         cos, sin = cast.nodes[here].cos, cast.nodes[here].sin
         its_cos, its_sin = cast.nodes[there].cos, cast.nodes[there].sin
         metres = its_along - own_along

@@ -69,11 +69,11 @@ class Script:
         story["end"] = len(self.events)
         for row in self.conditions:
             row["to"] = self._named[row.pop("event")] if "event" in row else row["to"]
-        self.header = {
+        self.header: Row = {
             "seconds": self._number(scenario.seconds),
             "progress": self._number(scenario.success.progress),
             "seed": NONE if scenario.seed is None else scenario.seed,
-            **dict.fromkeys(scenario.success.forbid, True),
+            **{str(infraction): True for infraction in scenario.success.forbid},
         }
         self.numbers = [0.0 if isinstance(x, Range) else x for x in self._numbers]
 

@@ -96,7 +96,8 @@ class Roads:
 
     def follow(self, road_id: str, lane_id: int, s: float, is_forward: bool) -> Floats:
         """Return the [n, 3] centre of a lane from `s` on, and of the straightest ones after it."""
-        parts, metres = [], 0.0
+        parts: list[Floats] = []
+        metres = 0.0
         start = np.array([self.in_lane(road_id, lane_id, s).point])
         for key, forward in self.lanes_from(road_id, lane_id, s, is_forward):
             road = self._network.roads[key.road]
