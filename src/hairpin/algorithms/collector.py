@@ -171,7 +171,8 @@ class Collector(Monitor):
         )
         _check_finite(rewards, advantages)
 
-        kept, weights = np.arange(self.steps), np.ones(self.steps, np.float32)
+        kept: Ints = np.arange(self.steps)
+        weights: Floats = np.ones(self.steps, np.float32)
         if settings.sample_share < 1 and self.network.lstm is None:
             count = math.ceil(settings.sample_share * self.steps)
             kept, weights = sample_by_advantage(advantages, count, rng)

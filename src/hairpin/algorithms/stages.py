@@ -27,7 +27,7 @@ _SAVED = "stage", "steps", "iterations", "began_share", "began_steps"
 _FEWEST_UPDATES = 8  # of a teacher, below which it would have nothing to teach
 _TEACHER_METRICS = "rollout/success_rate", "rollout/ep_rew_mean"
 # The teacher's network is small and its worlds are cheap, which calls for other numbers.
-_TEACHER_PPO = {
+_TEACHER_PPO: dict[str, Any] = {
     "rollout_steps": 16,
     "epochs": 1,
     "sample_share": 1.0,

@@ -40,7 +40,7 @@ def measure_preset(preset: str, options: Options) -> Iterator[Measurement]:
 def find_seconds_to_success(run: RunFolder, wanted: float) -> float | None:
     """Give the run's time at its first checkpoint that succeeds so often on the test maps."""
     for row in run.read_metrics():
-        if "time/time_elapsed" in row and (path := run.checkpoint(row["step"])).exists():
+        if "time/time_elapsed" in row and (path := run.checkpoint(int(row["step"]))).exists():
             result = evaluate(path, episodes=_EPISODES, overrides=_UNSEEN_ONLY)
             if (result.metrics["success"].mean or 0) >= wanted:
                 return float(row["time/time_elapsed"])

@@ -91,7 +91,8 @@ def join_group(workers: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
         yield _own_group.pop()
     elif torchrun_id() is not None:
         names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
-        group = ProcessGroup(*(int(os.environ[name]) for name in names))
+        rank, size, local_rank, local_size = (int(os.environ[name]) for name in names)
+        group = ProcessGroup(rank, size, local_rank, local_size)
         joining = connect(None, group) if group.size > 1 else nullcontext(group)
         # What the job itself starts or calls, such as an evaluation, is for rank 0 alone.
         with _set_variables({_TORCHRUN_MARK: None}), joining as group:

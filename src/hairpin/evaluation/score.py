@@ -77,8 +77,8 @@ def score(
     config, custom = config_of(file, found, maps, trust_code), request.suite.custom_metrics
     # Traffic of an earlier version lacks the totals from which its quality follows.
     lacks_quality = any(len(x.actions) and "wrong_way_distance" not in x.totals for x in found)
-    observers = [*OBSERVERS] if lacks_quality and config.task == "traffic" else []
-    observers += custom_observers(request.suite)
+    built_in = OBSERVERS if lacks_quality and config.task == "traffic" else ()
+    observers = [*built_in, *custom_observers(request.suite)]
 
     result = _as_stored(Evaluation(request.suite, str(source), found, 0.0), summary)
     with stopwatch() as elapsed:

@@ -27,7 +27,9 @@ def convolve(images: Tensor, mean: Tensor, scale: Tensor, layers: nn.Sequential)
     """Standardise `images` [n, height, width, channels], and return the last maps likewise."""
     maps = np.empty(images.shape, np.float32)
     pixels = images.contiguous().numpy().reshape(len(maps), -1)
-    _standardise(pixels, mean.numpy().ravel(), scale.numpy()[()], maps.reshape(len(maps), -1))
+    _standardise(
+        pixels, mean.numpy().ravel(), np.float32(scale.item()), maps.reshape(len(maps), -1)
+    )
     for layer in (each for each in layers if isinstance(each, nn.Conv2d)):
         assert layer.bias is not None
         weights = np.ascontiguousarray(layer.weight.numpy(force=True).transpose(2, 3, 1, 0))
@@ -42,7 +44,7 @@ def convolve(images: Tensor, mean: Tensor, scale: Tensor, layers: nn.Sequential)
 
 
 @kernel
-def _standardise(pixels: Pixels, mean: Floats, scale: float, out: Floats) -> None:
+def _standardise(pixels: Pixels, mean: Floats, scale: np.float32, out: Floats) -> None:
     for image in range(len(pixels)):
         for index in range(len(mean)):
             out[image, index] = (np.float32(pixels[image, index]) - mean[index]) * scale

@@ -139,9 +139,9 @@ def _with_breaks(episode: Episode) -> Floats:
     return np.insert(path, np.flatnonzero(jumps) + 1, np.nan, axis=0)
 
 
-def _draw_boxes(axes: Axes, users: RoadUsers, which: Bools, **style: Any) -> None:
+def _draw_boxes(
+    axes: Axes, users: RoadUsers, which: Bools, zorder: float = 4, **style: Any
+) -> None:
     poses = users.positions[which], users.headings[which], users.sizes[which]
     boxes = list(box_outlines(*poses, POINTED_BOX))
-    axes.add_collection(
-        PolyCollection(boxes, linewidth=0.5, **{"zorder": 4} | style), autolim=False
-    )
+    axes.add_collection(PolyCollection(boxes, linewidth=0.5, zorder=zorder, **style), autolim=False)

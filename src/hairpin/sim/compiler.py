@@ -14,7 +14,7 @@ from numba.core import compiler, typing
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.core.types import StringLiteral, unliteral
+from numba.core.types.misc import StringLiteral, unliteral
 
 from hairpin.activity import end_activity
 from hairpin.garbage import paused_collector

@@ -25,7 +25,7 @@ class Flags(NamedTuple):
     hits: Ints  # [worlds, slots, letters] the name of what each hit, in UTF-32
 
     def within(self, span: slice) -> "Flags":
-        return Flags(*(each[span] for each in self))
+        return Flags._make(each[span] for each in self)
 
     def name_hits(self) -> Array:
         """Return a view [agents] of `hits` as strings."""
@@ -47,9 +47,9 @@ def begin_step(report: Pixels, flags: Flags, acting: Ints, acted: int) -> int:
     slots = flags.active.shape[1]
     for agent in acting[:acted]:
         report[agent, :] = 0
-        w, slot = np.uint32(agent) // np.uint32(slots), np.uint32(agent) % np.uint32(slots)
-        flags.terminated[w, slot] = flags.truncated[w, slot] = False
-        flags.hits[w, slot, :] = 0
+        row, column = np.uint32(agent) // np.uint32(slots), np.uint32(agent) % np.uint32(slots)
+        flags.terminated[row, column] = flags.truncated[row, column] = False
+        flags.hits[row, column, :] = 0
     count = np.uint64(0)
     for w in range(len(flags.active)):
         for slot in range(slots):

@@ -182,7 +182,7 @@ def copy_in_frame(_: Any, rows: Any, index: Any, out: Any, at: Any, frame: Any) 
             return builder.shuffle_vector(values, _FLOATS([0.0] * 8), _WORDS(list(lanes)))
 
         source, target = (
-            _pointer(context, builder, signature.args[k], *arguments[k : k + 2], _FLOATS)
+            _pointer(context, builder, signature.args[k], arguments[k], arguments[k + 1], _FLOATS)
             for k in (0, 2)
         )
         x, y, z, cos, sin, scale, height = cgutils.unpack_tuple(builder, arguments[4])

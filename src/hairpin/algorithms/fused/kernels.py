@@ -6,7 +6,7 @@ from hairpin.arrays import Array, Floats, Ints
 from hairpin.sim.jit import inlined, kernel
 from hairpin.sim.simd import SIMD_WIDTH, Simd, larger, load, store
 
-NO_FLOOR = np.finfo(np.float32).min
+NO_FLOOR: np.float32 = np.finfo(np.float32).min
 _ROWS = 6  # whose sums, with a row of the other operand, fill the registers of AVX2
 _DEPTH = 256  # rows of the other operand that stay in the cache together
 
@@ -21,7 +21,7 @@ def multiply(
     out_rows: Ints,
     out_columns: Ints,
     bias: Floats,
-    floor: float,
+    floor: np.float32,
 ) -> None:
     """Compute max(A @ b + bias, floor). With an empty `bias`, add the product to what is there.
 
@@ -59,7 +59,7 @@ def _at(values: Floats, index: int) -> float:
 
 
 @kernel
-def mask_and_sum(gradient: Floats, outputs: Floats, floor: float, sums: Floats) -> None:
+def mask_and_sum(gradient: Floats, outputs: Floats, floor: np.float32, sums: Floats) -> None:
     """Zero `gradient` [n, width] where `outputs` are at their floor, and add its rows to `sums`."""
     for i in range(len(gradient)):
         for j in range(gradient.shape[1]):
@@ -69,7 +69,7 @@ def mask_and_sum(gradient: Floats, outputs: Floats, floor: float, sums: Floats) 
 
 @kernel
 def standardise(
-    values: Array, rows: Ints, mean: Floats, scale: Floats, limit: float, out: Floats
+    values: Array, rows: Ints, mean: Floats, scale: Floats, limit: np.float32, out: Floats
 ) -> None:
     """Fill `out` [len(rows), size] with those rows of `values`, standardised and clipped."""
     for i in range(len(rows)):

@@ -37,7 +37,7 @@ class Layer:
         self.channels = channels if is_first else _round_up(channels)
         places = np.arange(height * width * self.channels).reshape(height, width, -1)
         corners = places[: height - rows + 1 : stride, : width - columns + 1 : stride, 0]
-        self.output_shape: Shape = (*corners.shape, self.filters)
+        self.output_shape: Shape = corners.shape[0], corners.shape[1], self.filters
         self._patch = places[:rows, :columns].ravel()
         self._patch_vectors = self._patch[::SIMD_WIDTH].copy()
         self._vectors = np.arange(0, self.filters, SIMD_WIDTH)
@@ -71,15 +71,15 @@ class Layer:
             mask_and_sum(gradient, outputs, self.floor, sums[-1])
             target = sums.ravel(), self._patch_rows, self._vectors, _NO_BIAS, NO_FLOOR
             multiply(inputs, self._patch, patches, gradient, *target)
-            own = sums[:-1].T[: self.filters].reshape(-1, *self.kernel[:2], self.channels)
+            own: Floats = sums[:-1].T[: self.filters].reshape(-1, *self.kernel[:2], self.channels)
             own = own[..., : self.shape[2]]
             own = own.transpose(0, 3, 1, 2) if self.is_convolution else own.reshape(len(own), -1)
             gradients[self.weight], gradients[self.bias] = own, sums[-1, : self.filters]
             if self.is_first:
                 return _NO_BIAS
             passed = np.zeros((count, *self.shape[:2], self.channels), np.float32)
-            target = passed.ravel(), patches, self._patch_vectors, _NO_BIAS, NO_FLOOR
-            multiply(gradient.ravel(), rows, self._filters, self._by_filter, *target)
+            onward = passed.ravel(), patches, self._patch_vectors, _NO_BIAS, NO_FLOOR
+            multiply(gradient.ravel(), rows, self._filters, self._by_filter, *onward)
             return passed[..., : self.shape[2]]
 
         return outputs[:, : self.filters].reshape(count, *self.output_shape), backward

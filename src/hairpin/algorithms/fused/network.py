@@ -139,7 +139,7 @@ class _Pass(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
         parts = zip(ctx.undos, *(np.split(x.numpy(), ctx.ends) for x in given), strict=True)
-        first, *others = ctx.fused.call_together([partial(*each) for each in parts])
+        first, *others = ctx.fused.call_together([partial(undo, *own) for undo, *own in parts])
         del ctx.undos  # and with them the activations
         sums = (sum((other[x] for other in others), first[x]) for x in ctx.fused.weights)
         return None, None, None, *map(torch.from_numpy, sums)

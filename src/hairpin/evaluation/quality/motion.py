@@ -68,7 +68,7 @@ class MotionObserver:
                 logged[: len(path), index] = path
         own, human_own = (_lengths(np.diff(each, axis=0)) for each in (paths, logged))
         both = np.isfinite(own + human_own)
-        return both.any(axis=0), {
+        return both.sum(axis=0) > 0, {
             "compared_distance": _total(own, both),
             "human_distance": _total(human_own, both),
         }

@@ -24,7 +24,7 @@ from hairpin.maps.scene import Crosswalk, Edge, Lane, LaneKind, Log, Marking, Ma
 
 _MAP_PREFIX = "log_map_archive_"
 _TEXTS = ("track_id", "object_type", "scenario_id")
-_NUMBERS = ("object_category", "timestep", "heading")
+_NUMBERS: tuple[str, ...] = ("object_category", "timestep", "heading")
 _NUMBERS += ("position_x", "position_y", "velocity_x", "velocity_y")
 _RECORDER = "AV"
 _SCORED = 2  # the object_category of scored tracks; that of the focal track is higher
@@ -261,7 +261,7 @@ def _trace_edges(areas: list[Floats]) -> Iterator[Edge]:
         on_grid = np.abs(ring - _TILE * np.round(ring / _TILE)) < _SAME_POINT
         is_cut = (on_grid[:-1] & (np.abs(np.diff(ring, axis=0)) < _SAME_POINT)).any(axis=1)
         is_shared = [tuple(side) in sides for side in np.hstack([ring[1:], ring[:-1]]).tolist()]
-        for line in _split_ring(ring, is_cut | is_shared):
+        for line in _split_ring(ring, is_cut | np.array(is_shared)):
             yield Edge(line, np.zeros(len(line)))
 
 

@@ -113,7 +113,7 @@ def _cut_into_tiles(scene: Scene, frame: Frame, size: float) -> list[tuple[str, 
     tiles = defaultdict(list)
     for layer in map_layers(scene):
         for line in layer.lines:
-            cuts = np.flatnonzero(np.diff(stations(line) // size)) if layer.width else []
+            cuts = np.flatnonzero(np.diff(stations(line) // size)).tolist() if layer.width else []
             for first, last in pairwise(np.union1d(cuts, [0, len(line) - 1]).astype(int)):
                 piece = line[first : last + 1]
                 tiles[layer.name, *piece.mean(axis=0) // size].append(piece)

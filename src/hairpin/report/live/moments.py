@@ -6,7 +6,8 @@ import numpy as np
 
 from hairpin.arrays import Floats
 from hairpin.config.base import validate
-from hairpin.config.scenario import MOST_ACTORS, Scenario
+from hairpin.config.scenario import Scenario
+from hairpin.config.scenario.places import MOST_ACTORS
 from hairpin.errors import InputError
 from hairpin.maps.cache import SceneRef
 from hairpin.maps.collection import Entry, Routed, scenario_of

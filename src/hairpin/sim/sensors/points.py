@@ -207,7 +207,7 @@ def _observe(
                 copy_in_frame(scratch.users, source, scratch.rows, place * ROW_SIZE, frame)
             _send(scratch.rows, found, out_agents[w, slot])
 
-            found, step, count = 0, np.int64(head.step), np.int64(head.count)
+            found, step, count = 0, int(np.int64(head.step)), int(np.int64(head.count))
             while True:
                 found = _add_pieces(
                     frame, roads.pieces, own[:count], scratch.rows, found, most_roads

@@ -96,10 +96,11 @@ def draw_scenery(
                 for member in range(np.uint64(start), np.uint64(stop)):
                     ball, seen[count] = scenery.spheres[member], layer.members[member]
                     count += np.uint64(_in_view(lens, eye, ball[0], ball[1], ball[2], ball[3]))
-    for place in range(min(np.int64(count), _LEAD)):
+    found = int(np.int64(count))
+    for place in range(min(found, _LEAD)):
         prefetch(layer.rows, seen[place], 1)
-    for place in range(np.int64(count)):
-        prefetch(layer.rows, seen[min(place + _LEAD, np.int64(count) - 1)], 1)
+    for place in range(found):
+        prefetch(layer.rows, seen[min(place + _LEAD, found - 1)], 1)
         cluster = layer.rows[seen[place]]
         if not _on_another_level(eye, cluster.x, cluster.y, cluster.elevation - z):
             _queue_cluster(canvas.queue, reserve(canvas, lens, eye, cluster.count), cluster, style)
