@@ -93,6 +93,13 @@ def test_plain_ppo_is_used_where_a_teacher_is_of_no_use(changes):
     assert not has_teacher(load_config("race", changes))
 
 
+def test_only_the_student_has_fresh_layouts(tmp_path, caplog):
+    layouts = {"checkpoint.fresh_layout": True, "checkpoint.every_steps": 320, "steps": 1000}
+    with caplog.at_level("INFO", "hairpin"):
+        hairpin.train("race", out=tmp_path, overrides=TINY | layouts)
+    assert caplog.text.index("the teacher is trained") < caplog.text.index("A fresh layout")
+
+
 def test_a_camera_policy_learns_to_drive_at_the_speed_that_a_users_reward_allows(tmp_path):
     term = tmp_path / "limit.py"
     term.write_text("def speeding(step):\n    return (step['speed'] - 8).clip(0)\n")

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,16 @@ import torch
 
 import hairpin
 from hairpin import HairpinError, InputError
+from hairpin.algorithms.base import RunContext
+from hairpin.algorithms.overlap import open_training_environments
 from hairpin.algorithms.ppo import PPO
 from hairpin.config.loading import load_config
 from hairpin.distributed import launch as joining
+from hairpin.distributed.group import ProcessGroup
 from hairpin.distributed.process import start_python
 from hairpin.loading.environments import make_training_environment
+from hairpin.maps.sets import Split
+from hairpin.policy.devices import CPU
 from hairpin.runs.records import json_row
 from hairpin.runs.tensor_file import read_tensors
 from hairpin.training import launch
@@ -69,6 +75,18 @@ def test_workers_go_through_a_teachers_stages_together(tmp_path, caplog):
     metrics = (tmp_path / "metrics.jsonl").read_text()
     assert metrics.index("teacher_") < metrics.index("imitation_loss") < metrics.index("approx_kl")
     assert "drifted" not in caplog.text
+
+
+def test_ranks_overlap_only_if_each_of_them_has_two_worlds(tracks):
+    def count_halves(worlds, group):
+        config = load_config("race", SMALL | {"threads": 2, "ppo.worlds": worlds})
+        with ExitStack() as stack:
+            context = RunContext(config, Split(tracks, ()), None, None, stack, group, CPU, 1)
+            return len(open_training_environments(context, config, group.share(worlds)))
+
+    groups = ProcessGroup(0, 2), ProcessGroup(1, 2)
+    assert [count_halves(3, group) for group in groups] == [1, 1]
+    assert [count_halves(4, group) for group in groups] == [2, 2]
 
 
 def test_an_averaged_update_equals_one_on_the_joined_batch(tmp_path, monkeypatch):
@@ -206,7 +224,9 @@ def test_ranks_share_out_the_maps_unless_that_would_favour_some(tracks):
 def test_what_workers_cannot_share_is_refused_before_any_starts(tmp_path, ranks):
     with pytest.raises(InputError, match="too few for 9 workers"):
         hairpin.train("race", out=tmp_path / "run", workers=9, overrides=SMALL)
-    with pytest.raises(InputError, match="name its run or checkpoint"):
+    with pytest.raises(InputError, match=r"teacher\.worlds is 1, too few for 2 workers"):
+        hairpin.train("race", out=tmp_path / "run", workers=2, overrides={"teacher.worlds": 1})
+    with pytest.raises(InputError, match="name its run or its file"):
         hairpin.evaluate(hairpin.load_policy("builtin:random"), workers=2)
     with pytest.raises(InputError, match="workers should be from 1"):
         hairpin.evaluate("builtin:random", workers=0)

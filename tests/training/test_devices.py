@@ -111,6 +111,15 @@ def test_fresh_layouts_come_as_often_with_a_gpus_larger_batches(tmp_path):
     assert tensors["member/0/0/env/pool"].tolist() == [2, 0]
 
 
+def test_a_teacher_keeps_its_batches_on_a_gpu_and_every_stage_runs_there(tmp_path):
+    staged = PPO | RACE | {"teacher": {"worlds": 2, "share": 0.5, "steps": 256}}
+    with gpu():
+        hairpin.train("race", out=tmp_path, steps=700, device="auto", overrides=staged)
+    rows = [row for row in RunFolder(tmp_path).read_metrics() if "time/iterations" in row]
+    assert rows[0]["step"] == 2 * 16
+    assert "train/approx_kl" in rows[-1]
+
+
 def test_a_run_moves_between_devices_with_larger_batches_on_the_gpu(tmp_path):
     def worlds():
         header, _ = read_tensors(tmp_path / "state.safetensors", "training state")

@@ -68,7 +68,9 @@ def open_training_environments(
     Hairpin's own simulator is known to be safe in any thread, and Apple's GPU is not.
     """
     threads, device, group = config.threads or 1, context.device.type, context.group
-    can_overlap = config.env.capabilities.takes_maps and device != "mps" and worlds > 1
+    can_overlap = config.env.capabilities.takes_maps and device != "mps"
+    # All ranks overlap or none does, or they would wait for each other in different places.
+    can_overlap &= config.ppo.worlds >= 2 * group.size
     can_overlap &= not config.checkpoint.fresh_layout
     sizes = [worlds]
     if config.ppo.overlap and can_overlap and (threads > 1 or device == "cuda"):

@@ -16,7 +16,7 @@ from hairpin.algorithms.base import Learner, RunContext, Tensors, add_prefix, st
 from hairpin.algorithms.student import Student
 from hairpin.config.base import overlay
 from hairpin.config.network import NetworkSettings
-from hairpin.config.schema import Config
+from hairpin.config.schema import CheckpointSettings, Config
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.sensors.vector.privileged import PRIVILEGED
@@ -36,6 +36,7 @@ _TEACHER_PPO: dict[str, Any] = {
     "entropy_weight": 0.0,
     "bound_weight": 0.01,
     "target_kl": None,
+    "gpu_scale": 1,  # Its steps are limited, so larger batches would leave it too few updates.
 }
 
 
@@ -156,6 +157,7 @@ def _configure_teacher(config: Config) -> Config:
     changes = {
         "seed": derive_seed(config.seed, "teacher") % 2**32,
         "network": network,
+        "checkpoint": CheckpointSettings(),  # It has none, and so no fresh layouts either.
         "ppo": config.ppo.model_copy(update=_TEACHER_PPO | sizes),
     }
     return _with_privileged(config, sensor="vector").model_copy(update=changes)

@@ -13,8 +13,9 @@ from hairpin.config.suites import Suite
 from hairpin.distributed.launch import cores_per_worker, join_group, local_workers
 from hairpin.errors import InputError, suggest
 from hairpin.evaluation.cross_play import CrossPlayEvaluator
-from hairpin.evaluation.evaluator import Evaluator, PolicySource, check_ranks_agree
+from hairpin.evaluation.evaluator import Evaluator, PolicySource
 from hairpin.evaluation.open_loop import OpenLoopEvaluator
+from hairpin.evaluation.ranks import check_ranks_agree
 from hairpin.evaluation.request import FLAG_KEYS, Request
 from hairpin.evaluation.result import Evaluation
 from hairpin.evaluation.scenes import starts_as_logged

@@ -1,6 +1,5 @@
 """An evaluator plans one policy's episodes, checks them before any work is done, and runs them."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -13,11 +12,9 @@ from typing import Any, Self
 
 import numpy as np
 
-import hairpin
 from hairpin.config.base import nest, overlay
 from hairpin.config.loading import load_config
 from hairpin.config.schema import Config
-from hairpin.distributed.group import ProcessGroup
 from hairpin.envs.contract import CANNOT_REPEAT, Environment
 from hairpin.errors import InputError, list_some
 from hairpin.evaluation.episode import custom_observers, fit_to_custom_metrics
@@ -405,22 +402,3 @@ def list_omissions(opening: str, left_out: Mapping[str, Sequence[str]]) -> list[
 def check_possible(metrics: Collection[str], possible: Collection[str]) -> None:
     if missing := [name for name in metrics if name not in possible]:
         raise InputError(f"This task has no '{missing[0]}'. It has: {', '.join(possible)}.")
-
-
-def check_ranks_agree(
-    group: ProcessGroup, scenes: Sequence[Scene], policy: Policy | None = None, **others: str
-) -> None:
-    """Raise the same InputError on every rank if any of them differs from rank 0."""
-    if group.size == 1:
-        return
-    maps = " ".join(entry.fingerprint for entry in entries_of(scenes))
-    own = {
-        "version of Hairpin": hairpin.__version__,
-        "maps": hashlib.sha256(maps.encode()).hexdigest(),
-        "policy": policy and policy.weights_sha256(),
-        **{name.replace("_", " "): value for name, value in others.items()},
-    }
-    ranks = group.all_gather(own)
-    for rank, theirs in enumerate(ranks):
-        if differing := [name for name, value in ranks[0].items() if theirs.get(name) != value]:
-            raise InputError(f"Workers 0 and {rank} do not have the same {differing[0]}.")

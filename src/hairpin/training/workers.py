@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from hairpin.algorithms import ALGORITHMS, DISTRIBUTED
 from hairpin.algorithms.base import Evaluate, Learner, make_context
 from hairpin.algorithms.memory import keep_freed_memory
+from hairpin.algorithms.stages import has_teacher
 from hairpin.config.base import validate
 from hairpin.config.schema import Config
 from hairpin.distributed.group import ProcessGroup
 from hairpin.distributed.launch import join_group
 from hairpin.errors import InputError
-from hairpin.evaluation.evaluator import check_ranks_agree
+from hairpin.evaluation.ranks import check_ranks_agree
 from hairpin.maps.sets import Split
 from hairpin.policy.devices import find_device
 from hairpin.policy.network import weights_sha256
@@ -87,6 +88,9 @@ def check_distributable(config: Config, workers: int) -> None:
         raise InputError("Workers cannot share a remote simulator.")
     if config.ppo.worlds < workers:
         raise InputError(f"ppo.worlds is {config.ppo.worlds}, too few for {workers} workers.")
+    if config.algorithm == "ppo" and has_teacher(config) and config.teacher.worlds < workers:
+        worlds = config.teacher.worlds
+        raise InputError(f"teacher.worlds is {worlds}, too few for {workers} workers.")
 
 
 def broadcast_config(group: ProcessGroup, config: Config, split: Split) -> None:
