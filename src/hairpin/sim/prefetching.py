@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hairpin.arrays import Array, Bools, Ints
+from hairpin.arrays import Bools, Ints
 from hairpin.sim.jit import Records, inlined
 from hairpin.sim.map_tables import Layer, cell_at
 
@@ -20,23 +20,21 @@ _LINE = 64  # bytes
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _prefetch_byte(_: Any, array: Any, offset: Any) -> Any:
+def prefetch(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """Ask for `count` elements of a contiguous array. Going past its end is harmless."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
+        first = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        # Unlike `array.itemsize` this is a constant, so asking for one element takes no loop.
+        size = builder.mul(arguments[2], cgutils.intp_t(context.get_abi_sizeof(data.type.pointee)))
         read, keep, not_code = (cgutils.int32_t(each) for each in (0, 3, 1))
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0i8")
-        builder.call(function, [address, read, keep, not_code])
+        with cgutils.for_range_slice(builder, size.type(0), size, size.type(_LINE)) as (offset, _):
+            builder.call(function, [builder.gep(first, [offset]), read, keep, not_code])
 
-    return types.void(array, types.int64), generate
-
-
-@inlined
-def prefetch(array: Array, start: int, count: int) -> None:
-    """Ask for `count` elements of a contiguous array. Going past its end is harmless."""
-    for offset in range(start * array.itemsize, (start + count) * array.itemsize, _LINE):
-        _prefetch_byte(array, offset)
+    return types.void(array, types.int64, types.int64), generate
 
 
 @inlined
@@ -64,11 +62,11 @@ def prefetch_around(
             for row in range(bottom, top + 1):
                 first = grid.first_cell + row * grid.columns
                 if lead == 3:
-                    _prefetch_byte(layer.cell_starts, (first + left) * layer.cell_starts.itemsize)
+                    prefetch(layer.cell_starts, first + left, 1)
                     continue
                 start, stop = layer.cell_starts[first + left], layer.cell_starts[first + right + 1]
                 if lead == 2:
                     prefetch(layer.members, start, stop - start)
                     continue
                 for member in range(np.uint64(start), np.uint64(stop)):
-                    _prefetch_byte(layer.rows, layer.members[member] * layer.rows.itemsize)
+                    prefetch(layer.rows, layer.members[member], 1)

@@ -26,11 +26,11 @@ _VECTOR = ir.VectorType(_F32, SIMD_WIDTH)
 _WORDS, _FLOATS = ir.VectorType(_I32, PIXEL_BLOCK), ir.VectorType(_F32, PIXEL_BLOCK)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Allocate an array that begins at a multiple of ALIGNMENT."""
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike, alignment: int = ALIGNMENT) -> Array:
+    """Allocate an array that begins at a multiple of `alignment` bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % ALIGNMENT
+    room = np.zeros(size + alignment, np.uint8)
+    start = -room.ctypes.data % alignment
     return room[start : start + size].view(dtype).reshape(shape)
 
 
@@ -188,10 +188,11 @@ def copy_in_frame(_: Any, rows: Any, index: Any, out: Any, at: Any, frame: Any) 
         x, y, z, cos, sin, scale, height = cgutils.unpack_tuple(builder, arguments[4])
         moved = builder.fsub(builder.load(source, align=4), vector(x, y, 0, 0, 0, 0, 0, z))
         moved = builder.fmul(moved, vector(scale, scale, *[1] * 6))
-        along = builder.fmul(moved, vector(*[cos] * 4, *[1] * 4), flags=["contract"])
         sines = vector(*[sin, builder.fneg(sin)] * 2, *[0] * 4)
         across = builder.fmul(shuffle(moved, 1, 0, 3, 2, 5, 4, 7, 6), sines, flags=["contract"])
-        builder.store(builder.fadd(along, across, flags=["contract"]), target, 4)
+        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)  # by hand, so alike wherever it is used
+        fused = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v8f32")
+        builder.store(builder.call(fused, [moved, vector(*[cos] * 4, *[1] * 4), across]), target, 4)
         squares = builder.fmul(moved, moved)
         squares = builder.fadd(squares, shuffle(squares, 1, *[8] * 7))
         limits = vector(1, *[1e30] * 6, builder.fmul(height, height))

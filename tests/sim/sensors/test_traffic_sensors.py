@@ -127,3 +127,20 @@ def test_fewer_points_are_the_first_of_all_while_cars_drive_on(rig, crowded, cou
         for key in "agents", "roads":
             assert np.array_equal(step.obs[key][step.active], whole[key][step.active, :count])
     assert step.obs["roads"][step.active, -1].any()
+
+
+def test_points_forgets_pieces_that_a_move_within_a_cell_puts_out_of_range(rig, crowded):
+    sim, rng = crowded(roads=64, range=30), np.random.default_rng(0)
+    sensor, bodies = sim.sensors[0], sim.task.bodies
+    rig.look(sim)
+    assert sensor.lists.heads["sure"].max() >= 16
+    for _ in range(30):
+        for axis, most in ("x", 3), ("y", 3), ("z", 1):
+            bodies[axis] += rng.uniform(-most, most, bodies.shape)
+        step = sim.restore(sim.snapshot())
+        remembered = step.obs["roads"][step.active]
+        assert np.hypot(*remembered.T[:2]).max() <= 1 + 1e-6
+        heights = bodies["z"][:, : sim.task.slots].ravel()[step.active]
+        assert not remembered[np.abs(heights) > 3].any()
+        sensor.lists.heads["cell"] = -1
+        assert np.array_equal(sim.restore(sim.snapshot()).obs["roads"][step.active], remembered)

@@ -14,21 +14,35 @@ from hairpin.maps.polylines import find_corners, owners_of
 from hairpin.maps.scene import Scene
 from hairpin.sim.active_agents import INDEX, X, Y, Z, allocate_columns, column
 from hairpin.sim.contact import LEVEL_GAP
-from hairpin.sim.jit import Record, Records, inlined, kernel, record_type
+from hairpin.sim.jit import Records, inlined, kernel, record_type
 from hairpin.sim.map_tables import Layer, cell_at, origin_of, split_segments
 from hairpin.sim.prefetching import prefetch
 from hairpin.sim.sensors.base import Sensor, Shapes
+from hairpin.sim.sensors.road_pieces import (
+    HEAD,
+    ROW_SIZE,
+    SPARE,
+    STORED,
+    Frame,
+    Lists,
+    Roads,
+    add_pieces,
+    count_sure,
+    is_around,
+    list_pieces,
+)
 from hairpin.sim.simd import (
     ALIGNMENT,
     SIMD_WIDTH,
+    aligned_zeros,
     bits_at_most,
     copy_in_frame,
-    count_bits,
     larger,
     load,
     smaller,
     store,
     stream,
+    zero_where_positive,
 )
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
@@ -36,41 +50,22 @@ from hairpin.sim.task import Task
 # `kind` is -1 for a lane's centre, 0 for paint and 1 for an edge or a cone.
 # `length` is a share of the longest.
 _PIECE = record_type(x="f4", y="f4", z="f4", cos="f4", sin="f4", length="f4", kind="f4")
-ROW_SIZE, BOUND = 7, 8.0
-_STORED = ROW_SIZE + 1  # a row in the map's frame, and its height
-_HEAD = record_type(cell="i8", step="i4", count="i4")  # the step of the spiral after its last piece
-_SPARE = 4  # pieces tried beyond those that are missing, since some will be out of range
-_Frame = tuple[float, ...]  # as `copy_in_frame` takes it
+BOUND = 8.0
+_PAGE = 4096  # bytes
 _LONGEST, _CELL = 10.0, 10.0  # metres
 _f: Any = np.float32  # a bare constant would make the arithmetic double precision
-
-
-class _Roads(NamedTuple):
-    pieces: Floats  # [pieces, _STORED] cell by cell
-    grids: Records
-    cell_starts: Ints
-    spiral: Ints  # [cells, 2] columns and rows from an agent's own cell, nearest first
-
-
-class _Lists(NamedTuple):
-    """The pieces around an agent are listed again only when it enters another cell.
-
-    A list follows from its cell alone, so this is no part of a world's state.
-    """
-
-    heads: Records  # [worlds, slots] of _HEAD
-    pieces: Ints  # [worlds, slots, room] where each begins in the flat `_Roads.pieces`
 
 
 class _Scratch(NamedTuple):
     """Each thread works in its own copy of these arrays."""
 
     columns: Floats
-    users: Floats  # [bodies, _STORED] the rows of those present, in the map's frame
+    users: Floats  # [bodies, STORED] the rows of those present, in the map's frame
     distances: Floats  # squared, of one vector of those
     squared: Floats  # the same, of all within reach
     others: Ints  # who these are, as indices into `users`
-    chosen: Ints  # the same, nearest first
+    places: Floats  # how many are nearer than each
+    chosen: Ints  # `others`, nearest first
     further: Ints  # pieces beyond an agent's list
     rows: Floats  # flat
 
@@ -92,31 +87,39 @@ class Points(Sensor):
         rings = math.ceil(settings.range / _CELL)
         offsets = np.mgrid[-rings : rings + 1, -rings : rings + 1].reshape(2, -1).T
         spiral = offsets[np.argsort((offsets**2).sum(axis=1), kind="stable")]
-        self.roads = _Roads(_as_rows(layer), layer.grids, layer.cell_starts, spiral)
+        self.roads = Roads(_as_rows(layer), layer.grids, layer.cell_starts, spiral)
         # A third of the spiral's square is out of range.
         self.listed = settings.roads * 3 // 2 + 1
         room = self.listed + int(np.diff(layer.cell_starts).max()) + SIMD_WIDTH
         shape = len(task.worlds), task.slots
-        self.lists = _Lists(np.zeros(shape, _HEAD), np.empty((*shape, room), np.uint32))
+        self.lists = Lists(np.zeros(shape, HEAD), np.empty((*shape, room), np.uint32))
         self.lists.heads["cell"] = -1
-        self.room = (max(settings.agents, settings.roads) + _SPARE) * ROW_SIZE + 2 * SIMD_WIDTH
+        self.room = (max(settings.agents, settings.roads) + SPARE) * ROW_SIZE + 2 * SIMD_WIDTH
+        self._spans: dict[tuple[int | None, int | None], tuple[Lists, _Scratch]] = {}
 
     def observe(self, span: slice, wanted: Bools, out: Observation) -> None:
-        most = self.task.bodies.shape[1] + SIMD_WIDTH
-        scratch = _Scratch(
-            columns=allocate_columns(most),
-            users=np.empty((most, _STORED), np.float32),
-            distances=np.empty(SIMD_WIDTH, np.float32),
-            squared=np.empty(most, np.float32),
-            others=np.empty(most, np.int32),
-            chosen=np.empty(most, np.int32),
-            further=np.empty(self.lists.pieces.shape[2], np.uint32),
-            rows=np.empty(self.room, np.float32),
-        )
+        if (key := (span.start, span.stop)) not in self._spans:
+            own = Lists(self.lists.heads[span], self.lists.pieces[span])
+            self._spans[key] = own, self._allocate_scratch()
+        lists, scratch = self._spans[key]
         state = self.task.worlds[span], self.task.bodies[span], self.task.count_bodies(span)
-        lists = _Lists(self.lists.heads[span], self.lists.pieces[span])
         flat = (out[key].reshape(*wanted.shape, -1) for key in ("agents", "roads"))
         _observe(*state, wanted, self.roads, lists, self.listed, _f(self.range), scratch, *flat)
+
+    def _allocate_scratch(self) -> _Scratch:
+        most = self.task.bodies.shape[1] + SIMD_WIDTH
+        return _Scratch(
+            columns=allocate_columns(most),
+            users=aligned_zeros((most, STORED), np.float32),
+            distances=aligned_zeros((SIMD_WIDTH,), np.float32),
+            squared=aligned_zeros((most,), np.float32),
+            others=np.zeros(most, np.int32),
+            places=aligned_zeros((most,), np.float32),
+            chosen=np.zeros(most, np.int32),
+            further=np.zeros(self.lists.pieces.shape[2], np.uint32),
+            # A row that is written across two pages of memory holds up the processor.
+            rows=aligned_zeros((self.room,), np.float32, _PAGE),
+        )
 
     def picture(self, obs: Observation, length: float, width: float) -> Shapes:
         agents, roads = (obs[key][obs[key].any(axis=1)] for key in ("agents", "roads"))
@@ -157,7 +160,7 @@ def _build_pieces(scene: Scene) -> Records:
 
 
 def _as_rows(layer: Layer) -> Floats:
-    """Return the pieces [n, _STORED] as rows in the map's frame, each followed by its height."""
+    """Return the pieces [n, STORED] as rows in the map's frame, each followed by its height."""
     x, y, z, cos, sin, length, kind = (
         layer.rows[name][layer.members] for name in _PIECE.names or ()
     )
@@ -170,8 +173,8 @@ def _observe(
     all_bodies: Records,
     counts: Ints,
     wanted: Bools,
-    roads: _Roads,
-    lists: _Lists,
+    roads: Roads,
+    lists: Lists,
     listed: int,
     reach: float,
     scratch: _Scratch,
@@ -184,6 +187,7 @@ def _observe(
         grid, following = roads.grids[worlds[w].scene], min(w + 1, len(worlds) - 1)
         for slot in range(wanted.shape[1]):
             if wanted[following, slot]:
+                prefetch(lists.heads[following], slot, 1)
                 prefetch(lists.pieces[following, slot], 0, most_roads)
         for slot in range(min(wanted.shape[1], len(bodies))):
             if not wanted[w, slot]:
@@ -191,9 +195,10 @@ def _observe(
             body, head, own = bodies[slot], lists.heads[w, slot], lists.pieces[w, slot]
             home = cell_at(grid, body.x, body.y)
             cell = grid.first_cell + home[1] * grid.columns + home[0]
-            if head.cell != cell:
+            is_new = head.cell != cell
+            if is_new:
                 head.cell = cell
-                head.step, head.count = _list_pieces(roads, grid, home, 0, listed, own)
+                head.step, head.count = list_pieces(roads, grid, home, 0, listed, own)
             for place in range(0, min(head.count, most_roads), 2):  # two share a line of the cache
                 prefetch(roads.pieces, own[np.uint64(place)], 1)
 
@@ -203,19 +208,22 @@ def _observe(
             frame = body.x, body.y, body.z, body.cos, body.sin, _f(1) / reach, _f(LEVEL_GAP)
             found = min(_sort_nearest(frame, slot, present, reach, scratch), most_agents)
             for place in range(found):
-                source = scratch.chosen[place] * _STORED
+                source = scratch.chosen[place] * STORED
                 copy_in_frame(scratch.users, source, scratch.rows, place * ROW_SIZE, frame)
             _send(scratch.rows, found, out_agents[w, slot])
 
-            found, step, count = 0, int(np.int64(head.step)), int(np.int64(head.count))
+            if is_new or not is_around(head, body):
+                count_sure(head, body, roads.pieces, own[:most_roads], reach, scratch.rows)
+            found, step = int(np.int64(head.sure)), int(np.int64(head.step))
+            for place in range(found):  # which is twice as quick without the test
+                copy_in_frame(roads.pieces, own[place], scratch.rows, place * ROW_SIZE, frame)
+            rest = own[found : head.count]
             while True:
-                found = _add_pieces(
-                    frame, roads.pieces, own[:count], scratch.rows, found, most_roads
-                )
+                found = add_pieces(frame, roads.pieces, rest, scratch.rows, found, most_roads)
                 if found >= most_roads or step == len(roads.spiral):
                     break
-                own = scratch.further
-                step, count = _list_pieces(roads, grid, home, step, listed, own)
+                step, count = list_pieces(roads, grid, home, step, listed, scratch.further)
+                rest = scratch.further[:count]
             _send(scratch.rows, found, out_roads[w, slot])
 
 
@@ -248,12 +256,13 @@ def _list_bodies(bodies: Records, columns: Floats, users: Floats) -> int:
         row[0], row[1], row[2], row[3] = body.x, body.y, body.cos, body.sin
         row[4], row[5] = min(body.length * _f(0.1), _f(BOUND)), min(body.width * _f(0.2), _f(BOUND))
         row[6] = min(max(body.speed * _f(0.05), _f(-BOUND)), _f(BOUND))
+        row[7] = body.z
         count += np.uint64(body.present)
     return int(np.int64(count))
 
 
 @inlined
-def _sort_nearest(frame: _Frame, index: int, present: int, reach: float, scratch: _Scratch) -> int:
+def _sort_nearest(frame: Frame, index: int, present: int, reach: float, scratch: _Scratch) -> int:
     """Put the others that are within reach into `chosen`, nearest first, and count them."""
     columns, squared, others, chosen = (
         scratch.columns,
@@ -266,63 +275,25 @@ def _sort_nearest(frame: _Frame, index: int, present: int, reach: float, scratch
         dx, dy = column(columns, X, first) - frame[0], column(columns, Y, first) - frame[1]
         dz, distances = column(columns, Z, first) - frame[2], dx * dx + dy * dy
         near = bits_at_most(distances, reach * reach) & bits_at_most(larger(dz, 0 - dz), LEVEL_GAP)
+        who = column(columns, INDEX, first)
+        near &= ~(bits_at_most(who, index) & bits_at_most(index, who))
         near &= (1 << min(present - first, SIMD_WIDTH)) - 1
         store(scratch.distances, 0, distances)
         while near:
             lane, near = np.uint64(trailing_zeros(near)), near & (near - 1)
             squared[found], chosen[found] = scratch.distances[lane], -1
-            others[found] = other = np.uint64(first) + lane
-            found += np.uint64(columns[INDEX, other] != index)
+            others[found] = np.uint64(first) + lane
+            found += np.uint64(1)
     count = np.int64(found)
-    for spare in range(SIMD_WIDTH):
-        squared[found + np.uint64(spare)] = -1
-    # Sorted by counting those that are further, which needs no unpredictable branch.
+    # Sorted by counting those that are no nearer, which needs no unpredictable branch.
+    for first in range(0, count, SIMD_WIDTH):
+        own, places = load(squared, first), smaller(count, count)
+        for each in range(count):
+            places = places - zero_where_positive(1, own - squared[each])
+        store(scratch.places, first, places)
     for each in range(count):
-        place = count
-        for first in range(0, count, SIMD_WIDTH):
-            place -= count_bits(bits_at_most(squared[each], load(squared, first)))
-        while chosen[np.uint64(place)] >= 0:  # a tie
-            place += 1
-        chosen[np.uint64(place)] = others[each]
+        place = np.uint64(np.int32(scratch.places[each]))
+        while chosen[place] >= 0:  # a tie
+            place += np.uint64(1)
+        chosen[place] = others[each]
     return int(count)
-
-
-@kernel
-def _list_pieces(
-    roads: _Roads, grid: Record, home: tuple[int, int], step: int, wanted: int, listed: Ints
-) -> tuple[int, int]:
-    """Go on along the spiral from `step` until at least `wanted` pieces are listed, or it ends.
-
-    Return the next step, and their number. Most cells have a few pieces or none, so each is given
-    a block of the list, which the next one overwrites from where it should have ended.
-    """
-    columns, rows, count = np.uint64(grid.columns), np.uint64(grid.rows), 0
-    while step < len(roads.spiral) and count < wanted:
-        offset = roads.spiral[np.uint64(step)]
-        across, up = home[0] + offset[0], home[1] + offset[1]
-        inside = (np.uint64(across) < columns) & (np.uint64(up) < rows)
-        cell = np.uint64(grid.first_cell + (up * np.int64(columns) + across) * inside)
-        start, done = roads.cell_starts[cell], 0
-        size = (roads.cell_starts[cell + np.uint64(1)] - start) * inside
-        while True:
-            for lane in range(SIMD_WIDTH):
-                listed[np.uint64(count + done + lane)] = (start + done + lane) * _STORED
-            done += SIMD_WIDTH
-            if done >= size:
-                break
-        step, count = step + 1, count + size
-    return step, count
-
-
-@inlined
-def _add_pieces(
-    frame: _Frame, pieces: Floats, listed: Ints, rows: Floats, found: int, wanted: int
-) -> int:
-    """Add `listed` pieces that are in range to those `found`, until enough are. Count them."""
-    tried = 0
-    while found < wanted and tried < len(listed):
-        batch = listed[tried : tried + wanted - found + _SPARE]
-        for place in range(len(batch)):
-            found += copy_in_frame(pieces, batch[place], rows, found * ROW_SIZE, frame)
-        tried += len(batch)
-    return found
