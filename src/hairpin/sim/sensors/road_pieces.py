@@ -114,7 +114,7 @@ def add_pieces(
         batch, kept = listed[tried : tried + min(wanted - found + SPARE, _BATCH)], 0
         for place in range(len(batch)):
             at = (found + place) * ROW_SIZE
-            kept |= np.int64(copy_in_frame(pieces, batch[place], rows, at, frame)) << place
+            kept |= int(copy_in_frame(pieces, batch[place], rows, at, frame)) << place
         in_place = trailing_zeros(~kept)
         found, tried, kept = found + in_place, tried + len(batch), kept >> in_place << in_place
         while kept:
