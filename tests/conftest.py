@@ -2,6 +2,7 @@ import copy
 import os
 import runpy
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -50,6 +51,8 @@ FIRST_FILES = (
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the tests that press it would wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.option.loadscopereorder = False  # which would put files with few tests last
 
 

@@ -85,7 +85,7 @@ def commands(page):
 
 
 def test_commands_are_found_in_every_setting():
-    assert ["train", "race", "--out", "runs/first"] in commands(PAGES[0])
+    assert ["train", "race", "--minutes", "0.5", "--out", "runs/first"] in commands(PAGES[0])
     assert ["serve", "--lockstep"] in commands(DOCS / "guides" / "simulators.md")
     assert ["train", "examples/own_reward.toml"] in commands(ROOT / "examples" / "own_reward.py")
     assert commands(ROOT / "examples" / "train.slurm")[0][:2] == ["train", "traffic"]

@@ -8,6 +8,7 @@ import pytest
 import hairpin
 from hairpin.config.maps import ReaderSettings
 from hairpin.errors import InputError
+from hairpin.maps.readers.validation import Limit
 from hairpin.maps.scenarios.openscenario.expressions import evaluate
 
 LANE = '<lane id="{}" type="driving"><width sOffset="0" a="4"/></lane>'
@@ -225,6 +226,40 @@ def test_a_folder_gives_its_scenarios_and_the_ego_can_be_named(write, caplog):
 def test_what_cannot_be_honoured_is_refused_by_name_and_line(write, old, new, message):
     with pytest.raises(InputError, match=rf"mine\.xosc: .*{message}"):
         hairpin.load_scenes(write(xosc().replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        Limit.SCENARIO_MB,
+        Limit.SCENARIO_ELEMENTS,
+        Limit.CATALOGS,
+        Limit.ALTERNATIVES,
+        Limit.VARIATIONS,
+    ],
+)
+def test_a_file_past_a_limit_is_refused(write, limit):
+    either = '<EntityRef entityRef="Ego"/><EntityRef entityRef="Other"/>'
+    either = f'<TriggeringEntities triggeringEntitiesRule="any">{either}</TriggeringEntities>'
+    fast = nested("EntityCondition", '<SpeedCondition value="9" rule="greaterThan"/>')
+    condition = f'<Condition delay="0" conditionEdge="none">{nested("ByEntityCondition", either + fast)}</Condition>'  # noqa: E501
+    runs = '<ScenarioFile filepath="mine.xosc"/><Stochastic numberOfTestRuns="1001"/>'
+    texts = {
+        Limit.SCENARIO_MB: xosc() + " " * 17_000_000,
+        Limit.SCENARIO_ELEMENTS: xosc().replace(
+            "<Actors>", "<Actors>" + '<EntityRef entityRef="Other"/>' * 200_001
+        ),
+        Limit.ALTERNATIVES: xosc(
+            events=event(speed(1), nested("StartTrigger/ConditionGroup", condition * 10))
+        ),
+        Limit.VARIATIONS: nested("OpenSCENARIO/ParameterValueDistribution", runs),
+    }
+    write(xosc())
+    path = write(texts.get(limit, xosc()), "large.xosc")
+    for number in range(201 * (limit is Limit.CATALOGS)):
+        (path.parent / "cars" / f"{number}.xosc").touch()
+    with pytest.raises(InputError, match="over the limit of {:,} {}".format(*limit.value)):
+        hairpin.load_scenes(path)
 
 
 def test_expressions():

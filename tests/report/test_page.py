@@ -182,7 +182,7 @@ def test_a_run_in_progress(untested, tmp_path):
 
 def test_traffic_has_goals_and_other_road_users(tmp_path):
     few = {"maps.generated": 1, "maps.generated_validation": 1, "training.variants": []}
-    few["trackers.report"] = False
+    few |= {"trackers.report": False, "ppo.learning_rate": 1e-9}  # so that cars just roll on
     run = hairpin.train("traffic", out=tmp_path, steps=256, overrides=TINY | few).run
     text, data = read(write_report(run))
     assert re.search(r"of \d+ vehicles succeeded, in 4 episodes on 1 validation map", text)

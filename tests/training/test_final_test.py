@@ -57,7 +57,8 @@ def draw_ovals(*lengths):
 
 def test_a_default_run_ends_with_a_verdict_on_its_own_held_out_maps(tmp_path, capsys):
     draw_ovals(100, 150, 200, 300)
-    assert main(f"train race --maps ovals {SMALL} --sim.race.ticks 90 --out run".split()) == 0
+    stalling = "--sim.race.ticks 90 --sim.race.throttle_max 0.001"
+    assert main(f"train race --maps ovals {SMALL} {stalling} --out run".split()) == 0
     printed, folder = capsys.readouterr().out, RunFolder("run")
     (kept,), maps = stored_evaluations("run"), folder.read_facts()["maps"]
     assert [len(maps[each]) for each in ("training", "validation", "held_out")] == [2, 1, 1]

@@ -135,7 +135,14 @@ def test_a_file_past_any_limit_is_refused_under_a_memory_cap(tmp_path, monkeypat
         "nested XML": (document("<a>" * 100_000, "</a>" * 100_000).encode(), "no driving lanes"),
     }
     oversized = too_large()
-    assert set(oversized) == set(Limit)
+    in_test_openscenario = {
+        "SCENARIO_MB",
+        "SCENARIO_ELEMENTS",
+        "CATALOGS",
+        "ALTERNATIVES",
+        "VARIATIONS",
+    }
+    assert {limit.name for limit in set(Limit) - set(oversized)} == in_test_openscenario
     for limit, contents in oversized.items():
         for format, content in contents.items():
             packed = gzip.compress(content.encode() if isinstance(content, str) else content, 1)
