@@ -113,3 +113,10 @@ def to_body_frame(body: Record, x: float, y: float) -> tuple[float, float]:
 @inlined
 def wrap_angle(angle: float) -> float:
     return float(angle - 2 * np.pi * np.floor(angle / (2 * np.pi) + 0.5))
+
+
+@inlined
+def draw_from_seed(world: Record, stream: int, number: int) -> float:
+    """Return a draw from 0 to 1 that the episode's seed decides, and that changes no other."""
+    bits = mix(mix(mix(world.seed) + np.uint64(stream)) + np.uint64(number))
+    return float(bits >> np.uint64(11)) * 2.0**-53

@@ -136,3 +136,29 @@ def test_a_car_that_drives_elsewhere_is_judged_like_one_of_ours(rig, tracks):
 def test_impossible_settings_are_named(race, message):
     with pytest.raises(InputError, match=message):
         validate(SimSettings, {"race": race})
+
+
+def test_a_worn_throttle_has_a_dead_band_and_sags(rig):
+    race = {"start": "line", "randomise": {"throttle": 0.2}}
+    sim = rig.sim(rig.straight(9000), 200, car=INSTANT, race=race)
+
+    def pedals(throttle, steps):
+        for _ in range(steps):
+            sim.step([[0, throttle]] * 200)
+        return sim.task.bodies["pedal"][:, 0].copy()
+
+    assert (pedals(0.05, 1) == 0).mean() == pytest.approx(0.5, abs=0.1)
+    assert pedals(1, 1).min() == pytest.approx(0.6, abs=0.03)
+    assert pedals(1, 10).min() > 0.99
+    sagged = pedals(1, 600)
+    assert (sagged.min(), sagged.max()) == pytest.approx((0.8, 1), abs=0.01)
+
+
+def test_a_dropped_frame_leaves_the_last_action_in_force(rig):
+    race = REAL_INPUTS | {"randomise": {"dropped_frames": 0.4}}
+    sim = rig.sim(rig.straight(), 200, sensor="lidar", race=race)
+    throttles = np.linspace(0.5, 1, 40, dtype=np.float32)
+    taken = np.array([sim.step([[0, x]] * 200).obs["history"][:, 1].copy() for x in throttles])
+    is_dropped = taken != throttles[:, None]
+    assert is_dropped.mean() == pytest.approx(0.2, abs=0.03)
+    assert (np.diff(taken, axis=0)[is_dropped[1:]] == 0).all()

@@ -42,6 +42,11 @@ class CarRandomisation(Settings):
     largest error of the steering's trim."""
     latency: float = Field(0.0, ge=0)
     """Longest delay of the controls, in seconds."""
+    throttle: float = Field(0.0, ge=0, le=0.5)
+    """Largest share of its power that the battery loses as it sags, over half a minute. Half as
+    much of the throttle is the widest dead band, and twice as much the most that it lags."""
+    dropped_frames: float = Field(0.0, ge=0, le=0.5)
+    """Largest share of the steps in which the last action stays in force."""
 
 
 class RaceSettings(Settings):

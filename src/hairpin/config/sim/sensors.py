@@ -13,21 +13,30 @@ SensorName = Literal["camera", "lidar", "vector", "points", "birdview"]
 
 class CameraRandomisation(Settings):
     colours: float = Field(0.0, ge=0, le=1)
-    """The share of episodes with random colours. Often the road is just paint on a floor."""
+    """The share of episodes with random colours. Often the road is just tape on a floor, lighter or
+    darker than it."""
     textures: float = Field(0.0, ge=0, le=1)
     """The share of episodes with grit, stains, tiles or planks, on the road and beside it."""
     light: float = Field(0.0, ge=0, le=1)
     """The share of episodes with random exposure, tint and veiling glare."""
     shadows: float = Field(0.0, ge=0, le=1)
     """The share of episodes with dapples or bars of shade, or patches of sunlight."""
+    reflections: float = Field(0.0, ge=0, le=1)
+    """The share of episodes with lamps overhead, and a glossy floor that reflects them."""
     scenery: float = Field(0.0, ge=0, le=1)
-    """The share of episodes with random barriers, fences, trees, cones, clutter and skyline on a
-    track. None of it changes contact."""
+    """The share of episodes with random barriers, walls, fences, trees, cones, people, clutter and
+    skyline beside a track. None of it changes contact."""
     markings: float = Field(0.0, ge=0, le=1)
-    """The share of episodes with a random centre line, edge lines and kerbs on a track."""
+    """The share of episodes with a random centre line, edge lines and kerbs on a track. Some
+    tracks have cones alone."""
     blur: float = Field(0.0, ge=0, le=1)
     """The share of episodes with blur, whose deviation is up to a pixel down and nearly two
     across."""
+    optics: float = Field(0.0, ge=0, le=1)
+    """The share of episodes with vignetting, glare, noise and blocks like those of JPEG."""
+    builds: float = Field(0.0, ge=0, le=1)
+    """The share of episodes with another build's camera: 0.8 to 1.9 times the zoom, 0.6 to 2
+    times the height, another horizon, barrel distortion, and at times the car's nose in view."""
     mounting: float = Field(0.0, ge=0, le=0.5)
     """The largest error of the camera's place, as a share of its height. Its zoom's is half."""
     aim: float = Field(0.0, ge=0, le=0.5)
@@ -71,6 +80,9 @@ class CameraSettings(Settings):
     """A policy averages whole blocks of pixels, to at least this many rows if it has them."""
     policy_width: int = Field(40, ge=1)
     """A policy averages whole blocks of pixels, to at least this many columns if it has them."""
+    draft: bool = False
+    """Whether learning draws a quarter of the pixels of each block, where the sizes are all even.
+    That is quicker, and coarser than what the policy makes of a whole frame."""
     randomise: CameraRandomisation = CameraRandomisation()
 
     @model_validator(mode="after")
@@ -88,6 +100,15 @@ class CameraSettings(Settings):
         across = min(max(self.width // self.policy_width, 1), 16)
         return self.band(top, kept, down, across)
 
+    def halve(self) -> tuple[Self, FrameView]:
+        """Give a camera with half as many rows and columns that has the same view, if any has."""
+        view = self.view
+        sizes = view.top, view.rows * view.block_height, view.block_height, view.block_width
+        if any(size % 2 for size in (self.height, self.width, *sizes)):
+            return self, view
+        half = self.model_copy(update={"height": self.height // 2, "width": self.width // 2})
+        return half, half.band(*(size // 2 for size in sizes))
+
     def band(self, top: int, height: int, down: int = 1, across: int = 1) -> FrameView:
         return FrameView(
             frame_height=self.height,
@@ -98,6 +119,11 @@ class CameraSettings(Settings):
             columns=self.width // across,
             block_width=across,
         )
+
+
+class VectorSettings(Settings):
+    conflicts: bool = False
+    """Whether traffic's `vector` also tells who is in the agent's way, or about to cross it."""
 
 
 class LidarSettings(Settings):

@@ -13,6 +13,7 @@ from hairpin.config.sim.sensors import (
     LidarSettings,
     PointsSettings,
     SensorName,
+    VectorSettings,
 )
 from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings
 
@@ -28,6 +29,7 @@ class SimSettings(Settings):
     race: RaceSettings = RaceSettings()
     traffic: TrafficSettings = TrafficSettings()
     camera: CameraSettings = CameraSettings()
+    vector: VectorSettings = VectorSettings()
     lidar: LidarSettings = LidarSettings()
     points: PointsSettings = PointsSettings()
     birdview: BirdviewSettings = BirdviewSettings()

@@ -108,6 +108,8 @@ RACE_TERMS = (
              lambda step, _: step["step_reference_seconds"] * step["off_centre"] ** 2),
     RaceTerm("steering_change", "Times the squared change of the steering action.", 0.0,
              lambda step, _: step["steering_change"] ** 2),
+    RaceTerm("effort", "Per second, times the squared throttle, which keeps that even.", 0.0,
+             lambda step, _: step["step_seconds"] * step["throttle"] ** 2),
 )
 
 TERMS = (
@@ -118,7 +120,7 @@ TERMS = (
     Term("acceleration_gain", "Multiplies what the engine gives.", 0.7, 1.4, None, 1.0, "high"),
     Term("goal", "For each goal reached.", 0.5, 0.5, lambda step: step["goal"]),
     Term("progress", "Per metre gained on the goal.", 0.02, 0.02,
-         lambda step: step["step_progress"]),
+         lambda step: step["step_progress"], "low", "high"),
     Term("collision", "Per step in contact with a road user, doubled at 20 m/s.", -4, -0.2,
          _impact("touching"), "low", "high"),
     Term("offroad", "Per step on or beyond a road edge, doubled at 20 m/s.", -4, -0.5,

@@ -13,6 +13,7 @@ from hairpin.sim.dynamics import drive
 from hairpin.sim.jit import Record, Records, kernel, record_type
 from hairpin.sim.map_tables import Layer, Table, rows_of
 from hairpin.sim.race.course import locate, nearest_station, station_ahead
+from hairpin.sim.race.faults import drops_frame, weaken_throttle
 from hairpin.sim.state import (
     HIT_NOTHING,
     integer,
@@ -120,14 +121,18 @@ def _take_action(body: Record, racer: Record, action: Floats, row: Record, rules
 
 
 @kernel
-def _apply_controls(body: Record, controls: Record, car: Record, tick: int) -> None:
+def _apply_controls(
+    world: Record, body: Record, controls: Record, car: Record, rules: Record
+) -> None:
     """Drive one tick. A delay that ends within it blends the two actions that share it."""
-    queue, whole = controls.queue, int(controls.delay)
+    queue, whole, tick = controls.queue, int(controls.delay), world.tick
     queue[tick % _QUEUE, 0], queue[tick % _QUEUE, 1] = body.actions[0, 0], body.actions[0, 1]
     new, old, share = (tick - whole) % _QUEUE, (tick - whole - 1) % _QUEUE, controls.delay - whole
     steering = queue[new, 0] + share * (queue[old, 0] - queue[new, 0])
     throttle = queue[new, 1] + share * (queue[old, 1] - queue[new, 1])
     steering = steering * controls.lock + controls.trim
+    if rules.throttle_spread:
+        throttle = weaken_throttle(world, body, throttle, car.dt, rules.throttle_spread)
     drive(body, car, steering, throttle, controls.engine, controls.traction)
 
 
@@ -236,10 +241,12 @@ def advance(
             body = cars[slot]
             body.present = body.active  # a finished car stayed only for its last observation
             if body.active:
-                _take_action(body, racers[w, slot], actions[w, slot], report[w, slot], rules)
+                is_dropped = rules.dropped_frames and drops_frame(world, rules.dropped_frames)
+                action = body.actions[0] if is_dropped else actions[w, slot]
+                _take_action(body, racers[w, slot], action, report[w, slot], rules)
         for _ in range(rules.repeat):
             world.tick += 1
-            _move(world, cars, racers[w], obstacles, car)
+            _move(world, cars, racers[w], obstacles, car, rules)
             for slot in range(len(cars)):
                 if cars[slot].active:
                     racer, row = racers[w, slot], report[w, slot]
@@ -305,10 +312,12 @@ def _reference_time(track: Records, station: int, along: float) -> float:
 
 
 @kernel
-def _move(world: Record, cars: Records, racers: Records, obstacles: Layer, car: Record) -> None:
+def _move(
+    world: Record, cars: Records, racers: Records, obstacles: Layer, car: Record, rules: Record
+) -> None:
     for slot in range(len(cars)):
         if cars[slot].active:
-            _apply_controls(cars[slot], racers[slot].controls, car, world.tick)
+            _apply_controls(world, cars[slot], racers[slot].controls, car, rules)
         else:
             cars[slot].present = False
     for slot in range(len(cars)):

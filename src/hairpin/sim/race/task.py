@@ -52,6 +52,8 @@ class Race(Task):
             start_anywhere=settings.start == "anywhere",
             largest_offset=(settings.max_cte or _UNBOUNDED) / UNITS_PER_METRE,
             spread=settings.randomise.dynamics,
+            throttle_spread=settings.randomise.throttle,
+            dropped_frames=settings.randomise.dropped_frames,
             longest_delay=settings.randomise.latency * settings.tick_rate,
         )
         self.courses = map_tables.table(partial(build_course, car=self.car), STATION)

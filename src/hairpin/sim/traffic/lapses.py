@@ -11,7 +11,7 @@ import numpy as np
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import project
-from hairpin.sim.state import PEDESTRIAN, mix, to_body_frame
+from hairpin.sim.state import PEDESTRIAN, draw_from_seed, to_body_frame
 from hairpin.sim.traffic.network import CROSSING
 from hairpin.sim.traffic.route import walk
 from hairpin.sim.traffic.state import IDM
@@ -35,18 +35,18 @@ def find_lapse(world: Record, body: Record, driver: Record, index: int, rules: R
         return _draw_lapse(world, index, is_erratic) if is_erratic else NO_LAPSE
     if body.kind == PEDESTRIAN:
         share = rules.stepping_out_share
-        return STEPS_OUT if share > 0 and _draw(world, index, 0) < share else NO_LAPSE
+        return STEPS_OUT if share > 0 and draw_from_seed(world, index, 0) < share else NO_LAPSE
     share = rules.erratic_share + rules.inattentive_share
     if share == 0:
         return NO_LAPSE
-    lot = _draw(world, index, 0)
+    lot = draw_from_seed(world, index, 0)
     return _draw_lapse(world, index, lot < rules.erratic_share) if lot < share else NO_LAPSE
 
 
 @kernel
 def _draw_lapse(world: Record, index: int, is_erratic: bool) -> int:
     spell, ticks = _spell_of(world, index)
-    choice = int(4 * _draw(world, index, 1 + spell))
+    choice = int(4 * draw_from_seed(world, index, 1 + spell))
     if not is_erratic:
         return (MISSES_SIGNALS, MISSES_CROSSING_TRAFFIC, NO_LAPSE, NO_LAPSE)[choice]
     return (BRAKES if ticks < _BRAKING_TICKS else NO_LAPSE, SWERVES, SPEEDS, NO_LAPSE)[choice]
@@ -87,10 +87,3 @@ def _spell_of(world: Record, index: int) -> tuple[int, int]:
     """Return the number of a driver's spell, and the ticks into it."""
     ticks = world.tick + 23 * index  # so that drivers do not all brake at once
     return ticks // _SPELL_TICKS, ticks % _SPELL_TICKS
-
-
-@inlined
-def _draw(world: Record, index: int, number: int) -> float:
-    """Return a body's draw of that number, from 0 to 1."""
-    bits = mix(mix(mix(world.seed) + np.uint64(index)) + np.uint64(number))
-    return float(bits >> np.uint64(11)) * 2.0**-53

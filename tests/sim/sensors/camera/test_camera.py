@@ -137,3 +137,17 @@ def test_odd_sizes_fill_the_whole_frame(rig, tracks, height, width):
     frame = rig.look(sim).obs["camera"][0]
     assert frame.shape == (height, width, 3)
     assert frame.any(axis=2).all()
+
+
+@pytest.mark.parametrize(("crop_top", "is_halved"), [(0.35, True), (0.34, False)])
+def test_a_draft_shows_the_same_view_and_is_exact_where_it_cannot_be_halved(
+    rig, tracks, crop_top, is_halved
+):
+    def look(draft):
+        camera = {"draft": draft, "crop_top": crop_top}
+        sim = rig.sim(tracks, 6, sensor="camera", camera=camera, policy_frames=True)
+        return rig.look(sim).obs["camera"].astype(int)
+
+    errors = np.abs(look(True) - look(False))
+    assert errors.any() == is_halved
+    assert errors.mean() < np.abs(np.diff(look(False), axis=1)).mean() / 2  # a row's shift

@@ -3,10 +3,14 @@ import pytest
 import torch
 from scipy.ndimage import convolve1d
 
+from hairpin.config.loading import load_config
 from hairpin.config.sim.sensors import CameraRandomisation
 from hairpin.maps.generators.track import generate_donkey_track
 from hairpin.maps.track import resize_track
 from hairpin.policy.neural import shrink_frames
+from hairpin.sim.jit import as_record
+from hairpin.sim.sensors.camera.optics import distort
+from hairpin.sim.sensors.camera.rasterising import blank_pixels
 from hairpin.sim.sensors.camera.shading import blur
 
 LIMITS = {"mounting": 0.2, "aim": 0.05}
@@ -40,20 +44,24 @@ def test_a_share_of_episodes_is_changed_and_the_others_are_plain(rig, tracks):
 
 def test_a_style_lasts_an_episode_and_comes_back_with_a_snapshot(rig, tracks):
     race = {"start": "line", "ticks": 3}
-    sim, first = render_all(rig, tracks[0], EVERYTHING, 4, race=race)
+    steady = EVERYTHING | {"optics": 0}
+    sim, first = render_all(rig, tracks[0], steady, 4, race=race)
     saved, still = sim.snapshot(), np.zeros((4, 2))
     for _ in range(2):
         np.testing.assert_array_equal(sim.step(still).obs["camera"], first)
     step = sim.step(still)
     np.testing.assert_array_equal(step.final_obs["camera"], first)
     assert changed(step.obs["camera"], first).all()
-    other = render_all(rig, tracks[0], EVERYTHING, 4, race=race, seed=1, threads=2)[0]
+    other = render_all(rig, tracks[0], steady, 4, race=race, seed=1, threads=2)[0]
     np.testing.assert_array_equal(other.restore(saved[::-1]).obs["camera"], first[::-1])
 
 
-@pytest.mark.parametrize(("height", "width"), [(120, 160), (67, 101), (1, 1)])
-def test_policy_frames_still_equal_whole_frames_shrunk(rig, tracks, height, width):
+@pytest.mark.parametrize(
+    ("height", "width", "top"), [(120, 160, 0.35), (67, 101, 0.35), (67, 101, 0.6), (1, 1, 0.35)]
+)
+def test_policy_frames_still_equal_whole_frames_shrunk(rig, tracks, height, width, top):
     camera = {"height": height, "width": width, "policy_width": 14, "randomise": EVERYTHING}
+    camera["crop_top"] = top
     whole, small = (
         rig.sim(tracks, 12, sensor="camera", camera=camera, policy_frames=x) for x in (False, True)
     )
@@ -128,3 +136,34 @@ def test_a_model_car_sees_from_above_as_a_full_size_car_would(rig):
 
     assert mask(1).any(axis=(1, 2)).all()
     assert (mask(1 / 8) != mask(1)).sum() <= 2
+
+
+def test_noise_changes_with_each_tick_and_comes_back_with_a_snapshot(rig, tracks):
+    sim, first = render_all(rig, tracks[0], {"optics": 1}, race={"start": "line"})
+    saved = sim.snapshot()
+    errors = sim.step(np.zeros((12, 2))).obs["camera"].astype(int) - first
+    assert 2 < errors.std() < 15
+    assert abs(errors.mean()) < 0.2
+    np.testing.assert_array_equal(sim.restore(saved).obs["camera"], first)
+
+
+def test_other_builds_have_their_horizons_within_the_donkeys_band(rig):
+    camera = load_config("donkey").sim.camera
+    own = camera.model_dump() | {"mount_z": 2.2, "randomise": {"builds": 1}}
+    sim = rig.sim(rig.straight(), 200, sensor="camera", camera=own, race={"start": "line"})
+    ahead = rig.look(sim).obs["camera"][:, :, 80].astype(int)
+    horizons = (ahead[..., 2] > 170).argmin(axis=1)
+    assert np.percentile(horizons, [2, 98]) == pytest.approx([19, 53], abs=4)
+
+
+def test_distortion_enlarges_the_middle_and_keeps_the_corners():
+    straight, canvas = (
+        np.arange(120 * 160, dtype=np.uint32).reshape(120, 160),
+        blank_pixels(120, 160),
+    )
+    lens = as_record(height=120, centre_row=59.5, centre_column=79.5)
+    distort(canvas, straight, np.empty(160, np.uint32), lens, 0.3)
+    offsets = np.mgrid[:120, :160] - np.reshape([59.5, 79.5], (2, 1, 1))
+    factors = 0.7 + 0.3 * (offsets**2).sum(axis=0) / (59.5**2 + 79.5**2)
+    found = np.divmod(canvas, 160) - np.reshape([59.5, 79.5], (2, 1, 1))
+    np.testing.assert_allclose(found, offsets * factors, atol=0.51)

@@ -14,7 +14,7 @@ from hairpin.sim.jit import Record, Records, as_record, kernel
 from hairpin.sim.map_tables import Table, rows_of
 from hairpin.sim.race.task import Race
 from hairpin.sim.sensors.base import Sensor
-from hairpin.sim.sensors.camera import drawing, randomisation, rasterising, shading
+from hairpin.sim.sensors.camera import drawing, optics, randomisation, rasterising, shading
 from hairpin.sim.sensors.camera.scenery import CLUSTER, build_scenery
 from hairpin.sim.step import Observation
 from hairpin.sim.task import Task
@@ -24,6 +24,7 @@ class _Scratch(NamedTuple):
     """Each thread draws in its own copy of these arrays."""
 
     canvas: Ints
+    straight: Ints  # the canvas before it is distorted
     queues: Records  # one
     clusters: Ints
     row: Ints
@@ -42,6 +43,8 @@ class Camera(Sensor):
         """With `policy_frames`, draw only `settings.view`, to the same values as a policy would."""
         self.task = task
         view = settings.view if policy_frames else settings.band(0, settings.height)
+        if policy_frames and settings.draft:
+            settings, view = settings.halve()
         self.spaces = {"camera": spaces.Box(0, 255, (view.rows, view.columns, 3), np.uint8)}
         scale, spread = task.scale, settings.randomise
         if not isinstance(task, Race):
@@ -53,6 +56,11 @@ class Camera(Sensor):
         self.scenery = drawing.index_scenery(layer)
         self.most_clusters = np.diff(layer.starts).max()
         margin = randomisation.MOST_BLUR if spread.blur else 0  # rows that blur brings into view
+        if spread.builds:  # distortion does that with the rows towards the middle
+            bottom = view.top + view.rows * view.block_height
+            margin = max(
+                margin, view.top - settings.height // 2 + 1, settings.height // 2 + 1 - bottom
+            )
         self.canvas_shape = view.rows * view.block_height + 2 * margin, settings.width
         self.summed_columns = view.columns * view.block_width
         half_view, centre_column = settings.field_of_view / 2, (settings.width - 1) / 2
@@ -86,6 +94,7 @@ class Camera(Sensor):
         frames, width = out["camera"], self.canvas_shape[1]
         scratch = _Scratch(
             canvas=rasterising.blank_pixels(*self.canvas_shape),
+            straight=np.empty(self.canvas_shape, np.uint32),
             queues=np.zeros(1, rasterising.QUEUE),
             clusters=np.empty(self.most_clusters, np.uint32),
             row=np.empty(width, np.uint32),
@@ -140,7 +149,7 @@ def _render(
             drawing.draw_bodies(canvas, lens, eye, bodies[w], slot)
             rasterising.flush(canvas, lens, eye)
             shading.trace_skyline(heading, bearings, scratch.hills)
-            _shade_canvas(scratch, lens, eye, heading, style)
+            _shade_canvas(scratch, lens, eye, heading, style, worlds[w].tick)
             if len(frame) == 3 * shot.size:
                 shading.write_pixels(shot.reshape(-1), frame)
             else:
@@ -150,7 +159,7 @@ def _render(
 
 @kernel
 def _shade_canvas(
-    scratch: _Scratch, lens: Record, eye: rasterising.Eye, heading: float, style: Record
+    scratch: _Scratch, lens: Record, eye: rasterising.Eye, heading: float, style: Record, tick: int
 ) -> None:
     """Turn what was drawn into colours."""
     canvas, drawn = scratch.canvas, scratch.row
@@ -161,5 +170,14 @@ def _shade_canvas(
         shading.shade_row(pixels, row, lens, eye, scratch.hills, style)
         if lens.is_varied:
             shading.apply_effects(pixels, drawn, row, lens, eye, heading, style)
+    if style.bulge:
+        straight, pixels = scratch.straight.reshape(-1), canvas.reshape(-1)
+        for index in range(len(pixels)):
+            straight[index] = pixels[index]
+        optics.distort(canvas, scratch.straight, drawn, lens, style.bulge)
+    if style.nose_height:
+        optics.cover_with_car(canvas, lens, style)
     if style.blur_down:
         shading.blur(canvas, drawn, style.blur_down, style.blur_across)
+    if style.has_flaws:
+        optics.expose(canvas, lens, style, tick)

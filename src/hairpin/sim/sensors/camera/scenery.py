@@ -229,6 +229,7 @@ def _extra_paint(scene: Scene, road: Lane) -> Iterator[Records]:
         wide = replace(marking, width=2 * marking.width)
         if marking.kind == MarkingKind.SOLID_WHITE:
             yield _set_material(Material.WIDE_EDGE, *_paint(wide))
+            yield _set_material(Material.BOLD_EDGE, *_paint(replace(wide, width=1.8 * wide.width)))
         elif _MATERIALS.get(marking.kind) == Material.YELLOW_LINE:
             solid = replace(marking, kind=MarkingKind.SOLID_YELLOW, width=1.3 * marking.width)
             yield _set_material(Material.SOLID_CENTRE, *_paint(solid))
@@ -252,6 +253,39 @@ def _extra_props(scene: Scene, road: Lane, rng: np.random.Generator) -> Iterator
     boxes = _billboards(places, rng.uniform(1, 4, len(places)), (0.8, 0, 0.8, 2))
     colours = rng.uniform(20, 190, (len(boxes), 1)) + rng.uniform(0, 55, (len(boxes), 3))
     yield _set_material(Material.CLUTTER, _panels(boxes, colours, UPRIGHT, _DETAIL_SIGHT, 0))
+    yield from _indoor_props(scene, road, rng)
+
+
+def _indoor_props(scene: Scene, road: Lane, rng: np.random.Generator) -> Iterator[Records]:
+    """Yield what stands around a model car's track, to which a person is 14 m tall."""
+
+    def shades(count: int, low: float, high: float, tint: float) -> Floats:
+        return rng.uniform(low, high, (count, 1)) + rng.uniform(0, tint, (count, 3))
+
+    for edge in scene.edges:
+        feet = surfaces.resample(edge.points, edge.elevation, _BARRIER_PANEL * 0.7) * (1, 1, 0)
+        if edge.kind == EdgeKind.BOUNDARY:
+            cones = _billboards(feet[:, :2], np.full(len(feet), 0.35), (1, 0, 0.4, 2.5))
+            yield _set_material(
+                Material.EDGE_CONE, _panels(cones, _ORANGE, UPRIGHT, _DETAIL_SIGHT, 0)
+            )
+        else:
+            walls = surfaces.strip(feet, feet + np.array([0, 0, 6]))
+            walls = walls[np.repeat(rng.random(len(walls) // 6 + 1) < 0.5, 6)[: len(walls)]]
+            colours = shades(len(walls), 30, 190, 55)
+            yield _set_material(Material.WALL, _panels(walls, colours, UPRIGHT, _DETAIL_SIGHT, 0))
+    places = _beside(road, rng, gap=8, reach=25, clearance=2.5)
+    legs = np.concatenate([places, places + rng.uniform(-1.6, 1.6, places.shape)])
+    legs = _billboards(legs, np.ones(len(legs)), (0.4, 0, 0.7, 14))
+    colours = np.tile(np.repeat(shades(len(places), 10, 120, 50), 2, axis=0), (2, 1))
+    yield _set_material(Material.PERSON, _panels(legs, colours, UPRIGHT, _DETAIL_SIGHT, 0))
+    places = _beside(road, rng, gap=2, reach=16, clearance=2.5) @ [1, 1j]
+    sizes = rng.uniform(0.3, 2, (len(places), 2))
+    corners = sizes[:, :1] * [1, 1, -1, -1] + 1j * sizes[:, 1:] * [1, -1, -1, 1]
+    corners = places[:, None] + corners * np.exp(1j * rng.uniform(0, np.pi, (len(places), 1)))
+    decals = np.stack([corners.real, corners.imag], axis=2)
+    colours = shades(len(places), 20, 200, 45)
+    yield _set_material(Material.DECAL, _panels(decals, colours, PAINT, _DETAIL_SIGHT, 0))
 
 
 def _beside(

@@ -11,7 +11,7 @@ from numpy import float32, int32, uint32, uint64
 
 from hairpin.arrays import Floats, Ints, Pixels
 from hairpin.sim.jit import Record, inlined, kernel
-from hairpin.sim.sensors.camera.randomisation import PATTERNS, SIDE, TILES
+from hairpin.sim.sensors.camera.randomisation import LAMPS, PATTERNS, SIDE
 from hairpin.sim.sensors.camera.rasterising import FIRST_UPRIGHT_RANK, Eye, haze_at
 from hairpin.sim.simd import PIXEL_BLOCK, pack_pixels
 
@@ -20,7 +20,8 @@ _FIXED_ONE = 2.0**17  # a metre of ground; a grain is 2**14 across and a mown st
 
 _Walk = tuple[int32, float32, float32, float32, float32]  # a pattern's start; u, v; their steps
 _FURTHEST = 400.0  # metres, which keeps places in a pattern within 32 bits
-_BACKDROP_CELLS = 4 * SIDE / np.pi  # a radian; whole repeats go round the horizon
+_LAMP_CELLS = 3 * SIDE / np.pi  # a radian; whole repeats go round the horizon
+_STREAKING = 4.0  # A floor's reflections are so many times as tall as they are wide.
 _BEARINGS = 1024
 
 
@@ -165,11 +166,13 @@ def apply_effects(
     """Change one row of shaded `pixels`, which was `drawn` before it was shaded."""
     ahead, down = row_direction(lens, row)
     if down < 1e-4:
-        step = _BACKDROP_CELLS / lens.focal
-        left = -heading * _BACKDROP_CELLS - lens.centre_column * step
-        texture = shade = _walk(TILES, left, down * _BACKDROP_CELLS, step, 0.0)
+        cells = math.hypot(style.backdrop.cos, style.backdrop.sin)
+        texture = shade = _horizon_walk(style.backdrop.pattern, lens, heading, down, cells)
         on_road, on_ground, in_shade = float32(0), float32(style.backdrop_depth), float32(0)
+        lamps, shine = _horizon_walk(LAMPS, lens, heading, down, _LAMP_CELLS), float32(style.lamps)
     else:
+        lamps = _horizon_walk(LAMPS, lens, heading, -down / _STREAKING, _LAMP_CELLS / 2)
+        shine = float32(style.gloss * max(1 - down, 0.0))
         depth = min(lens.mount_z * lens.zoom / down, _FURTHEST)
         texture = _ground_walk(style.texture, lens, eye, depth * ahead, depth / lens.focal)
         shade = _ground_walk(style.shade, lens, eye, depth * ahead, depth / lens.focal)
@@ -182,11 +185,19 @@ def apply_effects(
         pixel, is_flat = pixels[column], drawn[column] < uint32(FIRST_UPRIGHT_RANK << 16)
         rough = float32(1) + _at(texture, column) * (on_road if drawn[column] else on_ground)
         light = rough * (float32(1) + _at(shade, column) * in_shade) if is_flat else float32(1)
+        added = veil + (_at(lamps, column) * shine if shine and is_flat else float32(0))
         pixels[column] = (
-            _apply_gain(pixel, light * red, veil)
-            | uint32(_apply_gain(uint32(pixel >> 8), light * green, veil) << 8)
-            | uint32(_apply_gain(uint32(pixel >> 16), light * blue, veil) << 16)
+            _apply_gain(pixel, light * red, added)
+            | uint32(_apply_gain(uint32(pixel >> 8), light * green, added) << 8)
+            | uint32(_apply_gain(uint32(pixel >> 16), light * blue, added) << 16)
         )
+
+
+@inlined
+def _horizon_walk(pattern: int, lens: Record, heading: float, down: float, cells: float) -> _Walk:
+    """Walk along a row of what is so far away that it moves only as the camera turns."""
+    step = cells / lens.focal
+    return _walk(pattern, -heading * cells - lens.centre_column * step, down * cells, step, 0.0)
 
 
 @inlined
