@@ -3,6 +3,7 @@ import pytest
 
 from hairpin.config.sim.traffic import DriverSettings
 from hairpin.maps.scene import Light, Signal
+from hairpin.sim.traffic.network import CROSSING
 
 WORLDS = 64
 
@@ -95,3 +96,20 @@ def test_pedestrians_who_step_out_set_off_just_as_a_vehicle_comes(street, town):
             seconds.append(((abs(seen[comes]) - 3) / cars["speed"][comes]).min(initial=9))
     # The others had waited for a vehicle that stood in their way.
     assert sum(1.5 < each < 3 for each in seconds) > max(20, len(seconds) / 3)
+
+
+def test_other_pedestrians_wait_at_the_kerb_for_a_vehicle_that_is_coming(street, town):
+    spawn = {"vehicles": 48, "pedestrians": 96, "speed": 1}
+    sim, seconds = street.sim(town, control="recorder", spawn=spawn, ticks=999), []
+    bodies, drivers = sim.task.bodies[0], sim.task.state.drivers[0]
+    is_crossing = sim.task.map.nodes.rows["kind"] == CROSSING
+    for _ in range(900):
+        was_crossing = is_crossing[drivers["node"]]
+        sim.step([[0, 0]])
+        places, cars = bodies["x"] + 1j * bodies["y"], bodies[:48]
+        for place in places[is_crossing[drivers["node"]] & ~was_crossing]:
+            seen = (place - places[:48]) * np.exp(-1j * cars["heading"])
+            comes = (cars["speed"] > 2) & (seen.real > 0) & (abs(seen.imag) < 5)
+            seconds.append((seen.real[comes] / cars["speed"][comes]).min(initial=9))
+    assert len(seconds) > 50
+    assert np.mean(np.array(seconds) < 2) < 0.02

@@ -4,6 +4,7 @@ import shapely
 
 from hairpin.errors import InputError
 from hairpin.maps.scene import AgentKind, LaneKind
+from hairpin.sim.sensors.vector.traffic import GOAL_AT
 
 
 def goals(sim):
@@ -123,3 +124,27 @@ def test_a_snapshot_carries_on_exactly_in_another_simulator(busy):
     saved = sim.snapshot()
     expected = history(sim, sim.restore(saved), sim.num_agents)
     np.testing.assert_array_equal(history(other, other.restore(saved), sim.num_agents), expected)
+
+
+def test_in_a_goalless_episode_nobody_sees_earns_or_reaches_a_goal(street):
+    scene, rewards = (
+        street.logged(street.agent(0, speed=5, goal=(10, 0))),
+        {"goal": 1, "progress": 1},
+    )
+    sim = street.sim(scene, rewards, {"worlds": 200}, variety={"goalless_share": 0.3})
+    is_goalless = ~sim.reset().obs["vector"][:, GOAL_AT : GOAL_AT + 5].any(axis=1)
+    assert is_goalless.mean() == pytest.approx(0.3, abs=0.1)
+    for _ in range(89):
+        step = sim.step(np.zeros((200, 2)))
+        assert not (step.reward + step.ended)[is_goalless].any()
+    step = sim.step(np.zeros((200, 2)))
+    assert step.terminated[is_goalless].all()
+    assert not step.measured["success"][is_goalless].any()
+
+
+@pytest.mark.parametrize("hides", [False, True])
+def test_a_goal_that_is_reached_can_be_hidden(street, hides):
+    scene = street.logged(street.agent(0, speed=5, goal=(10, 0)))
+    sim = street.sim(scene, at_goal="continue", hide_reached_goal=hides)
+    ahead = [sim.step(np.zeros((1, 2))).obs["vector"][0, GOAL_AT] for _ in range(30)]
+    assert (ahead[10], ahead[-1]) == pytest.approx((1, 0 if hides else -1), abs=0.01)

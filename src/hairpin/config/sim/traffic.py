@@ -127,6 +127,9 @@ class VarietySettings(Settings):
     """The share of episodes in which spawned vehicles take the place of the controlled ones."""
     mixed_share: float = Field(0.0, ge=0, le=1)
     """The share of the other episodes in which half of the agents are driven as `others` are."""
+    goalless_share: float = Field(0.0, ge=0, le=1)
+    """The share of episodes in which agents have no goals, as if they had reached them. It turns
+    `hide_reached_goal` on."""
 
 
 class TrafficSettings(Settings):
@@ -145,6 +148,8 @@ class TrafficSettings(Settings):
     """The length of an episode of spawned agents, at 10 ticks a second."""
     at_goal: Literal["leave", "stop", "continue", "new_goal"] = "leave"
     """Leaving and stopping end an agent's episode. With endless new goals there is no success."""
+    hide_reached_goal: bool = False
+    """Whether an agent that continues past its goal observes none, rather than one behind it."""
     on_collision: Response = "remove"
     """Stopping and removal end an agent's episode. Any contact forfeits success."""
     on_offroad: Response = "remove"

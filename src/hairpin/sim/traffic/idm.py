@@ -114,9 +114,12 @@ def plan_motion(
         push = min(push, _idm_acceleration(speed, gap, its_speed))
     elif lapse == lapses.STEPS_OUT:
         waits = lapses.waits_to_step_out(bodies, body, driver, nodes)
-        push = -2 * _BRAKING if waits or _must_wait(bodies, index, here, _AT_KERB) else push
-    elif _must_wait(bodies, index, here, driver.along):
-        push = -2 * _BRAKING
+        push = -2 * _BRAKING if waits or _must_wait(bodies, index, here, False) else push
+    else:
+        # A pedestrian cuts the corner, and so is at the kerb as soon as it aims at a crossing.
+        aims_across = nodes[node].kind == CROSSING and node != driver.node
+        at_kerb = aims_across or (here.kind == CROSSING and driver.along < _AT_KERB)
+        push = -2 * _BRAKING if _must_wait(bodies, index, nodes[node], at_kerb) else push
     return curvature, push
 
 
@@ -222,9 +225,9 @@ def _reaches(
 
 
 @kernel
-def _must_wait(bodies: Records, index: int, node: Record, along: float) -> bool:
-    """Return whether a pedestrian has a vehicle in its way, or at a kerb sees one coming."""
-    body, at_kerb = bodies[index], node.kind == CROSSING and along < _AT_KERB
+def _must_wait(bodies: Records, index: int, node: Record, at_kerb: bool) -> bool:
+    """Return whether a pedestrian has a vehicle in its way, or at a kerb sees one near `node`."""
+    body = bodies[index]
     room = (body.length + body.width) / 2
     for other in bodies:
         if other.kind == PEDESTRIAN or not other.present or abs(other.z - body.z) > LEVEL_GAP:

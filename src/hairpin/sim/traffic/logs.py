@@ -154,6 +154,11 @@ def has_someone_to_control(entry: Entry, settings: TrafficSettings) -> bool:
     return bool(has_lanes if logged == _UNLOGGED or settings.start != "log" else logged)
 
 
+def has_humans(entry: Entry, settings: TrafficSettings) -> bool:
+    """Return whether a scene has a controlled agent whose human could be imitated."""
+    return settings.start == "log" and bool(_count_agents(entry, settings)[0] > 0)
+
+
 def _count_agents(entry: Entry, settings: TrafficSettings) -> Ints:
     first, last = settings.start_step, settings.start_step + settings.variety.latest_start
     control = CONTROL_MODES.index(settings.control)

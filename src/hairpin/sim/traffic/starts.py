@@ -65,6 +65,8 @@ def begin(
             _add_logged_agents(state, w, agents, now, maps, rules)
         has_lights, has_signs = lights_and_signs(maps.stops, world.scene)
         has_edges = len(rows_of(maps.obstacles, world.scene)) > 0
+        may_lack_goals = rules.goalless_share > 0 and not rules.endless
+        is_goalless = may_lack_goals and uniform(world, 0.0, 1.0) < rules.goalless_share
         for index in range(episode.bodies):
             body, driver = state.bodies[w, index], state.drivers[w, index]
             body.active = body.fresh = driver.control == POLICY
@@ -74,7 +76,8 @@ def begin(
             episode.driven = episode.driven if driver.control == LOG else index + 1
             if body.active:
                 episode.controlled = index + 1
-                driver.has_goal, driver.has_edges = True, has_edges and body.kind == VEHICLE
+                driver.has_goal, driver.arrived = not is_goalless, is_goalless
+                driver.has_edges = has_edges and body.kind == VEHICLE
                 driver.has_lights = has_lights and body.kind != PEDESTRIAN
                 driver.has_signs = has_signs and body.kind != PEDESTRIAN
                 for term in range(len(drawn)):

@@ -204,6 +204,7 @@ def _build_rules(settings: TrafficSettings, repeat: int) -> Record:
         **ends,
         **dict(settings.drivers),
         policy_is_erratic=False,
+        hide_reached_goal=settings.hide_reached_goal or settings.variety.goalless_share > 0,
         speed=spawn.speed,
         routes=spawn.routes,
         repeat=repeat,

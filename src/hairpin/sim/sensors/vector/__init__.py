@@ -12,7 +12,9 @@ from hairpin.sim.traffic.task import Traffic
 
 
 def make_sensor(task: Task, settings: SimSettings, policy_frames: bool) -> Sensor:
-    return RaceVector(task) if isinstance(task, Race) else TrafficVector(cast(Traffic, task))
+    if isinstance(task, Race):
+        return RaceVector(task)
+    return TrafficVector(cast(Traffic, task), settings.vector.conflicts)
 
 
 def make_state_sensor(task: Task) -> Sensor:

@@ -28,6 +28,7 @@ from hairpin.sim.map_tables import Layer, members_near, rows_of
 from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.sensors.base import Sensor, Shapes
 from hairpin.sim.sensors.lidar import cast_simd, nearer_sides
+from hairpin.sim.sensors.vector.conflicts import CONFLICTS_SIZE, allocate_scratch, observe_conflicts
 from hairpin.sim.simd import SIMD_WIDTH, Simd, bits_at_most, larger, load, smaller, store
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
@@ -61,13 +62,14 @@ class OwnState(Sensor):
 
 
 class TrafficVector(Sensor):
-    """This has own state, the road users that matter most, and the free room along rays."""
+    """This has own state, any conflicts, the road users that matter most, and room along rays."""
 
     includes_own_state = True
 
-    def __init__(self, traffic: Traffic) -> None:
-        self.traffic, self.own = traffic, OwnState(traffic)
-        size = self.own.size + NEIGHBOURS * NEIGHBOUR_SIZE + RAYS
+    def __init__(self, traffic: Traffic, has_conflicts: bool) -> None:
+        self.traffic, self.own, self.has_conflicts = traffic, OwnState(traffic), has_conflicts
+        self.neighbours_at = self.own.size + has_conflicts * CONFLICTS_SIZE
+        size = self.neighbours_at + NEIGHBOURS * NEIGHBOUR_SIZE + RAYS
         self.spaces = {"vector": spaces.Box(-BOUND, BOUND, (size,))}
         coarse = partial(build_obstacles, tolerance=0.12)
         self.edges = traffic.map_tables.layer(coarse, SEGMENT, cell=8, reach=_RAY_RANGE)
@@ -85,12 +87,16 @@ class TrafficVector(Sensor):
         )
         scratch = allocate_columns(traffic.bodies.shape[1]), np.empty(SIMD_WIDTH, np.float32)
         around = self.edges, self.directions, *scratch
-        _observe_vectors(traffic.state_in(span), wanted, *own, *around, out["vector"])
+        state, vectors = traffic.state_in(span), out["vector"]
+        _observe_vectors(state, wanted, *own, *around, vectors)
+        if self.has_conflicts:
+            room = scratch[0], allocate_scratch()
+            observe_conflicts(state, wanted, traffic.map.nodes, *room, self.own.size, vectors)
 
     def picture(self, obs: Observation, length: float, width: float) -> Shapes:
         vector, (cos, sin) = obs["vector"], self.directions
         outline = 0.5 / np.maximum(np.abs(cos) / length, np.abs(sin) / width)
-        rows = vector[self.own.size : -RAYS].reshape(NEIGHBOURS, -1)
+        rows = vector[self.neighbours_at : -RAYS].reshape(NEIGHBOURS, -1)
         rows = rows[rows.any(axis=1)]
         places = rows[:, :2] / (1 - np.abs(rows[:, :2])) * (10, 5)
         route = vector[ROUTE_AT:STOP_AT].reshape(-1, 2)
@@ -152,6 +158,9 @@ def _write_state(
     body, driver = state.bodies[w, slot], state.drivers[w, slot]
     nodes, seconds = rows_of(maps.nodes, world.scene), (episode.ticks - world.tick) * TICK_SECONDS
     _write_own(body, driver, 1e3 if rules.endless else seconds, vector)
+    if driver.arrived and rules.hide_reached_goal:
+        for index in (0, 1, 2, 3, 4, 6):  # all but the time that is left
+            vector[GOAL_AT + index] = 0
     for index in range(LANE_AT, COEFFICIENTS_AT):
         vector[index] = 0
     if driver.lane >= 0:
