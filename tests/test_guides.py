@@ -24,6 +24,7 @@ TRAINING = {
     "alphazero": {"worlds": 2, "rollout_steps": 4},
     "env.max_steps": 3,
     "imitate.samples": 64,
+    "training.generated": {"towns": 0, "narrow-towns": 0, "logs": 0},
     "checkpoint.count": 1,
     "validation": {"screen": 1, "episodes": 1},
     "evaluation": {"episodes": 2, "training_episodes": 0},

@@ -19,7 +19,7 @@ from hairpin.policy.scripted import builtin_policy
 class Noisy:
     """The answer is the first of many inputs, and the few examples to learn from are noisy."""
 
-    rounds, source, is_recorded = 0, "", True
+    rounds, source, is_recorded, has_outliers = 0, "", True, False
 
     def collect(self, round_number, student):
         torch.manual_seed(1)

@@ -225,6 +225,26 @@ def test_a_tub_teaches_steering_by_hairpins_sign(tmp_path, capsys):
     assert action[0] == pytest.approx([-0.6, 0.3], abs=0.15)
 
 
+def test_a_pilot_learns_from_a_tub_beside_the_simulator_and_is_tested_on_it(tmp_path):
+    (tub := tmp_path / "tub").mkdir()
+    for number in range(60):
+        pixels, angle = np.zeros((120, 160, 3), np.uint8), 0.6 if number % 2 else -0.6
+        pixels[:, round(60 + 60 * angle) :][:, :40] = 255 - number
+        Image.fromarray(pixels).save(tub / f"{number}.jpg")
+        fields = {"cam/image_array": f"{number}.jpg", "user/angle": angle, "user/throttle": 0.3}
+        (tub / f"record_{number}.json").write_text(json.dumps(fields))
+    small = {"ppo.minibatch": 16, "sim.race.ticks": 5}
+    whole = train("donkey", tmp_path / "whole", 1024, small, data=tub)
+    assert whole.validation["episodes"] == 2
+    assert (whole.test["data"]["records"], whole.test["data"]["trained_on"]) == (60, 48)
+    assert whole.test["metrics"]["steering_error"]["mean"] < 0.3
+    run = train("donkey", tmp_path / "run", 1024, small, data=tub, on_progress=interrupted_after(1))
+    assert hairpin.resume(run.run).weights_sha256 == whole.weights_sha256
+    Image.new("RGB", (160, 120)).save(tub / "3.jpg")
+    with pytest.raises(InputError, match="The data has changed"):
+        hairpin.resume(run.run)
+
+
 def test_the_own_planner_is_loaded_kept_and_run_only_with_trust(tmp_path):
     weights = {"cruise": torch.tensor(7.0), "times": 0.3 * torch.arange(1, 7)}
     weights["distances"] = 4.4 * torch.tensor([1, 2, 3.5, 5, 7, 9.5, 12.5, 16, 20])
@@ -246,7 +266,7 @@ def test_the_own_planner_is_loaded_kept_and_run_only_with_trust(tmp_path):
     ("setup", "overrides", "message"),
     [
         ("residual", {}, "needs a base"),
-        ("race", {"imitate.data": "tub"}, "--data is for"),
+        ("alphazero", {"imitate.data": "tub"}, "--data is for"),
         ("imitate", {"imitate.data": "nowhere"}, "no such file or folder"),
         ("imitate", {"imitate": {"data": "tub", "teacher": "builtin:idm"}}, "not from both"),
         ("imitate", {"imitate.teacher": "builtin:nobody"}, "There is no policy"),

@@ -13,7 +13,7 @@ RACING = {"maps.generated": 8, "maps.generated_validation": 4, "sim.race.ticks":
 RACING |= {"sim.sensor": "vector", "validation.screen": 32, "validation.episodes": 32}
 TRAFFIC = {"maps.generated": 8, "maps.generated_validation": 4, "training.variants": []}
 TRAFFIC |= {"validation.screen": 16, "validation.episodes": 16}
-TRAFFIC |= {"ppo.worlds": 32, "ppo.minibatch": 512}
+TRAFFIC |= {"ppo.worlds": 32, "ppo.minibatch": 256, "ppo.sample_share": 1, "clone.enabled": False}
 
 
 def measure_gains(folder, preset, steps, settings, **options):

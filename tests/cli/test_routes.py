@@ -19,7 +19,9 @@ def run(tmp_path_factory):
     small = {"threads": 1, "ppo.worlds": 2, "ppo.rollout_steps": 4, "checkpoint.count": 1}
     small |= {"validation.screen": 1, "validation.episodes": 1, "sim.traffic.ticks": 20}
     small |= {"maps.generated": 1, "maps.generated_validation": 1, "training.variants": []}
-    small |= {"training.sim.traffic.spawn.vehicles": 4}
+    small |= {"training.sim.traffic.spawn.vehicles": 4, "ppo.learning_rate": 1e-9}
+    small |= {"training.sim.traffic.drivers.idm_share": 0}
+    small |= {"training.generated": {"towns": 0, "narrow-towns": 0}}
     small |= {"background.mode": "inline", "schedule.eval.enabled": False}
     small |= {"schedule.routes": {"every_steps": 32, "episodes": 2, "overrides": SHORT}}
     folder = tmp_path_factory.mktemp("routes") / "run"

@@ -82,8 +82,8 @@ def test_a_conditioning_is_applied_or_refused(command):
 
 def test_each_side_reads_coefficients_on_its_own_scale(command):
     wider = hairpin.load_policy("town-run")
-    wider.setup["sim"]["traffic"]["rewards"]["collision"] = [-40, -0.2]
-    pinned = {"sim.traffic.conditionings.mine.collision": -4}
+    wider.setup["sim"]["traffic"]["rewards"]["overspeed"] = [-40, -0.04]
+    pinned = {"sim.traffic.conditionings.mine.overspeed": -0.4}
     options = {"episodes": 1, "conditioning": "mine", "overrides": pinned}
     result, alone = (
         hairpin.compare("town-run", wider, **options),

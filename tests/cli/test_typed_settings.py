@@ -48,7 +48,7 @@ def test_a_value_typed_under_sim_wins_over_the_presets_for_training_and_validati
     training, validation = config.for_training().sim, config.for_validation().sim
     assert (training.action_repeat, training.camera.randomise.colours) == (2, 0)
     assert (validation.race.ticks, validation.camera.randomise.colours) == (900, 0)
-    assert (training.race.ticks, training.camera.randomise.light) == (210, 0.7)
+    assert (training.race.ticks, training.camera.randomise.light) == (210, 0.8)
     both = load_config("donkey", typed | {"training.sim.action_repeat": 5})
     assert both.for_training().sim.action_repeat == 5
 

@@ -68,3 +68,13 @@ def test_a_trained_policy_drives_from_whole_frames_alone(tmp_path, model_tracks)
             np.testing.assert_array_equal(actions, told.act(step.obs, step.first))
             assert (actions[:, 1] >= 0.2).all()
             step = sim.step(actions)
+
+
+def test_a_pilot_with_another_band_keeps_it_as_a_warm_start(tmp_path):
+    tiny = {"maps.generated": 2, "maps.generated_validation": 1, "ppo.worlds": 4}
+    tiny |= {"sim.race.ticks": 10, "background.mode": "off", "validation.episodes": 1}
+    tiny |= {"checkpoint.count": 1, "trackers": {"tensorboard": False, "report": False}}
+    band = {"sim.camera": {"crop_top": 0.35, "crop_bottom": 0.35}}
+    first = hairpin.train("donkey", out=tmp_path / "a", steps=1, overrides=tiny | band).run
+    run = hairpin.train("donkey", out=tmp_path / "b", steps=1, warm_start=first, overrides=tiny).run
+    assert hairpin.load_policy(run).view == hairpin.load_policy(first).view

@@ -77,6 +77,15 @@ def test_workers_go_through_a_teachers_stages_together(tmp_path, caplog):
     assert "drifted" not in caplog.text
 
 
+def test_workers_go_on_from_the_clone_that_the_first_has_made(tmp_path, caplog):
+    cloned = {"network.lstm": 0, "training.variants": [], "clone": {"share": 0.5, "steps": 256}}
+    cloned |= {"imitate": {"samples": 64, "minibatch": 64}}
+    hairpin.train("traffic", out=tmp_path, steps=600, workers=2, overrides=SMALL | cloned)
+    metrics = (tmp_path / "metrics.jsonl").read_text()
+    assert metrics.index("clone_loss") < metrics.index("reference_kl")
+    assert "drifted" not in caplog.text
+
+
 def test_ranks_overlap_only_if_each_of_them_has_two_worlds(tracks):
     def count_halves(worlds, group):
         config = load_config("race", SMALL | {"threads": 2, "ppo.worlds": worlds})

@@ -4,8 +4,11 @@ from functools import partial
 import numpy as np
 import pytest
 
+from hairpin.config.loading import load_config
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.envs.sampler import EpisodeSampler, Outcomes, PrioritisedSampler, SampledSimulator
+from hairpin.loading.environments import make_training_environment
+from hairpin.maps.sets import fingerprints, unseen_maps
 from hairpin.sim.simulator import Simulator
 
 
@@ -143,3 +146,15 @@ def test_priority_goes_to_scenes_that_are_neither_mastered_nor_hopeless(tracks):
     places, kept = resumed.choose_episodes(np.array([2, 0, 1]), seeds % 3, seeds)
     np.testing.assert_allclose(np.bincount(places) / 20_000, [0.6 + 0.133, 0.133, 0.133], atol=0.01)
     assert kept is seeds
+
+
+@pytest.mark.parametrize("priority", [0, 0.5])
+def test_generated_maps_get_their_share_of_the_episodes(tracks, priority):
+    changes = {"generated": {"tracks": 6}, "generated_share": 0.25, "priority": priority}
+    env = make_training_environment(load_config("waypoints", {"training": changes}), tracks, 1)
+    seeds = np.random.default_rng(0).integers(2**62, size=20_000)
+    chosen, _ = env.sampler.choose_episodes(np.arange(9), seeds % 9, seeds)
+    shares = np.bincount(chosen) / len(seeds)
+    np.testing.assert_allclose(shares, [0.75 / 3] * 3 + [0.25 / 6] * 6, atol=0.01)
+    maps = load_config("race").maps
+    assert not fingerprints(env.scenes[3:]) & fingerprints(unseen_maps(maps, 6))

@@ -56,6 +56,7 @@ def test_the_others_are_driven_by_whom_the_row_names_and_it_replays(result, reco
 
     other = hairpin.load_policy(RUN if row == "traffic" else f"builtin:{row}")
     own = {"sim": config.sim.model_dump(mode="json") | {"sensor": "vector"}}
+    own["sim"]["vector"] = {"conflicts": False}  # as the stored run observes
     with hairpin.make_simulator("traffic", scenes[0], worlds=1, overrides=own) as sim:
         other.bind(sim)
         step = sim.reset([together[0].seed])

@@ -72,6 +72,8 @@ def test_the_command_writes_files_a_video_and_a_page(box, tmp_path, capsys):
 
 def test_training_mixes_in_failures_and_their_neighbours_and_resumes(found):
     small = {"maps.generated": 1, "training.sim.traffic.spawn.vehicles": 30, "threads": 1}
+    small |= {"training.sim.traffic.drivers.idm_share": 0}
+    small |= {"training.generated": {"towns": 0, "narrow-towns": 0}}
     config = load_config("town", small | {"training.scenario_share": 0.8})
     split = split_maps(config.maps).with_scenarios(read_maps([str(found.out)], config.maps))
     env = make_training_environment(config, split.training, 2)

@@ -42,6 +42,13 @@ ADDED_SETTINGS |= {  # these do nothing without a teacher
     for name, value in TeacherSettings().model_dump(mode="json", exclude={"enabled"}).items()
 }
 ADDED_SETTINGS |= {"maps.ego": "Ego", "training.scenarios": [], "training.scenario_share": 0.3}
+ADDED_SETTINGS |= {"clone.enabled": False, "clone.share": 0.1, "clone.steps": 2_000_000}
+ADDED_SETTINGS |= {"ppo.kl_weight": 0, "maps.fewest_to_split": 0, "training.generated_share": 0.5}
+ADDED_SETTINGS |= {"sim.vector.conflicts": False, "sim.traffic.hide_reached_goal": False}
+ADDED_SETTINGS |= {"sim.traffic.variety.goalless_share": 0, "sim.race.rewards.effort": 0}
+ADDED_SETTINGS |= {f"sim.race.randomise.{x}": 0 for x in ("throttle", "dropped_frames")}
+ADDED_SETTINGS |= {f"sim.camera.randomise.{x}": 0 for x in ("reflections", "optics", "builds")}
+ADDED_SETTINGS |= {"sim.camera.draft": False}
 
 
 def expected(key):

@@ -106,3 +106,16 @@ def test_real_circuits_are_known_at_model_scale(data):
     )
     seen = seen_among(circuits, signatures_of(models))
     assert {x.name for x in circuits if x.fingerprint in seen} == {"Austin", "Monza", "Spa"}
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_too_few_maps_to_split_are_all_trained_on_and_generated_ones_judge(tmp_path, count):
+    settings = MapSettings(
+        train=folder_of(tmp_path, count), fewest_to_split=4, generated_validation=1
+    )
+    split = split_maps(settings)
+    assert (len(split.training) == count) == (count == 3)
+    assert (
+        are_generated(split.validation) == are_generated(unseen_maps(settings, 1)) == (count == 3)
+    )
+    assert not split.shares_maps

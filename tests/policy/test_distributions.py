@@ -128,3 +128,22 @@ def test_rows_with_their_own_random_numbers_follow_the_distribution_in_any_batch
     np.testing.assert_allclose(
         distribution.sample(output, RowRandom(keys[7:8]))[0], samples[7], 1e-5
     )
+
+
+def test_the_divergence_of_gaussians_is_torchs():
+    ours, theirs = make_distribution(BOX, "gaussian", 0.5), make_distribution(BOX, "gaussian", 0.2)
+    output, other = torch.randn(2, 5, 2, generator=torch.Generator().manual_seed(0))
+    normals = torch.distributions.Normal(output, 0.5), torch.distributions.Normal(other, 0.2)
+    expected = torch.distributions.kl_divergence(*normals).sum(1)
+    torch.testing.assert_close(ours.divergence(output, theirs, other, output), expected)
+
+
+def test_the_estimated_divergence_has_the_gradient_of_the_true_one():
+    distribution = make_distribution(spaces.Discrete(3), "gaussian", 0.5)
+    logits, other = torch.tensor([0.5, -1, 0], requires_grad=True), torch.tensor([-1, 0.3, 1])
+    with torch.enable_grad():
+        choices = (torch.distributions.Categorical(logits=x) for x in (logits, other))
+        (expected,) = torch.autograd.grad(torch.distributions.kl_divergence(*choices), logits)
+        given = logits.expand(3, 3), distribution, other.expand(3, 3), torch.arange(3)[:, None]
+        mean = distribution.divergence(*given) @ logits.softmax(0).detach()
+        torch.testing.assert_close(torch.autograd.grad(mean, logits)[0], expected)

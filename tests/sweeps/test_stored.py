@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from hairpin.cli import main
 from hairpin.config import loading as reading
 from hairpin.config.base import overlay
 from hairpin.formats import read_json, seal, write_json
+from hairpin.sweeps.definition import _find_user_changes
 from hairpin.sweeps.storage import open_database, open_journal
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "format-1"
@@ -102,6 +104,13 @@ def test_code_that_a_stored_sweep_names_is_not_imported(sweep_file, landscape, s
     assert main(["sweep", str(file), "--out", "joined" if storage else str(folder)]) == 2
     assert main(["report", str(folder)]) == 0
     assert (landscape.asked, Path("imported").exists()) == ([], False)
+
+
+def test_only_a_built_in_teacher_may_change_with_a_preset():
+    plan = SimpleNamespace(unswept_tree={})
+    changed = ("imitate.teacher", "runs/teacher", "builtin:idm")
+    drift = [("imitate.teacher", "builtin:log", "builtin:idm"), changed]
+    assert _find_user_changes(plan, {}, drift, set()) == [changed]
 
 
 @pytest.mark.parametrize("storage", [None, "sqlite:///study.db"])

@@ -2,12 +2,18 @@
 
 from collections.abc import Callable
 
-from hairpin.algorithms import alphazero, imitation, residual, stages
+from hairpin.algorithms import alphazero, cloning, imitation, residual, stages
 from hairpin.algorithms.base import Learner, RunContext
 from hairpin.policy.neural import NetworkPolicy
 
+
+def _build_ppo(context: RunContext) -> tuple[NetworkPolicy, Learner]:
+    """Each task has its own stages before PPO."""
+    return cloning.build(context) if context.config.task == "traffic" else stages.build(context)
+
+
 ALGORITHMS: dict[str, Callable[[RunContext], tuple[NetworkPolicy, Learner]]] = {
-    "ppo": stages.build,
+    "ppo": _build_ppo,
     "imitate": imitation.build,
     "residual": residual.build,
     "alphazero": alphazero.build,

@@ -50,7 +50,8 @@ class Learner(ABC):
 
     steps = iterations = 0
     stage = ""
-    """Before PPO proper, this is `teacher` while the policy waits, and `student` as it imitates."""
+    """Before PPO proper, this is `teacher` while the policy waits, and `student` or `clone` as it
+    imitates."""
 
     @property
     def is_done(self) -> bool:

@@ -42,9 +42,11 @@ logger = logging.getLogger("hairpin")
 # Every agent has a human, who starts as logged and is followed through any contact.
 _FOR_HUMANS = {
     "sim.traffic.variety": {"spawned_share": 0, "mixed_share": 0},
+    "sim.traffic.others": "log",
     "sim.traffic.on_collision": "ignore",
     "sim.traffic.on_offroad": "ignore",
 }
+_MOST_NUDGE = 0.3  # With more, catching up with the human takes harsher driving than theirs was.
 _VALIDATION_SHARE = 0.125
 _FEWEST_STEPS = 100  # of each world, or only the beginnings of episodes would be seen
 _MOST_IDLE_STEPS = 1000
@@ -78,6 +80,8 @@ class Dataset(ABC):
     """How often a student can drive for more examples."""
     source = ""
     """Changes whenever the recording or the teacher does."""
+    has_outliers = False
+    """Controls that follow a log's noisy places do, so they are fitted by their absolute error."""
     is_recorded = True
     """Examples that are driven instead also vary with the processor and the simulator's rules."""
 
@@ -104,7 +108,9 @@ class TeacherDataset(Dataset):
             raise InputError("Imitation takes too many steps for a remote simulator.")
         self.config = config = config.for_training()
         if teacher.needs_log:
-            self.config = apply_overrides(config, _FOR_HUMANS)
+            nudge = min(config.sim.traffic.variety.nudge, _MOST_NUDGE)
+            changes = _FOR_HUMANS | {"sim.traffic.variety.nudge": nudge}
+            self.config, self.has_outliers = apply_overrides(config, changes), True
         self.split, self.teacher, self.network = split, teacher, network
         self.rounds, self.source = config.imitate.rounds, teacher.weights_sha256() or teacher.name
         # The examples of all rounds are held twice while they are concatenated.
@@ -223,11 +229,11 @@ class TubDataset(Dataset):
     """Holds the camera frames of a real car, and what its driver did."""
 
     def __init__(self, config: Config, policy: NetworkPolicy) -> None:
-        view = policy.view
-        if view is None or list(policy.observation_space) != ["camera"]:
+        view, spare = policy.view, {HISTORY} if config.algorithm == "ppo" else set()
+        if view is None or set(policy.observation_space) - spare != {"camera"}:
             raise InputError(
                 f"A tub has camera frames alone, but this setup observes "
-                f"{sorted(policy.observation_space)}. The presets imitate and tub suit one."
+                f"{sorted(policy.observation_space)}. The presets donkey and imitate suit one."
             )
 
         def prepare(image: Image.Image) -> Pixels:

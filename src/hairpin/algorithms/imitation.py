@@ -49,7 +49,9 @@ _VALIDATION_BATCH = 2048
 _SAVED = ("steps", "iterations", "stale", "best", "fingerprint")
 
 
-def compute_losses(network: ActorCritic, batch: Examples) -> dict[str, tuple[Tensor, Tensor]]:
+def compute_losses(
+    network: ActorCritic, batch: Examples, has_outliers: bool = False
+) -> dict[str, tuple[Tensor, Tensor]]:
     """Give the `loss`, and metrics to log, each as a sum and a count."""
     known = batch.known
     if isinstance(network, WaypointNetwork):
@@ -66,7 +68,8 @@ def compute_losses(network: ActorCritic, batch: Examples) -> dict[str, tuple[Ten
     if isinstance(distribution, Categorical):
         return {"loss": (-distribution.log_prob(output, batch.targets).sum(), known.sum())}
     errors = best_controls(distribution, output) - batch.targets
-    return {"loss": (errors.square().mean(1).sum(), known.sum())}
+    losses = (errors.square() + 1e-4).sqrt() if has_outliers else errors.square()
+    return {"loss": (losses.mean(1).sum(), known.sum())}
 
 
 class Imitation(Learner):
@@ -136,7 +139,8 @@ class Imitation(Learner):
         batches = min(math.ceil(len(self.training) / size), _MOST_BATCHES)
         pairs = list(zip(self.average.parameters(), self.online.parameters(), strict=True))
         for _ in range(min(batches, math.ceil(most_steps / size)) if most_steps else batches):
-            total, count = compute_losses(self.online, self._sample(size))["loss"]
+            batch = self._sample(size)
+            total, count = compute_losses(self.online, batch, self.dataset.has_outliers)["loss"]
             loss = total / count
             self.optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
@@ -155,7 +159,8 @@ class Imitation(Learner):
     def _validate(self) -> dict[str, float]:
         parts = torch.split(torch.arange(len(self.validation)), _VALIDATION_BATCH)
         batches = (self.validation.take(rows, self.network.device) for rows in parts)
-        return pool_means(compute_losses(self.average, batch) for batch in batches)
+        has_outliers = self.dataset.has_outliers
+        return pool_means(compute_losses(self.average, batch, has_outliers) for batch in batches)
 
     def final_metrics(self, run: RunFolder, evaluate: Evaluate) -> dict[str, Any]:
         return self.dataset.test(load_policy(run.path, trust_code=True), evaluate)
@@ -185,6 +190,8 @@ class Imitation(Learner):
         self.network.load_state_dict(strip_prefix("best/", tensors))
         for name in _SAVED:
             setattr(self, name, state[name])
+        if "source" not in state and self.dataset.has_outliers:  # Format 1 squared their errors.
+            self.best = self.best if isinstance(self.network, WaypointNetwork) else None
         self.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(tensors["torch_rng"])
 

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from hairpin.algorithms.adam import Adam
 from hairpin.algorithms.base import (
+    ChangedDataError,
     DivergedError,
     Learner,
     RunContext,
@@ -37,7 +38,9 @@ from hairpin.algorithms.memory import check_memory, gradient_step_bytes, observa
 from hairpin.algorithms.muon import Muon
 from hairpin.algorithms.overlap import Overlap, open_training_environments
 from hairpin.algorithms.ppo_loss import Coefficients, Targets, compute_gaussian_loss, compute_loss
+from hairpin.algorithms.reference import Reference
 from hairpin.algorithms.rollouts import Rollout, load_rollout, merge_rollouts, save_rollout
+from hairpin.algorithms.tub_loss import TubLoss
 from hairpin.arrays import Ints
 from hairpin.config.algorithms import PPOSettings, schedule_factor
 from hairpin.distributed.group import SINGLE_PROCESS, ProcessGroup
@@ -83,12 +86,21 @@ class PPO(Learner):
             self.threads = 1  # of torch's, which spin while they wait
         self.collectors = [Collector(each, self.actor, self.exploration) for each in envs]
         self.next_rollout: tuple[Rollout, dict[str, float]] | None = None
+        self.reference: Reference | None = None
+        self.keeps_close = False
+        self.tub_loss: TubLoss | None = None
+
+    def keep_close(self) -> None:
+        """Penalise departures from the policy as it is at the first update."""
+        self.keeps_close = self.settings.kl_weight > 0 and self.network.lstm is None
 
     def iterate(self, progress: float, most_steps: int | None = None) -> dict[str, float]:
         def learn() -> None:
             with torch_threads(self.threads):
                 metrics.update(self.update(rollout, progress))
 
+        if self.keeps_close and self.reference is None:
+            self.reference = Reference(self.network)
         with torch_threads(1), quick_products(self.settings.minibatch):
             rollout, metrics = self.next_rollout or self.collect(most_steps)
             self.next_rollout, steps = None, self.group.total(rollout.steps)
@@ -149,8 +161,10 @@ class PPO(Learner):
             if history[-1]["approx_kl"] > 1.5 * (settings.target_kl or math.inf):
                 break
             self.optimiser.step()
-        # Only now, so that the update saw observations as they were when acted on.
-        network.update_statistics(rollout.obs, self.group)
+        # Only now, so that the update saw observations as they were when acted on. New statistics
+        # would move a policy away from its reference without any gradient.
+        if not self.reference:
+            network.update_statistics(rollout.obs, self.group)
 
         metrics = average_rows(history)
         if variances[0] > 0:
@@ -164,10 +178,23 @@ class PPO(Learner):
         self, rollout: Rollout, rows: Tensor, output: Tensor, progress: float
     ) -> tuple[Tensor | float, Tensors]:
         """Give what the loss has besides PPO's own, and its terms."""
-        if not self.exploration:
-            return 0.0, {}
-        loss = self.exploration.compute_loss(output, rollout.hints[rows])
-        return self.settings.exploration.weight * loss, {"exploration_loss": loss}
+        penalty: Tensor | float = 0.0
+        terms: Tensors = {}
+        if self.exploration:
+            terms["exploration_loss"] = self.exploration.compute_loss(output, rollout.hints[rows])
+            penalty = self.settings.exploration.weight * terms["exploration_loss"]
+        if self.reference:
+            kl = self.reference.compute_divergence(self.network, rollout, rows, output)
+            penalty, terms["reference_kl"] = penalty + self.settings.kl_weight * kl, kl
+        if self.tub_loss:
+            terms["tub_loss"] = self.tub_loss.compute(self._compute_output, self.rng)
+            penalty = penalty + terms["tub_loss"]
+        return penalty, terms
+
+    def _compute_output(self, obs: Tensors) -> Tensor:
+        if self.fused is None:
+            return self.network.heads(self.network.features(obs))[0]
+        return self.fused(obs, torch.arange(len(next(iter(obs.values())))))[0]
 
     def _backpropagate(self, loss: Tensor, terms: Tensors, size: int) -> dict[str, float]:
         """Average the gradient and `terms` over all ranks, clip the one, and give the other."""
@@ -240,17 +267,29 @@ class PPO(Learner):
         packed = b"" if self.group.is_rank_zero else pack_tensors(own, own_tensors)
         ranks = [(own, own_tensors), *map(unpack_tensors, self.group.gather_bytes(packed)[1:])]
         tensors = save_weights(self.network, self.optimiser)
+        if self.reference:
+            tensors |= add_prefix("reference/", self.reference.network.state_dict())
         for rank, (_, part) in enumerate(ranks):
             tensors |= add_prefix(f"member/{rank}/", part)
-        state = {"steps": self.steps, "iterations": self.iterations, "epochs": self.epochs}
+        state: dict[str, Any] = {
+            "steps": self.steps,
+            "iterations": self.iterations,
+            "epochs": self.epochs,
+        }
+        state |= {"tubs": self.tub_loss.dataset.source} if self.tub_loss else {}
         return state | {"members": [x for x, _ in ranks], "worlds": self._count_worlds()}, tensors
 
     def load_state(self, state: dict[str, Any], tensors: Tensors) -> None:
         """If the worlds are shared out otherwise than they were, they begin new episodes."""
+        if self.tub_loss and state["tubs"] != self.tub_loss.dataset.source:
+            raise ChangedDataError("The data has changed since the run began.")
         self.steps, self.iterations = state["steps"], state["iterations"]
         self.epochs, rank = state["epochs"], self.group.rank
+        self.next_rollout = self.reference = None
+        if weights := strip_prefix("reference/", tensors):
+            self.network.load_state_dict(weights)
+            self.reference = Reference(self.network)
         load_weights(self.network, self.optimiser, tensors)
-        self.next_rollout = None
         if state["worlds"] != self._count_worlds():
             self.rng = np.random.default_rng([self.seed, self.steps])
             for collector in self.collectors:
@@ -296,6 +335,10 @@ def build(context: RunContext, make_learner: Callable[..., PPO] = PPO) -> tuple[
     policy = make_policy(context, envs[0])
     seed = derive_seed(config.seed, f"learner {group.rank}" if group.rank else "learner")
     learner = make_learner(envs, policy.network, ppo, seed, config.threads or 1, group)
+    if config.warm_start or config.network.delta:
+        learner.keep_close()
+    if config.imitate.data:
+        learner.tub_loss = TubLoss(config, policy)
 
     # Only the training worlds tell how many agents they have, and the network what it computes.
     agents = sum(int(each.last.active.sum()) for each in learner.collectors)

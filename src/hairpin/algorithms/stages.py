@@ -14,6 +14,7 @@ from typing import Any
 from hairpin.algorithms import ppo
 from hairpin.algorithms.base import Learner, RunContext, Tensors, add_prefix, strip_prefix
 from hairpin.algorithms.student import Student
+from hairpin.config.algorithms import ImitationSettings
 from hairpin.config.base import overlay
 from hairpin.config.network import NetworkSettings
 from hairpin.config.schema import CheckpointSettings, Config
@@ -157,6 +158,7 @@ def _configure_teacher(config: Config) -> Config:
     changes = {
         "seed": derive_seed(config.seed, "teacher") % 2**32,
         "network": network,
+        "imitate": ImitationSettings(),  # It sees no frames, and so no tubs.
         "checkpoint": CheckpointSettings(),  # It has none, and so no fresh layouts either.
         "ppo": config.ppo.model_copy(update=_TEACHER_PPO | sizes),
     }

@@ -41,6 +41,8 @@ _BARE = {
     "maps.generated": 32,
     "maps.generated_validation": 2,
     "teacher.enabled": False,
+    "clone.enabled": False,
+    "training.generated": {"logs": 0},
     "checkpoint.count": 1,
     "validation.screen": 1,
     "validation.episodes": 1,

@@ -90,6 +90,9 @@ class PPOSettings(Settings):
     bound_weight: float = Field(0.0, ge=0, le=100)
     """The weight of a Gaussian mean's squared distance beyond the action's bounds. Out there every
     sample is clipped alike, so nothing else brings it back."""
+    kl_weight: float = Field(0.0, ge=0, le=1000)
+    """The weight of the KL divergence from the policy that PPO goes on from: the clone, the one
+    that `--from` names, or a residual's base. Without one, or with an LSTM, it has no effect."""
     value_weight: float = Field(0.5, ge=0, le=100)
     """The weight of the critic's squared error, measured in standard deviations of the returns."""
     max_grad_norm: float = Field(0.5, gt=0)
@@ -105,7 +108,8 @@ class ImitationSettings(Settings):
     teacher: str = "builtin:log"
     """The policy or plain planner to learn from. `builtin:log` is the humans of logged scenes."""
     data: tuple[str, ...] = ()
-    """Donkey tubs to learn from instead, as folders or archives (`--data`)."""
+    """Donkey tubs to learn from instead, as folders or archives (`--data`). PPO learns from them
+    beside the simulator."""
     samples: int = Field(20_000, ge=16, le=10**8)
     """How many of the teacher's steps are collected at first, and again in each round."""
     rounds: int = Field(3, ge=0, le=1000)

@@ -70,6 +70,8 @@ class MapSettings(ReaderSettings):
 
     At 0, the test is on generated maps.
     """
+    fewest_to_split: int = Field(0, ge=0)
+    """With fewer own maps than this, all are trained on, and generated ones validate and test."""
     generator: GeneratorName = "tracks"
     """What is generated: race tracks, model tracks, towns, towns with narrow bends and varied
     junctions, or nine-second logs of town traffic."""

@@ -1,6 +1,6 @@
 """The one tree of settings that describes a run."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -15,10 +15,10 @@ from hairpin.config.base import Settings, overlay, validate
 from hairpin.config.env import EnvSettings, RemoteSettings, is_address, parse_addresses
 from hairpin.config.evaluation import EvaluationSettings, WosacSettings
 from hairpin.config.jobs import BackgroundSettings, Job, Schedule
-from hairpin.config.maps import MapSettings, VariantName
+from hairpin.config.maps import MOST_GENERATED, GeneratorName, MapSettings, VariantName
 from hairpin.config.network import Convention, DeviceName, NetworkSettings
 from hairpin.config.sim.simulator import SimSettings
-from hairpin.config.teacher import TeacherSettings
+from hairpin.config.teacher import CloneSettings, TeacherSettings
 from hairpin.config.trust import named_code
 from hairpin.config.video import VideoSettings
 from hairpin.errors import InputError
@@ -33,6 +33,12 @@ class TrainingSettings(Settings):
     """These values replace those under `sim` in training, as for shorter episodes."""
     variants: tuple[VariantName, ...] = ()
     """Each variant doubles the maps: `mirrored`, or `reversed` in direction and time."""
+    generated: dict[GeneratorName, Annotated[int, Field(ge=0, le=MOST_GENERATED)]] = Field(
+        default_factory=dict
+    )
+    """PPO also trains on this many maps from each of these generators, whatever its own are."""
+    generated_share: float = Field(0.5, gt=0, lt=1)
+    """This share of the episodes is on the maps that `generated` adds."""
     priority: float = Field(0.0, ge=0, le=1)
     """This share of the episodes goes to maps on which the policy succeeds only at times."""
     scenarios: tuple[str, ...] = ()
@@ -127,6 +133,7 @@ class Config(Settings):
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
     teacher: TeacherSettings = TeacherSettings()
+    clone: CloneSettings = CloneSettings()
     imitate: ImitationSettings = ImitationSettings()
     residual: ResidualSettings = ResidualSettings()
     alphazero: AlphaZeroSettings = AlphaZeroSettings()
@@ -153,8 +160,8 @@ class Config(Settings):
             raise ValueError("env.kwargs are for a Gymnasium environment, and --env names none")
         if is_address(self.env.id):
             parse_addresses(self.env.id or "")
-        if self.imitate.data and self.algorithm != "imitate":
-            raise ValueError("--data is for `hairpin train imitate`")
+        if self.imitate.data and self.algorithm not in ("imitate", "ppo"):
+            raise ValueError("--data is for `hairpin train imitate` and `hairpin train donkey`")
         if self.training.scenarios and (self.algorithm, self.task, self.env.id) != (
             "ppo",
             "traffic",
@@ -175,7 +182,7 @@ class Config(Settings):
     @property
     def is_cloned_from_tubs(self) -> bool:
         """Such a policy is for a real room, so the simulator neither chooses nor judges it."""
-        return bool(self.imitate.data)
+        return bool(self.imitate.data) and self.algorithm == "imitate"
 
     def for_training(self) -> Self:
         return self._with_sim("training.sim", self.training.sim)

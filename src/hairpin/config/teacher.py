@@ -1,4 +1,4 @@
-"""Settings of the stages that come before PPO in racing."""
+"""Settings of the stages that come before PPO."""
 
 from pydantic import Field, PositiveInt
 
@@ -34,3 +34,15 @@ class TeacherSettings(Settings):
     """The last stage begins with this share of `ppo.learning_rate`."""
     imitation_weight: float = Field(0.5, ge=0, le=1000)
     """The weight of imitation in the loss as the last stage begins. It falls to 0 by the end."""
+
+
+class CloneSettings(Settings):
+    """In traffic, the policy first clones `imitate.teacher`, by the settings in that section."""
+
+    enabled: bool = False
+    """Whether PPO has this stage, or is plain self-play. It never does with `--from`, `--env`,
+    an LSTM, waypoints, discrete actions or jerk, with nobody to clone, or in a very short run."""
+    share: float = Field(0.1, gt=0, le=0.9)
+    """The clone's share of `minutes` or `steps`."""
+    steps: int = Field(2_000_000, ge=1)
+    """Cloning stops after this many steps, if its share has not run out by then."""

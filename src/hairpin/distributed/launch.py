@@ -31,6 +31,7 @@ from hairpin.distributed.cores import available_cores
 from hairpin.distributed.group import SINGLE_PROCESS, LostWorkerError, ProcessGroup
 from hairpin.distributed.process import describe_error, send_json, start_python
 from hairpin.errors import HairpinError, InputError
+from hairpin.garbage import allow_freezing
 
 # Ranks wait while rank 0 validates or writes a report. A dead one is noticed at once anyway.
 _TIMEOUT = timedelta(hours=12)
@@ -215,6 +216,7 @@ def _start_ranks(size: int, job: Mapping[str, Any]) -> Iterator[ProcessGroup]:
 def run_rank() -> None:
     """Do the job of a process that rank 0 has started, which is the first line of its input."""
     logging.getLogger("hairpin").setLevel(logging.ERROR)  # rank 0 gives the same warnings
+    allow_freezing()
     path, rank, size, job = json.loads(sys.stdin.readline())
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a user's environment that reads it would hang
     store = dist.FileStore(path, size)

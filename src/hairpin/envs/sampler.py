@@ -43,7 +43,7 @@ class Outcomes(NamedTuple):
 
 
 class EpisodeSampler:
-    """Samples scenes uniformly. Other ways of sampling override its methods.
+    """Samples scenes uniformly, or by `weights`. Other ways of sampling override its methods.
 
     At most `pool_size` scenes are in memory at a time. With more than that, each pool lasts for
     `pool_steps` steps.
@@ -52,6 +52,7 @@ class EpisodeSampler:
     def __init__(self, scenes: Sequence[Scene], seed: int, pool_size: int, pool_steps: int) -> None:
         self.scenes, self.seed = scenes, seed
         self.pool_size, self.pool_steps = pool_size, pool_steps
+        self.weights: Floats = np.ones(len(scenes))
 
     @property
     def changes_pools(self) -> bool:
@@ -73,7 +74,8 @@ class EpisodeSampler:
         threads call this in any order, so it must change nothing, and take any randomness from
         `seeds`. Only then does a seeded run repeat.
         """
-        return drawn, seeds
+        weights = self.weights[pool]
+        return (_draw(weights, seeds) if np.ptp(weights) else drawn), seeds
 
     def record(self, outcomes: Outcomes) -> None:
         """Hear how episodes ended, before the next step. Uniform sampling has no use for it."""
@@ -84,6 +86,10 @@ class EpisodeSampler:
 
     def load_state(self, state: dict[str, Array]) -> None:
         """Take up what `save_state` gave. `state` also has the simulator's keys."""
+
+
+def _draw(weights: Floats, seeds: Ints) -> Ints:
+    return np.searchsorted(weights.cumsum()[:-1] / weights.sum(), seeds % 2**32 / 2**32, "right")
 
 
 class PrioritisedSampler(EpisodeSampler):
@@ -99,10 +105,10 @@ class PrioritisedSampler(EpisodeSampler):
         self.share, self.success_rates = share, np.full(len(self.scenes), 0.5)
 
     def choose_episodes(self, pool: Ints, drawn: Ints, seeds: Ints) -> tuple[Ints, Ints]:
-        rates = self.success_rates[pool]
-        variances = rates * (1 - rates) + 1e-9
-        chances = self.share * variances / variances.sum() + (1 - self.share) / len(pool)
-        return np.searchsorted(chances.cumsum()[:-1], seeds % 2**32 / 2**32, "right"), seeds
+        rates, weights = self.success_rates[pool], self.weights[pool]
+        variances = weights * (rates * (1 - rates) + 1e-9)
+        chances = self.share * variances / variances.sum()
+        return _draw(chances + (1 - self.share) * weights / weights.sum(), seeds), seeds
 
     def record(self, outcomes: Outcomes) -> None:
         is_judged = ~np.isnan(outcomes.successes)
@@ -121,11 +127,17 @@ class PrioritisedSampler(EpisodeSampler):
 
 
 def make_sampler(
-    config: Config, maps: Sequence[Scene], seed: int, shard: int = 0, shards: int = 1
+    config: Config,
+    maps: Sequence[Scene],
+    seed: int,
+    shard: int = 0,
+    shards: int = 1,
+    extra: Sequence[Scene] = (),
 ) -> EpisodeSampler:
     """Build the sampler that `config.training` describes, for one of a run's `shards` of worlds.
 
-    Shards split the maps between them, unless that would give some maps many more episodes.
+    Shards split the maps between them, unless that would give some maps many more episodes. Each
+    has all of the `extra` maps, which get `training.generated_share` of its episodes.
     """
     scenes, training = _drop_empty_scenes(maps, config, warns=shard == 0), config.training
     scenes = with_variants(scenes, training.variants)
@@ -134,12 +146,17 @@ def make_sampler(
         # In blocks, so that shards get the same maps in other variants, and as many agents.
         first, end = (count * each // shards for each in (shard, shard + 1))
         scenes = LazyScenes(entries_of(scenes)[first:end])
+    own, added = len(scenes), entries_of(with_variants(extra, training.variants))
+    scenes = LazyScenes([*entries_of(scenes), *added]) if added else scenes
     if layout_steps := config.checkpoint.layout_steps:
         if len(scenes) <= 1:
             logger.warning("There will be no fresh layouts, with no other map to train on.")
         return EpisodeSampler(scenes, seed, 1, max(layout_steps // config.ppo.worlds, 1))
     make = partial(PrioritisedSampler, training.priority) if training.priority else EpisodeSampler
-    return make(scenes, seed, training.pool, training.resample_steps)
+    sampler = make(scenes, seed, training.pool, training.resample_steps)
+    odds = training.generated_share / (1 - training.generated_share)
+    sampler.weights[own:] = odds * own / max(len(added), 1)
+    return sampler
 
 
 def _drop_empty_scenes(scenes: Sequence[Scene], config: Config, warns: bool) -> Sequence[Scene]:

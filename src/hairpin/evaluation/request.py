@@ -20,6 +20,7 @@ from hairpin.errors import InputError, prefix_errors
 from hairpin.evaluation.episode import custom_observers
 from hairpin.evaluation.metrics import check_custom_name, check_metric
 from hairpin.evaluation.verdict import check_groups, parse_rules
+from hairpin.loading.policies import traffic_observed_by
 from hairpin.policy.base import Policy
 from hairpin.sharing import without_secrets
 from hairpin.sim.traffic.conditioning import Conditioning
@@ -111,6 +112,9 @@ class Request:
         if self.setup is not None or policy.setup is None:
             setup = self.setup or self.suite.setup or policy.preset
             config = load_config(setup, self.changes, trust_code=self.trust_code)
+            observed = traffic_observed_by(policy, config).items()
+            if kept := {key: x for key, x in observed if self.value_of(key) is None}:
+                config = apply_overrides(config, kept)
         else:
             config = apply_overrides(self._stored_config(policy), self.changes)
         self._check_trust(policy, config)

@@ -300,7 +300,7 @@ def is_tested_on_tubs(config: Config) -> bool:
 
 
 def _is_judged_on_tubs(config: Config, rules: Sequence[str]) -> bool:
-    return config.is_cloned_from_tubs and all(x.metric in METRICS for x in parse_rules(rules))
+    return bool(config.imitate.data) and all(x.metric in METRICS for x in parse_rules(rules))
 
 
 def _records_seen_by(policy: Policy) -> set[str]:

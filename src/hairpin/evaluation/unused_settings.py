@@ -17,6 +17,7 @@ _FLAGS = {key: flag for flag, key in FLAG_KEYS.items()}
 _EVALUATED = {"threads", "workers", "device", "convention", "maps", "env", "remote", "sim"}
 _EVALUATED |= {"search", "evaluation", "wosac", "video"}
 _OF_TRAINING = {"maps.validation", "maps.test_share", "maps.generated", "maps.generated_validation"}
+_OF_TRAINING |= {"maps.fewest_to_split"}
 _OF_FILES = {"maps.scale", "maps.width", "maps.verge", "maps.start"}
 
 

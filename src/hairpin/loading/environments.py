@@ -8,13 +8,13 @@ from hairpin.config.env import is_address, parse_addresses
 from hairpin.config.schema import Config
 from hairpin.envs.contract import Environment
 from hairpin.envs.gym_batch import GymBatch
-from hairpin.envs.sampler import SampledSimulator, make_sampler
+from hairpin.envs.sampler import EpisodeSampler, SampledSimulator, make_sampler
 from hairpin.errors import InputError
 from hairpin.integrations.carla import open_carla
 from hairpin.integrations.donkey.client import DonkeySimulator, open_donkey
 from hairpin.maps.collection import are_scenarios, by_kind
 from hairpin.maps.scene import Scene
-from hairpin.maps.sets import Split
+from hairpin.maps.sets import Split, extra_maps
 from hairpin.sharing import find_withheld
 from hairpin.sim.seeds import derive_seed
 from hairpin.sim.simulator import Simulator
@@ -39,10 +39,17 @@ def make_training_environment(
         return _open_named(config, worlds, seed, True, config.checkpoint.layout_steps)
     if are_scenarios(scenes):
         return _open_with_scenarios(config, scenes, worlds, seed, shard, shards)
-    sampler = make_sampler(config, scenes, seed, shard, shards)
+    sampler = _make_sampler(config, scenes, seed, shard, shards)
     if config.env.id:
         return _open_named(config, worlds, seed, True)
     return SampledSimulator(sampler, _simulator_maker(config, worlds, learning=True))
+
+
+def _make_sampler(
+    config: Config, scenes: Sequence[Scene], seed: int, shard: int, shards: int
+) -> EpisodeSampler:
+    extra = () if config.env.id else extra_maps(config.training.generated, config.maps.cones)
+    return make_sampler(config, scenes, seed, shard, shards, extra)
 
 
 def _open_with_scenarios(
@@ -59,7 +66,7 @@ def _open_with_scenarios(
     if config.algorithm != "ppo":
         raise InputError("Only PPO trains on scenarios and other maps together.")
     make = _simulator_maker(config, worlds, learning=True)
-    ordinary = SampledSimulator(make_sampler(config, maps, seed, shard, shards), make)
+    ordinary = SampledSimulator(_make_sampler(config, maps, seed, shard, shards), make)
     odds = training.scenario_share / (1 - training.scenario_share)
     worlds = math.ceil(odds * ordinary.reset().active.sum())
     return MixedSimulator(ordinary, sampler.open(_simulator_maker(config, worlds, learning=True)))

@@ -24,6 +24,7 @@ from hairpin.policy.plain.policy import PlannerPolicy, load_planner
 from hairpin.policy.scripted import builtin_policy
 from hairpin.runs.folder import RunFolder
 
+_BAND = "crop_top", "crop_bottom", "policy_height", "policy_width"
 _BUILTIN = "builtin:"
 
 
@@ -80,7 +81,7 @@ def load_best(run: RunFolder, trust_code: bool) -> NetworkPolicy:
 
 
 def adapt_to_warm_start(config: Config, source: NetworkPolicy) -> Config:
-    """Give the config the network of `source`, and frames that are cropped only if its are."""
+    """Give the config the network of `source`, and observations that fit it."""
     changes: dict[str, object] = {}
     if source.is_imported:
         changes["convention"] = source.convention
@@ -89,7 +90,28 @@ def adapt_to_warm_start(config: Config, source: NetworkPolicy) -> Config:
         camera = config.sim.camera
         sizes = {"policy_height": camera.height, "policy_width": camera.width}
         changes["sim.camera"] = {"crop_top": 0, "crop_bottom": 0, **sizes}
+    elif source.setup and source.view and source.view != config.sim.camera.view:
+        theirs = source.setup["sim"]["camera"]
+        changes["sim.camera"] = {name: theirs[name] for name in _BAND}
+    changes |= traffic_observed_by(source, config)
     return _with_network_of(source, apply_overrides(config, changes))
+
+
+def traffic_observed_by(policy: Policy, config: Config) -> dict[str, object]:
+    """Give the settings under which traffic has the observations that a policy was trained on.
+
+    A reward coefficient is observed if it has a range.
+    """
+    if not policy.setup or config.task != "traffic":
+        return {}
+    if (theirs := apply_overrides(policy.setup, {})).task != "traffic":
+        return {}
+    own = dict(config.sim.traffic.rewards)
+    return {"sim.vector.conflicts": theirs.sim.vector.conflicts} | {
+        f"sim.traffic.rewards.{name}": [low, high]
+        for name, (low, high) in theirs.sim.traffic.rewards
+        if (low < high) != (own[name][0] < own[name][1])
+    }
 
 
 def check_applied(typed: Iterable[str], asked: Config, adapted: Config) -> None:

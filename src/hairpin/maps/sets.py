@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from hairpin.config.scenario import Scenario
 
 logger = logging.getLogger("hairpin")
-_FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING = 0, MOST_GENERATED, 2 * MOST_GENERATED
+_FIRST_TEST, _FIRST_VALIDATION, _FIRST_TRAINING, _FIRST_EXTRA = (
+    MOST_GENERATED * each for each in range(4)
+)
 _VALIDATION_SHARE, _MOST_HELD_OUT = 0.1, 256
 _FEWEST_TO_SPLIT, _FEWEST_IN_FORMAT_1 = 3, 5  # maps, for validation to have its own
 _NOTICES_SHOWN = 6
@@ -106,7 +108,8 @@ def split_maps(settings: MapSettings) -> Split:
     """Split the maps by content, so that neither names nor order matter.
 
     From three maps on, no two purposes share one. Of two, one is held out for the test, and the
-    other also validates. A single map trains and validates.
+    other also validates. A single map trains and validates. All of that applies only from
+    `fewest_to_split` maps on.
     """
     # A run of format 1 has no test share, and has to find the split that it began with.
     by_shape = settings.test_share is not None
@@ -120,6 +123,7 @@ def split_maps(settings: MapSettings) -> Split:
         return left or scenes
 
     training, scenarios = by_kind(training_maps(settings))
+    splits = bool(settings.train) and not 0 < len(training) < settings.fewest_to_split
     if not training:
         training, scenarios = scenarios, ()
     if not settings.train:  # It takes a generated map to know its fingerprint.
@@ -127,13 +131,13 @@ def split_maps(settings: MapSettings) -> Split:
     tested = read_maps(settings.test, settings) if settings.test else ()
     validation = read_maps(settings.validation, settings) if settings.validation else ()
     training = without(training, tested, "Training and testing")
-    if not (validation or settings.train):
+    if not (validation or splits):
         validation = _generate(settings, _FIRST_VALIDATION, settings.generated_validation)
     if validation:
         validation = without(validation, tested, "Validation and testing")
         training = without(training, validation, "Training and validation")
 
-    places = _group_copies(training, by_shape) if settings.train else []
+    places = _group_copies(training, by_shape) if splits else []
     held_out: Sequence[Scene] = ()
     if settings.test_share and len(places) > 1 and not tested:
         spare = len(places) - (1 if validation or len(places) < _FEWEST_TO_SPLIT else 2)
@@ -153,6 +157,15 @@ def training_maps(settings: MapSettings) -> Sequence[Scene]:
     if settings.train:
         return read_maps(settings.train, settings)
     return _generate(settings, _FIRST_TRAINING, settings.generated)
+
+
+def extra_maps(counts: Mapping[GeneratorName, int], cones: int) -> Sequence[Scene]:
+    """Generate maps to train on, with seeds that no other purpose has."""
+    return LazyScenes(
+        Generated(generator, _FIRST_EXTRA + index, cones)
+        for generator, count in sorted(counts.items())
+        for index in range(count)
+    )
 
 
 def unseen_maps(settings: MapSettings, episodes: int) -> Sequence[Scene]:

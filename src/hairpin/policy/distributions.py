@@ -102,6 +102,15 @@ class Distribution(nn.Module, ABC):
         """Return [n] the squared distance of the best sample beyond the action's bounds."""
         return output.new_zeros(len(output))
 
+    def divergence(
+        self, output: Tensor, other: "Distribution", its_output: Tensor, samples: Tensor
+    ) -> Tensor:
+        """Return [n] the KL divergence from `other`, which is of the same kind.
+
+        This is Schulman's estimate k2 from this one's own `samples`, whose gradient has no bias.
+        """
+        return (self.log_prob(output, samples) - other.log_prob(its_output, samples)).square() / 2
+
 
 def make_distribution(
     space: spaces.Space[Any], continuous: Continuous, std: float, components: int = 2
@@ -185,6 +194,14 @@ class Gaussian(_InBox):
     def overshoot(self, output: Tensor) -> Tensor:
         beyond = (output.abs() - 1).relu() * output.new_tensor(self.bounded.ravel())
         return beyond.square().sum(1)
+
+    def divergence(
+        self, output: Tensor, other: Distribution, its_output: Tensor, samples: Tensor
+    ) -> Tensor:
+        assert isinstance(other, Gaussian)
+        log_ratio = self.log_std - other.log_std
+        spreads = ((2 * log_ratio).exp() - 1 - 2 * log_ratio).sum()
+        return ((output - its_output).square() @ (-2 * other.log_std).exp() + spreads) / 2
 
 
 class Beta(_InBox):

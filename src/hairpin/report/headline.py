@@ -220,7 +220,7 @@ class RunResults:
             "maps" if stand_for_others and config.env.capabilities.takes_maps else "episodes"
         )
         suite = load_suite("unseen")
-        if config.imitate.data:  # a policy for a real room is not judged by the simulator
+        if config.is_cloned_from_tubs:  # a policy for a real room is not judged by the simulator
             suite = suite.model_copy(update={"thresholds": ()})
         summary = Evaluation(suite, str(self.run.path), records, math.inf, 0, unit).summary()
         summary["notes"] = notes = list(ranking["notes"])

@@ -66,7 +66,8 @@ class RunFolder:
         for path in self.path.glob(f"evaluations/*/{CONFIG}"):
             with suppress(InputError):  # what cannot be read is never replayed
                 found.append(read_toml(path))
-        sources = [config.imitate.teacher] if config.algorithm == "imitate" else []
+        imitates = config.algorithm == "imitate" or config.clone.enabled
+        sources = [config.imitate.teacher] if imitates else []
         sources += [config.warm_start] if config.warm_start and not self.has_state else []
         for source in map(RunFolder, sources):
             saved = saved_settings(source.best if source.path.is_dir() else source.path)

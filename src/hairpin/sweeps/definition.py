@@ -93,7 +93,7 @@ def _find_user_changes(
     found = [
         (key, before, now)
         for key, before, now in drift
-        if key in _ONLY_FROM_THE_USER
+        if (key in _ONLY_FROM_THE_USER and not _are_built_in(before, now))
         or any(f"{each}.".startswith(f"{key}.") for each in dropped)
         or named_code({key: before}) + named_code({key: now})
         or find_withheld({key: [key, before, now]})
@@ -102,6 +102,10 @@ def _find_user_changes(
         return found or drift  # a key may be another's alias
     given = apply_overrides(_restore_config(plan, begun), plan.given)
     return list(_diff(begun, redact(_dump_scored(given))))
+
+
+def _are_built_in(*policies: Any) -> bool:
+    return all(str(each).startswith("builtin:") for each in policies)
 
 
 def _restore_config(plan: Plan, begun: Tree) -> Config:

@@ -38,6 +38,8 @@ def resolve_config(
         raise InputError(
             "A residual needs a base: add --from POLICY, or network.waypoints.planner."
         )
+    elif config.clone.enabled:
+        load_policy(config.imitate.teacher, trust_code=trust_code)  # refuses code without trust
     if root is not None:
         config = load_config(setup, changes, {config.algorithm: root}, trust_code=trust_code)
     if config.algorithm == "residual" and config.network.delta is None:

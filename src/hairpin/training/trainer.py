@@ -45,7 +45,7 @@ class Progress:
     validation: dict[str, float]
     """The metrics of the latest checkpoint to have been validated."""
     stage: str = ""
-    """This is `teacher` and then `student` in the stages that come before PPO, and else empty."""
+    """This is `teacher`, `student` or `clone` in the stages before PPO, and else empty."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from hairpin.distributed.group import ProcessGroup
 from hairpin.distributed.launch import join_group
 from hairpin.errors import InputError
 from hairpin.evaluation.ranks import check_ranks_agree
+from hairpin.garbage import freeze_objects
 from hairpin.maps.sets import Split
 from hairpin.policy.devices import find_device
 from hairpin.policy.network import weights_sha256
@@ -108,6 +109,7 @@ def follow_rank_zero() -> TrainingResult:
         _check_ranks_agree(group, config, context.split)
         policy, learner = ALGORITHMS[config.algorithm](context)
         keep_freed_memory()
+        freeze_objects()  # or every rank would wait while this one searches them
         result = _serve(learner, policy.network, group)
     result |= {"run": Path(result["run"]), "weights_sha256": weights_sha256(policy.network)}
     return TrainingResult(**result)

@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from hairpin.config.loading import load_config
+from hairpin.config.network import NetworkSettings
 from hairpin.config.schema import Config
 from hairpin.config.sim.simulator import SimSettings
 from hairpin.evaluation.wosac.driving import RolloutGenerator
 from hairpin.evaluation.wosac.staging import elevations, stage_scene
 from hairpin.maps.scene import Lane, Light, Signal, StopSign
 from hairpin.policy.base import Decision, Policy
+from hairpin.policy.network import ActorCritic
+from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.scripted import builtin_policy
+from hairpin.sim.sensors.vector.traffic import GOAL_AT
+from hairpin.sim.simulator import Simulator
 
 CAR, AHEAD, PEDESTRIAN = range(3)
 
@@ -152,3 +158,28 @@ def test_height_follows_the_lane_and_not_the_bridge_above(street):
     places = np.c_[x + 0.4, 0 * x][None]
     z = elevations(street.replace(lanes=(ramp, bridge)), np.array([[0.4, 0, 10.9]]), places)
     np.testing.assert_allclose(z[0], 10.9 + x / 20)
+
+
+@pytest.mark.parametrize("true_goals", [False, True])
+def test_a_policy_that_needs_no_goal_gets_no_forecast_of_one_and_no_brakes(street, true_goals):
+    policy = Pedal(0.3)
+    policy.setup = load_config("traffic").model_dump(mode="json")
+    along = drive(street, policy, true_goals)[CAR, :, 0]
+    assert policy.seen[0][0, GOAL_AT : GOAL_AT + 5].any() == true_goals
+    assert (np.diff(along, 2) > 0).all() != true_goals
+
+
+def test_without_goals_each_rollout_has_its_own_steady_throttle_and_a_still_wheel(street):
+    config = load_config("traffic", {"evaluation.sampled": True, "threads": 1})
+    with Simulator([street], config.sim, worlds=1) as sim:
+        network = ActorCritic(
+            sim.observation_space, sim.action_space, NetworkSettings(initial_std=0.05)
+        )
+    network.actor[-1].weight.data.zero_()
+    policy = NetworkPolicy(network)
+    policy.setup = config.model_dump(mode="json")
+    poses = RolloutGenerator(policy, config).make_rollouts(street, 0, lambda: None).poses[:, CAR]
+    accelerations = np.diff(poses[:, 10::10, 0], 2)
+    assert accelerations.std(axis=1).max() < 0.1
+    assert accelerations.mean(axis=1).std() > 0.2
+    assert np.ptp(poses[..., 1]) < 1e-3

@@ -13,6 +13,7 @@ TINY = {
     "maps": {"generated": 1, "generated_validation": 1, "generated_test": 1},
     "sim.traffic.ticks": 20,
     "training.pool": 1,
+    "training.generated": {"towns": 0, "narrow-towns": 0},
     "training.resample_steps": 6,
     "ppo": {"worlds": 2, "rollout_steps": 8, "minibatch": 64},
     "checkpoint.count": 1,
@@ -31,6 +32,17 @@ def test_a_preset_trains_and_is_evaluated(tmp_path, preset, conditioning, metric
     metrics = hairpin.evaluate(run, episodes=1, conditioning=conditioning).metrics
     assert np.isfinite([metrics[name].mean for name in (metric, "speed", "return")]).all()
     assert ("success" in metrics) == (preset == "traffic")
+
+
+def test_a_warm_start_observes_as_it_did_whatever_the_preset_now_has(tmp_path):
+    other = {"sim.vector.conflicts": False, "sim.traffic.rewards.red_light": [-4, 0]}
+    first = hairpin.train("town", out=tmp_path / "a", steps=1, overrides=TINY | other).run
+    run = hairpin.train("town", out=tmp_path / "b", steps=1, warm_start=first, overrides=TINY).run
+    before, after = map(hairpin.load_policy, (first, run))
+    assert after.observation_space == before.observation_space
+    assert after.setup["sim"] == before.setup["sim"]
+    short = {"sim.traffic.ticks": 5}
+    assert hairpin.evaluate(first, setup="town", episodes=1, overrides=short).records
 
 
 def test_training_counts_the_maps_that_have_nobody_to_control(street, caplog):

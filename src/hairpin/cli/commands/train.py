@@ -86,6 +86,8 @@ def show_progress(display: Display, progress: "Progress") -> None:
         text += "training the teacher"
     elif progress.stage == "student":
         text += "imitating the teacher"
+    elif progress.stage == "clone":
+        text += "cloning"
     elif progress.validation:
         latest = list(progress.validation.items())[:2]
         text += " ".join(f"{name} {value:.2f}" for name, value in latest)

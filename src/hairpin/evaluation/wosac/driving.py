@@ -1,22 +1,27 @@
 """Making a policy's rollouts of one scene in the simulator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from hairpin.arrays import Array, Bools, Floats
+from hairpin.config.loading import apply_overrides
 from hairpin.config.schema import Config
 from hairpin.config.sim.traffic import MOST_AGENTS, VarietySettings
-from hairpin.evaluation.rollout import make_actor
+from hairpin.evaluation.rollout import Actor, make_actor
 from hairpin.evaluation.wosac.rollouts import FUTURE_STEPS, ROLLOUT_COUNT, Rollouts, scenario_id
 from hairpin.evaluation.wosac.staging import APPROACH_BRAKING, Stage, elevations, stage_scene
 from hairpin.maps.scene import Scene
 from hairpin.policy.base import Decision, Policy
+from hairpin.policy.distributions import Gaussian
+from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.scripted import Stationary
-from hairpin.sim.seeds import world_seeds
+from hairpin.sim.seeds import derive_seed, world_seeds
 from hairpin.sim.simulator import Simulator
+from hairpin.sim.step import Step
 from hairpin.sim.traffic.task import Traffic
 
+_HOLDING = -0.85  # the hardest braking that does not put a standing car into reverse
 _RULES = {
     "start": "log",
     "start_step": 0,
@@ -26,17 +31,21 @@ _RULES = {
     "at_goal": "continue",
     "on_collision": "ignore",
     "on_offroad": "ignore",
-    "variety": VarietySettings(),
 }
 
 
 class RolloutGenerator:
-    """Nobody leaves, and a policy has not learnt to stop, so agents are braked for their goals."""
+    """Without true goals, a policy that has learnt to drive without any is given none.
+
+    Other agents are braked for their goals, since nobody leaves and they have not learnt to stop.
+    """
 
     def __init__(self, policy: Policy, config: Config) -> None:
         self.policy, self.config = policy, config
         # `_drive` repeats the actions itself, since it needs a pose for every tick.
-        traffic = config.sim.traffic.model_copy(update=_RULES)
+        self.is_goalless = _needs_no_goal(policy) and not config.wosac.true_goals
+        variety = VarietySettings(goalless_share=float(self.is_goalless))
+        traffic = config.sim.traffic.model_copy(update=_RULES | {"variety": variety})
         self.settings = config.sim.model_copy(update={"traffic": traffic, "action_repeat": 1})
 
     def check(self, scene: Scene) -> bool:
@@ -75,15 +84,53 @@ class RolloutGenerator:
             self.policy.bind(sim)
             brakes.bind(sim)
             act = make_actor(self.policy, sim, seeds, config.evaluation.sampled)
+            if self.is_goalless and config.evaluation.sampled and _is_gaussian(self.policy):
+                act = _make_steady_actor(self.policy, sim, seeds)
             step, under_way, poses = sim.reset(seeds), np.ones(sim.num_agents, bool), []
             for tick in range(FUTURE_STEPS):
                 if tick % config.sim.action_repeat == 0:
                     wish = act(step, under_way)
-                step = sim.step(_brake_for_goals(sim, wish, brakes.act(step.obs), under_way))
+                if self.is_goalless:
+                    step = sim.step(wish)
+                else:
+                    step = sim.step(_brake_for_goals(sim, wish, brakes.act(step.obs), under_way))
                 under_way &= ~step.events["goal"]
                 poses.append(sim.poses())
                 on_step()
         return np.stack(poses, axis=1)
+
+
+def _needs_no_goal(policy: Policy) -> bool:
+    if not policy.setup:
+        return False
+    traffic = apply_overrides(policy.setup, {}).for_training().sim.traffic
+    return traffic.variety.goalless_share > 0 and traffic.at_goal != "new_goal"
+
+
+def _is_gaussian(policy: Policy) -> bool:
+    return isinstance(policy, NetworkPolicy) and isinstance(policy.network.distribution, Gaussian)
+
+
+def _make_steady_actor(policy: Policy, sim: Simulator, seeds: Sequence[int]) -> Actor:
+    """Draw each driver's throttle noise once for its whole rollout, and leave its steering alone.
+
+    People differ in how eager they are. Fresh noise at each tick would shake the wheel, and cancel
+    out in the speed, so that all rollouts would be alike.
+    """
+    generators = (np.random.default_rng(derive_seed(seed, "actions")) for seed in seeds)
+    noise = np.concatenate([rng.standard_normal(sim.task.slots) for rng in generators])
+    state = np.zeros((sim.num_agents, policy.state_size), np.float32)
+
+    def act(step: Step, running: Bools) -> Array:
+        decision = policy.forward(step.obs, state)
+        state[:], actions = decision.state, decision.action.copy()
+        least = np.minimum(actions[:, 1], _HOLDING)
+        actions[:, 1] = np.clip(
+            actions[:, 1] + noise * decision.distribution["std"][:, 1], least, 1
+        )
+        return actions
+
+    return act
 
 
 def _brake_for_goals(sim: Simulator, wish: Array, halt: Array, under_way: Bools) -> Array:
@@ -109,5 +156,5 @@ class _Brakes(Stationary):
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         speeds = self.sim.task.bodies["speed"][:, : self.sim.task.slots].ravel()
         controls = np.zeros((len(state), 2), np.float32)
-        controls[:, 1] = np.where(speeds < 0, 0.5, -0.85)
+        controls[:, 1] = np.where(speeds < 0, 0.5, _HOLDING)
         return Decision(self._as_actions(controls), state)
