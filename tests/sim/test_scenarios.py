@@ -2,6 +2,7 @@
 
 import copy
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hairpin import Scenario
 from hairpin.errors import InputError
 
 PLAIN = {"sim.traffic.conditioning": "safe", "sim.car.pedal_lag": 0}
+STORED = Path(__file__).parents[1] / "formats/format-1"
 
 
 def simulate(*scenarios, worlds=1, **overrides):
@@ -171,6 +173,49 @@ def test_snapshots_and_copies_go_on_exactly():
     assert np.array_equal(first, run(twin))
 
 
+def test_a_checkpoint_drives_an_actor_as_it_would_drive_the_ego():
+    run = STORED / "traffic"
+    car = {"route": ["west", "east"], "speed": 8, "offset": 0.4, "length": 4.4, "width": 1.8}
+    keys = {"seconds": 6, "success": {"forbid": []}}
+    alone = Scenario(ego=car, **keys)
+    staged = Scenario(ego={"at": -140}, actors={"car": car | {"checkpoint": str(run)}}, **keys)
+    policy = hairpin.load_policy(run)
+    own = hairpin.make_simulator(run / "config.toml", alone, 1)
+    other = simulate(Scenario(), staged, worlds=2)
+    step = own.reset(0)
+    other.reset(0, [0, 1])
+    for tick in range(40):
+        if tick == 20:  # A snapshot holds all that the actor knows.
+            snapshot = other.snapshot()
+            other.step(np.zeros((2, 2)))
+            other.restore(snapshot)
+        step = own.step(policy.act(step.obs))
+        other.step(np.zeros((2, 2)))
+    ego, actors = own.view(0).road_users(), other.view(1).road_users()
+    assert abs(ego.speeds[0] - 8) > 0.01
+    assert actors.speeds[1] == pytest.approx(ego.speeds[0], abs=1e-3)
+    np.testing.assert_allclose(actors.positions[1], ego.positions[0], atol=2e-3)
+
+
+def test_a_checkpoint_that_cannot_drive_an_actor_is_named():
+    with pytest.raises(InputError, match="cannot drive an actor, as it was not trained in traffic"):
+        simulate(Scenario(actors={"car": {"ahead": 20, "checkpoint": str(STORED / "camera")}}))
+
+
 def test_a_simulator_takes_only_scenarios_or_none():
     with pytest.raises(InputError, match="town-0 is no scenario"):
         simulate(Scenario(), hairpin.generate_town(0))
+
+
+@pytest.mark.parametrize(
+    ("policy", "style", "speed"),
+    [("idm", "bold", 10), ("conditioned-idm", "safe", 10), ("conditioned-idm", "bold", 11)],
+)
+def test_only_the_conditioned_idm_drives_in_the_style_that_it_is_asked_for(policy, style, speed):
+    settings = {"sim.traffic.conditioning": style, "sim.car.drag": 0}
+    sim = simulate(Scenario(road={"speed_limit": 10}, seconds=30), **settings)
+    driver, step = hairpin.load_policy(f"builtin:{policy}"), sim.reset(0)
+    driver.bind(sim)
+    for _ in range(200):
+        step = sim.step(driver.act(step.obs))
+    assert sim.view(0).road_users().speeds[0] == pytest.approx(speed, abs=0.02)

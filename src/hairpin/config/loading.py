@@ -20,6 +20,7 @@ from hairpin.errors import DamagedError, InputError, suggest
 from hairpin.formats import FORMAT, check_format
 
 CONFIG, FACTS = "config.toml", "run.json"
+BEST = "best.safetensors"
 _BUDGETS = {"minutes", "steps"}
 _LONGEST_CHAIN = 16
 _LAST_SETTING = "trackers.report"  # of a stored config, in every format

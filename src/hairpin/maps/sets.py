@@ -205,9 +205,9 @@ def _resolve(given: "str | Path | Scene | Scenario", settings: MapSettings) -> S
         return read_maps([str(given)], settings)
     if isinstance(given, Scene):
         return [given]
-    from hairpin.maps.scenarios.stage import stage_scenario  # other maps are read without it
+    from hairpin.maps.scenarios.stage import stage_on_each_road  # other maps need none of it
 
-    return LazyScenes([stage_scenario(given, settings=settings)])
+    return LazyScenes(stage_on_each_road(given, "scenario", settings))
 
 
 def fingerprints(scenes: Iterable[Scene]) -> frozenset[str]:

@@ -107,9 +107,12 @@ class Idm(Driver):
 
     preset, follows_logged_paths = "traffic", True
 
-    def __init__(self, is_erratic: bool = False) -> None:
-        """An erratic driver now and then brakes for nothing, swerves or speeds."""
-        self.is_erratic = is_erratic
+    def __init__(self, is_erratic: bool = False, is_conditioned: bool = False) -> None:
+        """An erratic driver now and then brakes for nothing, swerves or speeds.
+
+        A conditioned one drives the more briskly, the more its agent is paid for progress.
+        """
+        self.is_erratic, self.is_conditioned = is_erratic, is_conditioned
 
     def bind(self, env: Environment) -> None:
         super().bind(env)
@@ -120,7 +123,8 @@ class Idm(Driver):
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
         rules = np.array([traffic.rules])[0]  # a copy
         rules["policy_is_erratic"] = self.is_erratic
-        compute_idm_actions(traffic.state, traffic.map, traffic.car, rules, controls)
+        boldness = traffic.conditioning.boldness(traffic.state.coefficients) * self.is_conditioned
+        compute_idm_actions(traffic.state, traffic.map, traffic.car, rules, boldness, controls)
         return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 
 
@@ -181,6 +185,7 @@ _BUILTINS: dict[str, Callable[[], Policy]] = {
     "log": FollowLog,
     "careful": Careful,
     "idm": Idm,
+    "conditioned-idm": partial(Idm, is_conditioned=True),
     "erratic": partial(Idm, is_erratic=True),
     "pure-pursuit": PurePursuit,
 }

@@ -17,7 +17,7 @@ from typing import Any
 import filelock
 from torch import Tensor
 
-from hairpin.config.loading import CONFIG, FACTS, config_text, read_stored_config
+from hairpin.config.loading import BEST, CONFIG, FACTS, config_text, read_stored_config
 from hairpin.config.paths import names_planner
 from hairpin.config.schema import Config
 from hairpin.config.toml_files import read_toml
@@ -44,7 +44,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.config_file, self.facts_file = self.path / CONFIG, self.path / FACTS
         self.metrics_file, self.lock_file = self.path / "metrics.jsonl", self.path / ".lock"
-        self.best = self.path / "best.safetensors"
+        self.best = self.path / BEST
         self.ranking_file = self.path / "validation.json"
         self.final_metrics_file = self.path / "conclusion.json"
         self.validation_folder = self.path / "validation"

@@ -35,6 +35,7 @@ from hairpin.files import check_writable, write_atomically
 
 Infraction = Literal["collision", "at_fault", "offroad", "red_light", "stop_sign", "overspeed"]
 _UNPLAYED: Any = {"name": True, "varied": True, "road": {"file", "scene"}}
+_UNPLAYED["actors"] = {"__all__": {"checkpoint"}}
 
 
 class _Body(Place):
@@ -63,8 +64,17 @@ class Actor(_Body):
     """Sensors and rules tell these apart."""
     driver: Literal["idm"] | None = None
     """With `idm`, it keeps its distance and obeys signals."""
+    checkpoint: str | None = None
+    """A run or checkpoint of a traffic policy, named from the scenario's folder, that drives this
+    vehicle along its way. Events cannot act on it."""
     events: tuple[Event, ...] = ()
     """What it does, and when."""
+
+    @model_validator(mode="after")
+    def _has_one_driver(self) -> Self:
+        if self.checkpoint is not None and (self.driver or self.times or self.kind != "vehicle"):
+            raise ValueError("a checkpoint drives only a vehicle that has no driver and no times")
+        return self
 
 
 class Success(Part):
@@ -115,9 +125,18 @@ class Scenario(Part):
             yield (event := waiting.pop())
             waiting += event.events
 
+    @property
+    def checkpoints(self) -> list[str]:
+        return [x.checkpoint for x in self.actors.values() if x.checkpoint is not None]
+
     def fingerprint_on(self, road: str) -> str:
         """Identify it by the fingerprint of its road and by what happens there, not by names."""
         story = self.model_dump_json(exclude_defaults=True, exclude=_UNPLAYED)
+        for name, actor in self.actors.items():
+            if actor.checkpoint is not None:
+                story += (
+                    f" {name} {hashlib.sha256(Path(actor.checkpoint).read_bytes()).hexdigest()}"
+                )
         return hashlib.sha256(f"{road} {story}".encode()).hexdigest()[:16]
 
     def ranges(self) -> dict[str, Range]:
@@ -151,13 +170,18 @@ class Scenario(Part):
         )
 
     def save(self, path: str | Path) -> None:
-        """Write a TOML file, which names any map file from its own folder."""
+        """Write a TOML file, which names any map file or checkpoint from its own folder."""
         path, tree = Path(path), self.model_dump(mode="json", exclude_defaults=True)
         check_writable(path)
         if self.road.file is not None:
-            file = Path(self.road.file).expanduser().resolve()
-            is_near = file.anchor == (folder := path.resolve().parent).anchor  # on Windows
-            tree["road"]["file"] = Path(
-                os.path.relpath(file, folder) if is_near else file
-            ).as_posix()
+            tree["road"]["file"] = _as_seen_from(path, self.road.file)
+        for actor in tree.get("actors", {}).values():
+            if "checkpoint" in actor:
+                actor["checkpoint"] = _as_seen_from(path, actor["checkpoint"])
         write_atomically(path, tomli_w.dumps({"ego": {}} | tree), durable=False)
+
+
+def _as_seen_from(scenario: Path, named: str) -> str:
+    file, folder = Path(named).expanduser().resolve(), scenario.resolve().parent
+    is_near = file.anchor == folder.anchor  # on Windows, another drive has no relative path
+    return Path(os.path.relpath(file, folder) if is_near else file).as_posix()

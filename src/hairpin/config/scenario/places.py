@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from hairpin.config.base import Settings
-from hairpin.config.ranges import Range, drawn
+from hairpin.config.ranges import Range, drawn, find_ranges
 from hairpin.errors import suggest
 
 EGO = "ego"
@@ -53,23 +53,26 @@ def _defaults(part: type[Part]) -> dict[str, Any]:
 
 
 class Road(Part):
-    """A road is generated from its `shape`, unless `file` or `town` names a map."""
+    """A road is generated from its `shape`, unless `file` or `town` names a map.
+
+    If its numbers have ranges, the scenario runs on up to 16 roads that are spread over them.
+    """
 
     shape: Literal["straight", "merge", "crossroads", "roundabout"] = "straight"
     """Routes name their ends: `west` and `east`, `ramp` at a merge, and else `north`, `south`."""
-    lanes: int = Field(1, ge=1, le=6)
+    lanes: Annotated[int, *drawn(1, 6, whole=True)] = 1
     """How many lanes lead east, or along each arm."""
-    oncoming: int = Field(0, ge=0, le=6)
+    oncoming: Annotated[int, *drawn(0, 6, whole=True)] = 0
     """How many lanes lead the other way on a straight road."""
-    lane_width: float = Field(3.5, ge=2, le=10)
+    lane_width: Annotated[float, *drawn(2, 10)] = 3.5
     """The width of each lane."""
-    shoulder: float = Field(0.5, ge=0.1, le=10)
+    shoulder: Annotated[float, *drawn(0.1, 10)] = 0.5
     """The paved width beside the outer lanes."""
-    length: float = Field(400.0, ge=50, le=5000)
+    length: Annotated[float, *drawn(50, 5000)] = 400.0
     """How far a straight road goes on from where the ego starts."""
-    curvature: float = Field(0.0, ge=-0.02, le=0.02)
+    curvature: Annotated[float, *drawn(-0.02, 0.02)] = 0.0
     """This bends a straight road, in 1/m."""
-    speed_limit: float = Field(13.9, gt=0, le=100)
+    speed_limit: Annotated[float, *drawn(0.1, 100)] = 13.9
     """The limit on every lane, in m/s."""
     lights: bool = False
     """A crossroads has lights, which stay green from west and east and red for the others."""
@@ -95,7 +98,8 @@ class Road(Part):
         if unused := [x for x in self._given(*Road.model_fields) if x not in allowed]:
             kind = source or f"{self.shape} road"
             raise ValueError(f"a {kind} takes {', '.join(allowed)}, but not {unused[0]}")
-        if abs(self.curvature) * (self.length + 150) > 5:
+        is_drawn = not any(find_ranges(self))  # or else each of its roads is checked
+        if is_drawn and abs(self.curvature) * (self.length + 150) > 5:
             raise ValueError("the road would close on itself: lessen its length or curvature")
         return self
 

@@ -10,7 +10,7 @@ from hairpin.config.scenario import Scenario
 from hairpin.config.toml_files import path_in, read_toml
 from hairpin.errors import InputError, suggest
 from hairpin.maps.cache import SceneRef
-from hairpin.maps.scenarios.stage import Staged, stage_scenario
+from hairpin.maps.scenarios.stage import Staged, stage_on_each_road
 
 CATALOG = "it is a catalog of OpenSCENARIO, which scenarios refer to"
 _Entry = TypeVar("_Entry")
@@ -65,7 +65,10 @@ def _read_toml(path: Path, settings: ReaderSettings) -> list[Staged]:
         raise InputError(NO_SCENARIO)
     if isinstance(road := tree.get("road"), dict) and isinstance(road.get("file"), str):
         road["file"] = str(path_in(path.absolute().parent, road["file"]))
-    return [stage_scenario(validate(Scenario, tree), _name_of(path), settings=settings)]
+    for actor in actors.values() if isinstance(actors := tree.get("actors"), dict) else ():
+        if isinstance(actor, dict) and isinstance(actor.get("checkpoint"), str):
+            actor["checkpoint"] = str(path_in(path.absolute().parent, actor["checkpoint"]))
+    return stage_on_each_road(validate(Scenario, tree), _name_of(path), settings)
 
 
 def _name_of(path: Path) -> str:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hairpin.config.loading import BEST
 from hairpin.config.maps import ReaderSettings
-from hairpin.config.ranges import Range, value_of
+from hairpin.config.ranges import Range, find_ranges, value_of
 from hairpin.config.scenario import Scenario
 from hairpin.config.scenario.events import Condition, Event, Trigger
 from hairpin.config.scenario.places import EGO, Place, Road, Way
@@ -27,6 +28,7 @@ from hairpin.maps.scene import Route, Scene
 _UNPLANNED = 2000.0  # metres of a route that names only its start
 _FURTHEST = 5000.0  # metres between a path and the nearest lane
 _LANE_REACH = 6.0  # metres
+_ROADS = 16  # drawn from the ranges of a road, each of which needs map tables of its own
 
 
 class Course(NamedTuple):
@@ -164,9 +166,36 @@ def stage_scenario(
     settings: ReaderSettings | None = None,
 ) -> Staged:
     """Put a scenario on its road, or raise InputError naming the key that does not fit."""
-    stage = open_stage(scenario.road, settings)
+    scenario, stage = _find_checkpoints(scenario), open_stage(scenario.road, settings)
     _Checker(scenario, stage).check()
     return Staged(scenario.name or name, scenario, stage, (*stage.scene.notices, *notices))
+
+
+def stage_on_each_road(scenario: Scenario, name: str, settings: ReaderSettings) -> list[Staged]:
+    """Stage a scenario on its road, or on several that are spread over the ranges of that."""
+    if not (ranges := dict(find_ranges(scenario.road))):
+        return [stage_scenario(scenario, name, settings=settings)]
+    from scipy.stats import qmc  # slow to import
+
+    staged = {}
+    for shares in qmc.Sobol(len(ranges), scramble=False).random(_ROADS) + 0.5 / _ROADS:
+        values = {key: ranges[key].value_at(x) for key, x in zip(ranges, shares, strict=True)}
+        label = f"{scenario.name or name} ({', '.join(f'{k} {x:g}' for k, x in values.items())})"
+        concrete = scenario.with_values({f"road.{k}": x for k, x in values.items()} | {"name": ""})
+        staged[tuple(values.values())] = stage_scenario(concrete, label, settings=settings)
+    return [staged[values] for values in sorted(staged)]
+
+
+def _find_checkpoints(scenario: Scenario) -> Scenario:
+    """Have each actor name a checkpoint's own file, which for a run is its best."""
+    files = {}
+    for name, actor in scenario.actors.items():
+        if actor.checkpoint is not None:
+            key, path = f"actors.{name}.checkpoint", user_path(actor.checkpoint)
+            if not (file := path / BEST if path.is_dir() else path).is_file():
+                raise InputError(f"{key}: {file} is no run or checkpoint.")
+            files[key] = str(file.resolve())
+    return scenario.with_values(files) if files else scenario
 
 
 def as_staged(entry: Entry) -> Staged:
@@ -232,6 +261,8 @@ class _Checker:
             if event.action and actor is None:
                 raise InputError(f"{key} needs an actor: one of {', '.join(self.actors[1:])}.")
             _check_name(f"{key}.actor", actor, self.actors[1:])
+            if event.action and self.scenario.actors[str(actor)].checkpoint is not None:
+                raise InputError(f"{key} cannot act on {actor}, which a checkpoint drives.")
             if event.follow:
                 self._check_way(f"{key}.follow", event.follow)
             if event.teleport:

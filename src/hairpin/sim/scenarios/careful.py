@@ -60,7 +60,7 @@ def compute_careful_actions(
             continue
         cast, scene = cast_of(state, play, w, maps, scripts), state.worlds[w].scene
         body, driver = cast.bodies[0], cast.drivers[0]
-        curvature, usual = plan_motion(state, w, 0, maps, rules)
+        curvature, usual = plan_motion(state, w, 0, maps, rules, 0.0)
         if style.pace < 1:
             wanted = style.pace * cruising_speed(body, cast.nodes[driver.node], rules)
             usual = min(usual, 2 * (wanted - body.speed))

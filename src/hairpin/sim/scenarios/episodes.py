@@ -6,7 +6,7 @@ import numpy as np
 
 from hairpin.arrays import Bools, Floats
 from hairpin.config.sim.terms import GOAL_RADIUS
-from hairpin.config.sim.traffic import TICK_SECONDS
+from hairpin.config.sim.traffic import TICK_SECONDS, TrafficSettings, VarietySettings
 from hairpin.sim.jit import Record, Records, inlined, kernel, view_kernel
 from hairpin.sim.map_tables import rows_of
 from hairpin.sim.scenarios.actions import move_actor, plan_speed
@@ -23,8 +23,19 @@ from hairpin.sim.traffic.state import NOBODY, PARKED, POLICY, TrafficMap, Traffi
 
 FAR = 100.0  # metres, beyond which `closest` tells no more
 _EGO_START = 2  # the event that places it
-_PROGRESS_SHARE, _SLOWEST = 0.25, 4.0  # of the distance at its starting speed, or at these m/s
+_PROGRESS_SHARE, SLOWEST = 0.25, 4.0  # of the distance at its starting speed, or at these m/s
 _GOAL_MISSED, _STANDING, _HARDEST_BRAKING = 6.0, 0.01, 9.0  # metres, m/s, m/s²
+
+
+def for_scenarios(settings: TrafficSettings, bodies: int) -> TrafficSettings:
+    """Give the settings under which traffic has room for `bodies`, and leaves them to a script."""
+    spawn = {"vehicles": (bodies, bodies), "cyclists": (0, 0), "pedestrians": (0, 0)}
+    # A policy that learnt on logs was never told the way to its goal.
+    routes = settings.spawn.routes and settings.start != "log"
+    changes = {"start": "spawn", "control": "recorder", "variety": VarietySettings()}
+    changes |= {"on_collision": "ignore", "on_offroad": "ignore"}
+    changes["spawn"] = settings.spawn.model_copy(update={**spawn, "routes": routes})
+    return settings.model_copy(update=changes)
 
 
 @view_kernel
@@ -113,8 +124,13 @@ def _set_goal(
     if rules.endless:
         metres = uniform(world, rules.goal_distance_low, rules.goal_distance_high)
     else:
-        metres = max(drive.first_speed, _SLOWEST) * episode.ticks * TICK_SECONDS
+        metres = max(drive.first_speed, SLOWEST) * episode.ticks * TICK_SECONDS
         metres = min(metres, max(drive.finish, 1.0))
+    place_goal(body, driver, nodes, metres)
+
+
+@kernel
+def place_goal(body: Record, driver: Record, nodes: Records, metres: float) -> None:
     node, into = go_along(nodes, driver.node, driver.along + metres)
     driver.goal_x, driver.goal_y = route.point_on(nodes[node], into)
     driver.goal_at = driver.travelled + driver.along + metres
@@ -135,13 +151,13 @@ def move_actors(
             actor.next_speed = actor.speed
             if actor.by_idm and cast.bodies[index].present:
                 record_stop(cast.bodies[index], cast.drivers[index])
-                push = max(plan_motion(state, w, index, maps, rules)[1], -_HARDEST_BRAKING)
+                push = max(plan_motion(state, w, index, maps, rules, 0.0)[1], -_HARDEST_BRAKING)
                 actor.next_speed = max(actor.speed + push * TICK_SECONDS, 0.0)
             elif actor.pace_event >= 0:
                 actor.next_speed = plan_speed(cast, index)
         timings = rows_of(scripts.timings, world.scene)
         for index in range(1, len(cast.bodies)):
-            if cast.bodies[index].present:
+            if cast.bodies[index].present and not cast.actors[index].by_checkpoint:
                 move_actor(cast, index, timings, maps.nodes, world)
 
 
@@ -168,7 +184,7 @@ def judge(
             rows_of(scripts.timings, world.scene),
         )
         is_stopped = run_events(cast, conditions, play.memories[w], timings, maps.nodes, world)
-        needed = _PROGRESS_SHARE * max(drive.first_speed, _SLOWEST) * world.tick * TICK_SECONDS
+        needed = _PROGRESS_SHARE * max(drive.first_speed, SLOWEST) * world.tick * TICK_SECONDS
         needed = cast.numbers[header.progress] if header.progress >= 0 else needed
         is_through = drive.covered >= drive.finish
         row.progress_share = (

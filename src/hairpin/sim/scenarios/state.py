@@ -105,6 +105,7 @@ ACTOR = record_type(
     timed_event="i4",
     timed_from="i4",  # a tick
     by_idm="?",
+    by_checkpoint="?",
 )
 
 PROGRESS = record_type(

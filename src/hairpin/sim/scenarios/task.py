@@ -12,7 +12,7 @@ from hairpin.arrays import Array, Bools, Floats, Ints
 from hairpin.config.ranges import highest
 from hairpin.config.scenario import Scenario
 from hairpin.config.sim.car import CarSettings
-from hairpin.config.sim.traffic import TrafficSettings, VarietySettings
+from hairpin.config.sim.traffic import TrafficSettings
 from hairpin.errors import InputError
 from hairpin.maps.collection import entries_of, scenario_of
 from hairpin.maps.scenarios.stage import as_staged
@@ -21,6 +21,7 @@ from hairpin.sim.jit import Records
 from hairpin.sim.map_tables import Layer, MapTables, Table, rows_of
 from hairpin.sim.scenarios import episodes
 from hairpin.sim.scenarios.careful import Style, allocate_scratch, compute_careful_actions
+from hairpin.sim.scenarios.checkpoints import CheckpointDriver
 from hairpin.sim.scenarios.script import Draws, Script, draw_shares, stack_scripts
 from hairpin.sim.scenarios.state import ACTOR, DRIVE, MEMORY, PROGRESS, Play
 from hairpin.sim.step import Step
@@ -60,13 +61,9 @@ class ScenarioTask(Traffic):
             )
         bodies = 1 + max(len(scenario.actors) for scenario in self.scenarios)
         # Events are checked after every tick, so actions are repeated here.
-        super().__init__(map_tables, worlds, _for_one_car(settings, bodies), car, repeat=1)
+        super().__init__(map_tables, worlds, episodes.for_scenarios(settings, bodies), car, 1)
         self.repeat, self.rules["at_goal"] = repeat, RESPONSES.index("ignore")
-        # A policy that learnt on logs was never told the way to its goal.
-        self.rules["lost"], self.rules["routes"] = (
-            1e9,
-            settings.spawn.routes and settings.start != "log",
-        )
+        self.rules["lost"] = 1e9
         for entry, scenario in zip(entries, self.scenarios, strict=True):
             if (speed := highest(scenario.ego.speed)) > car.top_speed:
                 message = "%s starts at %.3g m/s, and the policy's car holds at most %g."
@@ -91,6 +88,8 @@ class ScenarioTask(Traffic):
         always = "success", "progress_share"
         self.measured = {k: x for k, x in self.measured.items() if k not in always}
         self._endings = np.zeros(worlds, DRIVE)
+        files = dict.fromkeys(file for each in self.scenarios for file in each.checkpoints)
+        self._drivers = [CheckpointDriver(file, self, self.scenarios) for file in files]
 
     @property
     def indexed_tables(self) -> tuple[Table | Layer, ...]:
@@ -111,11 +110,16 @@ class ScenarioTask(Traffic):
         state.worlds["tick"][chosen] = 0
         tables, drawn = (self.map, self.scripts), self.conditioning.drawn
         episodes.begin(state, play, starting, *tables, self.car, self.rules, drawn)
+        for driver in self._drivers:
+            play.actors["by_checkpoint"][chosen] |= driver.drives[scenes]
 
     def advance(self, span: slice, actions: Array) -> None:
         state, play, report = self.state_in(span), self.play_in(span), self.report[span]
         for _ in range(self.repeat):
+            driven = [each.decide(span, ~play.drives["is_over"]) for each in self._drivers]
             episodes.move_actors(state, play, self.map, self.scripts, self.rules)
+            for driver, actors in zip(self._drivers, driven, strict=True):
+                driver.move(span, actors, play.actors)
             super().advance(span, actions)
             episodes.judge(state, play, report, self.map, self.scripts, self.rules)
         # Worlds that have ended begin again before the step is reported.
@@ -168,12 +172,3 @@ def _usual_speed(scenario: Scenario) -> float:
     """Where a map has no speed limit, an ego that starts fast is taken to be allowed to."""
     speed = highest(scenario.varied.get("ego.speed") or scenario.ego.speed)
     return speed if speed > _UNSIGNED_SPEED else 0.0
-
-
-def _for_one_car(settings: TrafficSettings, bodies: int) -> TrafficSettings:
-    counts = {"vehicles": (bodies, bodies), "cyclists": (0, 0), "pedestrians": (0, 0)}
-    changes = {"start": "spawn", "control": "recorder", "variety": VarietySettings()}
-    changes |= {"on_collision": "ignore", "on_offroad": "ignore"}
-    return settings.model_copy(
-        update={**changes, "spawn": settings.spawn.model_copy(update=counts)}
-    )

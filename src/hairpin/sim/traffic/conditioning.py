@@ -42,6 +42,13 @@ class Conditioning:
             if self.drawn[names.index(name), 0] <= 0:
                 raise InputError(f"sim.traffic.rewards.{name} should be greater than 0.")
 
+    def boldness(self, coefficients: Floats) -> Floats:
+        """Say how much each row of `coefficients` [..., terms] cares for progress, from 0 to 1."""
+        index = [term.name for term in self.terms].index("progress")
+        low, high = self.trained[index]
+        shares = (coefficients[..., index] - low) / (high - low or np.inf)
+        return np.asarray(shares.clip(0, 1), np.float32)
+
     def _pins(self, settings: TrafficSettings) -> dict[str, Pin]:
         names = [term.name for term in self.terms]
         for owner, values in settings.conditionings.items():

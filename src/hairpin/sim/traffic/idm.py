@@ -5,6 +5,7 @@ away from the edge there, and take turns with oncoming traffic where the road is
 """
 
 import math
+from typing import NamedTuple
 
 from hairpin.arrays import Floats
 from hairpin.config.sim.terms import STEERING_GAIN, THROTTLE_GAIN
@@ -19,8 +20,8 @@ from hairpin.sim.traffic.route import next_node, point_on, speed_limit, walk
 from hairpin.sim.traffic.signals import RED, SIGN, YELLOW, has_stopped_for, signal_state
 from hairpin.sim.traffic.state import TrafficMap, TrafficState
 
-_ACCELERATION, _BRAKING, _CORNERING = 2.0, 2.5, 2.2  # m/s², all comfortable
-_GAP, _HEADWAY = 2.0, 1.2  # metres at a standstill, and seconds
+_BRAKING, _CORNERING = 2.5, 2.2  # m/s², both comfortable
+_GAP = 2.0  # metres at a standstill
 _UNSIGNED_SPEED, _CYCLING_SPEED, _WALKING_SPEED = 13.9, 5.5, 1.4
 _HARDEST_FOR_YELLOW = 3.5  # m/s²
 _SAMPLE_GAP, _ELBOW_ROOM, _SQUEEZE = 1.5, 0.35, 0.03  # metres
@@ -39,25 +40,57 @@ _SAME_BEND = 15.0  # metres between the tightest points of two lanes
 _WAITING_ROOM = 9.0  # metres before a bend that an oncoming vehicle needs to get back in lane
 
 
+class _Parameters(NamedTuple):
+    acceleration: float  # these three in m/s²
+    braking: float
+    cornering: float
+    headway: float  # seconds
+    limit_share: float  # of the speed limit, at which it cruises
+
+
+@kernel
+def _parameters_of(boldness: float) -> _Parameters:
+    """`boldness` runs from 0 for the usual driver, which is `safe`, to 1 for `bold`."""
+    return _Parameters(
+        2.0 + 0.7 * boldness,
+        _BRAKING + 0.6 * boldness,
+        _CORNERING + 0.6 * boldness,
+        1.2 - 0.3 * boldness,
+        1.0 + 0.1 * boldness,
+    )
+
+
 @kernel
 def cruising_speed(body: Record, node: Record, rules: Record) -> float:
-    speed = speed_limit(node, rules) or _UNSIGNED_SPEED
+    return _wanted_speed(body, node, rules, 1.0, _CORNERING)
+
+
+@kernel
+def _wanted_speed(
+    body: Record, node: Record, rules: Record, limit_share: float, cornering: float
+) -> float:
+    speed = limit_share * (speed_limit(node, rules) or _UNSIGNED_SPEED)
     if body.kind == PEDESTRIAN:
         return _WALKING_SPEED
     speed = min(speed, _CYCLING_SPEED) if body.kind == CYCLIST else speed
-    return min(speed, math.sqrt(_CORNERING / max(node.bend, 1e-6)))
+    return min(speed, math.sqrt(cornering / max(node.bend, 1e-6)))
 
 
 @kernel
 def compute_idm_actions(
-    state: TrafficState, maps: TrafficMap, car: Record, rules: Record, actions: Floats
+    state: TrafficState,
+    maps: TrafficMap,
+    car: Record,
+    rules: Record,
+    boldness: Floats,
+    actions: Floats,
 ) -> None:
-    """Fill `actions` [worlds, slots, 2] for the active agents."""
+    """Fill `actions` [worlds, slots, 2] for the active agents, of `boldness` [worlds, slots]."""
     for w in range(len(state.worlds)):
         for slot in range(actions.shape[1]):
             body = state.bodies[w, slot]
             if body.active:
-                curvature, push = plan_motion(state, w, slot, maps, rules)
+                curvature, push = plan_motion(state, w, slot, maps, rules, boldness[w, slot])
                 if rules.by_jerk:
                     controls = compute_jerks(body, car, curvature, push)
                 else:
@@ -70,18 +103,19 @@ def compute_idm_actions(
 
 @kernel
 def plan_motion(
-    state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Record
+    state: TrafficState, w: int, index: int, maps: TrafficMap, rules: Record, boldness: float
 ) -> tuple[float, float]:
     """Return the curvature (1/m) and acceleration (m/s²) that a body's driver wants."""
     world, body, driver = state.worlds[w], state.bodies[w, index], state.drivers[w, index]
     if driver.node < 0:
         return 0.0, -_BRAKING
     nodes = rows_of(maps.nodes, world.scene)
+    own = _parameters_of(float(boldness))
     speed, lapse = max(body.speed, 0.0), lapses.find_lapse(world, body, driver, index, rules)
     reach = driver.along + 0.45 * body.length + 0.8 + 0.35 * speed
     node, _, into = walk(nodes, driver.node, driver.forks, driver.route_seed, reach)
     x, y = point_on(nodes[node], into)
-    horizon = body.length + 8 + speed * _HEADWAY + speed**2 / (2 * _BRAKING)
+    horizon = body.length + 8 + speed * own.headway + speed**2 / (2 * own.braking)
     to_bend, apex, side = 0.0, -1, 0.0
     if body.kind == VEHICLE:
         to_bend, apex, side = _next_bend(nodes, driver, horizon + _WAITING_ROOM)
@@ -97,21 +131,21 @@ def plan_motion(
     # From the rear axle, which is the part of a car that moves straight ahead.
     curvature = 2 * left / max((ahead + 0.3 * body.length) ** 2 + left**2, 1e-3)
 
-    wanted, to_line = _road_ahead(state, w, index, horizon, maps, rules)
+    wanted, to_line = _road_ahead(state, w, index, horizon, maps, rules, own)
     wanted *= lapses.SPEEDING if lapse == lapses.SPEEDS else 1.0
     to_line = 1e6 if lapse == lapses.MISSES_SIGNALS else to_line
-    push = _ACCELERATION * (1 - (speed / wanted) ** 4)
+    push = own.acceleration * (1 - (speed / wanted) ** 4)
     push = min(push, -lapses.NEEDLESS_BRAKING) if lapse == lapses.BRAKES else push
     bodies, here = state.bodies[w, : state.episodes[w].bodies], nodes[driver.node]
     is_on_lane = apex >= 0 and nodes[apex].log_index < 0  # a logged path has no lane to share
     if is_on_lane and _is_narrow(body, nodes[apex], maps.obstacles, world.scene):
         to_wait = _gap_to_wait(bodies, state.drivers[w], index, nodes, to_bend, nodes[apex])
         to_line = min(to_line, to_wait)
-    push = min(push, _idm_acceleration(speed, to_line + _GAP - 1.0, 0.0))
+    push = min(push, _idm_acceleration(own, speed, to_line + _GAP - 1.0, 0.0))
     if body.kind != PEDESTRIAN:
         is_blinkered = lapse == lapses.MISSES_CROSSING_TRAFFIC
         gap, its_speed = _nearest_obstruction(bodies, index, driver, nodes, horizon, is_blinkered)
-        push = min(push, _idm_acceleration(speed, gap, its_speed))
+        push = min(push, _idm_acceleration(own, speed, gap, its_speed))
     elif lapse == lapses.STEPS_OUT:
         waits = lapses.waits_to_step_out(bodies, body, driver, nodes)
         push = -2 * _BRAKING if waits or _must_wait(bodies, index, here, False) else push
@@ -124,25 +158,32 @@ def plan_motion(
 
 
 @kernel
-def _idm_acceleration(speed: float, gap: float, its_speed: float) -> float:
-    closing = speed * (speed - its_speed) / (2 * math.sqrt(_ACCELERATION * _BRAKING))
-    wanted_gap = _GAP + max(speed * _HEADWAY + closing, 0.0)
-    return _ACCELERATION * (1 - (wanted_gap / max(gap, 0.1)) ** 2)
+def _idm_acceleration(own: _Parameters, speed: float, gap: float, its_speed: float) -> float:
+    closing = speed * (speed - its_speed) / (2 * math.sqrt(own.acceleration * own.braking))
+    wanted_gap = _GAP + max(speed * own.headway + closing, 0.0)
+    return own.acceleration * (1 - (wanted_gap / max(gap, 0.1)) ** 2)
 
 
 @kernel
 def _road_ahead(
-    state: TrafficState, w: int, index: int, horizon: float, maps: TrafficMap, rules: Record
+    state: TrafficState,
+    w: int,
+    index: int,
+    horizon: float,
+    maps: TrafficMap,
+    rules: Record,
+    own: _Parameters,
 ) -> tuple[float, float]:
     """Return the speed that limits and bends allow, and metres to a line to stop at."""
     world, body, driver = state.worlds[w], state.bodies[w, index], state.drivers[w, index]
     nodes = rows_of(maps.nodes, world.scene)
     node, forks, metres = driver.node, driver.forks, -driver.along
-    wanted = cruising_speed(body, nodes[node], rules)
+    wanted = _wanted_speed(body, nodes[node], rules, own.limit_share, own.cornering)
     while node >= 0 and metres < horizon:
         here = nodes[node]
-        allowed = cruising_speed(body, here, rules)
-        wanted = min(wanted, math.sqrt(allowed**2 + _BRAKING * max(metres - body.length / 2, 0.0)))
+        allowed = _wanted_speed(body, here, rules, own.limit_share, own.cornering)
+        room = max(metres - body.length / 2, 0.0)
+        wanted = min(wanted, math.sqrt(allowed**2 + own.braking * room))
         metres += here.length
         gap = metres - body.length / 2
         if here.stop >= 0 and gap > 0 and body.kind != PEDESTRIAN:

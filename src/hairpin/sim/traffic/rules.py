@@ -115,7 +115,7 @@ def _choose_idm_actions(
     for index in range(state.episodes[w].bodies):
         body = state.bodies[w, index]
         if state.drivers[w, index].control == IDM and body.present:
-            curvature, push = plan_motion(state, w, index, maps, rules)
+            curvature, push = plan_motion(state, w, index, maps, rules, 0.0)
             steering, throttle = compute_controls(body, car, curvature, push)
             record_action(body, steering, throttle)
 

@@ -103,7 +103,7 @@ class Traffic(Task):
         return self._spans[key]
 
     def advance(self, span: slice, actions: Array) -> None:
-        controls = actions if self._choices is None else self._choices[actions]
+        controls = self.as_controls(actions)
         state, report = self.state_in(span), self.report[span]
         columns = allocate_columns(self.bodies.shape[1])
         rules.advance(state, controls, report, self.map, self.car, self.rules, columns)
@@ -113,6 +113,10 @@ class Traffic(Task):
         for array in state[1:]:
             array.reshape(len(array), -1).view(np.uint8)[chosen] = 0
         starts.begin(state, starting, self.map, self.rules, self.conditioning.drawn)
+
+    def as_controls(self, actions: Array) -> Floats:
+        """Give the steering and throttle [..., 2] that actions stand for."""
+        return actions if self._choices is None else self._choices[actions]
 
     def as_actions(self, controls: Floats) -> Array:
         """Round steering and throttle [agents, 2] to the nearest that the action space has."""
