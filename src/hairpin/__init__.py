@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from hairpin.sweeps.sweep import sweep
     from hairpin.training.launch import resume, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Controls",
     "Decision",

@@ -13,7 +13,7 @@ from hairpin.evaluation.stress import stress
 from hairpin.evaluation.stress.perturbing import find_scenarios
 from hairpin.loading.environments import make_training_environment
 from hairpin.maps.collection import entries_of
-from hairpin.maps.sets import read_maps, split_maps
+from hairpin.maps.sets import Split, read_maps, seen_among, split_maps
 from hairpin.sim.scenarios.task import scenario_task
 
 BLIND = "builtin:constant-velocity"
@@ -53,6 +53,15 @@ def test_every_failure_recurs_from_its_file(found):
     assert again.outcomes == {"collision": len(found.failures)}
     seconds = {each.scene: each.totals["seconds"] for each in again.records}
     assert seconds == {x.file.stem: x.trial.record.totals["seconds"] for x in found.failures}
+
+
+def test_the_scenario_and_the_town_that_a_failure_came_from_count_as_seen(box, found):
+    in_town = hairpin.Scenario(road={"town": 0}, ego={"path": [[0, 0], [9, 0]]})
+    in_town.save(path := box.with_name("town.toml"))
+    failures = read_maps([str(found.failures[0].file), str(path)], MapSettings())
+    remembered = Split((), ()).with_scenarios(failures).trained_on
+    tested = [*hairpin.load_scenes(box), hairpin.generate_town(0), hairpin.generate_town(1)]
+    assert seen_among(tested, remembered) == {each.fingerprint for each in tested[:2]}
 
 
 def test_the_command_writes_files_a_video_and_a_page(box, tmp_path, capsys):

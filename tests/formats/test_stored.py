@@ -46,6 +46,7 @@ ADDED_SETTINGS |= {"clone.enabled": False, "clone.share": 0.1, "clone.steps": 2_
 ADDED_SETTINGS |= {"ppo.kl_weight": 0, "maps.fewest_to_split": 0, "training.generated_share": 0.5}
 ADDED_SETTINGS |= {"sim.vector.conflicts": False, "sim.traffic.hide_reached_goal": False}
 ADDED_SETTINGS |= {"sim.traffic.variety.goalless_share": 0, "sim.race.rewards.effort": 0}
+ADDED_SETTINGS |= {"sim.race.rewards.steering": 0}
 ADDED_SETTINGS |= {f"sim.race.randomise.{x}": 0 for x in ("throttle", "dropped_frames")}
 ADDED_SETTINGS |= {f"sim.camera.randomise.{x}": 0 for x in ("reflections", "optics", "builds")}
 ADDED_SETTINGS |= {"sim.camera.draft": False}
@@ -65,6 +66,14 @@ def dotted(tree, prefix=""):
 def _no_presets(monkeypatch):
     """They may change from one version to the next."""
     monkeypatch.delattr(reading, "preset_tree")
+
+
+def test_a_run_as_a_setup_does_not_upload_to_the_project_of_that_run(stored):
+    config = reading.apply_overrides(RunFolder("plain").read_config(), {"trackers.wandb": "theirs"})
+    Path("plain/config.toml").write_text(reading.config_text(config), encoding="utf-8")
+    assert RunFolder("plain").read_config().trackers.wandb == "theirs"
+    assert reading.load_config("plain").trackers.wandb == ""
+    assert reading.load_config("plain", {"trackers.wandb": "mine"}).trackers.wandb == "mine"
 
 
 def test_the_present_format_has_its_fixtures():

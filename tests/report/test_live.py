@@ -194,6 +194,20 @@ def test_a_run_in_progress_hands_over_each_new_checkpoint(tmp_path, rings):
         assert session.world.policy.name.endswith("best")
 
 
+def test_driving_on_from_a_rewind_deletes_the_records_that_it_undoes(rings, tmp_path):
+    with closing(open_session(maps=rings, record=tmp_path / "tub")) as session:
+        obey(session, "drive", throttle=1)
+        advance(session, 6)
+        obey(session, "seek", value=2)
+        assert len(read_tubs([session.tub.path], np.asarray).frames) == 6  # it has only looked
+        advance(session, 1)
+        obey(session, "restart")
+        advance(session, 1)
+    index = json.loads((tmp_path / "tub/manifest.json").read_text().splitlines()[4])
+    assert (index["current_index"], index["deleted_indexes"]) == (8, [2, 3, 4, 5])
+    assert len(read_tubs([session.tub.path], np.asarray).frames) == 4
+
+
 def test_a_tub_is_whole_after_each_record_and_can_be_continued(tmp_path):
     frame = np.zeros((8, 8, 3), np.uint8)
     for _ in range(2):

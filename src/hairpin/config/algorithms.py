@@ -131,7 +131,8 @@ class ImitationSettings(Settings):
 
 class ResidualSettings(Settings):
     delta_weight: float = Field(0.0, ge=0, le=1000)
-    """The weight in the loss of the correction's mean square, where 1 is its bound."""
+    """The weight in the loss of the correction's mean square, where 1 is its bound. Unlike
+    `ppo.kl_weight`, it also holds back a correction that barely changes the controls."""
     planner_weights: str | None = None
     """A safetensors file with the state dict of `network.waypoints.planner`."""
 

@@ -98,6 +98,9 @@ def _chain(
         if _is_cut_short(tree):
             raise DamagedError(f"{path} {_CUT_SHORT}.")
         check_trust(tree, path, trust_code)
+        # A run may be somebody else's, and so may the project that it was uploaded to.
+        if isinstance(trackers := tree.get("trackers"), dict):
+            trackers["wandb"] = ""
         return [tree]
     if not isinstance(parent := tree.pop("extends", "race"), str):
         raise InputError(f"{path}: extends should be one preset or file, in quotes.")

@@ -94,7 +94,14 @@ class Split:
     @property
     def trained_on(self) -> frozenset[str]:
         """Return what a policy remembers of the maps that shaped it, for `seen_among`."""
-        return signatures_of(self.training) | signatures_of(self.validation)
+        signatures = signatures_of(self.training) | signatures_of(self.validation)
+        if scenarios := entries_of(by_kind(self.training)[1]):
+            from hairpin.maps.scenarios.stage import as_staged  # other maps need none of it
+
+            # A failure is trained on over all the ranges of its source, and on that one's road.
+            for staged in map(as_staged, scenarios):
+                signatures |= {staged.source.fingerprint, *filter(None, [staged.stage.of_map])}
+        return signatures
 
     def with_scenarios(self, scenarios: Sequence[Scene]) -> "Split":
         """Add scenarios to train on. None is held out, since each gives endless fresh draws."""

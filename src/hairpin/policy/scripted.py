@@ -12,6 +12,7 @@ from hairpin.arrays import Array, Floats
 from hairpin.envs.contract import Environment, random_action, simulator_of
 from hairpin.errors import InputError, suggest
 from hairpin.policy.base import Decision, Policy
+from hairpin.sim.dynamics import HOLDING_BRAKE
 from hairpin.sim.race.course import compute_pursuit_actions
 from hairpin.sim.race.task import Race
 from hairpin.sim.simulator import Simulator
@@ -83,7 +84,7 @@ class Stationary(Driver):
     drives_anywhere = True
 
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
-        controls = np.full((len(state), 2), (0, -0.85), np.float32)
+        controls = np.full((len(state), 2), (0, HOLDING_BRAKE), np.float32)
         return Decision(self._as_actions(controls), state)
 
 

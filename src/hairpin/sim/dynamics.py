@@ -8,6 +8,7 @@ from hairpin.sim.state import wrap_angle
 
 WHEELBASE_SHARE = 0.6
 _INTO_REVERSE = -0.9  # lighter braking holds a car that has stopped
+HOLDING_BRAKE = -0.85
 _JERK, _BRAKING_JERK = 4.0, 15.0  # m/s³ at full action
 _STEERING_RATE = 0.6  # radians a second, when driving by jerk
 

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import DTypeLike
 
 from hairpin.arrays import Array
+from hairpin.sim.jit import inlined
 
 SIMD_WIDTH, PIXEL_BLOCK = 16, 8
 ALIGNMENT = 4 * SIMD_WIDTH  # bytes, which is also a line of the cache
@@ -103,6 +104,11 @@ def _zero_where_positive(builder: Any, values: Any, test: Any) -> Any:
 larger, smaller = _pick(">"), _pick("<")
 bits_at_most = _operation(_bits, types.int64)  # bit k says whether a[k] <= b[k]
 zero_where_positive = _operation(_zero_where_positive)  # a, with zeros where b > 0
+
+
+@inlined
+def magnitude(values: Simd) -> Simd:
+    return larger(values, 0 - values)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

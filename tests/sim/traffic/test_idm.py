@@ -28,6 +28,19 @@ def test_it_stops_for_yellow_only_if_it_can(street, rig, line, stops):
     assert (by_idm(street, rig, road=road, steps=100)["pose"][-2, 0] < line) == stops
 
 
+@pytest.mark.parametrize(("gap", "share"), [(60, 0.5), (20, 0.5 / 1.75), (10, 0)])
+def test_driving_on_at_yellow_costs_as_much_as_the_chance_to_stop_was(street, rig, gap, share):
+    # At 10 m/s, these gaps take 0.83, 2.5 and 5 m/s². The chance fades from 1.75 to 3.5.
+    road = street.road(2000, signals=(Signal(0, 1900, junction=0, phase=0),))
+    spawn, signals = {"vehicles": 1, "length": 4}, {"green": 1e-3, "yellow": 1000, "all_red": 0}
+    rules = {"start": "spawn", "at_goal": "new_goal", "rewards": {"red_light": -1}}
+    sim = street.sim(road, spawn=spawn, signals=signals, **rules)
+    rig.put(sim, 1898 - gap, 0, speed=10)
+    drive = rig.drive(sim, (0, 0), limit=70)
+    assert drive["pose"][-1, 0] > 1900
+    assert drive["reward/red_light"].sum() == pytest.approx(-share, abs=0.01)
+
+
 @pytest.mark.parametrize("stations", [[60], [60, 60], [60, 60.7], [60, 63]])
 def test_it_halts_at_stop_signs_and_goes_on(street, rig, stations):
     road = street.road(stop_signs=tuple(StopSign(0, station) for station in stations))

@@ -70,7 +70,8 @@ def _impact(event: str) -> Callable[[Array], Array]:
 
 def _running_red(step: Array) -> Array:
     # Without a margin, a waiting car learns to creep up to the line, and now and then over it.
-    return np.asarray(step["red_light"] + step["step_creep"] / 10)
+    # Nor can it see how old a yellow is, so it must be told when it lets the chance to stop go.
+    return np.asarray(step["red_light"] + step["step_creep"] / 10 + step["step_late_braking"] / 2)
 
 
 def _misalignment(step: Array) -> Array:
@@ -110,6 +111,8 @@ RACE_TERMS = (
              lambda step, _: step["steering_change"] ** 2),
     RaceTerm("effort", "Per second, times the squared throttle, which keeps that even.", 0.0,
              lambda step, _: step["step_seconds"] * step["throttle"] ** 2),
+    RaceTerm("steering", "Per second, times the squared steering, which keeps that gentle.", 0.0,
+             lambda step, _: step["step_seconds"] * step["steering"] ** 2),
 )
 
 TERMS = (
@@ -125,7 +128,8 @@ TERMS = (
          _impact("touching"), "low", "high"),
     Term("offroad", "Per step on or beyond a road edge, doubled at 20 m/s.", -4, -0.5,
          _impact("off_road"), "low", "high"),
-    Term("red_light", "For crossing a stop line on red; a tenth of it per metre just short.", -4, 0,
+    Term("red_light", "For crossing a stop line on red; a tenth of it per metre just short, and "
+         "half of it for not braking at a timed yellow that it could stop for.", -4, 0,
          _running_red, "low", "high"),
     Term("stop_sign", "For crossing a stop sign's line without having stopped.", 0, 0,
          lambda step: step["stop_sign"], "low", "high"),

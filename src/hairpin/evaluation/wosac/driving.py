@@ -16,12 +16,12 @@ from hairpin.policy.base import Decision, Policy
 from hairpin.policy.distributions import Gaussian
 from hairpin.policy.neural import NetworkPolicy
 from hairpin.policy.scripted import Stationary
+from hairpin.sim.dynamics import HOLDING_BRAKE
 from hairpin.sim.seeds import derive_seed, world_seeds
 from hairpin.sim.simulator import Simulator
 from hairpin.sim.step import Step
 from hairpin.sim.traffic.task import Traffic
 
-_HOLDING = -0.85  # the hardest braking that does not put a standing car into reverse
 _RULES = {
     "start": "log",
     "start_step": 0,
@@ -124,7 +124,7 @@ def _make_steady_actor(policy: Policy, sim: Simulator, seeds: Sequence[int]) -> 
     def act(step: Step, running: Bools) -> Array:
         decision = policy.forward(step.obs, state)
         state[:], actions = decision.state, decision.action.copy()
-        least = np.minimum(actions[:, 1], _HOLDING)
+        least = np.minimum(actions[:, 1], HOLDING_BRAKE)
         actions[:, 1] = np.clip(
             actions[:, 1] + noise * decision.distribution["std"][:, 1], least, 1
         )
@@ -156,5 +156,5 @@ class _Brakes(Stationary):
     def forward(self, obs: Mapping[str, Array], state: Floats) -> Decision:
         speeds = self.sim.task.bodies["speed"][:, : self.sim.task.slots].ravel()
         controls = np.zeros((len(state), 2), np.float32)
-        controls[:, 1] = np.where(speeds < 0, 0.5, _HOLDING)
+        controls[:, 1] = np.where(speeds < 0, 0.5, HOLDING_BRAKE)
         return Decision(self._as_actions(controls), state)

@@ -48,8 +48,11 @@ class TubWriter:
         if is_tub:
             self._recover()
 
-    def write(self, frame: Pixels, steering: float, throttle: float) -> None:
-        """Record an RGB frame, and the controls that answered it. Positive steering is left."""
+    def write(self, frame: Pixels, steering: float, throttle: float) -> int:
+        """Record an RGB frame and the controls that answered it, and return the record's number.
+
+        Positive steering is left.
+        """
         number = self._index["current_index"]
         if self._session is None:
             ids = self._facts["sessions"]["all_full_ids"]
@@ -74,6 +77,12 @@ class TubWriter:
         self._lengths.append(len(line))
         self._index["current_index"] += 1
         self.written += 1
+        self._write_manifests()
+        return int(number)
+
+    def mark_deleted(self, numbers: list[int]) -> None:
+        """Have readers skip these records. As in donkeycar, their files stay."""
+        self._index["deleted_indexes"] += numbers
         self._write_manifests()
 
     def end_drive(self) -> None:

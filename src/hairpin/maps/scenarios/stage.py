@@ -45,6 +45,7 @@ class Stage:
     scene: Scene
     identity: str
     ends: GeneratedRoad | None = None
+    of_map: str = ""  # the fingerprint of the map that it is, unless it was made for scenarios
     _courses: dict[object, Course] = field(default_factory=dict)
 
     @cached_property
@@ -119,14 +120,14 @@ def open_stage(road: Road, settings: ReaderSettings | None = None) -> Stage:
 def _generate_stage(road: Road) -> Stage:
     identity = f"{CACHE.version}-{np.__version__}-{road.model_dump_json()}"
     if road.town is not None:
-        return Stage(generate_town(road.town), identity)
+        return Stage(town := generate_town(road.town), identity, of_map=town.fingerprint)
     generated = generate_road(road)
     return Stage(generated.scene, identity, generated)
 
 
 @lru_cache(64)
 def _read_stage(file: SceneRef) -> Stage:
-    return Stage(file.load().replace(log=None), f"{file.identity}-road")
+    return Stage(file.load().replace(log=None), f"{file.identity}-road", of_map=file.fingerprint)
 
 
 @dataclass(frozen=True, eq=False)

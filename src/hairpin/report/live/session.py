@@ -59,6 +59,7 @@ class Session:
         self.saved: list[str] = []
         self._records, self._ended_seconds = record is not None, 0.0
         self.tub: TubWriter | None = None
+        self._recorded: dict[int, int] = {}  # the number of the record of each step of this episode
         entries = enumerate(entries_of(sources.evaluator.scenes))
         self._open(next((i for i, entry in entries if has_agents(entry, config.sim)), 0))
         # A first step compiles what is missing now, and not while somebody watches.
@@ -96,8 +97,11 @@ class Session:
         action = self.wheel.steer(world.sim, self.agent) if self.wheel else None
         # Waiting at a standstill would teach a clone to wait.
         is_under_way = self.wheel and (self.wheel.controls[1] or world.now.users.speeds[self.agent])
+        if self.tub and (undone := [x for x in self._recorded if x >= world.now.step]):
+            self.tub.mark_deleted([self._recorded.pop(step) for step in undone])
         if self.tub and self._camera and self.wheel and is_under_way:
-            self.tub.write(self._camera.render()[self.agent], *self.wheel.controls.tolist())
+            frame, controls = self._camera.render()[self.agent], self.wheel.controls.tolist()
+            self._recorded[world.now.step] = self.tub.write(frame, *controls)
         world.advance(self.agent, action)
         self._ended_seconds = 0.0
         self._follow(self.agent)
@@ -160,11 +164,11 @@ class Session:
         if hasattr(self, "world"):
             self.world.sim.close()
         self.world, self.place, self.agent, self.notice = world, place, 0, ""
-        self.episode += 1
+        self.episode, self._recorded = self.episode + 1, {}
         self._break_drive()
 
     def _restart(self) -> None:
-        self.episode += 1
+        self.episode, self._recorded = self.episode + 1, {}
         self.world.restart(self.episode)
         self._break_drive()
 

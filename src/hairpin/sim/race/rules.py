@@ -70,6 +70,7 @@ REPORT = record_type(
     step_progress="f4",
     step_reference_seconds="f4",
     steering_change="f4",
+    steering="f4",
     throttle="f4",
     offset="f4",  # metres left of the centre line
     off_centre="f4",  # share of the way to the left (positive) or right edge
@@ -117,7 +118,7 @@ def _take_action(body: Record, racer: Record, action: Floats, row: Record, rules
         history[index] = history[index - 2]
     history[0], history[1] = steering, throttle
     row.steering_change = body.actions[0, 0] - body.actions[1, 0]
-    row.throttle = body.actions[0, 1]
+    row.steering, row.throttle = body.actions[0, 0], body.actions[0, 1]
 
 
 @kernel

@@ -17,13 +17,19 @@ from hairpin.sim.state import CYCLIST, PEDESTRIAN, VEHICLE, to_body_frame
 from hairpin.sim.traffic import lapses
 from hairpin.sim.traffic.network import CROSSING
 from hairpin.sim.traffic.route import next_node, point_on, speed_limit, walk
-from hairpin.sim.traffic.signals import RED, SIGN, YELLOW, has_stopped_for, signal_state
+from hairpin.sim.traffic.signals import (
+    HARDEST_FOR_YELLOW,
+    RED,
+    SIGN,
+    YELLOW,
+    has_stopped_for,
+    signal_state,
+)
 from hairpin.sim.traffic.state import TrafficMap, TrafficState
 
 _BRAKING, _CORNERING = 2.5, 2.2  # m/s², both comfortable
 _GAP = 2.0  # metres at a standstill
 _UNSIGNED_SPEED, _CYCLING_SPEED, _WALKING_SPEED = 13.9, 5.5, 1.4
-_HARDEST_FOR_YELLOW = 3.5  # m/s²
 _SAMPLE_GAP, _ELBOW_ROOM, _SQUEEZE = 1.5, 0.35, 0.03  # metres
 _AT_KERB, _STRIDE = 0.8, 0.7  # metres
 _VEHICLE_CLEARANCE, _SECONDS_CLEAR = 6.0, 3.0  # what a pedestrian needs before crossing
@@ -52,10 +58,10 @@ class _Parameters(NamedTuple):
 def _parameters_of(boldness: float) -> _Parameters:
     """`boldness` runs from 0 for the usual driver, which is `safe`, to 1 for `bold`."""
     return _Parameters(
-        2.0 + 0.7 * boldness,
-        _BRAKING + 0.6 * boldness,
-        _CORNERING + 0.6 * boldness,
-        1.2 - 0.3 * boldness,
+        2.0 + 1.2 * boldness,
+        _BRAKING + 0.8 * boldness,
+        _CORNERING + 0.8 * boldness,
+        1.2 - 0.4 * boldness,
         1.0 + 0.1 * boldness,
     )
 
@@ -189,7 +195,7 @@ def _road_ahead(
         if here.stop >= 0 and gap > 0 and body.kind != PEDESTRIAN:
             stop = maps.stops.rows[maps.stops.starts[world.scene] + here.stop]
             shown = signal_state(stop, world, state.episodes[w], maps.lights, rules)
-            can_stop = body.speed**2 < 2 * _HARDEST_FOR_YELLOW * gap
+            can_stop = body.speed**2 < 2 * HARDEST_FOR_YELLOW * gap
             unheeded_sign = shown == SIGN and not has_stopped_for(stop, driver)
             if shown == RED or (shown == YELLOW and can_stop) or unheeded_sign:
                 return wanted, gap

@@ -17,14 +17,15 @@ from hairpin.sim.map_tables import Layer, cell_at, members_near, members_of, pro
 from hairpin.sim.simd import SIMD_WIDTH, bits_at_most
 from hairpin.sim.state import HIT_BODY, HIT_NOTHING, PEDESTRIAN, VEHICLE, to_body_frame
 from hairpin.sim.traffic import signals
-from hairpin.sim.traffic.route import speed_limit
-from hairpin.sim.traffic.signals import GREEN, RED, SIGN, YELLOW
+from hairpin.sim.traffic.route import next_node, speed_limit
+from hairpin.sim.traffic.signals import GREEN, HARDEST_FOR_YELLOW, RED, SIGN, YELLOW
 from hairpin.sim.traffic.state import LOG, TrafficMap, TrafficState
 
 _HARSH, _HARSH_JERK = 3.0, 5.0  # m/s² and m/s³
 _SPEEDING = 2.0  # m/s over the limit
 _STANDING = 0.1  # m/s
 _REACTION_TICKS = 5
+_GENTLE_FOR_YELLOW = 1.75  # m/s²
 
 
 @inlined
@@ -134,7 +135,34 @@ def check_stop_lines(
         report.red_light |= crossed and shown == RED
         report.step_creep += max(body.speed, 0.0) * TICK_SECONDS if shown == RED else 0.0
         report.stop_sign |= crossed and shown == SIGN and not signals.has_stopped_at(stop, driver)
+    if driver.has_lights and driver.routed and body.speed > _STANDING:
+        report.step_late_braking += _late_braking(world, episode, body, driver, maps, rules)
     signals.record_stop(body, driver)
+
+
+@inlined
+def _late_braking(
+    world: Record, episode: Record, body: Record, driver: Record, maps: TrafficMap, rules: Record
+) -> float:
+    """Return the share of its chance to stop for a timed yellow that a body lost in this tick.
+
+    The chance is whole while gentle braking would do, and gone when it would take hard braking.
+    """
+    nodes, reach = rows_of(maps.nodes, world.scene), body.speed**2 / (2 * _GENTLE_FOR_YELLOW)
+    node, forks, gap = driver.node, driver.forks, -driver.along - body.length / 2
+    while node >= 0 and gap < reach:
+        gap += nodes[node].length
+        if nodes[node].stop >= 0 and gap > 0:
+            stop = rows_of(maps.stops, world.scene)[nodes[node].stop]
+            shown = signals.signal_state(stop, world, episode, maps.lights, rules)
+            if stop.states or shown != YELLOW:
+                return 0.0
+            earlier = body.speed - body.acceleration * TICK_SECONDS
+            before = max(earlier**2 / (2 * (gap + body.speed * TICK_SECONDS)), _GENTLE_FOR_YELLOW)
+            now = min(body.speed**2 / (2 * gap), HARDEST_FOR_YELLOW)
+            return float(max(now - before, 0.0) / (HARDEST_FOR_YELLOW - _GENTLE_FOR_YELLOW))
+        node, forks = next_node(nodes, node, forks, driver.route_seed)
+    return 0.0
 
 
 @kernel

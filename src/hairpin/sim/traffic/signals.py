@@ -18,6 +18,7 @@ from hairpin.sim.state import mix
 
 SIGN = 4  # what a stop line shows is a Light, or this
 STOP_REACH = 12.0  # metres from a body's centre within which its front can cross a line
+HARDEST_FOR_YELLOW = 3.5  # m/s² of braking, beyond which a driver goes on
 _JUST_SHORT, _SAME_LINE = 2.5, 1.0  # metres
 
 STOP = record_type(

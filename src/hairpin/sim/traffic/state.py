@@ -98,6 +98,7 @@ REPORT = record_type(
     step_distance="f4",  # negative in reverse
     step_progress="f4",
     step_creep="f4",  # metres driven just short of a red light
+    step_late_braking="f4",  # the share of its chance to stop for a yellow light that it gave up
     step_discomfort="f4",  # seconds, counted for each of three limits that was exceeded
     step_log_distance="f4",  # metres from the human, times seconds; at the end, of the whole rest
     speed="f4",

@@ -14,7 +14,7 @@ from hairpin.sim.active_agents import INDEX, X, Y, Z, column, fill_columns
 from hairpin.sim.contact import LEVEL_GAP
 from hairpin.sim.jit import Record, Records, inlined, kernel
 from hairpin.sim.map_tables import Layer, rows_of
-from hairpin.sim.simd import SIMD_WIDTH, Simd, bits_at_most, larger, load, store
+from hairpin.sim.simd import SIMD_WIDTH, bits_at_most, larger, load, magnitude, store
 from hairpin.sim.state import PEDESTRIAN, to_body_frame
 from hairpin.sim.traffic.route import next_node, point_on
 from hairpin.sim.traffic.state import TrafficState
@@ -86,11 +86,6 @@ def _trace_way(nodes: Records, body: Record, driver: Record, scratch: Floats) ->
 
 
 @inlined
-def _size(values: Simd) -> Simd:
-    return larger(values, 0 - values)
-
-
-@inlined
 def _write_conflicts(
     bodies: Records, index: int, columns: Floats, present: int, scratch: Floats, rows: Floats
 ) -> None:
@@ -104,7 +99,7 @@ def _write_conflicts(
         x, y = dx * body.cos + dy * body.sin, dy * body.cos - dx * body.sin
         near = bits_at_most((x - ahead) * (x - ahead) + (y - left) * (y - left), _ASIDE**2)
         near &= bits_at_most(-_BEHIND, x)
-        near &= bits_at_most(_size(column(columns, Z, first) - body.z), 2 * LEVEL_GAP)
+        near &= bits_at_most(magnitude(column(columns, Z, first) - body.z), 2 * LEVEL_GAP)
         while near:
             other, near = int(columns[INDEX, first + trailing_zeros(near)]), near & (near - 1)
             piece = -1 if other == index else _find_conflict(body, bodies[other], scratch)
@@ -128,16 +123,16 @@ def _find_conflict(body: Record, other: Record, scratch: Floats) -> int:
     its_sin = other.sin * body.cos - other.cos * body.sin
     along, aside = (x - xs) * cos + (y - ys) * sin, (y - ys) * cos - (x - xs) * sin
     alike, across = cos * its_cos + sin * its_sin, cos * its_sin - sin * its_cos
-    widths = _size(across) * other.length + _size(alike) * other.width + body.width
-    clearance = larger(_size(aside) - 0.5 * widths - _MARGIN, 0)
-    approach = across * aside * -other.speed / larger(_size(aside), 1e-3)
+    widths = magnitude(across) * other.length + magnitude(alike) * other.width + body.width
+    clearance = larger(magnitude(aside) - 0.5 * widths - _MARGIN, 0)
+    approach = across * aside * -other.speed / larger(magnitude(aside), 1e-3)
     seconds = clearance / larger(approach, 1e-3)
     along = along + alike * other.speed * seconds
-    meets = bits_at_most(_size(along - 0.5 * lengths), 0.5 * lengths + _OVERLAP)
+    meets = bits_at_most(magnitude(along - 0.5 * lengths), 0.5 * lengths + _OVERLAP)
     meets &= bits_at_most(seconds, _FORESIGHT)
     if not meets:
         return -1
-    depths = _size(alike) * other.length + _size(across) * other.width + body.length
+    depths = magnitude(alike) * other.length + magnitude(across) * other.width + body.length
     store(scratch, _GAP * _ROW, larger(stations + along - 0.5 * depths, 0))
     store(scratch, _SECONDS * _ROW, seconds)
     store(scratch, _ALIKE * _ROW, alike)

@@ -29,7 +29,7 @@ from hairpin.sim.prefetching import prefetch, prefetch_around
 from hairpin.sim.sensors.base import Sensor, Shapes
 from hairpin.sim.sensors.lidar import cast_simd, nearer_sides
 from hairpin.sim.sensors.vector.conflicts import CONFLICTS_SIZE, allocate_scratch, observe_conflicts
-from hairpin.sim.simd import SIMD_WIDTH, Simd, bits_at_most, larger, load, smaller, store
+from hairpin.sim.simd import SIMD_WIDTH, Simd, bits_at_most, larger, load, magnitude, smaller, store
 from hairpin.sim.state import to_body_frame
 from hairpin.sim.step import Observation
 from hairpin.sim.traffic.route import next_node, point_on, speed_limit
@@ -308,18 +308,13 @@ def _write_room(
 
 @inlined
 def _blockage(body: Record, cos: Simd, sin: Simd, nearness: Simd) -> Simd:
-    own = 0.5 / larger(_size(cos) / body.length, _size(sin) / body.width)
+    own = 0.5 / larger(magnitude(cos) / body.length, magnitude(sin) / body.width)
     return 2 / (2 + larger(1 / nearness - own, 0))
 
 
 @inlined
-def _size(values: Simd) -> Simd:
-    return larger(values, 0 - values)
-
-
-@inlined
 def _on_level(columns: Floats, first: int, body: Record) -> int:
-    return int(bits_at_most(_size(column(columns, Z, first) - body.z), LEVEL_GAP))
+    return int(bits_at_most(magnitude(column(columns, Z, first) - body.z), LEVEL_GAP))
 
 
 @inlined
@@ -364,8 +359,8 @@ def _ranks(body: Record, columns: Floats, first: int) -> tuple[Simd, int]:
     seconds = smaller(larger((0 - dx * vx - dy * vy) / (vx * vx + vy * vy + 0.01), 0), _FORESIGHT)
     x, y = dx + vx * seconds, dy + vy * seconds
     # A metre aside counts for more than one ahead, where the lane leads.
-    miss = 0.3 * _size(x * body.cos + y * body.sin) + _size(y * body.cos - x * body.sin)
-    ahead, aside = dx * body.cos + dy * body.sin, _size(dy * body.cos - dx * body.sin)
+    miss = 0.3 * magnitude(x * body.cos + y * body.sin) + magnitude(y * body.cos - x * body.sin)
+    ahead, aside = dx * body.cos + dy * body.sin, magnitude(dy * body.cos - dx * body.sin)
     ranks = 16 * miss + 4 * larger(larger(ahead, -1.6 * ahead), aside)
     seen = bits_at_most(dx * dx + dy * dy, _SIGHT**2) & _on_level(columns, first, body)
     return smaller(ranks, _UNSEEN - 1), seen
