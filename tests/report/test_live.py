@@ -93,6 +93,33 @@ def test_the_page_watches_pauses_takes_the_wheel_records_and_reloads(browser, ri
     assert (tub.controls[:, 1] == 1).all()
 
 
+def test_a_finger_and_a_gamepad_drive(browser, rings, tmp_path):
+    expect = pytest.importorskip("playwright.sync_api").expect
+    expect.set_options(timeout=30_000)
+    page = browser.new_page(viewport={"width": 390, "height": 900}, has_touch=True)
+    page.add_init_script("navigator.getGamepads = () => [window.plugged]")
+    driver, records = page.locator("#driver"), page.locator("#recording")
+    with serving(session := open_session(maps=rings, record=tmp_path / "tub")) as address:
+        page.goto(address)
+        expect(driver).to_have_text("builtin:pure-pursuit")
+        page.keyboard.press("Space")
+        expect(page.locator("#pause")).to_have_text("Play")
+        page.locator("[data-pad]").first.tap()
+        expect(driver).to_have_text("You are driving")
+        page.keyboard.press("t")
+        expect(driver).to_have_text("builtin:pure-pursuit")
+
+        buttons = [{"pressed": index == 7, "value": float(index == 7)} for index in range(17)]
+        page.evaluate("pad => window.plugged = pad", {"axes": [0.55, 0], "buttons": buttons})
+        expect(driver).to_have_text("You are driving")
+        page.keyboard.press(".")
+        expect(records).to_contain_text("1 record")
+        page.close()
+    # The stick is half-way to the right, beyond its dead zone, and the right trigger is down.
+    controls = read_tubs([session.tub.path], np.asarray).controls
+    assert controls.tolist() == [[pytest.approx(-0.5, abs=0.03), 1]]
+
+
 def test_other_sites_are_refused_and_a_stuck_page_holds_nobody_up(rings):
     with serving(session := open_session(maps=rings)) as address:
         place, origin = urlsplit(address), address.rstrip("/")
