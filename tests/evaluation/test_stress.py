@@ -104,6 +104,26 @@ def test_training_mixes_in_failures_and_their_neighbours_and_resumes(found):
     assert np.array_equal(first, run())
 
 
+def test_training_on_failures_explores_more_but_keeps_the_settings_of_a_file(found, tmp_path):
+    setup = tmp_path / "own.toml"
+    setup.write_text('extends = "town"\nppo.learning_rate = 2e-5', encoding="utf-8")
+    small = {
+        "maps": {"generated": 1, "generated_validation": 1},
+        "training.generated": {"towns": 0, "narrow-towns": 0},
+        "sim.traffic.ticks": 5,
+        "validation": {"screen": 1, "episodes": 1},
+        "checkpoint.state_seconds": 60,
+        "clone.enabled": False,
+        "trackers.report": False,
+        "ppo.worlds": 2,
+        "threads": 1,
+    }
+    hairpin.train(setup, failures=found.out, steps=8, out=tmp_path / "run", overrides=small)
+    config = load_config(tmp_path / "run")
+    assert (config.ppo.learning_rate, config.ppo.entropy_weight) == (2e-5, 0.01)
+    assert config.checkpoint.count == 1
+
+
 def test_a_logged_scene_becomes_a_scenario_that_replays_its_log(data):
     entry = entries_of(read_maps([str(data / "waymo" / "val")], MapSettings()))[0]
     (staged,), log = find_scenarios(entry, MapSettings(), 0), entry.load().log

@@ -14,7 +14,6 @@ from typing import Any
 from hairpin.algorithms import ALGORITHMS
 from hairpin.algorithms.base import make_context
 from hairpin.algorithms.memory import keep_freed_memory
-from hairpin.config.base import nest
 from hairpin.config.command_line import train_command
 from hairpin.config.loading import apply_overrides, config_text, load_config, typed_settings
 from hairpin.config.paths import Paths
@@ -56,6 +55,14 @@ from hairpin.training.workers import (
 
 logger = logging.getLogger("hairpin")
 _MOST_THREADS = 8  # the networks are too small to gain from more
+_ON_FAILURES = {
+    # Validation has only the ordinary maps, and might prefer a checkpoint from before the cure.
+    "checkpoint.count": 1,
+    # A trained policy has too little noise to try yielding, which pays only seconds later.
+    "ppo.entropy_weight": 0.01,
+    "ppo.gae_lambda": 0.95,
+    "ppo.learning_rate": 1e-3,
+}
 
 
 def train(
@@ -101,9 +108,9 @@ def train(
         "convention": convention,
     }
     changes = {**(overrides or {}), **{key: x for key, x in flags.items() if x is not None}}
-    if failures and "checkpoint" not in nest(changes):
-        # Validation has only the ordinary maps, and might prefer a checkpoint from before the cure.
-        changes["checkpoint.count"] = 1
+    if failures:
+        own = typed_settings(setup, changes)
+        changes |= {key: x for key, x in _ON_FAILURES.items() if key not in own}
     if is_secondary_rank():
         return follow_rank_zero()
     run = RunFolder(out or _default_folder(Path(setup).stem))
