@@ -355,7 +355,10 @@ class Evaluator:
         gaps += routes_left_out(self.scenes, config.maps)
         if config.maps.test:  # nobody asked for a generated or held-out map that does not suit
             gaps += omissions
-        notes = [*gaps, *self.notes, *search_notes(self.driver, config), *policy.evaluation_notes]
+        notes = [*gaps, *self.notes, *search_notes(self.driver, config)]
+        if policy.is_imported and tested:
+            notes.append(f"{policy.name} does not say where it learnt, so it may know these maps.")
+        notes += policy.evaluation_notes
         return Evaluation(
             self.request.suite,
             policy.name,

@@ -23,6 +23,8 @@ from hairpin.sim.traffic.task import Traffic
 if TYPE_CHECKING:
     from hairpin.sim.scenarios.task import ScenarioTask
 
+_LEAST_BOLDNESS = 0.15  # of a conditioned IDM, since a pupil of the plain one dawdles
+
 _Task = TypeVar("_Task", Race, Traffic)
 _PLACES = {Race: "on race tracks", Traffic: "in traffic: use --setup traffic or town"}
 
@@ -124,7 +126,8 @@ class Idm(Driver):
         controls = np.zeros((*traffic.report.shape, 2), np.float32)
         rules = np.array([traffic.rules])[0]  # a copy
         rules["policy_is_erratic"] = self.is_erratic
-        boldness = traffic.conditioning.boldness(traffic.state.coefficients) * self.is_conditioned
+        share = traffic.conditioning.boldness(traffic.state.coefficients)
+        boldness = (_LEAST_BOLDNESS + (1 - _LEAST_BOLDNESS) * share) * self.is_conditioned
         compute_idm_actions(traffic.state, traffic.map, traffic.car, rules, boldness, controls)
         return Decision(self._as_actions(controls.reshape(-1, 2)), state)
 

@@ -77,10 +77,10 @@ def first_actions(tmp_path, path, **options):
 def test_eval_mirrors_steering_only_when_told(cnn, tmp_path):
     plain, notes = first_actions(tmp_path, cnn[0])
     assert plain[0] != 0
-    assert not notes
+    assert [x.endswith("so it may know these maps.") for x in notes] == [True]
     mirrored, notes = first_actions(tmp_path, cnn[0], convention="donkey")
     np.testing.assert_allclose(mirrored, plain * (-1, 1), atol=1e-6)
-    assert "--convention donkey" in notes[0]
+    assert "--convention donkey" in notes[-1]
 
 
 def test_compare_gives_a_zip_its_camera_in_a_world_that_has_another_sensor(cnn, capsys):

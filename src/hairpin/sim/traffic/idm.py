@@ -56,13 +56,13 @@ class _Parameters(NamedTuple):
 
 @kernel
 def _parameters_of(boldness: float) -> _Parameters:
-    """`boldness` runs from 0 for the usual driver, which is `safe`, to 1 for `bold`."""
+    """`boldness` runs from 0 for the usual driver to 1 for `bold`."""
     return _Parameters(
         2.0 + 1.2 * boldness,
         _BRAKING + 0.8 * boldness,
         _CORNERING + 0.8 * boldness,
         1.2 - 0.4 * boldness,
-        1.0 + 0.1 * boldness,
+        max(1.0, 0.9 + 0.2 * boldness),
     )
 
 
