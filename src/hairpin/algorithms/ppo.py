@@ -187,7 +187,7 @@ class PPO(Learner):
             kl = self.reference.compute_divergence(self.network, rollout, rows, output)
             penalty, terms["reference_kl"] = penalty + self.settings.kl_weight * kl, kl
         if self.tub_loss:
-            terms["tub_loss"] = self.tub_loss.compute(self._compute_output, self.rng)
+            terms["tub_loss"] = self.tub_loss.compute(self._compute_output, rollout.obs, self.rng)
             penalty = penalty + terms["tub_loss"]
         return penalty, terms
 

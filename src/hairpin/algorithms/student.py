@@ -80,8 +80,8 @@ class Student(PPO):
             value_weight = _IMITATION_VALUE_WEIGHT / network.value_scale**2
             loss = terms["imitation_loss"] + value_weight * terms["value_loss"]
             if self.tub_loss:
-                terms["tub_loss"] = self.tub_loss.compute(self._compute_output, self.rng)
-                loss = loss + terms["tub_loss"]
+                tub_loss = self.tub_loss.compute(self._compute_output, rollout.obs, self.rng)
+                loss, terms["tub_loss"] = loss + tub_loss, tub_loss
             history.append(self._backpropagate(loss, terms, len(rows)))
             self.optimiser.step()
         network.update_statistics(rollout.obs, self.group)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from hairpin.algorithms.base import Tensors
@@ -15,6 +14,7 @@ from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.planners import best_controls
 
 _BATCH, _WEIGHT = 32, 3.0
+_SHIFT = 2  # pixels
 
 
 class TubLoss:
@@ -27,17 +27,32 @@ class TubLoss:
         # The simulator chooses the checkpoint, so no records need be kept back for that.
         self.examples = Examples.concatenate(self.dataset.collect(0, None))
 
-    def compute(self, predict: Callable[[Tensors], Tensor], rng: np.random.Generator) -> Tensor:
-        """Give the weighted squared error of the controls in a fresh batch of records."""
+    def compute(
+        self, predict: Callable[[Tensors], Tensor], simulated: Tensors, rng: np.random.Generator
+    ) -> Tensor:
+        """Give the weighted squared error of the controls in a fresh batch of records.
+
+        `simulated` holds the observations of a rollout, which lend the records their history.
+        """
         rows, network = (
             torch.from_numpy(rng.integers(len(self.examples), size=_BATCH)),
             self.network,
         )
         batch = self.dataset.augment(self.examples.take(rows, network.device), rng)
-        obs = dict(batch.obs)
-        if isinstance(box := network.observation_space.spaces.get(HISTORY), spaces.Box):
-            # From the human's last controls, the policy could learn just to repeat them.
-            noise = rng.uniform(box.low, box.high, (_BATCH, *box.shape)).astype(np.float32)
-            obs[HISTORY] = torch.from_numpy(noise).to(network.device)
+        obs = {"camera": _shift(batch.obs["camera"], rng)}
+        if HISTORY in simulated:
+            # The policy would learn to repeat the human's own, and to tell the tub by mere noise.
+            lent = torch.from_numpy(rng.integers(len(simulated[HISTORY]), size=_BATCH))
+            obs[HISTORY] = simulated[HISTORY][lent.to(network.device)]
         errors = best_controls(network.distribution, predict(obs)) - batch.targets
         return _WEIGHT * errors.square().sum(1).mean()
+
+
+def _shift(frames: Tensor, rng: np.random.Generator) -> Tensor:
+    """Move each of `frames` [n, height, width, 3] a little, so that it is not learnt by heart."""
+    count, *sizes, _ = frames.shape
+    rows, columns = (
+        (np.arange(size) + rng.integers(-_SHIFT, _SHIFT + 1, (count, 1))).clip(0, size - 1)
+        for size in sizes
+    )
+    return frames[np.arange(count)[:, None, None], rows[:, :, None], columns[:, None]]
