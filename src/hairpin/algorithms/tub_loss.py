@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
 
 from hairpin.algorithms.base import Tensors
 from hairpin.algorithms.demonstrations import Examples, TubDataset
@@ -14,7 +15,8 @@ from hairpin.policy.neural import HISTORY, NetworkPolicy
 from hairpin.policy.planners import best_controls
 
 _BATCH, _WEIGHT = 32, 3.0
-_SHIFT = 2  # pixels
+_SHIFT = 3  # pixels
+_BETA = 0.1  # the error beyond which the loss is linear, since people steer in jerks
 
 
 class TubLoss:
@@ -30,7 +32,7 @@ class TubLoss:
     def compute(
         self, predict: Callable[[Tensors], Tensor], simulated: Tensors, rng: np.random.Generator
     ) -> Tensor:
-        """Give the weighted squared error of the controls in a fresh batch of records.
+        """Give the weighted smooth L1 loss of the controls in a fresh batch of records.
 
         `simulated` holds the observations of a rollout, which lend the records their history.
         """
@@ -44,8 +46,8 @@ class TubLoss:
             # The policy would learn to repeat the human's own, and to tell the tub by mere noise.
             lent = torch.from_numpy(rng.integers(len(simulated[HISTORY]), size=_BATCH))
             obs[HISTORY] = simulated[HISTORY][lent.to(network.device)]
-        errors = best_controls(network.distribution, predict(obs)) - batch.targets
-        return _WEIGHT * errors.square().sum(1).mean()
+        controls = best_controls(network.distribution, predict(obs))
+        return _WEIGHT * smooth_l1_loss(controls, batch.targets, beta=_BETA)
 
 
 def _shift(frames: Tensor, rng: np.random.Generator) -> Tensor:
