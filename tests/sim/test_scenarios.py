@@ -212,7 +212,8 @@ def test_a_simulator_takes_only_scenarios_or_none():
     [("idm", "bold", 10), ("conditioned-idm", "safe", 10), ("conditioned-idm", "bold", 11)],
 )
 def test_only_the_conditioned_idm_drives_in_the_style_that_it_is_asked_for(policy, style, speed):
-    settings = {"sim.traffic.conditioning": style, "sim.car.drag": 0}
+    # The stronger engine of `bold` would carry any driver 1 % past the speed that it wants.
+    settings = {"sim.traffic.conditioning": style, "sim.traffic.rewards.acceleration_gain": 1}
     sim = simulate(Scenario(road={"speed_limit": 10}, seconds=30), **settings)
     driver, step = hairpin.load_policy(f"builtin:{policy}"), sim.reset(0)
     driver.bind(sim)
